@@ -1,0 +1,22 @@
+"""Reading settings from TOML files."""
+
+import tomllib
+from pathlib import Path
+from typing import TypeVar
+
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.settings import Settings, one_line_errors
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:
+    """Validators find the file's folder in the context, to resolve the paths that it names."""
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {error}; mend it, and save it as TOML in UTF-8") from None
+    with one_line_errors(str(path)):
+        return schema.model_validate(document, context={"folder": path.parent})

@@ -1,0 +1,1 @@
+"""The mathematics: densities, statistics, training, learning and decisions."""

@@ -1,0 +1,1 @@
+"""Simulated lines, whose true densities are known."""

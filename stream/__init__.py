@@ -1,0 +1,1 @@
+"""Frames on their way to decisions: the pipeline, and the files and sockets that feed it."""
