@@ -1,0 +1,46 @@
+"""What the text of a cell means: a number, a name or nothing."""
+
+import polars as pl
+
+# Loose on purpose: `1,234.5` is meant as a number, so it must be refused rather than pass for text.
+NUMBER_LIKE = r"^[+\-\u2212]?[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?$"
+NO_TEXT = ["", "?"]
+DOUBTFUL_TEXT = ["na", "n/a", "#n/a", "<na>", "nan", "null"]
+NO_NUMBER = [*NO_TEXT, *DOUBTFUL_TEXT, "none"]
+
+# Apostrophes already there count as part of a formula, so that removing the guard is an exact inverse.
+_FORMULA = r"['\s]*[=+\-@]"
+_PLAIN_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+_SWAP_MARKS = {",": ".", ".": ","}
+
+
+def guarded(text: pl.Expr) -> pl.Expr:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    is_formula = text.str.contains(f"^{_FORMULA}") & ~text.str.contains(_PLAIN_NUMBER)
+    return pl.when(is_formula).then("'" + text).otherwise(text)
+
+
+def unguarded(text: pl.Series) -> pl.Series:
+    return text.str.replace(rf"^\s*'({_FORMULA})", "$1")
+
+
+def trimmed(text: pl.Series) -> pl.Series:
+    return text.str.strip_chars().str.normalize("NFC")
+
+
+def is_among(text: pl.Series, words: list[str]) -> pl.Series:
+    return text.str.strip_chars().str.to_lowercase().is_in(words)
+
+
+def as_numbers(text: pl.Series, decimal_mark: str) -> pl.Series:
+    """Null where the text is no number. The other mark may group thousands, so it never parses."""
+    if decimal_mark == ",":
+        text = text.str.replace_many(_SWAP_MARKS)
+    return text.str.strip_chars().cast(pl.Float64, strict=False)
+
+
+def one_spelling(text: pl.Series, decimal_mark: str) -> pl.Series:
+    """One spelling for each value. Only numbers with a decimal mark are respelt: `007` and `12E3` may be ids."""
+    is_decimal = text.str.contains(rf"^-?(0|[1-9][0-9]*)[{decimal_mark}][0-9]+([eE][+-]?[0-9]+)?$")
+    shortest = as_numbers(text, decimal_mark).cast(pl.String).str.strip_suffix(".0")
+    return shortest.zip_with(is_decimal, text)

@@ -1,0 +1,71 @@
+"""Telling measurements from bookkeeping, which would let a model learn the order of the file."""
+
+import re
+
+import numpy as np
+import polars as pl
+
+from beltwise.detectors.arrays import Floats
+from beltwise.stream.tables.cells import NUMBER_LIKE, as_numbers
+
+_EMPTY, _TEXT = "it is empty", "it holds text"
+_ROW_NUMBER, _ID, _TIME = "it is a row number", "it looks like an id", "it is a time"
+
+_DATE_OR_CLOCK = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|^\d{1,2}:\d\d"
+# These match whole names, split into words, so that `width`, `cycle_time` and `edges_index` pass.
+_COUNTER = "(no|nr|num|number|index|idx)"
+_ROW_NAME = rf"|{_COUNTER}|seq|sequence|unnamed \d+|index level \d+|(row|frame|record) ?{_COUNTER}?"
+_ID_NAME = rf"(.* )?(id|uid|uuid|barcode)|id .*|(item|batch|lot|serial) ?{_COUNTER}?|(sample|part|run|line) ?{_COUNTER}"
+_TIME_NAME = (
+    r"(time|ts|epoch|year|month|day|hour)( (s|sec|seconds|ms|us|ns|utc))?|(.* )?(date|datetime|time ?stamp)( .*)?"
+)
+
+_ROWS_FOR_A_PATTERN = 10
+_ROWS_FOR_A_TIE = 200  # A file sorted by a whole-numbered measurement repeats a value by then.
+
+
+def holds_numbers(cells: pl.Series, decimal_mark: str) -> bool:
+    """By majority, so that a bad cell is reported rather than turning the column into text."""
+    meant_as_number = cells.str.contains(NUMBER_LIKE) | as_numbers(cells, decimal_mark).is_not_null()
+    return 2 * meant_as_number.sum() >= len(cells) > 0
+
+
+def objection(name: str, cells: pl.Series, decimal_mark: str) -> str | None:
+    """Why a column is no feature, judged by its name and its first cells that are not missing."""
+    if cells.is_empty():
+        return _EMPTY
+    if 2 * cells.str.contains(_DATE_OR_CLOCK).sum() > len(cells):
+        return _TIME
+    if not holds_numbers(cells, decimal_mark):
+        return _TEXT
+    values = as_numbers(cells, decimal_mark).to_numpy()
+    values = values[np.isfinite(values)]
+    words = " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    return _by_name(words, values) or _by_content(words, values)
+
+
+def _by_name(words: str, values: Floats) -> str | None:
+    is_whole = not (values % 1).any()  # With fractions, `bore_id` is an inner diameter.
+    if is_whole and re.fullmatch(_ROW_NAME, words):
+        return _ROW_NUMBER
+    if is_whole and re.fullmatch(_ID_NAME, words):
+        return _ID
+    return _TIME if re.fullmatch(_TIME_NAME, words) else None
+
+
+def _by_content(words: str, values: Floats) -> str | None:
+    distinct = np.unique(values)
+    if len(distinct) < 3 or len(values) < _ROWS_FOR_A_PATTERN:
+        return None
+    steps = np.diff(values)
+    pace, never_falls = np.median(steps), (steps >= 0).all()
+    # Most steps rather than all: counters restart, and clocks skip and jitter.
+    if np.mean(abs(steps - pace) < 0.1 * abs(pace)) > 0.8:
+        return _ROW_NUMBER if abs(pace) == 1 else _TIME
+    is_unix_time = any(distinct[0] / unit > 1e9 and distinct[-1] / unit < 4e9 for unit in (1, 1e3, 1e6, 1e9))
+    if never_falls and (is_unix_time or "time" in words.split()):
+        return _TIME
+    never_repeats = len(distinct) == len(values)
+    has_no_gaps = len(distinct) >= _ROWS_FOR_A_PATTERN and (np.diff(distinct) == 1).all()
+    only_rises = never_falls and never_repeats and len(values) >= _ROWS_FOR_A_TIE and not (values % 1).any()
+    return _ID if only_rises or (has_no_gaps and (never_falls or never_repeats)) else None

@@ -1,0 +1,82 @@
+"""Parquet, JSON Lines and workbooks."""
+
+import json
+import warnings
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import fastexcel
+import polars as pl
+
+from beltwise.detectors.errors import BeltwiseWarning, InputError
+from beltwise.stream.tables.source import PLACE, Source
+
+_BATCH_CELLS = 1 << 19
+
+
+class Parquet(Source):
+    unit = "row"
+
+    def __init__(self, path: Path) -> None:
+        self._scan = pl.scan_parquet(path.resolve(), glob=False)
+        self._schema = self._scan.collect_schema()
+        self.header = self._schema.names()
+
+    def batches(self, numbers: Collection[int], texts: Collection[int]) -> Iterator[pl.DataFrame]:
+        fields = [pl.nth(field).alias(str(field)) for field in {*numbers, *texts} or {0}]
+        query = self._scan.select(fields).with_row_index(PLACE, 1)
+        yield from query.collect_batches(chunk_size=_BATCH_CELLS // len(fields) + 1)
+
+
+class JsonLines(Source):
+    """Read by `json`, which unlike polars takes Python's `NaN` and lets us name a bad line."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self._name, self._path = name, path
+        self.header = self._keys = list({key: None for _, record in self._records() for key in record})
+
+    def batches(self, numbers: Collection[int], texts: Collection[int]) -> Iterator[pl.DataFrame]:
+        records = self._records()
+        while batch := dict(islice(records, _BATCH_CELLS // (len(self._keys) + 1) + 1)):
+            cells = {str(at): [record.get(self._keys[at]) for record in batch.values()] for at in {*numbers, *texts}}
+            columns = [pl.Series(field, map(_as_text, values), pl.String) for field, values in cells.items()]
+            yield pl.DataFrame([pl.Series(PLACE, list(batch)), *columns])
+
+    def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        decoder = json.JSONDecoder(parse_float=str, parse_int=str)
+        with self._path.open(encoding="utf-8-sig") as file:
+            for place, line in enumerate(file, 1):
+                try:
+                    record = decoder.decode(line.strip() or "{}")
+                except (json.JSONDecodeError, RecursionError):
+                    record = None
+                if not isinstance(record, dict):
+                    raise InputError(f"{self._name}, line {place}: this is no JSON object; write one on each line")
+                if record:
+                    yield place, record
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, str):
+        return value
+    return None if value is None or value != value else json.dumps(value)
+
+
+def sheet_to_csv(name: str, workbook: Path, target: Path) -> None:
+    """Sheets have titles and blank rows just as CSV files do, so they share one reader."""
+    book = fastexcel.read_excel(workbook.read_bytes())
+    sheets = (book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string") for title in book.sheet_names)
+    filled = (sheet for sheet in sheets if sheet.height)
+    if (sheet := next(filled, None)) is None:
+        raise InputError(f"{name} is empty; give a table with a header and rows")
+    if next(filled, None):
+        warnings.warn(f"{name}: only the first sheet, {sheet.name!r}, is read", BeltwiseWarning, stacklevel=2)
+    # As text, numbers come rounded; as numbers, text is lost. So read both.
+    exact = book.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    columns = [
+        number.cast(pl.String).zip_with((text.cast(pl.Float64, strict=False) != number).fill_null(False), text)
+        for text, number in zip(sheet.to_polars(), exact, strict=True)
+    ]
+    pl.DataFrame(columns).write_csv(target, include_header=False)

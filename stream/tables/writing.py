@@ -1,0 +1,110 @@
+"""Writing a table a chunk at a time."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Protocol
+
+import msgspec
+import polars as pl
+
+from beltwise.detectors.arrays import Values
+from beltwise.detectors.errors import InputError, listing
+from beltwise.stream.tables.cells import guarded
+
+
+class Writer(Protocol):
+    def write(self, columns: Mapping[str, Values]) -> None:
+        """Append rows, with the same columns each time. NaN and None are empty cells."""
+
+    def finish(self) -> None:
+        """Called by `open_writer` after the last chunk."""
+        return
+
+
+class _Csv(Writer):
+    def __init__(self, file: IO[bytes], separator: str = ",") -> None:
+        self._file, self._separator, self._has_header = file, separator, False
+
+    def write(self, columns: Mapping[str, Values]) -> None:
+        if not self._has_header:
+            self._append(pl.DataFrame([list(columns)], orient="row"))
+            self._has_header = True
+        self._append(_frame(columns))
+
+    def _append(self, frame: pl.DataFrame) -> None:
+        frame = frame.with_columns(guarded(pl.col(pl.String)).name.keep())
+        # Not written by polars, which would hide a closed pipe in an error of its own.
+        self._file.write(frame.write_csv(include_header=False, separator=self._separator).encode())
+        self._file.flush()
+
+
+class _JsonLines(Writer):
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def write(self, columns: Mapping[str, Values]) -> None:
+        # JSON has no infinity, and null would read back as missing.
+        records = [
+            {name: str(value) if value in (math.inf, -math.inf) else value for name, value in row.items()}
+            for row in _frame(columns).iter_rows(named=True)
+        ]
+        self._file.write(msgspec.json.Encoder().encode_lines(records))
+
+
+class _Parquet(Writer):
+    """polars cannot append to Parquet, so the chunks wait on disk."""
+
+    def __init__(self, file: IO[bytes], scratch: Path) -> None:
+        self._file, self._scratch = file, scratch
+        self._parts: list[Path] = []
+
+    def write(self, columns: Mapping[str, Values]) -> None:
+        self._parts.append(self._scratch / str(len(self._parts)))
+        _frame(columns).write_parquet(self._parts[-1], compression="lz4")
+
+    def finish(self) -> None:
+        parts = [pl.scan_parquet(part, glob=False) for part in self._parts] or [pl.LazyFrame()]
+        pl.concat(parts, how="vertical_relaxed").sink_parquet(self._file)
+
+
+def _frame(columns: Mapping[str, Values]) -> pl.DataFrame:
+    series = {
+        name: pl.Series(values.tolist(), dtype=pl.String, strict=False) if values.dtype == object else pl.Series(values)
+        for name, values in columns.items()
+    }
+    return pl.DataFrame(series).with_columns(pl.selectors.float().cast(pl.Float64).fill_nan(None))
+
+
+_WRITERS: dict[str, Callable[[IO[bytes], Path], Writer]] = {
+    ".csv": lambda file, _: _Csv(file),
+    ".tsv": lambda file, _: _Csv(file, "\t"),
+    ".jsonl": lambda file, _: _JsonLines(file),
+    ".parquet": _Parquet,
+}
+
+
+@contextmanager
+def open_writer(path: str | Path | None) -> Iterator[Writer]:
+    """Write CSV to standard output, or a file in the format of its suffix, which appears only once it is whole."""
+    if path is None or str(path) == "-":
+        sys.stdout.flush()
+        yield _Csv(sys.stdout.buffer)
+        return
+    suffix, target = Path(path).suffix.lower(), Path(path).resolve()
+    if suffix not in _WRITERS or target.is_dir():
+        raise InputError(f"{path} cannot be written as a table; name a file that ends in one of {listing(_WRITERS)}")
+    try:
+        folder = TemporaryDirectory(prefix=".beltwise-", dir=target.parent)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; choose a folder that exists and is writable") from None
+    with folder as scratch:
+        draft = Path(scratch, "draft")
+        with draft.open("wb") as file:
+            writer = _WRITERS[suffix](file, draft.parent)
+            yield writer
+            writer.finish()
+        draft.replace(target)
