@@ -4,12 +4,11 @@ polars reads the regular blocks. It pads short rows and cannot name a line, so a
 """
 
 import csv
-import io
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO
 
 import numpy as np
 import polars as pl
@@ -18,7 +17,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.stream.tables.layout import find_layout
 from beltwise.stream.tables.source import PLACE, Source
 
-BLOCK_SIZE = 1 << 22
+BLOCK_SIZE = 1 << 23
 _HEAD_SIZE = 1 << 16
 _HEAD_LINES = 30
 
@@ -28,8 +27,10 @@ class Delimited(Source):
 
     def __init__(self, name: str, path: Path, unit: str = "line") -> None:
         self._name, self._path, self.unit = name, path, unit
-        with path.open(encoding="utf-8-sig") as file:
-            self._layout = find_layout(name, [*islice(file, _HEAD_LINES), *file.readlines(_HEAD_SIZE)])
+        with path.open(encoding="utf-8", newline="") as file:
+            head = [*islice(file, _HEAD_LINES), *file.readlines(_HEAD_SIZE)]
+        self._layout = find_layout(name, [line.removeprefix("\N{BYTE ORDER MARK}") for line in head])
+        self._body_start = len("".join(head[: self._layout.header_line]).encode())
         self.header, self.decimal_mark = self._layout.header, self._layout.decimal_mark
         self._as_text: dict[str, type[pl.DataType]] = {str(field): pl.String for field in range(len(self.header))}
 
@@ -38,14 +39,22 @@ class Delimited(Source):
         parsed = {str(field): pl.Float64 for field in numbers if field not in texts and self.decimal_mark == "."}
         schemas = [self._as_text | parsed, self._as_text] if parsed else [self._as_text]
         has_value = pl.any_horizontal(pl.col(pl.Float64).is_not_null(), pl.col(pl.String).str.contains(r"\S"))
-        with self._path.open(encoding="utf-8-sig") as file:
-            lines_read = len(list(islice(file, self._layout.header_line)))
-            while block := file.read(BLOCK_SIZE) + file.readline():
-                frame = self._read_regular(block.encode(), schemas, lines_read)
+        lines_read = self._layout.header_line
+        with self._path.open("rb") as file:
+            file.seek(self._body_start)
+            while block := _with_line_feeds(file.read(BLOCK_SIZE) + file.readline()):
+                frame = self._read_regular(block, schemas, lines_read)
                 if frame is None:
                     frame = self._read_irregular(block, file, lines_read)
                 lines_read = frame[PLACE][-1]
-                yield frame.filter(has_value)
+                frame = frame.filter(has_value)
+                self._refuse_totals(frame.tail(1))
+                yield frame
+
+    def _refuse_totals(self, last: pl.DataFrame) -> None:
+        for row in last.iter_rows(named=True):
+            if str(row["0"]).strip(" :").lower() in ("total", "totals", "grand total"):
+                raise InputError(f"{self._name}, {self.unit} {row[PLACE]}: this row holds totals, not data; delete it")
 
     def _read_regular(
         self, block: bytes, schemas: list[dict[str, type[pl.DataType]]], lines_read: int
@@ -68,10 +77,11 @@ class Delimited(Source):
                 return frame.with_row_index(PLACE, lines_read + 1) if is_regular else None
         return None
 
-    def _read_irregular(self, block: str, rest: TextIO, lines_read: int) -> pl.DataFrame:
-        lines = io.StringIO(block).readlines()
+    def _read_irregular(self, block: bytes, rest: BinaryIO, lines_read: int) -> pl.DataFrame:
+        lines = block.splitlines(keepends=True)
         # A quoted cell may run on past the end of the block.
-        reader = csv.reader(chain(lines, rest), delimiter=self._layout.separator, skipinitialspace=True, strict=True)
+        text = map(bytes.decode, chain(lines, map(_with_line_feeds, rest)))
+        reader = csv.reader(text, delimiter=self._layout.separator, skipinitialspace=True, strict=True)
         width = len(self.header)
         needed = max((field + 1 for field, name in enumerate(self.header) if name is not None), default=0)
         rows, places = [], []
@@ -83,9 +93,13 @@ class Delimited(Source):
                 raise InputError(f"{where}: a quoted cell does not end well ({error}); mend its quotes") from None
             if "".join(row[needed:]).strip() or (len(row) < needed and "".join(row).strip()):
                 raise InputError(
-                    f"{where}: the row has {len(row)} cells but the header, on {self.unit} {self._layout.header_line}, "
-                    f"has {needed}; give each column one cell, and quote cells that hold {self._layout.separator!r}"
+                    f"{where}: the row has {len(row)} cell(s) but the header on line {self._layout.header_line} has "
+                    f"{needed}; give each column one cell, and quote cells that hold {self._layout.separator!r}"
                 )
             rows.append(row[:width] + [""] * (width - len(row)))
             places.append(lines_read + reader.line_num)
         return pl.DataFrame(rows, schema=self._as_text, orient="row").with_columns(pl.Series(PLACE, places))
+
+
+def _with_line_feeds(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text

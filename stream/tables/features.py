@@ -13,7 +13,7 @@ _ROW_NUMBER, _ID, _TIME = "it is a row number", "it looks like an id", "it is a 
 
 _DATE_OR_CLOCK = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|^\d{1,2}:\d\d"
 # These match whole names, split into words, so that `width`, `cycle_time` and `edges_index` pass.
-_COUNTER = "(no|nr|num|number|index|idx)"
+_COUNTER = "(#|no|nr|num|number|index|idx)"
 _ROW_NAME = rf"|{_COUNTER}|seq|sequence|unnamed \d+|index level \d+|(row|frame|record) ?{_COUNTER}?"
 _ID_NAME = rf"(.* )?(id|uid|uuid|barcode)|id .*|(item|batch|lot|serial) ?{_COUNTER}?|(sample|part|run|line) ?{_COUNTER}"
 _TIME_NAME = (
@@ -40,7 +40,7 @@ def objection(name: str, cells: pl.Series, decimal_mark: str) -> str | None:
         return _TEXT
     values = as_numbers(cells, decimal_mark).to_numpy()
     values = values[np.isfinite(values)]
-    words = " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
+    words = " ".join(re.findall(r"[^\W_]+|[#%]", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
     return _by_name(words, values) or _by_content(words, values)
 
 
@@ -53,6 +53,7 @@ def _by_name(words: str, values: Floats) -> str | None:
     return _TIME if re.fullmatch(_TIME_NAME, words) else None
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _by_content(words: str, values: Floats) -> str | None:
     distinct = np.unique(values)
     if len(distinct) < 3 or len(values) < _ROWS_FOR_A_PATTERN:

@@ -14,6 +14,7 @@ from beltwise.detectors.errors import BeltwiseWarning, InputError
 from beltwise.stream.tables.source import PLACE, Source
 
 _BATCH_CELLS = 1 << 19
+_SLICE_CELLS = 1 << 22
 
 
 class Parquet(Source):
@@ -26,8 +27,11 @@ class Parquet(Source):
 
     def batches(self, numbers: Collection[int], texts: Collection[int]) -> Iterator[pl.DataFrame]:
         fields = [pl.nth(field).alias(str(field)) for field in {*numbers, *texts} or {0}]
-        query = self._scan.select(fields).with_row_index(PLACE, 1)
-        yield from query.collect_batches(chunk_size=_BATCH_CELLS // len(fields) + 1)
+        # Not `collect_batches`, which reads hundreds of megabytes ahead. A slice costs a row group, so take big ones.
+        rows = _SLICE_CELLS // max(len(fields), 16)
+        for start in range(0, self._scan.select(pl.len()).collect().item(), rows):
+            frame = self._scan.slice(start, rows).select(fields).collect()
+            yield from frame.with_row_index(PLACE, start + 1).iter_slices(_BATCH_CELLS // len(fields) + 1)
 
 
 class JsonLines(Source):
@@ -67,12 +71,10 @@ def _as_text(value: object) -> str | None:
 def sheet_to_csv(name: str, workbook: Path, target: Path) -> None:
     """Sheets have titles and blank rows just as CSV files do, so they share one reader."""
     book = fastexcel.read_excel(workbook.read_bytes())
-    sheets = (book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string") for title in book.sheet_names)
-    filled = (sheet for sheet in sheets if sheet.height)
-    if (sheet := next(filled, None)) is None:
-        raise InputError(f"{name} is empty; give a table with a header and rows")
-    if next(filled, None):
-        warnings.warn(f"{name}: only the first sheet, {sheet.name!r}, is read", BeltwiseWarning, stacklevel=2)
+    sheets = [book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string") for title in book.sheet_names]
+    sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+    if any(other.height for other in sheets if other is not sheet):
+        warnings.warn(f"{name}: only the largest sheet, {sheet.name!r}, is read", BeltwiseWarning, stacklevel=2)
     # As text, numbers come rounded; as numbers, text is lost. So read both.
     exact = book.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
     columns = [

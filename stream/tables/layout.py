@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import mode
+from statistics import median_high, mode
 from typing import TypeAlias
 
 from beltwise.detectors.errors import InputError
@@ -53,7 +53,7 @@ def _split(lines: Sequence[str], separator: str) -> dict[int, _Row]:
     return rows
 
 
-def _regularity(rows: list[_Row]) -> float:
+def _regularity(rows: list[_Row]) -> int:
     widths = [len(row) for row in rows if len(row) > 1]
     return widths.count(mode(widths)) if 2 * len(widths) >= len(rows) else 0
 
@@ -65,8 +65,8 @@ def _numbers(row: _Row) -> list[str]:
 def _find_header(rows: list[_Row]) -> int | None:
     """The fullest row above the data. The rest of those are titles and notes."""
     counts = [len(_numbers(row)) for row in rows]
-    most = max(counts)
-    start = next((at for at, count in enumerate(counts) if 2 * count > most), len(rows))
+    usual = median_high([count for count in counts if count] or [0])
+    start = next((at for at, count in enumerate(counts) if 2 * count > usual), len(rows))
     filled = [sum(cell.lower() not in NO_NUMBER for cell in row) for row in rows[:start]]
     if start < len(rows) and 2 * max(filled, default=0) <= len(rows[start]) and _has_numbers_for_names(rows[start:]):
         return start

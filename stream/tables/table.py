@@ -30,10 +30,9 @@ class Table:
         self._fields: dict[str, int] = {}
         self._titles = self._names(pl.Series(source.header, dtype=pl.String))
         for field, title in enumerate(self._titles):
-            if title in self._fields:
-                raise InputError(f"{name}: two columns are named {title!r}; rename one")
-            if title is not None:
-                self._fields[title or f"column {field + 1}"] = field
+            column = title or f"column {field + 1}"
+            if title is not None and self._fields.setdefault(column, field) != field:
+                raise InputError(f"{name}: two columns are named {column!r}; rename one")
         self.columns = tuple(self._fields)
         self._is_numeric: dict[str, bool] = {}
 
@@ -144,7 +143,7 @@ class Table:
 
 
 def _folded(name: str) -> str:
-    return " ".join(name.casefold().split())
+    return "".join(name.casefold().split())
 
 
 def _as_text(values: pl.Series) -> pl.Series:
