@@ -1,0 +1,22 @@
+"""Why an item cannot be trusted. Any flag gives it the fallback action."""
+
+from enum import IntFlag
+from functools import cache
+
+
+class Flag(IntFlag):
+    NOVEL = 1
+    """It is unlike every class."""
+    INFINITE = 2
+    """It has an infinite value."""
+    BLANK = 4
+    """It has no usable feature."""
+    GAP = 8
+    """Some of its frames may have been lost."""
+    OVERLONG = 16
+    """It outlasted the longest item allowed, and was cut."""
+
+
+@cache
+def flag_names(bits: int) -> tuple[str, ...]:
+    return tuple(name.lower() for name, flag in Flag.__members__.items() if bits & flag)

@@ -1,0 +1,113 @@
+"""Learning, label by label, how much to trust each term of the score and each estimate of the priors."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.compiling import inlined, kernel
+
+PRIOR_LIVES = (5.0, 30.0, 200.0, np.inf)
+_PRIOR_FLOOR, _RARE_FLOOR = 1e-3, 0.1
+_RIDGE, _STEEPEST, _SWEEPS = 20.0, 4.0, 8
+_LEAST_BELIEF = 0.01
+_NOISE_LIFE, _MOST_NOISE = 2000.0, 0.2
+
+
+class Blend(NamedTuple):
+    weights: Floats
+    """One for each term of the score, then one for each of PRIOR_LIVES."""
+    curvature: Floats
+    tallies: Floats
+    """(PRIOR_LIVES, classes): recent labels."""
+    log_shares: Floats
+    """(PRIOR_LIVES, classes): the terms that the tallies give."""
+    priors: Floats
+    noise: Floats
+    """The estimated share of wrong labels, and the number of labels behind that estimate."""
+    mistake_life: float
+    """The weights forget by mistakes, not by labels, so a quiet line does not wear them away."""
+
+
+@inlined
+def _normalise(logs: Floats) -> None:
+    """Logs into shares, in place. NaN is a class that was not known."""
+    peak, mass = -np.inf, 0.0
+    for k in range(len(logs)):
+        peak = logs[k] if logs[k] > peak else peak
+    for k in range(len(logs)):
+        logs[k] = 0.0 if math.isnan(logs[k]) else math.exp(logs[k] - peak)
+        mass += logs[k]
+    for k in range(len(logs)):
+        logs[k] /= mass
+
+
+@kernel
+def settle_priors(blend: Blend) -> None:
+    """However long a class has been absent, it keeps a share of its long-run prior."""
+    lives, classes = blend.tallies.shape
+    blend.priors[:] = 0
+    for life in range(lives):
+        mass = blend.tallies[life].sum() + 1
+        for k in range(classes):
+            share = (1 - _PRIOR_FLOOR) * (blend.tallies[life, k] + 1 / classes) / mass + _PRIOR_FLOOR / classes
+            blend.log_shares[life, k] = math.log(share)
+            blend.priors[k] += blend.weights[life - lives] * blend.log_shares[life, k]
+    _normalise(blend.priors)
+    for k in range(classes):
+        blend.priors[k] = max(blend.priors[k], _RARE_FLOOR * math.exp(blend.log_shares[-1, k]))
+
+
+@inlined
+def _newton_step(blend: Blend, slope: Floats, mistake: float, move: Floats) -> None:
+    """An online Newton step, within the bounds: no score counts negatively, though a recent prior may."""
+    weights, curvature, keep = blend.weights, blend.curvature, 0.5 ** (mistake / blend.mistake_life)
+    for i in range(len(slope)):
+        for j in range(len(slope)):
+            curvature[i, j] = keep * curvature[i, j] + slope[i] * slope[j]
+    for _ in range(_SWEEPS):
+        for i in range(len(slope)):
+            gradient = slope[i] + _RIDGE * move[i]
+            for j in range(len(slope)):
+                gradient += curvature[i, j] * move[j]
+            least = 0.0 if i < len(slope) - len(PRIOR_LIVES) else -1.0
+            move[i] = max(least - weights[i], move[i] - gradient / (curvature[i, i] + _RIDGE))
+    for i in range(len(slope)):
+        weights[i] += move[i]
+
+
+@kernel
+def judge_label(blend: Blend, terms: Floats, k: int, weight: float, doubt: bool) -> tuple[float, float]:
+    """Learn from the (classes, terms) that were noted before label k was known.
+
+    Returns the posterior that they give to k, and the chance that the label is right: one, unless it is in `doubt`.
+    """
+    classes, count = terms.shape
+    belief, credence = np.zeros(classes), 1.0
+    for c in range(classes):
+        for term in range(count):
+            belief[c] += blend.weights[term] * terms[c, term]
+    was_known = not math.isnan(belief[k])
+    if was_known:
+        _normalise(belief)
+        if doubt and classes > 1:
+            # The floor keeps a model that is sure and wrong from dismissing every label that would mend it.
+            right = (1 - blend.noise[0]) * max(belief[k], _LEAST_BELIEF * math.exp(blend.log_shares[-1, k]))
+            credence = right / (right + blend.noise[0] * (1 - belief[k]) / (classes - 1))
+            blend.noise[1] = min(blend.noise[1] + weight, _NOISE_LIFE)
+            blend.noise[0] += weight * (1 - credence - blend.noise[0]) / blend.noise[1]
+            blend.noise[0] = min(max(blend.noise[0], 1e-5), _MOST_NOISE)
+        slope = np.zeros(count)
+        for c in range(classes):
+            for term in range(count if belief[c] > 0 else 0):
+                slope[term] += belief[c] * (terms[c, term] - terms[k, term])
+        slope *= weight * credence * _STEEPEST / max(np.abs(slope).max(), _STEEPEST)
+        _newton_step(blend, slope, weight * credence * (1 - belief[k]), np.zeros(count))
+    for life in range(len(PRIOR_LIVES)):
+        keep = 0.5 ** (weight / PRIOR_LIVES[life])
+        for c in range(classes):
+            doubted = (1 - credence) * belief[c] / (1 - belief[k]) if credence < 1 and c != k else 0.0
+            blend.tallies[life, c] = keep * blend.tallies[life, c] + weight * (credence if c == k else doubted)
+    settle_priors(blend)
+    return belief[k] if was_known else np.nan, credence

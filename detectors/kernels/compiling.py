@@ -1,0 +1,46 @@
+"""How kernels are compiled: once, cached on disk, and without `fastmath`, which would reorder sums and hide NaN."""
+
+import logging
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from numba import njit
+from numba.core import event
+from numba.extending import register_jitable
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+_HERE = Path(__file__).parent
+_SHARED_SOURCE = zlib.crc32(b"".join(map(Path.read_bytes, [*sorted(_HERE.glob("*.py")), _HERE.parent / "flags.py"])))
+
+
+def kernel(function: FunctionT) -> FunctionT:
+    """Compile a function that Python calls. It may call those in this folder, and in its own file."""
+    # numba renews a cache when the kernel's own file changes, but not when a callee's does. It goes by this name.
+    function.__qualname__ += f"_{_SHARED_SOURCE:08x}"
+    return cast(FunctionT, njit(cache=True, nogil=True, error_model="numpy", _nrt=True)(function))
+
+
+def inlined(function: FunctionT) -> FunctionT:
+    """Compile a function into its callers. It cannot allocate, and so spends no time on counting references."""
+    return cast(FunctionT, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("beltwise").info("Compiling for this machine. It takes some seconds, the first time only.")
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, compilation: Any) -> None:
+        if compilation.data["dispatcher"].py_func.__module__.startswith("beltwise."):
+            _announce()
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

@@ -1,0 +1,179 @@
+"""From statistics to the factors that scoring reads. All regularisation happens here, and never in the statistics."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.densities import Mixtures
+
+# A feature that the others determine keeps this share of its variance, so that densities stay finite.
+_LEAST_SHARE = 1e-9
+_LEAST_VARIANCE = 1e-14
+_LEAST_WEIGHT = 1e-12
+
+
+class Shrinkage(NamedTuple):
+    """How far each covariance moves from its maximum-likelihood value. The shares run from 0 to 1."""
+
+    pooled: float = 0.0
+    """Toward the covariance pooled over all Gaussians."""
+    diagonal: float = 0.0
+    """Toward its own diagonal."""
+    spherical: float = 0.0
+    """Toward one variance for all features."""
+    prior: float = 0.0
+    """The strength, in frames, of a conjugate prior whose mode is the pooled covariance."""
+    fade: float = math.inf
+    """Beyond this many frames that prior weakens with their square, which suits nearly collinear features."""
+    ridge: float = 0.0
+    """Added to each variance, as a share of the mean pooled variance."""
+    floor: float = 0.0
+    """Added to each variance, as a share of that feature's variance over all classes."""
+
+
+@inlined
+def _frames_needed(features: int, shrinkage: Shrinkage) -> int:
+    """Frames, beyond one for each mean, without which a covariance is bound to be singular."""
+    return features if shrinkage.diagonal == shrinkage.spherical == shrinkage.floor == 0 else 1
+
+
+@kernel
+def overall_variances(counts: Floats, means: Floats, within: Floats) -> Floats:
+    """Each feature's variance over all classes, from the pooled covariance. One, where it has not varied yet."""
+    variances, mass = np.empty(len(within)), counts.sum()
+    for j in range(len(within)):
+        centre, variance = 0.0, within[j, j]
+        for g in range(len(counts)):
+            centre += counts[g] / mass * means[g, j]
+        for g in range(len(counts)):
+            variance += counts[g] / mass * (means[g, j] - centre) ** 2
+        variances[j] = variance if variance > 1e-24 else 1.0
+    return variances
+
+
+@kernel
+def _pooled_covariance(counts: Floats, means: Floats, scatters: Floats, shrinkage: Shrinkage) -> tuple[Floats, Floats]:
+    """The covariance within classes, and `overall_variances`."""
+    features, mass = means.shape[1], counts.sum()
+    pooled = np.zeros((features, features))
+    for g in range(len(counts)):
+        _subtract_multiple(pooled.reshape(-1), scatters[g].reshape(-1), -1 / mass)
+    overall = overall_variances(counts, means, pooled)
+    lacking = max(0.0, _frames_needed(features, shrinkage) + len(counts) - mass)
+    # The pooled correlations are themselves uncertain, by the same prior.
+    kept, correlated = mass / (mass + lacking), mass / (mass + _strength(mass, shrinkage))
+    for i in range(features):
+        for j in range(features):
+            pooled[i, j] *= kept if i == j else kept * correlated
+        pooled[i, i] += (1 - kept) * overall[i]
+    return pooled, overall
+
+
+@inlined
+def _strength(count: float, shrinkage: Shrinkage) -> float:
+    return shrinkage.prior * min(1.0, shrinkage.fade / max(count, _LEAST_WEIGHT)) ** 2
+
+
+@kernel
+def pooled_share(count: float, features: int, shrinkage: Shrinkage) -> float:
+    """How much of a Gaussian's covariance is the pooled one."""
+    strength = _strength(count, shrinkage) + max(0.0, _frames_needed(features, shrinkage) + 1 - count)
+    return shrinkage.pooled + (1 - shrinkage.pooled) * strength / (count + strength)
+
+
+@kernel
+def _shrunk_covariance(count: float, scatter: Floats, pooled: Floats, overall: Floats, shrinkage: Shrinkage) -> Floats:
+    features = len(pooled)
+    share = pooled_share(count, features, shrinkage)
+    own, kept = (1 - share) / max(count, _LEAST_WEIGHT), 1 - shrinkage.spherical
+    covariance, common = np.empty((features, features)), 0.0
+    for i in range(features):
+        for j in range(features):
+            covariance[i, j] = (own * scatter[i, j] + share * pooled[i, j]) * (kept * (1 - shrinkage.diagonal))
+        variance = own * scatter[i, i] + share * pooled[i, i]
+        covariance[i, i] = kept * variance + shrinkage.floor * overall[i]
+        common += (shrinkage.spherical * variance + shrinkage.ridge * pooled[i, i]) / features
+    for i in range(features):
+        covariance[i, i] += common
+    return covariance
+
+
+@inlined
+def _subtract_multiple(target: Floats, source: Floats, multiple: float) -> None:
+    for j in range(len(source)):
+        target[j] -= multiple * source[j]
+
+
+@kernel
+def factorise(covariance: Floats, whitener: Floats) -> tuple[float, int]:
+    """Set `whitener` to the inverse of the Cholesky factor. Overwrites `covariance` with that factor, transposed.
+
+    Returns half the log determinant, and how many features had to be given a floor.
+    """
+    features = len(covariance)
+    half_log_determinant, floored = 0.0, 0
+    for i in range(features):
+        floor = max(_LEAST_SHARE * covariance[i, i], _LEAST_VARIANCE)
+        for j in range(features):
+            whitener[i, j] = i == j
+        for m in range(i):
+            if covariance[m, i] != 0:
+                _subtract_multiple(covariance[i, i:], covariance[m, i:], covariance[m, i])
+                _subtract_multiple(whitener[i], whitener[m, : m + 1], covariance[m, i])
+        floored += covariance[i, i] < floor
+        root = math.sqrt(max(covariance[i, i], floor))
+        half_log_determinant += math.log(root)
+        for j in range(i, features):
+            covariance[i, j] *= 1 / root
+        for j in range(i + 1):
+            whitener[i, j] *= 1 / root
+    return half_log_determinant, floored
+
+
+@kernel
+def place(whitener: Floats, mean: Floats, offset: Floats) -> None:
+    """Set a Gaussian's offset from its mean."""
+    for i in range(len(mean)):
+        whitened = 0.0
+        for j in range(i + 1):
+            whitened += whitener[i, j] * mean[j]
+        offset[i] = -whitened
+
+
+@kernel
+def refresh(
+    mixtures: Mixtures,
+    counts: Floats,
+    means: Floats,
+    scatters: Floats,
+    shrinkage: Shrinkage,
+    nudges: Floats,
+    changed: Bools,
+) -> Ints:
+    """Bring `mixtures` up to date after the statistics of the `changed` classes have moved.
+
+    `nudges`, (Gaussians or 0, features + 1), are added to the means and the log weights.
+    Returns, for each whitener that was redone, how many features had to be given a floor.
+    """
+    bounds, whitener, offset, log_scale = mixtures.bounds, mixtures.whitener, mixtures.offset, mixtures.log_scale
+    features = means.shape[1]
+    apart = shrinkage.ridge == shrinkage.floor == 0 and pooled_share(counts.min(), features, shrinkage) == 0
+    # Classes that stand apart give the pooled values no weight, so any finite arrays will do for those.
+    pooled, overall = (scatters[0], means[0]) if apart else _pooled_covariance(counts, means, scatters, shrinkage)
+    floored, half_log_determinant = np.zeros(len(whitener), np.int64), 0.0
+    for k in range(len(bounds) - 1):
+        if apart and not changed[k]:
+            continue
+        class_count = counts[bounds[k] : bounds[k + 1]].sum()
+        for g in range(bounds[k], bounds[k + 1]):
+            own = whitener[min(g, len(whitener) - 1)]
+            if g < len(whitener):
+                covariance = _shrunk_covariance(counts[g], scatters[g], pooled, overall, shrinkage)
+                half_log_determinant, floored[g] = factorise(covariance, own)
+            log_scale[g] = math.log(max(counts[g] / class_count, _LEAST_WEIGHT)) - half_log_determinant
+            log_scale[g] += nudges[g, features] if len(nudges) else 0.0
+            place(own, means[g] + nudges[g, :features] if len(nudges) else means[g], offset[g])
+    return floored

@@ -1,0 +1,87 @@
+"""Rows of raw features into tiles of transformed ones, and back."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.lanes import (
+    WIDTH,
+    Lanes,
+    absolute,
+    allocate,
+    exp,
+    if_less,
+    load,
+    log,
+    maximum,
+    minimum,
+    splat,
+    store,
+)
+
+# Far beyond any real value, yet its square, whitened, is still finite.
+_LARGEST = 1e100
+
+
+class Tiles(NamedTuple):
+    """Frames side by side, `WIDTH` to a tile. Lanes past the last frame hold a complete frame of no meaning."""
+
+    values: Floats
+    """(tiles, features, WIDTH); NaN where a feature is missing or infinite."""
+    observed: Floats
+    """(tiles, WIDTH): how many features each frame has."""
+    log_gain: Floats
+    """(tiles, WIDTH): the log of the factor by which those features were scaled."""
+
+
+@inlined
+def _yeo_johnson(z: Lanes, power: float) -> Lanes:
+    exponent = if_less(z, 0.0, 2.0 - power, power)
+    size = (exp(log(absolute(z) + 1.0) * exponent) - 1.0) / exponent
+    return if_less(z, 0.0, size * -1.0, size)
+
+
+@inlined
+def _bounded(z: Lanes) -> Lanes:
+    return minimum(maximum(z, -_LARGEST), _LARGEST)
+
+
+@kernel
+def tile_rows(rows: Floats, columns: Ints, steps: Floats) -> tuple[Floats, Floats, Floats]:
+    """The fields of `Tiles`. `steps` is (features, 6): centre, gain, power, centre and gain after it, log gain."""
+    features, count = len(columns), -(-len(rows) // WIDTH)
+    values = allocate(count * features).reshape(count, features, WIDTH)
+    observed, log_gain = np.empty((count, WIDTH)), np.empty((count, WIDTH))
+    for t in range(count):
+        start = t * WIDTH
+        live = min(WIDTH, len(rows) - start)
+        present = scaling = splat(0.0)
+        for j in range(features):
+            column = np.uint64(columns[j])  # unsigned indices spare the test for negative ones
+            if live < WIDTH:
+                store(values, t * features + j, splat(steps[j, 0]))
+            for lane in range(live):
+                values[t, j, lane] = rows[np.uint64(start + lane), column]
+        for j in range(features):
+            raw = load(values, t * features + j)
+            z = _bounded((raw - steps[j, 0]) * steps[j, 1])
+            if steps[j, 2] != 1.0:
+                z = _bounded((_yeo_johnson(z, steps[j, 2]) - steps[j, 3]) * steps[j, 4])
+            store(values, t * features + j, if_less(absolute(raw), np.inf, z, np.nan))
+            present += if_less(absolute(raw), np.inf, 1.0, 0.0)
+            scaling += if_less(absolute(raw), np.inf, steps[j, 5], 0.0)
+        store(observed, t, present)
+        store(log_gain, t, scaling)
+    return values, observed, log_gain
+
+
+@kernel
+def untile(values: Floats, log_gain: Floats, in_raw_units: bool, rows: Floats) -> None:
+    """Write log densities, (tiles, classes, WIDTH), into (rows, classes)."""
+    for t in range(len(values)):
+        start = t * WIDTH
+        for j in range(rows.shape[1]):
+            for lane in range(min(WIDTH, len(rows) - start)):
+                rows[np.uint64(start + lane), j] = values[t, j, lane] + log_gain[t, lane] * in_raw_units

@@ -1,0 +1,100 @@
+"""One member of a model: a mixture for each class, as statistics and the way to read them."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.kernels.densities import Mixtures, padded
+from beltwise.detectors.kernels.expectation import gather
+from beltwise.detectors.kernels.factors import Shrinkage, refresh
+from beltwise.detectors.kernels.tiles import Tiles
+from beltwise.detectors.statistics import Statistics
+
+TEXTBOOK_SHRINKAGE = {
+    "spherical": Shrinkage(pooled=1.0, spherical=1.0),
+    "shared": Shrinkage(pooled=1.0),
+    "diagonal": Shrinkage(diagonal=1.0),
+    "full": Shrinkage(),
+}
+
+
+@cache
+def log_norms(features: int, tails: float) -> Floats:
+    counts = np.arange(features + 1, dtype=np.float64)
+    if math.isinf(tails):
+        return -0.5 * math.log(2 * math.pi) * counts
+    ratios: Floats = np.array(
+        [math.lgamma((tails + count) / 2) - math.lgamma(tails / 2) for count in range(features + 1)]
+    )
+    return ratios - 0.5 * math.log(tails * math.pi) * counts
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    bounds: Ints
+    """(classes + 1,): class k owns the Gaussians from bounds[k] up to bounds[k + 1]."""
+    statistics: Statistics
+    shrinkage: Shrinkage
+    tails: float = math.inf
+    """Student's degrees of freedom; infinite for Gaussian tails."""
+    weight: float = 1.0
+    """Its weight in the fusion."""
+    nudges: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    """(Gaussians, features + 1), if it was refined: what to add to the means and the log weights."""
+
+    def slots(self, k: int) -> slice:
+        return slice(self.bounds[k], self.bounds[k + 1])
+
+    @property
+    def is_diagonal(self) -> bool:
+        return 1 in (self.shrinkage.diagonal, self.shrinkage.spherical)
+
+    @cached_property
+    def _factors(self) -> tuple[Mixtures, Ints]:
+        gaussians, features = self.statistics.means.shape
+        mixtures = Mixtures(
+            self.bounds,
+            np.zeros((1 if self.shrinkage.pooled == 1 else gaussians, padded(features), features)),
+            np.zeros((gaussians, padded(features))),
+            np.zeros(gaussians),
+            log_norms(features, self.tails),
+            float(self.tails),
+            self.is_diagonal,
+        )
+        everything = np.ones(len(self.bounds) - 1, bool)
+        return mixtures, refresh(mixtures, *self.statistics, self.shrinkage, self.nudges, everything)
+
+    @property
+    def mixtures(self) -> Mixtures:
+        return self._factors[0]
+
+    @property
+    def floored(self) -> Ints:
+        """For each covariance, how many features were given a floor because the others determine them."""
+        return self._factors[1]
+
+    def covariances(self) -> Floats:
+        """(Gaussians, features, features), in transformed units."""
+        whiteners = self.mixtures.whitener[:, : self.statistics.means.shape[1]]
+        factors = np.linalg.inv(whiteners)
+        return np.broadcast_to(factors @ factors.transpose(0, 2, 1), self.statistics.scatters.shape)
+
+    def merged(self) -> "Member":
+        """With one Gaussian for each class."""
+        statistics = self.statistics.joined([range(*pair) for pair in pairwise(self.bounds)])
+        return Member(np.arange(len(self.bounds)), statistics, self.shrinkage)
+
+    def catch_up(self, changed: Bools) -> None:
+        """For the learner, whose own copy of the statistics has moved for the `changed` classes."""
+        refresh(self.mixtures, *self.statistics, self.shrinkage, self.nudges, changed)
+
+    def gather(self, tiles: Tiles, weights: Floats, k: int, into: Statistics) -> float:
+        """Add what this member expects of frames of class k to `into`: one step of EM, in batch and online alike.
+
+        Returns the weighted sum of the frames' log densities.
+        """
+        return gather(tiles.values, tiles.observed, weights, self.mixtures, k, *into)

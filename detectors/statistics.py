@@ -1,0 +1,72 @@
+"""Sufficient statistics, which add, merge and decay."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.lanes import WIDTH
+from beltwise.detectors.kernels.moments import add_moments, merge_moments
+
+
+class Statistics(NamedTuple):
+    """One slot for each Gaussian. No regularisation ever enters here."""
+
+    counts: Floats
+    """(Gaussians,): the summed weight of the frames."""
+    means: Floats
+    """(Gaussians, features)"""
+    scatters: Floats
+    """(Gaussians, features, features): the weighted sum of squares and products about the mean."""
+
+    @classmethod
+    def empty(cls, gaussians: int, features: int) -> "Statistics":
+        return cls(np.zeros(gaussians), np.zeros((gaussians, features)), np.zeros((gaussians, features, features)))
+
+    def copy(self) -> "Statistics":
+        return Statistics(self.counts.copy(), self.means.copy(), self.scatters.copy())
+
+    def add(self, slot: int, values: Floats, weights: Floats) -> None:
+        """Add complete tiles in place."""
+        add_moments(self.counts, self.means, self.scatters, slot, values, weights)
+
+    def merge(self, other: "Statistics") -> None:
+        """Add, in place, all the frames that `other` has seen."""
+        for slot, (count, mean, scatter) in enumerate(zip(*other, strict=True)):
+            merge_moments(self.counts, self.means, self.scatters, slot, count, mean, scatter)
+
+    def joined(self, groups: Sequence[Sequence[int]]) -> "Statistics":
+        """One slot for each group of slots."""
+        joined = Statistics.empty(len(groups), self.means.shape[1])
+        for target, group in enumerate(groups):
+            for slot in group:
+                merge_moments(*joined, target, self.counts[slot], self.means[slot], self.scatters[slot])
+        return joined
+
+    def replace_with(self, other: "Statistics", slots: slice = slice(None)) -> None:
+        for own, others in zip(self, other, strict=True):
+            own[slots] = others[slots]
+
+    def is_sound(self, slots: slice) -> bool:
+        """Whether some frames could have given these. After a subtraction they may not."""
+        if not (self.counts[slots] > 1e-6).all():
+            return False
+        values = np.linalg.eigvalsh(self.scatters[slots])
+        return bool((values >= -1e-9 * values.max(initial=0)).all())
+
+    def clear(self, slots: slice) -> None:
+        for array in self:
+            array[slots] = 0
+
+    def decay(self, factor: float, slots: slice = slice(None)) -> None:
+        """Scale the weight of the frames seen so far. Means and covariances stay as they are."""
+        self.counts[slots] *= factor
+        self.scatters[slots] *= factor
+
+
+def tiled(weights: Floats) -> Floats:
+    """Frames' weights as (tiles, WIDTH), with zeros after the last."""
+    padded = np.zeros((-(-len(weights) // WIDTH), WIDTH))
+    padded.reshape(-1)[: len(weights)] = weights
+    return padded
