@@ -1,0 +1,120 @@
+"""The container of every file that Beltwise stores: a versioned header, a checksum and msgpack.
+
+It is the one module of `detectors` that touches the disk, so that `model.save` can exist.
+"""
+
+import os
+import re
+import secrets
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin
+
+import msgspec
+import numpy as np
+
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.settings import Settings
+
+ContentT = TypeVar("ContentT")
+
+
+@cache
+def element_type(annotation: Any) -> np.dtype[Any]:
+    """The stored type of an array comes from its field's annotation, never from the input."""
+    element: np.dtype[Any] = np.dtype(get_args(get_args(annotation)[1])[0])
+    return element.newbyteorder("<")
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.shape, np.ascontiguousarray(value).data
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Settings):
+        return value.model_dump(mode="json", exclude_unset=True)
+    raise InputError(f"{value!r:.60} cannot be stored; use text, whole numbers or floats as labels and keys")
+
+
+def _decode(kind: Any, stored: Any) -> Any:
+    if get_origin(kind) is not np.ndarray:
+        return kind.model_validate(stored)
+    shape, content = stored
+    return np.frombuffer(content, element_type(kind)).reshape(shape).copy()
+
+
+def pack(content: object) -> bytes:
+    """Dataclasses and structs of plain values, arrays and settings, as msgpack."""
+    return msgspec.msgpack.encode(content, enc_hook=_encode)
+
+
+def unpack(body: bytes, schema: type[ContentT]) -> ContentT:
+    return msgspec.msgpack.decode(body, type=schema, dec_hook=_decode)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to. It becomes `path`, whole and synced, only if the block succeeds."""
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.touch()
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the folder, its rights and its free space") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. Its first line reads `beltwise KIND format VERSION crc32 CHECKSUM`."""
+
+    kind: str
+    version: int
+    remedy: str
+    """What to do when such a file cannot be read."""
+
+    def write(self, path: Path, body: bytes) -> None:
+        header = f"beltwise {self.kind} format {self.version} crc32 {zlib.crc32(body):08x}\n"
+        with replacing(path) as draft, draft.open("wb") as file:
+            file.writelines([header.encode(), body])
+
+    def read(self, path: Path, schema: type[ContentT]) -> ContentT:
+        try:
+            with path.open("rb") as file:
+                header = re.fullmatch(rb"beltwise (\w+) format (\d+) crc32 (\w{8})\n", file.readline(100))
+                if not header or header[1].decode() != self.kind:
+                    raise InputError(f"{path}: it is not a whole Beltwise {self.kind} file; {self.remedy}")
+                if (version := int(header[2])) != self.version:
+                    raise InputError(
+                        f"{path}: it has format {version}, and this release reads format {self.version}; "
+                        "upgrade Beltwise"
+                    )
+                body = file.read()
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}; check the path") from None
+        if header[3].decode() != f"{zlib.crc32(body):08x}":
+            raise InputError(f"{path}: it is cut short or damaged; {self.remedy}")
+        try:
+            return unpack(body, schema)
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            raise InputError(f"{path}: its content is invalid ({error}); {self.remedy}") from None

@@ -1,0 +1,60 @@
+"""The last steps from scores to evidence: the calibration, and the limit of novelty."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.kernels.items import pool_scores
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """A rising map of a two-class log-likelihood ratio, straight between its knots and level beyond them."""
+
+    raw: Floats
+    calibrated: Floats
+
+    def apply(self, scores: Floats) -> Floats:
+        ratio = np.interp(scores[:, 1] - scores[:, 0], self.raw, self.calibrated)
+        ratio[~scores.any(axis=1)] = 0  # an item without a usable feature
+        return np.column_stack([-ratio / 2, ratio / 2])
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """With the members' weights, an affine map of the scores. It holds no priors."""
+
+    bias: Floats
+    """(classes,)"""
+    length_power: float = 0.0
+    """An item's summed scores are divided by its length to this power: 0 for independent frames, 1 for copies."""
+    depth: float = math.inf
+    """No member may put a class further than this below the rest, so that one overconfident member cannot rule."""
+    curve: Curve | None = None
+
+    def apply(self, scores: Floats, bounds: Ints, known: Floats) -> Floats:
+        pooled = pool_scores(scores, bounds, known, self.length_power, self.bias)
+        return self.curve.apply(pooled) if self.curve else pooled
+
+
+@dataclass(frozen=True, eq=False)
+class Novelty:
+    """An item is novel when its squared distance from the first member's nearest Gaussian exceeds allowance + limit."""
+
+    allowance: Floats
+    """(features + 1,): what truly Gaussian data would need, by the number of observed features."""
+    limit: float = 0.0
+    """What held-out items needed beyond that."""
+
+    @property
+    def ill_fit(self) -> float:
+        """The strangeness that about one normal item in a hundred exceeds."""
+        return float((self.limit if math.isfinite(self.limit) else 0) - 0.3 * self.allowance[-1])
+
+    @classmethod
+    def textbook(cls, features: int, rate: float) -> "Novelty":
+        from scipy.special import chdtri
+
+        return cls(np.concatenate([[0.0], chdtri(np.arange(1, features + 1), rate or 1e-3)]), 0.0 if rate else np.inf)

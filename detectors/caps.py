@@ -1,0 +1,38 @@
+"""Caps on an error rate, which hold for a stated confidence however few items they were set on."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from beltwise.detectors.arrays import Bits, Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Certificate:
+    """What one version of a model made of labelled items that it had never seen."""
+
+    truth: Ints
+    """(items,): class indices."""
+    scores: Floats
+    """(items, classes)"""
+    strangeness: Floats
+    flags: Bits
+
+
+def items_needed(rate: float, confidence: float) -> int:
+    """The fewest held-out items that can bound an error rate."""
+    return math.ceil(math.log1p(-confidence) / math.log1p(-rate))
+
+
+def upper_limit(scores: Floats, rate: float, confidence: float) -> float | None:
+    """The lowest score that at most `rate` of such scores exceed, with this confidence; None if they are too few.
+
+    It is an order statistic: were the true rate any higher, so few exceedances would be unlikely under the binomial.
+    """
+    from scipy.special import bdtr
+
+    if len(scores) < items_needed(rate, confidence):
+        return None
+    allowed = int((bdtr(np.arange(len(scores)), len(scores), rate) <= 1 - confidence).sum()) - 1
+    return float(np.sort(scores)[len(scores) - 1 - max(allowed, 0)])

@@ -1,0 +1,91 @@
+"""What each feature contributes, measured by leaving it out. Marginalising does that exactly, for any model."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.flags import flag_names
+from beltwise.detectors.model import Model
+from beltwise.detectors.policy import Policy
+from beltwise.detectors.rows import as_rows
+from beltwise.detectors.training.fitting import labelled
+from beltwise.detectors.training.fusion import log_softmax
+from beltwise.detectors.training.report import mean_cost
+
+_ROWS_A_CLASS = 5000
+
+
+class Explanation(NamedTuple):
+    likeliest: str
+    action: str
+    flags: tuple[str, ...]
+    rival: str | None
+    """The class that came second."""
+    evidence: dict[str, float]
+    """How far the log-likelihood ratio of the two would fall without each feature; strongest first."""
+    strangeness: dict[str, float]
+    """Likewise for the squared distance from the nearest class."""
+
+
+class Importance(NamedTuple):
+    feature: str
+    cost: float
+    """How much the cost of an item rises without it."""
+    log_loss: float
+    """Likewise in nats, which is less noisy and breaks ties."""
+
+
+def _without_each(frames: Floats) -> Iterator[Floats]:
+    for feature in range(frames.shape[1]):
+        hidden = frames.copy()
+        hidden[:, feature] = np.nan
+        yield hidden
+
+
+def _strongest_first(names: tuple[str, ...], amounts: Floats) -> dict[str, float]:
+    return {names[at]: float(amounts[at]) for at in np.argsort(-abs(amounts), kind="stable")}
+
+
+def explain(model: Model, item: Any, policy: Policy | None = None) -> Explanation:
+    """The features that drove the decision on one item: a frame, or (frames, features)."""
+    frames, rule = as_rows(item, model.features, model.categories), model.rule(policy)
+    if not len(frames):
+        raise InputError("the item has no frames; give at least one")
+    variants = np.concatenate([frames, *_without_each(frames)])
+    evidence = model.assess(variants, np.arange(0, len(variants) + 1, len(frames)))
+    verdicts = rule.decide(evidence)
+    first, *others = np.argsort(-(evidence.scores[0] + rule.log_priors), kind="stable")
+    ratios = evidence.scores[:, first] - evidence.scores[:, others[0] if others else first]
+    allowance = model.novelty.allowance
+    distances = np.maximum(
+        evidence.strangeness + np.append(allowance[-1], np.full(frames.shape[1], allowance[-2:][0])), 0
+    )
+    return Explanation(
+        rule.classes[verdicts.likeliest[0]],
+        rule.actions[verdicts.action[0]],
+        flag_names(int(evidence.flags[0])),
+        rule.classes[others[0]] if others else None,
+        _strongest_first(model.features, ratios[0] - ratios[1:]),
+        _strongest_first(model.features, np.maximum(distances[0] - distances[1:], 0)),
+    )
+
+
+def rank_features(model: Model, X: Any, y: Any, policy: Policy | None = None, *, items: Any = None) -> list[Importance]:
+    """On labelled items that the model has not seen. Of two features that say the same, neither ranks high."""
+    examples, rule = labelled(model, X, y, items), model.rule(policy)
+    examples = examples.sample(_ROWS_A_CLASS, np.random.default_rng(0))
+
+    def losses(frames: Floats) -> Floats:
+        scores = model.assess(frames, examples.bounds).scores
+        logs = log_softmax((scores + rule.log_priors).T)[examples.truth, np.arange(len(examples))]
+        return np.array(
+            [mean_cost(rule, scores, examples), -np.average(np.maximum(logs, -20), weights=examples.weights)]
+        )
+
+    whole = losses(examples.rows)
+    rises = [losses(frames) - whole for frames in _without_each(examples.rows)]
+    ranking = [Importance(name, *map(float, rise)) for name, rise in zip(model.features, rises, strict=True)]
+    return sorted(ranking, key=lambda each: (-each.cost, -each.log_loss))

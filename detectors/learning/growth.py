@@ -1,0 +1,120 @@
+"""Changes of shape: a model from nothing, a new class, and components that are born and merged."""
+
+import math
+from bisect import bisect
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.calibration import Calibration, Novelty
+from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.trackers import TAILS
+from beltwise.detectors.learning import tracking
+from beltwise.detectors.member import TEXTBOOK_SHRINKAGE, Member
+from beltwise.detectors.model import Model
+from beltwise.detectors.names import Label, name_of
+from beltwise.detectors.policy import UNKNOWN
+from beltwise.detectors.profile import Profile
+from beltwise.detectors.statistics import Statistics
+from beltwise.detectors.transform import Transform
+
+
+def blank(features: Sequence[str], covariance: str | None = None) -> Model:
+    """A model that has seen nothing. It finds every item novel until its first label, and none after it."""
+    width = len(features)
+    statistics = Statistics.empty(1, width)
+    statistics.counts[0] = 1
+    if covariance is None:
+        member = Member(np.arange(2), statistics, Shrinkage(prior=0.3 * width, floor=1e-4), TAILS)
+    else:
+        member = Member(np.arange(2), statistics, TEXTBOOK_SHRINKAGE[covariance])
+    transform = Transform.linear(np.arange(width), np.zeros(width), np.ones(width))
+    novelty = replace(Novelty.textbook(width, 1e-3), limit=-np.inf)
+    calibration = None if covariance else Calibration(np.zeros(1))
+    return Model(tuple(features), (UNKNOWN,), np.ones(1), transform, (member,), novelty, calibration).identified()
+
+
+def with_first_class(model: Model, label: Label, row: Floats) -> Model:
+    """The first row gives each feature its origin and its order of magnitude, which is all that the members need."""
+    centre = np.nan_to_num(row)
+    scale = np.where((centre == 0) | (model.members[0].shrinkage.spherical > 0), 1.0, abs(centre))
+    transform = Transform.linear(model.transform.columns, centre, scale)
+    members = tuple(replace(member, statistics=member.statistics.copy()) for member in model.members)
+    return replace(
+        model, labels=(label,), transform=transform, members=members, novelty=replace(model.novelty, limit=np.inf)
+    )
+
+
+def place_of(label: Label, labels: tuple[Label, ...]) -> tuple[Label, int]:
+    """A name from the wire takes the type of the labels that it joins, if it can."""
+    if isinstance(label, str) and all(type(known) is int for known in labels) and label.removeprefix("-").isdecimal():
+        label = int(label) if name_of(int(label)) == label else label
+    try:
+        return label, bisect(labels, label)
+    except TypeError:
+        return label, len(labels)
+
+
+def with_class(model: Model, label: Label, k: int, row: Floats) -> Model:
+    """With a class at place k, that has seen one row and so leans on the pooled covariance."""
+    z, seen = np.nan_to_num(model.transform.apply(row[None])[0]), model.members[0].statistics.counts.sum()
+    calibration, discrete, profile = model.calibration, model.discrete, model.profile
+    return replace(
+        model,
+        labels=(*model.labels[:k], label, *model.labels[k:]),
+        shares=np.insert(model.shares * seen, k, 1.0) / (seen + 1),
+        members=tuple(_with_gaussian(member, k, z, is_new_class=True) for member in model.members),
+        calibration=calibration and replace(calibration, bias=np.insert(calibration.bias, k, 0.0), curve=None),
+        discrete=discrete and replace(discrete, counts=np.insert(discrete.counts, k, 0.0, axis=1)),
+        profile=profile and Profile(*(np.insert(array, k, 0.0, axis=0) for array in profile)),
+        trackers=model.trackers and tracking.with_class(model.trackers, k, z),
+    )
+
+
+def _with_gaussian(member: Member, k: int, mean: Floats, is_new_class: bool = False, count: float = 1.0) -> Member:
+    bounds, slot = member.bounds, member.bounds[k + (not is_new_class)]
+    arrays = (
+        np.insert(array, slot, new, axis=0)
+        for array, new in zip(member.statistics, (np.array(count), mean, np.array(0.0)), strict=True)
+    )
+    nudges = np.insert(member.nudges, slot, 0.0, axis=0) if len(member.nudges) else member.nudges
+    bounds = np.concatenate([bounds[: k + 1], bounds[k + (not is_new_class) :] + 1])
+    return replace(member, bounds=bounds, statistics=Statistics(*arrays), nudges=nudges)
+
+
+def frames_to_ripen(features: int) -> int:
+    return 10 * (features + 1)
+
+
+def with_component(member: Member, k: int, mean: Floats, count: float) -> Member:
+    """A newborn Gaussian needs a prior on its covariance. It fades, so the grown ones stay as they were."""
+    features, shrinkage = len(mean), member.shrinkage
+    if not shrinkage.prior:
+        member = replace(member, shrinkage=shrinkage._replace(prior=features + 2.0, fade=frames_to_ripen(features)))
+    return _with_gaussian(member, k, mean, count=count)
+
+
+def pruned(member: Member, k: int, ripe: int) -> Member:
+    """Merge pairs among the first `ripe` Gaussians of class k, while they explain too little to earn their place."""
+    counts, _, scatters = (array[member.slots(k)] for array in member.statistics)
+    features, pooled = scatters.shape[1], scatters.sum(axis=0) / counts.sum()
+    price = (features + 1) * math.log(max(counts.sum(), 2)) / 2
+
+    def worth(*slots: int) -> float:
+        (count,), _, (scatter,) = member.statistics.joined([slots])
+        covariance = (scatter + (features + 2) * pooled) / (count + features + 2) + 1e-12 * np.eye(features)
+        return float(count * (math.log(max(count, 1e-12)) - np.linalg.slogdet(covariance)[1] / 2))
+
+    while ripe > 1:
+        slots = range(member.bounds[k], member.bounds[k] + ripe)
+        alone = {slot: worth(slot) for slot in slots}
+        loss, kept, gone = min((alone[a] + alone[b] - worth(a, b), a, b) for a, b in combinations(slots, 2))
+        if loss > price:
+            break
+        groups = [(kept, gone) if slot == kept else (slot,) for slot in range(member.bounds[-1]) if slot != gone]
+        bounds = member.bounds - (np.arange(len(member.bounds)) > k)
+        member, ripe = replace(member, bounds=bounds, statistics=member.statistics.joined(groups)), ripe - 1
+    return member

@@ -1,0 +1,40 @@
+"""The comparison of an adapted model with the one that it started from, on fresh labels."""
+
+import math
+
+import numpy as np
+from msgspec import Struct, field
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.model import Model
+
+_LABELS_AT_ONCE, _LEAST_NOISE = 32, 0.01
+_NATS_ALLOWED_A_LABEL, _NATS_TO_FALL_BACK = 0.02, 30.0
+
+
+class Guard(Struct):
+    anchor: Model
+    fresh: list[tuple[Floats, int, float, float]] = field(default_factory=list)
+    """Rows, class, the adapted model's posterior for it before the label was known, and weight."""
+    excess: float = 0.0
+    """A CUSUM of how much greater the adapted model's log loss has been."""
+
+    @property
+    def is_breached(self) -> bool:
+        return self.excess > _NATS_TO_FALL_BACK
+
+    def note(self, rows: Floats, name: str, belief: float, weight: float, noise: float) -> None:
+        """`noise` is the share of labels thought to be wrong."""
+        if math.isnan(belief) or name not in self.anchor.class_names or weight == 0:
+            return
+        self.fresh.append((rows.copy(), self.anchor.class_names.index(name), belief, weight))
+        if len(self.fresh) < _LABELS_AT_ONCE:
+            return
+        items, truth, adapted, weights = zip(*self.fresh, strict=True)
+        self.fresh, anchor = [], self.anchor
+        evidence = anchor.assess_rows(np.concatenate(items), np.cumsum([0, *map(len, items)]))
+        trained = anchor.rule().posterior(evidence.scores)[np.arange(len(truth)), truth]
+        # Allowing for wrong labels bounds each loss, and stops them from favouring whichever model is less sure.
+        floor = max(noise, _LEAST_NOISE) / max(len(anchor.labels) - 1, 1)
+        for step in (np.log((trained + floor) / (np.array(adapted) + floor)) - _NATS_ALLOWED_A_LABEL) * weights:
+            self.excess = max(0.0, self.excess + float(step))

@@ -1,0 +1,42 @@
+"""What a user may say about learning."""
+
+from typing import Annotated
+
+from pydantic import Field, PositiveInt
+
+from beltwise.detectors.policy import Name
+from beltwise.detectors.settings import Settings
+
+
+class Learning(Settings):
+    """How the model follows the line."""
+
+    enabled: bool = True
+    """Off, the model is frozen: no label and no drift changes it. Labels are still counted."""
+    adaptive: bool | None = None
+    """Add members with short memories, learn how far to trust them, and allow for wrong labels.
+    By default on, unless the model is a textbook one or `half_life` is given."""
+    half_life: Annotated[float, Field(ge=1)] | None = None
+    """Labels of a class after which its earlier frames count half. By default the trained members forget nothing."""
+    max_components: Annotated[int, Field(gt=0, le=64)] | None = None
+    """Let each class of a textbook model grow to this many Gaussians."""
+    new_classes: bool | None = None
+    """Learn a class that is first seen in a label. By default only one that the policy names, or any, if the
+    model started from nothing."""
+    wait_frames: PositiveInt | None = None
+    """An item waits for its label until this many more frames have been decided. By default, as many as fit 32 MB."""
+    audit: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of passed items that is sent to inspection at random, so that their labels are unbiased."""
+    audit_action: Name | None = None
+    """The action for those. By default the fallback."""
+    drifting: list[str] | None = None
+    """Features whose shift and gain are followed without labels. By default all of them, for an adaptive model of
+    several classes; and otherwise none."""
+    max_shift: Annotated[float, Field(gt=0)] = 8.0
+    """How far that may go in all, in standard deviations of the commonest class. Gains stay between 1/2 and 2."""
+    track_priors: bool = False
+    """Follow the class mix without labels, within a factor of ten of the priors, even if the policy states them."""
+    alarms: bool = True
+    """Report drift in the fit of the frames, the reject rate and the cost."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """For the audit's draws."""

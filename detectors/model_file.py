@@ -1,0 +1,90 @@
+"""Reading a model, and checking it: the kernels trust shapes and indices, so a file must earn that trust."""
+
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from beltwise.detectors.arrays import Ints, Values
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.items import column_names
+from beltwise.detectors.kernels.trackers import SPECS
+from beltwise.detectors.learning.tracking import empty_trackers
+from beltwise.detectors.model import MODEL_FORMAT, Model
+
+
+def load(path: str | PathLike[str]) -> Model:
+    """Read a file that `Model.save` or `beltwise train` wrote."""
+    return checked(MODEL_FORMAT.read(Path(path), Model), str(path))
+
+
+def checked(model: Model, place: str) -> Model:
+    for part, sound in _checks(model):
+        if not sound:
+            raise InputError(f"{place}: the model's {part} do not fit together; {MODEL_FORMAT.remedy}")
+    return model
+
+
+def _finite(array: Values, *shape: int) -> bool:
+    return array.shape == shape and bool((abs(array) < 1e250).all())
+
+
+def _indices(array: Ints, limit: int) -> bool:
+    return array.ndim == 1 and bool(((array >= 0) & (array < limit)).all())
+
+
+def _partition(bounds: Ints, parts: int, least: int) -> bool:
+    return bounds.shape == (parts + 1,) and bounds[0] == 0 and bool((np.diff(bounds) >= least).all())
+
+
+def _checks(model: Model) -> Iterator[tuple[str, bool]]:
+    """Each check may rely on those before it."""
+    classes, columns = len(model.labels), len(column_names(model.features, model.item_features))
+    yield "names", 0 < classes == len(set(model.class_names)) and 0 < len(set(model.features)) == len(model.features)
+    yield "item features", model.item_features != ("length",) and set(model.categories) <= set(model.features)
+    yield "shares", _finite(model.shares, classes) and bool((model.shares > 0).all())
+    transform = model.transform
+    yield "columns", _indices(transform.columns, columns)
+    features, scales = len(transform.columns), (transform.scale, transform.curved_scale)
+    steps = (transform.centre, transform.power, transform.curved_centre, *scales)
+    yield "transforms", all(_finite(step, features) for step in steps) and all((scale > 0).all() for scale in scales)
+    yield "novelty limits", _finite(model.novelty.allowance, features + 1) and not np.isnan(model.novelty.limit)
+    yield "members", bool(model.members)
+    for member in model.members:
+        yield "mixtures", _partition(member.bounds, classes, 1) and member.tails > 0 and 0 <= member.weight < 1e100
+        gaussians, (counts, means, scatters) = member.bounds[-1], member.statistics
+        yield "counts", _finite(counts, gaussians) and bool((counts >= 0).all())
+        yield "class counts", bool((np.add.reduceat(counts, member.bounds[:-1]) > 0).all())
+        yield "statistics", _finite(means, gaussians, features) and _finite(scatters, gaussians, features, features)
+        yield "shrinkages", all(amount >= 0 for amount in member.shrinkage) and max(member.shrinkage[:3]) <= 1
+        yield "refinements", _finite(member.nudges, 0, 0) or _finite(member.nudges, gaussians, features + 1)
+    yield "blend weights", _finite(model.blend, 1 + len(SPECS) * bool(model.trackers))
+    if trackers := model.trackers:
+        shapes = empty_trackers(classes, features)
+        yield "trackers", all(_finite(array, *blank.shape) for array, blank in zip(trackers, shapes, strict=True))
+        for bounds, (_, _, slots) in zip(trackers.bounds, SPECS, strict=True):
+            yield "trackers' mixtures", _partition(bounds, classes, 1) and np.diff(bounds).max() <= slots
+    if profile := model.profile:
+        yield "profiles", all(_finite(array, classes, len(model.features)) for array in profile)
+    if calibration := model.calibration:
+        yield "biases", _finite(calibration.bias, classes) and 0 <= calibration.length_power <= 1
+        if curve := calibration.curve:
+            knots = max(curve.raw.size, 1)
+            yield "curves", classes == 2 and _finite(curve.raw, knots) and _finite(curve.calibrated, knots)
+    if discrete := model.discrete:
+        yield "discrete columns", _indices(discrete.columns, len(model.features))
+        yield "levels", _partition(discrete.bounds, len(discrete.columns), 0) and discrete.smoothing >= 0
+        levels = discrete.bounds[-1]
+        yield "level counts", _finite(discrete.levels, levels) and _finite(discrete.counts, levels, classes)
+    if held := model.certificate:
+        yield "held-out classes", _indices(held.truth, classes) and _finite(held.scores, len(held.truth), classes)
+        yield "held-out flags", held.flags.shape == held.strangeness.shape == held.truth.shape
+    if finder := model.finder:
+        chain, phases, kinds = finder.chain, len(finder.emissions.labels), len(np.atleast_1d(finder.chain.follow))
+        yield from _checks(finder.emissions)
+        yield "phases", finder.emissions.features == model.features and _finite(chain.kind, phases)
+        yield "kinds", np.array_equal(np.unique(chain.kind), range(kinds)) and all(np.diff(chain.kind) >= 0)
+        yield "durations", _finite(chain.min_frames, phases) and _indices(chain.min_frames - 1, 256)
+        yield "chances to stay", _finite(chain.stay, phases) and all((chain.stay > 0) & (chain.stay < 1))
+        yield "transitions", _finite(chain.follow, kinds, kinds)

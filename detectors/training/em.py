@@ -1,0 +1,156 @@
+"""Expectation-maximisation: the one way in which Gaussians are fitted, whole or with missing values."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.tiles import Tiles
+from beltwise.detectors.member import Member
+from beltwise.detectors.statistics import Statistics, tiled
+from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.seeding import clusters
+from beltwise.detectors.transform import Transform
+
+_FRAMES_A_COMPONENT = 2
+_SEEDING_FRAMES = 2000
+_TRIAL_PASSES = 10
+
+
+class Effort(NamedTuple):
+    restarts: int = 1
+    passes: int = 100
+    tolerance: float = 1e-4
+    """A class has converged when a pass moves its mean log density by less than this."""
+
+
+class Convergence(NamedTuple):
+    passes: int
+    converged: bool
+    repairs: int
+    """Components that starved and were seeded anew."""
+    fit: Floats
+    """(classes,): mean log density of the training frames, in transformed units."""
+    collapsed: bool = False
+    """Whether a component shrank onto equal values, so that all were given a weak prior."""
+
+
+@dataclass(frozen=True, eq=False)
+class ClassFrames:
+    """The frames of one class, transformed."""
+
+    tiles: Tiles
+    weights: Floats
+
+    @classmethod
+    def split(cls, examples: Examples, transform: Transform) -> list["ClassFrames"]:
+        parts = map(examples.of_class, range(examples.classes))
+        return [cls(transform.tiles(rows), tiled(weights)) for rows, weights in parts]
+
+    @cached_property
+    def complete(self) -> bool:
+        return bool(self.tiles.observed.min() == self.tiles.values.shape[1])
+
+    @cached_property
+    def filled(self) -> Floats:
+        """The tiles with the class's means in the gaps: a start, which EM then corrects."""
+        values = self.tiles.values
+        if self.complete:
+            return values
+        weights = ~np.isnan(values) * self.weights[:, None, :]
+        means = np.nansum(values * weights, axis=(0, 2)) / np.maximum(weights.sum(axis=(0, 2)), 1e-300)
+        return np.where(np.isnan(values), means[:, None], values)
+
+
+def em_pass(member: Member, frames: list[ClassFrames], active: Bools) -> tuple[Member, Floats]:
+    """One pass over the `active` classes. Returns the new member, and their mean log densities under the old."""
+    statistics, fit = member.statistics.copy(), np.zeros(len(frames))
+    for k in map(int, np.flatnonzero(active)):
+        statistics.clear(member.slots(k))
+        fit[k] = member.gather(frames[k].tiles, frames[k].weights, k, statistics) / frames[k].weights.sum()
+    return replace(member, statistics=statistics), fit
+
+
+def fit_member(
+    frames: list[ClassFrames], components: Ints, shrinkage: Shrinkage, effort: Effort, rng: np.random.Generator
+) -> tuple[Member, Convergence]:
+    """A mixture for each class, with as many of its `components` as it has frames for."""
+    room = [max(1, int(np.count_nonzero(own.weights)) // _FRAMES_A_COMPONENT) for own in frames]
+    bounds = np.concatenate([[0], np.cumsum(np.minimum(components, room))])
+    member = _seeded(frames, bounds, shrinkage, rng)
+    if effort.restarts > 1 and bounds[-1] > len(frames):
+        trial = effort._replace(passes=_TRIAL_PASSES)
+        starts = [member] + [_seeded(frames, bounds, shrinkage, rng) for _ in range(effort.restarts - 1)]
+        member = _best_of([converge(start, frames, trial) for start in starts])
+    member, report = converge(member, frames, effort)
+    if bounds[-1] > len(frames) and shrinkage.prior == 0 and _has_collapsed(member, frames, rng):
+        member, report = fit_member(frames, components, shrinkage._replace(prior=1.0), effort, rng)
+        return member, report._replace(collapsed=True)
+    return member, report
+
+
+def _has_collapsed(member: Member, frames: list[ClassFrames], rng: np.random.Generator) -> bool:
+    """Whether a component is singular where its class as a whole is not."""
+    if len(member.floored) == 1 or not member.floored.any():
+        return False
+    whole = _seeded(frames, np.arange(len(frames) + 1), member.shrinkage, rng)
+    return bool((member.floored > np.repeat(whole.floored, np.diff(member.bounds))).any())
+
+
+def converge(member: Member, frames: list[ClassFrames], effort: Effort) -> tuple[Member, Convergence]:
+    mixed = np.diff(member.bounds) > 1
+    active = mixed | [not own.complete for own in frames]
+    fit, passes, repairs = np.full(len(frames), -np.inf), 0, 0
+    while active.any() and passes < effort.passes:
+        member, new_fit = em_pass(member, frames, active)
+        passes += 1
+        moved, fit = abs(new_fit - fit) > effort.tolerance, np.where(active, new_fit, fit)
+        for k in map(int, np.flatnonzero(active & mixed)):
+            if repairs < member.bounds[-1] and passes < effort.passes and _reseed_starved(member, k, frames[k]):
+                repairs, fit[k], moved[k] = repairs + 1, -np.inf, True
+        active &= moved
+    return member, Convergence(passes, not active.any(), repairs, fit)
+
+
+def _seeded(frames: list[ClassFrames], bounds: Ints, shrinkage: Shrinkage, rng: np.random.Generator) -> Member:
+    statistics = Statistics.empty(bounds[-1], frames[0].filled.shape[1])
+    for own, first, count in zip(frames, bounds, np.diff(bounds), strict=False):
+        if count == 1:
+            statistics.add(first, own.filled, own.weights)
+            continue
+        tiles, lanes = np.nonzero(own.weights)
+        some = rng.permutation(len(tiles))[: max(_SEEDING_FRAMES, 20 * count)]
+        tiles, lanes = tiles[some], lanes[some]
+        weights = own.weights[tiles, lanes] * (own.weights.sum() / own.weights[tiles, lanes].sum())
+        cluster = clusters(own.filled[tiles, :, lanes], weights, count, rng)
+        for component in range(count):
+            shares = np.zeros_like(own.weights)
+            shares[tiles, lanes] = weights * (cluster == component)
+            statistics.add(first + component, own.filled, shares)
+    return Member(bounds, statistics, shrinkage)
+
+
+def _best_of(trials: list[tuple[Member, Convergence]]) -> Member:
+    """Each class from the start that suited it best."""
+    best = trials[0][0].statistics.copy()
+    for k, winner in enumerate(np.argmax([report.fit for _, report in trials], axis=0)):
+        member = trials[winner][0]
+        best.replace_with(member.statistics, member.slots(k))
+    return replace(trials[0][0], statistics=best)
+
+
+def _reseed_starved(member: Member, k: int, frames: ClassFrames) -> bool:
+    """Give a component that has lost its frames one half of the class's largest, in place."""
+    counts, means, scatters = (array[member.slots(k)] for array in member.statistics)
+    starved, largest = counts.argmin(), counts.argmax()
+    if counts[starved] >= 0.5 * frames.weights[frames.weights > 0].min():
+        return False
+    variances, axes = np.linalg.eigh(scatters[largest] / counts[largest])
+    step = axes[:, -1] * np.sqrt(max(variances[-1], 0) / 2)
+    counts[[starved, largest]] = counts[largest] / 2
+    scatters[[starved, largest]] = scatters[largest] / 2 - counts[largest] * np.outer(step, step)
+    means[[starved, largest]] = means[largest] + [step, -step]
+    return True

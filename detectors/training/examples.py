@@ -1,0 +1,90 @@
+"""Labelled items, and their division into folds."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.items import spans
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    rows: Floats
+    bounds: Ints | None
+    """Item i has the rows from bounds[i] up to bounds[i + 1]. Without bounds, every row is an item."""
+    truth: Ints
+    """(items,): class indices."""
+    weights: Floats
+    """(items,): an item of weight 2 counts as two."""
+    classes: int
+    groups: Ints | None = None
+    """(items,): items of one group stay in one fold."""
+    times: Ints | None = None
+    """(items,): ranks in time. Folds then train on the past and test on what follows."""
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return np.ones(len(self), np.int64) if self.bounds is None else np.diff(self.bounds)
+
+    @property
+    def class_weights(self) -> Floats:
+        return np.bincount(self.truth, self.weights, self.classes).astype(float)
+
+    def take(self, items: Ints) -> "Examples":
+        rows, bounds = (items, None) if self.bounds is None else spans(self.bounds[items], self.lengths[items])
+        groups, times = (None if column is None else column[items] for column in (self.groups, self.times))
+        return Examples(self.rows[rows], bounds, self.truth[items], self.weights[items], self.classes, groups, times)
+
+    def of_class(self, k: int) -> tuple[Floats, Floats]:
+        """The rows of one class, and their weights."""
+        own = self.take(np.flatnonzero(self.truth == k))
+        return own.rows, np.repeat(own.weights, own.lengths)
+
+    def sample(self, rows_a_class: int, rng: np.random.Generator) -> "Examples":
+        """Thin the large classes. Their remaining items gain weight, so that the mix stays the same."""
+        keep = np.minimum(1, rows_a_class / np.bincount(self.truth, self.lengths, self.classes))
+        if (keep == 1).all():
+            return self
+        shuffled = [rng.permutation(np.flatnonzero(self.truth == k)) for k in range(self.classes)]
+        kept = [items[: max(int(len(items) * share), 20)] for items, share in zip(shuffled, keep, strict=True)]
+        thinned = self.take(np.sort(np.concatenate(kept)))
+        return replace(thinned, weights=thinned.weights * (self.class_weights / thinned.class_weights)[thinned.truth])
+
+    def folds(self, count: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
+        """Pairs of training and test items. Every class is in every training part; no test part is empty."""
+        if self.times is not None:
+            stage = self._stages(count + 1)
+            splits = [(stage < cut, stage >= cut) for cut in range(1, count + 1)]
+        else:
+            fold = self._shuffled_folds(count, rng)
+            splits = [(fold != number, fold == number) for number in range(count)]
+        for training, test in splits:
+            for k in np.flatnonzero(np.bincount(self.truth[training], minlength=self.classes) == 0):
+                own = np.flatnonzero(self.truth == k)
+                own = own if self.times is None else own[np.argsort(self.times[own], kind="stable")]
+                lent = own[: (len(own) + 1) // 2]
+                training[lent], test[lent] = True, False
+        return [(np.flatnonzero(training), np.flatnonzero(test)) for training, test in splits if test.any()]
+
+    def _stages(self, count: int) -> Ints:
+        assert self.times is not None
+        times = self.times
+        if self.groups is not None:  # a group takes the time of its first item
+            starts = np.full(self.groups.max() + 1, times.max())
+            np.minimum.at(starts, self.groups, times)
+            times = starts[self.groups]
+        return np.searchsorted(np.sort(times), times) * count // len(self)
+
+    def _shuffled_folds(self, count: int, rng: np.random.Generator) -> Ints:
+        """Deal the groups out like cards, one class after another, which keeps the mix of each fold."""
+        groups = np.arange(len(self)) if self.groups is None else self.groups
+        _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
+        order = np.lexsort((rng.random(len(firsts)), self.truth[firsts]))
+        fold = np.empty(len(firsts), np.int64)
+        fold[order] = np.arange(len(firsts)) % count
+        return fold[group]

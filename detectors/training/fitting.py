@@ -1,0 +1,155 @@
+"""`fit` and `certify`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import count
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from beltwise.detectors.calibration import Novelty
+from beltwise.detectors.caps import Certificate
+from beltwise.detectors.errors import InputError, listing
+from beltwise.detectors.items import ItemFeature
+from beltwise.detectors.model import Model
+from beltwise.detectors.names import name_of
+from beltwise.detectors.policy import Policy
+from beltwise.detectors.rows import as_rows
+from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.profiling import profile_of
+from beltwise.detectors.training.reading import read_examples, read_frames
+from beltwise.detectors.training.report import describe
+from beltwise.detectors.training.settings import Training
+from beltwise.detectors.training.study import Choice, Study
+from beltwise.detectors.transform import Transform
+
+Progress: TypeAlias = Callable[[int, int], None]
+"""Hears how many steps are done, and of how many."""
+
+_DESCRIPTIONS: tuple[tuple[ItemFeature, ...], ...] = (
+    ("mean",),
+    (),
+    ("mean", "spread", "length"),
+    ("start", "middle", "end", "length"),
+)
+_GAIN_FOR_A_DEARER_DESCRIPTION = 0.03
+_MOST_COLUMNS = 600
+_SERIAL_CORRELATION = 0.5
+
+
+def fit(
+    X: Any,
+    y: Any = None,
+    *,
+    items: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    features: Sequence[str] | None = None,
+    policy: Policy | None = None,
+    progress: Progress | None = None,
+    whole_items: bool = True,
+    **settings: Any,
+) -> Model:
+    """Train on items whose features are ready. `beltwise.fit` adds the front end and the segmenters.
+
+    Args:
+        weights: (rows,). An item of weight 2 counts as two.
+        groups: (rows,). Items of one group are held out together.
+        time: (rows,). Validation then trains on the past and tests on what follows.
+        features: Names for the columns of an array, or the columns to take of a data frame.
+        policy: Used for the report. With a cap, a third of the items are set aside to certify it.
+        whole_items: False if the line decides items before they end, which rules out their length and shape.
+        settings: Those of `Training`, such as `covariance` and `components`.
+    """
+    training = Training(**settings)
+    frames, names, categories = read_frames(X, features, training.discrete)
+    examples, labels, said = read_examples(frames, y, items=items, weights=weights, groups=groups, time=time)
+    if training.calibration == "isotonic" and len(labels) != 2:
+        raise InputError(f"training.calibration: isotonic is for two classes, and there are {len(labels)}; use affine")
+    if len(labels) == 1 and time is None and groups is None and _is_serial(examples):
+        examples = replace(examples, times=np.arange(len(examples)))
+        said.append("Each item resembles the one before it, so validation follows the order of the rows.")
+    shares, none = examples.class_weights / examples.weights.sum(), np.empty(0)
+    empty = Transform.linear(np.empty(0, np.int64), none, none)
+    blank = Model(names, labels, shares, empty, (), Novelty(none), categories=categories)
+    spare = None
+    if policy and policy.is_capped:
+        examples, spare = _set_aside(examples, training.seed)
+    else:
+        blank.rule(policy)  # a fault in the policy should not wait for the training
+
+    discrete = np.array(sorted(map(names.index, set(training.discrete))), np.int64)
+    descriptions = _descriptions(examples, training, whole_items)
+    steps, done = len(descriptions) * training.folds + 1, count(1)
+    best: tuple[Study, Choice] | None = None
+    for description in descriptions:
+        study = Study(blank, examples, description, discrete, training)
+        choice = study.choose(lambda: progress(next(done), steps) if progress else None)
+        if best is None or _loss(study, choice) < _loss(*best) * (1 - _GAIN_FOR_A_DEARER_DESCRIPTION):
+            best = study, choice
+    assert best is not None
+    model, on_novelty = best[0].model(best[1])
+    model = replace(model, profile=profile_of(model, examples, training.seed))
+    model = replace(model.identified(), report=(*said, *describe(model, *best, policy), *on_novelty))
+    if spare is not None:
+        model = _certified(model, spare)
+        model.rule(policy)
+    if progress:
+        progress(steps, steps)
+    return model
+
+
+def certify(model: Model, X: Any, y: Any = None, *, items: Any = None) -> Model:
+    """The same model, able to serve a policy with a cap. It must never have seen these items."""
+    return _certified(model, labelled(model, X, y, items))
+
+
+def labelled(model: Model, X: Any, y: Any, items: Any) -> Examples:
+    """Examples with the model's own features and classes."""
+    frames = as_rows(X, model.features, model.categories)
+    if y is None and len(model.labels) > 1:
+        raise InputError("the labels are missing; give each item's class")
+    examples, labels, _ = read_examples(frames, np.full(len(frames), model.labels[0]) if y is None else y, items=items)
+    if unknown := [name for name in map(name_of, labels) if name not in model.class_names]:
+        raise InputError(f"the model has no class {listing(unknown)}; leave those items out, or train anew")
+    places = np.array([model.class_names.index(name_of(label)) for label in labels])
+    return replace(examples, truth=places[examples.truth], classes=len(model.labels))
+
+
+def _certified(model: Model, held: Examples) -> Model:
+    certificate = Certificate(held.truth, *model.assess(held.rows, held.bounds))
+    said = f"Certified on {len(held):,} items that it had not seen."
+    return replace(model, certificate=certificate, report=(*model.report, said))
+
+
+def _set_aside(examples: Examples, seed: int) -> tuple[Examples, Examples]:
+    if len(np.unique(examples.weights)) > 1:
+        raise InputError("a cap counts items, so it cannot be certified on weighted ones; run `certify` on others")
+    folds = examples.folds(3 if examples.times is None else 2, np.random.default_rng(seed))
+    if not folds:
+        raise InputError("there are too few items to set any aside for a cap; add more, or give costs instead")
+    return examples.take(folds[-1][0]), examples.take(folds[-1][1])
+
+
+def _descriptions(examples: Examples, training: Training, whole_items: bool) -> Sequence[Sequence[ItemFeature]]:
+    if training.item_features is not None:
+        return [training.item_features]
+    if examples.bounds is None or training.is_textbook:
+        return [()]
+    shaped = whole_items and 3 * examples.rows.shape[1] < _MOST_COLUMNS
+    return _DESCRIPTIONS[: 1 if examples.classes == 1 else None if shaped else 2]
+
+
+def _loss(study: Study, choice: Choice) -> float:
+    return choice.loss / max(len(study.held), 1)
+
+
+def _is_serial(examples: Examples) -> bool:
+    rows = examples.rows if examples.bounds is None else examples.rows[examples.bounds[:-1]]
+    rows = rows[:100_000, np.isfinite(rows[:100_000]).all(axis=0)]
+    if len(rows) < 50:
+        return False
+    # Neighbours of an independent series differ as much as any two rows do.
+    near, far = (abs(rows[lag:] - rows[:-lag]).mean(axis=0) for lag in (1, len(rows) // 3))
+    return bool((near < _SERIAL_CORRELATION * far).any())

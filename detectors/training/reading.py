@@ -1,0 +1,109 @@
+"""From what a user passes to `fit`, to checked examples."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.errors import InputError, listing, suggestion
+from beltwise.detectors.items import runs
+from beltwise.detectors.names import Label, name_of
+from beltwise.detectors.rows import as_matrix, as_rows, is_missing, named_columns, numbered_features
+from beltwise.detectors.training.examples import Examples
+
+GOOD = "good"
+"""The one class of a model that was given no labels."""
+MOST_FEATURES, MOST_CLASSES = 2048, 1000
+_LARGEST_VALUE = 1e150
+
+
+def read_frames(
+    X: Any, features: Sequence[str] | None, discrete: Sequence[str]
+) -> tuple[Floats, tuple[str, ...], dict[str, tuple[str, ...]]]:
+    """The frames, the names of their features, and the levels of those that are text."""
+    columns = named_columns(X)
+    if columns is None:
+        X = as_matrix(X)
+        X = X.reshape(-1, 1) if X.ndim == 1 else X
+        if X.ndim != 2:
+            raise InputError(f"X has shape {X.shape}; give (rows, features)")
+        columns = dict(zip(features or numbered_features(X.shape[1]), X.T, strict=False))
+    names = tuple(map(str, features or columns))
+    if not 0 < len(names) <= MOST_FEATURES or len(set(names)) < len(names):
+        raise InputError(f"there are {len(names)} features; give 1 to {MOST_FEATURES:,}, each with its own name")
+    categories = {}
+    for name in discrete:
+        if name not in names or name not in columns:
+            raise InputError(f"training.discrete: {name!r} is not a feature; {suggestion(name, names)}")
+        values = as_matrix(columns[name])
+        if values.dtype == object and any(isinstance(value, str) for value in values):
+            categories[name] = tuple(sorted({name_of(value) for value in values if not is_missing(value)}))
+    return as_rows(X, names, categories), names, categories
+
+
+def column_of(given: Any, name: str, rows: int) -> Values:
+    column = np.asarray(given) if hasattr(given, "dtype") else as_matrix(given)
+    if column.shape not in ((rows,), (rows, 1)):
+        raise InputError(f"X has {rows} rows, but {name} has shape {column.shape}; give one value for each row")
+    return column.reshape(rows)
+
+
+def ranked(values: Values, name: str) -> tuple[list[Any], Ints]:
+    """The distinct values, sorted, and each value's place among them: -1 where it is missing."""
+    if values.dtype != object:
+        distinct, places = np.unique(values, return_inverse=True)
+        present = distinct == distinct
+        return distinct[present].tolist(), np.where(present[places], places, -1)
+    listed = values.tolist()
+    try:
+        known = sorted(value for value in set(listed) if not is_missing(value))
+    except TypeError:
+        raise InputError(f"{name} mixes kinds of value, such as text and numbers; use one kind") from None
+    place = {value: index for index, value in enumerate(known)}
+    plain = [value.item() if isinstance(value, np.generic) else value for value in known]
+    return plain, np.array([place.get(value, -1) for value in listed], np.int64)
+
+
+def read_examples(
+    frames: Floats, y: Any, *, items: Any = None, weights: Any = None, groups: Any = None, time: Any = None
+) -> tuple[Examples, tuple[Label, ...], list[str]]:
+    """The usable items, their classes, and a line on each kind of item that was left out."""
+    rows = len(frames)
+    if not rows:
+        raise InputError("there are no rows; give some labelled items")
+    labels, truth = ([GOOD], np.zeros(rows, np.int64)) if y is None else ranked(column_of(y, "y", rows), "y")
+    bounds = None if items is None else runs(column_of(items, "items", rows), rows)
+    bounds = None if bounds is None or len(bounds) > rows else bounds
+    starts = np.arange(rows) if bounds is None else bounds[:-1]
+    own = np.maximum.reduceat(truth, starts)  # the label may stand on just one of an item's rows
+    if bounds is not None and len(clashes := np.flatnonzero((truth >= 0) & (truth != np.repeat(own, np.diff(bounds))))):
+        raise InputError(f"the item that holds row {clashes[0] + 1} has two different labels; give it one")
+    weight = np.ones(len(starts)) if weights is None else column_of(weights, "weights", rows)[starts].astype(float)
+    if not ((weight >= 0) & (weight < 1e12)).all():
+        raise InputError("a weight is negative, missing or huge; weights count items, so give numbers near 1")
+    group, rank = (
+        None if given is None else ranked(column_of(given, name, rows)[starts], name)[1] + 1
+        for given, name in ((groups, "groups"), (time, "time"))
+    )
+    faults = {
+        "no label": own < 0,
+        "a weight of zero": weight == 0,
+        "an infinite value": np.logical_or.reduceat((abs(frames) > _LARGEST_VALUE).any(axis=1), starts),
+        "no usable feature": np.logical_and.reduceat(np.isnan(frames).all(axis=1), starts),
+    }
+    said = [f"Left out {fault.sum():,} of the items, for {cause}." for cause, fault in faults.items() if fault.any()]
+    examples = Examples(frames, bounds, own, weight, len(labels), group, rank)
+    if said:
+        examples = examples.take(np.flatnonzero(~np.any(list(faults.values()), axis=0)))
+    if not len(examples):
+        raise InputError(f"no item is left to train on. {' '.join(said)}")
+    present, truth = np.unique(examples.truth, return_inverse=True)
+    if lost := [label for index, label in enumerate(labels) if index not in present]:
+        said.append(f"No item is left of {listing(lost)}.")
+    labels = [labels[index] for index in present]
+    fractional = any(isinstance(label, float) and not label.is_integer() for label in labels)
+    if len(labels) > MOST_CLASSES or (fractional and len(labels) > max(20, len(examples) / 2)):
+        raise InputError(f"the labels have {len(labels):,} different values; name a column of at most 1,000 classes")
+    return replace(examples, truth=truth, classes=len(labels)), tuple(labels), said

@@ -1,0 +1,100 @@
+"""The members that training may choose from, and how each is made from fitted statistics."""
+
+import math
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.member import Member
+from beltwise.detectors.training.fusion import balanced, log_softmax
+
+_FLOOR, _TAILS = 1e-6, 5.0
+_LOGISTIC_STEPS = 40
+
+
+class Recipe(NamedTuple):
+    name: str
+    shrinkage: Shrinkage
+    components: int = 1
+    tails: float = math.inf
+    refinement: Literal["sparse", "logistic"] | None = None
+
+    @property
+    def price(self) -> float:
+        """Roughly what it costs to score, where the dearest is one."""
+        return 0.0 if self.shrinkage.pooled == 1 else self.components / 8
+
+    @property
+    def is_a_density(self) -> bool:
+        """Whether it describes the classes, and not just their borders, so that it can judge novelty."""
+        return self.refinement is None and self.shrinkage.ridge == 0
+
+    def member(self, fitted: Member, z: Floats, truth: Ints, weights: Floats) -> Member:
+        """`z` is some of the training rows, transformed and complete."""
+        member = replace(fitted, shrinkage=self.shrinkage, tails=self.tails)
+        if self.refinement is None:
+            return member
+        nudges = _sparse_nudges(member) if self.refinement == "sparse" else _logistic_nudges(member, z, truth, weights)
+        return replace(member, nudges=nudges)
+
+
+def cautious_shrinkage(features: int) -> Shrinkage:
+    """Full covariances that a handful of frames cannot make singular."""
+    return Shrinkage(prior=0.1 * features + 1, floor=_FLOOR)
+
+
+def automatic_recipes(features: int, classes: int) -> list[Recipe]:
+    """From the plainest to the most flexible."""
+    tied, full = Shrinkage(pooled=1.0, floor=_FLOOR), cautious_shrinkage(features)
+    own = Recipe("a covariance for each class", full._replace(fade=3.0 * features))
+    if classes == 1:
+        diagonal = Recipe("a diagonal covariance", full._replace(diagonal=1.0))
+        return [diagonal, own, *(Recipe(f"{count} components", full, count) for count in (2, 4, 8))]
+    return [
+        Recipe("one covariance", tied),
+        Recipe("one covariance with a ridge, heavy tails", tied._replace(ridge=1.0), tails=_TAILS),
+        Recipe("the telling features alone", tied._replace(diagonal=1.0), refinement="sparse"),
+        Recipe("one covariance, means refined to discriminate", tied, refinement="logistic"),
+        own,
+        Recipe("a shrunk covariance for each class, heavy tails", full, tails=_TAILS),
+        Recipe("up to 8 components, heavy tails", full, 8, _TAILS),
+        Recipe("up to 8 components with a ridge, heavy tails", full._replace(ridge=1.0), 8, _TAILS),
+    ]
+
+
+def _sparse_nudges(member: Member) -> Floats:
+    """A feature whose class means differ no more than by chance gets one mean for all classes."""
+    counts, means, _ = member.statistics
+    spread, freedom = means - counts @ means / counts.sum(), len(counts) - 1
+    f_ratio = counts @ spread**2 * np.diag(member.mixtures.whitener[0]) ** 2 / freedom + 1e-9
+    lost = np.minimum(1, (1 + math.log(max(means.shape[1], 1)) / math.sqrt(freedom)) / f_ratio)
+    return np.column_stack([-spread * lost, np.zeros(len(counts))])
+
+
+def _logistic_nudges(member: Member, z: Floats, truth: Ints, weights: Floats) -> Floats:
+    """Maximise the conditional likelihood. Under one covariance that is a ridge logistic regression on whitened
+    features, whose coefficients are whitened means."""
+    from scipy.linalg import solve_triangular
+    from scipy.optimize import minimize
+
+    classes, features = member.statistics.means.shape
+    whitener, weights = member.mixtures.whitener[0, :features], balanced(truth, weights)
+    inputs = np.vstack([whitener @ z.T, np.ones(len(z))])
+    is_true = np.arange(classes)[:, None] == truth
+    log_priors, items = np.log(is_true @ weights)[:, None], np.arange(len(z))
+
+    def loss_and_slope(point: Floats) -> tuple[float, Floats]:
+        coefficients = point.reshape(classes, features + 1)
+        logs = log_softmax(coefficients @ inputs + log_priors)
+        slope = ((np.exp(logs) - is_true) * weights) @ inputs.T
+        slope[:, :-1] += coefficients[:, :-1]
+        return float((coefficients[:, :-1] ** 2).sum() / 2 - weights @ logs[truth, items]), slope.reshape(-1)
+
+    start = np.zeros(classes * (features + 1))
+    best = minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", options={"maxiter": _LOGISTIC_STEPS})
+    white_means, intercepts = np.split(best.x.reshape(classes, features + 1), [features], axis=1)
+    means = solve_triangular(whitener, white_means.T, lower=True).T
+    return np.column_stack([means - member.statistics.means, intercepts[:, 0] + (white_means**2).sum(axis=1) / 2])

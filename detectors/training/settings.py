@@ -1,0 +1,54 @@
+"""What a user may say about training. Everything left unset is chosen from the data."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from beltwise.detectors.items import ItemFeature
+from beltwise.detectors.policy import Name
+from beltwise.detectors.settings import Settings
+
+
+class Training(Settings):
+    """Giving `covariance` or `components` selects just that textbook model, on the raw features."""
+
+    covariance: Literal["spherical", "shared", "diagonal", "full"] | None = None
+    """`spherical` and `shared` are one for all classes. It is `full` if only `components` is given."""
+    components: Annotated[int, Field(gt=0, le=256)] | None = None
+    """Gaussians for each class."""
+    prior_strength: NonNegativeFloat = 0.0
+    """Textbook models: MAP estimates, as if each Gaussian had also seen this many frames of the pooled covariance."""
+    restarts: PositiveInt = 3
+    """Textbook models: starts of EM, of which each class keeps its best."""
+    passes: PositiveInt = 200
+    """Textbook models: the most passes of EM."""
+    tolerance: PositiveFloat = 1e-4
+    """Textbook models: EM stops when a pass moves the mean log density by less than this."""
+    calibration: Literal["affine", "isotonic"] | None = None
+    """Fitted on held-out scores; `isotonic` is for two classes. By default affine, or none for a textbook model."""
+    item_features: list[ItemFeature] | None = None
+    """What to score of an item of several frames; [] for the frames themselves. `start`, `middle` and `end` are the
+    means of its thirds. By default it is chosen, or [] for a textbook model."""
+    discrete: list[Name] = []
+    """Features whose values are levels, as numbers or text. They are modelled by smoothed counts."""
+    smoothing: NonNegativeFloat = 1.0
+    """Added to each of those counts."""
+    novelty_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.001
+    """The share of normal items that may be flagged as novel. 0 flags none."""
+    folds: Annotated[int, Field(ge=2, le=20)] = 3
+    """For cross-validation."""
+    seed: NonNegativeInt = 0
+    """The same seed and data give the same model."""
+
+    @property
+    def is_textbook(self) -> bool:
+        return self.covariance is not None or self.components is not None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in ("prior_strength", "restarts", "passes", "tolerance"):
+            if getattr(self, name) != Training.model_fields[name].default and not self.is_textbook:
+                raise ValueError(f"{name} is for a textbook model; give covariance or components too")
+        if self.item_features and not set(self.item_features) - {"length"}:
+            raise ValueError("item_features has only the length; add mean or another summary")
+        return self
