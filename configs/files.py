@@ -2,12 +2,22 @@
 
 import tomllib
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, ValidationInfo
 
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.settings import Settings, one_line_errors
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("folder", "."), path.expanduser())
+
+
+ConfigPath = Annotated[Path, AfterValidator(_beside_the_file)]
+"""A path that is relative to the file that names it."""
 
 
 def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:

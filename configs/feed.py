@@ -1,0 +1,161 @@
+"""The settings that turn a sensor's frames into items. They are saved with the model."""
+
+from itertools import pairwise
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from beltwise.detectors.policy import Name, Rate
+from beltwise.detectors.settings import Settings
+
+Frames = Annotated[int, Field(gt=0, le=1_000_000)]
+WindowFeature = Literal["mean", "spread", "energy", "slope", "min", "max", "difference", "roughness"]
+
+
+class Channel(Settings):
+    """One raw channel."""
+
+    references: list[tuple[float, float]] = []
+    """Pairs of [reading, true value]. One corrects the offset, two the gain too, and more the non-linearity."""
+    saturates: tuple[float, float] | None = None
+    """[low, high]: a reading at or beyond these is missing."""
+    stuck_frames: NonNegativeInt | None = None
+    """Replaces `front_end.stuck_frames`; 0 for a channel that may rest."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(low[0] == high[0] for low, high in pairwise(sorted(self.references))):
+            raise ValueError("two references have the same reading; keep one, or their mean")
+        if self.saturates and self.saturates[0] >= self.saturates[1]:
+            raise ValueError("saturates is not [low, high]; swap the two")
+        return self
+
+
+class Baseline(Settings):
+    """A slowly moving level that is subtracted from some channels."""
+
+    channels: list[str] | None = None
+    """The channels that it follows. By default all but `presence` or, without that, those that wander in training."""
+    frames: PositiveInt = 500
+    """About how many frames it averages."""
+    presence: str | None = None
+    """Follow only the empty belt, where this channel is at most `empty`. Without it, follow every frame."""
+    empty: float = 0.2
+    """See `presence`."""
+
+
+class Window(Settings):
+    """Framing of raw samples: every `step` of them gives one frame, which describes the last `length`."""
+
+    length: Annotated[int, Field(ge=2, le=65_536)]
+    """Samples in a window."""
+    step: PositiveInt = 1
+    """Samples between windows."""
+    features: list[WindowFeature] = ["mean", "spread"]
+    """For each channel. `difference` is the last sample less the first, and `roughness` the mean squared step.
+    `spread`, `energy` and `roughness` are logs."""
+    bands: list[tuple[NonNegativeFloat, PositiveFloat]] = []
+    """[low, high) frequency ranges, whose log power is taken for each channel."""
+    rate: PositiveFloat = 1.0
+    """Samples a second, which gives `bands` and `slope` their unit."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.step > self.length:
+            raise ValueError("step is above length, so samples would be passed over; lower it")
+        if not self.features and not self.bands:
+            raise ValueError("there is nothing to compute; give features or bands")
+        for low, high in self.bands:
+            if not any(low <= line * self.rate / self.length < high for line in range(self.length // 2 + 1)):
+                raise ValueError(f"the band [{low:g}, {high:g}] holds no frequency; check rate, or lengthen the window")
+        return self
+
+
+class FrontEnd(Settings):
+    """In order: health checks, corrections, the baseline, derived features, windows."""
+
+    stuck_frames: NonNegativeInt = 0
+    """A channel that repeats its reading this often in a row is missing until it moves. 0 turns the check off."""
+    silent_frames: PositiveInt = 100
+    """A channel that is missing or saturated for this many frames in a row is reported."""
+    channels: dict[str, Channel] = {}
+    baseline: Baseline | None = None
+    derived: dict[str, str] = {}
+    """New features by name, such as `density = "weight / diameter ** 3"`. They may use + - * / **, `abs`, `log`,
+    `sqrt`, and quotes around a name with spaces."""
+    window: Window | None = None
+    keep: list[str] | None = None
+    """The outputs that the model is trained on. By default all of them."""
+
+
+class Hmm(Settings):
+    """How the segmenter of kind `hmm` is trained, and how long it may wait."""
+
+    background: Name | None = None
+    """The label that means no item. Frames without a label are background too."""
+    states: Annotated[int, Field(gt=0, le=16)] = 1
+    """States that an item of each class passes through."""
+    min_frames: Annotated[int, Field(gt=0, le=256)] | None = None
+    """The shortest item. By default, three quarters of the shortest in training, up to 16."""
+    lag: Annotated[int, Field(ge=2, le=100_000)] = 16
+    """A frame is assigned for good at most this many frames after it came."""
+
+
+class Segmenting(Settings):
+    """How frames are cut into items."""
+
+    kind: Literal["frame", "key", "gate", "trigger", "hmm", "alarm"] = "frame"
+    """`frame`: each frame is an item. `key`: a run of frames with the sender's same `key`. `gate`: while a channel
+    shows presence. `trigger`: while a light barrier's channel is 1 or, without one, from `start` to `end`.
+    `hmm`: as a hidden Markov model decodes. `alarm`: one item for each stretch of abnormal frames."""
+    channel: str | None = None
+    """What a gate or trigger watches. If the model does not use it, frames carry it last."""
+    on: float | None = None
+    """The gate opens when the channel reaches this level."""
+    off: float | None = None
+    """It closes when the channel is back beyond this one. With `off` above `on`, low values mean presence."""
+    min_frames: Frames = 1
+    """Shorter items are dropped and counted. For an alarm, this is the on delay."""
+    max_frames: Frames = 10_000
+    """An item that outlasts this is flagged and decided at once. The rest of it is counted and passed over."""
+    off_frames: PositiveInt = 1
+    """Normal frames in a row that clear an alarm."""
+    bridge: NonNegativeInt = 2
+    """An item stays open across at most this many lost frames, or any number if it has a key. It is flagged."""
+    silence: PositiveFloat = 2.0
+    """Seconds without a frame after which a source's open item is decided."""
+    early_frames: Frames | None = None
+    """Decide an item after this many frames at the latest."""
+    early_seconds: PositiveFloat | None = None
+    """Decide an item this long after it began at the latest."""
+    early_confidence: Rate | None = None
+    """Decide an item as soon as a class's posterior reaches this, within its first 256 frames."""
+    hmm: Hmm = Hmm()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.kind == "gate" and None in (self.channel, self.on, self.off):
+            raise ValueError("a gate needs channel, on and off; give all three")
+        only_for = {"channel": ("gate", "trigger"), "on": ("gate",), "off": ("gate",), "hmm": ("hmm",)}
+        for name, kinds in (only_for | {"off_frames": ("alarm",)}).items():
+            if name in self.model_fields_set and self.kind not in kinds:
+                raise ValueError(f'{name} means nothing to the kind {self.kind!r}; set kind = "{kinds[0]}"')
+        if self.min_frames > min(self.max_frames, self.early_frames or self.max_frames):
+            raise ValueError("min_frames is above max_frames or early_frames; lower it")
+        return self
+
+
+class Feed(Settings):
+    """What a model remembers of the way in which its training items were made."""
+
+    inputs: list[str] = []
+    """The raw channels that the front end reads."""
+    front_end: FrontEnd | None = None
+    segmenter: Segmenting = Segmenting()
+    item_column: str | None = None
+
+    @property
+    def watched(self) -> list[str]:
+        """The channels that a gate or a baseline reads, which need not be features."""
+        baseline = self.front_end.baseline if self.front_end else None
+        return [name for name in (self.segmenter.channel, baseline.presence if baseline else None) if name]

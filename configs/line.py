@@ -1,0 +1,44 @@
+"""The settings that decide what a pipeline does with a log."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat
+
+from beltwise.configs.feed import Channel, FrontEnd, Segmenting
+from beltwise.configs.files import ConfigPath
+from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.policy import Policy
+from beltwise.detectors.settings import Settings
+
+
+class Context(Settings):
+    """What differs while frames carry this context. The rest stays as on the main line."""
+
+    model: ConfigPath | None = None
+    """Another model, for another product."""
+    policy: Policy | None = None
+    """Replaces the whole policy."""
+    segmenter: Segmenting | None = None
+    """Replaces the whole segmenter."""
+    channels: dict[str, Channel] = {}
+    """Replaces these channels' corrections."""
+
+
+class Deadline(Settings):
+    """A late reject hits the wrong item, so decisions expire."""
+
+    seconds: PositiveFloat
+    """How long a decision is good for."""
+    counted_from: Literal["arrival", "time"] = "arrival"
+    """`arrival`: when the service decided. `time`: the sender's own time on the item, which also covers the queue."""
+
+
+class LineSettings(Settings):
+    policy: Policy = Policy()
+    front_end: FrontEnd | None = None
+    segmenter: Segmenting | None = None
+    contexts: dict[str, Context] = {}
+    learning: Learning = Learning()
+    deadline: Deadline | None = None
+    max_sources: Annotated[int, Field(gt=0, lt=2**32)] = 20_000
+    """Frames from any further source are refused."""

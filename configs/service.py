@@ -1,0 +1,97 @@
+"""The settings of a running service: its sockets, their guards, and its journal."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from beltwise.configs.files import ConfigPath
+from beltwise.detectors.settings import Settings
+
+DEFAULT_ENDPOINT = "tcp://127.0.0.1:5555"
+DEFAULT_STATE = Path("beltwise-state")
+
+
+class Input(Settings):
+    """A socket for a producer that knows nothing of Beltwise."""
+
+    socket: Literal["pull", "sub", "rep"] = "pull"
+    """The service's end."""
+    bind: str | None = None
+    """An endpoint to bind."""
+    connect: str | None = None
+    """Or one to connect to."""
+    topics: list[str] = [""]
+    """What a `sub` socket subscribes to."""
+    format: Literal["messages", "numpy", "float32", "float64"] = "messages"
+    """`messages`: JSON or msgpack. `numpy`: a JSON header and an array. Otherwise a stream of raw numbers."""
+    source: str | None = None
+    """The source of frames that name none. By default the topic, or `default`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.bind is None) == (self.connect is None):
+            raise ValueError("an input binds or connects; give just one of the two")
+        if "topics" in self.model_fields_set and self.socket != "sub":
+            raise ValueError('topics are for a subscriber; set socket = "sub"')
+        return self
+
+
+class Security(Settings):
+    """Who may reach the sockets. Without keys, they bind to loopback only."""
+
+    key: ConfigPath | None = None
+    """The service's `.key_secret` file, from `beltwise keygen`. It turns CURVE on for every socket that binds."""
+    allowed_keys: list[ConfigPath] = []
+    """The `.key` files of the clients that may connect."""
+    trusted: list[str] = []
+    """Endpoints that may be bound without keys, on a network that you trust."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.key is None) == bool(self.allowed_keys):
+            raise ValueError("key and allowed_keys go together; give both")
+        return self
+
+
+class Serving(Settings):
+    """Where frames come in and decisions go out."""
+
+    listen: str | None = None
+    """For `Sender` and `Receiver`. It is tcp://127.0.0.1:5555 when there would otherwise be no way in, or none out."""
+    pull: str | None = None
+    """Binds a PULL socket for JSON and msgpack messages."""
+    push: str | None = None
+    """Binds a PUSH socket for decisions."""
+    push_events: bool = False
+    """Send events, such as drift alarms, on `push` too. They have the key `event`."""
+    heartbeat: PositiveFloat | None = None
+    """Seconds of quiet on `push` before a heartbeat event. By default 1 with a deadline, and otherwise never."""
+    tap: str | None = None
+    """Binds a PUB socket that copies decisions and events to monitors."""
+    metrics_port: Annotated[int, Field(gt=0, lt=65536)] | None = None
+    """Serves Prometheus metrics on this loopback port."""
+    max_message_bytes: Annotated[int, Field(ge=1024, le=1 << 28)] = 4 << 20
+    """Larger messages are refused."""
+    state: ConfigPath = DEFAULT_STATE
+    """The folder of the journal and the learnt models."""
+    journal: bool = True
+    """Store frames and decisions before acknowledging them. Without it, each start is from scratch."""
+    journal_megabytes: PositiveFloat = 1000
+    """Beyond this, the oldest records are dropped once they have been delivered."""
+    buffer_megabytes: PositiveFloat = 64
+    """Undelivered decisions kept in memory. Without a journal, input waits when this is full."""
+    inputs: list[Input] = []
+    security: Security = Security()
+
+    @property
+    def plain_inputs(self) -> list[Input]:
+        return [Input(bind=self.pull), *self.inputs] if self.pull else self.inputs
+
+    @property
+    def has_plain_output(self) -> bool:
+        return bool(self.push or self.tap or any(each.socket == "rep" for each in self.inputs))
+
+    @property
+    def listen_endpoint(self) -> str | None:
+        return self.listen or (None if self.plain_inputs and self.has_plain_output else DEFAULT_ENDPOINT)

@@ -1,0 +1,58 @@
+"""The commented config that `beltwise init` writes."""
+
+from collections.abc import Mapping
+
+import tomlkit
+
+from beltwise.configs.schema import PRESETS
+from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.policy import EJECT, PASS, Policy
+
+_EXAMPLE_POLICY = """\
+[policy]
+# With nothing set, the priors are the training shares and every error costs 1.
+# For two classes, this is enough:
+# target = "grenade"
+# prior = 0.01
+# miss = 500
+# false_alarm = 5
+
+# For any classes and actions, give the line's mix, and what each action costs for each true class:
+# priors = { apple = 0.99, grenade = 0.01 }
+# loss.apple = { jam = 0, "bomb squad" = 5 }
+# loss.grenade = { jam = 500, "bomb squad" = 1 }
+"""
+
+
+def starter_config(
+    preset: str, label: str | None, shares: Mapping[str, float], good: str | None, priors: dict[str, float] | None
+) -> str:
+    """`shares` are those of a table's classes, if there is one, and `priors` the line's own, if they are known."""
+    feeds = {path.stem: path for path in sorted(PRESETS.glob("feeds/*.toml"))}
+    if preset not in feeds:
+        raise InputError(f"--preset: {preset!r} is not a kind of feed; {suggestion(preset, feeds)}")
+    Policy(priors=priors)
+    parts = {
+        "label": tomlkit.string(label or "label").as_string(),
+        "policy": _policy(shares, good, priors) if shares else _EXAMPLE_POLICY,
+        "feed": feeds[preset].read_text(encoding="utf-8"),
+    }
+    return (PRESETS / "starter.txt").read_text(encoding="utf-8").format_map(parts)
+
+
+def _policy(shares: Mapping[str, float], good: str | None, priors: Mapping[str, float] | None) -> str:
+    keys = {name: tomlkit.key(name).as_string() for name in shares}
+    lines = ["[policy]", "# An item that cannot be trusted gets this action.", f'fallback = "{EJECT}"', ""]
+    if priors:
+        lines += ["# The mix of classes on the line.", "[policy.priors]"]
+        lines += [f"{keys[name]} = {share:.6g}" for name, share in priors.items()]
+    else:
+        lines += [
+            "# FILL IN the mix of classes on the line, and take the # off. These, the table's shares, are used",
+            "# until then. A table is usually rich in rare classes, and its shares then eject many good items.",
+            "# [policy.priors]",
+            *(f"# {keys[name]} = {share:.4g}" for name, share in shares.items()),
+        ]
+    lines += ["", "# FILL IN what each action costs for each true class, in any one unit.", "[policy.loss]"]
+    lines += [f"{keys[name]} = {{ {PASS} = {int(name != good)}, {EJECT} = {int(name == good)} }}" for name in shares]
+    return "\n".join(lines) + "\n"

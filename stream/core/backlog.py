@@ -1,0 +1,97 @@
+"""Items that have been cut and wait to be scored together."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.kernels.compiling import kernel
+from beltwise.stream.core.source import Source
+from beltwise.stream.log import TAGS, Block, Tag
+
+_RUN_FIELDS = 9
+
+
+class Items(NamedTuple):
+    frames: Floats
+    bounds: Ints
+    """Item i has the frames from bounds[i] up to bounds[i + 1]."""
+    source: Ints
+    """Indices into `sources`."""
+    slot: Ints
+    number: Ints
+    first: Ints
+    last: Ints
+    flags: Ints
+    sources: list[Source]
+    tags: dict[str, list[Tag]]
+
+    @property
+    def ragged_bounds(self) -> Ints | None:
+        """The bounds, unless every item is a single frame."""
+        return None if len(self.frames) == len(self.number) else self.bounds
+
+    def part(self, start: int, stop: int) -> "Items":
+        if (start, stop) == (0, len(self.number)):
+            return self
+        bounds = self.bounds[start : stop + 1]
+        source, slot, number, first, last, flags = (column[start:stop] for column in self[2:8])
+        tags = {name: values[start:stop] for name, values in self.tags.items()}
+        frames = self.frames[bounds[0] : bounds[-1]]
+        return Items(frames, bounds - bounds[0], source, slot, number, first, last, flags, self.sources, tags)
+
+
+@kernel
+def _expand(runs: Ints, items: int) -> Ints:
+    """Runs of like items into the integer columns of `Items`, as rows."""
+    columns, at = np.empty((7, items + 1), np.int64), 0
+    columns[0, 0] = 0
+    for run in range(0, len(runs), _RUN_FIELDS):
+        count, length, source, slot, number, first, last, flags, stride = runs[run : run + _RUN_FIELDS]
+        for step in range(count):
+            columns[0, at + 1] = columns[0, at] + length
+            columns[1, at], columns[2, at], columns[3, at], columns[6, at] = source, slot, number + step, flags
+            columns[4, at], columns[5, at] = first + step * stride, last + step * stride
+            at += 1
+    return columns
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.items = 0
+        self._blocks: list[Block] = []
+        self._runs: list[int] = []
+        self._indices: dict[int, int] = {}
+        self._sources: list[Source] = []
+        self._tagged = False
+
+    def add(self, source: Source, block: Block, items: int, last: int, flags: int, stride: int) -> None:
+        """Number the block's frames as so many `items` of equal length, of which the first ends at frame `last`."""
+        index = self._indices.get(source.slot)
+        if index is None:
+            index = self._indices[source.slot] = len(self._sources)
+            self._sources.append(source)
+        self._blocks.append(block)
+        length, first = len(block.x) // items, block.seq or 0
+        self._runs += (items, length, index, source.slot, source.next_item, first, last, flags, stride)
+        if block.key is not None or block.time is not None or block.position is not None:
+            self._tagged = True
+        source.next_item += items
+        self.items += items
+
+    def gather(self) -> Items:
+        blocks = self._blocks
+        frames = blocks[0].x if len(blocks) == 1 else np.concatenate([block.x for block in blocks])
+        columns = _expand(np.array(self._runs), self.items)
+        source, slot, number, first, last, flags = columns[1:, :-1]
+        tags = {name: column for name in TAGS if self._tagged and (column := self._column(name))}
+        return Items(frames, columns[0], source, slot, number, first, last, flags, self._sources, tags)
+
+    def _column(self, name: str) -> list[Tag] | None:
+        given = [getattr(block, name) for block in self._blocks]
+        if given.count(None) == len(given):
+            return None
+        column: list[Tag] = []
+        for tags, items in zip(given, self._runs[::_RUN_FIELDS], strict=True):
+            column += tags if isinstance(tags, list) else [tags] * items
+        return column

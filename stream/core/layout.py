@@ -1,0 +1,130 @@
+"""What follows from settings and models alone: the channels of a frame, and the path that each context takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from beltwise.configs.feed import Channel, Feed, FrontEnd, Segmenting
+from beltwise.configs.line import Context, LineSettings
+from beltwise.detectors.arrays import Ints
+from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.model import Model
+from beltwise.detectors.rule import Rule
+from beltwise.detectors.settings import one_line_errors
+from beltwise.stream.feed.front_end import Front
+
+MAIN = ""
+"""The name of the main context, and of its model."""
+
+
+@dataclass(eq=False)
+class Station:
+    """The path of one context: a frame's `inputs` go through the `front`, and the `kept` outputs to the segmenter."""
+
+    context: str
+    product: str
+    """The name of its model."""
+    rule: Rule
+    segmenting: Segmenting
+    front: Front | None
+    inputs: tuple[str, ...]
+    kept: list[int] | None
+    """The model's features, then any other channel that the segmenter watches. None if that is all of them."""
+    level: int
+    """Where that channel is among the kept."""
+    outcomes: Ints | None = None
+    """(2, actions): the scorecard's ids for each action, without an audit and with one."""
+    columns: list[int] | None = None
+    """Where the inputs are among the line's channels. None if they are the same."""
+
+    @cached_property
+    def reshapes(self) -> bool:
+        return bool(self.front or self.columns is not None or self.kept is not None)
+
+    @property
+    def stride(self) -> int:
+        return self.front.stride if self.front else 1
+
+    def cuts_like(self, other: "Station") -> bool:
+        """Whether a source can go over to the other with its front end and its open item as they are."""
+        shapes = [
+            (each.inputs, each.kept, each.front and each.front.outputs, each.segmenting) for each in (self, other)
+        ]
+        return shapes[0] == shapes[1]
+
+
+class Layout:
+    """`models` are by context. A policy with a cap takes the `certified` one, if it differs."""
+
+    def __init__(self, settings: LineSettings, models: Mapping[str, Model], certified: Mapping[str, Model]) -> None:
+        self.stations: dict[str, Station] = {}
+        for name, context in ({MAIN: Context()} | settings.contexts).items():
+            try:
+                capped = (context.policy or settings.policy).is_capped
+                self.stations[name] = _station(name, context, settings, certified if capped else models)
+            except InputError as error:
+                raise InputError(f"contexts.{name}: {error}" if name else str(error)) from None
+        self.channels = tuple(dict.fromkeys(name for station in self.stations.values() for name in station.inputs))
+        self.categories: dict[str, tuple[str, ...]] = {}
+        for station in self.stations.values():
+            station.columns = _places(station.inputs, self.channels)
+            for name, levels in models[station.product].categories.items():
+                if self.categories.setdefault(name, levels) != levels:
+                    raise InputError(f"two models have different levels of {name!r}; rename the feature in one")
+
+
+def feed_of(model: Model) -> Feed:
+    with one_line_errors("the model's feed"):
+        return Feed.model_validate(model.feed)
+
+
+def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int] | None:
+    return None if names == among else [among.index(name) for name in names]
+
+
+def _station(name: str, context: Context, settings: LineSettings, models: Mapping[str, Model]) -> Station:
+    if context.model and name not in models:
+        raise InputError("its model was not given; load it, and pass it in `models`")
+    product = name if name in models else MAIN
+    model, feed, is_main = models[product], feed_of(models[product]), product == MAIN
+    segmenting = context.segmenter or (settings.segmenter if is_main else None) or feed.segmenter
+    if segmenting.kind == "hmm" and not model.finder:
+        raise InputError('segmenter: the model has no HMM; train it with kind = "hmm" in the config')
+    front_end = _agreed(feed.front_end, settings.front_end if is_main else None, context.channels)
+    inputs, watched = tuple(feed.inputs or model.features), segmenting.channel
+    outputs = Front(feed.front_end, inputs).outputs if feed.front_end else inputs
+    if watched and watched not in outputs:
+        if front_end and front_end.window:
+            raise InputError(f"segmenter.channel: {watched!r} is no window feature; {suggestion(watched, outputs)}")
+        inputs += (watched,)
+    front = Front(front_end, inputs) if front_end else None
+    kept = tuple(dict.fromkeys([*model.features, *filter(None, [watched])]))
+    if not set(kept) <= set(outputs := front.outputs if front else inputs):
+        raise InputError("the model's features are not those that its front end gives; train it anew")
+    rule = model.rule(None if model.is_blank else context.policy or settings.policy)
+    audit_action = settings.learning.audit_action or rule.actions[rule.fallback]
+    if settings.learning.audit and not model.is_blank and audit_action not in rule.actions:
+        raise InputError(
+            f"learning.audit_action: {audit_action!r} is no action; {suggestion(audit_action, rule.actions)}"
+        )
+    if unknown := [name for name in settings.learning.drifting or () if is_main and name not in model.features]:
+        raise InputError(
+            f"learning.drifting: {unknown[0]!r} is not a feature; {suggestion(unknown[0], model.features)}"
+        )
+    return Station(
+        name, product, rule, segmenting, front, inputs, _places(kept, outputs), kept.index(watched or kept[0])
+    )
+
+
+def _agreed(trained: FrontEnd | None, given: FrontEnd | None, corrections: dict[str, Channel]) -> FrontEnd | None:
+    """The line may check and correct its own sensor, but must make the features just as training did."""
+    if given is None and not corrections:
+        return trained
+    trained, given = trained or FrontEnd(), given or FrontEnd()
+    changes = {name: getattr(given, name) for name in given.model_fields_set}
+    if given.baseline and given.baseline.channels is None and trained.baseline:  # training chose them
+        changes["baseline"] = given.baseline.model_copy(update={"channels": trained.baseline.channels})
+    for name in ("baseline", "derived", "window", "keep"):
+        if changes.get(name, getattr(trained, name)) != getattr(trained, name):
+            raise InputError(f"front_end.{name} is not what the model was trained with; remove it, or train anew")
+    return trained.model_copy(update=changes | {"channels": trained.channels | given.channels | corrections})

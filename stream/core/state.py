@@ -1,0 +1,38 @@
+"""All that a pipeline remembers. Snapshots store it field by field."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+from beltwise.configs.line import LineSettings
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.model import Model
+from beltwise.stream.core.layout import Layout
+from beltwise.stream.core.product import Product
+from beltwise.stream.core.source import Source
+
+
+class State(Struct):
+    settings: LineSettings
+    products: dict[str, Product]
+    sources: dict[str, Source] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=Counter)
+    clock: float = 0.0
+    has_ticked: bool = False
+    uptime: float = 0.0
+    """Seconds for which frames could have been heard. Silence is measured in these."""
+
+    def plan(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
+        """The stations that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""
+        if unknown := [name for name in new_models if name and name not in settings.contexts]:
+            raise InputError(f"there is a model for {unknown[0]!r}, but no such context; add it to the settings")
+        kept = {name: each for name, each in self.products.items() if not name or name in settings.contexts}
+        live, certified = ({name: each.model_for(capped) for name, each in kept.items()} for capped in (False, True))
+        return Layout(settings, live | dict(new_models), certified | dict(new_models))
+
+    def lay_out(self) -> Layout:
+        layout = self.plan(self.settings, {})
+        for station in layout.stations.values():
+            self.products[station.product].attach(station, self.settings.learning)
+        return layout

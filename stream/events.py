@@ -1,0 +1,133 @@
+"""Scoring by event: how well decided items match the true ones, where neither's borders are given."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Ints, Values
+from beltwise.detectors.items import runs
+from beltwise.detectors.rule import Rule
+from beltwise.stream.outputs import Decisions, Event, Output
+
+
+class Span(NamedTuple):
+    """Frames from `first` to `last`, both included."""
+
+    first: int
+    last: int
+    name: str
+    """A true item's class, or a decided item's action."""
+    decided: int = 0
+    """The last frame that the decision rests on."""
+
+
+class TrueSpans:
+    """Gathers the runs of labelled frames. A frame with no label, or with one of `background`, is in no item."""
+
+    def __init__(self, background: Collection[str | None]) -> None:
+        self._background = {None, *background}
+        self.spans: dict[str, list[Span]] = {}
+        self.frames: Counter[str] = Counter()
+        self._latest: dict[str, tuple[object, object]] = {}
+
+    def add(self, source: str, first: int, labels: Values, ids: Values | None) -> None:
+        """With `ids`, items of one class that touch are told apart."""
+        spans, ids = self.spans.setdefault(source, []), labels if ids is None else ids
+        self.frames[source] += len(labels)
+        for start, stop in pairwise(np.union1d(runs(labels, len(labels)), runs(ids, len(ids))).tolist()):
+            run = labels[start], ids[start]
+            if labels[start] not in self._background:
+                begun = spans.pop().first if self._latest.get(source) == run else first + start
+                spans.append(Span(begun, first + stop - 1, labels[start]))
+            self._latest[source] = run
+
+
+def decided_spans(outputs: Iterable[Output]) -> dict[str, list[Span]]:
+    """By source. An item that was decided early lasts until it ended."""
+    spans: dict[str, list[Span]] = {}
+    for output in outputs:
+        if isinstance(output, Decisions):
+            columns = (output.source, output.first, output.last, output.action)
+            for source, first, last, action in zip(*(column.tolist() for column in columns), strict=True):
+                spans.setdefault(output.sources[source], []).append(Span(first, last, output.actions[action], last))
+        elif isinstance(output, Event) and output.event == "ended" and output.source in spans:
+            spans[output.source][-1] = spans[output.source][-1]._replace(last=output.detail["last"])
+    return spans
+
+
+def _best_overlaps(spans: Sequence[Span], others: Sequence[Span]) -> tuple[Ints, int]:
+    """For each span the other that it overlaps most, or -1; and all the frames that the two lists share."""
+    firsts, lasts = np.array([other[:2] for other in others], np.int64).reshape(-1, 2).T
+    best, shared = np.full(len(spans), -1), 0
+    for at, span in enumerate(spans):
+        start, stop = np.searchsorted(lasts, span.first), np.searchsorted(firsts, span.last, side="right")
+        if stop > start:
+            overlaps = np.minimum(lasts[start:stop], span.last) - np.maximum(firsts[start:stop], span.first) + 1
+            best[at], shared = start + overlaps.argmax(), shared + int(overlaps.sum())
+    return best, shared
+
+
+class EventScore:
+    """Adds up over recordings.
+
+    A true item gets the action of the decision that covers most of it, and one that nothing covers passes by.
+    A decision without an item of its own costs what its action does for the commonest class. Where the model has
+    a single class, every decision is an alarm: a missed event costs `miss`, and a phantom `false_alarm`, or 1.
+    """
+
+    def __init__(self, rule: Rule, is_alarm: bool = False) -> None:
+        self._rule, self._is_alarm = rule, is_alarm
+        self._counts: Counter[str] = Counter()
+        self._cost = 0.0
+        self._delays: list[int] = []
+
+    def add(self, truths: Sequence[Span], decisions: Sequence[Span], frames: int) -> None:
+        rule, counts = self._rule, self._counts
+        (owner, _), (cover, _) = _best_overlaps(decisions, truths), _best_overlaps(truths, decisions)
+        owned = np.bincount(owner[owner >= 0], minlength=len(truths))
+        only_alarms, routine = self._is_alarm or len(rule.classes) == 1, rule.actions[rule.routine]
+        for truth, own, covering in zip(truths, owned, cover, strict=True):
+            counts["found_once" if own == 1 else "split" if own else "merged" if covering >= 0 else "missed"] += 1
+            if only_alarms:
+                self._cost += (rule.policy.miss or 1.0) * (covering < 0)
+            else:
+                self._cost += rule.cost_of(truth.name, decisions[covering].name if covering >= 0 else routine)
+        earliest: dict[int, int] = {}
+        for at, (decision, item) in enumerate(zip(decisions, owner.tolist(), strict=True)):
+            if item >= 0:
+                earliest.setdefault(item, max(decision.decided - truths[item].first, 0))
+            counts["phantoms"] += item < 0
+            counts["false_alarms"] += item < 0 and (only_alarms or decision.name != routine)
+            if only_alarms:
+                self._cost += (rule.policy.false_alarm or 1.0) * (item < 0)
+            elif item < 0 or cover[item] != at:
+                self._cost += rule.cost_of(rule.classes[int(rule.priors.argmax())], decision.name)
+        self._delays += earliest.values()
+        # An alarm rings from its decision on, not from the frame that began its on delay.
+        raised = [span._replace(first=span.decided) for span in decisions] if self._is_alarm else decisions
+        counts.update(
+            items=len(truths), decisions=len(decisions), frames=frames, hits=_best_overlaps(truths, raised)[1]
+        )
+        counts.update(true_frames=_length(truths), raised_frames=_length(raised))
+
+    def summary(self, frames_a_second: float | None = None) -> dict[str, Any]:
+        counts = self._counts
+        hits, true, raised = counts["hits"], counts["true_frames"], counts["raised_frames"]
+        hours = counts["frames"] / frames_a_second / 3600 if frames_a_second else None
+        kinds = ("items", "decisions", "found_once", "missed", "split", "merged", "phantoms", "false_alarms")
+        return {name: int(counts[name]) for name in kinds} | {
+            "false_alarms_an_hour": counts["false_alarms"] / hours if hours else None,
+            "cost": float(self._cost),
+            "cost_an_item": float(self._cost) / counts["items"] if counts["items"] else None,
+            "median_delay_frames": float(np.median(self._delays)) if self._delays else None,
+            "frame_errors": true + raised - 2 * hits,
+            "frame_f1": 2 * hits / (true + raised) if true + raised else None,
+            "frame_false_alarm_rate": (raised - hits) / max(counts["frames"] - true, 1),
+        }
+
+
+def _length(spans: Sequence[Span]) -> int:
+    return sum(span.last - span.first + 1 for span in spans)

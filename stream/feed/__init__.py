@@ -1,0 +1,1 @@
+"""From a sensor's frames to items: the front end and the segmenters."""

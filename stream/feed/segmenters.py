@@ -1,0 +1,218 @@
+"""Where items begin and end. Each source has its own segmenter, whose fields are all of its state."""
+
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+from msgspec import Struct, field
+
+from beltwise.configs.feed import Segmenting
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.flags import Flag
+from beltwise.detectors.kernels.compiling import kernel
+from beltwise.detectors.kernels.viterbi import Choices, advance, trace
+from beltwise.stream.feed.open_item import OpenItem, Outlet
+from beltwise.stream.log import Block, Tag
+
+
+class _Segmenter(Struct, tag=True, kw_only=True):
+    item: OpenItem | None = None
+    headless: bool = False
+    """Frames were lost just now, so an item that begins with the next one may lack its beginning."""
+
+    @property
+    def is_busy(self) -> bool:
+        return self.item is not None
+
+    def feed(self, block: Block, outlet: Outlet) -> None:
+        raise NotImplementedError
+
+    def finish(self, outlet: Outlet) -> None:
+        """No more frames are to be waited for."""
+        self._close(outlet)
+
+    def interrupt(self, outlet: Outlet, lost: int | None) -> None:
+        """Frames were lost: so many, or an unknown number."""
+        self.headless = True
+        if self.item:
+            self.item.flags |= Flag.GAP.value
+            if lost is None or not self._bridges(lost, outlet.segmenting):
+                self._close(outlet)
+
+    def _bridges(self, lost: int, settings: Segmenting) -> bool:
+        return lost <= settings.bridge
+
+    def _close(self, outlet: Outlet) -> None:
+        if self.item:
+            self.item.close(outlet)
+        self.item = None
+
+    def _take(self, block: Block, start: int, stop: int, inside: bool, outlet: Outlet) -> None:
+        """A run of frames that continue or begin an item, or that lie between items."""
+        if start == stop:
+            return
+        if inside:
+            if self.item is None:
+                self.item = OpenItem(block.head(start, outlet.stride), outlet.uptime, self.headless * Flag.GAP.value)
+            self.item.extend(block, start, stop, outlet)
+        else:
+            self._close(outlet)
+            outlet.counts["frames_between_items"] += stop - start
+        self.headless = False
+
+
+class EachFrame(_Segmenter):
+    def feed(self, block: Block, outlet: Outlet) -> None:
+        outlet.add_frames(block)
+
+
+class ByKey(_Segmenter):
+    """A frame without a key is an item by itself, and one whose key is empty text lies between items."""
+
+    unfinished: Tag = None
+    """The key of an item that had to be decided before it ended."""
+
+    def feed(self, block: Block, outlet: Outlet) -> None:
+        keys = block.key if isinstance(block.key, list) else [block.key] * len(block.x)
+        starts = [at for at, key in enumerate(keys) if at == 0 or key is None or key != keys[at - 1]]
+        for start, stop in pairwise([*starts, len(keys)]):
+            key = keys[start]
+            if self.item and self.item.head.key != key:
+                self._close(outlet)
+            self.headless = key is not None and (self.headless or key == self.unfinished)
+            self.unfinished = None
+            self._take(block, start, stop, key != "", outlet)
+            if key is None:
+                self._close(outlet)
+
+    def finish(self, outlet: Outlet) -> None:
+        if self.item:
+            self.unfinished = self.item.head.key  # type: ignore[assignment]
+        self._close(outlet)
+
+    def _bridges(self, lost: int, settings: Segmenting) -> bool:
+        return True
+
+
+@kernel
+def _flips(levels: Floats, on: float, off: float, present: bool) -> Ints:
+    """The frames at which presence changes. A missing level changes nothing."""
+    sign, flips, count = 1.0 if on >= off else -1.0, np.empty(len(levels), np.int64), 0
+    for frame in range(len(levels)):
+        if levels[frame] * sign < off * sign if present else levels[frame] * sign >= on * sign:
+            flips[count], count, present = frame, count + 1, not present
+    return flips[:count]
+
+
+class Gate(_Segmenter):
+    present: bool = False
+
+    def feed(self, block: Block, outlet: Outlet) -> None:
+        settings = outlet.segmenting
+        on, off = (0.5, 0.5) if settings.on is None or settings.off is None else (settings.on, settings.off)
+        start = 0
+        for flip in _flips(outlet.levels(block), on, off, self.present).tolist():
+            self._take(block, start, flip, self.present, outlet)
+            start, self.present = flip, not self.present
+        self._take(block, start, len(block.x), self.present, outlet)
+
+
+class ByMessage(_Segmenter):
+    started: bool = False
+
+    def feed(self, block: Block, outlet: Outlet) -> None:
+        if block.start:
+            self._close(outlet)
+            self.started, self.headless = True, False
+        self._take(block, 0, len(block.x), self.started, outlet)
+
+    def finish(self, outlet: Outlet) -> None:
+        self.headless |= self.is_busy  # if more comes without a `start`, it is the rest of this item
+        self._close(outlet)
+
+
+class Alarm(_Segmenter):
+    """An item opens with an abnormal frame and is decided after the on delay. It lasts until the off delay is over."""
+
+    calm: int = 0
+
+    def feed(self, block: Block, outlet: Outlet) -> None:
+        abnormal = outlet.abnormal(block.x)
+        flips = _flips(abnormal, 0.5, 0.5, False).tolist()
+        for run, (start, stop) in enumerate(pairwise([0, *flips, len(abnormal)])):
+            if run % 2:
+                self.calm = 0
+                self._take(block, start, stop, True, outlet)
+                continue
+            held = outlet.segmenting.off_frames - 1 - self.calm if self.item and self.item.decided else 0
+            cleared = min(start + max(held, 0), stop)
+            self._take(block, start, cleared, True, outlet)
+            self._take(block, cleared, stop, False, outlet)
+            self.calm += stop - start
+
+    def interrupt(self, outlet: Outlet, lost: int | None) -> None:
+        """A fault outlasts a gap, and its frames were judged one by one."""
+
+
+class Viterbi(_Segmenter):
+    """Frames wait here until their state is final."""
+
+    waiting: list[Block] = field(default_factory=list)
+    scores: Floats | None = None
+    choices: Choices | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.item or self.waiting)
+
+    def feed(self, block: Block, outlet: Outlet) -> None:
+        finder = outlet.model.finder
+        assert finder is not None
+        if self.scores is None or self.choices is None:
+            self.scores = np.zeros(len(finder.chain.phase))
+            self.choices = np.zeros((outlet.segmenting.hmm.lag, len(self.scores)), np.uint16)
+        waiting = sum(len(part.x) for part in self.waiting)
+        emissions = finder.emissions.log_likelihood(block.x)
+        states, arcs, _ = advance(finder.chain.graph, emissions, self.scores, self.choices, waiting)
+        self.waiting += [block] if len(block.x) else []
+        self._release(*finder.chain.segments(states, arcs), outlet)
+        if self.waiting:
+            self.waiting[-1] = self.waiting[-1].copied()
+
+    def finish(self, outlet: Outlet) -> None:
+        self._settle(outlet)
+        self._close(outlet)
+
+    def interrupt(self, outlet: Outlet, lost: int | None) -> None:
+        self._settle(outlet)
+        super().interrupt(outlet, lost)
+
+    def _settle(self, outlet: Outlet) -> None:
+        """Take the best path so far as final. Decoding then starts afresh, from any state."""
+        finder = outlet.model.finder
+        if finder and self.scores is not None and self.choices is not None:
+            states, arcs = np.empty((2, sum(len(part.x) for part in self.waiting)), np.int64)
+            trace(finder.chain.graph, self.choices[: len(states)], int(np.argmax(self.scores)), states, arcs)
+            self._release(*finder.chain.segments(states, arcs), outlet)
+        self.scores = self.choices = None
+
+    def _release(self, inside: Bools, opens: Bools, outlet: Outlet) -> None:
+        while len(inside):
+            block = self.waiting[0]
+            final = min(len(block.x), len(inside))
+            for start, stop in pairwise([0, *(np.flatnonzero(opens[1:final]) + 1).tolist(), final]):
+                if opens[start]:
+                    self._close(outlet)
+                self._take(block, start, stop, bool(inside[start]), outlet)
+            self.waiting[:1] = [block.after(final, outlet.stride)] if final < len(block.x) else []
+            inside, opens = inside[final:], opens[final:]
+
+
+Segmenter: TypeAlias = EachFrame | ByKey | Gate | ByMessage | Alarm | Viterbi
+
+
+def new_segmenter(settings: Segmenting) -> Segmenter:
+    if settings.kind == "trigger":
+        return Gate() if settings.channel else ByMessage()
+    kinds: dict[str, type[Segmenter]] = {"frame": EachFrame, "key": ByKey, "gate": Gate, "hmm": Viterbi, "alarm": Alarm}
+    return kinds[settings.kind]()

@@ -1,0 +1,39 @@
+"""Drift alarms, by river's Page-Hinkley test."""
+
+import math
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, field
+
+if TYPE_CHECKING:
+    from river.drift import PageHinkley
+
+_LONGEST_HISTORY, _HISTORY_KEPT = 512, 64
+
+
+class Alarm(Struct, dict=True):
+    """Watches counts in equal windows. River's detector cannot be stored, so it is rebuilt from their history."""
+
+    history: list[float] = field(default_factory=list)
+
+    def _rebuilt(self) -> "PageHinkley":
+        from river.drift import PageHinkley
+
+        detector = PageHinkley(min_instances=3, delta=1.0, threshold=6.0)
+        for value in self.history:
+            detector.update(value)
+        return detector
+
+    def rings(self, count: float) -> float | None:
+        """If this count shows a change, the usual count before it."""
+        if len(self.history) == _LONGEST_HISTORY:
+            self.history, self.__dict__["detector"] = self.history[-_HISTORY_KEPT:], None
+        detector = self.__dict__.get("detector") or self.__dict__.setdefault("detector", self._rebuilt())
+        # The square root gives a count of rare events a variance of one, whatever their rate.
+        self.history.append(2 * math.sqrt(count))
+        detector.update(self.history[-1])
+        if not detector.drift_detected:
+            return None
+        earlier, self.history = self.history[: len(self.history) // 2], []
+        del self.__dict__["detector"]
+        return sum((value / 2) ** 2 for value in earlier) / len(earlier)

@@ -1,0 +1,64 @@
+"""Which items get labels, and the weights that undo that choice."""
+
+import numpy as np
+from msgspec import Struct, field
+
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.kernels.compiling import kernel
+from beltwise.stream.feedback.pending import OUTCOME, Pending, key_code
+
+_LIFE, _SURE, _MATERIAL_SHARE, _MOST_WEIGHT = 20_000, 3.5, 0.05, 3.0
+
+
+def draws(seed: int, sources: list[str], source: Ints, item: Ints) -> Floats:
+    """A uniform number for each item that depends on nothing but the seed, its source and its number (SplitMix64)."""
+    keys = np.array([key_code(f"{seed} {name}") for name in sources]).view(np.uint64)
+    mixed = keys[source] + item.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return (mixed >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def _mature(outcomes: Ints, start: int, stop: int, is_routine: Bools, counts: Floats) -> None:
+    for serial in range(start, stop):
+        counts *= 0.5 ** (1 / _LIFE)
+        counts[0, int(is_routine[outcomes[serial % len(outcomes)]])] += 1
+
+
+class Selection(Struct):
+    counts: Floats = field(default_factory=lambda: np.zeros((2, 2)))
+    """Recent items that are old enough for a label, and those that got one; each as rejected and passed."""
+    matured: int = 0
+    """The serial number after the newest labelled item."""
+
+    def note(self, pending: Pending, serial: int, is_routine: Bools, passed: bool) -> None:
+        _mature(pending.ledger[OUTCOME], max(self.matured, pending.span[0]), serial + 1, is_routine, self.counts)
+        self.matured = max(self.matured, serial + 1)
+        self.counts[1, int(passed)] += 1
+
+    @property
+    def chances(self) -> tuple[float, float] | None:
+        """How likely a rejected and a passed item are to be labelled; None while they cannot be told apart."""
+        (rejected, passed), (of_rejected, of_passed) = self.counts.tolist()
+        items, labels = rejected + passed, of_rejected + of_passed
+        if not (rejected and passed and labels):
+            return None
+        expected = labels * rejected / items
+        if (of_rejected - expected) ** 2 <= _SURE**2 * expected * passed / items:
+            return None
+        return of_rejected / rejected, of_passed / passed
+
+
+def label_weights(own: float, chances: tuple[float, float], passed_share: float) -> tuple[float, float]:
+    """For a label that had the chance `own`, of a class of which `passed_share` is passed.
+
+    Both are inverse to that chance. The first, for the class's statistics, is scaled so that weights add up to the
+    effective sample size: nothing, if a part of the class is never labelled. The second compares classes.
+    """
+    parts = zip((1 - passed_share, passed_share), chances, strict=True)
+    material = [(share, chance) for share, chance in parts if share >= _MATERIAL_SHARE]
+    if any(chance == 0 for _, chance in material):
+        return 0.0, 0.0
+    scale = sum(share for share, _ in material) / sum(share / chance for share, chance in material)
+    return min(scale / own, _MOST_WEIGHT), min(min(chances) / own, 1.0)

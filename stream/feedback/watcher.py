@@ -1,0 +1,159 @@
+"""Following a sensor's drift without labels, and raising the alarm about it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.model import Model
+from beltwise.stream.feedback import windows as w
+from beltwise.stream.feedback.alarms import Alarm
+from beltwise.stream.feedback.windows import Seen, Windows, Yardstick
+
+_COMMON_SHARE, _MOST_GAIN = 0.1, 2.0
+_MENDED_SHARE, _NOTABLE_SHIFT, _NAMED_RESIDUAL = 0.8, 0.5, 0.25
+
+
+class Finding(NamedTuple):
+    event: str
+    message: str
+    detail: dict[str, Any]
+
+
+class Watcher(Struct):
+    windows: Windows
+    centre: Floats
+    inverse_spread: Floats
+    has_moved: bool = False
+    alarms: dict[int, tuple[Alarm, Alarm]] = field(default_factory=dict)
+    """For each source's fit and reject rate."""
+    reported: dict[int, Floats] = field(default_factory=dict)
+    """Each source's shift when it was last reported."""
+
+    @classmethod
+    def of(cls, model: Model) -> "Watcher":
+        classes, features = len(model.labels), len(model.features)
+        centre, spread = model.profile or np.zeros((2, classes, features))
+        inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        return cls(_new_windows(0, model.shares, features), centre, inverse)
+
+    def make_room(self, sources: int, priors: Floats) -> None:
+        if (lacking := sources - len(self.windows.tally)) > 0:
+            more = _new_windows(max(lacking, sources // 2), priors, self.centre.shape[1])
+            self.windows = Windows._make(map(np.concatenate, zip(self.windows, more, strict=True)))
+
+    def add_class(self, k: int) -> None:
+        self.centre, self.inverse_spread = (
+            np.insert(each, k, 0, axis=0) for each in (self.centre, self.inverse_spread)
+        )
+        self.windows = self.windows._replace(mix=np.insert(self.windows.mix, k, 0, axis=1))
+
+    def corrected(self, frames: Floats, bounds: Ints, slot: Ints) -> Floats:
+        return w.correct(frames, bounds, slot, self.windows.correction) if self.has_moved else frames
+
+    def yardstick(self, priors: Floats, following: Floats) -> Yardstick:
+        return Yardstick(self.centre, self.inverse_spread, priors >= _COMMON_SHARE * priors.max(), following)
+
+    def watch(
+        self, seen: Seen, yardstick: Yardstick, model: Model, settings: Learning, fits: Callable[[Floats], Bools]
+    ) -> tuple[int, list[Finding]]:
+        """Take items until one changes a correction or rings an alarm. Returns how many were taken, and what to say.
+
+        `fits` tells which of some mean frames fit the model.
+        """
+        taken, move = 0, np.empty((2, self.centre.shape[1]))
+        while taken < len(seen.slot):
+            taken, due = w.watch(self.windows, seen, taken, yardstick, move)
+            if not due:
+                break
+            slot = int(seen.slot[taken - 1])
+            findings = self._ring(slot, model, settings) if due & w.ALARM_DUE else []
+            if due & w.MOVED or (due & w.JUMPED and self._explain_jump(slot, yardstick.following, fits, move)):
+                return taken, findings + self._move(slot, move, model, settings)
+            if findings:
+                return taken, findings
+        return taken, []
+
+    def shifts(self, slot: int, model: Model) -> dict[str, float]:
+        """How far the source reads from where training did, for the commonest class, in its standard deviations."""
+        shift = self._shift(self.windows.correction[slot], int(model.shares.argmax()))
+        return {name: round(float(by), 2) for name, by in zip(model.features, shift, strict=True) if abs(by) >= 0.005}
+
+    def _shift(self, correction: Floats, k: int) -> Floats:
+        shift: Floats = ((self.centre[k] - correction[1]) / correction[0] - self.centre[k]) * self.inverse_spread[k]
+        return shift
+
+    def _usual(self, slot: int) -> tuple[Floats, Floats]:
+        """The centre and the spread of the source's usual items."""
+        mix = self.windows.mix[slot][:, None] * (self.inverse_spread > 0)
+        mix = mix / np.maximum(mix.sum(axis=0), 1e-300)
+        spreads = np.divide(mix, self.inverse_spread, out=np.zeros_like(mix), where=mix > 0)
+        return (mix * self.centre).sum(axis=0), spreads.sum(axis=0)
+
+    def _explain_jump(self, slot: int, following: Floats, fits: Callable[[Floats], Bools], move: Floats) -> bool:
+        """Many items fit no class, so their classes are no guide. Suppose the mix is as before, and try that shift."""
+        (centre, spread), recent = self._usual(slot), self.windows.recent[slot]
+        usable = (following > 0) & (spread > 0) & np.isfinite(recent).all(axis=0)
+        residuals = (recent[:, usable] - centre[usable]) / spread[usable]
+        middle, width = np.median(residuals, axis=0), residuals.std(axis=0)
+        shift = np.clip(residuals, middle - 2 * width, middle + 2 * width).mean(axis=0)
+        independent = (width > 0.5) & ((np.diff(residuals, axis=0) ** 2).mean(axis=0) > width**2)
+        clear = (abs(shift) > 3.5 * np.maximum(width, 1) / np.sqrt(len(recent))) & (
+            independent | (following[usable] > 1)
+        )
+        move[0], move[1] = 1, 0
+        move[1, usable] = shift * clear
+        return bool(clear.any() and fits(recent - move[1] * spread).mean() >= _MENDED_SHARE)
+
+    def _move(self, slot: int, move: Floats, model: Model, settings: Learning) -> list[Finding]:
+        """Undo a gain about the usual centre, and a shift in spreads, as far as the bounds allow."""
+        (centre, spread), correction, k = self._usual(slot), self.windows.correction[slot], int(model.shares.argmax())
+        self.windows.sums[slot], self.windows.tally[slot, w.SINCE :] = 0, 0
+        moved = np.array([correction[0] / move[0], centre + (correction[1] - centre - move[1] * spread) / move[0]])
+        allowed = (abs(self._shift(moved, k)) <= settings.max_shift) & (abs(np.log(moved[0])) <= np.log(_MOST_GAIN))
+        changed = allowed & ((move[0] != 1) | (move[1] != 0))
+        correction[:, changed], self.has_moved = moved[:, changed], True
+        shift = self._shift(correction, k)
+        if abs(shift - self.reported.get(slot, 0)).max() < _NOTABLE_SHIFT:
+            return []
+        self.reported[slot], shifts = shift, self.shifts(slot, model)
+        said = _listed(shifts) or "as in training again"
+        return [Finding("shift", f"the sensor reads {said}, and is corrected for that", {"features": shifts})]
+
+    def _ring(self, slot: int, model: Model, settings: Learning) -> list[Finding]:
+        tally, findings = self.windows.tally[slot], []
+        if settings.alarms:
+            alarms = self.alarms.get(slot) or self.alarms.setdefault(slot, (Alarm(), Alarm()))
+            for alarm, column, what in zip(
+                alarms, (w.ILL_FOR_ALARM, w.REJECTS), ("ill-fitting", "rejected"), strict=True
+            ):
+                if (usual := alarm.rings(count := tally[column])) is not None:
+                    findings.append(self._drift(slot, model, what, usual / w.ALARM_WINDOW, count / w.ALARM_WINDOW))
+        tally[w.ILL_FOR_ALARM] = tally[w.REJECTS] = self.windows.residuals[slot, 0] = 0
+        return findings
+
+    def _drift(self, slot: int, model: Model, what: str, before: float, now: float) -> Finding:
+        means = zip(model.features, (self.windows.residuals[slot, 0] / w.ALARM_WINDOW).tolist(), strict=True)
+        moved = {name: round(by, 2) for name, by in means if abs(by) >= _NAMED_RESIDUAL}
+        cause = f"the sensor reads {_listed(moved)}" if moved else "no feature has moved for all the items"
+        detail = {"of": what, "before": before, "now": float(now), "features": moved}
+        return Finding("drift", f"{what} items went from {before:.1%} to {now:.1%}; {cause}", detail)
+
+
+def _listed(shifts: dict[str, float]) -> str:
+    largest = sorted(shifts, key=lambda name: -abs(shifts[name]))[:5]
+    return ", ".join(f"{name} {shifts[name]:+.1f} sd" for name in largest)
+
+
+def _new_windows(sources: int, priors: Floats, features: int) -> Windows:
+    return Windows(
+        tally=np.zeros((sources, w.SINCE + len(w.SCALES)), np.int64),
+        residuals=np.zeros((sources, 2, features)),
+        sums=np.zeros((sources, len(w.SCALES), 4, features)),
+        recent=np.zeros((sources, w.SCALES[0], features)),
+        mix=np.tile(priors, (sources, 1)),
+        correction=np.tile([[1.0], [0.0]], (sources, 1, features)),
+    )

@@ -1,0 +1,138 @@
+"""What a pipeline gives: decisions as columns, events, and refusals."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import repeat
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from beltwise.detectors.arrays import Bits, Bools, Floats, Ints
+from beltwise.detectors.flags import flag_names
+from beltwise.stream.log import Tag
+
+_PER_ITEM = (
+    *("source", "item", "first", "last", "likeliest", "action", "flags", "log_likelihood", "posterior", "risk"),
+    *("key", "time", "position", "chance", "audit", "expires"),
+)
+
+
+class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
+    """Decisions on consecutive items, one row each. Iterating gives each as a dict, like its JSON message."""
+
+    sources: list[str]
+    classes: list[str]
+    actions: list[str]
+    model: str
+    """The version that decided."""
+    clock: float
+    source: NDArray[np.uint32]
+    """Indices into `sources`; likewise `likeliest` into `classes`, and `action` into `actions`."""
+    item: Ints
+    first: Ints
+    last: Ints
+    likeliest: NDArray[np.uint16] = field(name="class")
+    action: NDArray[np.uint16]
+    flags: Bits
+    log_likelihood: Floats
+    """(items, classes)"""
+    posterior: Floats
+    """(items, classes)"""
+    risk: Floats
+    """(items, actions); the fallback `unknown` has none."""
+    key: list[Tag] | None = None
+    time: list[Tag] | None = None
+    position: list[Tag] | None = None
+    context: str | None = None
+    chance: Floats | None = None
+    """With an audit: each item's chance of being labelled."""
+    audit: Bools | None = None
+    expires: Floats | None = None
+    """With a deadline: the time after which acting would hit another item."""
+
+    def __post_init__(self) -> None:
+        if self.risk.ndim == 1:  # as it comes off the wire
+            self.log_likelihood, self.posterior, self.risk = (
+                table.reshape(len(self), -1) for table in (self.log_likelihood, self.posterior, self.risk)
+            )
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def __getitem__(self, rows: slice) -> "Decisions":
+        if rows.indices(len(self)) == (0, len(self), 1):
+            return self
+        columns = {name: column[rows] for name in _PER_ITEM if (column := getattr(self, name)) is not None}
+        return msgspec.structs.replace(self, **columns)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for record in msgspec.to_builtins(self.records()):
+            record["flags"] = list(record["flags"])
+            yield record
+
+    def records(self) -> list[Any]:
+        """One object for each item, which msgspec encodes several times faster than a dict."""
+        times: Iterable[Tag] = repeat(self.clock)
+        if self.time is not None:
+            times = [self.clock if time is None else time for time in self.time]
+        by_class, by_action = _maker(tuple(self.classes)), _maker(tuple(self.actions[: self.risk.shape[1]]))
+        columns = {
+            "source": map(self.sources.__getitem__, self.source.tolist()),
+            "item": self.item.tolist(),
+            "class": map(self.classes.__getitem__, self.likeliest.tolist()),
+            "action": map(self.actions.__getitem__, self.action.tolist()),
+            "posterior": map(by_class, *self.posterior.T.tolist()),
+            "risk": map(by_action, *self.risk.T.tolist()),
+            "log_likelihood": map(by_class, *self.log_likelihood.T.tolist()),
+            "flags": map(flag_names, self.flags.tolist()),
+            "first": self.first.tolist(),
+            "last": self.last.tolist(),
+            "time": times,
+            "model": repeat(self.model),
+        }
+        for name in ("key", "position", "chance", "audit", "expires"):
+            if (column := getattr(self, name)) is not None:
+                columns[name] = column if isinstance(column, list) else column.tolist()
+        if self.context:
+            columns["context"] = repeat(self.context)
+        return list(map(_maker(tuple(columns)), *columns.values()))
+
+
+@lru_cache(maxsize=256)
+def _maker(keys: tuple[str, ...]) -> Callable[..., Any]:
+    """A constructor of objects with these keys."""
+    fields = {f"field{index}": key for index, key in enumerate(keys)}
+    try:
+        return msgspec.defstruct("Record", list(fields), rename=fields, gc=False)
+    except ValueError:  # a struct's keys cannot hold quotes or backslashes
+        return lambda *values: dict(zip(keys, values, strict=True))
+
+
+class Event(Struct, tag="event", omit_defaults=True):
+    """Something that the people who run the line should know, such as drift or a stuck channel."""
+
+    event: str
+    message: str
+    time: float
+    source: str | None = None
+    detail: dict[str, Any] = {}
+
+
+class Refusal(Struct):
+    """An entry that changed nothing but a count."""
+
+    entry: int
+    """Its index among the entries given."""
+    reason: str
+    """The name of the count."""
+    message: str
+
+
+class Refused(Exception):
+    """Raised with a reason and a message, before the entry has changed anything."""
+
+
+Output: TypeAlias = Decisions | Event | Refusal
