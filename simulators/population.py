@@ -7,8 +7,9 @@ import numpy as np
 from scipy.special import softmax, xlogy
 
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.training.defining import Component
 from beltwise.simulators.scenario import Scenario
-from beltwise.simulators.settings import Component, Pose
+from beltwise.simulators.settings import Pose
 
 _MATRIX_CELLS_AT_ONCE = 2**20
 

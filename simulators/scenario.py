@@ -10,7 +10,8 @@ from pydantic import Field, PositiveFloat, ValidationInfo, model_validator
 from beltwise import configs
 from beltwise.configs.files import read_settings
 from beltwise.detectors.errors import InputError, listing, suggestion
-from beltwise.simulators.settings import Change, Component, Conditions, Labels, Pose
+from beltwise.detectors.training.defining import Component
+from beltwise.simulators.settings import Change, Conditions, Labels, Pose
 
 PRESENCE = "presence"
 _RESERVED_COLUMNS = (PRESENCE, "seq", "item", "label")

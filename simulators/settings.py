@@ -6,14 +6,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
 
 from beltwise.detectors.settings import Settings
-
-Rows: TypeAlias = tuple[tuple[float, ...], ...]
-
-
-def _square(rows: Rows) -> Rows:
-    if not rows or any(len(row) != len(rows) for row in rows):
-        raise ValueError("it is not square; give one row and one column for each feature")
-    return rows
+from beltwise.detectors.training.defining import Matrix, Rows
 
 
 def _rising(bounds: tuple[int, int]) -> tuple[int, int]:
@@ -22,31 +15,8 @@ def _rising(bounds: tuple[int, int]) -> tuple[int, int]:
     return bounds
 
 
-Matrix: TypeAlias = Annotated[Rows, AfterValidator(_square)]
 FrameRange: TypeAlias = Annotated[tuple[int, int], AfterValidator(_rising)]
 Chance: TypeAlias = Annotated[float, Field(ge=0, le=1)]
-
-
-class Component(Settings):
-    """One Gaussian of a class's mixture."""
-
-    share: PositiveFloat = 1
-    """How common it is, relative to the other components of its class."""
-    mean: tuple[float, ...]
-    """The mean of each feature, in the order of `features`."""
-    covariance: Matrix
-    """How the features vary from item to item, before the sensor adds its noise."""
-
-    @field_validator("covariance")
-    @classmethod
-    def _positive_definite(cls, covariance: Rows) -> Rows:
-        if not np.allclose(covariance, np.transpose(covariance), atol=0):
-            raise ValueError("it is not symmetric; make each row equal to the column of the same number")
-        try:
-            np.linalg.cholesky(covariance)
-        except np.linalg.LinAlgError:
-            raise ValueError("it is not positive definite; raise the diagonal or shrink the other entries") from None
-        return covariance
 
 
 class Pose(Settings):

@@ -1,0 +1,1 @@
+"""The running service: sockets and a journal around one pipeline."""

@@ -1,0 +1,87 @@
+"""The journal as tables."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from beltwise.detectors.arrays import Values
+from beltwise.stream.log import TAGS, Block, Configure, Entry, Labelling, Tick
+from beltwise.stream.outputs import Decisions
+from beltwise.stream.recordings import DecisionTable, Gathering, texts_of
+from beltwise.stream.service.journal import Journal
+from beltwise.stream.tables import Writer
+
+
+def write_decisions(journal: Journal, writer: Writer) -> None:
+    def batches() -> Iterator[Decisions]:
+        return (record.output for record in journal.records() if isinstance(record.output, Decisions))
+
+    classes: dict[str, None] = {}
+    actions: dict[str, None] = {}
+    for batch in batches():  # a first pass, since classes and actions may have changed on the way
+        classes |= dict.fromkeys(batch.classes)
+        actions |= dict.fromkeys(batch.actions[: batch.risk.shape[1]])
+    with DecisionTable(writer, classes, actions, [*TAGS, "context", "clock", "chance", "audit", "expires"]) as table:
+        for batch in batches():
+            table.add(batch)
+
+
+def _entries(journal: Journal) -> Iterator[tuple[float, Entry]]:
+    clock = np.nan
+    for entries in journal.turns(journal.snapshots()[0]):
+        for entry in entries:
+            clock = entry.clock if isinstance(entry, Tick) else clock
+            yield clock, entry
+
+
+def _with_channels(journal: Journal) -> Iterator[tuple[float, Block, dict[str, Values]]]:
+    pipeline = journal.restore(journal.snapshots()[0])
+    for clock, entry in _entries(journal):
+        if isinstance(entry, Configure):
+            pipeline.process([entry])
+        elif isinstance(entry, Block):
+            columns: dict[str, Values] = dict(zip(pipeline.channels, entry.x.T, strict=True))
+            for name, levels in pipeline.layout.categories.items():
+                codes = np.where(np.isin(columns[name], np.arange(len(levels))), columns[name], -1).astype(int)
+                columns[name] = np.array([*levels, None], object)[codes]
+            yield clock, entry, columns
+
+
+def write_frames(journal: Journal, writer: Writer) -> None:
+    """As they arrived, repeats included."""
+    kinds = {name: column.dtype for _, _, columns in _with_channels(journal) for name, column in columns.items()}
+
+    def table(block: Block, clock: float, channels: dict[str, Values]) -> dict[str, Values]:
+        rows = len(block.x)
+        own = {name: texts_of(getattr(block, name), rows) for name in ("source", "epoch", "context", *TAGS)}
+        seq = texts_of(None if block.seq is None else list(range(block.seq, block.seq + rows)), rows)
+        readings = {name: channels.get(name, np.full(rows, None, kind)) for name, kind in kinds.items()}
+        return readings | {
+            f"{name}_" if name in kinds else name: column
+            for name, column in (own | {"seq": seq, "clock": np.full(rows, clock)}).items()
+        }
+
+    with Gathering(writer, table(Block(np.empty((0, 0))), 0.0, {})) as rows:
+        for clock, block, channels in _with_channels(journal):
+            rows.write(table(block, clock, channels))
+
+
+def write_labels(journal: Journal, writer: Writer) -> None:
+    """In the form that `beltwise label` reads."""
+
+    def table(labelling: Any, clock: float, rows: int) -> dict[str, Values]:
+        texts = {name: texts_of(getattr(labelling, name), rows) for name in Labelling.__struct_fields__}
+        return texts | {"clock": np.full(rows, clock)}
+
+    with Gathering(writer, table(Labelling(""), 0.0, 0)) as rows:
+        for clock, entry in _entries(journal):
+            if isinstance(entry, Labelling):
+                rows.write(table(entry, clock, 1))
+
+
+TABLES: dict[str, Callable[[Journal, Writer], None]] = {
+    "decisions": write_decisions,
+    "frames": write_frames,
+    "labels": write_labels,
+}

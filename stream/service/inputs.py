@@ -1,0 +1,118 @@
+"""Sockets for plain ZeroMQ producers. Nothing is acknowledged, except by a reply on `rep`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from beltwise.configs.service import Input
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
+from beltwise.stream.outputs import Decisions, Output, Refusal, Refused
+from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints, oversize
+from beltwise.stream.wire.columns import encode_json
+from beltwise.stream.wire.endpoints import NOBLOCK, Sockets, attach, full_endpoint
+from beltwise.stream.wire.messages import MALFORMED, Decoder, is_msgpack, widened
+
+_SOCKET_TYPES = {"pull": zmq.PULL, "sub": zmq.SUB, "rep": zmq.REP}
+_TOPIC_BYTES, _TOPICS_KEPT = 256, 1024
+
+
+class PlainInput:
+    """
+    Attributes:
+        in_columns: Whether each source heard in this turn spoke msgpack, and so is to be answered in columns.
+    """
+
+    def __init__(self, settings: Input, sockets: Sockets, decoder: Decoder, complaints: Complaints) -> None:
+        self._settings, self._decoder, self._complaints = settings, decoder, complaints
+        self._limit, self._source = sockets.max_message_bytes, settings.source or DEFAULT_SOURCE
+        self.in_columns: dict[str, bool] = {}
+        self._leftovers: dict[str, bytes] = {}
+        self._request: tuple[int, Entry] | None = None
+        self.socket = sockets.create(_SOCKET_TYPES[settings.socket])
+        self._monitor = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        self._cut_off = False
+        for topic in settings.topics if settings.socket == "sub" else ():
+            self.socket.subscribe(topic)
+        if settings.connect:
+            self.endpoint = full_endpoint(settings.connect)
+            attach(self.socket, self.endpoint)
+        else:
+            self.endpoint = sockets.bind(self.socket, settings.bind or "")
+
+    def drain(self, entries: list[Entry]) -> None:
+        settings, volume = self._settings, 0
+        simplest = settings.socket == "pull" and settings.format == "messages"
+        receive, decode, source, in_columns = self.socket.recv, self._decoder.message, self._source, self.in_columns
+        for _ in range(1 if settings.socket == "rep" else MESSAGES_A_TURN):
+            try:
+                body = receive(NOBLOCK)
+                parts = () if simplest else [body, *self.socket.recv_multipart()] if self.socket.rcvmore else [body]
+                size = sum(map(len, parts)) if parts else len(body)
+                volume += size
+                if size > self._limit:
+                    raise Refused(*oversize(size, self._limit))
+                entry = self._decode(parts) if parts else decode(body, source)
+                if isinstance(entry, Block):
+                    in_columns[entry.source] = simplest and is_msgpack(body)
+                entries.append(entry)
+                if settings.socket == "rep":
+                    self._request = len(entries) - 1, entry
+            except zmq.Again:
+                return
+            except Refused as refusal:
+                self._complaints.count(refusal.args[0], f"{self.endpoint}: {refusal.args[1]}")
+                if settings.socket == "rep":
+                    self.socket.send(encode_json({"error": refusal.args[1]}))
+            if volume > BYTES_A_TURN:
+                return
+
+    def answer(self, outputs: Sequence[Output]) -> None:
+        """Reply to the request of this turn, once it is stored."""
+        if self._request is None:
+            return
+        (index, entry), self._request = self._request, None
+        errors = [output.message for output in outputs if isinstance(output, Refusal) and output.entry == index]
+        batches = [output for output in outputs if isinstance(output, Decisions) and isinstance(entry, Block)]
+        own = [
+            decision for batch in batches for decision in batch if decision["source"] == getattr(entry, "source", "")
+        ]
+        self.socket.send(encode_json({"error": errors[0]} if errors else {"decisions": own}))
+
+    def tend(self) -> None:
+        """Count lost peers. After dropping one for an oversize message, ZeroMQ would never connect to it again."""
+        while self._monitor.poll(0):
+            recv_monitor_message(self._monitor)
+            self._complaints.counts["disconnections"] += 1
+            self._cut_off = True
+        if self._cut_off and not self.socket.poll(0):
+            self._cut_off = False
+            self._leftovers.clear()
+            if self._settings.connect:
+                self.socket.disconnect(self.endpoint)
+                attach(self.socket, self.endpoint)
+
+    def _decode(self, parts: Sequence[bytes]) -> Entry:
+        form, topic, parts = self._settings.format, b"", list(parts)
+        if self._settings.socket == "sub":
+            if len(parts) > (2 if form == "numpy" else 1):
+                topic = parts.pop(0)
+            elif form == "messages" and parts[0][:1] != b"{" and not is_msgpack(parts[0]):
+                topic, _, parts[0] = parts[0].partition(b" ")
+        source = self._settings.source or topic[:_TOPIC_BYTES].decode(errors="replace") or DEFAULT_SOURCE
+        if form == "numpy":
+            return self._decoder.array(parts, source)
+        if len(parts) != 1:
+            raise Refused(MALFORMED, f"a message has {len(parts)} parts; send one")
+        return self._decoder.message(parts[0], source) if form == "messages" else self._samples(parts[0], source)
+
+    def _samples(self, body: bytes, source: str) -> Block:
+        """A message need not end on a frame, so what is left over waits for the next."""
+        if source not in self._leftovers and len(self._leftovers) >= _TOPICS_KEPT:
+            raise Refused("sources_refused", f"raw numbers come on over {_TOPICS_KEPT} topics; use more inputs")
+        kind, width = np.dtype(self._settings.format), len(self._decoder.channels)
+        content = self._leftovers.get(source, b"") + body
+        frames = len(content) // (kind.itemsize * width)
+        self._leftovers[source] = content[frames * kind.itemsize * width :]
+        return Block(widened(np.frombuffer(content, kind, frames * width)).reshape(frames, width), source)

@@ -1,0 +1,125 @@
+"""Housekeeping in the state folder: the lock, snapshots, the size limit and the versions of the model."""
+
+import fcntl
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+from beltwise.detectors.archive import pack
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.model import Model
+from beltwise.stream.core.pipeline import Pipeline
+from beltwise.stream.service.journal import SNAPSHOT_FORMAT, Journal, Point
+
+_STRETCHES = 8
+"""The journal is dropped a stretch at a time, so that what is left always begins with a snapshot."""
+_REPLAY_SECONDS, _SECONDS_BETWEEN_SNAPSHOTS, _SECONDS_BEFORE_A_RETRY = 10.0, 600.0, 5.0
+_VERSIONS_KEPT = 50
+
+
+def claim_folder(folder: Path, stack: ExitStack) -> None:
+    """Make the folder if need be, and keep other services out of it."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = stack.enter_context((folder / "lock").open("a"))
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError(f"{folder}: another service is using it; stop that one, or choose another --state") from None
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}; choose a --state folder that you can write to") from None
+    for draft in (*folder.glob(".*.snapshot.*"), *folder.glob("models/.*.model.*")):  # left by a crash
+        draft.unlink()
+
+
+def model_versions(folder: Path) -> list[Path]:
+    """Oldest first."""
+    return sorted(folder.glob("models/*.model"), key=lambda path: path.stat().st_mtime_ns)
+
+
+def keep_version(folder: Path, model: Model) -> None:
+    path = folder / "models" / f"{model.version}.model"
+    if path.exists():
+        return
+    path.parent.mkdir(exist_ok=True)
+    model.save(path)
+    for old in [path for path in model_versions(folder) if not path.stem.endswith("+0")][:-_VERSIONS_KEPT]:
+        old.unlink()
+
+
+class Keeper:
+    def __init__(self, journal: Journal, limit_bytes: float, stack: ExitStack) -> None:
+        self._journal, self._limit = journal, limit_bytes
+        self._points = journal.snapshots()
+        self._writer = stack.enter_context(ThreadPoolExecutor(1, "beltwise snapshots"))
+        self._writing: Future[Point] | None = None
+        self._work, self._taken, self._retry = 0.0, time.monotonic(), 0.0
+
+    @property
+    def size(self) -> int:
+        return self._journal.end.volume - self._points[0].volume
+
+    @property
+    def oldest_output(self) -> int:
+        return self._points[0].outputs
+
+    def tend(self, pipeline: Pipeline, work: float, needed: int) -> bool:
+        """After a turn whose replay would take `work` seconds. Outputs from `needed` on must stay.
+
+        Returns whether there is room for more.
+        """
+        self._work += work
+        if self._writing and self._writing.done():
+            self._collect()
+        end, now = self._journal.end, time.monotonic()
+        overdue = self._work > _REPLAY_SECONDS or now - self._taken > _SECONDS_BETWEEN_SNAPSHOTS
+        stretch = end.volume - self._stretch_start().volume > self._limit / _STRETCHES
+        if (overdue or stretch) and not self._writing and end > self._points[-1] and now > self._retry:
+            self._begin(pipeline)
+        while self.size > self._limit and len(self._points) > 1 and self._points[1].outputs <= needed:
+            self._journal.drop_before(self._points[1])
+            del self._points[0]
+        return self.size <= self._limit
+
+    def snapshot(self, pipeline: Pipeline) -> None:
+        """Take one now, and wait for it."""
+        if self._writing:
+            self._collect()
+        if self._journal.end not in self._points:
+            self._begin(pipeline)
+            self._collect(must_succeed=not self._points)
+
+    def _stretch_start(self) -> Point:
+        """The newest snapshot may be only a recent one, which the next will replace."""
+        points = self._points
+        is_recent = len(points) > 1 and points[-1].volume - points[-2].volume < self._limit / _STRETCHES
+        return points[-2] if is_recent else points[-1]
+
+    def _begin(self, pipeline: Pipeline) -> None:
+        point, state = self._journal.end, pack(pipeline.state)
+        anchors = [each.learner.guard.anchor for each in pipeline.state.products.values() if each.learner.guard]
+        models = [*anchors, *pipeline.models.values()]
+
+        def write() -> Point:
+            for model in models:
+                keep_version(self._journal.folder, model)
+            SNAPSHOT_FORMAT.write(self._journal.snapshot_path(point), state)
+            return point
+
+        self._writing, self._work, self._taken = self._writer.submit(write), 0.0, time.monotonic()
+
+    def _collect(self, must_succeed: bool = False) -> None:
+        assert self._writing is not None
+        writing, self._writing = self._writing, None
+        try:
+            point = writing.result()
+        except (InputError, OSError) as error:
+            if must_succeed:
+                raise
+            logging.getLogger("beltwise").error("No snapshot could be written: %s", error)
+            self._retry = time.monotonic() + _SECONDS_BEFORE_A_RETRY
+            return
+        if self._points and self._stretch_start() != self._points[-1]:
+            self._journal.snapshot_path(self._points.pop()).unlink()
+        self._points.append(point)

@@ -1,0 +1,108 @@
+"""Outputs on their way to those who read them, and the marks that say how far everyone has got."""
+
+import secrets
+from bisect import bisect_right
+from collections.abc import Iterable
+from operator import attrgetter
+
+from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.service.journal import Journal, Record
+
+_RECORD_BYTES = 2000
+_RECORDS_READ_AHEAD = 8
+_STOP = attrgetter("stop")
+
+
+class Marks:
+    """Named numbers that are stored with the next commit."""
+
+    def __init__(self, stored: dict[str, int]) -> None:
+        self.values = stored
+        self.unsaved: dict[str, int | None] = {}
+
+    def set(self, name: str, value: int | None) -> None:
+        if self.values.get(name) != value:
+            self.unsaved[name] = value
+            if value is None:
+                del self.values[name]
+            else:
+                self.values[name] = value
+
+    def under(self, prefix: str) -> dict[str, int]:
+        return {name.removeprefix(prefix): value for name, value in self.values.items() if name.startswith(prefix)}
+
+
+def _bytes(record: Record) -> int:
+    """About what it takes in memory, as arrays and packed."""
+    output = record.output
+    if isinstance(output, Event):
+        return _RECORD_BYTES
+    tags = sum(column is not None for column in (output.key, output.time, output.position))
+    return _RECORD_BYTES + 2 * (2 * output.posterior.nbytes + output.risk.nbytes + 40 * (1 + tags) * len(output))
+
+
+class Outbox:
+    """The newest records are in memory. With a journal, older ones are read back from it.
+
+    Attributes:
+        stream: Tells this numbering of outputs from that of another state folder, or of a run without a journal.
+        end: The number that the next output will get.
+    """
+
+    def __init__(self, journal: Journal | None, limit_bytes: float) -> None:
+        self._journal, self._limit = journal, limit_bytes
+        self.marks = Marks(journal.marks() if journal else {})
+        self.stream = self.marks.values.get("stream") or secrets.randbits(52) + 1
+        self.marks.set("stream", self.stream)
+        self.end = journal.end.outputs if journal else 0
+        self._records: list[Record] = []
+        self._read_back: list[Record] = []
+        self._bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._bytes > self._limit
+
+    def number(self, outputs: Iterable[Decisions | Event]) -> list[Record]:
+        """Nobody sees these until they are added."""
+        records, start = [], self.end
+        for output in outputs:
+            records.append(Record(start, start + (1 if isinstance(output, Event) else len(output)), output))
+            start = records[-1].stop
+        return records
+
+    def add(self, records: list[Record]) -> None:
+        if records:
+            self._records += records
+            self._bytes += sum(map(_bytes, records))
+            self.end = records[-1].stop
+
+    def at(self, number: int) -> Record | None:
+        """The outputs from `number` to the end of their record or, if it is gone, the oldest that are left."""
+        if number >= self.end:
+            return None
+        records = self._records
+        if self._journal and not (records and records[0].start <= number):
+            if not (self._read_back and self._read_back[0].start <= number < self._read_back[-1].stop):
+                self._read_back = list(self._journal.records(number, _RECORDS_READ_AHEAD))
+            records = self._read_back
+        if not records:
+            return None
+        record = records[bisect_right(records, number, key=_STOP)]
+        if record.start >= number or isinstance(record.output, Event):
+            return record
+        return Record(number, record.stop, record.output[number - record.start :])
+
+    def oldest_from(self, number: int) -> int:
+        record = self.at(number)
+        return record.start if record else self.end
+
+    def release(self, wanted: int, needed: int) -> None:
+        """Let go of outputs before `wanted`; and, when memory is short, of those before `needed` or in the journal."""
+        count = 0
+        for record in self._records:
+            if record.stop > wanted and not (self.is_full and (self._journal or record.stop <= needed)):
+                break
+            self._bytes -= _bytes(record)
+            count += 1
+        del self._records[:count]

@@ -1,0 +1,109 @@
+"""Outputs for plain ZeroMQ consumers."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+import zmq
+
+from beltwise.configs.service import Serving
+from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.service.journal import Record
+from beltwise.stream.service.outbox import Outbox
+from beltwise.stream.service.turn import Complaints
+from beltwise.stream.wire.columns import encode_columns, encode_json
+from beltwise.stream.wire.endpoints import NOBLOCK, Sockets
+
+_QUEUE = 512
+_JSON_AT_ONCE, _JSON_A_TURN = 256, 4096
+_COLUMN_BYTES = 256 << 10
+
+
+class Push:
+    """Every decision goes to one peer, in order. What the socket will not take yet waits in the outbox."""
+
+    def __init__(self, endpoint: str, settings: Serving, sockets: Sockets, outbox: Outbox, complaints: Complaints):
+        self._settings, self._outbox, self._complaints = settings, outbox, complaints
+        self.socket = sockets.create(zmq.PUSH)
+        self.socket.sndhwm = _QUEUE
+        self.endpoint = sockets.bind(self.socket, endpoint)
+        self.sent = outbox.marks.values.get("push", outbox.end)
+        outbox.marks.set("push", self.sent)
+        self._in_columns = set(outbox.marks.under("columns "))
+        self._last_sent = time.monotonic()
+
+    def answer_in_kind(self, in_columns: dict[str, bool], most_sources: int) -> None:
+        for source, binary in in_columns.items():
+            if binary != (source in self._in_columns) and len(self._in_columns) + binary <= most_sources:
+                self._in_columns ^= {source}
+                self._outbox.marks.set(f"columns {source}", 1 if binary else None)
+
+    def deliver(self) -> None:
+        before = self.sent
+        try:
+            while self.sent - before < _JSON_A_TURN and (record := self._outbox.at(self.sent)):
+                self.sent = record.start
+                self._send(record)
+        except zmq.Again:
+            pass
+        if self.sent > before:
+            self._last_sent = time.monotonic()
+            self._outbox.marks.set("push", self.sent)
+
+    def beat(self, seconds: float) -> None:
+        """Tell an actuator that the silence is only an empty belt."""
+        if time.monotonic() - self._last_sent >= seconds and self.socket.poll(0, zmq.POLLOUT):
+            self._last_sent = time.monotonic()
+            self.socket.send(encode_json(Event("heartbeat", "The service is running.", time.time())), NOBLOCK)
+
+    def _send(self, record: Record) -> None:
+        """Send the record, or as much of its beginning as is treated alike."""
+        batch = record.output
+        if isinstance(batch, Event):
+            if self._settings.push_events:
+                self.socket.send(encode_json(batch), NOBLOCK)
+            self.sent += 1
+            return
+        if batch.expires is not None:
+            late = batch.expires < time.time()
+            batch = _leading(batch, late)
+            if late[0]:
+                self._complaints.count("decisions_expired", "decisions expired before they could be sent", len(batch))
+                self.sent += len(batch)
+                return
+        binary = [source in self._in_columns for source in batch.sources]
+        if any(binary) != all(binary):
+            batch = _leading(batch, np.array(binary)[batch.source])
+        if binary[batch.source[0]]:
+            batch = batch[: max(1, _COLUMN_BYTES // (2 * batch.posterior[0].nbytes + batch.risk[0].nbytes + 40))]
+            self.socket.send(record.packed if batch is record.output else encode_columns(batch), NOBLOCK)
+            self.sent += len(batch)
+            return
+        send = self.socket.send
+        for decision in batch[:_JSON_AT_ONCE].records():
+            send(encode_json(decision), NOBLOCK)
+            self.sent += 1
+
+
+def _leading(batch: Decisions, kinds: np.typing.NDArray[np.bool_]) -> Decisions:
+    return batch[: int(np.argmax(kinds != kinds[0])) or len(kinds)]
+
+
+class Tap:
+    """Copies for monitors, as [source, JSON]. A slow monitor misses some, and never holds the line back."""
+
+    def __init__(self, endpoint: str, sockets: Sockets) -> None:
+        self._socket = sockets.create(zmq.XPUB)
+        self._socket.linger = 0
+        self.endpoint = sockets.bind(self._socket, endpoint)
+        self._subscriptions = 0
+
+    def publish(self, records: Sequence[Record]) -> None:
+        while self._socket.poll(0):  # with nobody listening, nothing is encoded
+            self._subscriptions += {b"\1": 1, b"\0": -1}.get(self._socket.recv()[:1], 0)
+        for output in (record.output for record in records if self._subscriptions):
+            if isinstance(output, Event):
+                self._socket.send_multipart([(output.source or "").encode(), encode_json(output)])
+                continue
+            for source, decision in zip(output.source.tolist(), output.records(), strict=True):
+                self._socket.send_multipart([output.sources[source].encode(), encode_json(decision)])

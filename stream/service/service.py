@@ -1,0 +1,233 @@
+"""The service's loop. Each turn takes all that is waiting, decides, stores, and only then answers."""
+
+import gc
+import logging
+import math
+import sqlite3
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any, Self
+
+import zmq
+
+from beltwise.configs.line import LineSettings
+from beltwise.configs.service import Serving
+from beltwise.detectors.archive import pack
+from beltwise.detectors.model import Model
+from beltwise.stream.core.pipeline import Pipeline
+from beltwise.stream.log import Configure, Entry, Stop, Tick
+from beltwise.stream.outputs import Decisions, Event, Output, Refusal
+from beltwise.stream.service.controls import admit_control, resume, warm_up
+from beltwise.stream.service.gateway import Gateway
+from beltwise.stream.service.inputs import PlainInput
+from beltwise.stream.service.journal import Journal, Record
+from beltwise.stream.service.keeper import Keeper, claim_folder
+from beltwise.stream.service.outbox import Outbox
+from beltwise.stream.service.publishers import Push, Tap
+from beltwise.stream.service.turn import Complaints
+from beltwise.stream.wire.endpoints import Socket, Sockets, control_endpoint
+from beltwise.stream.wire.messages import Decoder
+from beltwise.stream.wire.protocol import Control
+
+_BEAT = 0.05
+"""Seconds between turns when nothing comes, and the most that a turn counts as having listened."""
+_SECONDS_TO_DRAIN, _SECONDS_BETWEEN_ATTEMPTS = 3.0, 0.5
+_IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)
+_log = logging.getLogger("beltwise")
+
+
+class Service:
+    """Binds its sockets when it is made. Use it in a `with` block, and call `run`.
+
+    Attributes:
+        endpoints: What it has bound or connected to, by role.
+    """
+
+    def __init__(self, models: Mapping[str, Model], line: LineSettings, settings: Serving) -> None:
+        self._settings, self._complaints = settings, Complaints()
+        self._heartbeat = settings.heartbeat or (1.0 if line.deadline else math.inf)
+        self._stopping: Callable[[], bool] = lambda: False
+        self._admitting, self._ticked, self._tended = True, time.monotonic(), 0.0
+        with ExitStack() as stack:
+            self._open_state(models, line, stack)
+            warm_up(self.pipeline)
+            self._open_sockets(stack)
+            self._stack = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._stack.close()
+
+    def _open_state(self, models: Mapping[str, Model], line: LineSettings, stack: ExitStack) -> None:
+        settings, self.pipeline = self._settings, Pipeline.of(models, line)
+        claim_folder(settings.state, stack)
+        self._journal, self._keeper = None, None
+        self._changes: list[Configure] = []
+        if settings.journal:
+            self._journal = Journal(settings.state, writable=True)
+            stack.callback(self._journal.close)
+            self._keeper = Keeper(self._journal, settings.journal_megabytes * 1e6, stack)
+        self._outbox = Outbox(self._journal, settings.buffer_megabytes * 1e6)
+        if self._journal and self._keeper:
+            self.pipeline, self._changes = resume(self._journal, self.pipeline, self._outbox.marks)
+            self._keeper.snapshot(self.pipeline)
+
+    def _open_sockets(self, stack: ExitStack) -> None:
+        settings, complaints, outbox = self._settings, self._complaints, self._outbox
+        layout = self.pipeline.plan(self._changes[0]) if self._changes else self.pipeline.layout
+        control = stack.enter_context(control_endpoint(settings.state))
+        sockets = Sockets(settings.security, settings.max_message_bytes, complaints.counts, stack)
+        decoder = Decoder(layout.channels, layout.categories)
+        self._gateway = Gateway(sockets, outbox, decoder, complaints, self._admit)
+        self._control, _ = self._gateway.open(control, private=True)
+        self._routers, self.endpoints = [self._control], {}
+        if settings.listen_endpoint:
+            router, self.endpoints["listen"] = self._gateway.open(settings.listen_endpoint)
+            self._routers.append(router)
+        self._inputs = [PlainInput(each, sockets, decoder, complaints) for each in settings.plain_inputs]
+        self._push = Push(settings.push, settings, sockets, outbox, complaints) if settings.push else None
+        self._tap = Tap(settings.tap, sockets) if settings.tap else None
+        for number, (each, opened) in enumerate(zip(settings.plain_inputs, self._inputs, strict=True), 1):
+            self.endpoints[each.socket if each.socket not in self.endpoints else f"input {number}"] = opened.endpoint
+        self.endpoints |= {role: out.endpoint for role, out in (("push", self._push), ("tap", self._tap)) if out}
+        self._step([*self._changes])
+
+    def run(self, stopping: Callable[[], bool]) -> None:
+        """Serve until `stopping()`; then decide what has arrived, deliver it, and save the state."""
+        self._stopping = stopping
+        gc.freeze()  # a full collection of all that was imported would stall a decision
+        while not stopping():
+            self._turn()
+        deadline = time.monotonic() + _SECONDS_TO_DRAIN
+        while self._turn() and time.monotonic() < deadline:
+            pass
+        self._step([Stop()])
+        deadline = time.monotonic() + _SECONDS_TO_DRAIN
+        while self._awaited() < self._outbox.end and time.monotonic() < deadline:
+            self._turn(admitting=False)
+        self._store(None, [])
+        if self._keeper:
+            self._keeper.snapshot(self.pipeline)
+        elif undelivered := self._outbox.end - min(self._needed(), self._awaited()):
+            _log.warning("%d decisions were never delivered, and without a journal they are lost.", undelivered)
+
+    def status(self) -> dict[str, Any]:
+        status = self.pipeline.status()
+        status["counts"] |= +self._complaints.counts
+        return status | {
+            "endpoints": self.endpoints,
+            "admitting": self._admitting,
+            "undelivered": self._outbox.end - self._needed(),
+            "receivers": {name: self._outbox.end - acked for name, acked in self._gateway.named.items()},
+            "journal_bytes": self._keeper.size if self._keeper else None,
+        }
+
+    def _turn(self, admitting: bool = True) -> bool:
+        """Returns whether any input came."""
+        admitting = admitting and self._admitting
+        inputs, push = self._inputs if admitting else [], self._push
+        watched: list[tuple[Socket, int]] = [(each.socket, _IN) for each in inputs]
+        watched += [(router, _IN) for router in self._routers]
+        if push and push.sent < self._outbox.end:
+            watched.append((push.socket, _OUT))
+        ready = dict(zmq.zmq_poll(watched, int(_BEAT * 1000)))
+
+        now = time.monotonic()
+        # Time spent stalled or holding input back is not a source's silence.
+        entries: list[Entry] = [Tick(time.time(), min(now - self._ticked, 2 * _BEAT) * admitting)]
+        self._ticked = now
+        for each in inputs:
+            if each.socket in ready:
+                each.drain(entries)
+                if push:
+                    push.answer_in_kind(each.in_columns, self.pipeline.settings.max_sources)
+                each.in_columns.clear()
+        for router in self._routers:
+            if router in ready:
+                self._gateway.drain(router, entries, admitting, router is self._control)
+        self._step(entries if len(entries) > 1 or (admitting and self.pipeline.is_waiting) else [])
+        if now - self._tended > _BEAT:
+            self._tended = now
+            self._tend(idle=not ready)
+        return len(entries) > 1 or any(each.socket in ready for each in inputs)
+
+    def _step(self, entries: list[Entry]) -> None:
+        if self._keeper and self._gateway.owes_an_answer and any(isinstance(each, Configure) for each in entries):
+            self._keeper.snapshot(self.pipeline)  # so that the model which is replaced can be gone back to
+        began = time.perf_counter()
+        outputs = self.pipeline.process(entries) if entries else []
+        work = time.perf_counter() - began
+        records = self._outbox.number(self._reported(outputs))
+        self._gateway.note_senders()
+        if entries or self._gateway.owes_an_answer:
+            self._store(entries, records)
+        self._outbox.add(records)
+        if self._push:
+            self._push.deliver()
+        self._gateway.deliver()
+        self._gateway.acknowledge(outputs)
+        self._gateway.answer(self.status)
+        for each in self._inputs:
+            each.answer(outputs)
+        if self._tap and records:
+            self._tap.publish(records)
+        self._make_room(work)
+
+    def _reported(self, outputs: list[Output]) -> list[Decisions | Event]:
+        for output in outputs:
+            if isinstance(output, Refusal):
+                self._complaints.log(output.reason, output.message)
+            elif isinstance(output, Event) and output.event != "ended":
+                self._complaints.log(output.event, output.message)
+        return [output for output in outputs if not isinstance(output, Refusal)]
+
+    def _store(self, entries: list[Entry] | None, records: list[Record]) -> None:
+        """Nothing is sent or acknowledged until this returns, however long a full disk makes it wait."""
+        unsaved = self._outbox.marks.unsaved
+        while self._journal and (entries or unsaved):
+            try:
+                self._journal.commit(pack(entries) if entries else None, records, unsaved)
+                break
+            except sqlite3.OperationalError as error:
+                message = f"{self._settings.state}: the journal cannot be written ({error}); free some space"
+                if self._stopping():
+                    raise OSError(f"{message}. All that was acknowledged is safe") from None
+                self._complaints.counts["journal_failures"] += 1
+                self._complaints.log("journal_failures", f"{message}. Input waits until then.", logging.ERROR)
+                time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+        unsaved.clear()
+
+    def _awaited(self) -> int:
+        """The first output that a reader who is present has yet to take."""
+        return min([self._outbox.end, *self._gateway.present, *([self._push.sent] if self._push else [])])
+
+    def _needed(self) -> int:
+        """The first output that must not be dropped."""
+        claimed = self._gateway.claimed
+        needed = min([self._awaited(), *self._gateway.named.values()])
+        if self._settings.has_plain_output or (claimed is None and self._journal):
+            return needed
+        return min(needed, claimed or 0)  # receivers are the only way out, so the next one is waited for
+
+    def _make_room(self, work: float) -> None:
+        needed, outbox = self._needed(), self._outbox
+        unclaimed = (self._gateway.claimed or 0) if "listen" in self.endpoints else outbox.end
+        outbox.release(self._awaited() if self._journal else min(needed, unclaimed), needed)
+        self._admitting = self._keeper.tend(self.pipeline, work, needed) if self._keeper else not outbox.is_full
+
+    def _tend(self, idle: bool) -> None:
+        for each in self._inputs:
+            each.tend()
+        self._gateway.tend()
+        if self._push:
+            self._push.beat(self._heartbeat)
+        if idle:
+            self._store(None, [])
+        if not self._admitting and (undelivered := self._outbox.end - self._needed()):
+            self._complaints.log("held", f"Input is held back until {undelivered:,} decisions have been read.")
+
+    def _admit(self, control: Control) -> list[Entry]:
+        return admit_control(control, self.pipeline, self._gateway)

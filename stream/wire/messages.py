@@ -1,0 +1,172 @@
+"""Frames and labels as JSON or msgpack, and their translation into log entries."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.errors import listing
+from beltwise.detectors.names import name_of
+from beltwise.detectors.rows import Categories, as_matrix, as_rows
+from beltwise.stream.feedback.pending import seconds_of
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Sample
+from beltwise.stream.outputs import Refused
+
+Text: TypeAlias = Annotated[str, Meta(max_length=256)]
+Whole: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
+_Tag: TypeAlias = Text | Whole | float | None
+
+MALFORMED, WRONG_WIDTH = "messages_malformed", "messages_of_wrong_width"
+_UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
+
+
+class Message(Struct, omit_defaults=True, gc=False):
+    """Frames if it has `x`; a label or a lab's count if it has `label`. Other keys are passed over."""
+
+    source: Text | Whole | None = None
+    seq: Count | None = None
+    epoch: Text | Whole | None = None
+    x: list[Any] | dict[str, Any] | bytes | None = None
+    width: Count | None = None
+    features: tuple[str, ...] | None = None
+    dtype: Literal["float64", "float32"] = "float64"
+    key: _Tag | list[_Tag] = None
+    time: _Tag | list[_Tag] = None
+    position: _Tag | list[_Tag] = None
+    context: Text | None = None
+    start: bool = False
+    end: bool = False
+    label: _Tag | bool = None
+    item: Count | None = None
+    since: _Tag = None
+    until: _Tag = None
+    action: Text | None = None
+    found: Count | None = None
+    size: Count | None = None
+
+
+class _ArrayHeader(Struct):
+    """The first part of pyzmq's numpy form. imagezmq adds `msg`, which names the sender."""
+
+    dtype: Annotated[str, Meta(pattern=r"^([<>=|]?[fiub][1248]|bool|(float|u?int)(8|16|32|64))$")]
+    shape: list[Count]
+    source: Text | None = None
+    msg: Text | None = None
+    seq: Count | None = None
+
+
+_JSON, _MSGPACK = msgspec.json.Decoder(Message), msgspec.msgpack.Decoder(Message)
+
+
+def is_msgpack(body: bytes) -> bool:
+    """A msgpack map begins with a byte that no JSON text begins with."""
+    return body >= b"\x80"
+
+
+def _parse_json(body: bytes) -> Message:
+    try:
+        return _JSON.decode(body)
+    except msgspec.DecodeError:
+        # Python's own encoder, which pyzmq's send_json uses, writes NaN and Infinity.
+        return _MSGPACK.decode(msgspec.msgpack.encode(json.loads(body)))
+
+
+class Decoder:
+    """For a line with these channels. Every method raises `Refused` and nothing else."""
+
+    def __init__(self, channels: Sequence[str], categories: Categories) -> None:
+        self.channels, self._categories = tuple(channels), categories
+
+    def message(self, body: bytes, source: str = DEFAULT_SOURCE) -> Entry:
+        try:
+            message = _MSGPACK.decode(body) if is_msgpack(body) else _parse_json(body)
+            source = source if message.source is None else str(message.source)
+            if message.label is not None:
+                return _label(message, source)
+            return Block(
+                self._frames(message),
+                source,
+                message.seq,
+                message.epoch,
+                message.key,
+                message.time,
+                message.position,
+                message.end,
+                message.context,
+                message.start,
+            )
+        except _UNREADABLE as error:
+            raise Refused(MALFORMED, f"a message is malformed: {error!s:.200}") from None
+
+    def array(self, parts: list[bytes], source: str) -> Block:
+        try:
+            head, content = parts
+            header = msgspec.json.decode(head, type=_ArrayHeader)
+            array = np.frombuffer(content, header.dtype).reshape(header.shape)
+        except _UNREADABLE as error:
+            raise Refused(MALFORMED, f"a message is not a JSON header and an array: {error!s:.200}") from None
+        if array.size != len(self.channels):  # an image may be one frame
+            self._require_width(array.shape[-1] if array.ndim else 1)
+        return Block(widened(array).reshape(-1, len(self.channels)), header.source or header.msg or source, header.seq)
+
+    def _frames(self, message: Message) -> Floats:
+        x, names = message.x, message.features
+        if x is None:
+            if not (message.start or message.end or message.context is not None):
+                raise ValueError("it has neither x nor label")
+            return np.empty((0, len(self.channels)))
+        if isinstance(x, dict):
+            self._require_names(x)
+            return as_rows(x, self.channels, self._categories)
+        if isinstance(x, bytes):
+            if not (width := len(names) if names else message.width):
+                raise ValueError("a binary x needs width or features")
+            frames = widened(np.frombuffer(x, message.dtype)).reshape(-1, width)
+        else:
+            frames = np.atleast_2d(as_matrix(x)) if names or self._categories else np.array(x, np.float64, ndmin=2)
+        if frames.ndim != 2 or (names and len(names) != frames.shape[1]):
+            raise ValueError("x is not one frame or a list of frames, with a value for each feature")
+        if names and names != self.channels:
+            self._require_names(names)
+            frames = frames[:, [names.index(name) for name in self.channels]]
+        self._require_width(frames.shape[1])
+        if isinstance(x, list) and (names or self._categories):
+            return as_rows(frames, self.channels, self._categories)
+        return frames
+
+    def _require_names(self, given: Any) -> None:
+        if absent := [name for name in self.channels if name not in given]:
+            raise Refused(WRONG_WIDTH, f"a frame lacks {listing(absent)}; send null for a missing value")
+
+    def _require_width(self, width: int) -> None:
+        if width != len(self.channels):
+            wanted = f"{len(self.channels)}: {listing(self.channels)}"
+            raise Refused(WRONG_WIDTH, f"a frame has {width} values; send {wanted}")
+
+
+def widened(numbers: Any) -> Floats:
+    if numbers.dtype == np.float64:
+        return numbers  # type: ignore[no-any-return]
+    with np.errstate(invalid="ignore"):  # a signalling NaN is just a missing value
+        return np.asarray(numbers, np.float64)
+
+
+def _label(message: Message, source: str) -> Labelling | Sample:
+    label = name_of(message.label)
+    since, until = (None if time is None else seconds_of(time) for time in (message.since, message.until))
+    if message.x is not None:
+        raise ValueError("it has both x and label; send the label after the frames, by item or key")
+    if (since, until) != (None, None) and not (since is not None and until is not None and since < until):
+        raise ValueError("since and until are not two rising times, as numbers or ISO 8601 text")
+    if message.size is not None:
+        if message.action is None or message.found is None or not 0 <= message.found <= message.size > 0:
+            raise ValueError("a lab's count needs action, and found at most size")
+        return Sample(label, message.action, message.found, message.size, source, since, until)
+    if isinstance(message.key, list) or (message.item, message.key, since) == (None, None, None):
+        raise ValueError("a label needs an item, a key, or since and until")
+    return Labelling(label, source, message.item, message.key, since, until)

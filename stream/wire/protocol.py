@@ -1,0 +1,87 @@
+"""The acknowledged protocol between the service's ROUTER socket and its clients' DEALER sockets."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import Raw, Struct
+
+from beltwise.stream.wire.messages import Count, Text
+
+
+class _Envelope(Struct, tag=str.lower, omit_defaults=True, gc=False):
+    pass
+
+
+class Post(_Envelope):
+    """A sender's message number `n`. Without a body it only asks whether all before `n` have arrived."""
+
+    n: Count
+    oldest: Count = 0
+    """The first that the sender still holds."""
+    round: Count = 0
+    """How often it has gone back to resend."""
+    body: Raw = Raw()
+
+
+class Receipt(_Envelope):
+    done: int
+    """Every post before this one is decided and stored."""
+    resend: int | None = None
+    """A post of this round came too early: go back to `done`."""
+    refused: list[tuple[int, str]] = []
+
+
+class Subscribe(_Envelope):
+    """Send outputs from `next` on. Without it, or for another stream, the service says where to start."""
+
+    name: Text | None = None
+    stream: Count | None = None
+    next: Count | None = None
+    acked: Count = 0
+
+
+class Subscribed(_Envelope):
+    stream: int
+    next: int
+
+
+class Delivery(_Envelope):
+    stream: int
+    number: int
+    """Of its first decision, or of its event."""
+    body: Raw
+
+
+class Ack(_Envelope):
+    """Every output before `acked` has been dealt with. With `leave`, the service stores that and answers."""
+
+    stream: Count
+    acked: Count
+    leave: bool = False
+
+
+class Ask(_Envelope):
+    """A request for the line's status."""
+
+
+class Control(_Envelope):
+    """For the control socket only."""
+
+    configure: bytes | None = None
+    """A packed `Configure` entry."""
+    forget: str | None = None
+    """The name of a receiver that will not return."""
+
+
+class Answer(_Envelope):
+    status: dict[str, Any] = {}
+    error: str | None = None
+
+
+Request: TypeAlias = Post | Subscribe | Ack | Ask | Control
+Reply: TypeAlias = Receipt | Subscribed | Delivery | Answer
+
+encode = msgspec.msgpack.Encoder().encode
+_REQUESTS: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)
+_REPLIES: msgspec.msgpack.Decoder[Reply] = msgspec.msgpack.Decoder(Reply)
+decode_request, decode_reply = _REQUESTS.decode, _REPLIES.decode
