@@ -1,0 +1,56 @@
+"""Least-cost decisions on live sensor feeds, from Gaussian models that keep learning."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from beltwise.detectors.errors import BeltwiseWarning as BeltwiseWarning
+    from beltwise.detectors.errors import InputError as InputError
+    from beltwise.detectors.explaining.attribution import explain as explain
+    from beltwise.detectors.explaining.attribution import rank_features as rank_features
+    from beltwise.detectors.explaining.surfaces import discriminant as discriminant
+    from beltwise.detectors.explaining.surfaces import gaussians as gaussians
+    from beltwise.detectors.explaining.surfaces import surface as surface
+    from beltwise.detectors.learning.growth import blank as blank
+    from beltwise.detectors.learning.priors import estimate_priors as estimate_priors
+    from beltwise.detectors.model import Model as Model
+    from beltwise.detectors.model_file import load as load
+    from beltwise.detectors.policy import Policy as Policy
+    from beltwise.detectors.training.defining import define as define
+    from beltwise.detectors.training.fitting import certify as certify
+    from beltwise.stream.clients.receiver import Receiver as Receiver
+    from beltwise.stream.clients.sender import Sender as Sender
+    from beltwise.stream.core.pipeline import Pipeline as Pipeline
+    from beltwise.stream.teaching.fitting import fit as fit
+
+# Names are imported when first used, so that `--help` and a lone `Sender` do not wait for the compiler.
+_HOMES = {
+    "detectors.errors": ["BeltwiseWarning", "InputError"],
+    "detectors.explaining.attribution": ["explain", "rank_features"],
+    "detectors.explaining.surfaces": ["discriminant", "gaussians", "surface"],
+    "detectors.learning.growth": ["blank"],
+    "detectors.learning.priors": ["estimate_priors"],
+    "detectors.model": ["Model"],
+    "detectors.model_file": ["load"],
+    "detectors.policy": ["Policy"],
+    "detectors.training.defining": ["define"],
+    "detectors.training.fitting": ["certify"],
+    "stream.clients.receiver": ["Receiver"],
+    "stream.clients.sender": ["Sender"],
+    "stream.core.pipeline": ["Pipeline"],
+    "stream.teaching.fitting": ["fit"],
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("river", "sklearn"):
+        return import_module(f"beltwise.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"beltwise.{home}"), name)
+    raise AttributeError(f"module 'beltwise' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "river", "sklearn"]

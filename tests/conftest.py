@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,3 +18,16 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent")
     return folder
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command in a scratch folder. It must exit with `expect`."""
+
+    def run(*arguments, expect=0, **options):
+        command = [sys.executable, "-m", "beltwise", *map(str, arguments)]
+        result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240, **options)
+        assert result.returncode == expect, result.stderr
+        return result
+
+    return run

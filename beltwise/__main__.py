@@ -1,0 +1,3 @@
+from beltwise.cli import main
+
+main()

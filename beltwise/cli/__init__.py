@@ -1,0 +1,56 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import os
+import sys
+from typing import Any
+
+import typer
+
+from beltwise.cli import connecting, demo, inspecting, operating, scoring, serving, starting, training
+from beltwise.cli.terminal import set_up_log
+from beltwise.detectors.errors import InputError
+
+_PANELS: dict[str, list[Any]] = {
+    "Begin": [demo.demo, starting.init],
+    "Models": [training.train, training.define, training.certify, scoring.score, inspecting.explain],
+    "The line": [serving.run, connecting.send, connecting.watch, connecting.label],
+    "Simulation": [connecting.simulate, starting.scenario],
+    "Operation": [
+        operating.status,
+        operating.apply,
+        operating.freeze,
+        operating.rollback,
+        operating.export,
+        operating.forget,
+        starting.keygen,
+    ],
+}
+
+app = typer.Typer(
+    help="Least-cost decisions on live sensor feeds.", add_completion=False, pretty_exceptions_enable=False
+)
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+
+
+def main() -> None:
+    """Bad input exits with 2, and any other failure with 1. Either gets one line."""
+    set_up_log()
+    try:
+        code = app(sys.argv[1:] or ["--help"], prog_name="beltwise", standalone_mode=False)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 0
+    except typer.Abort:
+        code = 130
+    except typer.TyperException as error:
+        code = _complain(f"{getattr(error, 'format_message', error.__str__)()} See --help.", 2)
+    except (InputError, OSError) as error:
+        code = _complain(str(error), 2 if isinstance(error, InputError) else 1)
+    sys.exit(code)
+
+
+def _complain(message: str, code: int) -> int:
+    print("beltwise:", *message.split(), file=sys.stderr)
+    return code

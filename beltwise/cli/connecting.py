@@ -1,0 +1,149 @@
+"""Commands that talk to a running line as its sensors, actuators and inspectors do."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from beltwise.cli import options as o
+from beltwise.cli.terminal import log
+from beltwise.detectors.errors import InputError
+
+_LABEL_COLUMNS = ("source", "item", "key", "since", "until", "action", "found", "size")
+
+
+def send(
+    data: o.Data,
+    to: o.To,
+    rate: o.Rate = None,
+    source: o.SourceName = "default",
+    item: o.ItemColumn = None,
+    group: o.GroupColumn = None,
+    time: o.TimeColumn = None,
+    config_file: o.ConfigFile = None,
+    timeout: o.Timeout = None,
+    key: o.Key = None,
+    server_key: o.ServerKey = None,
+) -> None:
+    """Send a table's rows as frames, and wait until all are acknowledged. Columns are matched by name."""
+    from beltwise.configs.schema import read_config
+    from beltwise.stream.clients.pacing import Pacer
+    from beltwise.stream.clients.sender import Sender
+    from beltwise.stream.recordings import table_blocks
+    from beltwise.stream.tables import open_table
+
+    given = read_config(config_file).data
+    with open_table(data) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
+        line, pacer = sender.line(), Pacer(sender, rate)
+        columns = o.overridden(given, item=item or given.item or line["item_column"], group=group, time=time)
+        numbered = line["segmenter"] != "frame"
+        for block, _ in table_blocks(
+            table, line["channels"], line["categories"], columns, numbered=numbered, source=source
+        ):
+            pacer.send(block)
+    log.info("Sent %s frames.", f"{pacer.frames:,}")
+
+
+def watch(
+    endpoint: Annotated[str, Argument(metavar="ENDPOINT", help="The service's --listen endpoint.")],
+    count: Annotated[int | None, Option(min=0, metavar="N", help="Stop after so many decisions.")] = None,
+    name: Annotated[str | None, Option(metavar="NAME", help="Be waited for, and resume, under this name.")] = None,
+    events: Annotated[bool, Option("--events", help="Print events as JSON lines too, and not in the log.")] = False,
+    timeout: o.Timeout = None,
+    key: o.Key = None,
+    server_key: o.ServerKey = None,
+) -> None:
+    """Print decisions as JSON lines, from the oldest that no receiver has acknowledged."""
+    import time
+
+    from beltwise.stream.clients.connection import PATIENCE, deadline_after
+    from beltwise.stream.clients.receiver import Receiver
+    from beltwise.stream.wire.columns import encode_json
+
+    out, deadline = sys.stdout.buffer, deadline_after(timeout)
+    with Receiver(endpoint, name=name, skip_expired=False, key=key, server_key=server_key) as receiver:
+        while count is None or count > 0:
+            batch = receiver.receive(PATIENCE, count)
+            while receiver.events:
+                event = receiver.events.popleft()
+                out.write(encode_json(event) + b"\n") if events else log.info("%r", event.message)
+            if batch is not None:
+                out.write(b"".join(encode_json(record) + b"\n" for record in batch.records()))
+                count, deadline = None if count is None else count - len(batch), deadline_after(timeout)
+            out.flush()
+            if time.monotonic() > deadline:
+                break
+    if count:
+        raise TimeoutError(f"{count:,} more decisions were expected, and none came for {timeout:g} seconds")
+
+
+def label(
+    data: o.Data,
+    to: o.To,
+    source: o.SourceName = "default",
+    label: o.LabelColumn = None,
+    timeout: o.Timeout = None,
+    key: o.Key = None,
+    server_key: o.ServerKey = None,
+) -> None:
+    """Send labels. Rows name an item, a key, or since and until. A lab's count has action, found and size."""
+    from beltwise.stream.clients.sender import Sender
+    from beltwise.stream.tables import open_table
+
+    sent = 0
+    with open_table(data) as table, Sender(to, source, timeout=timeout, key=key, server_key=server_key) as sender:
+        present = [name for name in _LABEL_COLUMNS if table.find(name)]
+        if not {"item", "key", "since", "size"} & set(present):
+            raise InputError(
+                f"{table.name}: nothing says which items are meant; add a column item, key, or since and until"
+            )
+        texts = table.read((), [label or "label", *present]).texts
+        rows = [dict(zip(["label", *present], row, strict=True)) for row in zip(*texts.values(), strict=True)]
+        for number, row in enumerate(rows, 1):
+            for name in {"item", "found", "size"} & {name for name, text in row.items() if text is not None}:
+                if not row[name].isdecimal() or len(row[name]) > 18:
+                    raise InputError(f"{table.name}, row {number}: {name} is {row[name]!r}; give a whole number")
+                row[name] = int(row[name])
+        for row in (row for row in rows if row["label"] is not None):
+            shared = {name: row.get(name) for name in ("source", "since", "until")}
+            if row.get("size") is None:
+                sender.label(row.get("item"), row["label"], key=row.get("key"), **shared)
+            else:
+                sender.sample(row["label"], row.get("found"), row["size"], row.get("action"), **shared)  # type: ignore[arg-type]
+            sent += 1
+    if sender.refused:
+        raise InputError(
+            f"{data}: {sender.refused:,} of {sent:,} labels were refused; mend those and send the table again"
+        )
+    log.info("Sent %s labels.", f"{sent:,}")
+
+
+def simulate(
+    scenario: Annotated[str, Argument(metavar="SCENARIO", help="A preset, such as apples, fish or lamp, or a file.")],
+    to: Annotated[str | None, Option(metavar="ENDPOINT", help="Send frames and delayed labels there.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write frames and the truth.")] = None,
+    items: Annotated[int, Option(min=1, metavar="N", help="How many.")] = 20_000,
+    seed: Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same line.")] = 0,
+    rate: o.Rate = None,
+    real_time: Annotated[bool, Option("--real-time", help="Send at the scenario's own frame rate.")] = False,
+    source: o.SourceName = "default",
+    timeout: o.Timeout = None,
+    key: o.Key = None,
+    server_key: o.ServerKey = None,
+) -> None:
+    """Run a simulated line, into a service or a file."""
+    from beltwise import simulators
+    from beltwise.simulators import outlets
+
+    if (to is None) == (output is None):
+        raise InputError("the frames go to a service or to a file; give one of --to and -o")
+    line = simulators.load_scenario(scenario)
+    stretches = simulators.simulate(line, items, seed)
+    if to is None:
+        outlets.write_frames(line, stretches, output)
+        return
+    from beltwise.stream.clients.sender import Sender
+
+    with Sender(to, source, timeout=timeout, key=key, server_key=server_key) as sender:
+        outlets.send_frames(line, stretches, sender, rate or (line.frame_rate if real_time else None))

@@ -1,0 +1,17 @@
+"""The demo's command."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def demo(
+    line: Annotated[
+        str, Argument(metavar="[apples|fish|lamp]", help="With lamp, a frozen detector runs beside.")
+    ] = "apples",
+    items: Annotated[int, Option(min=1, metavar="N", help="How many.")] = 50_000,
+) -> None:
+    """Run a simulated line into the service, over real sockets, and compare its cost with the ideal."""
+    from beltwise.demo.show import run_demo
+
+    run_demo(line, items)

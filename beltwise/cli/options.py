@@ -1,0 +1,48 @@
+"""Arguments that several commands share, and how they override a config file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from beltwise.configs.schema import Config
+    from beltwise.detectors.model import Model
+    from beltwise.detectors.settings import Settings
+
+SettingsT = TypeVar("SettingsT", bound="Settings")
+
+Data = Annotated[str, Argument(metavar="DATA", help="A table: CSV, Parquet, JSON Lines or xlsx; - for standard input.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+ModelOutput = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to write the model.")]
+ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A config, as `init` writes it.")]
+LabelColumn = Annotated[str | None, Option("--label", metavar="COLUMN", help="The classes. By default `label`.")]
+ItemColumn = Annotated[str | None, Option("--item", metavar="COLUMN", help="Each run of equal values is one item.")]
+GroupColumn = Annotated[str | None, Option("--group", metavar="COLUMN", help="The batch or recording of each row.")]
+TimeColumn = Annotated[str | None, Option("--time", metavar="COLUMN", help="The time of each row.")]
+FeatureColumns = Annotated[str | None, Option("--features", metavar="A,B", help="Take just these columns.")]
+IgnoredColumns = Annotated[str | None, Option("--ignore", metavar="A,B", help="Leave these columns out.")]
+To = Annotated[str, Option("--to", metavar="ENDPOINT", help="The service's --listen endpoint.")]
+SourceName = Annotated[str, Option("--source", metavar="NAME", help="The sensor or line.")]
+State = Annotated[Path, Option("--state", metavar="DIR", help="The service's state folder.")]
+Key = Annotated[Path | None, Option("--key", metavar="FILE", help="This client's .key_secret file.")]
+ServerKey = Annotated[Path | None, Option("--server-key", metavar="FILE", help="The service's .key file.")]
+Timeout = Annotated[float | None, Option(min=0, metavar="SECONDS", help="Give up after so long without progress.")]
+Rate = Annotated[float | None, Option(min=1e-3, metavar="N", help="Frames a second. By default as fast as they go.")]
+DEFAULT_STATE = Path("beltwise-state")
+
+
+def listed(names: str | None) -> list[str] | None:
+    return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
+
+
+def overridden(settings: SettingsT, **options: Any) -> SettingsT:
+    """Options that were not given leave the setting as it is."""
+    kept = {name: getattr(settings, name) for name in settings.model_fields_set}
+    return type(settings)(**kept | {name: value for name, value in options.items() if value is not None})
+
+
+def context_models(config: "Config") -> dict[str, "Model"]:
+    from beltwise.detectors.model_file import load
+
+    return {name: load(context.model) for name, context in config.contexts.items() if context.model}

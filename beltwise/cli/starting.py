@@ -1,0 +1,111 @@
+"""Commands that write a first config, scenario or pair of keys."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from beltwise.cli import options as o
+from beltwise.detectors.errors import InputError, suggestion
+
+
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Gets the file beltwise.toml.")],
+    data: Annotated[str | None, Option("--from", metavar="DATA", help="A labelled table, for its classes.")] = None,
+    good: Annotated[str | None, Option(metavar="CLASS", help="The class that should pass.")] = None,
+    mix: Annotated[str | None, Option(metavar="A=0.99,B=0.01", help="Each class's share on the line.")] = None,
+    preset: Annotated[
+        str, Option(metavar="KIND", help="The feed: items, gate, trigger, hmm, state, samples or alarm.")
+    ] = "items",
+    label: o.LabelColumn = None,
+) -> None:
+    """Write a commented config. With data, it has pass and eject losses to fill in, and asks for the line's mix."""
+    from beltwise.configs.schema import CONFIG_NAME
+    from beltwise.configs.starter import starter_config
+
+    path = folder / CONFIG_NAME
+    if path.exists():
+        raise InputError(f"{path} exists already; edit it, or choose another folder")
+    if (data is None) != (good is None) or (mix and data is None):
+        raise InputError("--from and --good go together, and --mix needs both; give them all")
+    shares = _shares(data, label or "label") if data else {}
+    if good is not None and good not in shares:
+        raise InputError(f"{data}: no row has the label {good!r}; {suggestion(good, shares)}")
+    priors = _parsed(mix, shares) if mix else _asked(shares) if len(shares) > 1 and sys.stdin.isatty() else None
+    text = starter_config(preset, label, shares, good, priors)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}; choose a folder that you can write to") from None
+    print(f"Wrote {path}.")
+    if len(shares) > 1:
+        print(
+            "Fill in the losses." + ("" if priors else " Set policy.priors to the line's mix: a table rarely has it.")
+        )
+    print(f"Next: beltwise train {data or 'DATA'} -o {folder / 'line.model'} --config {path}, then beltwise run {path}")
+
+
+def _shares(data: str, label: str) -> dict[str, float]:
+    from collections import Counter
+
+    from beltwise.stream.tables import open_table
+
+    counts: Counter[str] = Counter()
+    with open_table(data) as table:
+        for chunk in table.chunks((), [label]):
+            counts.update(name for name in chunk.texts[label].tolist() if name is not None)
+    return {name: count / counts.total() for name, count in sorted(counts.items())}
+
+
+def _parsed(mix: str, shares: dict[str, float]) -> dict[str, float]:
+    try:
+        priors = {name.strip(): float(share) for name, _, share in (part.rpartition("=") for part in mix.split(","))}
+    except ValueError:
+        raise InputError(f"--mix: {mix!r} is not a list of shares; write it like apple=0.99,grenade=0.01") from None
+    for name in set(priors) ^ set(shares):
+        remedy = (
+            f"{name!r} is not a class; {suggestion(name, shares)}" if name in priors else f"add a share for {name!r}"
+        )
+        raise InputError(f"--mix: {remedy}")
+    return priors
+
+
+def _asked(shares: dict[str, float]) -> dict[str, float]:
+    print("A table rarely has the line's mix of classes. Of 100 items on the line, how many are:")
+    counts = {name: typer.prompt(f"  {name}", default=float(f"{100 * share:.3g}")) for name, share in shares.items()}
+    return {name: count / (sum(counts.values()) or 1) for name, count in counts.items()}
+
+
+def scenario(
+    data: o.Data, label: o.LabelColumn = None, features: o.FeatureColumns = None, ignore: o.IgnoredColumns = None
+) -> None:
+    """Print a scenario that resembles a table of your own items."""
+    from beltwise.cli.examples import choose_features
+    from beltwise.configs.schema import Columns
+    from beltwise.simulators import scenario_from_items
+    from beltwise.stream.tables import open_table
+
+    columns = o.overridden(Columns(), label=label, features=o.listed(features), ignore=o.listed(ignore))
+    with open_table(data) as table:
+        names = choose_features(table, columns, [])
+        chunk = table.read(names, [columns.label])
+    labelled = [name is not None for name in chunk.texts[columns.label]]
+    print(scenario_from_items(names, chunk.numbers[labelled], chunk.texts[columns.label][labelled]), end="")
+
+
+def keygen(
+    name: Annotated[Path, Argument(metavar="NAME", help="Writes NAME.key, to hand out, and NAME.key_secret.")],
+) -> None:
+    """Make a pair of CURVE keys, for a service or a client."""
+    from zmq.auth.certs import create_certificates
+
+    if not name.parent.is_dir() or any(Path(f"{name}{suffix}").exists() for suffix in (".key", ".key_secret")):
+        raise InputError(f"{name}: such keys exist, or their folder does not; choose another name")
+    os.umask(0o077)
+    public, secret = create_certificates(name.parent, name.name)
+    Path(public).chmod(0o644)
+    print(f"Wrote {public}, to hand out, and {secret}, to keep.")

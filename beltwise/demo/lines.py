@@ -1,0 +1,126 @@
+"""The demo's processes, and the tally of what they decide."""
+
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import numpy as np
+import tomlkit
+
+from beltwise.detectors.model import Model
+from beltwise.detectors.policy import Policy
+from beltwise.simulators import Scenario, simulate
+from beltwise.stream.clients.receiver import Receiver
+from beltwise.stream.outputs import Decisions
+from beltwise.stream.teaching.fitting import fit
+
+_TRAINING_SEED, _LINE_SEED, _TRAINING_ITEMS = 1, 2, 20_000
+_GATE = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}
+
+
+def policy_of(scenario: Scenario) -> Policy:
+    return Policy(priors=scenario.priors, loss={name: scenario.loss[name] for name in scenario.priors})
+
+
+def trained_on(scenario: Scenario, items: int = _TRAINING_ITEMS, seed: int = _TRAINING_SEED) -> Model:
+    """On a recording of the line as it is at the start, cut by the gate."""
+    stretches = list(simulate(scenario.model_copy(update={"changes": ()}), items, seed))
+    frames, item = (np.concatenate([getattr(each, name) for each in stretches]) for name in ("frames", "item"))
+    truth = np.concatenate([each.items.truth for each in stretches])
+    labels = np.where(item >= 0, np.array(scenario.classes, object)[truth[item]], None)
+    X = dict(zip(scenario.channels, frames.T, strict=True))
+    return fit(X, labels, features=scenario.features, segmenter=_GATE, policy=policy_of(scenario))
+
+
+@contextmanager
+def _process(log: Path, *arguments: object) -> Iterator[subprocess.Popen[bytes]]:
+    with log.open("wb") as file:
+        process = subprocess.Popen([sys.executable, "-P", "-m", "beltwise", *map(str, arguments)], stderr=file)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+
+
+class Line:
+    """One service with its own simulator. The truth comes from running the same seed here."""
+
+    def __init__(self, title: str, name: str, scenario: Scenario, items: int, model: Path, stack: ExitStack) -> None:
+        self.title, self._scenario, self._wanted = title, scenario, items
+        self.items = self.misses = self.false_alarms = self.frames = 0
+        self.cost = self.expected_cost = self.ideal_cost = 0.0
+        self.news: deque[str] = deque()
+        self._began = self._latest = 0.0
+        self._loss = np.array([[row[action] for action in sorted(row)] for _, row in sorted(scenario.loss.items())])
+        self._routine = self._loss[
+            scenario.classes.index(max(scenario.priors, key=scenario.priors.__getitem__))
+        ].argmin()
+        self._stretches = simulate(scenario, items, _LINE_SEED)
+        self._truth = next(self._stretches).items
+
+        folder = model.parent / title
+        folder.mkdir()
+        config = {
+            "policy": policy_of(scenario).model_dump(exclude_unset=True),
+            "learning": {"enabled": title != "frozen"},
+        }
+        (folder / "line.toml").write_text(tomlkit.dumps(config), encoding="utf-8")
+        self._logs, endpoint = (folder / "service.log", folder / "simulator.log"), f"ipc://{folder}/line"
+        serve = ("run", folder / "line.toml", "--model", model, "--state", folder / "state", "--listen", endpoint)
+        feed = ("simulate", name, "--to", endpoint, "--items", items, "--seed", _LINE_SEED)
+        self._processes = [
+            stack.enter_context(_process(log, *each)) for log, each in zip(self._logs, (serve, feed), strict=True)
+        ]
+        self._receiver = stack.enter_context(Receiver(endpoint))
+        self.is_done = False
+
+    @property
+    def frames_a_second(self) -> float:
+        return self.frames / max(self._latest - self._began, 1e-3)
+
+    def follow(self, seconds: float) -> None:
+        """Tally what arrives in about this long."""
+        fed, deadline = self._processes[1].poll() == 0, time.monotonic() + seconds
+        for process, log in zip(self._processes, self._logs, strict=True):
+            if process.poll():
+                raise OSError(f"a process of the demo failed: {log.read_text().strip().rpartition(chr(10))[2]}")
+        while (batch := self._receiver.receive(max(deadline - time.monotonic(), 0.05))) is not None:
+            self._began, self._latest = self._began or batch.clock, time.time()
+            self._tally(batch)
+            self.news += [
+                f"item {self.items:,}: {event.message.removeprefix('default: ')}" for event in self._receiver.events
+            ]
+            self._receiver.events.clear()
+            if time.monotonic() > deadline:
+                return
+        self.is_done = fed or self.items >= self._wanted
+
+    def _tally(self, batch: Decisions) -> None:
+        self.frames, numbers = int(batch.last[-1]) + 1, np.array([-1 if key == "" else key for key in batch.key or ()])
+        numbers, actions = numbers[numbers >= 0], np.minimum(batch.action[numbers >= 0], self._loss.shape[1] - 1)
+        while len(numbers):
+            if not (now := numbers <= self._truth.number[-1]).any():
+                self._truth = next(self._stretches).items
+                continue
+            places, action = numbers[now] - self._truth.number[0], actions[now]
+            losses, expected = (
+                self._loss[self._truth.truth[places]],
+                self._truth.expected_losses(self._scenario.loss)[places],
+            )
+            passed, should_pass, rows = (
+                action == self._routine,
+                losses.argmin(axis=1) == self._routine,
+                np.arange(len(action)),
+            )
+            self.items += len(action)
+            self.misses += int((passed & ~should_pass).sum())
+            self.false_alarms += int((~passed & should_pass).sum())
+            self.cost += losses[rows, action].sum()
+            self.expected_cost += expected[rows, action].sum()
+            self.ideal_cost += expected.min(axis=1).sum()
+            numbers, actions = numbers[~now], actions[~now]
