@@ -1,5 +1,7 @@
 """The settings that turn a sensor's frames into items. They are saved with the model."""
 
+import math
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -31,17 +33,34 @@ class Channel(Settings):
         return self
 
 
+class Level(Settings):
+    """How the baseline follows one channel."""
+
+    frames: PositiveInt
+    """About how many frames it averages."""
+    start: float | None = None
+    """Where it begins. By default at the first reading."""
+    reach: PositiveFloat | None = None
+    """It stands still while the channel is further away than this."""
+
+
 class Baseline(Settings):
     """A slowly moving level that is subtracted from some channels."""
 
     channels: list[str] | None = None
-    """The channels that it follows. By default all but `presence` or, without that, those that wander in training."""
+    """The channels that it follows. By default all continuous features but those that show presence."""
     frames: PositiveInt = 500
     """About how many frames it averages."""
     presence: str | None = None
     """Follow only the empty belt, where this channel is at most `empty`. Without it, follow every frame."""
     empty: float = 0.2
     """See `presence`."""
+    wandering_frames: PositiveInt | None = None
+    """Replaces `frames` for the channels that wander in training, which are thus judged by their changes."""
+    hold: PositiveFloat | None = None
+    """Stand still while a channel is this many of its standard deviations away, so that a fault is not absorbed."""
+    levels: dict[str, Level] = {}
+    """What training makes of `wandering_frames` and `hold` for each channel."""
 
 
 class Window(Settings):
@@ -87,6 +106,14 @@ class FrontEnd(Settings):
     keep: list[str] | None = None
     """The outputs that the model is trained on. By default all of them."""
 
+    def with_channels(self, changes: Mapping[str, Channel]) -> Self:
+        """What a change leaves unset stays as it is: new references do not switch a health check off."""
+        channels = dict(self.channels)
+        for name, change in changes.items():
+            given = {key: getattr(change, key) for key in change.model_fields_set}
+            channels[name] = channels.get(name, Channel()).model_copy(update=given)
+        return self.model_copy(update={"channels": channels})
+
 
 class Hmm(Settings):
     """How the segmenter of kind `hmm` is trained, and how long it may wait."""
@@ -122,8 +149,8 @@ class Segmenting(Settings):
     """Normal frames in a row that clear an alarm."""
     bridge: NonNegativeInt = 2
     """An item stays open across at most this many lost frames, or any number if it has a key. It is flagged."""
-    silence: PositiveFloat = 2.0
-    """Seconds without a frame after which a source's open item is decided."""
+    silence: PositiveFloat | None = None
+    """Seconds without a frame after which a source's open item is decided. By default 2; an alarm waits for ever."""
     early_frames: Frames | None = None
     """Decide an item after this many frames at the latest."""
     early_seconds: PositiveFloat | None = None
@@ -131,6 +158,15 @@ class Segmenting(Settings):
     early_confidence: Rate | None = None
     """Decide an item as soon as a class's posterior reaches this, within its first 256 frames."""
     hmm: Hmm = Hmm()
+
+    @property
+    def patience(self) -> float:
+        """`silence`, or its default."""
+        return self.silence or (math.inf if self.kind == "alarm" else 2.0)
+
+    @property
+    def decides_early(self) -> bool:
+        return bool(self.early_frames or self.early_seconds or self.early_confidence)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

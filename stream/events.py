@@ -1,13 +1,14 @@
 """Scoring by event: how well decided items match the true ones, where neither's borders are given."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
+from beltwise.detectors.errors import InputError
 from beltwise.detectors.items import runs
 from beltwise.detectors.rule import Rule
 from beltwise.stream.outputs import Decisions, Event, Output
@@ -31,11 +32,15 @@ class TrueSpans:
         self._background = {None, *background}
         self.spans: dict[str, list[Span]] = {}
         self.frames: Counter[str] = Counter()
+        self._next: dict[str, int] = {}
         self._latest: dict[str, tuple[object, object]] = {}
 
     def add(self, source: str, first: int, labels: Values, ids: Values | None) -> None:
         """With `ids`, items of one class that touch are told apart."""
         spans, ids = self.spans.setdefault(source, []), labels if ids is None else ids
+        if first < self._next.get(source, 0):
+            raise InputError(f"{source}: the frame numbers start again at {first:,}; give each run its own group")
+        self._next[source] = first + len(labels)
         self.frames[source] += len(labels)
         for start, stop in pairwise(np.union1d(runs(labels, len(labels)), runs(ids, len(ids))).tolist()):
             run = labels[start], ids[start]
@@ -45,17 +50,21 @@ class TrueSpans:
             self._latest[source] = run
 
 
-def decided_spans(outputs: Iterable[Output]) -> dict[str, list[Span]]:
-    """By source. An item that was decided early lasts until it ended."""
-    spans: dict[str, list[Span]] = {}
-    for output in outputs:
+class DecidedSpans:
+    """Gathers a pipeline's decisions by source. An item that was decided early lasts until it ended."""
+
+    def __init__(self) -> None:
+        self.spans: dict[str, list[Span]] = {}
+
+    def add(self, output: Output) -> None:
         if isinstance(output, Decisions):
             columns = (output.source, output.first, output.last, output.action)
             for source, first, last, action in zip(*(column.tolist() for column in columns), strict=True):
-                spans.setdefault(output.sources[source], []).append(Span(first, last, output.actions[action], last))
-        elif isinstance(output, Event) and output.event == "ended" and output.source in spans:
-            spans[output.source][-1] = spans[output.source][-1]._replace(last=output.detail["last"])
-    return spans
+                span = Span(first, last, output.actions[action], last)
+                self.spans.setdefault(output.sources[source], []).append(span)
+        elif isinstance(output, Event) and output.event == "ended" and output.source in self.spans:
+            spans = self.spans[output.source]
+            spans[-1] = spans[-1]._replace(last=output.detail["last"])
 
 
 def _best_overlaps(spans: Sequence[Span], others: Sequence[Span]) -> tuple[Ints, int]:

@@ -64,15 +64,18 @@ def _trained(data: str, config: "Config", all_good: bool, ranges: str | None, or
 
     columns, front_end, segmenter = config.data, config.front_end, config.segmenter
     with open_table(data) as table:
+        if segmenter and segmenter.kind == "hmm" and not (columns.item or ranges or order):
+            columns = o.overridden(columns, item=table.find("item"))  # labels alone cannot tell touching items apart
         label = None if all_good or ranges or order else table.require(columns.label)
         features = choose_features(table, columns, config.training.discrete)
         discrete = list(map(table.require, config.training.discrete))
         watched = Feed(front_end=front_end, segmenter=segmenter or Segmenting()).watched
         numbers = list(dict.fromkeys([*features, *(name for name in watched if table.find(name))]))
         weight = [columns.weight] if columns.weight else []
-        read = read_columns(table, numbers + weight, discrete, [label, columns.item, columns.group, columns.time])
+        texts = [label, columns.item, columns.group, columns.time, columns.context]
+        read = read_columns(table, numbers + weight, discrete, texts)
     print(f"Features ({len(features)}): {', '.join(features)}")
-    roles = {"items": columns.item, "groups": columns.group, "weights": columns.weight}
+    roles = {"items": columns.item, "groups": columns.group, "weights": columns.weight, "context": columns.context}
     given: dict[str, Any] = {role: read[name] for role, name in roles.items() if name}
     given |= {"time": typed(read[columns.time], float)} if columns.time else {}
     given |= _outside_labels(ranges, order, columns) | config.training.model_dump(exclude_unset=True)
@@ -85,6 +88,7 @@ def _trained(data: str, config: "Config", all_good: bool, ranges: str | None, or
                 features=features,
                 front_end=front_end,
                 segmenter=segmenter,
+                contexts=config.contexts,
                 policy=config.policy,
                 progress=progress,
                 **given,

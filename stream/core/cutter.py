@@ -38,22 +38,20 @@ class Cutter:
         if block.key is not None or block.time is not None or block.position is not None:
             _require_tags(block)
         source = self._state.sources.get(block.source) or self._new_source(block.source)
-        if block.context is not None and block.context != source.context and len(layout.stations) > 1:
-            self.close(source)
-            self._restart(source, block.context, layout.stations.get(source.context))
-        if (station := layout.stations.get(source.context)) is None:
-            known = filter(None, layout.stations)
-            raise Refused(
-                "contexts_unknown", f"{source.context!r} is not a context; {suggestion(source.context, known)}"
-            )
         fresh, lost = source.admit(block, counts)
-        if fresh is None:
+        if fresh is None:  # a repeat changes nothing, not even the context
             return
-        self._source = source
-        if station is not self._station:
+        self._source, station = source, layout.stations.get(source.context)
+        if station and station is not self._station:
             self._turn_to(station)
-        if lost != 0:
+        if station and lost != 0:
             self._interrupt(lost)
+        if block.context is not None and block.context != source.context and len(layout.stations) > 1:
+            station = self._change_context(block.context, station)
+        if station is None:  # until it names a known one: the old context's model may be the wrong product's
+            counts["frames_refused"] += len(fresh.x)
+            remedy = suggestion(source.context, filter(None, layout.stations))
+            raise Refused("contexts_unknown", f"{source.context!r} is not a context; {remedy}")
         counts["frames"] += len(fresh.x)
         source.segmenter.feed(self._features(fresh) if station.reshapes else fresh, self)
         if fresh.end:
@@ -70,7 +68,7 @@ class Cutter:
             if not source.segmenter.is_busy:
                 continue
             station, item = stations[source.context], source.segmenter.item
-            if source.heard + station.segmenting.silence <= uptime:
+            if source.heard + station.segmenting.patience <= uptime:
                 self.close(source)
             elif item and item.due(station.segmenting) <= uptime:
                 self._source = source
@@ -101,7 +99,7 @@ class Cutter:
 
     def _due(self, source: Source, station: Station) -> float:
         item, settings = source.segmenter.item, station.segmenting
-        silent = source.heard + settings.silence if source.segmenter.is_busy else math.inf
+        silent = source.heard + settings.patience if source.segmenter.is_busy else math.inf
         return min(silent, item.due(settings)) if item else silent
 
     def _new_source(self, name: str) -> Source:
@@ -120,6 +118,17 @@ class Cutter:
             station.front.interrupt(source.front)
         else:
             source.front = station.front.start() if station and station.front else None
+
+    def _change_context(self, context: str, before: Station | None) -> Station | None:
+        """An open item is decided under the old context. If it goes on, the rest of it is flagged."""
+        source, segmenter = self._source, self._source.segmenter
+        self.close(source)
+        self._restart(source, context, before)
+        if station := self._layout().stations.get(context):
+            self._turn_to(station)
+            if before and before.segmenting == station.segmenting:
+                source.segmenter = segmenter
+        return station
 
     def _interrupt(self, lost: int | None) -> None:
         source, front = self._source, self._station.front

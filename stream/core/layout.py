@@ -8,6 +8,7 @@ from beltwise.configs.feed import Channel, Feed, FrontEnd, Segmenting
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.arrays import Ints
 from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.rule import Rule
 from beltwise.detectors.settings import one_line_errors
@@ -88,8 +89,7 @@ def _station(name: str, context: Context, settings: LineSettings, models: Mappin
     product = name if name in models else MAIN
     model, feed, is_main = models[product], feed_of(models[product]), product == MAIN
     segmenting = context.segmenter or (settings.segmenter if is_main else None) or feed.segmenter
-    if segmenting.kind == "hmm" and not model.finder:
-        raise InputError('segmenter: the model has no HMM; train it with kind = "hmm" in the config')
+    _require_suited(segmenting, model, (context.policy or settings.policy).is_capped)
     front_end = _agreed(feed.front_end, settings.front_end if is_main else None, context.channels)
     inputs, watched = tuple(feed.inputs or model.features), segmenting.channel
     outputs = Front(feed.front_end, inputs).outputs if feed.front_end else inputs
@@ -102,18 +102,32 @@ def _station(name: str, context: Context, settings: LineSettings, models: Mappin
     if not set(kept) <= set(outputs := front.outputs if front else inputs):
         raise InputError("the model's features are not those that its front end gives; train it anew")
     rule = model.rule(None if model.is_blank else context.policy or settings.policy)
-    audit_action = settings.learning.audit_action or rule.actions[rule.fallback]
-    if settings.learning.audit and not model.is_blank and audit_action not in rule.actions:
-        raise InputError(
-            f"learning.audit_action: {audit_action!r} is no action; {suggestion(audit_action, rule.actions)}"
-        )
-    if unknown := [name for name in settings.learning.drifting or () if is_main and name not in model.features]:
-        raise InputError(
-            f"learning.drifting: {unknown[0]!r} is not a feature; {suggestion(unknown[0], model.features)}"
-        )
+    _require_known_names(settings.learning, model, rule, is_main)
     return Station(
         name, product, rule, segmenting, front, inputs, _places(kept, outputs), kept.index(watched or kept[0])
     )
+
+
+def _require_suited(segmenting: Segmenting, model: Model, is_capped: bool) -> None:
+    if segmenting.kind == "hmm" and not model.finder:
+        raise InputError('segmenter: the model has no HMM; train it with kind = "hmm" in the config')
+    trained = feed_of(model).segmenter
+    if segmenting.decides_early and not trained.decides_early and set(model.item_features) - {"mean"}:
+        raise InputError(
+            "segmenter: the model judges whole items, so it cannot decide early; train it with this config"
+        )
+    by_chance = segmenting.early_confidence or segmenting.early_seconds
+    if is_capped and (by_chance or segmenting.early_frames != trained.early_frames):
+        raise InputError("segmenter: a cap holds only for items as long as in training; train with early_frames alone")
+
+
+def _require_known_names(learning: Learning, model: Model, rule: Rule, is_main: bool) -> None:
+    action = learning.audit_action or rule.actions[rule.fallback]
+    if learning.audit and not model.is_blank and action not in rule.actions:
+        raise InputError(f"learning.audit_action: {action!r} is no action; {suggestion(action, rule.actions)}")
+    for name in learning.drifting or ():
+        if is_main and name not in model.features:
+            raise InputError(f"learning.drifting: {name!r} is not a feature; {suggestion(name, model.features)}")
 
 
 def _agreed(trained: FrontEnd | None, given: FrontEnd | None, corrections: dict[str, Channel]) -> FrontEnd | None:
@@ -121,10 +135,13 @@ def _agreed(trained: FrontEnd | None, given: FrontEnd | None, corrections: dict[
     if given is None and not corrections:
         return trained
     trained, given = trained or FrontEnd(), given or FrontEnd()
-    changes = {name: getattr(given, name) for name in given.model_fields_set}
-    if given.baseline and given.baseline.channels is None and trained.baseline:  # training chose them
-        changes["baseline"] = given.baseline.model_copy(update={"channels": trained.baseline.channels})
+    changes = {name: getattr(given, name) for name in given.model_fields_set - {"channels"}}
+    if given.baseline and trained.baseline:
+        measured = {"channels", "levels"} - given.baseline.model_fields_set  # training filled these in
+        changes["baseline"] = given.baseline.model_copy(
+            update={key: getattr(trained.baseline, key) for key in measured}
+        )
     for name in ("baseline", "derived", "window", "keep"):
         if changes.get(name, getattr(trained, name)) != getattr(trained, name):
             raise InputError(f"front_end.{name} is not what the model was trained with; remove it, or train anew")
-    return trained.model_copy(update=changes | {"channels": trained.channels | given.channels | corrections})
+    return trained.model_copy(update=changes).with_channels(given.channels).with_channels(corrections)

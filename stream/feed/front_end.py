@@ -11,6 +11,7 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.kernels.compiling import kernel
 from beltwise.stream.feed import formulas
+from beltwise.stream.feed.baseline import Follower
 from beltwise.stream.feed.windows import window_features, window_names
 from beltwise.stream.log import Block
 
@@ -24,7 +25,7 @@ class FrontState(Struct):
     watch: Floats
     """(channels, 4): the last reading, its repeats, frames missing in a row, and an index into HEALTH."""
     baseline: Floats
-    """(channels, 2): the level, and how many frames it averages."""
+    """See `baseline.Follower.start`."""
     samples: Floats
     """Those that the next window needs."""
 
@@ -52,17 +53,6 @@ def _check_health(x: Floats, limits: Floats, silent_frames: int, watch: Floats) 
                 watch[j, 3] = health
                 changes += [j, health]
     return np.array(changes).reshape(-1, 2)
-
-
-@kernel
-def _subtract_baseline(x: Floats, columns: Ints, presence: int, empty: float, frames: int, baseline: Floats) -> None:
-    for frame in range(len(x)):
-        follows = presence < 0 or x[frame, presence] <= empty
-        for j in columns:
-            if follows and math.isfinite(x[frame, j]):
-                baseline[j, 1] = min(baseline[j, 1] + 1, frames)
-                baseline[j, 0] += (x[frame, j] - baseline[j, 0]) / baseline[j, 1]
-            x[frame, j] -= baseline[j, 0] if baseline[j, 1] else np.nan
 
 
 def _corrected(readings: Floats, references: Floats) -> Floats:
@@ -97,11 +87,7 @@ class Front:
         ]
         self._limits = np.column_stack([[channel.saturates or (np.nan, np.nan) for channel in channels], stuck])
         self._references = {at: np.array(sorted(each.references)) for at, each in own.items() if each.references}
-        if baseline := settings.baseline:
-            self._followed = np.unique([column(name, "baseline.channels") for name in baseline.channels or ()]).astype(
-                int
-            )
-            self._presence = -1 if baseline.presence is None else column(baseline.presence, "baseline.presence")
+        self._follower = Follower(settings.baseline, len(inputs), column) if settings.baseline else None
         names, self._formulas = list(inputs), []
         for name, text in settings.derived.items():
             if name in names:
@@ -114,7 +100,8 @@ class Front:
     def start(self) -> FrontState:
         channels = len(self.inputs)
         watch = np.tile([np.nan, 0, 0, _HEALTHY], (channels, 1))
-        return FrontState(watch, np.zeros((channels, 2)), np.empty((0, channels + len(self._formulas))))
+        levels = self._follower.start() if self._follower else np.empty((0, 3))
+        return FrontState(watch, levels, np.empty((0, channels + len(self._formulas))))
 
     def interrupt(self, state: FrontState) -> None:
         """No window may span lost frames."""
@@ -129,8 +116,8 @@ class Front:
         with np.errstate(all="ignore"):  # what cannot be computed is missing or infinite, and is handled as such
             for channel, references in self._references.items():
                 x[:, channel] = _corrected(x[:, channel], references)
-            if baseline := self.settings.baseline:
-                _subtract_baseline(x, self._followed, self._presence, baseline.empty, baseline.frames, state.baseline)
+            if self._follower:
+                self._follower.subtract(x, state.baseline)
             if self._formulas:
                 columns = list(x.T.copy())
                 for formula in self._formulas:

@@ -14,11 +14,13 @@ from beltwise.detectors.kernels.viterbi import Choices, advance, trace
 from beltwise.stream.feed.open_item import OpenItem, Outlet
 from beltwise.stream.log import Block, Tag
 
+_LARGEST_VALUE = 1e100
+
 
 class _Segmenter(Struct, tag=True, kw_only=True):
     item: OpenItem | None = None
     headless: bool = False
-    """Frames were lost just now, so an item that begins with the next one may lack its beginning."""
+    """Frames were lost or an item was cut short just now, so an item that begins next may lack its beginning."""
 
     @property
     def is_busy(self) -> bool:
@@ -28,7 +30,8 @@ class _Segmenter(Struct, tag=True, kw_only=True):
         raise NotImplementedError
 
     def finish(self, outlet: Outlet) -> None:
-        """No more frames are to be waited for."""
+        """No more frames are to be waited for. If more of the open item comes after all, that rest is flagged."""
+        self.headless |= self.item is not None
         self._close(outlet)
 
     def interrupt(self, outlet: Outlet, lost: int | None) -> None:
@@ -46,6 +49,27 @@ class _Segmenter(Struct, tag=True, kw_only=True):
         if self.item:
             self.item.close(outlet)
         self.item = None
+
+    def _take_runs(self, block: Block, edges: list[int], inside: list[bool], outlet: Outlet) -> None:
+        """Runs of frames, of which each but the first ends what came before it. The last may go on."""
+        self._take(block, edges[0], edges[1], inside[0], outlet)
+        if len(inside) == 1:
+            return
+        self._close(outlet)
+        settings, stride, between = outlet.segmenting, outlet.stride, 0
+        whole = range(settings.min_frames, 0 if settings.decides_early else settings.max_frames + 1)
+        for start, stop, is_item in zip(edges[1:], edges[2:-1], inside[1:], strict=False):
+            if is_item and stop - start in whole and not self.headless:  # most items: they need no `OpenItem`
+                first = (block.seq or 0) + start * stride
+                item = block.reframed(block.x[start:stop], first, start)
+                outlet.add_item(item, first + (stop - start) * stride - 1, 0)
+            elif is_item or self.headless:
+                self._take(block, start, stop, is_item, outlet)
+                self._close(outlet)
+            else:
+                between += stop - start
+        outlet.counts["frames_between_items"] += between
+        self._take(block, edges[-2], edges[-1], inside[-1], outlet)
 
     def _take(self, block: Block, start: int, stop: int, inside: bool, outlet: Outlet) -> None:
         """A run of frames that continue or begin an item, or that lie between items."""
@@ -110,11 +134,10 @@ class Gate(_Segmenter):
     def feed(self, block: Block, outlet: Outlet) -> None:
         settings = outlet.segmenting
         on, off = (0.5, 0.5) if settings.on is None or settings.off is None else (settings.on, settings.off)
-        start = 0
-        for flip in _flips(outlet.levels(block), on, off, self.present).tolist():
-            self._take(block, start, flip, self.present, outlet)
-            start, self.present = flip, not self.present
-        self._take(block, start, len(block.x), self.present, outlet)
+        flips = _flips(outlet.levels(block), on, off, self.present).tolist()
+        inside = ([self.present, not self.present] * (len(flips) // 2 + 1))[: len(flips) + 1]
+        self._take_runs(block, [0, *flips, len(block.x)], inside, outlet)
+        self.present = inside[-1]
 
 
 class ByMessage(_Segmenter):
@@ -126,10 +149,6 @@ class ByMessage(_Segmenter):
             self.started, self.headless = True, False
         self._take(block, 0, len(block.x), self.started, outlet)
 
-    def finish(self, outlet: Outlet) -> None:
-        self.headless |= self.is_busy  # if more comes without a `start`, it is the rest of this item
-        self._close(outlet)
-
 
 class Alarm(_Segmenter):
     """An item opens with an abnormal frame and is decided after the on delay. It lasts until the off delay is over."""
@@ -137,6 +156,9 @@ class Alarm(_Segmenter):
     calm: int = 0
 
     def feed(self, block: Block, outlet: Outlet) -> None:
+        if not len(block.x):
+            return
+        self.headless = False  # each frame is judged by itself
         abnormal = outlet.abnormal(block.x)
         flips = _flips(abnormal, 0.5, 0.5, False).tolist()
         for run, (start, stop) in enumerate(pairwise([0, *flips, len(abnormal)])):
@@ -151,7 +173,9 @@ class Alarm(_Segmenter):
             self.calm += stop - start
 
     def interrupt(self, outlet: Outlet, lost: int | None) -> None:
-        """A fault outlasts a gap, and its frames were judged one by one."""
+        """A fault outlasts a gap. After a restart frames are numbered anew, so the alarm is raised anew too."""
+        if lost is None:
+            self._close(outlet)
 
 
 class Viterbi(_Segmenter):
@@ -168,20 +192,23 @@ class Viterbi(_Segmenter):
     def feed(self, block: Block, outlet: Outlet) -> None:
         finder = outlet.model.finder
         assert finder is not None
+        if not len(block.x):
+            return
         if self.scores is None or self.choices is None:
             self.scores = np.zeros(len(finder.chain.phase))
             self.choices = np.zeros((outlet.segmenting.hmm.lag, len(self.scores)), np.uint16)
         waiting = sum(len(part.x) for part in self.waiting)
-        emissions = finder.emissions.log_likelihood(block.x)
+        emissions = finder.emissions.log_likelihood(_measurable(block.x))
         states, arcs, _ = advance(finder.chain.graph, emissions, self.scores, self.choices, waiting)
-        self.waiting += [block] if len(block.x) else []
-        self._release(*finder.chain.segments(states, arcs), outlet)
+        self.waiting.append(block)
+        if len(states):
+            self._release(*finder.chain.segments(states, arcs), outlet)
         if self.waiting:
             self.waiting[-1] = self.waiting[-1].copied()
 
     def finish(self, outlet: Outlet) -> None:
         self._settle(outlet)
-        self._close(outlet)
+        super().finish(outlet)
 
     def interrupt(self, outlet: Outlet, lost: int | None) -> None:
         self._settle(outlet)
@@ -200,12 +227,17 @@ class Viterbi(_Segmenter):
         while len(inside):
             block = self.waiting[0]
             final = min(len(block.x), len(inside))
-            for start, stop in pairwise([0, *(np.flatnonzero(opens[1:final]) + 1).tolist(), final]):
-                if opens[start]:
-                    self._close(outlet)
-                self._take(block, start, stop, bool(inside[start]), outlet)
+            starts = [0, *(np.flatnonzero(opens[1:final]) + 1).tolist()]
+            if opens[0]:
+                self._close(outlet)
+            self._take_runs(block, [*starts, final], inside[starts].tolist(), outlet)
             self.waiting[:1] = [block.after(final, outlet.stride)] if final < len(block.x) else []
             inside, opens = inside[final:], opens[final:]
+
+
+def _measurable(frames: Floats) -> Floats:
+    """An infinite value would rule out every path for good, so it is missing here. Its item is still flagged."""
+    return np.where(abs(frames) < _LARGEST_VALUE, frames, np.nan)
 
 
 Segmenter: TypeAlias = EachFrame | ByKey | Gate | ByMessage | Alarm | Viterbi

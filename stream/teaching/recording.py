@@ -1,18 +1,22 @@
 """A recording of raw frames, and what the front end makes of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from beltwise.configs.feed import FrontEnd
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.configs.feed import Channel, FrontEnd
+from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.items import runs
+from beltwise.detectors.names import name_of
+from beltwise.detectors.training.reading import ranked
 from beltwise.stream.feed.front_end import Front
 from beltwise.stream.log import Block
 
-_WANDER_FRAMES, _WANDER_SHARE = 20, 0.5
+Corrections = Mapping[str, Mapping[str, Channel]]
+"""By context, then by channel."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,15 @@ class Recording:
     rows: Ints
     """For each frame, the row of the input that gives it its label."""
 
+    @classmethod
+    def of(cls, frames: Floats, names: tuple[str, ...], groups: Values | None) -> "Recording":
+        """Each group is a source, as on the line, so its frames follow one another even if its rows do not."""
+        if groups is None:
+            return cls(frames, names, np.array([0, len(frames)]), np.arange(len(frames)))
+        _, firsts, group = np.unique(ranked(groups, "groups")[1], return_index=True, return_inverse=True)
+        rows = np.argsort(firsts[group], kind="stable")
+        return cls(frames[rows], names, runs(group[rows], len(rows)), rows)
+
     @property
     def parts(self) -> list[slice]:
         return [slice(int(start), int(stop)) for start, stop in pairwise(self.bounds) if stop > start]
@@ -34,26 +47,31 @@ class Recording:
                 raise InputError(f"{setting}: {name!r} is not a channel; {suggestion(name, self.names)}")
         return self.frames[:, [self.names.index(name) for name in names]]
 
-    def through(self, settings: FrontEnd) -> "Recording":
-        front, window = Front(settings, self.names), settings.window
-        made = [
-            front.apply(Block(self.frames[part], seq=part.start), front.start(), lambda *_: None) for part in self.parts
-        ]
-        # A window takes the label of its middle sample, which describes it best.
-        lead = front.stride - 1 - window.length // 2 if window else 0
-        rows = np.concatenate([(block.seq or 0) + lead + front.stride * np.arange(len(block.x)) for block in made])
-        if not len(rows):
-            raise InputError("front_end.window: no recording is as long as one window; shorten it")
-        frames, bounds = np.concatenate([block.x for block in made]), np.cumsum([0, *(len(block.x) for block in made)])
-        return replace(self, frames=frames, names=front.outputs, bounds=bounds, rows=self.rows[rows])
-
-    def wandering(self) -> list[str]:
-        """The channels whose level varies nearly as much as their readings do. For noise it would be a twentieth."""
-        levels, spreads = np.zeros((2, len(self.names)))
+    def through(self, settings: FrontEnd, context: Values | None, corrections: Corrections) -> "Recording":
+        """`context` has one value for each row of the input."""
+        main = Front(settings, self.names)
+        fronts = {name: Front(settings.with_channels(own), self.names) for name, own in corrections.items()}
+        contexts, which = (
+            ([], np.full(len(self.rows), -1)) if context is None else ranked(context[self.rows], "context")
+        )
+        for name in map(name_of, contexts):
+            if name not in fronts:
+                raise InputError(f"{name!r} is not a context; {suggestion(name, fronts)}")
+        blocks, bounds = [], [0]
         for part in self.parts:
-            frames = np.ma.masked_invalid(self.frames[part])
-            if blocks := len(frames) // _WANDER_FRAMES:
-                means = frames[: blocks * _WANDER_FRAMES].reshape(blocks, _WANDER_FRAMES, -1).mean(axis=1)
-                levels += blocks * means.var(axis=0).filled(0)
-                spreads += blocks * frames.var(axis=0).filled(0)
-        return [name for name, wanders in zip(self.names, levels > _WANDER_SHARE * spreads, strict=True) if wanders]
+            front, state, made = main, main.start(), 0
+            named = np.flatnonzero(np.diff(which[part], prepend=-2)) + part.start
+            for start, stop in pairwise([*named.tolist(), part.stop]):
+                if which[start] >= 0 and front is not fronts[name_of(contexts[which[start]])]:
+                    front = fronts[name_of(contexts[which[start]])]
+                    front.interrupt(state)
+                blocks.append(front.apply(Block(self.frames[start:stop], seq=start), state, lambda *_: None))
+                made += len(blocks[-1].x)
+            bounds.append(bounds[-1] + made)
+        if not bounds[-1]:
+            raise InputError("front_end.window: no recording is as long as one window; shorten it")
+        # A window takes the label of its middle sample, which describes it best.
+        lead = main.stride - 1 - settings.window.length // 2 if settings.window else 0
+        rows = np.concatenate([(block.seq or 0) + lead + main.stride * np.arange(len(block.x)) for block in blocks])
+        frames = np.concatenate([block.x for block in blocks])
+        return replace(self, frames=frames, names=main.outputs, bounds=np.array(bounds), rows=self.rows[rows])

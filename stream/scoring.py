@@ -1,0 +1,102 @@
+"""Deciding on a table with the line's own pipeline, frozen."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+
+from beltwise.configs.feed import Segmenting
+from beltwise.configs.line import LineSettings
+from beltwise.configs.schema import Columns
+from beltwise.detectors.arrays import Values
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.model import Model
+from beltwise.stream.core.layout import MAIN, feed_of
+from beltwise.stream.core.pipeline import Pipeline
+from beltwise.stream.events import DecidedSpans, EventScore, TrueSpans
+from beltwise.stream.log import Block, Entry, Stop
+from beltwise.stream.outputs import Decisions, Event, Output, Refusal
+from beltwise.stream.recordings import DecisionTable, table_blocks
+from beltwise.stream.tables import Table, Writer
+
+log = logging.getLogger("beltwise")
+_NO_FAULT = "0"
+
+
+def frozen_pipeline(models: Mapping[str, Model], settings: LineSettings) -> Pipeline:
+    """One that learns nothing, follows no drift and has no deadline. `models` are by context."""
+    learning = Learning(enabled=False, adaptive=False, alarms=False, wait_frames=1)
+    return Pipeline.of(models, settings.model_copy(update={"learning": learning, "deadline": None}))
+
+
+class Scorer:
+    """Takes one table, a piece at a time. `models` are the other contexts' own."""
+
+    def __init__(
+        self,
+        model: Model,
+        settings: LineSettings | None = None,
+        columns: Columns | None = None,
+        models: Mapping[str, Model] | None = None,
+    ) -> None:
+        settings, columns, feed = settings or LineSettings(), columns or Columns(), feed_of(model)
+        self._columns = columns.model_copy(update={"item": columns.item or feed.item_column})
+        segmenter = settings.segmenter or feed.segmenter
+        if self._columns.item and not settings.segmenter and segmenter.kind == "frame":
+            segmenter = Segmenting(kind="key")
+        elif segmenter.kind == "trigger" and not segmenter.channel:  # a table has ids in place of start and end
+            segmenter = segmenter.model_copy(update={"kind": "key"})
+        line = settings.model_copy(update={"segmenter": segmenter})
+        self.pipeline = frozen_pipeline({MAIN: model, **(models or {})}, line)
+        self._stations = list(self.pipeline.layout.stations.values())
+        for station in self._stations:
+            if station.rule.caution:
+                log.warning("%s", station.rule.caution)
+
+    def decisions(self, table: Table) -> Iterator[Decisions]:
+        # Where each row is an item, a `seq` column may be anything: the rows could be shuffled.
+        numbered = any(station.segmenting.kind != "frame" or station.front for station in self._stations)
+        for block, _ in self._blocks(table, numbered):
+            yield from (output for output in self._process(block) if isinstance(output, Decisions))
+        yield from (output for output in self._process(Stop()) if isinstance(output, Decisions))
+
+    def write(self, table: Table, writer: Writer) -> None:
+        columns, rules = self._columns, [station.rule for station in self._stations]
+        roles = {"key": columns.item, "time": columns.time, "context": columns.context}
+        classes = [name for rule in rules for name in rule.classes]
+        actions = [name for rule in rules for name in rule.actions[: rule.loss.shape[1]]]
+        with DecisionTable(writer, classes, actions, [tag for tag, column in roles.items() if column]) as written:
+            for batch in self.decisions(table):
+                written.add(batch)
+
+    def events(self, table: Table) -> EventScore:
+        """How the items that it finds match the labelled ones, at the costs of the main policy."""
+        station, label, ids = self._stations[0], self._columns.label, self._columns.item or table.find("item")
+        rule, is_alarm = station.rule, station.segmenting.kind == "alarm"
+        normal = {_NO_FAULT, rule.classes[int(rule.priors.argmax())]}
+        truth, found = TrueSpans(normal if is_alarm else {station.segmenting.hmm.background}), DecidedSpans()
+        for block, texts in self._blocks(table, True, [label, *filter(None, [ids])]):
+            first = truth.frames[block.source] if block.seq is None else block.seq
+            truth.add(block.source, first, texts[label], texts[ids] if ids else None)
+            for output in self._process(block):
+                found.add(output)
+        for output in self._process(Stop()):
+            found.add(output)
+        score = EventScore(rule, is_alarm)
+        for source, spans in truth.spans.items():
+            score.add(spans, found.spans.get(source, []), truth.frames[source])
+        return score
+
+    def _blocks(
+        self, table: Table, numbered: bool, also: Sequence[str] = ()
+    ) -> Iterator[tuple[Block, dict[str, Values]]]:
+        layout = self.pipeline.layout
+        return table_blocks(table, layout.channels, layout.categories, self._columns, numbered=numbered, also=also)
+
+    def _process(self, entry: Entry) -> list[Output]:
+        outputs = self.pipeline.process([entry])
+        for output in outputs:
+            if isinstance(output, Refusal):
+                raise InputError(output.message)
+            if isinstance(output, Event) and output.event != "ended":
+                log.info("%s", output.message)
+        return outputs

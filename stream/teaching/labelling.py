@@ -1,0 +1,113 @@
+"""Where the items of a recording lie and what they are: from frame labels, from ranges, or from just their order."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.configs.feed import Segmenting
+from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.items import runs
+from beltwise.detectors.names import name_of
+from beltwise.detectors.training.chains import Spans, align
+from beltwise.detectors.training.reading import GOOD, ranked
+from beltwise.stream.feedback.pending import seconds_of
+from beltwise.stream.teaching.cutting import gated
+from beltwise.stream.teaching.recording import Recording
+
+_NO_CLASS = -1
+
+
+class Found(NamedTuple):
+    spans: Spans
+    labels: list[Any]
+    """The classes that have an item. The spans hold indices into these."""
+    said: list[str]
+    """Lines for the report."""
+
+
+def within(ranges: Sequence[tuple[Any, Any, Any]], stamps: Values) -> dict[str, Values]:
+    """The columns `y` and `items` that ranges of (since, until, label) amount to. Each range is an item."""
+    times = np.array([seconds_of(str(stamp)) for stamp in stamps.tolist()])
+    y, items = np.full((2, len(times)), None, object)
+    for number, (since, until, label) in enumerate(ranges):
+        inside = (times >= seconds_of(str(since))) & (times < seconds_of(str(until)))
+        if not inside.any():
+            raise InputError(
+                f"the range from {since} to {until} holds no frame; give it in the units of the time column"
+            )
+        if any(item is not None for item in items[inside]):
+            raise InputError(f"the range from {since} to {until} overlaps an earlier one; shorten one of the two")
+        y[inside], items[inside] = label, number
+    return {"y": y, "items": items}
+
+
+def by_labels(recording: Recording, segmenting: Segmenting, y: Values | None, items: Values | None) -> Found:
+    """`y` and `items` have one value for each row of the input."""
+    labels, truth = ([GOOD], np.zeros_like(recording.rows)) if y is None else ranked(y[recording.rows], "y")
+    names, background = list(map(name_of, labels)), segmenting.hmm.background
+    if background is not None and background in names:
+        truth = np.where(truth == names.index(background), _NO_CLASS, truth)
+    said = []
+    if segmenting.channel:
+        spans = _gated(recording, segmenting, truth)
+    elif segmenting.kind in ("frame", "alarm"):
+        spans = Spans(np.arange(len(truth)), np.arange(len(truth)) + 1, truth)
+    else:
+        ids = truth if items is None else ranked(items[recording.rows], "items")[1]
+        if y is None:
+            truth = np.where(ids >= 0, truth, _NO_CLASS)
+        spans = _runs_of(ids, truth, recording)
+        if items is not None and len(np.unique(ids[spans.start])) < len(spans.start) / 2:
+            said.append("Item ids recur, and each run of one counts as an item; sort the rows if that is wrong.")
+    if (unlabelled := (spans.truth < 0).sum()) and segmenting.kind != "hmm":
+        said.append(f"Left out {unlabelled:,} of the items, for no label.")
+    return _found(spans, labels, said)
+
+
+def by_order(recording: Recording, frames: Floats, segmenting: Segmenting, order: Any, groups: Values | None) -> Found:
+    """`order` is a list of classes, or one for each of the `groups`. A group without one holds no item."""
+    if not isinstance(order, Mapping) and len(recording.parts) == 1:
+        lists = [order]
+    elif groups is None or not isinstance(order, Mapping):
+        raise InputError("with several recordings, give the order for each group; with one, a plain list")
+    else:
+        by_name = {name_of(group): each for group, each in order.items()}
+        lists = [by_name.pop(name_of(groups[recording.rows[part.start]]), []) for part in recording.parts]
+        if by_name:
+            raise InputError(f"the order names the group {min(by_name)!r}, which has no frames; check its name")
+    labels, truth = ranked(np.array([label for each in lists for label in each], object), "order")
+    if not labels or (truth < 0).any():
+        raise InputError("the order is empty, or an item in it has no label; name every item")
+    orders = np.split(truth, np.cumsum([len(each) for each in lists[:-1]], dtype=int))
+    shortest = segmenting.hmm.min_frames or segmenting.hmm.states
+    return _found(align(frames, list(zip(recording.parts, orders, strict=True)), len(labels), shortest), labels, [])
+
+
+def _gated(recording: Recording, segmenting: Segmenting, truth: Ints) -> Spans:
+    """Each item that the gate finds takes the commonest label of its frames."""
+    levels = recording.columns([segmenting.channel or ""], "segmenter.channel")[:, 0]
+    start, stop = gated(levels, recording.parts, segmenting)
+    votes = [np.bincount(truth[first:end] + 1)[1:] for first, end in zip(start, stop, strict=True)]
+    return Spans(start, stop, np.array([vote.argmax() if len(vote) else _NO_CLASS for vote in votes], np.int64))
+
+
+def _runs_of(ids: Ints, truth: Ints, recording: Recording) -> Spans:
+    """The label may stand on just one of an item's frames."""
+    edges = np.union1d(runs(ids, len(ids)), recording.bounds)
+    start, stop = edges[:-1], edges[1:]
+    is_item = ids[start] >= 0
+    own = np.where(is_item, np.maximum.reduceat(truth, start), _NO_CLASS)
+    if len(clashes := np.flatnonzero((truth >= 0) & (truth != np.repeat(own, stop - start)))):
+        row = recording.rows[clashes[0]] + 1
+        raise InputError(f"row {row} has no item, or a label unlike the rest of its item; mend it")
+    return Spans(start[is_item], stop[is_item], own[is_item])
+
+
+def _found(spans: Spans, labels: list[Any], said: list[str]) -> Found:
+    start, stop, truth = (column[spans.truth >= 0] for column in spans)
+    if not len(truth):
+        raise InputError("no labelled item was found in the recording; check the labels and the segmenter")
+    present, places = np.unique(truth, return_inverse=True)
+    return Found(Spans(start, stop, places), [labels[k] for k in present], said)

@@ -1,0 +1,72 @@
+"""What a config leaves open of the front end is settled on the training data, and saved with the model."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from beltwise.configs.feed import Baseline, Channel, Feed, FrontEnd, Level
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.errors import InputError, listing
+from beltwise.stream.feed.baseline import recent_frames
+from beltwise.stream.teaching.recording import Recording
+
+_WANDER_FRAMES, _WANDER_SHARE = 20, 0.5
+
+
+def settled(
+    feed: Feed, features: Sequence[str], discrete: Sequence[str], through: Callable[[FrontEnd], Recording]
+) -> tuple[FrontEnd, list[str]]:
+    """The front end, and lines for the report. `through` gives the training data after any front end."""
+    front_end = feed.front_end or FrontEnd()
+    if discrete and front_end.window:
+        raise InputError("front_end.window: a window of a discrete feature means nothing; leave that feature out")
+    resting = [name for name in discrete if name not in front_end.channels]  # levels repeat by their nature
+    front_end = front_end.with_channels(dict.fromkeys(resting, Channel(stuck_frames=0)))
+    if not (baseline := front_end.baseline):
+        return front_end, []
+    channels = baseline.channels
+    if channels is None:
+        channels = [name for name in features if name not in (*feed.watched, *discrete)]
+    levels, said = {}, [f"The baseline follows {listing(channels) or 'no channel'}."]
+    if baseline.wandering_frames or baseline.hold:
+        corrected = through(front_end.model_copy(update={"baseline": None, "derived": {}, "window": None}))
+        readings = dict(zip(channels, _followed(corrected, channels, baseline).T, strict=True))
+        parts = {name: [readings[name][part] for part in corrected.parts] for name in channels}
+        wandering = [name for name in channels if baseline.wandering_frames and _wanders(parts[name])]
+        levels = {name: _level(parts[name], baseline, name in wandering) for name in channels}
+        said += [f"These wander, and are judged by their changes: {listing(wandering)}."] if wandering else []
+    baseline = baseline.model_copy(update={"channels": channels, "levels": levels | baseline.levels})
+    return front_end.model_copy(update={"baseline": baseline}), said
+
+
+def _followed(recording: Recording, channels: Sequence[str], baseline: Baseline) -> Floats:
+    """The readings, of which those that the baseline does not follow are missing."""
+    readings = recording.columns(channels, "front_end.baseline.channels")
+    if baseline.presence:
+        presence = recording.columns([baseline.presence], "front_end.baseline.presence")
+        return np.where(presence <= baseline.empty, readings, np.nan)
+    return readings
+
+
+def _means(readings: Floats, frames: int) -> Floats:
+    """Of every run of so many usable readings."""
+    readings = readings[np.isfinite(readings)]
+    return np.convolve(readings, np.full(frames, 1 / frames), "valid") if len(readings) >= frames else np.empty(0)
+
+
+def _wanders(parts: list[Floats]) -> bool:
+    """Whether the level varies nearly as much as the readings do. For noise it would be a twentieth."""
+    level = spread = 0.0
+    for part in parts:
+        if len(means := _means(part, _WANDER_FRAMES)):
+            level, spread = level + len(means) * means.var(), spread + len(means) * _means(part, 1).var()
+    return level > _WANDER_SHARE * spread
+
+
+def _level(parts: list[Floats], baseline: Baseline, wanders: bool) -> Level:
+    frames = baseline.wandering_frames if wanders and baseline.wandering_frames else baseline.frames
+    means = np.concatenate([_means(part, recent_frames(frames)) for part in parts])
+    if not baseline.hold or not len(means) or not np.ptp(means):
+        return Level(frames=frames)
+    # A steady channel starts where it was in training, or a fault that is there from the first frame would be absorbed.
+    return Level(frames=frames, start=None if wanders else means.mean(), reach=baseline.hold * means.std())
