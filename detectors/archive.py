@@ -56,6 +56,11 @@ def unpack(body: bytes, schema: type[ContentT]) -> ContentT:
     return msgspec.msgpack.decode(body, type=schema, dec_hook=_decode)
 
 
+def copied(content: ContentT) -> ContentT:
+    """A deep copy of just the stored fields, so that nothing cached comes along."""
+    return unpack(pack(content), type(content))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to. It becomes `path`, whole and synced, only if the block succeeds."""

@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.items import pool_scores
+from beltwise.detectors.arrays import Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +34,6 @@ class Calibration:
     """No member may put a class further than this below the rest, so that one overconfident member cannot rule."""
     curve: Curve | None = None
 
-    def apply(self, scores: Floats, bounds: Ints, known: Floats) -> Floats:
-        pooled = pool_scores(scores, bounds, known, self.length_power, self.bias)
-        return self.curve.apply(pooled) if self.curve else pooled
-
 
 @dataclass(frozen=True, eq=False)
 class Novelty:
@@ -52,6 +48,11 @@ class Novelty:
     def ill_fit(self) -> float:
         """The strangeness that about one normal item in a hundred exceeds."""
         return float((self.limit if math.isfinite(self.limit) else 0) - 0.3 * self.allowance[-1])
+
+    @cached_property
+    def reach(self) -> float:
+        """The squared distance from its class at which a labelled frame's influence stops growing."""
+        return float(4 * self.allowance[-1] + (self.limit if math.isfinite(self.limit) else 0))
 
     @classmethod
     def textbook(cls, features: int, rate: float) -> "Novelty":

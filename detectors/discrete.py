@@ -35,10 +35,10 @@ class Discrete:
         """Count rows of class k, in place."""
         _count(sealed(rows), weights, self.columns, self.bounds, self.levels, self.counts, k)
 
-    def add_scores(self, rows: Floats, scores: Floats, known: Floats) -> None:
-        """Add the weighted log-likelihoods to `scores`, and the number of features recognised to `known`."""
+    def scores(self, rows: Floats) -> Floats:
+        """(rows, classes + 1): the weighted log-likelihoods, then the number of features recognised."""
         table = _log_table(self.bounds, self.counts, self.smoothing, self.weight)
-        _add_scores(sealed(rows), self.columns, self.bounds, self.levels, table, scores, known)
+        return _scores(sealed(rows), self.columns, self.bounds, self.levels, table)
 
 
 @inlined
@@ -65,16 +65,16 @@ def _log_table(bounds: Ints, counts: Floats, smoothing: float, weight: float) ->
 
 
 @kernel
-def _add_scores(
-    rows: Floats, columns: Ints, bounds: Ints, levels: Floats, table: Floats, scores: Floats, known: Floats
-) -> None:
+def _scores(rows: Floats, columns: Ints, bounds: Ints, levels: Floats, table: Floats) -> Floats:
+    scores = np.zeros((len(rows), table.shape[1] + 1))
     for row in range(len(rows)):
         for j in range(len(columns)):
             level = _level(rows[row, columns[j]], levels, bounds[j], bounds[j + 1])
             if level >= 0:
-                known[row] += 1
+                scores[row, -1] += 1
                 for k in range(table.shape[1]):
                     scores[row, k] += table[level, k]
+    return scores
 
 
 @kernel
@@ -83,4 +83,4 @@ def _count(rows: Floats, weights: Floats, columns: Ints, bounds: Ints, levels: F
         for j in range(len(columns)):
             level = _level(rows[row, columns[j]], levels, bounds[j], bounds[j + 1])
             if level >= 0:
-                counts[level, k] += weights[row]
+                counts[level, k] += weights[row % len(weights)]

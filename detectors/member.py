@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.densities import Mixtures, padded
 from beltwise.detectors.kernels.expectation import gather
 from beltwise.detectors.kernels.factors import Shrinkage, refresh
@@ -50,6 +50,10 @@ class Member:
         return slice(self.bounds[k], self.bounds[k + 1])
 
     @property
+    def class_counts(self) -> Floats:
+        return np.add.reduceat(self.statistics.counts, self.bounds[:-1])
+
+    @property
     def is_diagonal(self) -> bool:
         return 1 in (self.shrinkage.diagonal, self.shrinkage.spherical)
 
@@ -65,8 +69,7 @@ class Member:
             float(self.tails),
             self.is_diagonal,
         )
-        everything = np.ones(len(self.bounds) - 1, bool)
-        return mixtures, refresh(mixtures, *self.statistics, self.shrinkage, self.nudges, everything)
+        return mixtures, refresh(mixtures, *self.statistics, self.shrinkage, self.nudges, -1)
 
     @property
     def mixtures(self) -> Mixtures:
@@ -88,12 +91,8 @@ class Member:
         statistics = self.statistics.joined([range(*pair) for pair in pairwise(self.bounds)])
         return Member(np.arange(len(self.bounds)), statistics, self.shrinkage)
 
-    def catch_up(self, changed: Bools) -> None:
-        """For the learner, whose own copy of the statistics has moved for the `changed` classes."""
-        refresh(self.mixtures, *self.statistics, self.shrinkage, self.nudges, changed)
-
     def gather(self, tiles: Tiles, weights: Floats, k: int, into: Statistics) -> float:
-        """Add what this member expects of frames of class k to `into`: one step of EM, in batch and online alike.
+        """Add what this member expects of frames of class k to `into`: one step of EM.
 
         Returns the weighted sum of the frames' log densities.
         """

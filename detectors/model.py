@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.archive import Format, pack
-from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.archive import Format, pack, unpack
+from beltwise.detectors.arrays import Bits, Floats, Ints, Values
 from beltwise.detectors.calibration import Calibration, Novelty
 from beltwise.detectors.caps import Certificate
 from beltwise.detectors.chain import Chain
@@ -20,11 +20,12 @@ from beltwise.detectors.discrete import Discrete
 from beltwise.detectors.errors import BeltwiseWarning, listing
 from beltwise.detectors.flags import flag_names
 from beltwise.detectors.items import ItemFeature, describe_items, runs
-from beltwise.detectors.kernels.densities import add_scores
-from beltwise.detectors.kernels.items import blend_terms, inspect_items, pool_scores
-from beltwise.detectors.kernels.lanes import WIDTH
-from beltwise.detectors.kernels.tiles import untile
-from beltwise.detectors.kernels.trackers import Trackers, score_trackers
+from beltwise.detectors.kernels.compiling import Fields
+from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.scoring import Scorer, blend_terms, score_items
+from beltwise.detectors.kernels.single import Plain
+from beltwise.detectors.kernels.threads import in_parallel
+from beltwise.detectors.kernels.trackers import Trackers
 from beltwise.detectors.member import Member
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.policy import Policy
@@ -34,7 +35,8 @@ from beltwise.detectors.rule import Evidence, Rule
 from beltwise.detectors.transform import Transform
 
 MODEL_FORMAT = Format("model", 1, "copy it again, or train anew")
-_NUMBERS_IN_CACHE = 1 << 15
+_MEMBERS_AT_ONCE, _WORK_FOR_A_THREAD = 8, 50_000_000
+_NO_BOUNDS, _NO_NUMBERS, _NO_SCORES, _NO_FLAGS = np.empty(0, int), np.empty(0), np.empty((0, 0)), np.empty(0, np.uint8)
 
 
 class Outcome(NamedTuple):
@@ -85,6 +87,10 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self.version}: {len(self.features)} features; classes {listing(self.labels)}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Tools that copy an estimator, such as joblib, get the stored form, and no read-only or cached arrays."""
+        return unpack, (pack(self), Model)
+
     @property
     def classes(self) -> Values:
         """The labels, sorted."""
@@ -105,9 +111,7 @@ class Model:
 
     def log_likelihood(self, X: Any, *, items: Sequence[Any] | None = None) -> Floats:
         """(rows, classes): log densities for a textbook model, otherwise calibrated scores without priors."""
-        rows, bounds = self.rows_of(*self._read(X, items))
-        terms, known, _ = self._score(rows)
-        return self._blended(self._pool(terms, bounds, known))
+        return self.scores(*self.rows_of(*self._read(X, items)))[0]
 
     def posterior(self, X: Any, policy: Policy | None = None, *, items: Sequence[Any] | None = None) -> Floats:
         """(rows, classes). Without a policy the priors are the training shares."""
@@ -137,9 +141,8 @@ class Model:
         """The rows that stand for some items. Without `bounds`, every frame or row is an item."""
         if not self.item_features:
             return frames, bounds
-        return describe_items(
-            frames, bounds, self.item_features, self.discrete.columns if self.discrete else None
-        ), None
+        discrete = self.discrete.columns if self.discrete else None
+        return describe_items(frames, bounds, self.item_features, discrete), None
 
     def rows_like(self, means: Floats) -> Floats:
         """The rows of items of which only the mean frames are known."""
@@ -157,42 +160,62 @@ class Model:
 
     def assess_terms(self, rows: Floats, bounds: Ints | None = None) -> tuple[Evidence, Floats]:
         """The evidence, and the (terms, items, classes) scores of which it is the blend."""
-        terms, known, nearest = self._score(rows)
-        spans = np.arange(len(rows) + 1) if bounds is None else bounds
-        inspection = inspect_items(sealed(rows), spans, known, nearest, self.novelty.allowance, self.novelty.limit)
-        terms = self._pool(terms, bounds, known)
-        return Evidence(self._blended(terms), *inspection), terms
+        items = len(rows) if bounds is None else len(bounds) - 1
+        strangeness, flags = np.empty(items), np.empty(items, np.uint8)
+        scores, terms = self._score(rows, bounds, strangeness, flags)
+        return Evidence(scores, strangeness, flags), terms
 
-    def _score(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
-        """(terms, rows, classes) scores, and what `inspect_items` needs to know of each row."""
-        classes, lanes = len(self.labels), -(-len(rows) // WIDTH) * WIDTH
-        terms, known, nearest = np.empty((len(self.blend), len(rows), classes)), np.zeros((2, lanes)), np.empty(lanes)
-        step = max(_NUMBERS_IN_CACHE // max(rows.shape[1], classes) // WIDTH, 8) * WIDTH
-        depth = self.calibration.depth if self.calibration else np.inf
-        for start in range(0, len(rows), step):
-            values, observed, log_gain = self.transform.tiles(rows[start : start + step])
-            fused, near = np.zeros((len(values), classes, WIDTH)), nearest[start:]
-            for member in reversed(self.members):  # the first member's distances are the ones that stay
-                add_scores(values, observed, member.mixtures, member.weight, depth, fused, near)
-            untile(fused, log_gain, self.calibration is None, terms[0, start : start + step])
-            known[0, start : start + step] = observed.reshape(-1)
-            if self.trackers:
-                score_trackers(self.trackers, values, observed, terms, start, near)
-        if self.discrete:
-            self.discrete.add_scores(rows, terms[0], known[1])
-        return terms, known, nearest
+    def scores(self, rows: Floats, bounds: Ints | None = None) -> tuple[Floats, Floats]:
+        """Just the scores and their terms, which is quicker."""
+        return self._score(rows, bounds, _NO_NUMBERS, _NO_FLAGS)
 
-    def _pool(self, terms: Floats, bounds: Ints | None, known: Floats) -> Floats:
-        if bounds is None:
-            if self.calibration:
-                terms[0] = self.calibration.apply(terms[0], np.arange(terms.shape[1] + 1), known)
-            return terms
-        no_bias = np.zeros(len(self.labels))
-        trained = (self.calibration or Calibration(no_bias)).apply(terms[0], bounds, known)
-        return np.stack([trained, *(pool_scores(term, bounds, known, 1.0, no_bias) for term in terms[1:])])
+    def _score(self, rows: Floats, bounds: Ints | None, strangeness: Floats, flags: Bits) -> tuple[Floats, Floats]:
+        scorer, members, trackers, rows_for_a_thread = self._scoring
+        items, bounds = (len(rows), _NO_BOUNDS) if bounds is None else (len(bounds) - 1, bounds)
+        rows, terms = sealed(rows), np.empty((len(self.blend), items, len(self.labels)))
+        rest = scorer, members, trackers, self.discrete.scores(rows) if self.discrete else _NO_SCORES
+        if len(rows) < 2 * rows_for_a_thread:
+            score_items(rows, bounds, 0, items, *rest, terms, strangeness, flags)
+        else:
+            most = len(rows) // rows_for_a_thread
+            in_parallel(lambda a, b: score_items(rows, bounds, a, b, *rest, terms, strangeness, flags), items, most)
+        if self.calibration and self.calibration.curve:
+            terms[0] = self.calibration.curve.apply(terms[0])
+        return blend_terms(terms, self.blend) if self.trackers else terms[0], terms
 
-    def _blended(self, terms: Floats) -> Floats:
-        return blend_terms(terms, self.blend) if self.trackers else terms[0]
+    @cached_property
+    def plain(self) -> Plain | None:
+        """Its arrays, if it is just one full Gaussian for each class, on all the features."""
+        member = self.members[0]
+        extras = (
+            self.calibration or self.discrete or self.trackers or self.item_features or member.shrinkage != Shrinkage()
+        )
+        if extras or member.bounds[-1] > len(self.labels) or len(self.transform.columns) < len(self.features):
+            return None
+        _, whitener, offset, log_scale, *_ = member.mixtures
+        return self.transform.steps, *member.statistics, whitener, offset, log_scale, np.zeros((3, offset.shape[1]))
+
+    @cached_property
+    def _scoring(self) -> tuple[Fields, tuple[Fields, ...], Fields | None, int]:
+        """What the kernel reads, and how many rows are worth a thread."""
+        calibration = self.calibration or Calibration(np.zeros(len(self.labels)))
+        scorer = Scorer(
+            self.transform.columns,
+            self.transform.steps,
+            np.array([member.weight for member in self.members], float),
+            calibration.bias,
+            self.novelty.allowance,
+            float(self.novelty.limit),
+            calibration.depth,
+            calibration.length_power,
+            self.calibration is not None,
+        )
+        members = tuple(member.mixtures for member in self.members)
+        work = sum(each.whitener.size + 4 * each.offset.size + 100 * len(each.offset) for each in members)
+        # Each length of tuple would be compiled anew, so there are just two.
+        padding = 0 if len(members) == 1 else -len(members) % _MEMBERS_AT_ONCE
+        padded = tuple(each[:] for each in members + members[:1] * padding)
+        return scorer[:], padded, self.trackers and self.trackers[:], _WORK_FOR_A_THREAD // work + 1
 
     def _read(self, X: Any, items: Sequence[Any] | None) -> tuple[Floats, Ints | None]:
         frames = as_rows(X, self.features, self.categories)

@@ -55,7 +55,7 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
         yield "mixtures", _partition(member.bounds, classes, 1) and member.tails > 0 and 0 <= member.weight < 1e100
         gaussians, (counts, means, scatters) = member.bounds[-1], member.statistics
         yield "counts", _finite(counts, gaussians) and bool((counts >= 0).all())
-        yield "class counts", bool((np.add.reduceat(counts, member.bounds[:-1]) > 0).all())
+        yield "class counts", bool((member.class_counts > 0).all())
         yield "statistics", _finite(means, gaussians, features) and _finite(scatters, gaussians, features, features)
         yield "shrinkages", all(amount >= 0 for amount in member.shrinkage) and max(member.shrinkage[:3]) <= 1
         yield "refinements", _finite(member.nudges, 0, 0) or _finite(member.nudges, gaussians, features + 1)

@@ -13,11 +13,16 @@ from beltwise.detectors.names import name_of
 Categories: TypeAlias = Mapping[str, Sequence[str]]
 """The levels of each feature that is given as text. In a row, such a feature holds its level's index."""
 
+_FLOAT64 = np.dtype(np.float64)
+
 
 def sealed(rows: Values) -> Floats:
     """A contiguous, read-only float64 view. Received bytes are read-only, so this spares a second compilation."""
-    if rows.dtype != np.float64 or not rows.flags.c_contiguous or not rows.flags.aligned:
+    flags = rows.flags
+    if not (flags.c_contiguous and flags.aligned and rows.dtype is _FLOAT64):
         rows = np.array(rows, np.float64, order="C")
+    elif not flags.writeable:
+        return rows
     view = rows.view()
     view.setflags(write=False)
     return view

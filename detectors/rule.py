@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Bits, Floats, Ints
+from beltwise.detectors.arrays import Bits, Floats, Indices
 from beltwise.detectors.caps import Certificate, items_needed, upper_limit
 from beltwise.detectors.errors import InputError, listing, suggestion
-from beltwise.detectors.kernels.risks import weigh
+from beltwise.detectors.kernels.risks import posteriors_of, weigh
 from beltwise.detectors.policy import EJECT, INSPECT, PASS, UNKNOWN, Policy
 
 
@@ -28,8 +28,8 @@ class Verdicts(NamedTuple):
     """(items, classes)"""
     risk: Floats
     """(items, actions with a loss)"""
-    likeliest: Ints
-    action: Ints
+    likeliest: Indices
+    action: Indices
 
 
 class Rule:
@@ -72,15 +72,22 @@ class Rule:
         return row[action] if action in row else max(row.values(), default=0.0)
 
     def posterior(self, scores: Floats) -> Floats:
-        return weigh(scores, self.log_priors, np.empty((len(self.classes), 0)))[0]
+        return posteriors_of(scores, self.log_priors)
 
     def decide(self, evidence: Evidence) -> Verdicts:
-        verdicts = Verdicts(*weigh(evidence.scores, self.log_priors, self.loss))
+        scores, _, flags = evidence
+        items, actions = len(flags), self.loss.shape[1]
+        into = (
+            np.empty(scores.shape),
+            np.empty((items, actions)),
+            np.empty(items, np.uint16),
+            np.empty(items, np.uint16),
+        )
+        weigh(scores, self.log_priors, self.loss, flags, self.fallback, into)
         if self._cap is not None:
-            ejected = self.alarm_scores(evidence) > self._cap
-            verdicts.action[:] = np.where(ejected, self.actions.index(EJECT), self.actions.index(PASS))
-        verdicts.action[evidence.flags != 0] = self.fallback
-        return verdicts
+            capped = np.where(self.alarm_scores(evidence) > self._cap, *map(self.actions.index, (EJECT, PASS)))
+            into[3][:] = np.where(flags, self.fallback, capped)
+        return Verdicts(*into)
 
     def alarm_scores(self, evidence: Evidence | Certificate) -> Floats:
         """The log-likelihood ratio of the target to the rest; or strangeness, when only good items were trained on."""

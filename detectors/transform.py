@@ -26,17 +26,14 @@ class Transform:
     def linear(cls, columns: Ints, centre: Floats, scale: Floats) -> "Transform":
         return cls(columns, centre, scale, np.ones_like(centre), np.zeros_like(centre), np.ones_like(centre))
 
-    @property
-    def is_linear(self) -> bool:
-        return bool((self.power == 1).all())
-
     @cached_property
-    def _steps(self) -> Floats:
+    def steps(self) -> Floats:
+        """As the kernels read them."""
         gains = 1 / self.scale, 1 / self.curved_scale
         return np.column_stack([self.centre, gains[0], self.power, self.curved_centre, gains[1], np.log(gains[0])])
 
     def tiles(self, rows: Floats) -> Tiles:
-        return Tiles(*tile_rows(sealed(rows), self.columns, self._steps))
+        return Tiles(*tile_rows(sealed(rows), self.columns, self.steps))
 
     def apply(self, rows: Floats) -> Floats:
         """(rows, features), transformed."""

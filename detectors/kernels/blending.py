@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
 
 PRIOR_LIVES = (5.0, 30.0, 200.0, np.inf)
 _PRIOR_FLOOR, _RARE_FLOOR = 1e-3, 0.1
@@ -59,6 +59,19 @@ def settle_priors(blend: Blend) -> None:
         blend.priors[k] = max(blend.priors[k], _RARE_FLOOR * math.exp(blend.log_shares[-1, k]))
 
 
+@kernel
+def noted_terms(scores: Floats, log_shares: Floats, count: int) -> Floats:
+    """(items, count, classes): the terms of the score, then those of the priors. The last of each fills any gap."""
+    notes, lives = np.empty((scores.shape[1], count, scores.shape[2])), len(PRIOR_LIVES)
+    for item in range(len(notes)):
+        for k in range(notes.shape[2]):
+            for term in range(count - lives):
+                notes[item, term, k] = scores[min(term, len(scores) - 1), item, k]
+            for life in range(lives):
+                notes[item, count - lives + life, k] = log_shares[min(life, len(log_shares) - 1), k]
+    return notes
+
+
 @inlined
 def _newton_step(blend: Blend, slope: Floats, mistake: float, move: Floats) -> None:
     """An online Newton step, within the bounds: no score counts negatively, though a recent prior may."""
@@ -78,16 +91,19 @@ def _newton_step(blend: Blend, slope: Floats, mistake: float, move: Floats) -> N
 
 
 @kernel
-def judge_label(blend: Blend, terms: Floats, k: int, weight: float, doubt: bool) -> tuple[float, float]:
-    """Learn from the (classes, terms) that were noted before label k was known.
+def judge_label(
+    fields: Fields, terms: Floats, k: int, weight: float, doubt: bool, in_force: Floats
+) -> tuple[float, float]:
+    """Learn from the (terms, classes) that were noted before label k was known, and put the new weights of the
+    score's terms `in_force`.
 
     Returns the posterior that they give to k, and the chance that the label is right: one, unless it is in `doubt`.
     """
-    classes, count = terms.shape
+    blend, (count, classes) = Blend(*fields), terms.shape
     belief, credence = np.zeros(classes), 1.0
     for c in range(classes):
         for term in range(count):
-            belief[c] += blend.weights[term] * terms[c, term]
+            belief[c] += blend.weights[term] * terms[term, c]
     was_known = not math.isnan(belief[k])
     if was_known:
         _normalise(belief)
@@ -101,7 +117,7 @@ def judge_label(blend: Blend, terms: Floats, k: int, weight: float, doubt: bool)
         slope = np.zeros(count)
         for c in range(classes):
             for term in range(count if belief[c] > 0 else 0):
-                slope[term] += belief[c] * (terms[c, term] - terms[k, term])
+                slope[term] += belief[c] * (terms[term, c] - terms[term, k])
         slope *= weight * credence * _STEEPEST / max(np.abs(slope).max(), _STEEPEST)
         _newton_step(blend, slope, weight * credence * (1 - belief[k]), np.zeros(count))
     for life in range(len(PRIOR_LIVES)):
@@ -110,4 +126,6 @@ def judge_label(blend: Blend, terms: Floats, k: int, weight: float, doubt: bool)
             doubted = (1 - credence) * belief[c] / (1 - belief[k]) if credence < 1 and c != k else 0.0
             blend.tallies[life, c] = keep * blend.tallies[life, c] + weight * (credence if c == k else doubted)
     settle_priors(blend)
+    for term in range(len(in_force)):
+        in_force[term] = blend.weights[term]
     return belief[k] if was_known else np.nan, credence

@@ -5,27 +5,38 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from numba import njit
 from numba.core import event
 from numba.extending import register_jitable
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+Fields: TypeAlias = tuple[Any, ...]
+"""A named tuple as a plain one, made by `[:]`. numba takes a microsecond less to recognise it."""
 
 _HERE = Path(__file__).parent
 _SHARED_SOURCE = zlib.crc32(b"".join(map(Path.read_bytes, [*sorted(_HERE.glob("*.py")), _HERE.parent / "flags.py"])))
 
 
-def kernel(function: FunctionT) -> FunctionT:
-    """Compile a function that Python calls. It may call those in this folder, and in its own file."""
+def _compiled(function: FunctionT, may_allocate: bool) -> FunctionT:
     # numba renews a cache when the kernel's own file changes, but not when a callee's does. It goes by this name.
     function.__qualname__ += f"_{_SHARED_SOURCE:08x}"
-    return cast(FunctionT, njit(cache=True, nogil=True, error_model="numpy", _nrt=True)(function))
+    return cast(FunctionT, njit(cache=True, nogil=True, error_model="numpy", _nrt=may_allocate)(function))
+
+
+def kernel(function: FunctionT) -> FunctionT:
+    """Compile a function that Python calls. It may call those in this folder, and in its own file."""
+    return _compiled(function, may_allocate=True)
+
+
+def bare_kernel(function: FunctionT) -> FunctionT:
+    """A kernel that makes no array, and so spends no time on counting references."""
+    return _compiled(function, may_allocate=False)
 
 
 def inlined(function: FunctionT) -> FunctionT:
-    """Compile a function into its callers. It cannot allocate, and so spends no time on counting references."""
+    """Compile a function into its callers. Like a bare kernel, it makes no array."""
     return cast(FunctionT, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
 from beltwise.detectors.kernels.densities import Mixtures
 
@@ -151,9 +151,9 @@ def refresh(
     scatters: Floats,
     shrinkage: Shrinkage,
     nudges: Floats,
-    changed: Bools,
+    changed: int,
 ) -> Ints:
-    """Bring `mixtures` up to date after the statistics of the `changed` classes have moved.
+    """Bring `mixtures` up to date after the statistics of the `changed` class have moved; -1 for all.
 
     `nudges`, (Gaussians or 0, features + 1), are added to the means and the log weights.
     Returns, for each whitener that was redone, how many features had to be given a floor.
@@ -165,7 +165,7 @@ def refresh(
     pooled, overall = (scatters[0], means[0]) if apart else _pooled_covariance(counts, means, scatters, shrinkage)
     floored, half_log_determinant = np.zeros(len(whitener), np.int64), 0.0
     for k in range(len(bounds) - 1):
-        if apart and not changed[k]:
+        if apart and 0 <= changed != k:
             continue
         class_count = counts[bounds[k] : bounds[k + 1]].sum()
         for g in range(bounds[k], bounds[k + 1]):

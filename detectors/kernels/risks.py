@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Bits, Floats, Indices
 from beltwise.detectors.kernels.compiling import inlined, kernel
 from beltwise.detectors.kernels.lanes import (
     WIDTH,
@@ -19,6 +19,7 @@ from beltwise.detectors.kernels.lanes import (
 
 # Risks that differ by round-off alone are tied, and ties go to the first name.
 _TIE = 1e-13
+Weighing = tuple[Floats, Floats, Indices, Indices]
 
 
 @inlined
@@ -29,13 +30,16 @@ def _write_rows(tile: Floats, rows: Floats) -> None:
 
 
 @kernel
-def weigh(scores: Floats, log_priors: Floats, loss: Floats) -> tuple[Floats, Floats, Ints, Ints]:
-    """From (items, classes) log-likelihoods and (classes, actions) losses: posteriors, risks, classes and actions."""
+def weigh(scores: Floats, log_priors: Floats, loss: Floats, flags: Bits, fallback: int, into: Weighing) -> None:
+    """From (items, classes) log-likelihoods and (classes, actions) losses: posteriors, risks, classes and actions.
+
+    Without actions, only the posteriors are filled.
+    """
     items, (classes, actions) = len(scores), loss.shape
-    posteriors, risks = np.empty((items, classes)), np.empty((items, actions))
-    likeliest, cheapest = np.empty(items, np.int64), np.empty(items, np.int64)
+    posteriors, risks, likeliest, cheapest = into
     belief, risk, winners = allocate(classes), allocate(actions), allocate(2)
-    belief[:] = 0
+    for k in range(classes):
+        store(belief, k, splat(0.0))
     for start in range(0, items, WIDTH):
         block = scores[start : start + WIDTH]
         for k in range(classes):
@@ -70,6 +74,13 @@ def weigh(scores: Floats, log_priors: Floats, loss: Floats) -> tuple[Floats, Flo
 
         _write_rows(belief, posteriors[start : start + WIDTH])
         _write_rows(risk, risks[start : start + WIDTH])
-        for lane in range(len(block)):
-            likeliest[start + lane], cheapest[start + lane] = winners[0, lane], winners[1, lane]
-    return posteriors, risks, likeliest, cheapest
+        for lane in range(len(block) if actions else 0):
+            likeliest[start + lane] = winners[0, lane]
+            cheapest[start + lane] = fallback if flags[start + lane] else winners[1, lane]
+
+
+def posteriors_of(scores: Floats, log_priors: Floats) -> Floats:
+    posteriors, none = np.empty(scores.shape), np.empty(0, np.uint16)
+    no_loss = np.empty((len(log_priors), 0))
+    weigh(scores, log_priors, no_loss, np.empty(0, np.uint8), 0, (posteriors, no_loss, none, none))
+    return posteriors

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
 from beltwise.detectors.kernels.densities import Mixtures, add_scores
 from beltwise.detectors.kernels.factors import factorise, overall_variances, place
 from beltwise.detectors.kernels.lanes import WIDTH
-from beltwise.detectors.kernels.tiles import untile
+from beltwise.detectors.kernels.tiles import tile_rows, untile
 
 # Half-life of the means, in labels of their class; shrinkage toward the diagonal; most Gaussians for a class.
 SPECS = ((500.0, 0.0, 1.0), (4.0, 0.1, 1.0), (60.0, 0.0, 16.0))
@@ -40,9 +40,12 @@ class Trackers(NamedTuple):
 
 @kernel
 def score_trackers(
-    trackers: Trackers, values: Floats, observed: Floats, terms: Floats, start: int, nearest: Floats
+    trackers: Trackers, values: Floats, observed: Floats, terms: Floats, start: int, rows: int, nearest: Floats
 ) -> None:
-    """Fill terms[1:], from row `start` on. An item near the slowest tracker's classes is no longer novel."""
+    """Fill so many `rows` of terms[1:], from `start` on.
+
+    An item near the slowest tracker's classes is no longer novel.
+    """
     distances = np.empty(observed.size)
     for t in range(len(SPECS) - 1, -1, -1):
         mixtures = Mixtures(
@@ -56,7 +59,7 @@ def score_trackers(
         )
         scores = np.zeros((len(values), terms.shape[2], WIDTH))
         add_scores(values, observed, mixtures, 1.0, np.inf, scores, distances)
-        untile(scores, observed, False, terms[1 + t, start : start + observed.size])
+        untile(scores, observed, False, terms[1 + t, start : start + rows])
     for row in range(len(distances)):
         nearest[row] = min(nearest[row], distances[row])
 
@@ -166,9 +169,10 @@ def _follow(trackers: Trackers, t: int, z: Floats, complete: bool, k: int, weigh
 
 
 @kernel
-def track(trackers: Trackers, values: Floats, rows: int, k: int, weight: float, age: float) -> None:
-    """Learn one item of class k from its tiled rows. A negative weight takes back a label given `age` labels ago."""
-    features = values.shape[1]
+def track(fields: Fields, item: Floats, columns: Ints, steps: Floats, k: int, weight: float, age: float) -> None:
+    """Learn one item of class k. A negative weight takes back a label given `age` labels ago."""
+    values, rows, features = tile_rows(item, columns, steps)[0], len(item), len(columns)
+    trackers = Trackers(*fields)
     z, white = np.empty(features), np.zeros(trackers.offset.shape[2])
     for row in range(rows):
         for t in range(len(SPECS)):

@@ -10,6 +10,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.calibration import Calibration, Novelty
+from beltwise.detectors.kernels.expectation import share_out
 from beltwise.detectors.kernels.factors import Shrinkage
 from beltwise.detectors.kernels.trackers import TAILS
 from beltwise.detectors.learning import tracking
@@ -37,18 +38,38 @@ def blank(features: Sequence[str], covariance: str | None = None) -> Model:
     return Model(tuple(features), (UNKNOWN,), np.ones(1), transform, (member,), novelty, calibration).identified()
 
 
-def with_first_class(model: Model, label: Label, row: Floats) -> Model:
-    """The first row gives each feature its origin and its order of magnitude, which is all that the members need."""
+def _anchored(model: Model, row: Floats) -> Transform:
+    """A feature's first value gives its origin and its order of magnitude, which is all that the members need."""
     centre = np.nan_to_num(row)
     scale = np.where((centre == 0) | (model.members[0].shrinkage.spherical > 0), 1.0, abs(centre))
-    transform = Transform.linear(model.transform.columns, centre, scale)
-    members = tuple(replace(member, statistics=member.statistics.copy()) for member in model.members)
+    return Transform.linear(np.arange(len(row)), centre, scale)
+
+
+def _with_first_class(model: Model, label: Label, row: Floats, weight: float) -> Model:
+    members = (replace(model.members[0], statistics=model.members[0].statistics.copy()),)
+    members[0].statistics.counts[0] = weight
+    novelty = replace(model.novelty, limit=np.inf)
+    return replace(model, labels=(label,), transform=_anchored(model, row), members=members, novelty=novelty)
+
+
+def with_feature(model: Model, name: str, value: float) -> Model:
+    """For a model that began with nothing: as if the feature had always varied about this value, in every class."""
+    member = model.members[0]
+    counts, means, scatters = member.statistics
+    scatters = np.pad(scatters, ((0, 0), (0, 1), (0, 1)))
+    scatters[:, -1, -1] = counts
     return replace(
-        model, labels=(label,), transform=transform, members=members, novelty=replace(model.novelty, limit=np.inf)
+        model,
+        features=(*model.features, name),
+        transform=_anchored(model, np.append(model.transform.centre, value)),
+        members=(replace(member, statistics=Statistics(counts, np.pad(means, ((0, 0), (0, 1))), scatters)),),
+        novelty=replace(Novelty.textbook(len(model.features) + 1, 1e-3), limit=np.inf),
+        trackers=None,
+        blend=np.ones(1),
     )
 
 
-def place_of(label: Label, labels: tuple[Label, ...]) -> tuple[Label, int]:
+def _place_of(label: Label, labels: tuple[Label, ...]) -> tuple[Label, int]:
     """A name from the wire takes the type of the labels that it joins, if it can."""
     if isinstance(label, str) and all(type(known) is int for known in labels) and label.removeprefix("-").isdecimal():
         label = int(label) if name_of(int(label)) == label else label
@@ -58,20 +79,24 @@ def place_of(label: Label, labels: tuple[Label, ...]) -> tuple[Label, int]:
         return label, len(labels)
 
 
-def with_class(model: Model, label: Label, k: int, row: Floats) -> Model:
-    """With a class at place k, that has seen one row and so leans on the pooled covariance."""
+def with_class(model: Model, label: Label, row: Floats, weight: float = 1.0) -> tuple[Model, int]:
+    """With a class that has seen one row, and so leans on the pooled covariance; and that class's place."""
+    if model.is_blank:
+        return _with_first_class(model, label, row, weight), 0
+    label, k = _place_of(label, model.labels)
     z, seen = np.nan_to_num(model.transform.apply(row[None])[0]), model.members[0].statistics.counts.sum()
     calibration, discrete, profile = model.calibration, model.discrete, model.profile
-    return replace(
+    grown = replace(
         model,
         labels=(*model.labels[:k], label, *model.labels[k:]),
         shares=np.insert(model.shares * seen, k, 1.0) / (seen + 1),
-        members=tuple(_with_gaussian(member, k, z, is_new_class=True) for member in model.members),
+        members=tuple(_with_gaussian(member, k, z, is_new_class=True, count=weight) for member in model.members),
         calibration=calibration and replace(calibration, bias=np.insert(calibration.bias, k, 0.0), curve=None),
         discrete=discrete and replace(discrete, counts=np.insert(discrete.counts, k, 0.0, axis=1)),
         profile=profile and Profile(*(np.insert(array, k, 0.0, axis=0) for array in profile)),
         trackers=model.trackers and tracking.with_class(model.trackers, k, z),
     )
+    return grown, k
 
 
 def _with_gaussian(member: Member, k: int, mean: Floats, is_new_class: bool = False, count: float = 1.0) -> Member:
@@ -89,12 +114,20 @@ def frames_to_ripen(features: int) -> int:
     return 10 * (features + 1)
 
 
-def with_component(member: Member, k: int, mean: Floats, count: float) -> Member:
-    """A newborn Gaussian needs a prior on its covariance. It fades, so the grown ones stay as they were."""
-    features, shrinkage = len(mean), member.shrinkage
-    if not shrinkage.prior:
-        member = replace(member, shrinkage=shrinkage._replace(prior=features + 2.0, fade=frames_to_ripen(features)))
-    return _with_gaussian(member, k, mean, count=count)
+def with_birth(model: Model, row: Floats, k: int, weight: float, most: int) -> Model | None:
+    """With a new Gaussian at a row that fits none of its class's, if there is room and the class is known well."""
+    member, tiles, features = model.members[0], model.transform.tiles(row), len(model.transform.columns)
+    counts, shrinkage, ripe = member.statistics.counts[member.slots(k)], member.shrinkage, frames_to_ripen(features)
+    if len(counts) >= most or counts.sum() < ripe or tiles.observed[0, 0] < features:
+        return None
+    if (
+        share_out(tiles.values, tiles.observed, tiles.observed, member.mixtures, k)[1][0, 0]
+        <= model.novelty.allowance[-1]
+    ):
+        return None
+    if not shrinkage.prior:  # a newborn needs one. It fades, so the grown ones stay as they were
+        member = replace(member, shrinkage=shrinkage._replace(prior=features + 2.0, fade=float(ripe)))
+    return replace(model, members=(_with_gaussian(member, k, tiles.values[0, :, 0], count=weight),))
 
 
 def pruned(member: Member, k: int, ripe: int) -> Member:

@@ -1,38 +1,37 @@
-"""The one online learner, behind the service, the pipeline and the river estimator."""
+"""The one online learner, behind the service, the pipeline and the estimators."""
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, structs
 
-from beltwise.detectors.archive import pack, unpack
-from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.kernels.blending import PRIOR_LIVES, Blend, judge_label
-from beltwise.detectors.kernels.expectation import share_out
-from beltwise.detectors.kernels.tiles import Tiles
+from beltwise.detectors.archive import copied
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.blending import Blend, judge_label, noted_terms
+from beltwise.detectors.kernels.densities import Mixtures
+from beltwise.detectors.kernels.single import likeliest_class, update_class
 from beltwise.detectors.kernels.trackers import track
-from beltwise.detectors.learning import growth, tracking
+from beltwise.detectors.learning import growth, online_em, tracking
 from beltwise.detectors.learning.guard import Guard
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
-from beltwise.detectors.rule import Evidence
-from beltwise.detectors.statistics import tiled
+from beltwise.detectors.rows import sealed
 
-_MOST_IN_A_BLOCK, _FRAMES_PER_WAITING_ONE = 32, 8
-_FRAMES_BEFORE_BOUNDS, _REACH = 20, 4.0
+_MOST_IN_A_BLOCK, _FRAMES_PER_WAITING_ONE = 64, 8
+_FRAMES_BEFORE_BOUNDS = 20
 _LEAST_PRIOR = 0.1
+_QUICK_UPDATES = 1024
 
 
-class Lesson(NamedTuple):
+class Lesson(Struct, gc=False):
     """One labelled item."""
 
     rows: Floats
     k: int
     notes: Floats
-    """What `assess` noted before the label was known; NaN if nothing."""
+    """What the learner noted before the label was known; NaN if nothing."""
     weight: float = 1.0
     """For its class's statistics."""
     share_weight: float = 1.0
@@ -45,221 +44,212 @@ class Learner(Struct):
 
     model: Model
     guard: Guard | None
+    """None for a model that began with nothing."""
     blend: Blend | None
     waiting: list[list[tuple[Floats, float]]]
     """For each class, rows and weights that the trained members have yet to see. Beside the trackers, they can
     learn in blocks, which spares most of their factorisations."""
-    taught: Floats
-    """(classes,): the summed weight of the labels."""
-    ripe: Ints
-    """(classes,): how many Gaussians are old enough to be merged."""
-    stale: Bools
-    """(classes,): whose statistics have moved since their factors were made."""
+    trained: list[float]
+    """For each class, the frames that it began with."""
+    taught: list[float]
+    """And the summed weight of its labels since."""
+    ripe: list[int]
+    """For each class, how many Gaussians are old enough to be merged."""
     updates: int
     skipped: int = 0
     """Update counts that an earlier learner has used, so that no version is given to two models."""
+    factors: Mixtures | None = None
+    """The first member's, when saved: updates in place round differently from a fresh factorisation."""
+
+    def __post_init__(self) -> None:
+        if self.factors is not None:
+            own = self.model.members[0].mixtures
+            for target, saved in zip(own[1:4], self.factors[1:4], strict=True):
+                target[:] = saved
+        self._become(self.model)
 
     @classmethod
     def of(cls, model: Model, after: "Learner | None" = None) -> "Learner":
-        classes, own = len(model.labels), _copied(model)
-        guard = None if model.is_blank else Guard(model)
-        waiting: list[list[tuple[Floats, float]]] = [[] for _ in range(classes)]
-        ripe = np.diff(model.members[0].bounds)
-        skipped = max(after.updates + after.skipped - model.updates, 0) if after else 0
-        return cls(own, guard, None, waiting, np.zeros(classes), ripe, np.zeros(classes, bool), model.updates, skipped)
+        first = model.members[0]
+        return cls(
+            model=copied(model),
+            guard=None if model.is_blank else Guard(model),
+            blend=None,
+            waiting=[[] for _ in model.labels],
+            trained=first.class_counts.tolist(),
+            taught=[0.0] * len(model.labels),
+            ripe=np.diff(first.bounds).tolist(),
+            updates=model.updates,
+            skipped=max(after.updates + after.skipped - model.updates, 0) if after else 0,
+        )
 
     @property
     def version(self) -> str:
         return f"{self.model.training_id}+{self.updates}"
 
+    @property
+    def priors(self) -> list[float] | None:
+        """Up to a factor, as the labels suggest them, if they do. No class falls far below its training share."""
+        if self.blend is None:
+            return None if self.guard else self.model.members[0].class_counts.tolist()
+        tracked = np.maximum(self.blend.priors, _LEAST_PRIOR * self.model.shares) if self.guard else self.blend.priors
+        return tracked.tolist()  # type: ignore[no-any-return]
+
     def is_adaptive(self, settings: Learning) -> bool:
-        by_default = self.model.calibration is not None and settings.half_life is None
-        return self.model.trackers is not None or (by_default if settings.adaptive is None else settings.adaptive)
+        if self.model.trackers is not None or settings.adaptive is not None:
+            return self.model.trackers is not None or bool(settings.adaptive)
+        return self.model.calibration is not None and settings.half_life is None
 
     def terms_noted(self, settings: Learning) -> int:
-        """Notes are (classes, this many) for each item."""
         return tracking.TERMS if self.is_adaptive(settings) else 1
 
-    @property
-    def priors(self) -> Floats:
-        """As the labels suggest them. A quiet month cannot take a class far below its share in training."""
-        if self.blend is None:
-            return self.model.shares
-        return np.maximum(self.blend.priors, _LEAST_PRIOR * self.model.shares) if self.guard else self.blend.priors
+    def notes(self, terms: Floats, settings: Learning) -> Floats:
+        """(items, terms noted, classes): what each item's label will need, from the terms that the model gave."""
+        if self.blend is not None:
+            return noted_terms(terms, self.blend.log_shares, tracking.TERMS)
+        if self.is_adaptive(settings):  # no label has come yet, so the trackers would only repeat the trained members
+            return noted_terms(terms, np.log(self.model.shares)[None], tracking.TERMS)
+        return terms.reshape(terms.shape[1], 1, terms.shape[2])
 
-    def assess(self, rows: Floats, bounds: Ints | None, settings: Learning) -> tuple[Evidence, Floats]:
-        """The evidence, and each item's notes for when its label comes."""
-        self._catch_up()
-        evidence, terms = self.model.assess_terms(rows, bounds)
-        if not self.is_adaptive(settings):
-            return evidence, evidence.scores[:, :, None]
-        notes = np.empty((*evidence.scores.shape, tracking.TERMS))
-        if self.blend is None:  # no label has come yet, so the trackers would only repeat the trained members
-            notes[:, :, : -len(PRIOR_LIVES)] = evidence.scores[:, :, None]
-            notes[:, :, -len(PRIOR_LIVES) :] = np.log(self.model.shares)[:, None]
-        else:
-            notes[:, :, : len(terms)], notes[:, :, len(terms) :] = terms.transpose(1, 2, 0), self.blend.log_shares.T
-        return evidence, notes
+    def likeliest(self, row: Floats) -> int:
+        """For a plain model that began with nothing, the likeliest class of a complete row, quickly. Otherwise -1."""
+        model = self.model
+        return -1 if self.guard or model.plain is None else likeliest_class(row, model.plain)
 
     def learn(self, lesson: Lesson, settings: Learning) -> float:
         """Returns the weight that the label got, after any doubt about it."""
-        rows, k, notes, weight, share_weight, is_novel = lesson
+        rows, k, weight, guard = sealed(lesson.rows), lesson.k, lesson.weight, self.guard
         if self.blend is None and self.is_adaptive(settings):
             self._start_tracking()
-        if self.blend is not None and self.model.trackers is not None:
-            belief, credence = judge_label(self.blend, notes, k, share_weight, not is_novel and self.guard is not None)
-            self.model.blend[:], weight = self.blend.weights[: len(self.model.blend)], weight * credence
-            if weight > 0:
-                track(self.model.trackers, self.model.transform.tiles(rows).values, len(rows), k, weight, 0.0)
+        if self.blend is None:
+            belief = _belief(lesson.notes[0], self.model.shares, k) if guard else math.nan
+            if weight > 0 and not self._update_in_place(rows, k, weight, settings):
+                self._teach(rows, np.array([weight]), k, weight, settings, lesson.is_novel)
+        else:
+            in_doubt = guard is not None and not lesson.is_novel
+            belief, credence = judge_label(
+                self.blend[:], lesson.notes, k, lesson.share_weight, in_doubt, self.model.blend
+            )
+            if (weight := weight * credence) > 0:
+                self._track(rows, k, weight, 0.0)
                 self.waiting[k].append((rows.copy(), weight))
-            seen = self.model.members[0].statistics.counts[self.model.members[0].slots(k)].sum()
+            seen = self.trained[k] + self.taught[k]
             if len(self.waiting[k]) >= min(seen / _FRAMES_PER_WAITING_ONE, _MOST_IN_A_BLOCK):
                 self._teach_waiting(k, settings)
-        else:
-            belief = _posterior(notes[:, 0], self.model.shares, k) if self.guard else math.nan
-            if weight > 0:
-                self._teach(rows, np.full(len(rows), weight), k, weight, settings, is_novel)
         self.taught[k] += weight
         self._count_update()
-        if self.guard:
+        if guard:
             noise = self.blend.noise[0] if self.blend else 0.0
-            self.guard.note(rows, self.model.class_names[k], belief, share_weight, noise)
+            guard.note(rows, self.model.class_names[k], belief, lesson.share_weight, noise)
         return weight
 
     def unlearn(self, rows: Floats, k: int, weight: float, taught_then: float, settings: Learning) -> None:
         """Take back a label that got `weight` when its class had been `taught_then`."""
-        age = self.taught[k] - taught_then
+        rows, age = sealed(rows), max(self.taught[k] - taught_then, 0.0)
+        self.taught[k] -= weight
         self._count_update()
-        if self.blend is not None and self.model.trackers is not None:
-            track(self.model.trackers, self.model.transform.tiles(rows).values, len(rows), k, -weight, age)
+        if self.blend is not None:
+            self._track(rows, k, -weight, age)
             self.blend.tallies[-1, k] = max(self.blend.tallies[-1, k] - weight, 0)
         for at, (waiting, _) in enumerate(self.waiting[k]):
             if np.array_equal(waiting, rows, equal_nan=True):
                 del self.waiting[k][at]
                 return
-        weights = np.full(len(rows), -weight * 0.5 ** (age / (settings.half_life or math.inf)))
-        self._catch_up()
-        tiles = self._bounded(self.model.transform.tiles(rows), weights, k, False)
-        for member in self.model.members:
-            without = member.statistics.copy()
-            member.gather(tiles, tiled(weights), k, without)
-            if without.is_sound(member.slots(k)):  # the shares of a mixture may have moved too far since
-                member.statistics.replace_with(without)
-        if self.model.discrete:
-            self.model.discrete.count(rows, weights, k)
-            np.maximum(self.model.discrete.counts, 0, out=self.model.discrete.counts)
-        self.stale[k] = True
+        left = weight * 0.5 ** (age / (settings.half_life or math.inf))
+        online_em.take_back(self.model, rows, left, k, self._is_bounded(k))
 
     def add_class(self, label: Label, rows: Floats) -> int:
         """Begin a class with this item. Returns its place."""
         self._count_update()
-        row = rows[np.isnan(rows).sum(axis=1).argmin()]
-        if self.model.is_blank:
-            self.model = growth.with_first_class(self.model, label, row)
-            return 0
-        label, k = growth.place_of(label, self.model.labels)
-        self.model = growth.with_class(self.model, label, k, row)
+        was_blank = self.model.is_blank
+        model, k = growth.with_class(self.model, label, rows[np.isnan(rows).sum(axis=1).argmin()])
+        self._become(model)
+        if was_blank:
+            return k
         self.waiting.insert(k, [])
-        self.taught, self.ripe = np.insert(self.taught, k, 1), np.insert(self.ripe, k, 1)
-        self.stale = np.zeros(len(self.taught), bool)
+        self.trained.insert(k, 0.0)
+        self.taught.insert(k, 1.0)
+        self.ripe.insert(k, 1)
         if self.blend is not None:
             self.blend = tracking.with_tallies(self.blend, np.insert(self.blend.tallies, k, 1.0, axis=1))
         return k
 
+    def add_feature(self, name: str, value: float, settings: Learning) -> None:
+        """For a model that began with nothing. The trackers start again from the steady member."""
+        self._become(growth.with_feature(self.snapshot(settings), name, value))
+        self.blend, self.waiting = None, [[] for _ in self.waiting]
+        self.ripe = np.diff(self.model.members[0].bounds).tolist()
+
     def snapshot(self, settings: Learning) -> Model:
         if self.guard and self.updates == self.guard.anchor.updates:
             return self.guard.anchor
-        copy = unpack(pack(structs.replace(self, guard=None)), Learner)
+        copy = copied(structs.replace(self, guard=None))
         for k in range(len(copy.taught)):
             copy._teach_waiting(k, settings)
-            if settings.max_components:
-                copy._prune(k, everything=True)
-        shares = self.priors / self.priors.sum()
-        return _copied(replace(copy.model, shares=shares, updates=self.updates, certificate=None))
+            if copy._grows(settings):
+                copy._prune(k, int(np.diff(copy.model.members[0].bounds)[k]))
+        shares = self.model.shares if self.priors is None else np.array(self.priors) / sum(self.priors)
+        return copied(replace(copy.model, shares=shares, updates=self.updates, certificate=None))
+
+    def _become(self, model: Model) -> None:
+        self.model, self.factors = model, model.members[0].mixtures if model.plain else None
 
     def _count_update(self) -> None:
         self.updates, self.skipped = self.updates + self.skipped + 1, 0
 
     def _start_tracking(self) -> None:
         model, first = self.model, self.model.members[0]
-        self.blend = tracking.start_blend(
-            model.blend, model.shares, first.statistics.counts.sum(), self.guard is not None
-        )
+        self.blend = tracking.start_blend(model.blend, model.shares, sum(self.trained), self.guard is not None)
         trackers = model.trackers or tracking.start_trackers(first)
-        self.model = replace(model, trackers=trackers, blend=self.blend.weights[: 1 + len(trackers.bounds)].copy())
+        self._become(replace(model, trackers=trackers, blend=self.blend.weights[: 1 + len(trackers.bounds)].copy()))
 
-    def _catch_up(self) -> None:
-        if self.stale.any():
-            for member in self.model.members:
-                member.catch_up(self.stale)
-            self.stale[:] = False
+    def _track(self, rows: Floats, k: int, weight: float, age: float) -> None:
+        model = self.model
+        assert model.trackers is not None
+        track(model.trackers[:], rows, model.transform.columns, model.transform.steps, k, weight, age)
+
+    def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning) -> bool:
+        """The quick way, where it applies. Now and then it is passed over, so that round-off cannot build up."""
+        plain = self.model.plain
+        if plain is None or len(rows) > 1 or settings.max_components or self.taught[k] % _QUICK_UPDATES < weight:
+            return False
+        keep = 0.5 ** (weight / settings.half_life) if settings.half_life else 1.0
+        return update_class(rows, plain, k, weight, keep, self.model.novelty.reach)
 
     def _teach_waiting(self, k: int, settings: Learning) -> None:
         if waiting := self.waiting[k]:
-            weights = np.repeat([weight for _, weight in waiting], [len(rows) for rows, _ in waiting])
-            self.waiting[k], labels = [], sum(weight for _, weight in waiting)
-            self._teach(np.concatenate([rows for rows, _ in waiting]), weights, k, labels, settings, False)
+            items, weights = zip(*waiting, strict=True)
+            self.waiting[k] = []
+            by_row = np.repeat(weights, list(map(len, items)))
+            self._teach(sealed(np.concatenate(items)), by_row, k, sum(weights), settings, False)
+
+    def _is_bounded(self, k: int) -> bool:
+        """A class of a few frames does not yet know what is far from it."""
+        return self.trained[k] + self.taught[k] >= _FRAMES_BEFORE_BOUNDS + len(self.model.transform.columns)
 
     def _teach(self, rows: Floats, weights: Floats, k: int, labels: float, settings: Learning, is_novel: bool) -> None:
-        """A step of online EM for the trained members, whose training statistics are the prior that anchors it."""
-        self._catch_up()
-        tiles = self.model.transform.tiles(rows)
-        if settings.max_components and len(self.model.members) == 1 and self._grow(tiles, weights, k, settings):
-            return
-        tiles, keep = self._bounded(tiles, weights, k, is_novel), 0.5 ** (labels / (settings.half_life or math.inf))
-        for member in self.model.members:
-            if keep < 1:
-                member.statistics.decay(keep, member.slots(k))
-            member.gather(tiles, tiled(weights), k, member.statistics)
-        if self.model.discrete:
-            self.model.discrete.counts[:, k] *= keep
-            self.model.discrete.count(rows, weights, k)
-        self.stale[k] = True
+        if settings.max_components and self._grows(settings):
+            wait = growth.frames_to_ripen(len(self.model.transform.columns))
+            if self.taught[k] // wait < (self.taught[k] + labels) // wait:
+                self._prune(k, self.ripe[k])
+            if len(rows) == 1 and (born := growth.with_birth(self.model, rows, k, labels, settings.max_components)):
+                self._become(born)
+                return
+        keep = 0.5 ** (labels / settings.half_life) if settings.half_life else 1.0
+        online_em.step(self.model, rows, weights, k, keep, is_novel or self._is_bounded(k))
 
-    def _bounded(self, tiles: Tiles, weights: Floats, k: int, is_novel: bool) -> Tiles:
-        """Pull rows that lie far outside their class in toward it, so that none has unbounded influence."""
-        first, novelty = self.model.members[0], self.model.novelty
-        shares, squared, _ = share_out(tiles.values, tiles.observed, tiled(abs(weights)), first.mixtures, k)
-        reach = _REACH * novelty.allowance[-1] + (novelty.limit if math.isfinite(novelty.limit) else 0)
-        counts, means, _ = (array[first.slots(k)] for array in first.statistics)
-        if squared.max() <= reach or not (is_novel or counts.sum() >= _FRAMES_BEFORE_BOUNDS + means.shape[1]):
-            return tiles
-        centres = means[shares.argmax(axis=0)].transpose(0, 2, 1)
-        pulled = centres + (tiles.values - centres) * np.sqrt(reach / np.maximum(squared, reach))[:, None]
-        return tiles._replace(values=np.ascontiguousarray(np.where(squared[:, None] > reach, pulled, tiles.values)))
+    def _grows(self, settings: Learning) -> bool:
+        return bool(settings.max_components) and self.model.calibration is None
 
-    def _grow(self, tiles: Tiles, weights: Floats, k: int, settings: Learning) -> bool:
-        """Merge now and then. Returns whether a row that fits no Gaussian of its class has begun a new one."""
-        wait = growth.frames_to_ripen(tiles.values.shape[1])
-        if self.taught[k] // wait < (self.taught[k] + weights.max()) // wait:
-            self._prune(k)
-        member, z = self.model.members[0], tiles.values[0, :, 0]
-        counts = member.statistics.counts[member.slots(k)]
-        if (
-            len(weights) > 1
-            or counts.sum() < wait
-            or len(counts) >= (settings.max_components or 0)
-            or np.isnan(z).any()
-        ):
-            return False
-        if share_out(*tiles[:2], tiled(weights), member.mixtures, k)[1][0, 0] <= self.model.novelty.allowance[-1]:
-            return False
-        self.model = replace(self.model, members=(growth.with_component(member, k, z, weights[0]),))
-        return True
-
-    def _prune(self, k: int, everything: bool = False) -> None:
-        member = self.model.members[0]
-        member = growth.pruned(member, k, np.diff(member.bounds)[k] if everything else self.ripe[k])
-        self.model, self.ripe[k] = (
-            replace(self.model, members=(member, *self.model.members[1:])),
-            np.diff(member.bounds)[k],
-        )
+    def _prune(self, k: int, ripe: int) -> None:
+        member = growth.pruned(self.model.members[0], k, ripe)
+        self.ripe[k] = int(np.diff(member.bounds)[k])
+        self._become(replace(self.model, members=(member,)))
 
 
-def _copied(model: Model) -> Model:
-    return unpack(pack(model), Model)
-
-
-def _posterior(scores: Floats, priors: Floats, k: int) -> float:
-    odds = np.exp(scores - np.nanmax(scores)) * priors if not math.isnan(scores[k]) else scores
-    return float(odds[k] / np.nansum(odds))
+def _belief(scores: Floats, priors: Floats, k: int) -> float:
+    """The posterior of class k. A score of NaN is a class that was not known."""
+    own, pairs = scores.item(k), zip(scores.tolist(), priors.tolist(), strict=True)
+    if math.isnan(own):
+        return own
+    return priors.item(k) / sum(prior * math.exp(min(score - own, 700)) for score, prior in pairs if score == score)

@@ -37,7 +37,7 @@ def start_trackers(member: Member) -> Trackers:
     for t, (life, _, slots) in enumerate(SPECS):
         own = member if np.diff(member.bounds).max() <= slots else member.merged()
         counts, means, scatters = own.statistics
-        class_counts = np.repeat(np.add.reduceat(counts, own.bounds[:-1]), np.diff(own.bounds))
+        class_counts = np.repeat(own.class_counts, np.diff(own.bounds))
         trackers.bounds[t], trackers.means[t, : len(means)] = own.bounds, means
         trackers.counts[t, : len(counts)] = np.maximum(counts * np.minimum(1, life / math.log(2) / class_counts), 1e-9)
         freedom = max(counts.sum() - len(counts), 0.0)

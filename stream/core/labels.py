@@ -107,7 +107,7 @@ class LabelDesk:
     def _teach(self, product: Product, item: Waiting, outcome: Outcome, label: str, earlier: str | None) -> None:
         learner, settings, notes = product.learner, self.state.settings.learning, item.notes
         model = learner.model
-        rows, _ = model.rows_of(item.frames, np.array([0, len(item.frames)]))
+        rows, _ = model.rows_of(item.frames, np.array([0, len(item.frames)]) if model.item_features else None)
         if earlier in model.class_names and notes[p.WEIGHT] > 0:
             learner.unlearn(rows, model.class_names.index(earlier), notes[p.WEIGHT], notes[p.TAUGHT], settings)
             notes[p.WEIGHT] = 0
@@ -123,21 +123,23 @@ class LabelDesk:
         if weights == (0, 0):
             self._counts["labels_too_biased_to_learn"] += 1
             return
-        terms = notes[p.TERMS :].reshape(len(model.labels), -1)
+        terms = notes[p.TERMS :].reshape(-1, len(model.labels))
         notes[p.WEIGHT] = learner.learn(Lesson(rows, k, terms, *weights, bool(item.facts[p.FLAGS])), settings)
         notes[p.TAUGHT] = learner.taught[k]
         self._counts["labels_learnt"] += 1
         if learner.guard and learner.guard.is_breached:
             self._fall_back(product)
-        for station in self._stations(product):
-            product.update_priors(station)
+        for decider in product.deciders.values():
+            decider.update_priors()
 
     def _add_class(self, product: Product, label: str, rows: np.typing.NDArray[np.float64]) -> None:
         learner, pending, was_blank = product.learner, product.pending, product.learner.model.is_blank
         k = learner.add_class(label, rows)
         if not was_blank:
             terms = learner.terms_noted(self.state.settings.learning)
-            pending.notes = np.insert(pending.notes, [p.TERMS + k * terms] * terms, np.nan, axis=1)
+            pending.notes = np.insert(
+                pending.notes, p.TERMS + k + np.arange(terms) * (len(learner.model.labels) - 1), np.nan, axis=1
+            )
             product.card.decided = np.insert(product.card.decided, k, 0, axis=1)
             product.watcher.add_class(k)
         self.layout = self.state.lay_out()

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
+from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.layout import Layout
 from beltwise.stream.core.product import Product
 from beltwise.stream.core.source import Source
@@ -33,6 +34,9 @@ class State(Struct):
 
     def lay_out(self) -> Layout:
         layout = self.plan(self.settings, {})
-        for station in layout.stations.values():
-            self.products[station.product].attach(station, self.settings.learning)
+        for product in self.products.values():
+            product.deciders.clear()
+        for context, station in layout.stations.items():
+            product = self.products[station.product]
+            product.deciders[context] = Decider(product, station, self.settings)
         return layout

@@ -1,6 +1,7 @@
 """Drift alarms, by river's Page-Hinkley test."""
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
@@ -16,7 +17,12 @@ class Alarm(Struct, dict=True):
 
     history: list[float] = field(default_factory=list)
 
-    def _rebuilt(self) -> "PageHinkley":
+    def _start_from(self, history: list[float]) -> None:
+        self.history = history
+        self.__dict__.pop("_detector", None)
+
+    @cached_property
+    def _detector(self) -> "PageHinkley":
         from river.drift import PageHinkley
 
         detector = PageHinkley(min_instances=3, delta=1.0, threshold=6.0)
@@ -27,13 +33,13 @@ class Alarm(Struct, dict=True):
     def rings(self, count: float) -> float | None:
         """If this count shows a change, the usual count before it."""
         if len(self.history) == _LONGEST_HISTORY:
-            self.history, self.__dict__["detector"] = self.history[-_HISTORY_KEPT:], None
-        detector = self.__dict__.get("detector") or self.__dict__.setdefault("detector", self._rebuilt())
+            self._start_from(self.history[-_HISTORY_KEPT:])
+        detector = self._detector
         # The square root gives a count of rare events a variance of one, whatever their rate.
         self.history.append(2 * math.sqrt(count))
         detector.update(self.history[-1])
         if not detector.drift_detected:
             return None
-        earlier, self.history = self.history[: len(self.history) // 2], []
-        del self.__dict__["detector"]
+        earlier = self.history[: len(self.history) // 2]
+        self._start_from([])
         return sum((value / 2) ** 2 for value in earlier) / len(earlier)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from beltwise.detectors.arrays import Bits, Floats, Ints
-from beltwise.detectors.kernels.compiling import kernel
+from beltwise.detectors.arrays import Bits, Floats, Indices, Ints
+from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
 from beltwise.stream.core.backlog import Items
 from beltwise.stream.log import Labelling, Tag
@@ -18,6 +18,7 @@ TIME, CHANCE, WEIGHT, TAUGHT, TERMS = range(5)
 """Columns of the notes. The learner's own begin at TERMS."""
 UNLABELLED = -1
 _DEFAULT_BYTES = 32 << 20
+_NO_KEYS = np.zeros(1, np.int64)
 
 
 def key_code(key: Tag) -> int:
@@ -38,41 +39,67 @@ def seconds_of(time: Tag, otherwise: float = np.nan) -> float:
             return otherwise
 
 
-@kernel
-def _write_ring(ring: Floats, at: int, rows: Floats) -> None:
-    source, target = rows.reshape(-1), ring.reshape(-1)
-    read, written = max(0, len(source) - len(target)), at * ring.shape[1]
-    while read < len(source):
-        start = (written + read) % len(target)
-        count = min(len(source) - read, len(target) - start)
-        piece, place = source[read : read + count], target[start : start + count]
-        for index in range(count):
-            place[index] = piece[index]
-        read += count
+class Facts(NamedTuple):
+    """Of some decided items. `times` and `chances` may hold one value for all."""
+
+    outcome: Ints
+    likeliest: Indices
+    flags: Bits
+    times: Floats
+    chances: Floats
+    terms: Floats
+    """(items, terms, classes), or empty."""
 
 
-@kernel
+@inlined
+def _copy(source: Floats, target: Floats) -> None:
+    for index in range(len(source)):
+        target[index] = source[index]
+
+
+@bare_kernel
 def _record(
-    ledger: Ints, span: Ints, bounds: Ints, slot: Ints, number: Ints, keys: Ints, outcome: Ints, flags: Bits
+    rings: tuple[Floats, Ints, Floats, Ints],
+    items: tuple[Floats, Ints, Ints, Ints, Ints],
+    fields: Fields,
+    decided: Ints,
 ) -> int:
     """Note new items, and let go of those whose frames they overwrite. Returns how many of those had no label."""
-    capacity = ledger.shape[1]
-    oldest, newest, frames = span
-    expired, tail, head = 0, oldest % capacity, newest % capacity
+    (ring, ledger, notes, span), (rows, bounds, slot, number, keys), facts = rings, items, Facts(*fields)
+    size, width, oldest, newest, frames = len(ring), notes.shape[1] - TERMS, span[0], span[1], span[2]
+    expired, tail, head, place = 0, oldest % size, newest % size, frames % size
     for item in range(len(number)):
         length = bounds[item + 1] - bounds[item]
-        while oldest < newest and ledger[START, tail] < frames + length - capacity:
+        while oldest < newest and ledger[START, tail] < frames + length - size:
             expired += ledger[LABEL, tail] == UNLABELLED
-            oldest, tail = oldest + 1, tail + 1 if tail + 1 < capacity else 0
-        ledger[SLOT, head], ledger[NUMBER, head], ledger[KEY, head] = slot[item], number[item], keys[item % len(keys)]
+            oldest, tail = oldest + 1, tail + 1 if tail + 1 < size else 0
+        for row in range(bounds[item], bounds[item + 1]):
+            _copy(rows[row], ring[place])
+            place = place + 1 if place + 1 < size else 0
+        ledger[SLOT, head], ledger[NUMBER, head], ledger[KEY, head] = (
+            slot[item],
+            number[item],
+            keys[min(item, len(keys) - 1)],
+        )
         ledger[START, head], ledger[LENGTH, head], ledger[LABEL, head] = frames, length, UNLABELLED
-        ledger[OUTCOME, head], ledger[FLAGS, head] = outcome[item], flags[item]
-        newest, head, frames = newest + 1, head + 1 if head + 1 < capacity else 0, frames + length
+        ledger[OUTCOME, head], ledger[FLAGS, head] = facts.outcome[item], facts.flags[item]
+        own = notes[head]
+        own[TIME], own[CHANCE] = (
+            facts.times[min(item, len(facts.times) - 1)],
+            facts.chances[min(item, len(facts.chances) - 1)],
+        )
+        own[WEIGHT] = own[TAUGHT] = 0.0
+        for term in range(facts.terms.shape[1]):
+            _copy(facts.terms[item, term], own[TERMS + term * facts.terms.shape[2] :])
+        for column in range(0 if len(facts.terms) else width):
+            own[TERMS + column] = np.nan
+        decided[facts.outcome[item], facts.likeliest[item]] += 1
+        newest, head, frames = newest + 1, head + 1 if head + 1 < size else 0, frames + length
     span[0], span[1], span[2] = oldest, newest, frames
     return expired
 
 
-@kernel
+@bare_kernel
 def _latest(ledger: Ints, span: Ints, slot: int, field: int, value: int) -> int:
     """Labels mostly name recent items, so a search from the newest needs no index."""
     capacity = ledger.shape[1]
@@ -85,9 +112,8 @@ def _latest(ledger: Ints, span: Ints, slot: int, field: int, value: int) -> int:
 
 
 class Waiting(NamedTuple):
-    """One item. `facts` and `notes` are views, so that its label can be noted."""
+    """One item, as views, so that its label can be noted."""
 
-    serial: int
     facts: Ints
     frames: Floats
     notes: Floats
@@ -111,17 +137,16 @@ class Pending(Struct):
         ledger = np.zeros((LABEL + 1, 1), np.int64)
         return cls(capacity, np.zeros((1, features)), ledger, np.zeros((1, notes)), np.zeros(3, np.int64))
 
-    def add(self, items: Items, frames: Floats, outcome: Ints, flags: Bits, notes: Floats) -> int:
-        """Returns how many items this pushed out unlabelled."""
+    def add(self, items: Items, frames: Floats, facts: Facts, decided: Ints) -> int:
+        """Also counts them in `decided`, by outcome and class. Returns how many items this pushed out unlabelled."""
         size = len(self.frames)
-        if size < self.capacity and size < self.span[2] + len(frames):
-            more = (0, min(2 * (self.span[2] + len(frames)), self.capacity) - size)
+        if size < self.capacity and size < (needed := self.span.item(2) + len(frames)):
+            more = (0, min(2 * needed, self.capacity) - size)
             self.frames, self.notes = np.pad(self.frames, (more, (0, 0))), np.pad(self.notes, (more, (0, 0)))
             self.ledger = np.pad(self.ledger, ((0, 0), more))
-        _write_ring(self.frames, self.span[2], frames)
-        _write_ring(self.notes, self.span[1], notes)
-        keys = np.array(list(map(key_code, items.tags.get("key", [None]))))
-        return _record(self.ledger, self.span, items.bounds, items.slot, items.number, keys, outcome, flags)
+        keys = np.array(list(map(key_code, items.tags["key"]))) if "key" in items.tags else _NO_KEYS
+        rings = self.frames, self.ledger, self.notes, self.span
+        return _record(rings, (frames, items.bounds, items.slot, items.number, keys), facts[:], decided)
 
     def resized(self, capacity: int) -> "Pending":
         """With as many of the newest items as fit."""
@@ -152,7 +177,10 @@ class Pending(Struct):
         return [serial] if serial >= 0 else []
 
     def get(self, serial: int) -> Waiting:
-        place = serial % len(self.frames)
-        facts = self.ledger[:, place]
-        rows = np.arange(facts[START], facts[START] + min(facts[LENGTH], len(self.frames)))
-        return Waiting(serial, facts, self.frames.take(rows, axis=0, mode="wrap"), self.notes[place])
+        size = len(self.frames)
+        facts = self.ledger[:, serial % size]
+        start, length = facts.item(START) % size, min(facts.item(LENGTH), size)
+        frames = self.frames[start : start + length]
+        if len(frames) < length:
+            frames = np.concatenate([frames, self.frames[: length - len(frames)]])
+        return Waiting(facts, frames, self.notes[serial % size])

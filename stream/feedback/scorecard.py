@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bools, Ints
-from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.rule import Rule
 
 _NEGLIGIBLE_SHARE = 0.01
@@ -20,12 +19,6 @@ class Outcome(NamedTuple):
     passed: bool
     """Whether the item was judged routine, even if the audit then took it."""
     audited: bool
-
-
-@kernel
-def _count(decided: Ints, outcome: Ints, likeliest: Ints) -> None:
-    for item in range(len(outcome)):
-        decided[outcome[item], likeliest[item]] += 1
 
 
 class Scorecard(Struct):
@@ -53,9 +46,6 @@ class Scorecard(Struct):
         return np.array(
             [[self.id_of(each) for each in plain], [self.id_of(Outcome(*each[:2], True, True)) for each in plain]]
         )
-
-    def count(self, outcome: Ints, likeliest: Ints) -> None:
-        _count(self.decided, outcome, likeliest)
 
     def passed_share(self, k: int) -> float:
         column = self.decided[:, k]

@@ -1,14 +1,14 @@
 """Following a sensor's drift without labels, and raising the alarm about it."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
 
-from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
+from beltwise.detectors.rule import Rule
 from beltwise.stream.feedback import windows as w
 from beltwise.stream.feedback.alarms import Alarm
 from beltwise.stream.feedback.windows import Seen, Windows, Yardstick
@@ -27,6 +27,7 @@ class Watcher(Struct):
     windows: Windows
     centre: Floats
     inverse_spread: Floats
+    shares: Floats
     has_moved: bool = False
     alarms: dict[int, tuple[Alarm, Alarm]] = field(default_factory=dict)
     """For each source's fit and reject rate."""
@@ -38,44 +39,44 @@ class Watcher(Struct):
         classes, features = len(model.labels), len(model.features)
         centre, spread = model.profile or np.zeros((2, classes, features))
         inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-        return cls(_new_windows(0, model.shares, features), centre, inverse)
+        return cls(_new_windows(0, model.shares, features), centre, inverse, model.shares)
 
-    def make_room(self, sources: int, priors: Floats) -> None:
-        if (lacking := sources - len(self.windows.tally)) > 0:
-            more = _new_windows(max(lacking, sources // 2), priors, self.centre.shape[1])
-            self.windows = Windows._make(map(np.concatenate, zip(self.windows, more, strict=True)))
+    def _make_room(self, sources: int) -> None:
+        more = _new_windows(max(sources - len(self.windows.tally), sources // 2), self.shares, self.centre.shape[1])
+        self.windows = Windows._make(map(np.concatenate, zip(self.windows, more, strict=True)))
 
     def add_class(self, k: int) -> None:
         self.centre, self.inverse_spread = (
             np.insert(each, k, 0, axis=0) for each in (self.centre, self.inverse_spread)
         )
+        self.shares = np.insert(self.shares, k, 0)
         self.windows = self.windows._replace(mix=np.insert(self.windows.mix, k, 0, axis=1))
 
     def corrected(self, frames: Floats, bounds: Ints, slot: Ints) -> Floats:
-        return w.correct(frames, bounds, slot, self.windows.correction) if self.has_moved else frames
+        return w.correct(frames, bounds, slot, self.windows.correction)
 
-    def yardstick(self, priors: Floats, following: Floats) -> Yardstick:
-        return Yardstick(self.centre, self.inverse_spread, priors >= _COMMON_SHARE * priors.max(), following)
+    def yardstick(self, model: Model, rule: Rule, following: Floats) -> Yardstick:
+        common, move = rule.priors >= _COMMON_SHARE * rule.priors.max(), np.empty((2, len(model.features)))
+        if len(common) != len(self.centre):  # a certified model lacks the classes that were learnt since
+            common = np.zeros(len(self.centre), bool)
+        return Yardstick(self.centre, self.inverse_spread, common, following, model.novelty.ill_fit, rule.routine, move)
 
-    def watch(
-        self, seen: Seen, yardstick: Yardstick, model: Model, settings: Learning, fits: Callable[[Floats], Bools]
-    ) -> tuple[int, list[Finding]]:
-        """Take items until one changes a correction or rings an alarm. Returns how many were taken, and what to say.
-
-        `fits` tells which of some mean frames fit the model.
-        """
-        taken, move = 0, np.empty((2, self.centre.shape[1]))
-        while taken < len(seen.slot):
-            taken, due = w.watch(self.windows, seen, taken, yardstick, move)
+    def watch(self, seen: Seen, yardstick: Yardstick, model: Model, settings: Learning) -> tuple[int, list[Finding]]:
+        """Take items until one changes a correction or rings an alarm. Returns how many were taken, and what to say."""
+        taken, slots = 0, seen[0]
+        while True:
+            taken, due = w.watch(self.windows[:], seen, taken, yardstick[:])
             if not due:
-                break
-            slot = int(seen.slot[taken - 1])
+                return taken, []
+            if due == w.NO_ROOM:
+                self._make_room(int(slots.max()) + 1)
+                continue
+            slot = slots.item(taken - 1)
             findings = self._ring(slot, model, settings) if due & w.ALARM_DUE else []
-            if due & w.MOVED or (due & w.JUMPED and self._explain_jump(slot, yardstick.following, fits, move)):
-                return taken, findings + self._move(slot, move, model, settings)
+            if due & w.MOVED or (due & w.JUMPED and self._explain_jump(slot, yardstick, model)):
+                return taken, findings + self._move(slot, yardstick.move, model, settings)
             if findings:
                 return taken, findings
-        return taken, []
 
     def shifts(self, slot: int, model: Model) -> dict[str, float]:
         """How far the source reads from where training did, for the commonest class, in its standard deviations."""
@@ -93,9 +94,10 @@ class Watcher(Struct):
         spreads = np.divide(mix, self.inverse_spread, out=np.zeros_like(mix), where=mix > 0)
         return (mix * self.centre).sum(axis=0), spreads.sum(axis=0)
 
-    def _explain_jump(self, slot: int, following: Floats, fits: Callable[[Floats], Bools], move: Floats) -> bool:
+    def _explain_jump(self, slot: int, yardstick: Yardstick, model: Model) -> bool:
         """Many items fit no class, so their classes are no guide. Suppose the mix is as before, and try that shift."""
         (centre, spread), recent = self._usual(slot), self.windows.recent[slot]
+        following, move = yardstick.following, yardstick.move
         usable = (following > 0) & (spread > 0) & np.isfinite(recent).all(axis=0)
         residuals = (recent[:, usable] - centre[usable]) / spread[usable]
         middle, width = np.median(residuals, axis=0), residuals.std(axis=0)
@@ -106,7 +108,10 @@ class Watcher(Struct):
         )
         move[0], move[1] = 1, 0
         move[1, usable] = shift * clear
-        return bool(clear.any() and fits(recent - move[1] * spread).mean() >= _MENDED_SHARE)
+        if not clear.any():
+            return False
+        strangeness = model.assess_rows(model.rows_like(recent - move[1] * spread)).strangeness
+        return bool((strangeness <= yardstick.ill_fit).mean() >= _MENDED_SHARE)
 
     def _move(self, slot: int, move: Floats, model: Model, settings: Learning) -> list[Finding]:
         """Undo a gain about the usual centre, and a shift in spreads, as far as the bounds allow."""

@@ -1,18 +1,16 @@
 """The kernels that watch each source's items for drift, at several time scales."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
-from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.arrays import Bools, Floats, Indices, Ints
+from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined, kernel
 from beltwise.detectors.profile import CLIP
 
 SCALES, ALARM_WINDOW = (32, 256, 2048), 512
 SEEN, ILL, ILL_FOR_ALARM, REJECTS, SINCE = range(5)
 """Columns of the tally. From SINCE on, the items at each scale since it was cleared."""
-MOVED, JUMPED, ALARM_DUE = 1, 2, 4
+MOVED, JUMPED, ALARM_DUE, NO_ROOM = 1, 2, 4, 8
 _COUNT, _SUM, _SQUARES, _STEPS = range(4)
 _SURE, _LEAST_SHIFT, _LEAST_LOG_GAIN = 4.5, 0.15, 0.06
 _ILL_SHARE, _MIX_LIFE = 0.35, 64.0
@@ -36,8 +34,11 @@ class Windows(NamedTuple):
 
 @kernel
 def correct(frames: Floats, bounds: Ints, slot: Ints, correction: Floats) -> Floats:
-    corrected = np.empty(frames.shape)
+    """A source that has no row in `correction` yet is left as it is."""
+    corrected = frames.copy()
     for item in range(len(slot)):
+        if slot[item] >= len(correction):
+            continue
         for row in range(bounds[item], bounds[item + 1]):
             for j in range(frames.shape[1]):
                 corrected[row, j] = frames[row, j] * correction[slot[item], 0, j] + correction[slot[item], 1, j]
@@ -117,14 +118,8 @@ def _observe(windows: Windows, s: int, x: Floats, k: int, fits: bool) -> None:
     windows.tally[s, SINCE] += 1
 
 
-class Seen(NamedTuple):
-    """Decided items, as columns."""
-
-    slot: Ints
-    means: Floats
-    likeliest: Ints
-    fits: Bools
-    rejected: Bools
+Seen: TypeAlias = tuple[Ints, Floats, Indices, Indices, Floats]
+"""Decided items' source slots, mean frames, likeliest classes, actions and strangeness."""
 
 
 class Yardstick(NamedTuple):
@@ -134,29 +129,31 @@ class Yardstick(NamedTuple):
     """(classes,): only these can show drift, so that a burst of a rare one cannot."""
     following: Floats
     """Empty; or for each feature 0, 1, or 2 if the user named it as drifting."""
+    ill_fit: float
+    routine: int
+    move: Floats
+    """(2, features): gets the gain and the shift that a window shows."""
 
 
-@inlined
-def _take(windows: Windows, seen: Seen, item: int, yardstick: Yardstick, move: Floats) -> int:
-    s, k, fits, follows = seen.slot[item], seen.likeliest[item], seen.fits[item], len(yardstick.following) > 0
-    tally, x = windows.tally[s], seen.means[item]
-    _note(windows, s, x, yardstick.centre[k], yardstick.inverse_spread[k], follows and fits and yardstick.common[k])
-    if follows:
-        _observe(windows, s, x, k, fits)
-    tally[SEEN] += 1
-    tally[ILL_FOR_ALARM] += not fits
-    tally[REJECTS] += seen.rejected[item]
-    due = ALARM_DUE if tally[SEEN] % ALARM_WINDOW == 0 else 0
-    if follows and tally[SEEN] % SCALES[0] == 0:
-        due |= _close_windows(tally, windows.sums[s], yardstick.following, move)
-    return due
-
-
-@kernel
-def watch(windows: Windows, seen: Seen, start: int, yardstick: Yardstick, move: Floats) -> tuple[int, int]:
+@bare_kernel
+def watch(window_fields: Fields, seen: Seen, start: int, yardstick_fields: Fields) -> tuple[int, int]:
     """Take items from `start` until one ends a window that needs attention. Returns the next item, and what is due."""
-    for item in range(start, len(seen.slot)):
-        due = _take(windows, seen, item, yardstick, move)
+    windows, yardstick = Windows(*window_fields), Yardstick(*yardstick_fields)
+    (slot, means, likeliest, action, strangeness), follows = seen, len(yardstick.following) > 0
+    for item in range(start, len(slot)):
+        s, k, x, fits = slot[item], likeliest[item], means[item], strangeness[item] <= yardstick.ill_fit
+        if s >= len(windows.tally):
+            return item, NO_ROOM
+        tally = windows.tally[s]
+        _note(windows, s, x, yardstick.centre[k], yardstick.inverse_spread[k], follows and fits and yardstick.common[k])
+        if follows:
+            _observe(windows, s, x, k, fits)
+        tally[SEEN] += 1
+        tally[ILL_FOR_ALARM] += not fits
+        tally[REJECTS] += action[item] != yardstick.routine
+        due = ALARM_DUE if tally[SEEN] % ALARM_WINDOW == 0 else 0
+        if follows and tally[SEEN] % SCALES[0] == 0:
+            due |= _close_windows(tally, windows.sums[s], yardstick.following, yardstick.move)
         if due:
             return item + 1, due
-    return len(seen.slot), 0
+    return len(slot), 0

@@ -1,0 +1,101 @@
+"""One complete row against one full Gaussian for each class, in O(features^2) and with no tile to fill.
+
+It serves the commonest online case. Wherever a regularisation could be at work, it declines, and the general
+kernels take over.
+"""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.compiling import bare_kernel, inlined
+
+Plain: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
+"""Transform steps; counts, means and scatters; whiteners, offsets and log scales; and (3, features) of scratch."""
+
+# Far above the floors of a factorisation, so that none would have applied.
+_LEAST_SHARE, _LEAST_VARIANCE = 1e-8, 1e-13
+
+
+@inlined
+def _standardise(row: Floats, steps: Floats, z: Floats) -> bool:
+    size = 0.0
+    for j in range(len(z)):
+        z[j] = (row[j] - steps[j, 0]) * steps[j, 1]
+        size += abs(z[j])
+    return size < 1e100
+
+
+@inlined
+def _whiten(whitener: Floats, offset: Floats, z: Floats, white: Floats) -> float:
+    """Four rows at once, since a lone sum would wait for each addition."""
+    squared = 0.0
+    for i in range(0, len(z), 4):
+        w0, w1, w2, w3 = whitener[i], whitener[i + 1], whitener[i + 2], whitener[i + 3]
+        y0, y1, y2, y3 = offset[i], offset[i + 1], offset[i + 2], offset[i + 3]
+        for j in range(min(i + 4, len(z))):
+            y0, y1, y2, y3 = y0 + w0[j] * z[j], y1 + w1[j] * z[j], y2 + w2[j] * z[j], y3 + w3[j] * z[j]
+        white[i], white[i + 1], white[i + 2], white[i + 3] = y0, y1, y2, y3
+        squared += y0 * y0 + y1 * y1 + y2 * y2 + y3 * y3
+    return squared
+
+
+@bare_kernel
+def likeliest_class(row: Floats, plain: Plain) -> int:
+    """With the counts as priors; or -1, if a value is missing or infinite."""
+    steps, counts, _, _, whitener, offset, log_scale, scratch = plain
+    z, best, peak = scratch[0, : len(steps)], -1, -np.inf
+    for k in range(len(counts) if _standardise(row[0], steps, z) else 0):
+        joint = log_scale[k] + math.log(counts[k]) - _whiten(whitener[k], offset[k], z, scratch[1]) / 2
+        best, peak = (k, joint) if joint > peak else (best, peak)
+    return best
+
+
+@inlined
+def _update_whitener(whitener: Floats, white: Floats, spread: float, shrink: float, passed: Floats) -> float:
+    """For a covariance that becomes shrink * (itself + spread * r r'), where `white` is r whitened.
+
+    Returns half the log of the factor by which its determinant grew.
+    """
+    grown = 1.0
+    for i in range(len(passed)):
+        row, before, passed[i] = whitener[i], grown, 0.0
+        grown += spread * white[i] ** 2
+        pull, scale, own = spread * white[i] / before, math.sqrt(before / (grown * shrink)), white[i]
+        for j in range(i + 1):
+            row[j], passed[j] = (row[j] - pull * passed[j]) * scale, passed[j] + own * row[j]
+    return (math.log(grown) + len(passed) * math.log(shrink)) / 2
+
+
+@bare_kernel
+def update_class(row: Floats, plain: Plain, k: int, weight: float, keep: float, reach: float) -> bool:
+    """Decay class k by `keep` and add the row, by a rank-one update. If it declines, nothing has changed."""
+    steps, counts, means, scatters, whiteners, offsets, log_scale, scratch = plain
+    features, count = len(steps), counts[k] * keep
+    mean, scatter, whitener, offset = means[k], scatters[k], whiteners[k], offsets[k]
+    z, white = scratch[0, :features], scratch[1]
+    declines = not _standardise(row[0], steps, z) or count <= features + 1
+    for other in counts:
+        declines |= other <= features + 1
+    for j in range(features):
+        declines |= whitener[j, j] ** -2 < max(_LEAST_SHARE * scatter[j, j] / counts[k], _LEAST_VARIANCE)
+    if declines or _whiten(whitener, offset, z, white) > reach:
+        return False
+    share = weight / (count + weight)
+    for j in range(features):
+        z[j] -= mean[j]
+        mean[j] += share * z[j]
+    for i in range(features):
+        own, step = scatter[i], z[i]
+        for j in range(features):
+            own[j] = own[j] * keep + step * z[j] * (count * share)
+    counts[k] = count + weight
+    log_scale[k] -= _update_whitener(whitener, white, share, 1 - share, scratch[2, :features])
+    for j in range(len(offset)):
+        offset[j] = 0.0
+    _whiten(whitener, offset, mean, white)
+    for j in range(features):
+        offset[j] = -white[j]
+    return True

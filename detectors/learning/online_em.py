@@ -1,0 +1,49 @@
+"""Online EM for a model's trained members, in place. Their training statistics are the prior that anchors it."""
+
+import math
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.factors import refresh
+from beltwise.detectors.kernels.teaching import Moments, absorb, bounded_tiles, teach
+from beltwise.detectors.kernels.tiles import Tiles
+from beltwise.detectors.model import Model
+
+
+def step(model: Model, rows: Floats, weights: Floats, k: int, keep: float, bounded: bool) -> None:
+    """Decay class k by `keep`, and add these sealed rows to it. `weights` has one for each row, or one for all."""
+    if len(model.members) == 1:
+        transform, member = model.transform, model.members[0]
+        reach, moments = model.novelty.reach if bounded else math.inf, member.statistics[:]
+        own = member.mixtures, moments, member.shrinkage, member.nudges
+        teach(rows, weights, transform.columns, transform.steps, reach, *own, k, keep)
+    else:
+        frames = _frames(model, rows, weights, k, bounded)
+        for member in model.members:
+            absorb(frames, member.mixtures, member.statistics[:], member.shrinkage, member.nudges, k, keep)
+    if model.discrete:
+        model.discrete.counts[:, k] *= keep
+        model.discrete.count(rows, weights, k)
+
+
+def take_back(model: Model, rows: Floats, weight: float, k: int, bounded: bool) -> None:
+    """Exact for single Gaussians. A mixture's shares have since moved, so it is left be if it would break."""
+    weights = np.array([-weight])
+    values, observed, tiled = _frames(model, rows, weights, k, bounded)
+    for member in model.members:
+        without = member.statistics.copy()
+        member.gather(Tiles(values, observed, observed), tiled, k, without)
+        if without.is_sound(member.slots(k)):
+            member.statistics.replace_with(without)
+            refresh(member.mixtures, *member.statistics, member.shrinkage, member.nudges, k)
+    if model.discrete:
+        model.discrete.count(rows, weights, k)
+        np.maximum(model.discrete.counts, 0, out=model.discrete.counts)
+
+
+def _frames(model: Model, rows: Floats, weights: Floats, k: int, bounded: bool) -> Moments:
+    transform, first, reach = model.transform, model.members[0], model.novelty.reach if bounded else math.inf
+    return bounded_tiles(
+        rows, weights, transform.columns, transform.steps, first.mixtures, first.statistics.means, k, reach
+    )

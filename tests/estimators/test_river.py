@@ -1,0 +1,88 @@
+import doctest
+import random
+
+import numpy as np
+import pytest
+from river import checks, compose, datasets, evaluate, metrics, naive_bayes, preprocessing
+from scipy.stats import multivariate_normal
+from sklearn.mixture import GaussianMixture
+
+import beltwise
+import beltwise.river
+from beltwise.river import BayesClassifier
+
+
+def learn_all(model, X, y):
+    for row, label in zip(np.asarray(X).tolist(), y, strict=True):
+        model.learn_one(dict(enumerate(row)), label)
+    return model
+
+
+@pytest.mark.parametrize("settings", [{}, {"covariance": "full"}, {"components": 2}])
+def test_rivers_own_checks(settings):
+    random.seed(0)
+    checks.check_estimator(BayesClassifier(**settings))
+
+
+def test_the_docstrings_example():
+    assert doctest.testmod(beltwise.river) == (0, 3)
+
+
+def test_it_beats_naive_bayes_in_a_pipeline_with_delayed_labels():
+    def accuracy(model):
+        pipeline = compose.Pipeline(preprocessing.StandardScaler(), model)
+        return evaluate.progressive_val_score(datasets.ImageSegments(), pipeline, metrics.Accuracy(), delay=50).get()
+
+    assert accuracy(BayesClassifier()) > accuracy(naive_bayes.GaussianNB()) + 0.08
+
+
+def test_a_feature_that_appears_late_is_used():
+    rng, model = np.random.default_rng(0), BayesClassifier()
+    for step in range(600):
+        label = step % 2
+        model.learn_one({"noise": rng.normal()} | ({"late": rng.normal(5 + 4 * label)} if step >= 100 else {}), label)
+    assert [model.predict_one({"noise": 0, "late": late}) for late in (5, 9)] == [0, 1]
+
+
+def test_text_is_refused_with_the_remedy():
+    with pytest.raises(beltwise.InputError, match=r"'colour'.*OneHotEncoder"):
+        BayesClassifier().learn_one({"colour": "red"}, 1)
+
+
+def test_the_textbook_model_is_the_batch_one_on_both_of_its_paths():
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=3000)
+    X = (rng.normal(size=(3000, 5)) + y[:, None] / 2) @ rng.normal(size=(5, 5)) * [1e-6, 1, 1, 1, 1e6]
+    model = learn_all(BayesClassifier("full"), X, y)
+    Z = X / X.std(axis=0)
+    joint = [
+        multivariate_normal(Z[y == k].mean(0), np.cov(Z[y == k].T, bias=True)).pdf(Z[:200]) * (y == k).mean()
+        for k in range(3)
+    ]
+    for row, expected in zip(X[:200], np.transpose(joint / np.sum(joint, axis=0)), strict=True):
+        np.testing.assert_allclose(list(model.predict_proba_one(dict(enumerate(row))).values()), expected, atol=1e-8)
+        assert model.predict_one(dict(enumerate(row))) == expected.argmax()
+
+
+def test_a_class_that_moves_grows_a_second_component():
+    rng = np.random.default_rng(0)
+    X, held = (rng.normal(np.repeat([-5, 5], 500))[:, None] for _ in range(2))
+    model = learn_all(BayesClassifier(components=8), X, ["a"] * 1000).model
+    assert sorted(round(each.mean[0]) for each in beltwise.gaussians(model, "a")) == [-5, 5]
+    assert model.log_likelihood(held).mean() > GaussianMixture(2, random_state=0).fit(X).score(held) - 0.01
+
+
+def test_a_plain_gaussian_does_not_split():
+    X = np.random.default_rng(0).normal(size=(5000, 2))
+    assert len(beltwise.gaussians(learn_all(BayesClassifier(components=8), X, ["a"] * 5000).model, "a")) == 1
+
+
+def test_it_is_the_same_learner_as_the_pipelines():
+    rng = np.random.default_rng(0)
+    y = rng.choice(["a", "b", "c"], size=400)
+    X = rng.normal(size=(400, 3)) + (y[:, None] == ["a", "b", "c"]) * 2
+    pipeline = beltwise.Pipeline(beltwise.blank(["0", "1", "2"]))
+    for item, (row, label) in enumerate(zip(X, y, strict=True)):
+        pipeline.push(row)
+        pipeline.label(item, label)
+    np.testing.assert_allclose(pipeline.model.posterior(X), learn_all(BayesClassifier(), X, y).model.posterior(X))

@@ -1,0 +1,63 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import load_wine
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import beltwise
+from beltwise.sklearn import BayesClassifier
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@parametrize_with_checks([BayesClassifier(), BayesClassifier(covariance="full"), BayesClassifier(components=2)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_grid_search_over_a_pipeline_with_a_data_frame():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"), BayesClassifier())
+    search = GridSearchCV(pipeline, {"bayesclassifier__covariance": [None, "spherical", "shared"]}, cv=3).fit(X, y)
+    assert search.best_score_ > 0.95
+    assert search.best_estimator_[-1].model_.features == tuple(X.columns)
+
+
+@pytest.mark.parametrize("loss", [[[0, 1], [20, 0]], {"good": {"good": 0, "worn": 1}, "worn": {"good": 20, "worn": 0}}])
+def test_predictions_have_the_least_expected_loss(loss):
+    rng = np.random.default_rng(0)
+    y = np.repeat(["good", "worn"], 300)
+    X = pd.DataFrame({"level": rng.normal(y == "worn")})
+    plain = BayesClassifier("shared", priors=[0.9, 0.1]).fit(X, y)
+    posterior, careless = plain.predict_proba(X), plain.predict(X)
+    careful = plain.set_params(loss=loss).predict(X)
+    assert (careful == plain.classes_[(posterior @ [[0, 1], [20, 0]]).argmin(axis=1)]).all()
+    assert (careful == "worn").sum() > 3 * (careless == "worn").sum()
+
+
+def test_a_loss_of_the_wrong_shape_is_refused():
+    with pytest.raises(beltwise.InputError, match="loss does not match the classes"):
+        BayesClassifier("shared", loss=[[0, 1, 1], [1, 0, 1]]).fit([[0.0], [1], [5], [6]], [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("cuts", [[], [2], [1, 2, 3, 4, 5]])
+def test_six_rows_at_once_in_two_parts_or_singly_give_the_same_gaussian(cuts):
+    X = np.random.default_rng(1).normal(size=(6, 2)) * [1, 100] + [5, -300]
+    estimator = BayesClassifier("full")
+    for part in np.split(X, cuts):
+        estimator.partial_fit(part, ["a"] * len(part), classes=["a", "b"])
+    (gaussian,) = beltwise.gaussians(estimator.model_, "a")
+    np.testing.assert_allclose(gaussian.mean, X.mean(axis=0), rtol=1e-12)
+    np.testing.assert_allclose(gaussian.covariance, np.cov(X.T, bias=True), rtol=1e-9)
+
+
+def test_a_class_that_first_comes_in_a_later_block_is_learnt():
+    X, y = load_wine(return_X_y=True)
+    estimator = BayesClassifier("shared")
+    for k in (2, 0, 1):
+        estimator.partial_fit(X[y == k], y[y == k], classes=[0, 1, 2])
+    np.testing.assert_allclose(
+        estimator.predict_proba(X), BayesClassifier("shared").fit(X, y).predict_proba(X), atol=1e-8
+    )
