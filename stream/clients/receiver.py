@@ -97,7 +97,9 @@ class Receiver:
             return
         with self._connection as connection:
             if self._stream is not None:
-                connection.send(Ack(self._stream, self._taken if acknowledge else self._acked, leave=True))
+                connection.send(
+                    Ack(self._stream, self._taken if acknowledge else self._acked, leave=True, name=self.name)
+                )
                 deadline = deadline_after(_SECONDS_TO_LEAVE)
                 while time.monotonic() < deadline and not isinstance(connection.receive(deadline), Answer):
                     pass

@@ -1,5 +1,6 @@
 """Sending frames and labels, so that each arrives once and in order."""
 
+import atexit
 import logging
 import secrets
 import threading
@@ -24,6 +25,7 @@ _BYTES_A_POST = 256 << 10
 _WINDOW_BYTES, _WINDOW_POSTS = 8 << 20, 512
 _POSTS_BETWEEN_RECEIPTS = 32
 _REFUSALS_LOGGED = 5
+_SECONDS_AT_EXIT = 5.0
 
 
 class Sender:
@@ -61,6 +63,7 @@ class Sender:
         self._error: str | None = None
         self._lock, self._closing = threading.Lock(), threading.Event()
         threading.Thread(target=self._tend, name="beltwise sender", daemon=True).start()
+        atexit.register(self._close_at_exit)
 
     def __enter__(self) -> Self:
         return self
@@ -156,9 +159,18 @@ class Sender:
                     self.end(source)
                 self.flush()
         finally:
+            atexit.unregister(self._close_at_exit)
             self._closing.set()
             with self._lock:
                 self._connection.close()
+
+    def _close_at_exit(self) -> None:
+        """A script that forgets to close must neither lose its last frames in silence, nor hang."""
+        self.timeout = _SECONDS_AT_EXIT
+        try:
+            self.close()
+        except (TimeoutError, InputError) as error:
+            logging.getLogger("beltwise").error("Frames may be lost at exit: %s", error)
 
     def _post(self, message: Message) -> None:
         body = encode(message)

@@ -9,6 +9,8 @@ from beltwise.stream.feed.segmenters import Segmenter
 from beltwise.stream.log import Block
 
 _EPOCHS_KEPT = 8
+_LARGEST_COUNT = 2**63 - 1
+"""Wild frame numbers must not make a count too large to store."""
 
 
 class Source(Struct):
@@ -48,7 +50,8 @@ class Source(Struct):
                     return None, 0
                 block, seq = block.after(repeated), expected
         if expected is None or seq > expected:
-            counts["frames_before_joining" if expected is None else "frames_lost"] += seq - (expected or 0)
+            name = "frames_before_joining" if expected is None else "frames_lost"
+            counts[name] = min(counts[name] + seq - (expected or 0), _LARGEST_COUNT)
         if not same_epoch:
             self._change_epoch(block.epoch)
         self.expected = seq + len(block.x)

@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 
 from beltwise.detectors.archive import pack, unpack
-from beltwise.detectors.errors import suggestion
+from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.model_file import checked
 from beltwise.detectors.rows import sealed
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Block, Configure, Entry, Labelling, Stop
 from beltwise.stream.outputs import Refused
-from beltwise.stream.service.gateway import Gateway
-from beltwise.stream.service.journal import Journal
+from beltwise.stream.service.journal import SNAPSHOT_FORMAT, Journal
 from beltwise.stream.service.outbox import Marks
+from beltwise.stream.service.receivers import Receivers
 from beltwise.stream.wire.protocol import Control
 
 _FRAMES_TO_WARM = 600
@@ -30,7 +30,10 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
     changed = {name for name in given if marks.values.get(f"launched {name}") != prints[f"launched {name}"]}
     for name, value in prints.items():
         marks.set(name, value)
-    if not journal.snapshots() and journal.end.position == 0:
+    if any(point > journal.end for point in journal.snapshots()):
+        raise InputError(f"{journal.folder}: its journal is older than its snapshots; {SNAPSHOT_FORMAT.remedy}")
+    if journal.end.position == 0:  # nothing has happened yet, so a start that failed leaves no trace
+        journal.snapshot_path(journal.end).unlink(missing_ok=True)
         return launched, []
     pipeline = journal.recover()
     if not changed:
@@ -46,13 +49,13 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
     return pipeline, [Configure(launched.settings, models)]
 
 
-def admit_control(control: Control, pipeline: Pipeline, gateway: Gateway) -> list[Entry]:
+def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers) -> list[Entry]:
     """Raises `Refused` for a change that the running line cannot take."""
     if control.forget is not None:
-        if control.forget not in gateway.named:
-            remedy = suggestion(control.forget, gateway.named) if gateway.named else "there are none"
+        if control.forget not in receivers.named:
+            remedy = suggestion(control.forget, receivers.named) if receivers.named else "there are none"
             raise Refused("controls_refused", f"no receiver is named {control.forget!r}; {remedy}")
-        gateway.forget(control.forget)
+        receivers.forget(control.forget)
     if control.configure is None:
         return []
     try:
@@ -60,7 +63,7 @@ def admit_control(control: Control, pipeline: Pipeline, gateway: Gateway) -> lis
         for model in change.models.values():
             checked(model, "the new model")
         layout = pipeline.plan(change)
-    except (msgspec.MsgspecError, ValueError) as error:
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise Refused("controls_refused", str(error)) from None
     if (layout.channels, layout.categories) != (pipeline.layout.channels, pipeline.layout.categories):
         raise Refused("controls_refused", "the change alters what a frame holds; restart the service and the senders")

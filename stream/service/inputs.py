@@ -31,7 +31,7 @@ class PlainInput:
         self._leftovers: dict[str, bytes] = {}
         self._request: tuple[int, Entry] | None = None
         self.socket = sockets.create(_SOCKET_TYPES[settings.socket])
-        self._monitor = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        self._monitor = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
         self._cut_off = False
         for topic in settings.topics if settings.socket == "sub" else ():
             self.socket.subscribe(topic)
@@ -83,9 +83,9 @@ class PlainInput:
     def tend(self) -> None:
         """Count lost peers. After dropping one for an oversize message, ZeroMQ would never connect to it again."""
         while self._monitor.poll(0):
-            recv_monitor_message(self._monitor)
-            self._complaints.counts["disconnections"] += 1
-            self._cut_off = True
+            # Once a peer is back, connecting anew or dropping a part of a frame would harm its stream.
+            self._cut_off = recv_monitor_message(self._monitor)["event"] == zmq.EVENT_DISCONNECTED
+            self._complaints.counts["disconnections"] += self._cut_off
         if self._cut_off and not self.socket.poll(0):
             self._cut_off = False
             self._leftovers.clear()

@@ -19,6 +19,10 @@ from beltwise.stream.wire.columns import decode_columns, encode_columns
 JOURNAL_FORMAT = 1
 SNAPSHOT_FORMAT = Format("snapshot", 1, "restore the folder from a backup, or start with another --state")
 _ROW_BYTES = 64
+_PRAGMAS = (
+    *("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "secure_delete = OFF"),
+    f"journal_size_limit = {64 << 20}",  # the write-ahead log grows while a reader is open, and shrinks after
+)
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE log (position INTEGER PRIMARY KEY, volume INTEGER NOT NULL, entries BLOB NOT NULL);
@@ -55,7 +59,7 @@ class Point(NamedTuple):
 
 
 class Journal:
-    """Opened `writable` by the service alone. Any number of others may read it meanwhile."""
+    """Opened `writable` by the service alone. Others may read it meanwhile, but it grows until they close."""
 
     def __init__(self, folder: Path, writable: bool = False) -> None:
         self.folder, path = folder, folder / "journal.db"
@@ -78,7 +82,7 @@ class Journal:
                 "upgrade Beltwise"
             )
         if writable:
-            for pragma in ("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "secure_delete = OFF"):
+            for pragma in _PRAGMAS:
                 self._db.execute(f"PRAGMA {pragma}")
             if version == 0:
                 self._db.executescript(_SCHEMA)

@@ -2,6 +2,7 @@
 
 import fcntl
 import logging
+import sqlite3
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -60,10 +61,6 @@ class Keeper:
     def size(self) -> int:
         return self._journal.end.volume - self._points[0].volume
 
-    @property
-    def oldest_output(self) -> int:
-        return self._points[0].outputs
-
     def tend(self, pipeline: Pipeline, work: float, needed: int) -> bool:
         """After a turn whose replay would take `work` seconds. Outputs from `needed` on must stay.
 
@@ -78,7 +75,10 @@ class Keeper:
         if (overdue or stretch) and not self._writing and end > self._points[-1] and now > self._retry:
             self._begin(pipeline)
         while self.size > self._limit and len(self._points) > 1 and self._points[1].outputs <= needed:
-            self._journal.drop_before(self._points[1])
+            try:
+                self._journal.drop_before(self._points[1])
+            except sqlite3.OperationalError as error:  # a full disk; the next drop takes these rows too
+                logging.getLogger("beltwise").error("Old records could not be dropped: %s", error)
             del self._points[0]
         return self.size <= self._limit
 
@@ -121,5 +121,5 @@ class Keeper:
             self._retry = time.monotonic() + _SECONDS_BEFORE_A_RETRY
             return
         if self._points and self._stretch_start() != self._points[-1]:
-            self._journal.snapshot_path(self._points.pop()).unlink()
+            self._journal.snapshot_path(self._points.pop()).unlink(missing_ok=True)
         self._points.append(point)

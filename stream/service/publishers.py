@@ -27,7 +27,7 @@ class Push:
         self.socket = sockets.create(zmq.PUSH)
         self.socket.sndhwm = _QUEUE
         self.endpoint = sockets.bind(self.socket, endpoint)
-        self.sent = outbox.marks.values.get("push", outbox.end)
+        self.sent = outbox.oldest_from(outbox.marks.values.get("push", outbox.end))
         outbox.marks.set("push", self.sent)
         self._in_columns = set(outbox.marks.under("columns "))
         self._last_sent = time.monotonic()

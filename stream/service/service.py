@@ -25,6 +25,8 @@ from beltwise.stream.service.journal import Journal, Record
 from beltwise.stream.service.keeper import Keeper, claim_folder
 from beltwise.stream.service.outbox import Outbox
 from beltwise.stream.service.publishers import Push, Tap
+from beltwise.stream.service.receivers import Receivers
+from beltwise.stream.service.senders import Senders
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.endpoints import Socket, Sockets, control_endpoint
 from beltwise.stream.wire.messages import Decoder
@@ -69,20 +71,22 @@ class Service:
         if settings.journal:
             self._journal = Journal(settings.state, writable=True)
             stack.callback(self._journal.close)
-            self._keeper = Keeper(self._journal, settings.journal_megabytes * 1e6, stack)
         self._outbox = Outbox(self._journal, settings.buffer_megabytes * 1e6)
-        if self._journal and self._keeper:
+        self._receivers = Receivers(self._outbox, self._complaints)
+        if self._journal:
             self.pipeline, self._changes = resume(self._journal, self.pipeline, self._outbox.marks)
+            self._keeper = Keeper(self._journal, settings.journal_megabytes * 1e6, stack)
             self._keeper.snapshot(self.pipeline)
 
     def _open_sockets(self, stack: ExitStack) -> None:
         settings, complaints, outbox = self._settings, self._complaints, self._outbox
         layout = self.pipeline.plan(self._changes[0]) if self._changes else self.pipeline.layout
-        control = stack.enter_context(control_endpoint(settings.state))
         sockets = Sockets(settings.security, settings.max_message_bytes, complaints.counts, stack)
         decoder = Decoder(layout.channels, layout.categories)
-        self._gateway = Gateway(sockets, outbox, decoder, complaints, self._admit)
-        self._control, _ = self._gateway.open(control, private=True)
+        self._senders = Senders(outbox.marks, decoder, complaints, settings.max_message_bytes)
+        self._gateway = Gateway(sockets, self._senders, self._receivers, complaints, self._admit)
+        with control_endpoint(settings.state) as control:
+            self._control, _ = self._gateway.open(control, private=True)
         self._routers, self.endpoints = [self._control], {}
         if settings.listen_endpoint:
             router, self.endpoints["listen"] = self._gateway.open(settings.listen_endpoint)
@@ -121,7 +125,7 @@ class Service:
             "endpoints": self.endpoints,
             "admitting": self._admitting,
             "undelivered": self._outbox.end - self._needed(),
-            "receivers": {name: self._outbox.end - acked for name, acked in self._gateway.named.items()},
+            "receivers": {name: self._outbox.end - acked for name, acked in self._receivers.named.items()},
             "journal_bytes": self._keeper.size if self._keeper else None,
         }
 
@@ -161,14 +165,14 @@ class Service:
         outputs = self.pipeline.process(entries) if entries else []
         work = time.perf_counter() - began
         records = self._outbox.number(self._reported(outputs))
-        self._gateway.note_senders()
+        self._senders.note()
         if entries or self._gateway.owes_an_answer:
             self._store(entries, records)
         self._outbox.add(records)
         if self._push:
             self._push.deliver()
-        self._gateway.deliver()
-        self._gateway.acknowledge(outputs)
+        self._receivers.deliver()
+        self._senders.acknowledge(outputs)
         self._gateway.answer(self.status)
         for each in self._inputs:
             each.answer(outputs)
@@ -202,26 +206,26 @@ class Service:
 
     def _awaited(self) -> int:
         """The first output that a reader who is present has yet to take."""
-        return min([self._outbox.end, *self._gateway.present, *([self._push.sent] if self._push else [])])
+        return min([self._outbox.end, *self._receivers.present, *([self._push.sent] if self._push else [])])
 
     def _needed(self) -> int:
         """The first output that must not be dropped."""
-        claimed = self._gateway.claimed
-        needed = min([self._awaited(), *self._gateway.named.values()])
+        claimed = self._receivers.claimed
+        needed = min([self._awaited(), *self._receivers.named.values()])
         if self._settings.has_plain_output or (claimed is None and self._journal):
             return needed
         return min(needed, claimed or 0)  # receivers are the only way out, so the next one is waited for
 
     def _make_room(self, work: float) -> None:
         needed, outbox = self._needed(), self._outbox
-        unclaimed = (self._gateway.claimed or 0) if "listen" in self.endpoints else outbox.end
+        unclaimed = (self._receivers.claimed or 0) if "listen" in self.endpoints else outbox.end
         outbox.release(self._awaited() if self._journal else min(needed, unclaimed), needed)
         self._admitting = self._keeper.tend(self.pipeline, work, needed) if self._keeper else not outbox.is_full
 
     def _tend(self, idle: bool) -> None:
         for each in self._inputs:
             each.tend()
-        self._gateway.tend()
+        self._receivers.tend()
         if self._push:
             self._push.beat(self._heartbeat)
         if idle:
@@ -230,4 +234,4 @@ class Service:
             self._complaints.log("held", f"Input is held back until {undelivered:,} decisions have been read.")
 
     def _admit(self, control: Control) -> list[Entry]:
-        return admit_control(control, self.pipeline, self._gateway)
+        return admit_control(control, self.pipeline, self._receivers)

@@ -18,7 +18,8 @@ from beltwise.detectors.errors import InputError
 Socket: TypeAlias = zmq.Socket[bytes]
 NOBLOCK = int(zmq.NOBLOCK)  # pyzmq's enum costs more than a small send
 
-_QUEUE_BYTES = 512 << 20
+_MORE = int(zmq.SNDMORE) | NOBLOCK
+_QUEUE_BYTES, _BYTES_ALWAYS_READ = 512 << 20, 1 << 20
 _LINGER_MS = 2000
 
 
@@ -65,6 +66,16 @@ def attach(opened: Socket, endpoint: str, bind: bool = False) -> None:
         raise InputError(f"{endpoint}: {zmq.strerror(error.errno or 0)}; choose another endpoint") from None
 
 
+def route(router: Socket, peer: bytes, body: bytes) -> bool | None:
+    """False if the peer's queue is full, and None if it is gone. Either way the client will ask again."""
+    try:
+        router.send(peer, _MORE)
+    except zmq.ZMQError as error:
+        return False if error.errno == zmq.EAGAIN else None
+    router.send(body, NOBLOCK)
+    return True
+
+
 @contextmanager
 def control_endpoint(state: Path) -> Iterator[str]:
     """The socket inside a state folder, whose owner alone can reach it. A link keeps its path within ipc's limit."""
@@ -99,6 +110,7 @@ class Sockets:
         if self._keys:
             from zmq.auth.thread import ThreadAuthenticator
 
+            counts["keys_refused"] = 0  # so that its thread never resizes the counts while they are read
             authenticator = ThreadAuthenticator(self._context)  # without one, CURVE admits any client
             authenticator.start()
             stack.callback(authenticator.stop)
@@ -113,12 +125,12 @@ class Sockets:
         created: Socket = self._context.socket(kind)
         created.linger = _LINGER_MS
         # ZeroMQ drops the peer that exceeds this. The slack lets the service count and explain a near miss.
-        created.maxmsgsize = 2 * self.max_message_bytes
-        created.rcvhwm = min(max(_QUEUE_BYTES // self.max_message_bytes, 4), 1000)
+        created.maxmsgsize = max(2 * self.max_message_bytes, _BYTES_ALWAYS_READ)
+        created.rcvhwm = min(max(_QUEUE_BYTES // max(self.max_message_bytes, _BYTES_ALWAYS_READ), 4), 1000)
         return created
 
     def bind(self, created: Socket, endpoint: str, private: bool = False) -> str:
-        """Returns the endpoint with any wildcard port filled in. A `private` one is guarded by its folder."""
+        """Returns the endpoint with any wildcard port filled in. A `private` one is for this user alone."""
         endpoint = full_endpoint(endpoint)
         guarded = not private and endpoint not in self._trusted
         if guarded and self._keys:
@@ -132,4 +144,6 @@ class Sockets:
         if endpoint.startswith("ipc://"):
             _require_free(endpoint)
         attach(created, endpoint, bind=True)
+        if private:
+            Path(endpoint[6:]).chmod(0o600)
         return created.get_string(zmq.LAST_ENDPOINT)

@@ -19,6 +19,7 @@ from beltwise.stream.outputs import Refused
 Text: TypeAlias = Annotated[str, Meta(max_length=256)]
 Whole: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
+_Tally: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
 _Tag: TypeAlias = Text | Whole | float | None
 
 MALFORMED, WRONG_WIDTH = "messages_malformed", "messages_of_wrong_width"
@@ -46,8 +47,8 @@ class Message(Struct, omit_defaults=True, gc=False):
     since: _Tag = None
     until: _Tag = None
     action: Text | None = None
-    found: Count | None = None
-    size: Count | None = None
+    found: _Tally | None = None
+    size: _Tally | None = None
 
 
 class _ArrayHeader(Struct):

@@ -58,6 +58,7 @@ class Ack(_Envelope):
     stream: Count
     acked: Count
     leave: bool = False
+    name: Text | None = None
 
 
 class Ask(_Envelope):

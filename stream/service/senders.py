@@ -1,0 +1,60 @@
+"""The service's account of its senders: each post is taken once and in order, and acknowledged once it is stored."""
+
+from collections.abc import Sequence
+
+from beltwise.stream.log import Entry
+from beltwise.stream.outputs import Output, Refusal, Refused
+from beltwise.stream.service.outbox import Marks
+from beltwise.stream.service.turn import Complaints, oversize
+from beltwise.stream.wire.endpoints import Socket, route
+from beltwise.stream.wire.messages import Decoder
+from beltwise.stream.wire.protocol import Post, Receipt, encode
+
+_SENDERS_KEPT = 50_000
+
+
+class Senders:
+    def __init__(self, marks: Marks, decoder: Decoder, complaints: Complaints, max_message_bytes: int) -> None:
+        self._marks, self._decoder, self._complaints, self._limit = marks, decoder, complaints, max_message_bytes
+        self._posted = {bytes.fromhex(peer): count for peer, count in marks.under("sender ").items()}
+        self._receipts: dict[bytes, tuple[Socket, Receipt]] = {}
+        self._origins: dict[int, tuple[Receipt, int]] = {}
+
+    def take(self, router: Socket, peer: bytes, post: Post, entries: list[Entry], admitting: bool) -> None:
+        if peer not in self._receipts:
+            self._receipts[peer] = router, Receipt(self._posted.get(peer, 0))
+        receipt = self._receipts[peer][1]
+        receipt.done = max(receipt.done, post.oldest)
+        if not admitting or post.n != receipt.done or not post.body:
+            if admitting and post.n > receipt.done:
+                receipt.resend = post.round
+            return
+        receipt.done += 1
+        try:
+            if len(post.body) > self._limit:
+                raise Refused(*oversize(len(post.body), self._limit))
+            entries.append(self._decoder.message(bytes(post.body)))
+            self._origins[len(entries) - 1] = receipt, post.n
+        except Refused as refusal:
+            self._complaints.count(*refusal.args)
+            receipt.refused.append((post.n, refusal.args[1]))
+
+    def note(self) -> None:
+        """Before the commit, so that a post and the count of it are stored together."""
+        for peer, (_, receipt) in self._receipts.items():
+            self._posted.pop(peer, None)
+            self._posted[peer] = receipt.done
+            self._marks.set(f"sender {peer.hex()}", receipt.done)
+        while len(self._posted) > _SENDERS_KEPT:
+            peer = next(iter(self._posted))
+            del self._posted[peer]
+            self._marks.set(f"sender {peer.hex()}", None)
+
+    def acknowledge(self, outputs: Sequence[Output]) -> None:
+        for output in outputs if self._origins else ():
+            if isinstance(output, Refusal) and output.entry in self._origins:
+                receipt, number = self._origins[output.entry]
+                receipt.refused.append((number, output.message))
+        for peer, (router, receipt) in self._receipts.items():
+            route(router, peer, encode(receipt))
+        self._receipts, self._origins = {}, {}
