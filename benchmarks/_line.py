@@ -1,0 +1,127 @@
+"""Real processes on both ends of a socket: the service, and the loops that it is measured beside."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import zmq
+
+import beltwise
+from benchmarks._common import gaussian_classes
+
+FEATURES, CLASSES = 16, 7
+ANY_PORT = "tcp://127.0.0.1:*"
+spawning = multiprocessing.get_context("spawn")
+
+
+class Server(NamedTuple):
+    pid: int
+    endpoints: dict[str, str]
+    state: Path | None = None
+
+
+def rows():
+    return gaussian_classes(np.random.default_rng(0), FEATURES, CLASSES, 1, 14_000)
+
+
+def message(frames, form):
+    """`raw` is the least that a peer can be sent: the bare array."""
+    if form == "json":
+        return msgspec.json.encode({"x": frames.tolist() if len(frames) > 1 else frames[0].tolist()})
+    return frames.tobytes() if form == "raw" else msgspec.msgpack.encode({"x": frames.tobytes(), "width": FEATURES})
+
+
+@contextmanager
+def service(model, journal, sockets=("pull", "push")):
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder, "line.model"))
+        options = [f"--{role}={ANY_PORT}" for role in sockets] + ["--no-journal"] * (not journal)
+        command = [sys.executable, "-m", "beltwise", "run", f"--model={folder}/line.model", f"--state={folder}/state"]
+        with subprocess.Popen(command + options, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                ready = next(line for line in process.stderr if "Ready: " in line).partition("Ready: ")[2]
+                yield Server(process.pid, dict(each.split() for each in ready.split(", ")), Path(folder, "state"))
+            finally:
+                process.send_signal(signal.SIGTERM)
+                process.communicate()
+
+
+def textbook_model():
+    return beltwise.fit(*rows(), covariance="full")
+
+
+@contextmanager
+def peer(kind):
+    """`echo`; or the glue loop, on `raw` arrays or on `json`."""
+    ours, theirs = spawning.Pipe()
+    process = spawning.Process(target=_peer, args=(kind, theirs))
+    process.start()
+    try:
+        yield Server(process.pid, ours.recv())
+    finally:
+        process.kill()
+        process.join()
+
+
+def _peer(kind, pipe):
+    from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+
+    qda, loss = QuadraticDiscriminantAnalysis().fit(*rows()), 1 - np.eye(CLASSES)
+    context = zmq.Context()
+    pull, push = context.socket(zmq.PULL), context.socket(zmq.PUSH)
+    pull.bind(ANY_PORT)
+    push.bind(ANY_PORT)
+    pipe.send({"pull": pull.last_endpoint.decode(), "push": push.last_endpoint.decode()})
+    while kind == "echo":
+        push.send(pull.recv())
+    while kind == "raw":
+        posterior = qda.predict_proba(np.frombuffer(pull.recv()).reshape(-1, FEATURES))
+        push.send((posterior @ loss).argmin(axis=1).tobytes())
+    while kind == "json":
+        posterior = qda.predict_proba(np.array(msgspec.json.decode(pull.recv())["x"], ndmin=2))
+        for action, row in zip((posterior @ loss).argmin(axis=1).tolist(), posterior.tolist(), strict=True):
+            push.send(msgspec.json.encode({"action": action, "posterior": row}))
+
+
+@contextmanager
+def connected(kind, endpoint):
+    with zmq.Context() as context, context.socket(kind) as socket:
+        socket.linger, socket.rcvtimeo = 0, 60_000
+        socket.connect(endpoint)
+        yield socket
+
+
+@contextmanager
+def flood(server, frames, form):
+    """Another process sends these frames over and over, as fast as they are taken."""
+    process = spawning.Process(target=_flood, args=(server.endpoints, frames, form))
+    process.start()
+    try:
+        yield
+    finally:
+        process.kill()
+        process.join()
+
+
+def _flood(endpoints, frames, form):
+    if form == "sender":
+        with beltwise.Sender(endpoints["listen"]) as sender:
+            while True:
+                sender.send(frames)
+    with connected(zmq.PUSH, endpoints["pull"]) as socket:
+        body = message(frames, form)
+        while True:
+            socket.send(body)
+
+
+def megabytes(pid, field="VmRSS"):
+    """From Linux's /proc, where `VmHWM` is the peak. A process that has ended has none."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6

@@ -1,0 +1,87 @@
+"""The round trip of one frame, and the time to start."""
+
+import subprocess
+import sys
+import time
+
+import msgspec
+import numpy as np
+import zmq
+
+import beltwise
+from beltwise.stream.wire.columns import decode_columns
+from benchmarks import _line
+from benchmarks._common import best_seconds, print_table
+
+TRIPS, WARMING, LABEL_DELAY = 10_000, 500, 50
+
+
+def _trips(serving, form, rate=None, labelled=False):
+    """Microseconds at the median, p99 and p99.9. At a `rate`, a trip counts from when it was due, so that a stall
+    is charged to every frame that it holds up."""
+    X, y = _line.rows()
+    bodies, seconds = [_line.message(X[at : at + 1], form) for at in range(WARMING + TRIPS)], []
+    with (
+        serving as server,
+        _line.connected(zmq.PUSH, server.endpoints["pull"]) as into,
+        _line.connected(zmq.PULL, server.endpoints["push"]) as out,
+    ):
+        for item, body in enumerate(bodies):
+            if item <= WARMING or not rate:
+                due = time.perf_counter()
+            elif (wait := (due := due + 1 / rate) - time.perf_counter()) > 0:
+                time.sleep(wait)
+            began = due if rate and item > WARMING and wait <= 0 else time.perf_counter()
+            into.send(body)
+            out.recv()
+            seconds.append(time.perf_counter() - began)
+            if labelled and item >= LABEL_DELAY:
+                into.send(msgspec.json.encode({"item": item - LABEL_DELAY, "label": str(y[item - LABEL_DELAY])}))
+    return (1e6 * np.percentile(seconds[WARMING:], [50, 99, 99.9])).tolist()
+
+
+def _round_trips(model):
+    echo = _trips(_line.peer("echo"), "raw")
+    yield "bare echo", *echo, 0.0
+    for name, serving, form in (
+        ("glue", _line.peer("raw"), "raw"),
+        ("msgpack, journal off", _line.service(model, False), "msgpack"),
+        ("JSON, journal off", _line.service(model, False), "json"),
+        ("msgpack, journal on", _line.service(model, True), "msgpack"),
+    ):
+        trips = _trips(serving, form)
+        yield name, *trips, trips[0] - echo[0]
+    echo = _trips(_line.peer("echo"), "raw", 1000)
+    yield "bare echo at 1,000 items/s", *echo, 0.0
+    trips = _trips(_line.service(model, True), "json", 1000, labelled=True)
+    yield "JSON at 1,000 items/s, journal on, every item labelled", *trips, trips[0] - echo[0]
+
+
+def _first_decision(model):
+    began = time.perf_counter()
+    with (
+        _line.service(model, True) as server,
+        _line.connected(zmq.PUSH, server.endpoints["pull"]) as into,
+        _line.connected(zmq.PULL, server.endpoints["push"]) as out,
+    ):
+        into.send(_line.message(np.zeros((1, _line.FEATURES)), "msgpack"))
+        decode_columns(out.recv())
+        return time.perf_counter() - began
+
+
+def _starts(model):
+    def command(*arguments):
+        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+    bare, ours = best_seconds(command("-c", "import numpy, typer"), command("-m", "beltwise", "--help"))
+    yield '`python -c "import numpy, typer"`', bare
+    yield "`beltwise --help`", ours
+    for name, served in (("textbook", model), ("automatic", beltwise.fit(*_line.rows()))):
+        yield f"`beltwise run` to the first decision, {name} model", min(_first_decision(served) for _ in range(3))
+
+
+def run():
+    model = _line.textbook_model()
+    header = ["Path", "Median, us", "p99, us", "p99.9, us", "Median less the echo's, us"]
+    print_table("Round trip of one frame", header, _round_trips(model))
+    print_table("Start, with the kernels compiled", ["Work", "Seconds"], _starts(model))

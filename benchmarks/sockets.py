@@ -1,0 +1,79 @@
+"""Frames a second from socket to socket, beside a bare echo and the glue loop."""
+
+import sqlite3
+import tempfile
+import time
+from contextlib import closing
+
+import zmq
+
+import beltwise
+from beltwise.stream.wire.columns import decode_columns
+from benchmarks import _line
+from benchmarks._common import print_table
+
+SECONDS, WARMING = 2.0, 0.5
+SIZES = (1, 64, 1024)
+STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 3 * 8 * _line.CLASSES + 33
+"""The frame; its likelihoods, posteriors and risks; and its numbers, class, action and flags."""
+
+
+def _rate(take):
+    """`take` waits for some decisions, and says how many came."""
+    take()
+    for seconds in (WARMING, SECONDS):
+        began, frames = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - began) < seconds:
+            frames += take()
+    return frames / elapsed
+
+
+def _plain(serving, frames, form, count):
+    with (
+        serving as server,
+        _line.connected(zmq.PULL, server.endpoints["push"]) as out,
+        _line.flood(server, frames, form),
+    ):
+        return _rate(lambda: count(out.recv()))
+
+
+def _acknowledged(serving, frames):
+    with (
+        serving as server,
+        beltwise.Receiver(server.endpoints["listen"]) as receiver,
+        _line.flood(server, frames, "sender"),
+    ):
+        return _rate(lambda: len(receiver.receive(60)))
+
+
+def _bare_sqlite(frames_a_commit=8192):
+    """Synced commits of as many bytes as the journal stores, a turn's worth at a time."""
+    with tempfile.TemporaryDirectory() as folder, closing(sqlite3.connect(f"{folder}/db", isolation_level=None)) as db:
+        db.executescript(
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (b BLOB)"
+        )
+        content = bytes(frames_a_commit * STORED_BYTES_A_FRAME)
+        return _rate(lambda: db.execute("INSERT INTO log VALUES (?)", [content]).rowcount * frames_a_commit)
+
+
+def _rows(sizes):
+    model, (X, _) = _line.textbook_model(), _line.rows()
+    for size in sizes:
+        frames = X[:size]
+        yield size, "bare echo", "", _plain(_line.peer("echo"), frames, "raw", lambda _, size=size: size) / 1e3, ""
+        glue = _plain(_line.peer("raw"), frames, "raw", lambda body: len(body) // 8)
+        yield size, "glue, raw arrays", "", glue / 1e3, 1.0
+        rate = _plain(_line.peer("json"), frames, "json", lambda _: 1)
+        yield size, "glue, JSON", "", rate / 1e3, rate / glue
+        for journal in ("off", "on"):
+            for form, count in (("msgpack", lambda body: len(decode_columns(body))), ("json", lambda _: 1)):
+                rate = _plain(_line.service(model, journal == "on"), frames, form, count)
+                yield size, f"pull and push, {form}", journal, rate / 1e3, rate / glue
+            rate = _acknowledged(_line.service(model, journal == "on", ["listen"]), frames)
+            yield size, "Sender and Receiver", journal, rate / 1e3, rate / glue
+    yield "", "bare SQLite, the same bytes", "", _bare_sqlite() / 1e3, ""
+
+
+def run(sizes=SIZES):
+    header = ["Frames a message", "Path", "Journal", "Thousand frames/s", "Times the glue on raw arrays"]
+    print_table("Socket to socket: 16 features, 7 classes, loopback TCP", header, _rows(sizes))
