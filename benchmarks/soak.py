@@ -137,7 +137,7 @@ def _batter(line, kills, rng):
     return tally
 
 
-def _finish(line):
+def _finish(line, patience):
     """Returns how many blocks of each source were acknowledged."""
     process = line.start_service()
     _await_ready(process)
@@ -145,11 +145,11 @@ def _finish(line):
     for source in SOURCES:
         line.clients[source].join(60)
     blocks = {source: int((line.folder / f"{source}.acknowledged").read_text()) for source in SOURCES}
-    deadline = time.monotonic() + 5
+    deadline = time.monotonic() + patience
     while len(_lines(line.folder / "decisions")) < BLOCK * sum(blocks.values()) and time.monotonic() < deadline:
         time.sleep(0.05)
-    process.terminate()
-    process.wait(60)
+    line.kill("actuator")
+    line.kill_service(process)
     return blocks
 
 
@@ -178,15 +178,15 @@ def _audit(folder, blocks):
     return {"items": sent.total(), "labels": labels}, faults
 
 
-def soak(kills, seed=0, serve=SERVE):
-    """Returns what was done, and the count of each kind of fault."""
+def soak(kills, seed=0, serve=SERVE, patience=30):
+    """Returns what was done, and the count of each kind of fault. The last decisions get `patience` seconds."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         beltwise.fit(*_block(SOURCES[0], 10**9, 400)).save(folder / "model")
         with ExitStack() as stack:
             line = _Line(folder, serve, stack)
             tally = _batter(line, kills, random.Random(seed))
-            blocks = _finish(line)
+            blocks = _finish(line, patience)
         sizes, faults = _audit(folder, blocks)
     return dict(tally) | sizes, faults
 

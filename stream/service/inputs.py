@@ -33,6 +33,8 @@ class PlainInput:
         self.socket = sockets.create(_SOCKET_TYPES[settings.socket])
         self._monitor = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
         self._cut_off = False
+        if settings.socket == "sub":
+            self.socket.linger = 0  # a subscription that no sensor took must not delay the exit
         for topic in settings.topics if settings.socket == "sub" else ():
             self.socket.subscribe(topic)
         if settings.connect:

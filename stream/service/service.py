@@ -5,6 +5,7 @@ import logging
 import math
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
@@ -120,7 +121,7 @@ class Service:
 
     def status(self) -> dict[str, Any]:
         status = self.pipeline.status()
-        status["counts"] |= +self._complaints.counts
+        status["counts"] = dict(self._complaints.counts + Counter(status["counts"]))
         return status | {
             "endpoints": self.endpoints,
             "admitting": self._admitting,

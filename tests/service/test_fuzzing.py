@@ -1,0 +1,194 @@
+"""Seeded mutations of all that comes from outside. BELTWISE_FUZZ=100 makes the run a hundred times as long."""
+
+import json
+import os
+import random
+
+import msgspec
+import numpy as np
+import pytest
+import zmq
+
+import beltwise
+from beltwise import InputError, Pipeline, Receiver, Sender
+from beltwise.configs.service import Input
+from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.model import MODEL_FORMAT
+from beltwise.stream.log import Entry, Tick
+from beltwise.stream.outputs import Decisions, Refused
+from beltwise.stream.wire.columns import decode_columns, encode_columns, encode_json
+from beltwise.stream.wire.messages import Decoder
+
+SCALE = int(os.environ.get("BELTWISE_FUZZ", 1))
+FRAMES = np.array([[0.0, 1.0], [6.0, 5.0], [0.5, 0.2]])
+NUMBERS = [0, 1, -1, 2, 3, 255, 10**9, 2**31, 2**62, 2**63 - 1, -(2**63), 2**64 - 1]
+FLOATS = [0.0, -1.0, 0.5, 1e-320, 1e-200, 1e200, 1e308, -1e308, float("nan"), float("inf"), -float("inf")]
+TEXTS = ["", "apple", "weight", "\0\n", '"\\', "é" * 300, "1e999", "0001-01-01T00:00:00+23:59", "9999-12-31", "<f2"]
+ODD = [*NUMBERS, *FLOATS, *TEXTS, None, True, [], {}, [[]], [[1], [1, 2]], [None] * 3, {"weight": [1, 2], "red": {}}]
+MESSAGES = [
+    {"source": "a", "seq": 0, "epoch": 1, "x": [0, 1], "key": "k", "time": 5.0, "position": 1, "end": True},
+    {"x": {"weight": 6, "red": None}, "time": "2024-05-01T10:00:00Z", "context": "", "start": True},
+    {"source": "a", "x": FRAMES.tolist(), "features": ["red", "weight"], "key": [1, 1, 2], "time": [1, 2, 3]},
+    {"source": "a", "seq": 7, "x": FRAMES.tobytes(), "width": 2, "dtype": "float64"},
+    {"source": "a", "item": 0, "label": "apple"},
+    {"source": "a", "key": "k", "label": "grenade"},
+    {"source": "a", "since": 0, "until": 9, "label": "apple"},
+    {"label": "grenade", "action": "apple", "found": 1, "size": 10, "since": 0, "until": 9},
+]
+KEYS = sorted({key for message in MESSAGES for key in message})
+
+
+def scrambled(content, rng):
+    at, size = rng.randrange(len(content) + 1), rng.choice([1, 1, 2, 8])
+    aligned, value = at - at % 8, np.float64(rng.choice(FLOATS)).tobytes()
+    return rng.choice(
+        [
+            content[:at],
+            content[:at] + content[at + size :],
+            content[:at] + rng.randbytes(size) + content[at:],
+            content[:at] + rng.randbytes(size) + content[at + size :],
+            content[:aligned] + value + content[aligned + 8 :],
+        ]
+    )
+
+
+def mutated(value, rng, keys=()):
+    """A copy in which one place, at any depth, is changed, removed or added."""
+    if isinstance(value, dict | list) and value and rng.random() < 0.93:
+        value = value.copy()
+        place, kind = rng.choice(list(value) if isinstance(value, dict) else range(len(value))), rng.random()
+        if kind < 0.1:
+            del value[place]
+        elif kind < 0.3 and keys and isinstance(value, dict):
+            value[rng.choice(keys)] = rng.choice(ODD)
+        else:
+            value[place] = mutated(value[place], rng, keys)
+        return value
+    if isinstance(value, bytes):
+        return scrambled(value, rng)
+    return rng.choice(rng.choice([{int: NUMBERS, float: FLOATS, str: TEXTS}.get(type(value), ODD), ODD]))
+
+
+def as_json(value):
+    return json.dumps(value, default=lambda content: content.hex()).encode()
+
+
+def damaged(value, rng, encode, keys=()):
+    for _ in range(rng.randrange(3)):
+        value = mutated(value, rng, keys)
+    return scrambled(encode(value), rng) if rng.random() < 0.2 else encode(value)
+
+
+def array_parts(rng):
+    header = {"dtype": rng.choice(["<f8", "f4", "int64", "uint8"]), "shape": [3, 2], "msg": "a", "seq": 0}
+    content = FRAMES.astype(header["dtype"]).tobytes()
+    return [damaged(header, rng, as_json), rng.choice([content, scrambled(content, rng)])][: rng.choice([1, 2, 2, 2])]
+
+
+DECODERS = {
+    "json": lambda decoder, rng: decoder.message(damaged(rng.choice(MESSAGES), rng, as_json, KEYS)),
+    "msgpack": lambda decoder, rng: decoder.message(damaged(rng.choice(MESSAGES), rng, msgspec.msgpack.encode, KEYS)),
+    "numpy": lambda decoder, rng: decoder.array(array_parts(rng), "a"),
+}
+LINES = {
+    "frames": {"deadline": {"seconds": 1, "counted_from": "time"}},
+    "keys": {"segmenter": {"kind": "key"}},
+    "gate": {"segmenter": {"kind": "gate", "channel": "red", "on": 0.9, "off": 0.5}},
+}
+
+
+@pytest.fixture(scope="module")
+def automatic():
+    y = np.arange(200) % 2
+    X = np.random.default_rng(0).normal(size=(200, 2)) + 5 * y[:, None]
+    return beltwise.fit({"weight": X[:, 0], "red": X[:, 1]}, np.array(["apple", "grenade"])[y])
+
+
+@pytest.mark.parametrize("line", LINES)
+@pytest.mark.parametrize("form", DECODERS)
+@pytest.mark.parametrize("seed", range(SCALE))
+def test_a_message_is_refused_or_can_be_stored_decided_and_sent(model, automatic, form, line, seed):
+    rng, decoder, refused = random.Random(f"{form} {line} {seed}"), Decoder(model.features, {}), 0
+    pipeline = Pipeline([automatic, model][seed % 2], learning={"wait_frames": 100}, **LINES[line])
+    for turn in range(600):
+        try:
+            entry = DECODERS[form](decoder, rng)
+        except Refused:
+            refused += 1
+            continue
+        for output in pipeline.process(unpack(pack([Tick(turn), entry]), list[Entry])):
+            if isinstance(output, Decisions):
+                assert np.allclose(output.posterior.sum(axis=1), 1)
+                assert encode_json(decode_columns(encode_columns(output)).records()) == encode_json(output.records())
+    assert 0 < refused < 500
+    msgspec.msgpack.encode(pipeline.status())
+    assert np.isfinite(Pipeline.restore(pipeline.save()).model.log_likelihood(FRAMES)).all()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"[" * 200_000,
+        b'{"x":' + b"[" * 200_000,
+        b"\x81\xa1x" + b"\x91" * 200_000,
+        b"\x81\xa1x\xdd\xff\xff\xff\xff",
+        b'{"x":[' + b"9" * 9999 + b",1]}",
+    ],
+    ids=range(5),
+)
+def test_depth_and_size_are_refused(body):
+    with pytest.raises(Refused):
+        Decoder(["weight", "red"], {}).message(body)
+
+
+@pytest.mark.parametrize("seed", range(SCALE))
+def test_the_sockets_outlive_any_request(serve, ipc, plug, seed):
+    forms = ["messages", "numpy", "float32", "float64"]
+    served, rng = serve(inputs=[Input(bind=ipc(form), format=form) for form in forms]), random.Random(seed)
+    dealers, plain = (
+        [plug(zmq.DEALER, ipc(), sndhwm=0) for _ in range(3)],
+        [plug(zmq.PUSH, ipc(form)) for form in forms],
+    )
+    dealers[0].send(msgspec.msgpack.encode({"type": "subscribe"}))
+    stream = msgspec.msgpack.decode(dealers[0].recv())["stream"]
+    for n in range(2000):
+        requests = [
+            {"type": "post", "n": n, "oldest": n, "round": 0, "body": rng.choice(MESSAGES)},
+            {"type": "subscribe", "name": "gate", "stream": stream, "next": rng.randrange(n + 1), "acked": 0},
+            {"type": "ack", "stream": stream, "acked": rng.randrange(n + 1), "leave": n % 9 == 0, "name": "gate"},
+            {"type": "ask"},
+            {"type": "control", "configure": b"\x91", "forget": "gate"},
+        ]
+        request = damaged(rng.choices(requests, [9, 2, 2, 1, 1])[0], rng, msgspec.msgpack.encode)
+        rng.choice(dealers).send_multipart([request] * rng.choices([1, 2], [30, 1])[0])
+        rng.choice(plain).send_multipart(array_parts(rng))
+    with Sender(ipc(), "honest", timeout=30) as sender:
+        sender.send([6, 6])
+    with Receiver(ipc(), start=(stream, 0), timeout=30) as receiver:
+        assert next(each for each in receiver if each["source"] == "honest")["class"] == "grenade"
+    assert served.count("messages_malformed") > 100
+
+
+@pytest.mark.parametrize("seed", range(SCALE))
+@pytest.mark.parametrize("inside_the_checksum", [False, True])
+def test_a_model_file_is_refused_or_can_be_served(model, automatic, tmp_path, inside_the_checksum, seed, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    rng, path, refused = random.Random(seed), tmp_path / "model", 0
+    bodies = [pack(model), pack(automatic)]
+    for _ in range(400):
+        body = rng.choice(bodies)
+        if inside_the_checksum:
+            MODEL_FORMAT.write(path, damaged(mutated(msgspec.msgpack.decode(body), rng), rng, msgspec.msgpack.encode))
+        else:
+            MODEL_FORMAT.write(path, body)
+            path.write_bytes(scrambled(path.read_bytes(), rng))
+        try:
+            pipeline = Pipeline(loaded := beltwise.load(path), learning={"wait_frames": 10})
+        except InputError:
+            refused += 1
+            continue
+        assert inside_the_checksum or pack(loaded) == body
+        with np.errstate(all="ignore"):
+            assert len(pipeline.push(np.ones((3, len(loaded.features))))) == 3
+            pipeline.label(0, loaded.labels[0])
+    assert refused > 200

@@ -1,0 +1,177 @@
+"""The state folder: restarts, the size limit, damage and a full disk."""
+
+import resource
+import signal
+import sqlite3
+import sys
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+import pytest
+
+import beltwise
+from beltwise import InputError, Receiver, Sender
+from beltwise.stream.service.journal import Journal
+from benchmarks.soak import soak
+
+FRAMES = np.random.default_rng(1).normal(size=(1000, 2))
+
+ACKNOWLEDGING_FIRST = """
+from beltwise.cli import main
+from beltwise.stream.service.journal import Journal
+
+commit, held = Journal.commit, []
+
+def commit_late(journal, entries, records, marks):
+    held.append((entries, records, dict(marks)))
+    while len(held) > 8:
+        commit(journal, *held.pop(0))
+
+Journal.commit = commit_late
+main()
+"""
+
+
+def test_kills_lose_and_repeat_nothing():
+    done, faults = soak(kills=2)
+    assert done["labels"] > 0
+    assert not any(faults.values()), faults
+
+
+def test_the_soak_catches_a_service_that_acknowledges_before_it_commits():
+    _, faults = soak(kills=1, patience=1, serve=[sys.executable, "-c", ACKNOWLEDGING_FIRST])
+    assert faults["labels not learnt just once"]
+    assert faults["received unlike the journal"]
+
+
+def feed(endpoint, blocks=1):
+    with Sender(endpoint, timeout=30) as sender:
+        for _ in range(blocks):
+            sender.send(FRAMES)
+            sender.flush()
+
+
+@pytest.fixture
+def other_model():
+    return beltwise.fit(np.random.default_rng(2).normal(size=(60, 3)), ["x", "y", "z"] * 20, covariance="shared")
+
+
+def test_a_restart_keeps_what_was_learnt_until_the_model_or_the_settings_change(serve, ipc, model, other_model):
+    served = serve()
+    with Sender(ipc()) as sender:
+        sender.send(FRAMES)
+        sender.label(0, "apple")
+    learnt = served.status()["model"]
+    assert learnt != model.version
+    for line in ({}, {"policy": {"priors": {"apple": 0.9, "grenade": 0.1}}}):
+        served.stop()
+        status = (served := serve(line=line)).status()
+        assert (status["model"], status["settings"]) == (learnt, line)
+    served.stop()
+    served = serve(other_model)
+    with Sender(ipc()) as sender, Receiver(ipc(), timeout=30) as receiver:
+        sender.send([0, 0, 0])
+        decisions = list(islice(receiver, 1001))
+    assert (decisions[-1]["item"], decisions[-1]["model"]) == (1000, other_model.version)
+
+
+def test_a_failed_start_leaves_no_trace(serve, model, other_model):
+    with pytest.raises(InputError, match="not an endpoint"):
+        serve(other_model, listen="udp://nowhere")
+    served = serve()
+    served.stop()
+    with closing(Journal(served.state)) as journal:
+        assert journal.restore(journal.snapshots()[0]).model.version == model.version
+        assert list(journal.records()) == []
+
+
+def test_the_size_limit_drops_only_what_every_known_receiver_has(serve, ipc, until, command):
+    served = serve(journal_megabytes=0.5)
+    feed(ipc(), 20)
+    until(lambda: served.status()["journal_bytes"] <= 0.5e6)
+    with Receiver(ipc(), name="gate") as receiver:
+        oldest = int(receiver.receive(30, limit=1).item[0])
+    assert oldest > 10_000
+    with Sender(ipc(), timeout=30) as sender:
+        for _ in range(10):
+            sender.send(FRAMES)
+        until(lambda: not served.status()["admitting"])
+        served.stop()
+        served = serve(journal_megabytes=0.5)
+        with Receiver(ipc(), name="gate", timeout=30) as receiver:
+            assert [each["item"] for each in islice(receiver, 29_999 - oldest)] == list(range(oldest + 1, 30_000))
+    with pytest.raises(InputError, match="did you mean 'gate'"):
+        command("forget", "gait", "--state", served.state)
+    command("forget", "gate", "--state", served.state)
+    assert served.status()["receivers"] == {}
+    served.stop()
+    with closing(Journal(served.state)) as journal:
+        assert journal.recover().counts["items"] == 30_000
+
+
+def test_a_failure_to_prune_does_not_stop_the_line(serve, ipc, monkeypatch):
+    def fail(journal, point):
+        failures.append(point)
+        raise sqlite3.OperationalError("database or disk is full")
+
+    failures = []
+    monkeypatch.setattr(Journal, "drop_before", fail)
+    served = serve(journal_megabytes=0.2)
+    feed(ipc(), 10)
+    assert failures
+    assert served.count("items") == 10_000
+
+
+def test_a_damaged_snapshot_gives_way_to_an_older_one(serve, ipc):
+    served = serve()
+    feed(ipc())
+    served.stop()
+    with closing(Journal(served.state)) as journal:
+        journal.snapshot_path(journal.snapshots()[-1]).write_bytes(b"torn")
+    assert serve().count("items") == 1000
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (lambda state: (state / "journal.db").unlink(), "older than its snapshots"),
+        (lambda state: (state / "journal.db").write_bytes(b"noise" * 999), "cannot be read"),
+        (lambda state: [path.unlink() for path in state.glob("*.snapshot")], "no snapshot"),
+    ],
+)
+def test_a_harmed_folder_is_refused(serve, ipc, harm, message):
+    served = serve()
+    feed(ipc())
+    served.stop()
+    harm(served.state)
+    with pytest.raises(InputError, match=message):
+        serve()
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it needs Linux")
+def test_a_full_disk_stops_acknowledgements_and_corrupts_nothing(launch, serve, ipc, tmp_path):
+    process = launch("--listen", ipc(), "--state", "state")
+    usual = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
+
+    def fill(sender):
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (1, usual[1]))
+        sender.send(FRAMES)
+        sender.timeout = 0.3
+        with pytest.raises(TimeoutError):
+            sender.flush()
+        sender.timeout = 30
+
+    with Sender(ipc(), timeout=30) as sender:
+        fill(sender)
+        assert "free some space" in process.stderr.readline()
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, usual)
+        sender.flush()
+        fill(sender)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(30) == 1
+        assert "All that was acknowledged is safe" in process.stderr.read()
+        served = serve()
+    with Receiver(ipc(), timeout=30) as receiver:
+        assert [each["item"] for each in islice(receiver, 2000)] == list(range(2000))
+    assert served.count("items") == 2000
