@@ -2,10 +2,12 @@
 
 import os
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
 DATA = Path(os.environ.get("BELTWISE_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 
@@ -19,6 +21,17 @@ def best_seconds(*functions, repeats=5):
             function()
             best[at] = min(best[at], time.perf_counter() - began)
     return best
+
+
+@contextmanager
+def one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def geometric_mean(values):

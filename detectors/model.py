@@ -35,7 +35,7 @@ from beltwise.detectors.rule import Evidence, Rule
 from beltwise.detectors.transform import Transform
 
 MODEL_FORMAT = Format("model", 1, "copy it again, or train anew")
-_MEMBERS_AT_ONCE, _WORK_FOR_A_THREAD = 8, 50_000_000
+_MEMBERS_AT_ONCE, _WORK_FOR_A_THREAD = 9, 50_000_000
 _NO_BOUNDS, _NO_NUMBERS, _NO_SCORES, _NO_FLAGS = np.empty(0, int), np.empty(0), np.empty((0, 0)), np.empty(0, np.uint8)
 
 

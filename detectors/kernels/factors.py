@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.compiling import bare_kernel, inlined, kernel
 from beltwise.detectors.kernels.densities import Mixtures
 
 # A feature that the others determine keeps this share of its variance, so that densities stay finite.
@@ -107,7 +107,22 @@ def _subtract_multiple(target: Floats, source: Floats, multiple: float) -> None:
         target[j] -= multiple * source[j]
 
 
-@kernel
+@inlined
+def _eliminate(rows: Floats, i: int, factor: Floats, start: int, triangular: bool) -> None:
+    """From row i take each earlier row m, times factor[m, i]: four at once, which saves most loads and stores."""
+    for m in range(0, i - 3, 4):
+        a, b, c, d = factor[m, i], factor[m + 1, i], factor[m + 2, i], factor[m + 3, i]
+        if a != 0 or b != 0 or c != 0 or d != 0:
+            stop = m + 4 if triangular else rows.shape[1]
+            target, p, q = rows[i, start:stop], rows[m, start:stop], rows[m + 1, start:stop]
+            r, s = rows[m + 2, start:stop], rows[m + 3, start:stop]
+            for j in range(len(target)):
+                target[j] -= (a * p[j] + b * q[j]) + (c * r[j] + d * s[j])
+    for m in range(i - i % 4, i):
+        _subtract_multiple(rows[i, start:], rows[m, start:], factor[m, i])
+
+
+@bare_kernel
 def factorise(covariance: Floats, whitener: Floats) -> tuple[float, int]:
     """Set `whitener` to the inverse of the Cholesky factor. Overwrites `covariance` with that factor, transposed.
 
@@ -119,10 +134,8 @@ def factorise(covariance: Floats, whitener: Floats) -> tuple[float, int]:
         floor = max(_LEAST_SHARE * covariance[i, i], _LEAST_VARIANCE)
         for j in range(features):
             whitener[i, j] = i == j
-        for m in range(i):
-            if covariance[m, i] != 0:
-                _subtract_multiple(covariance[i, i:], covariance[m, i:], covariance[m, i])
-                _subtract_multiple(whitener[i], whitener[m, : m + 1], covariance[m, i])
+        _eliminate(covariance, i, covariance, i, False)
+        _eliminate(whitener, i, covariance, 0, True)
         floored += covariance[i, i] < floor
         root = math.sqrt(max(covariance[i, i], floor))
         half_log_determinant += math.log(root)
@@ -133,14 +146,15 @@ def factorise(covariance: Floats, whitener: Floats) -> tuple[float, int]:
     return half_log_determinant, floored
 
 
-@kernel
+@bare_kernel
 def place(whitener: Floats, mean: Floats, offset: Floats) -> None:
-    """Set a Gaussian's offset from its mean."""
-    for i in range(len(mean)):
-        whitened = 0.0
-        for j in range(i + 1):
-            whitened += whitener[i, j] * mean[j]
-        offset[i] = -whitened
+    """Set a Gaussian's padded offset from its mean: four rows at once, since a lone sum waits for each addition."""
+    for i in range(0, len(mean), 4):
+        w0, w1, w2, w3 = whitener[i], whitener[i + 1], whitener[i + 2], whitener[i + 3]
+        y0 = y1 = y2 = y3 = 0.0
+        for j in range(min(i + 4, len(mean))):
+            y0, y1, y2, y3 = y0 - w0[j] * mean[j], y1 - w1[j] * mean[j], y2 - w2[j] * mean[j], y3 - w3[j] * mean[j]
+        offset[i], offset[i + 1], offset[i + 2], offset[i + 3] = y0, y1, y2, y3
 
 
 @kernel

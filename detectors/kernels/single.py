@@ -11,6 +11,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import bare_kernel, inlined
+from beltwise.detectors.kernels.factors import place
 
 Plain: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 """Transform steps; counts, means and scatters; whiteners, offsets and log scales; and (3, features) of scratch."""
@@ -30,15 +31,11 @@ def _standardise(row: Floats, steps: Floats, z: Floats) -> bool:
 
 @inlined
 def _whiten(whitener: Floats, offset: Floats, z: Floats, white: Floats) -> float:
-    """Four rows at once, since a lone sum would wait for each addition."""
+    place(whitener, z, white)
     squared = 0.0
-    for i in range(0, len(z), 4):
-        w0, w1, w2, w3 = whitener[i], whitener[i + 1], whitener[i + 2], whitener[i + 3]
-        y0, y1, y2, y3 = offset[i], offset[i + 1], offset[i + 2], offset[i + 3]
-        for j in range(min(i + 4, len(z))):
-            y0, y1, y2, y3 = y0 + w0[j] * z[j], y1 + w1[j] * z[j], y2 + w2[j] * z[j], y3 + w3[j] * z[j]
-        white[i], white[i + 1], white[i + 2], white[i + 3] = y0, y1, y2, y3
-        squared += y0 * y0 + y1 * y1 + y2 * y2 + y3 * y3
+    for j in range(len(z)):
+        white[j] = offset[j] - white[j]
+        squared += white[j] ** 2
     return squared
 
 
@@ -93,9 +90,5 @@ def update_class(row: Floats, plain: Plain, k: int, weight: float, keep: float, 
             own[j] = own[j] * keep + step * z[j] * (count * share)
     counts[k] = count + weight
     log_scale[k] -= _update_whitener(whitener, white, share, 1 - share, scratch[2, :features])
-    for j in range(len(offset)):
-        offset[j] = 0.0
-    _whiten(whitener, offset, mean, white)
-    for j in range(features):
-        offset[j] = -white[j]
+    place(whitener, mean, offset)
     return True

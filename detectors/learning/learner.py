@@ -19,7 +19,7 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
 from beltwise.detectors.rows import sealed
 
-_MOST_IN_A_BLOCK, _FRAMES_PER_WAITING_ONE = 64, 8
+_MOST_IN_A_BLOCK, _FRAMES_PER_WAITING_ONE = 64, 32
 _FRAMES_BEFORE_BOUNDS = 20
 _LEAST_PRIOR = 0.1
 _QUICK_UPDATES = 1024

@@ -32,7 +32,7 @@ _DESCRIPTIONS: tuple[tuple[ItemFeature, ...], ...] = (
     ("mean", "spread", "length"),
     ("start", "middle", "end", "length"),
 )
-_GAIN_FOR_A_DEARER_DESCRIPTION = 0.03
+_NOISE = 0.03
 _MOST_COLUMNS = 600
 _SERIAL_CORRELATION = 0.5
 
@@ -81,14 +81,17 @@ def fit(
 
     discrete = np.array(sorted(map(names.index, set(training.discrete))), np.int64)
     descriptions = _descriptions(examples, training, whole_items)
-    steps, done = len(descriptions) * training.folds + 1, count(1)
-    best: tuple[Study, Choice] | None = None
-    for description in descriptions:
-        study = Study(blank, examples, description, discrete, training)
-        choice = study.choose(lambda: progress(next(done), steps) if progress else None)
-        if best is None or _loss(study, choice) < _loss(*best) * (1 - _GAIN_FOR_A_DEARER_DESCRIPTION):
-            best = study, choice
-    assert best is not None
+    steps, done = (len(descriptions) + 1) * training.folds + 1, count(1)
+
+    def studied(description: Sequence[ItemFeature], curved: bool) -> tuple[Study, Choice]:
+        study = Study(blank, examples, description, discrete, training, curved)
+        return study, study.choose(lambda: progress(next(done), steps) if progress else None)
+
+    best = studied(descriptions[0], len(labels) > 1)
+    for description in descriptions[1:]:
+        best = _better(best, studied(description, True))
+    if (best[0].blank.transform.power != 1).any():
+        best = _better(best, studied(best[0].blank.item_features, False))
     model, on_novelty = best[0].model(best[1])
     model = replace(model, profile=profile_of(model, examples, training.seed))
     model = replace(model.identified(), report=(*said, *describe(model, *best, policy), *on_novelty))
@@ -141,8 +144,9 @@ def _descriptions(examples: Examples, training: Training, whole_items: bool) -> 
     return _DESCRIPTIONS[: 1 if examples.classes == 1 else None if shaped else 2]
 
 
-def _loss(study: Study, choice: Choice) -> float:
-    return choice.loss / max(len(study.held), 1)
+def _better(first: tuple[Study, Choice], other: tuple[Study, Choice]) -> tuple[Study, Choice]:
+    """The first, unless the other's held-out loss is lower by more than noise."""
+    return other if other[1].loss < first[1].loss * (1 - _NOISE) else first
 
 
 def _is_serial(examples: Examples) -> bool:

@@ -60,6 +60,7 @@ def automatic_recipes(features: int, classes: int) -> list[Recipe]:
         Recipe("one covariance, means refined to discriminate", tied, refinement="logistic"),
         own,
         Recipe("a shrunk covariance for each class, heavy tails", full, tails=_TAILS),
+        Recipe("up to 4 components", full, 4, 4 * _TAILS),
         Recipe("up to 8 components, heavy tails", full, 8, _TAILS),
         Recipe("up to 8 components with a ridge, heavy tails", full._replace(ridge=1.0), 8, _TAILS),
     ]

@@ -54,14 +54,17 @@ def curved_transform(linear: Transform, examples: Examples) -> Transform:
             (power - 1) * stretch - (counts * np.log(variances)).sum(axis=0) / 2 - _NATS_FOR_A_CURVE * (power != 1)
         )
     two_valued = ((z == np.fmin.reduce(z)) | (z == np.fmax.reduce(z)) | ~seen).all(axis=0)
-    bent = replace(linear, power=np.where(two_valued, 1.0, _POWERS[np.argmax(fits, axis=0)]))
+    return standardised(replace(linear, power=np.where(two_valued, 1.0, _POWERS[np.argmax(fits, axis=0)])), examples)
 
+
+def standardised(bent: Transform, examples: Examples) -> Transform:
+    """To a mean of 0 and a variance of 1, which a ridge needs in order to treat all features alike."""
     curved, straight = bent.apply(examples.rows), bent.power == 1
     centre, scale = _trimmed_moments(curved)
     return replace(
         bent,
-        centre=np.where(straight, linear.centre + centre * linear.scale, linear.centre),
-        scale=np.where(straight, scale * linear.scale, linear.scale),
+        centre=np.where(straight, bent.centre + centre * bent.scale, bent.centre),
+        scale=np.where(straight, scale * bent.scale, bent.scale),
         curved_centre=np.where(straight, 0.0, centre),
         curved_scale=np.where(straight, 1.0, scale),
     )

@@ -22,13 +22,13 @@ from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.novelty import calibrated_novelty
 from beltwise.detectors.training.recipes import Recipe, automatic_recipes, cautious_shrinkage
-from beltwise.detectors.training.scaling import curved_transform, robust_transform, varying_columns
+from beltwise.detectors.training.scaling import curved_transform, robust_transform, standardised, varying_columns
 from beltwise.detectors.training.settings import Training
 from beltwise.detectors.transform import Transform, untiled
 
 _DEPTH = 20.0
 _ROWS_STUDIED, _LEAST_ROWS_A_CLASS = 60_000, 2000
-_FRAMES_A_COMPONENT, _QUICK_PASSES, _EM_RIDGE = 8, 4, 0.01
+_FRAMES_A_COMPONENT, _COMPONENT_PASSES, _EM_RIDGE = 8, 36, 0.01
 _NATS_FOR_A_DEARER_DENSITY = 0.05
 
 
@@ -49,10 +49,17 @@ class Study:
     Args:
         blank: A model that has only the names and the shares yet.
         discrete: The columns of discrete features.
+        curved: Whether an automatic model evens out skew.
     """
 
     def __init__(
-        self, blank: Model, examples: Examples, item_features: Sequence[ItemFeature], discrete: Ints, settings: Training
+        self,
+        blank: Model,
+        examples: Examples,
+        item_features: Sequence[ItemFeature],
+        discrete: Ints,
+        settings: Training,
+        curved: bool,
     ) -> None:
         self.settings, self._rng = settings, np.random.default_rng(settings.seed)
         # Every description is judged on the same items, so that their losses can be compared.
@@ -71,7 +78,7 @@ class Study:
             shrinkage = TEXTBOOK_SHRINKAGE[settings.covariance or "full"]._replace(prior=settings.prior_strength)
             self.recipes = [Recipe(f"{settings.covariance or 'full'} covariance", shrinkage, settings.components or 1)]
         else:
-            transform = curved_transform(transform, self.sample)
+            transform = curved_transform(transform, self.sample) if curved else standardised(transform, self.sample)
             self.recipes = automatic_recipes(len(columns), examples.classes)[: None if len(columns) else 1]
         self._levels = (
             Discrete.of(examples.rows, discrete, examples.classes, settings.smoothing) if len(discrete) else None
@@ -161,8 +168,8 @@ class Study:
         for components in sorted({recipe.components for recipe in recipes}):
             counts = np.clip(sizes // _FRAMES_A_COMPONENT, 1, components)
             # With fewer frames than that, a Gaussian fits its own frames too well for EM to move any.
-            effort = Effort(passes=_QUICK_PASSES if len(z.rows) > counts.sum() * features else 0)
-            fitted[components], _ = fit_member(frames, counts, shrinkage, effort, self._rng)
+            passes = _COMPONENT_PASSES // components if len(z.rows) > counts.sum() * features else 0
+            fitted[components], _ = fit_member(frames, counts, shrinkage, Effort(passes=passes), self._rng)
         some = _thinned(z, self._rng)
         truth, weights = np.repeat(some.truth, some.lengths), np.repeat(some.weights, some.lengths)
         return [recipe.member(fitted[recipe.components], some.rows, truth, weights) for recipe in recipes]

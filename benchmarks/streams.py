@@ -1,0 +1,79 @@
+"""Online learning: errors on real drifting streams, and the time to predict and learn one dict.
+
+In file order. The first tenth is learnt; then each row is predicted, and its label is learnt 50 rows later.
+"""
+
+import time
+import warnings
+from collections import deque
+
+import numpy as np
+from river.forest import ARFClassifier
+from river.naive_bayes import GaussianNB
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from beltwise.river import BayesClassifier
+from benchmarks._common import gaussian_classes, geometric_mean, has_data, one_core, print_table, read_data
+
+DELAY, WINDOW, REFIT_EVERY = 50, 1000, 25
+# The best peer as the targets state it. A peer is credited with the lower of this and what it scores here.
+STATED_PEERS = {"outdoor_objects": 0.4931, "insects_2013": 0.1567, "gas_drift": 0.1415, "noaa_weather": 0.2157}
+
+
+def online_error(model, X, y):
+    """The error rate, and the microseconds for a row."""
+    rows, labels, warm = [dict(enumerate(row)) for row in X.tolist()], y.tolist(), len(y) // 10
+    for row, label in zip(rows[:warm], labels, strict=False):
+        model.learn_one(row, label)
+    errors, waiting, began = 0, deque(), time.perf_counter()
+    for row, label in zip(rows[warm:], labels[warm:], strict=True):
+        errors += model.predict_one(row) != label
+        waiting.append((row, label))
+        if len(waiting) > DELAY:
+            model.learn_one(*waiting.popleft())
+    return errors / (len(y) - warm), (time.perf_counter() - began) / (len(y) - warm) * 1e6
+
+
+def refit_error(model, X, y):
+    warm, errors = len(y) // 10, 0
+    for start in range(warm, len(y), REFIT_EVERY):
+        known, part = max(start - DELAY, warm), slice(start, start + REFIT_EVERY)
+        recent = slice(max(known - WINDOW, 0), known)
+        errors += (make_pipeline(StandardScaler(), model).fit(X[recent], y[recent]).predict(X[part]) != y[part]).sum()
+    return float(errors / (len(y) - warm))
+
+
+def error_rows():
+    ratios = []
+    for name, stated in STATED_PEERS.items():
+        X, y, _ = read_data(name)
+        own, bayes, forest = (
+            online_error(model, X, y) for model in (BayesClassifier(), GaussianNB(), ARFClassifier(seed=0))
+        )
+        refits = [LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"), KNeighborsClassifier(5)]
+        peers = [bayes[0], forest[0], *(refit_error(model, X, y) for model in refits)]
+        ratios.append(own[0] / min(*peers, stated))
+        yield name, own[0], *peers, stated, ratios[-1], own[1], forest[1]
+    yield "geometric mean", *[""] * 6, geometric_mean(ratios), "", ""
+
+
+def speed_rows():
+    for features, classes in [(4, 2), (8, 2), (16, 7), (49, 5), (128, 6)]:
+        X, y = gaussian_classes(np.random.default_rng(0), features, classes, 2, 10_000)
+        makers = [lambda: BayesClassifier("full"), GaussianNB, BayesClassifier, lambda: ARFClassifier(seed=0)]
+        plain, bayes, adaptive, forest = np.min(
+            [[online_error(make(), X, y)[1] for make in makers] for _ in range(2)], axis=0
+        )
+        yield (features, classes), plain, bayes, bayes / plain, adaptive, forest, forest / adaptive
+
+
+def run():
+    with one_core(), warnings.catch_warnings(action="ignore"):
+        header = ["Features, classes", "One full Gaussian", "GaussianNB", "Ratio", "Adaptive", "ARFClassifier", "Ratio"]
+        print_table("Predict, then learn, microseconds", header, speed_rows())
+        if has_data():
+            header = ["File", "Beltwise", "GaussianNB", "ARF", "LDA, refit", "5 neighbours, refit", "Best as stated"]
+            print_table("Errors on drifting streams", [*header, "Over the best", "Our µs", "ARF's µs"], error_rows())
