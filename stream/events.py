@@ -1,7 +1,8 @@
 """Scoring by event: how well decided items match the true ones, where neither's borders are given."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from copy import copy
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -85,13 +86,21 @@ class EventScore:
     A true item gets the action of the decision that covers most of it, and one that nothing covers passes by.
     A decision without an item of its own costs what its action does for the commonest class. Where the model has
     a single class, every decision is an alarm: a missed event costs `miss`, and a phantom `false_alarm`, or 1.
+    `cost_of(name, action)` replaces the rule's costs for the true items, as a simulator's expected losses do.
     """
 
-    def __init__(self, rule: Rule, is_alarm: bool = False) -> None:
-        self._rule, self._is_alarm = rule, is_alarm
+    def __init__(self, rule: Rule, is_alarm: bool = False, cost_of: Callable[[str, str], float] | None = None) -> None:
+        self._rule, self._is_alarm, self._cost_of = rule, is_alarm, cost_of or rule.cost_of
         self._counts: Counter[str] = Counter()
         self._cost = 0.0
         self._delays: list[int] = []
+
+    def __add__(self, other: "EventScore") -> "EventScore":
+        """The pooled score, as of recordings that each had their own model."""
+        both = copy(self)
+        both._counts, both._cost = self._counts + other._counts, self._cost + other._cost
+        both._delays = self._delays + other._delays
+        return both
 
     def add(self, truths: Sequence[Span], decisions: Sequence[Span], frames: int) -> None:
         rule, counts = self._rule, self._counts
@@ -103,7 +112,7 @@ class EventScore:
             if only_alarms:
                 self._cost += (rule.policy.miss or 1.0) * (covering < 0)
             else:
-                self._cost += rule.cost_of(truth.name, decisions[covering].name if covering >= 0 else routine)
+                self._cost += self._cost_of(truth.name, decisions[covering].name if covering >= 0 else routine)
         earliest: dict[int, int] = {}
         for at, (decision, item) in enumerate(zip(decisions, owner.tolist(), strict=True)):
             if item >= 0:

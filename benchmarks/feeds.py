@@ -1,0 +1,147 @@
+"""Real frame streams and the simulated steady line, through the presets that `beltwise init` writes."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.mixture import GaussianMixture
+
+import beltwise
+from beltwise.configs.line import LineSettings
+from beltwise.configs.schema import PRESETS, read_config
+from beltwise.simulators import load_scenario, simulate
+from beltwise.stream.events import EventScore, Span
+from beltwise.stream.scoring import Scorer, frozen_pipeline
+from beltwise.stream.tables import open_table
+from benchmarks._common import has_data, print_table, read_data
+
+SKAB_TRAINING_ROWS, DAPHNET_RATE = 400, 64
+TRAINING_ITEMS, LINE_ITEMS, SEEDS = 20_000, 20_000, 10
+
+
+def trained(preset, X, y=None, **options):
+    config = read_config(PRESETS / "feeds" / f"{preset}.toml")
+    settings = config.training.model_dump(exclude_unset=True)
+    return beltwise.fit(X, y, front_end=config.front_end, segmenter=config.segmenter, **settings | options)
+
+
+def events(model, table):
+    """What `beltwise score --events` makes of one recording."""
+    with tempfile.TemporaryDirectory() as folder:
+        table.write_parquet(path := Path(folder) / "recording.parquet")
+        with open_table(str(path)) as opened:
+            return Scorer(model).events(opened)
+
+
+def pooled(scores, rate):
+    return sum(scores[1:], scores[0]).summary(rate)
+
+
+def features_of(table):
+    return table[:, : table.columns.index("label")]
+
+
+def vowels():
+    X, y, table = read_data("japanese_vowels")
+    known, items = (table["split"] == "train").to_numpy(), table["item"].to_numpy()
+    starts = np.flatnonzero(np.diff(items[~known], prepend=-1))
+    truth, model = y[~known][starts], trained("items", X[known], y[known], items=items[known])
+    errors = (model.decide(X[~known], items=items[~known]).classes != truth).sum()
+    peers = []
+    for components in (1, 2, 4):
+        mixtures = [GaussianMixture(components, random_state=0).fit(X[known & (y == k)]) for k in model.classes]
+        summed = [np.add.reduceat(mixture.score_samples(X[~known]), starts) for mixture in mixtures]
+        peers.append((model.classes[np.argmax(summed, axis=0)] != truth).sum())
+    reference = f"scikit-learn mixtures of 1, 2 and 4: {', '.join(map(str, peers))}"
+    return "japanese_vowels", f"{errors} errors of {len(truth)}", reference, "At most 6"
+
+
+def occupancy():
+    X, y, table = read_data("occupancy")
+    known = (table["split"] == "datatraining").to_numpy()
+    model = trained("state", features_of(table.filter(known)), y[known])
+    total = pooled([events(model, part) for part in table.filter(~known).partition_by("split")], 1 / 60)
+    peer = (LinearDiscriminantAnalysis().fit(X[known], y[known]).predict(X[~known]) != y[~known]).sum()
+    return "occupancy", f"{total['frame_errors']} frame errors", f"scikit-learn's LDA: {peer}", "At most 130"
+
+
+def skab():
+    scores, recordings = [], read_data("skab")[2].partition_by("batch")
+    for table in recordings:
+        model = trained("alarm", features_of(table[:SKAB_TRAINING_ROWS]))
+        scores.append(events(model, table[SKAB_TRAINING_ROWS:]))
+    healthy = scores.pop([table["batch"][0] for table in recordings].index("anomaly-free")).summary(1)
+    total = pooled(scores, 1)
+    result = f"F1 {total['frame_f1']:.3f} at {total['frame_false_alarm_rate']:.1%} false alarms; {_found(total, 1)}"
+    ringing = f"rings {healthy['frame_false_alarm_rate']:.1%} of the time; {healthy['false_alarms']} alarms"
+    return [
+        ("skab", result, "Best published: 0.78 at 14%", "0.80 at no more than 20%"),
+        ("skab, anomaly-free (used in choosing the preset)", ringing, "", ""),
+    ]
+
+
+def daphnet():
+    table = read_data("daphnet")[2].with_columns(part=pl.struct("batch", pl.col("label") == 0).rle_id())
+    table, scores = table.filter(pl.col("label") != 0), []  # 0 is outside the experiment
+    for recording in table["batch"].unique(maintain_order=True):
+        known, unseen = table.filter(pl.col("batch") != recording), table.filter(pl.col("batch") == recording)
+        model = trained("samples", features_of(known), known["label"], groups=known["part"])
+        scores += [events(model, part) for part in unseen.partition_by("part")]
+    return "daphnet", _found(pooled(scores, DAPHNET_RATE), DAPHNET_RATE), "None", "Report"
+
+
+def _found(total, rate):
+    return (
+        f"{total['items'] - total['missed']} of {total['items']} events, {total['false_alarms_an_hour']:.1f} false "
+        f"alarms an hour, median delay {total['median_delay_frames'] / rate:.1f} s"
+    )
+
+
+def line_model(scenario, preset, seed):
+    stretches = list(simulate(scenario, TRAINING_ITEMS, seed))
+    frames, item = (np.concatenate([getattr(each, name) for each in stretches]) for name in ("frames", "item"))
+    truth = np.array(scenario.classes, object)[np.concatenate([each.items.truth for each in stretches])]
+    y, items = (np.where(item >= 0, column, None) for column in (truth[item], item))
+    return trained(preset, dict(zip(scenario.channels, frames.T, strict=True)), y, items=items)
+
+
+def line_run(scenario, model, seed):
+    """Items found once, the expected cost, and the ideal decision-maker's."""
+    pipeline = frozen_pipeline(
+        {"": model}, LineSettings(policy=beltwise.Policy(priors=scenario.mix, loss=scenario.loss))
+    )
+    rule = pipeline.layout.stations[""].rule
+    decisions, truths, losses = [], [], []
+    for stretch in simulate(scenario, LINE_ITEMS, seed):
+        decisions += pipeline.push(stretch.frames)
+        truths += map(Span, stretch.items.first, stretch.items.last, stretch.items.number)
+        losses.append(stretch.items.expected_losses(scenario.loss))
+    decisions, losses = decisions + pipeline.end(), np.concatenate(losses)
+
+    def expected(number, action):
+        return losses[number, rule.actions.index(action)]
+
+    score = EventScore(rule, cost_of=expected)
+    score.add(truths, [Span(each["first"], each["last"], each["action"], each["last"]) for each in decisions], 0)
+    total = score.summary()
+    return total["found_once"], total["cost"], losses.min(axis=1).sum()
+
+
+def line(name, preset, seeds=range(SEEDS)):
+    scenario = load_scenario(name)
+    runs = [line_run(scenario, line_model(scenario, preset, 1000 + seed), seed) for seed in seeds]
+    found, cost, ideal = np.sum(runs, axis=0) / (len(runs) * LINE_ITEMS)
+    return name, preset, f"{found:.2%}", cost, ideal, f"{cost / ideal - 1:+.1%}"
+
+
+def run():
+    if has_data():
+        header = ["File", "Beltwise", "Reference", "Target"]
+        print_table("Real frame streams", header, [vowels(), occupancy(), *skab(), daphnet()])
+    print_table(
+        f"Items cut from the frame stream: {SEEDS} seeds, frozen models. On apples: 99.5% found once, within 10%",
+        ["Scenario", "Preset", "Found once", "Expected cost an item", "Ideal", "Excess"],
+        (line(name, preset) for name in ("apples", "crowded") for preset in ("gate", "hmm")),
+    )

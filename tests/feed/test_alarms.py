@@ -1,0 +1,70 @@
+"""The alarm preset on a machine with two steady channels and one that wanders."""
+
+import numpy as np
+import pytest
+
+import beltwise
+from beltwise.configs.schema import PRESETS, read_config
+
+
+def machine(frames, seed):
+    noise = np.random.default_rng(seed).normal(size=(frames, 4))
+    return np.column_stack([50 + noise[:, 0], 3 + 0.1 * noise[:, 1], noise[:, 2].cumsum() + noise[:, 3]])
+
+
+@pytest.fixture(scope="module")
+def model():
+    config = read_config(PRESETS / "feeds" / "alarm.toml")
+    settings = config.training.model_dump(exclude_unset=True)
+    return beltwise.fit(machine(1000, 0), front_end=config.front_end, segmenter=config.segmenter, **settings)
+
+
+def ringing(model, frames):
+    """For each frame, the number of the alarm that rings, or -1."""
+    pipeline, alarm = beltwise.Pipeline(model), np.full(len(frames), -1)
+    decisions = pipeline.push(frames) + pipeline.end()
+    for decision, ended in zip(decisions, pipeline.events, strict=True):
+        alarm[decision["last"] : ended.detail["last"] + 1] = decision["item"]
+    return alarm
+
+
+def test_wandering_and_slow_drift_do_not_keep_it_ringing(model):
+    frames = machine(20_000, 1)
+    frames[:, 0] += np.linspace(0, 20, len(frames))
+    assert (ringing(model, frames)[10_000:] >= 0).mean() < 0.1
+
+
+@pytest.mark.parametrize(("channel", "size"), [(0, 5), (1, -0.5), (2, 1000)])
+def test_a_lasting_fault_gives_one_alarm_that_stays_on_until_it_is_over(model, channel, size):
+    frames = machine(4000, 2)
+    frames[500:3500, channel] += size
+    alarm = ringing(model, frames)
+    assert len(set(alarm[520:3500])) == 1
+    assert alarm[520] >= 0
+    assert alarm[520] not in alarm[3700:]
+
+
+def test_a_fault_that_is_there_from_the_first_frame_rings(model):
+    assert (ringing(model, machine(2000, 3) + np.array([5, 0, 0]))[20:] == 0).all()
+
+
+@pytest.fixture
+def plain():
+    model = beltwise.define({"good": {"mean": [0.0], "covariance": [[1.0]]}}, features=["x"])
+    return beltwise.Pipeline(model, segmenter={"kind": "alarm", "min_frames": 3, "off_frames": 4})
+
+
+def test_on_and_off_delays(plain, push):
+    assert push(plain, [9, 9, 0, 9, 9, 9, 0, 0, 0, 9, 0, 0, 0]) == [(3, 5, "novel")]
+    assert not plain.events
+    assert push(plain, [0, 9, 9, 9]) == [(14, 16, "novel")]
+    assert [event.detail for event in plain.events] == [{"item": 0, "first": 3, "last": 12}]
+    assert plain.counts["items_too_short"] == 1
+
+
+def test_an_alarm_outlasts_slow_frames_and_gaps_but_is_raised_anew_after_a_restart(plain, push):
+    raised = []
+    for minute, seq in enumerate([0, 1, 2, 3, 50, 51, 0, 1, 2]):
+        raised += plain.tick(60 * minute) + push(plain, [9], seq=seq)
+    assert raised == [(0, 2, "novel")] * 2
+    assert [event.detail["last"] for event in plain.events] == [51]

@@ -1,0 +1,95 @@
+"""Each preset from `init` to `score --events`, and one through the service."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from typer.testing import CliRunner
+
+from beltwise.cli import app
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """In this process, which saves a second of imports a call."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(words):
+        return CliRunner().invoke(app, words.split(), catch_exceptions=False).stdout
+
+    return run
+
+
+def episodes(seed, length, count):
+    """Noise, and a label that is 1 in so many stretches."""
+    label = np.tile(np.repeat([0, 0, 1, 0], length), count)
+    return np.random.default_rng(seed).normal(size=(2, len(label))), label
+
+
+def recording(preset, seed, belt):
+    """A table, and the number of items in it."""
+    if preset in ("items", "gate", "trigger", "hmm"):
+        data = belt(300, seed)
+        barrier = {"barrier": 1 * np.not_equal(data.y, None)} if preset == "trigger" else {}
+        return pl.DataFrame(data.X | barrier | {"item": data.items.tolist(), "label": data.y.tolist()}), 300
+    (a, b), label = episodes(seed, 640 if preset == "samples" else 60, 6)
+    fault = np.sin(0.6 * np.arange(len(a))) * 3 if preset == "samples" else 8 * (preset == "state" or seed)
+    return pl.DataFrame({"a": a + fault * label, "b": b, "label": label + (preset == "samples")}), 6
+
+
+@pytest.mark.parametrize("preset", ["items", "gate", "trigger", "hmm", "state", "samples", "alarm"])
+def test_a_preset_finds_every_item_once(command, belt, preset):
+    recording(preset, 0, belt)[0].write_csv("known.csv")
+    table, items = recording(preset, 1, belt)
+    table.write_csv("unseen.csv")
+    command(f"init line --preset {preset}")
+    options = {"items": "--item item", "alarm": "--all-good"}.get(preset, "")
+    command(f"train known.csv -o line.model --config line {options}")
+    total = json.loads(command("score line.model unseen.csv --config line --events"))
+    assert total["items"] == total["found_once"] == items
+    assert total["phantoms"] <= (preset == "alarm")
+    assert total["cost"] <= 0.04 * items + total["phantoms"]
+    command("score line.model unseen.csv -o decisions.csv")
+    assert len(pl.read_csv("decisions.csv")) == total["decisions"]
+
+
+def test_text_levels_and_items_from_a_table(command, belt):
+    table, _ = recording("items", 0, belt)
+    tops = pl.col("label").replace({"apple": "stalk", "grenade": "pin"})
+    table.select("diameter", "item", "label", top=tops).write_csv("known.csv")
+    command("train known.csv -o line.model --item item --discrete top --covariance full")
+    command("score line.model known.csv -o decisions.csv")
+    assert pl.read_csv("decisions.csv")["class"].to_list() == belt(300).truth
+
+
+@pytest.mark.parametrize("way", ["ranges", "order"])
+def test_an_hmm_from_labels_in_another_table(command, belt, way):
+    data = belt(200)
+    pl.DataFrame(data.X).write_csv("frames.csv")
+    since, last = np.array(data.spans).T
+    pl.DataFrame({"since": since, "until": last + 1, "label": data.truth}).write_csv("labels.csv")
+    command("init line --preset hmm")
+    command(f"train frames.csv -o line.model --config line --{way} labels.csv --covariance full")
+    command("simulate apples -o unseen.csv --items 200")
+    assert json.loads(command("score line.model unseen.csv --events"))["found_once"] == 200
+
+
+def test_the_service_decides_as_score_does(command, cli, belt):
+    recording("hmm", 0, belt)[0].drop("item").write_csv("known.csv")
+    command("init line --preset hmm")
+    command("train known.csv -o line/line.model --config line --covariance full")
+    command("simulate faulty -o unseen.csv --items 100")
+    command("score line/line.model unseen.csv -o decisions.csv")
+    expected = pl.read_csv("decisions.csv").select("first", "last", "action").rows()
+    serve = [sys.executable, "-m", "beltwise", "run", "line", "--listen", "ipc://line.ipc"]
+    with subprocess.Popen(serve, stderr=subprocess.DEVNULL) as service:
+        try:
+            command("send unseen.csv --to ipc://line.ipc --timeout 120")
+            watched = cli("watch", "ipc://line.ipc", "--count", len(expected), "--timeout", 60).stdout
+        finally:
+            service.send_signal(signal.SIGTERM)
+    assert [(each["first"], each["last"], each["action"]) for each in map(json.loads, watched.splitlines())] == expected

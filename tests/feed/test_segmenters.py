@@ -1,0 +1,140 @@
+"""Where items begin and end, and what bad input does to them."""
+
+import numpy as np
+import pytest
+
+import beltwise
+from beltwise import InputError
+
+
+def spans(decisions):
+    return [(each["first"], each["last"], *each["flags"]) for each in decisions]
+
+
+@pytest.mark.parametrize(("on", "off"), [(6, 4), (4, 6)])
+def test_a_gate_equals_the_plain_reference(line, push, on, off):
+    levels = np.random.default_rng(0).choice([3, 4, 5, 6, 7, np.nan], 2000)
+    found, first = [], None
+    for at, level in enumerate(levels):
+        if first is None and (level >= on if on > off else level <= on):
+            first = at
+        elif first is not None and (level < off if on > off else level > off):
+            found, first = [*found, (first, at - 1)], None
+    pipeline = line(on=on, off=off, min_frames=3)
+    assert push(pipeline, levels) == [(first, last) for first, last in found if last - first >= 2]
+    assert pipeline.counts["items_too_short"] == sum(last - first < 2 for first, last in found)
+
+
+def test_keys_make_items_and_come_back(line):
+    pipeline = line("key")
+    decisions = pipeline.push(np.full((7, 1), 5.0), key=["a", "a", "", "b", None, None, "c"]) + pipeline.end()
+    assert spans(decisions) == [(0, 1), (3, 3), (4, 4), (5, 5), (6, 6)]
+    assert [each.get("key") for each in decisions] == ["a", "b", None, None, "c"]
+
+
+def test_start_and_end_messages_make_items(line, push):
+    pipeline = line("trigger")
+    assert push(pipeline, [5]) + push(pipeline, [5, 5], start=True) == []
+    assert push(pipeline, [9], start=True) + push(pipeline, [9], end=True) == [(1, 2), (3, 4)]
+    assert push(pipeline, [5], end=True) == []
+    assert pipeline.counts["frames_between_items"] == 2
+
+
+@pytest.mark.parametrize(("resumes", "expected"), [(5, [(1, 6, "gap")]), (6, [(1, 2, "gap"), (6, 7, "gap")])])
+def test_a_gap_in_an_item_flags_it_and_a_long_one_cuts_it(line, push, resumes, expected):
+    pipeline = line(bridge=2)
+    assert push(pipeline, [0, 5, 5], seq=0) + push(pipeline, [5, 5, 0], seq=resumes) == expected
+    assert pipeline.counts["frames_lost"] == resumes - 3
+
+
+def test_a_gap_on_the_empty_belt_harms_no_item(line, push):
+    pipeline = line()
+    assert push(pipeline, [5, 0], seq=0) + push(pipeline, [0, 5, 0, 5, 0], seq=9) == [(0, 0), (10, 10), (12, 12)]
+
+
+def test_repeats_are_dropped_within_an_epoch(line, push):
+    pipeline = line()
+    blocks = [([0, 5], 0), ([0, 5], 0), ([5, 5, 0], 1), ([5, 0], 2)]
+    assert [span for values, seq in blocks for span in push(pipeline, values, seq=seq, epoch=1)] == [(1, 2)]
+    assert (pipeline.counts["frames_repeated"], pipeline.counts["restarts"]) == (5, 0)
+
+
+def test_a_repeat_from_an_earlier_epoch_is_known(line, push):
+    pipeline = line("frame")
+    assert [len(push(pipeline, [5], seq=0, epoch=epoch)) for epoch in "aba"] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("epochs", [(None, None), ("a", "b")])
+def test_a_restart_decides_the_open_item_and_numbers_go_on(line, epochs):
+    pipeline = line()
+    pipeline.push([[0], [5], [5]], seq=0, epoch=epochs[0])
+    decisions = pipeline.push([[5], [0], [9], [0]], seq=0, epoch=epochs[1])
+    assert spans(decisions) == [(1, 2, "gap"), (0, 0, "gap"), (2, 2)]
+    assert [each["item"] for each in decisions] == [0, 1, 2]
+    assert pipeline.counts["restarts"] == 1
+
+
+def test_an_item_that_never_ends_gets_one_decision_in_bounded_memory(line, push):
+    pipeline = line(max_frames=10)
+    assert push(pipeline, [5] * 1000) == [(0, 9, "overlong")]
+    size = len(pipeline.save())
+    assert push(pipeline, [5] * 50_000) == []
+    assert len(pipeline.save()) < size + 50
+    assert pipeline.counts["frames_after_decision"] == 50_990
+    assert push(pipeline, [0, 5, 0]) == [(51_001, 51_001)]
+
+
+@pytest.mark.parametrize(("kind", "tags"), [("gate", {}), ("key", {"key": "a"})])
+def test_silence_decides_an_item_and_its_late_rest_is_flagged(line, push, kind, tags):
+    pipeline = line(kind, silence=3)
+    pipeline.tick(100)
+    push(pipeline, [5, 5], **tags)
+    assert [spans(pipeline.tick(clock)) for clock in (102.9, 103)] == [[], [(0, 1)]]
+    assert push(pipeline, [5], end=True, **tags) == [(2, 2, "gap")]
+
+
+def test_time_that_runs_backwards_changes_no_item(line):
+    pipeline = line(silence=3)
+    pipeline.tick(100)
+    pipeline.push([[5], [5]], time=[9, 8])
+    assert pipeline.tick(10) + pipeline.tick(12) == []
+    assert [(each["last"], each["time"], each["flags"]) for each in pipeline.tick(13)] == [(1, 9, [])]
+
+
+def test_early_frames_decide_on_the_beginning_alone(line, push):
+    pipeline = line(early_frames=2)
+    (decision,) = pipeline.push([[5], [5], [9], [9], [9]])
+    assert (decision["class"], decision["last"], decision["flags"]) == ("low", 1, [])
+    assert push(pipeline, [9, 0]) == []
+
+
+def test_early_confidence_waits_just_until_the_evidence_suffices(line, push):
+    # Each frame at 7.25 adds 1 to the log-likelihood ratio, and 0.99 needs 4.6.
+    assert push(line(early_confidence=0.99), [7.25] * 30 + [0, 7.25, 7.25, 0]) == [(0, 4), (31, 32)]
+
+
+def test_early_seconds_decide_when_the_deadline_nears(line, push):
+    pipeline = line(early_seconds=0.5)
+    pipeline.tick(0)
+    push(pipeline, [5, 5])
+    assert [spans(pipeline.tick(clock)) for clock in (0.4, 0.5)] == [[], [(0, 1)]]
+    assert push(pipeline, [5, 0]) == []
+
+
+def test_a_model_of_whole_items_refuses_to_decide_early(belt):
+    data = belt()
+    model = beltwise.fit(data.X, data.y, items=data.items, item_features=["mean", "length"], covariance="full")
+    with pytest.raises(InputError, match="judges whole items"):
+        beltwise.Pipeline(model, segmenter={"kind": "key", "early_frames": 2})
+
+
+@pytest.mark.parametrize("value", [np.inf, -np.inf, 1e200])
+def test_a_wild_value_does_not_derail_an_hmm(belt, value):
+    data = belt()
+    model = beltwise.fit(data.X, data.y, segmenter={"kind": "hmm"}, covariance="full", novelty_rate=1e-6)
+    data.frames[data.spans[5][0] + 1, 0] = value
+    pipeline = beltwise.Pipeline(model)
+    decisions = pipeline.push(data.frames) + pipeline.end()
+    assert [(each["first"], each["last"]) for each in decisions] == data.spans
+    assert decisions[5]["flags"]
+    assert not decisions[6]["flags"]
