@@ -74,7 +74,8 @@ def fit(
     frames, inputs, categories = read_frames(X, _inputs(X, features, feed), discrete)
     rows, per_row = len(frames), {name: options.pop(name, None) for name in ("weights", "groups", "time")}
     per_row = _columns(per_row | {"y": y, "items": items, "context": context}, rows)
-    recording, features, said = Recording.of(frames, inputs, per_row.get("groups")), list(features or inputs), []
+    recording, features = Recording.of(frames, inputs, per_row.get("groups")), list(features or inputs)
+    said: list[str] = []
     if feed.front_end or corrections:
         feed, recording, features, said = _prepared(feed, recording, features, discrete, per_row, corrections)
     frames, options = recording.columns(features, "front_end.keep"), options | {"features": features}
@@ -158,13 +159,14 @@ def _classifier(
     start, stop, truth = found.spans
     lengths = np.minimum(stop - start, segmenting.early_frames or len(frames))
     rows, _ = spans(start, lengths)
+    options = options | {name: column[rows] for name, column in per_frame.items()}
     return fitting.fit(
         frames[rows],
         np.repeat(np.array(found.labels, object)[truth], lengths),
         items=np.repeat(np.arange(len(lengths)), lengths),
         # An HMM draws its own borders on the line, so the labelled items' lengths and shapes would mislead.
         whole_items=not segmenting.decides_early and segmenting.kind != "hmm",
-        **options | {name: column[rows] for name, column in per_frame.items()},
+        **options,
     )
 
 

@@ -45,7 +45,7 @@ def test_an_unknown_context_refuses_frames_until_a_known_one_comes(line, push):
 
 def test_a_repeated_block_does_not_bring_its_context_back(line, push):
     pipeline = line(settings={"contexts": CONTEXTS})
-    blocks = [([0], 0, "dim"), ([5], 1, "plain"), ([0], 0, "dim"), ([5, 0], 2, None)]
+    blocks = [([-4], 0, "dim"), ([5], 1, "plain"), ([-4], 0, "dim"), ([5, 0], 2, None)]
     assert [span for x, seq, name in blocks for span in push(pipeline, x, seq=seq, context=name, epoch=1)] == [(1, 2)]
 
 

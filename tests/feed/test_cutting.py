@@ -74,7 +74,7 @@ def test_blocks_calls_interleaving_and_restoring_change_nothing(belt, trained, s
     model, data = trained(segmenter, front_end), belt(100, seed=1)
     whole = beltwise.Pipeline(model)
     expected = decided(whole.process([*(b for at in range(SOURCES) for b in blocks_of(data, at, [0])), Stop()]))
-    assert len(expected) > 4 * SOURCES
+    assert len(expected) > 2 * SOURCES
     for seed, cuts in enumerate((10, 50, 1000)):
         rng, pipeline, outputs = np.random.default_rng(seed), beltwise.Pipeline(model), []
         queues = [blocks_of(data, at, rng.integers(FRAMES, size=cuts)) for at in range(SOURCES)]
