@@ -53,10 +53,9 @@ class MixtureForEachClass(ClassifierMixin, BaseEstimator):
 
 
 def gaussian_peers():
-    shrunk = {"solver": "eigen", "shrinkage": "auto"}
-    qda = QuadraticDiscriminantAnalysis(**shrunk, tol=0)
-    models = [LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"), qda]
-    models += [CalibratedClassifierCV(qda, method="isotonic", cv=3), MixtureForEachClass()]
+    qdas = [QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=each, tol=0) for each in ("auto", 0.01)]
+    models = [LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"), MixtureForEachClass(), *qdas]
+    models += [CalibratedClassifierCV(qda, method="isotonic", cv=3) for qda in qdas]
     return [make_pipeline(SimpleImputer(), StandardScaler(), model) for model in models]
 
 
@@ -73,9 +72,11 @@ class Problem:
 
     def peer_cost(self, model):
         folds = StratifiedKFold(5, shuffle=True, random_state=0)
-        return self.cost(
-            (cross_val_predict(model, self.X, self.y, cv=folds, method="predict_proba") @ self.loss).argmin(1)
-        )
+        try:
+            posterior = cross_val_predict(model, self.X, self.y, cv=folds, method="predict_proba")
+        except np.linalg.LinAlgError:  # this peer cannot fit so small a class
+            return np.inf
+        return self.cost((posterior @ self.loss).argmin(axis=1))
 
     def own_costs(self, seed):
         """By least risk; with flagged items given the fallback; and the share flagged as novel."""
