@@ -9,7 +9,7 @@ import numpy as np
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, suggestion
 
-Formula: TypeAlias = Callable[[Sequence[Floats]], Any]
+Formula: TypeAlias = Callable[[Floats], Any]
 
 _OPERATORS = {ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.Pow: np.power}
 _FUNCTIONS = {"abs": np.abs, "log": np.log, "sqrt": np.sqrt}
@@ -17,7 +17,7 @@ _LONGEST = 500
 
 
 def parse(text: str, names: Sequence[str], place: str) -> Formula:
-    """A function of the columns that `names` name."""
+    """A function of a (channels, frames) array, whose rows have these `names`."""
     remedy = f"use up to {_LONGEST} characters of names, numbers, + - * / **, abs, log and sqrt"
 
     def build(node: ast.expr) -> Formula:

@@ -55,14 +55,17 @@ def _check_health(x: Floats, limits: Floats, silent_frames: int, watch: Floats) 
     return np.array(changes).reshape(-1, 2)
 
 
-def _corrected(readings: Floats, references: Floats) -> Floats:
-    """Straight between the references, and on along the outer lines."""
-    read, true = references.T
-    if len(references) == 1:
-        return readings + float(true[0] - read[0])
-    piece = np.clip(np.searchsorted(read, readings) - 1, 0, len(read) - 2)
-    corrected: Floats = true[piece] + (readings - read[piece]) * (np.diff(true) / np.diff(read))[piece]
-    return corrected
+@kernel
+def _correct(x: Floats, channel: int, references: Floats) -> None:
+    """Straight between the sorted (reading, true value) references, and on along the outer lines."""
+    for frame in range(len(x)):
+        piece, slope = 0, 1.0
+        while piece + 2 < len(references) and x[frame, channel] > references[piece + 1, 0]:
+            piece += 1
+        read, true = references[piece, 0], references[piece, 1]
+        if len(references) > 1:
+            slope = (references[piece + 1, 1] - true) / (references[piece + 1, 0] - read)
+        x[frame, channel] = true + (x[frame, channel] - read) * slope
 
 
 class Front:
@@ -111,18 +114,19 @@ class Front:
         """`report(channel, health)` hears of each change in a channel's health."""
         assert block.seq is not None
         x = block.x.copy()
-        for channel, health in _check_health(x, self._limits, self.settings.silent_frames, state.watch):
+        for channel, health in _check_health(x, self._limits, self.settings.silent_frames, state.watch).tolist():
             report(self.inputs[channel], HEALTH[health])
+        for channel, references in self._references.items():
+            _correct(x, channel, references)
+        if self._follower:
+            self._follower.subtract(x, state.baseline)
         with np.errstate(all="ignore"):  # what cannot be computed is missing or infinite, and is handled as such
-            for channel, references in self._references.items():
-                x[:, channel] = _corrected(x[:, channel], references)
-            if self._follower:
-                self._follower.subtract(x, state.baseline)
             if self._formulas:
-                columns = list(x.T.copy())
-                for formula in self._formulas:
-                    columns.append(np.full(len(x), formula(columns)))
-                x = np.column_stack(columns)
+                columns = np.empty((len(self.inputs) + len(self._formulas), len(x)))
+                columns[: len(self.inputs)] = x.T
+                for at, formula in enumerate(self._formulas, len(self.inputs)):
+                    columns[at] = formula(columns)
+                x = columns.T.copy()
             if not (window := self.settings.window):
                 return block.reframed(x, block.seq)
             first_end, samples = window.length - 1 - len(state.samples), np.concatenate([state.samples, x])

@@ -98,16 +98,16 @@ class ByKey(_Segmenter):
 
     def feed(self, block: Block, outlet: Outlet) -> None:
         keys = block.key if isinstance(block.key, list) else [block.key] * len(block.x)
-        starts = [at for at, key in enumerate(keys) if at == 0 or key is None or key != keys[at - 1]]
-        for start, stop in pairwise([*starts, len(keys)]):
-            key = keys[start]
-            if self.item and self.item.head.key != key:
-                self._close(outlet)
-            self.headless = key is not None and (self.headless or key == self.unfinished)
-            self.unfinished = None
-            self._take(block, start, stop, key != "", outlet)
-            if key is None:
-                self._close(outlet)
+        if not keys:
+            return
+        if self.item and self.item.head.key != keys[0]:
+            self._close(outlet)
+        self.headless = keys[0] is not None and (self.headless or keys[0] == self.unfinished)
+        self.unfinished = None
+        starts = [0, *(at for at, (before, key) in enumerate(pairwise(keys), 1) if key is None or key != before)]
+        self._take_runs(block, [*starts, len(keys)], [keys[at] != "" for at in starts], outlet)
+        if keys[-1] is None:
+            self._close(outlet)
 
     def finish(self, outlet: Outlet) -> None:
         if self.item:
@@ -184,25 +184,22 @@ class Viterbi(_Segmenter):
     waiting: list[Block] = field(default_factory=list)
     scores: Floats | None = None
     choices: Choices | None = None
+    decoded: int = 0
+    """How many of the waiting frames are in `choices`."""
+    fresh: int = 0
+    """How many are not. None can become final before the lag is used up, so they are scored together then."""
 
     @property
     def is_busy(self) -> bool:
         return bool(self.item or self.waiting)
 
     def feed(self, block: Block, outlet: Outlet) -> None:
-        finder = outlet.model.finder
-        assert finder is not None
         if not len(block.x):
             return
-        if self.scores is None or self.choices is None:
-            self.scores = np.zeros(len(finder.chain.phase))
-            self.choices = np.zeros((outlet.segmenting.hmm.lag, len(self.scores)), np.uint16)
-        waiting = sum(len(part.x) for part in self.waiting)
-        emissions = finder.emissions.log_likelihood(_measurable(block.x))
-        states, arcs, _ = advance(finder.chain.graph, emissions, self.scores, self.choices, waiting)
         self.waiting.append(block)
-        if len(states):
-            self._release(*finder.chain.segments(states, arcs), outlet)
+        self.fresh += len(block.x)
+        if self.decoded + self.fresh >= outlet.segmenting.hmm.lag:
+            self._decode(outlet)
         if self.waiting:
             self.waiting[-1] = self.waiting[-1].copied()
 
@@ -214,14 +211,27 @@ class Viterbi(_Segmenter):
         self._settle(outlet)
         super().interrupt(outlet, lost)
 
+    def _decode(self, outlet: Outlet) -> None:
+        finder = outlet.model.finder
+        assert finder is not None
+        if self.scores is None or self.choices is None:
+            self.scores = np.zeros(len(finder.chain.phase))
+            self.choices = np.zeros((outlet.segmenting.hmm.lag, len(self.scores)), np.uint16)
+        frames = np.concatenate([part.x for part in self.waiting])[self.decoded :]
+        emissions, self.fresh = finder.emissions.log_likelihood(_measurable(frames)), 0
+        states, arcs, self.decoded = advance(finder.chain.graph, emissions, self.scores, self.choices, self.decoded)
+        self._release(*finder.chain.segments(states, arcs), outlet)
+
     def _settle(self, outlet: Outlet) -> None:
         """Take the best path so far as final. Decoding then starts afresh, from any state."""
+        if self.fresh:
+            self._decode(outlet)
         finder = outlet.model.finder
         if finder and self.scores is not None and self.choices is not None:
-            states, arcs = np.empty((2, sum(len(part.x) for part in self.waiting)), np.int64)
-            trace(finder.chain.graph, self.choices[: len(states)], int(np.argmax(self.scores)), states, arcs)
+            states, arcs = np.empty((2, self.decoded), np.int64)
+            trace(finder.chain.graph, self.choices[: self.decoded], int(np.argmax(self.scores)), states, arcs)
             self._release(*finder.chain.segments(states, arcs), outlet)
-        self.scores = self.choices = None
+        self.scores, self.choices, self.decoded = None, None, 0
 
     def _release(self, inside: Bools, opens: Bools, outlet: Outlet) -> None:
         while len(inside):
