@@ -1,0 +1,94 @@
+"""Rates and costs of decisions, with intervals."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from beltwise.detectors.arrays import Floats, Ints
+
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    """A number or an array, with its two-sided interval."""
+
+    value: Any
+    low: Any
+    high: Any
+
+    def scaled(self, factor: float) -> "Estimate":
+        return Estimate(*(part * factor for part in self))
+
+
+def ratio(part: Any, whole: Any) -> Any:
+    """NaN where the whole is nothing."""
+    return part / np.where(whole > 0, whole, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Confusion:
+    """Weights are those of sampling: an item of weight 100 stands for 100, but is the evidence of one."""
+
+    weight: Floats
+    """(..., classes, actions)"""
+    square: Floats
+    """Likewise, of the squared weights."""
+    heaviest: Floats
+    """(..., 1, actions): the weight that an error which was not seen could have had."""
+
+    @classmethod
+    def of(cls, truth: Ints, action: Ints, shape: tuple[int, int], weights: Floats | None = None) -> "Confusion":
+        """Items whose truth is -1 are left out."""
+        cells, size = (truth + 1) * shape[1] + action, (shape[0] + 1) * shape[1]
+
+        def table(values: Floats | None) -> Floats:
+            return np.bincount(cells, values, size).reshape(-1, shape[1])[1:].astype(float)
+
+        if weights is None:
+            counts = table(None)
+            return cls(counts, counts, np.ones((1, shape[1])))
+        heaviest = np.zeros(size)
+        np.maximum.at(heaviest, cells, weights)
+        heaviest = heaviest.reshape(-1, shape[1])[1:].max(axis=0, keepdims=True)
+        return cls(table(weights), table(weights**2), np.where(heaviest > 0, heaviest, heaviest.max() or 1))
+
+    @cached_property
+    def rates(self) -> Estimate:
+        """Each action's share of each class. Without weights the intervals are Clopper and Pearson's.
+
+        With weights, the cell and the rest of its class are each taken as a gamma variable of the same mean and
+        variance, and one more item of the greatest weight is added to the side in doubt.
+        """
+        elsewhere = 1 - np.eye(self.weight.shape[-1])
+        own, rest = (self.weight, self.square), (self.weight @ elsewhere, self.square @ elsewhere)
+        heaviest_elsewhere = (self.heaviest[..., None] * elsewhere).max(axis=-2)
+        value = ratio(own[0], own[0] + rest[0])
+        low, high = 1 - _upper_share(rest, own, heaviest_elsewhere), _upper_share(own, rest, self.heaviest)
+        return Estimate(value, np.minimum(low, value), np.maximum(high, value))
+
+    def mean(self, values: Floats, priors: Floats | None = None) -> Estimate:
+        """The expectation of (classes, actions) values, such as losses. Without priors, classes count as they came.
+
+        The cells' intervals are joined in quadrature (Zou and Donner's MOVER), so that a dear error which was never
+        seen still widens the result.
+        """
+        totals = self.weight.sum(axis=-1)
+        mix = totals if priors is None else priors
+        mix = ratio(mix, mix.sum(axis=-1, keepdims=True))[..., None]
+        rate, low, high = (np.where(mix == 0, 0, part) for part in self.rates)
+        usual = np.take_along_axis(np.broadcast_to(values, rate.shape), self.weight.argmax(axis=-1)[..., None], -1)
+        stakes = mix * (values - usual)
+        moves = stakes * (low - rate), stakes * (high - rate)
+        value = (mix * rate * values).sum(axis=(-2, -1))
+        down, up = (np.sqrt((move**2).sum(axis=(-2, -1))) for move in (np.minimum(*moves), np.maximum(*moves)))
+        return Estimate(value, np.maximum(value - down, values.min()), np.minimum(value + up, values.max()))
+
+
+def _upper_share(own: tuple[Floats, Floats], rest: tuple[Floats, Floats], extra: Floats) -> Floats:
+    weight, square = own[0] + extra, own[1] + extra**2
+    scale, rest_scale = ratio(square, weight), ratio(rest[1], rest[0])
+    share = betaincinv(weight / scale, rest[0] / rest_scale, (1 + CONFIDENCE) / 2)
+    return np.where(rest[0] > 0, scale * share / (scale * share + rest_scale * (1 - share)), 1.0)

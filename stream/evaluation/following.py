@@ -1,0 +1,176 @@
+"""Following a line from its journal, without asking anything of its service.
+
+The same log gives the same decisions. So a copy of the pipeline, fed from the journal, has all that the line has:
+its scores, its items' frames, its learnt model, and the join of each label to its item.
+"""
+
+import time
+from collections import deque
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Bools, Floats, Values
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.rule import Rule
+from beltwise.stream.core.layout import MAIN
+from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, waiting
+from beltwise.stream.feedback import pending
+from beltwise.stream.feedback.pending import seconds_of
+from beltwise.stream.log import Configure, Entry, Labelling
+from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.service.journal import Journal, Point
+
+WINDOW = 200_000
+_EVENTS_KEPT = 30
+_LONGEST_DELAY = 3600.0
+
+
+class Circumstances(NamedTuple):
+    """Of each decision."""
+
+    clock: Floats
+    delay: Floats
+    """Seconds since the sender's own time on the item, if that is a Unix time."""
+    judged: Values
+    """The action, before any audit took the item."""
+    chance: Floats
+    """Of being sent to an inspector: 0 for an item that passed with no audit."""
+    sent: Bools
+
+
+class Follower:
+    """Holds the latest items of the main context.
+
+    Attributes:
+        seen: How many of them there have been since it began, held or not.
+    """
+
+    def __init__(self, folder: Path, window: int = WINDOW) -> None:
+        self.folder, self._window, self.seen = folder, window, 0
+        self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
+        with closing(Journal(folder)) as journal:
+            self._begin(journal)
+
+    @property
+    def rule(self) -> Rule:
+        return self.pipeline.layout.stations[MAIN].rule
+
+    def advance(self, seconds: float = np.inf) -> bool:
+        """Read what is new, for about so long at most. Returns whether that reached the end."""
+        deadline, reached = time.monotonic() + seconds, True
+        with closing(Journal(self.folder)) as journal:
+            oldest = next(iter(journal.snapshots()), Point(0, 0, 0))
+            if not oldest.position <= self._position <= journal.end.position:  # dropped before it could be read
+                self._begin(journal)
+            for entries in journal.turns(Point(self._position, 0, 0)):
+                self._take(entries)
+                self._position += 1
+                if time.monotonic() > deadline:
+                    reached = False
+                    break
+        self._gather()
+        return reached
+
+    def label_of(self, source: str, item: int) -> str | None:
+        return self._labels.get((source, item))
+
+    def scored(self) -> Scored:
+        """Labels count within each stratum of the audit, so that neither its bias nor late labels bend the rates."""
+        decided, chance, rule = self.decided, self.circumstances.chance, self.rule
+        product = self.pipeline.state.products[MAIN]
+        require_classes(rule.classes)
+        labels = np.array(list(map(self._labels.get, zip(decided.source, decided.item.tolist(), strict=True))), object)
+        truth, passed = places(labels, rule.classes), chance < 1
+        is_fair = (chance == 0) & (product.selection.chances is None)
+        truth[~(self.circumstances.sent | is_fair)] = -1
+        if not (misses_known := bool((truth[passed] >= 0).any() or not passed.any())):
+            truth[passed] = rule.priors.argmax()
+        stratum = np.unique(chance, return_inverse=True)[1]
+        weights = (np.bincount(stratum) / np.maximum(np.bincount(stratum, truth >= 0), 1))[stratum]
+        notes = []
+        if not misses_known:
+            notes.append("No passed item was audited, so misses are unknown. Set learning.audit to measure them.")
+        if (~passed).any() and not (truth[~passed] >= 0).any():
+            notes.append("No rejected item has a label yet, so the rates are not to be trusted.")
+        model = self.pipeline.model
+        return Scored(
+            *(rule.classes, rule.priors if not rule.policy.states_priors else model.shares, decided.evidence),
+            *(truth, decided.source, decided.item, weights, product.model_for(True).certificate, model),
+            frames=partial(frames_of, self.pipeline),
+            misses_known=misses_known,
+            notes=tuple(notes),
+        )
+
+    def _begin(self, journal: Journal) -> None:
+        """From the newest snapshot that leaves a full window."""
+        points = [point for point in journal.snapshots() if point <= journal.end]
+        if not points:
+            raise InputError(f"{self.folder}: its journal has no snapshot; start the line with it first")
+        point = next((each for each in points[::-1] if journal.end.outputs - each.outputs >= self._window), points[0])
+        self.pipeline, self._position = journal.restore(point), point.position
+        self._forget()
+
+    def _forget(self) -> None:
+        self._classes, self.decided = self.rule.classes, Decided.of([], self.rule.classes)
+        none = np.empty(0)
+        self.circumstances = Circumstances(none, none, none.astype(object), none, none.astype(bool))
+        self._labels: dict[tuple[str, int], str] = {}
+        self._fresh: list[tuple[Decisions, Circumstances]] = []
+
+    def _take(self, entries: list[Entry]) -> None:
+        """Labels and changes go in alone, since they must be read against the pipeline as it then stands."""
+        start = 0
+        for at, entry in enumerate(entries):
+            if isinstance(entry, Labelling | Configure):
+                self._process(entries[start:at])
+                self._process([entry])
+                start = at + 1
+                if isinstance(entry, Labelling):
+                    self._note(entry)
+        self._process(entries[start:])
+
+    def _process(self, entries: list[Entry]) -> None:
+        routine = self.rule.actions[self.rule.routine]
+        for output in self.pipeline.process(entries) if entries else ():
+            if isinstance(output, Decisions) and not output.context:
+                self._fresh.append((output, _circumstances(output, routine)))
+                self.seen += len(output)
+            elif isinstance(output, Event) and output.event != "ended":
+                self.events.append(output)
+        if self.rule.classes != self._classes:  # older scores say nothing of the new classes
+            self._forget()
+
+    def _note(self, labelling: Labelling) -> None:
+        product = self.pipeline.state.products[MAIN]
+        for serial in waiting(self.pipeline, labelling):
+            facts = product.pending.get(serial).facts
+            if facts[pending.LABEL] != pending.UNLABELLED:
+                self._labels[labelling.source, int(facts[pending.NUMBER])] = product.label_names[facts[pending.LABEL]]
+
+    def _gather(self) -> None:
+        if not self._fresh:
+            return
+        (batches, circumstances), self._fresh = zip(*self._fresh, strict=True), []
+
+        def latest(*parts: tuple[Values, ...]) -> list[Values]:
+            return [np.concatenate(columns)[-self._window :] for columns in zip(*parts, strict=True)]
+
+        self.decided = Decided._make(latest(self.decided, Decided.of(batches, self._classes)))
+        self.circumstances = Circumstances._make(latest(self.circumstances, *circumstances))
+        if len(self._labels) > 2 * self._window:
+            held = zip(self.decided.source, self.decided.item.tolist(), strict=True)
+            self._labels = {item: self._labels[item] for item in held if item in self._labels}
+
+
+def _circumstances(batch: Decisions, routine: str) -> Circumstances:
+    judged, clock = np.array(batch.actions, object)[batch.action], np.full(len(batch), batch.clock)
+    delay = clock - (np.nan if batch.time is None else np.array(list(map(seconds_of, batch.time))))
+    delay[abs(delay) > _LONGEST_DELAY] = np.nan
+    if batch.chance is None or batch.audit is None:
+        return Circumstances(clock, delay, judged, (judged != routine) * 1.0, judged != routine)
+    judged[batch.audit] = routine
+    return Circumstances(clock, delay, judged, batch.chance, batch.audit | (batch.chance == 1))

@@ -1,0 +1,164 @@
+"""Any detector's scores: a table with labels, or a score file and its trial key."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Bools, Floats, Values
+from beltwise.detectors.caps import Certificate
+from beltwise.detectors.errors import InputError, listing, suggestion
+from beltwise.detectors.metrics.trials import Trials
+from beltwise.detectors.metrics.tuning import as_likelihood_ratios
+from beltwise.detectors.rule import Evidence
+from beltwise.stream.evaluation.items import Scored
+from beltwise.stream.tables import open_table
+
+_USUAL_TARGETS = ("1", "target", "tgt", "true", "True", "TRUE")
+_TABLE_MARKS = (",", ";", "|", "{")
+
+
+class ScoreFile(NamedTuple):
+    scores: Floats
+    is_target: Bools
+    weights: Floats | None
+    rows: Values
+    """Each item's row in the file, from 0."""
+    names: tuple[str, str]
+    """Of the others, and of the target."""
+    notes: tuple[str, ...]
+
+    def scored(self, name: str, calibrated: bool) -> Scored:
+        """Unless they are `calibrated`, the scores are fitted to the labels."""
+        trials = Trials(self.scores, self.is_target, self.weights)
+        if not trials.has_both:
+            raise InputError(f"{name}: all its items are of one class; a threshold needs targets and others")
+        ratios = np.clip(self.scores, -1e100, 1e100) if calibrated else as_likelihood_ratios(self.scores, trials)
+        none, truth = np.zeros(len(ratios)), self.is_target.astype(np.int64)
+        evidence = Evidence(np.column_stack([none, ratios]), none, none.astype(np.uint8))
+        shares = np.array([trials.others.total, trials.targets.total])
+        return Scored(
+            self.names,
+            shares / shares.sum(),
+            evidence,
+            truth,
+            np.full(len(truth), "row", object),
+            self.rows + 1,
+            self.weights,
+            certificate=Certificate(truth, *evidence) if self.weights is None else None,
+            raw_scores=None if calibrated else self.scores,
+            notes=self.notes,
+        )
+
+
+def read_scores(
+    data: str,
+    target: str | None = None,
+    key: Path | None = None,
+    score: str = "score",
+    label: str = "label",
+    weight: str | None = None,
+) -> ScoreFile:
+    if key is not None and _is_list(data):
+        if weight:
+            raise InputError(f"{data}: a plain list has no weights; give a table with a header")
+        numbers, labels = _joined_lists(data, key)
+    else:
+        numbers, labels = _from_tables(data, key, [score, *filter(None, [weight])], label)
+    rows = np.flatnonzero(np.not_equal(labels, None))  # type: ignore[call-overload]
+    if not len(rows):
+        raise InputError(f"{data}: no row has a label; give each score its true class")
+    if len(blank := rows[np.isnan(numbers[rows]).any(axis=1)]):
+        what = "score or weight" if weight else "score"
+        raise InputError(f"{data}, row {blank[0] + 1}: the {what} is missing; fill it in, or remove the row")
+    if weight and len(bad := rows[~((numbers[rows, 1] >= 0) & (numbers[rows, 1] < 1e100))]):
+        raise InputError(f"{data}, row {bad[0] + 1}: the weight is negative or huge; give the items that it stands for")
+    classes = sorted(set(labels[rows]))
+    target = _target(data, target, classes)
+    others = [name for name in classes if name != target]
+    notes = [f"Left out {len(labels) - len(rows):,} rows, for no label."] * (len(rows) < len(labels))
+    notes += [f"The classes {listing(others)} all count as others."] * (len(others) > 1)
+    names = others[0] if len(others) == 1 else f"not {target}", target
+    weights = numbers[rows, 1] if weight else None
+    return ScoreFile(numbers[rows, 0], labels[rows] == target, weights, rows, names, tuple(notes))
+
+
+def _target(data: str, given: str | None, classes: list[str]) -> str:
+    if given is None:
+        given = next((name for name in _USUAL_TARGETS if name in classes), None)
+        if given is None or len(classes) > 2:
+            raise InputError(f"{data}: its labels are {listing(classes)}; name the one to detect with --target")
+    if given not in classes and len(classes) > 1:  # a window of one class may well lack the target
+        raise InputError(f"{data}: no label is {given!r}; {suggestion(given, classes)}")
+    return given
+
+
+def _from_tables(data: str, key: Path | None, numbers: list[str], label: str) -> tuple[Floats, Values]:
+    with open_table(data) as table:
+        if key is None:
+            chunk = table.read(numbers, [label])
+            return chunk.numbers, chunk.texts[label]
+        with open_table(str(key)) as answers:
+            roles = {answers.require(label), *map(answers.find, numbers)}
+            ids = [name for name in answers.columns if name not in roles and table.find(name)]
+            if not ids:
+                raise InputError(f"{data} and {key} share no column; name each trial alike in both")
+            chunk, truth = table.read(numbers, ids), answers.read((), [*ids, label]).texts
+    scored, known = (list(zip(*(texts[name] for name in ids), strict=True)) for texts in (chunk.texts, truth))
+    return chunk.numbers, _matched(data, scored, key, known, list(truth[label]))
+
+
+def _is_list(data: str) -> bool:
+    """Whether it is Kaldi's kind of file: no header, and lines of ids and a score with spaces between them."""
+    if not Path(data).is_file():
+        return False
+    with Path(data).open(encoding="utf-8-sig", errors="replace") as file:
+        line = file.readline(1000)
+    fields = line.split()
+    return len(fields) > 1 and not any(mark in line for mark in _TABLE_MARKS) and _number(fields[-1]) is not None
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _lines(path: Path) -> list[tuple[str, ...]]:
+    try:
+        return [tuple(fields) for line in path.read_text(encoding="utf-8-sig").splitlines() if (fields := line.split())]
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path") from None
+    except UnicodeError:
+        raise InputError(f"{path}: it is not UTF-8 text; save it as that") from None
+
+
+def _joined_lists(data: str, key: Path) -> tuple[Floats, Values]:
+    lines, answers = _lines(Path(data)), _lines(key)
+    scores, scored = [_number(line[-1]) for line in lines], [line[:-1] for line in lines]
+    if None in scores:
+        at = scores.index(None)
+        raise InputError(f"{data}, row {at + 1}: {lines[at][-1][:40]!r} is no score; end each line with a number")
+    if answers and answers[0][1:] in scored:  # VoxCeleb's keys have the label first
+        answers = [(*line[1:], line[0]) for line in answers]
+    known, labels = [line[:-1] for line in answers], [line[-1] for line in answers]
+    return np.array(scores, float)[:, None], _matched(data, scored, key, known, labels)
+
+
+def _matched(
+    data: str, scored: list[tuple[str, ...]], key: Path, known: list[tuple[str, ...]], labels: list[str]
+) -> Values:
+    """Each score's label. A trial without a score is refused, since leaving out hard trials flatters a detector."""
+    for name, trials in ((data, scored), (key, known)):
+        seen: dict[tuple[str, ...], int] = {}
+        for row, trial in enumerate(trials, 1):
+            if seen.setdefault(trial, row) != row:
+                raise InputError(f"{name}, row {row}: the trial {listing(trial)} is in row {seen[trial]} too; keep one")
+    present = set(scored)
+    if unscored := [trial for trial in known if trial not in present]:
+        raise InputError(
+            f"{data}: {len(unscored):,} trials of {key} have no score, such as {listing(unscored[0])}; "
+            "score them, or take them off the key"
+        )
+    return np.array(list(map(dict(zip(known, labels, strict=True)).get, scored)), object)

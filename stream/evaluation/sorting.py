@@ -1,0 +1,113 @@
+"""Any loss matrix, read as a sorter that should catch one class."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Bools, Floats
+from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.metrics.confusion import Confusion, Estimate
+from beltwise.detectors.metrics.detection import Stakes
+from beltwise.detectors.metrics.tuning import Tuner
+from beltwise.detectors.policy import Policy
+from beltwise.detectors.rule import Rule
+from beltwise.stream.evaluation.items import Scored
+
+
+class TwoWay(NamedTuple):
+    """The choice between passing and catching, with the good classes taken as one."""
+
+    loss: Floats
+    """(good and target, passed and caught)"""
+    prior: float
+
+    @property
+    def priors(self) -> Floats:
+        return np.array([1 - self.prior, self.prior])
+
+    @property
+    def stakes(self) -> Stakes | None:
+        """None if one action is never worse than the other, so that there is nothing to choose."""
+        miss, false_alarm = self.loss[1, 0] - self.loss[1, 1], self.loss[0, 1] - self.loss[0, 0]
+        return Stakes(self.prior, miss, false_alarm) if min(miss, false_alarm) > 0 and 0 < self.prior < 1 else None
+
+    def tuned(self, tuner: Tuner) -> dict[str, float] | None:
+        """The best threshold for these items, with costs in the policy's own unit."""
+        if (stakes := self.stakes) is None or not tuner.trials.has_both:
+            return None
+        best, floor = tuner.tune(stakes), self.priors @ self.loss.diagonal()
+        return {
+            "threshold": best.threshold,
+            "optimistic_cost": floor + best.optimistic * stakes.constant_cost,
+            "held_out_cost": floor + best.held_out * stakes.constant_cost,
+        }
+
+
+class Sorting:
+    """The classes that call for the target's action are bad, and the rest good. An action that suits any good class
+    passes an item.
+
+    Attributes:
+        loss: (classes, actions), where `unknown` is charged as the worst action.
+        catching: The action that suits the target.
+    """
+
+    def __init__(self, rule: Rule, target: str | None = None, priors: Floats | None = None) -> None:
+        self.rule, self.priors = rule, rule.priors if priors is None else priors
+        self.name = target or rule.policy.target or rule.classes[int(rule.priors.argmin())]
+        if self.name not in rule.classes:
+            raise InputError(f"the target {self.name!r} is not a class; {suggestion(self.name, rule.classes)}")
+        self.target = rule.classes.index(self.name)
+        self.loss = np.array([[rule.cost_of(name, action) for action in rule.actions] for name in rule.classes])
+        suited, actions = rule.loss.argmin(axis=1), np.arange(len(rule.actions))
+        self.catching = int(suited[self.target])
+        self.good: Bools = suited != self.catching
+        self.passing: Bools = np.isin(actions, suited[self.good])
+        if not self.good.any():  # one action suits all, so go by the next best for the commonest of the others
+            self.good = np.arange(len(suited)) != self.target
+            dearer = np.where(actions == self.catching, np.inf, self.loss[(self.priors * self.good).argmax()])
+            self.passing = actions == dearer.argmin()
+
+    @property
+    def threshold(self) -> float | None:
+        """On the target's log-likelihood ratio, if the rule is that simple."""
+        simple = self.rule.threshold
+        return None if simple is None else simple[2] if simple[0] == self.name else -simple[2]
+
+    @property
+    def two_way(self) -> TwoWay:
+        good, target, passing = self.good, self.target, self.passing
+        mix = self.priors[good] if self.priors[good].any() else None
+        passed = self.loss[:, passing].min(axis=1)
+        usual = np.flatnonzero(passing)[(self.priors[good] @ self.loss[good][:, passing]).argmin()]
+        rows = [
+            [np.average(passed[good], weights=mix), np.average(self.loss[good, self.catching], weights=mix)],
+            [self.loss[target, usual], self.loss[target, self.catching]],
+        ]
+        return TwoWay(np.array(rows), float(self.priors[target] / (self.priors[target] + self.priors[good].sum() or 1)))
+
+    def ratios(self, scored: Scored) -> Floats:
+        """Each item's log-likelihood ratio of the target to the other classes."""
+        return Rule(Policy(target=self.name), scored.classes, scored.shares).alarm_scores(scored.evidence)
+
+    def tuner(self, scored: Scored, scores: Floats, with_flags: bool) -> Tuner:
+        """For targets and good items. `with_flags` puts flagged items beyond every threshold, as the fallback does."""
+        if with_flags:
+            scores = np.where(scored.evidence.flags, -np.inf if self.passing[self.rule.fallback] else np.inf, scores)
+        is_target = scored.truth == self.target
+        own = (is_target | np.append(self.good, False)[scored.truth]) & ~np.isnan(scores)
+        return Tuner(scores[own], is_target[own], None if scored.weights is None else scored.weights[own])
+
+    def figures(self, confusion: Confusion) -> dict[str, Estimate]:
+        """The `cost` of an item; the `miss` and `false_alarm` rates; the `yield`, and the bad share of it."""
+        passed = np.broadcast_to(self.passing, self.loss.shape).astype(float)
+        passed_share = confusion.mean(passed, self.priors)
+        escapes = confusion.mean(passed * ~self.good[:, None], self.priors)
+        outgoing = escapes.scaled(1 / (passed_share.value or np.nan))
+        return {
+            "cost": confusion.mean(self.loss, self.priors),
+            "miss": confusion.mean(passed, np.eye(len(passed))[self.target]),
+            "false_alarm": confusion.mean(1 - passed, self.priors * self.good),
+            "yield": passed_share,
+            "outgoing": outgoing._replace(high=np.minimum(outgoing.high, 1)),
+        }

@@ -1,0 +1,98 @@
+"""What `metrics` and `evaluate` find, as plain values."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Values
+from beltwise.detectors.metrics.confusion import Confusion, Estimate
+from beltwise.detectors.metrics.detection import Stakes, measures
+from beltwise.detectors.metrics.trials import Trials
+from beltwise.detectors.metrics.tuning import Tuner
+from beltwise.detectors.rule import Rule
+from beltwise.stream.evaluation.items import Scored, places
+from beltwise.stream.evaluation.score_files import ScoreFile
+from beltwise.stream.evaluation.sorting import Sorting
+
+
+class Summary(NamedTuple):
+    figures: dict[str, Any]
+    trials: Trials
+    threshold: float | None
+    names: tuple[str, str]
+    """Of the others, and of the target."""
+
+
+def plain(value: Any) -> Any:
+    """Ready for JSON, where a number that is unknown or infinite is null."""
+    if isinstance(value, Estimate):
+        value = value._asdict()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def of_scores(file: ScoreFile, stakes: Stakes) -> Summary:
+    tuner = Tuner(file.scores, file.is_target, file.weights)
+    trials, tuned = tuner.trials, tuner.tune(stakes)
+    rates = trials.confusion(np.array([stakes.threshold])).rates
+    figures = {
+        "target": file.names[1],
+        "targets": len(trials.targets.scores),
+        "others": len(trials.others.scores),
+        "threshold": stakes.threshold,
+        "miss": Estimate(*(part[0, 1, 0] for part in rates)),
+        "false_alarm": Estimate(*(part[0, 0, 1] for part in rates)),
+        **measures(trials, stakes),
+        "tuned_threshold": tuned.threshold,
+        "held_out_dcf": tuned.held_out,
+        "notes": [*file.notes, *["All items are of one class, so most figures are unknown."] * (not trials.has_both)],
+    }
+    return Summary(figures, trials, stakes.threshold, file.names)
+
+
+def of_decisions(scored: Scored, actions: Values, rule: Rule, target: str | None = None) -> Summary:
+    """Costs are at the policy's priors if it states any, and otherwise at the items' own mix."""
+    classes, known, weights = len(rule.classes), scored.truth >= 0, scored.weights
+    taken = places(actions, rule.actions)
+    truth = np.where(taken >= 0, scored.truth, -1)
+    confusion = Confusion.of(truth, np.maximum(taken, 0), (classes, len(rule.actions)), weights)
+    totals, stated = confusion.weight.sum(axis=1), rule.policy.states_priors
+    sorting = Sorting(rule, target, None if stated else totals / (totals.sum() or 1))
+    guesses = Confusion.of(scored.truth, rule.decide(scored.evidence).likeliest, (classes, classes), weights)
+    ratios, two_way = sorting.ratios(scored), sorting.two_way
+    trials = sorting.tuner(scored, ratios, with_flags=False).trials
+    notes = [*scored.notes, *filter(None, [rule.caution])]
+    notes += [f"No item is a {name!r}." for name, total in zip(rule.classes, totals, strict=True) if not total]
+    if strays := int((known & (taken < 0)).sum()):
+        notes.append(f"Left out {strays:,} items, for an action that the main policy lacks.")
+    is_two_way = rule.loss.shape == (2, 2) and not rule.policy.is_capped
+    figures = {
+        "items": int((truth >= 0).sum()),
+        "flagged": int(np.count_nonzero(scored.evidence.flags[known])),
+        "priors": dict(zip(rule.classes, sorting.priors, strict=True)),
+        "priors_from": "the policy" if stated else "these items",
+        "confusion": {
+            name: dict(zip(rule.actions, row, strict=True))
+            for name, row in zip(rule.classes, confusion.weight, strict=True)
+        },
+        "error_rate": guesses.mean(1 - np.eye(classes)),
+        "constant_cost": (sorting.priors @ rule.loss).min(),
+        "target": sorting.name,
+        "threshold": sorting.threshold,
+        **sorting.figures(confusion),
+        **measures(trials, two_way.stakes or Stakes()),
+        "tuned": two_way.tuned(sorting.tuner(scored, ratios, with_flags=True)) if is_two_way else None,
+        "notes": notes,
+    }
+    return Summary(figures, trials, sorting.threshold, (others_name(sorting), sorting.name))
+
+
+def others_name(sorting: Sorting) -> str:
+    good = np.flatnonzero(sorting.good)
+    return sorting.rule.classes[good[0]] if len(good) == 1 else "others"
