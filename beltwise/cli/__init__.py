@@ -6,13 +6,25 @@ from typing import Any
 
 import typer
 
-from beltwise.cli import connecting, demo, inspecting, operating, scoring, serving, starting, training
+from beltwise.cli import (
+    connecting,
+    demo,
+    evaluating,
+    inspecting,
+    operating,
+    scoring,
+    serving,
+    starting,
+    training,
+    tuning,
+)
 from beltwise.cli.terminal import set_up_log
 from beltwise.detectors.errors import InputError
 
 _PANELS: dict[str, list[Any]] = {
     "Begin": [demo.demo, starting.init],
     "Models": [training.train, training.define, training.certify, scoring.score, inspecting.explain],
+    "Costs and thresholds": [tuning.tune, evaluating.evaluate, evaluating.replay, evaluating.metrics],
     "The line": [serving.run, connecting.send, connecting.watch, connecting.label],
     "Simulation": [connecting.simulate, starting.scenario],
     "Operation": [

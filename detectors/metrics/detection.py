@@ -100,7 +100,9 @@ def reliability(trials: Trials, bins: int = 10) -> Reliability:
         posterior *= 1 if side.weights is None else side.weights
         predicted += [part.sum() for part in np.split(posterior, bounds[1:-1])]
     weight = np.add(*weights, dtype=float)
-    return Reliability(*(column[weight > 0] for column in (ratio(predicted, weight), ratio(weights[0], weight), weight)))
+    return Reliability(
+        *(column[weight > 0] for column in (ratio(predicted, weight), ratio(weights[0], weight), weight))
+    )
 
 
 def measures(trials: Trials, stakes: Stakes) -> dict[str, float]:

@@ -31,7 +31,7 @@ def cross_validate(
     for done, (training, test) in enumerate(splits, 1):
         own, held = examples.take(training), examples.take(test)
         item = np.repeat(np.arange(len(own)), own.lengths)
-        given = {"weights": own.weights, "groups": own.groups, "time": own.times}
+        given: dict[str, Any] = {"weights": own.weights, "groups": own.groups, "time": own.times}
         model = fit(
             own.rows,
             np.array(labels, object)[own.truth[item]],
@@ -42,8 +42,7 @@ def cross_validate(
         )
         require_classes(model.class_names)
         found, rule = model.assess(held.rows, held.bounds), model.rule(config.policy)
-        for column, part in zip(evidence, found, strict=True):
-            column[test] = part
+        evidence.scores[test], evidence.strangeness[test], evidence.flags[test] = found
         actions[test] = np.array(rule.actions, object)[rule.decide(found).action]
         progress(done, len(splits))
     tested = np.unique(np.concatenate([test for _, test in splits]))

@@ -15,6 +15,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Values
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.policy import Policy
 from beltwise.detectors.rule import Rule
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, waiting
@@ -75,6 +76,10 @@ class Follower:
         self._gather()
         return reached
 
+    def rule_for(self, policy: Policy) -> Rule:
+        """As the line would make it now."""
+        return self.pipeline.state.products[MAIN].model_for(policy.is_capped).rule(policy)
+
     def label_of(self, source: str, item: int) -> str | None:
         return self._labels.get((source, item))
 
@@ -98,8 +103,15 @@ class Follower:
             notes.append("No rejected item has a label yet, so the rates are not to be trusted.")
         model = self.pipeline.model
         return Scored(
-            *(rule.classes, rule.priors if not rule.policy.states_priors else model.shares, decided.evidence),
-            *(truth, decided.source, decided.item, weights, product.model_for(True).certificate, model),
+            rule.classes,
+            model.shares if rule.policy.states_priors else rule.priors,
+            decided.evidence,
+            truth,
+            decided.source,
+            decided.item,
+            weights,
+            product.model_for(True).certificate,
+            model,
             frames=partial(frames_of, self.pipeline),
             misses_known=misses_known,
             notes=tuple(notes),

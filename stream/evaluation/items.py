@@ -70,7 +70,15 @@ class Decided(NamedTuple):
                 by_name, absent = dict(zip(batch.classes, scores.T, strict=True)), np.full(len(batch), -np.inf)
                 scores = np.column_stack([by_name.get(name, absent) for name in classes])
             sources, actions = np.array(batch.sources, object), np.array(batch.actions, object)
-            return sources[batch.source], batch.item, batch.first, batch.last, actions[batch.action], batch.flags, scores
+            return (
+                sources[batch.source],
+                batch.item,
+                batch.first,
+                batch.last,
+                actions[batch.action],
+                batch.flags,
+                scores,
+            )
 
         names, numbers = np.empty(0, object), np.empty(0, np.int64)
         none = cls(names, numbers, numbers, numbers, names, np.empty(0, np.uint8), np.empty((0, len(classes))))

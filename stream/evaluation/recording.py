@@ -7,30 +7,30 @@ from itertools import pairwise
 
 import numpy as np
 
-from beltwise.configs.feed import Segmenting
 from beltwise.configs.schema import Config
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.caps import Certificate
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.items import runs
-from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
-from beltwise.stream.core.layout import MAIN, feed_of
+from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes
-from beltwise.stream.events import EventScore, TrueSpans, decided_spans
+from beltwise.stream.events import EventScore
 from beltwise.stream.log import Block, Entry, Labelling, Stop
 from beltwise.stream.outputs import Decisions, Output, Refusal
-from beltwise.stream.recordings import SEQ, table_blocks
+from beltwise.stream.recordings import SEQ
+from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import Table
 
 _MOST_FRAMES_A_STEP = 16
 
 
-class Run:
+class Run(Scorer):
     """One pass over a table, which is held in memory.
 
     Args:
+        models: By context.
         delay: With it, the model learns each label so many items after its decision. Without, it stays frozen.
         keep_frames: Keep every item's frames, for `Scored.frames`.
 
@@ -46,32 +46,24 @@ class Run:
         delay: int | None = None,
         keep_frames: bool = False,
     ) -> None:
-        feed, self._name = feed_of(models[MAIN]), table.name
-        columns = config.data.model_copy(update={"item": config.data.item or feed.item_column})
-        segmenter = config.segmenter or feed.segmenter
-        if columns.item and not config.segmenter and segmenter.kind == "frame":
-            segmenter = Segmenting(kind="key")
-        elif segmenter.kind == "trigger" and not segmenter.channel:  # a table has ids in place of start and end
-            segmenter = segmenter.model_copy(update={"kind": "key"})
-        line = config.line.model_copy(update={"deadline": None, "segmenter": segmenter})
-        layout = Pipeline.of(models, line).layout
-        self._is_cut = any(each.segmenting.kind != "frame" or each.front for each in layout.stations.values())
-        self._label, self._ids = table.find(columns.label), columns.item or table.find("item")
-        also = [name for name in (self._label, self._ids if self._is_cut else None) if name]
-        blocks = table_blocks(table, layout.channels, layout.categories, columns, numbered=self._is_cut, also=also)
-        self._blocks = list(self._numbered(blocks))
-        if not self._blocks:
+        super().__init__(models[MAIN], config.line, config.data, models)
+        self._models, self._config, self._table = models, config, table
+        is_cut = any(station.segmenting.kind != "frame" or station.front for station in self._stations)
+        self._label, ids = table.find(config.data.label), self._columns.item or table.find("item")
+        also = [name for name in (self._label, ids if is_cut else None) if name]
+        self._recorded = list(self._numbered(self._blocks(table, is_cut, also)))
+        if not self._recorded:
             raise InputError(f"{table.name}: it has no rows; give some items")
         self._truth = self._labelled_frames()
 
+        line, learning = self.pipeline.settings, config.learning
         if delay is None:
-            kept = sum(len(block.x) for block, _ in self._blocks) + 1 if keep_frames else 1
-            frozen = Learning(enabled=False, adaptive=False, alarms=False, wait_frames=kept)
-            line = line.model_copy(update={"learning": frozen})
-        self.pipeline = Pipeline.of(models, line)
-        self._outputs = self._frozen() if delay is None else self._learning(delay)
+            kept = sum(len(block.x) for block, _ in self._recorded) + 1 if keep_frames else 1
+            learning = line.learning.model_copy(update={"wait_frames": kept})
+        self.pipeline = Pipeline.of(models, line.model_copy(update={"learning": learning}))
+        outputs = self._frozen() if delay is None else self._learning(delay)
         self.rule = self.pipeline.layout.stations[MAIN].rule
-        self.decided = Decided.of([each for each in self._outputs if isinstance(each, Decisions)], self.rule.classes)
+        self.decided = Decided.of([each for each in outputs if isinstance(each, Decisions)], self.rule.classes)
         self.labels = self._labels_of(self.decided.source, self.decided.first, self.decided.last)
 
     def scored(self) -> Scored:
@@ -80,7 +72,9 @@ class Run:
         require_classes(classes)
         truth = places(self.labels, classes)
         if not (known := truth >= 0).any():
-            raise InputError(f"{self._name}: no item has a label among {listing(classes)}; check the label column")
+            raise InputError(
+                f"{self._table.name}: no item has a label among {listing(classes)}; check the label column"
+            )
         strangers = Counter(zip(self.labels[~known], decided.action[~known], strict=True))
         notes = [
             f"Left out {count:,} items that got {action!r}, for "
@@ -91,25 +85,24 @@ class Run:
             notes.append(f"{counts['labels_too_late']:,} labels came too late to teach; raise learning.wait_frames.")
         if len(self.pipeline.layout.stations) > 1:
             notes.append("Each context decided by its own settings, and all are charged by the main policy.")
-        certificate = model.certificate or Certificate(truth[known], *(column[known] for column in decided.evidence))
-        frames = partial(frames_of, self.pipeline)
+        evidence = decided.evidence
+        own = Certificate(truth[known], evidence.scores[known], evidence.strangeness[known], evidence.flags[known])
         return Scored(
-            *(classes, model.shares, decided.evidence, truth, decided.source, decided.item),
-            certificate=certificate,
+            classes,
+            model.shares,
+            evidence,
+            truth,
+            decided.source,
+            decided.item,
+            certificate=model.certificate or own,
             model=model,
-            frames=frames,
+            frames=partial(frames_of, self.pipeline),
             notes=tuple(notes),
         )
 
-    def charge(self, score: EventScore) -> EventScore:
-        """Add this run by true item, so that items which it missed, split or made up are charged too."""
-        truth = TrueSpans({self.pipeline.layout.stations[MAIN].segmenting.hmm.background})
-        for block, texts in self._blocks if self._label else ():
-            truth.add(block.source, block.seq or 0, texts[self._label or ""], texts.get(self._ids or ""))
-        found = decided_spans(self._outputs)
-        for source, spans in truth.spans.items():
-            score.add(spans, found.get(source, []), truth.frames[source])
-        return score
+    def by_event(self) -> EventScore:
+        """By true item, so that items which were missed, split or made up are charged too."""
+        return Scorer(self._models[MAIN], self._config.line, self._config.data, self._models).events(self._table)
 
     def _numbered(self, blocks: Iterator[tuple[Block, dict[str, Values]]]) -> Iterator[tuple[Block, dict[str, Values]]]:
         ends: dict[str, int] = defaultdict(int)
@@ -117,7 +110,7 @@ class Run:
             block.seq = ends[block.source] if block.seq is None else block.seq
             if block.seq < ends[block.source]:
                 raise InputError(
-                    f"{self._name}, column {SEQ!r}: it falls back to {block.seq}, so labels cannot find their frames; "
+                    f"{self._table.name}, column {SEQ!r}: it falls back to {block.seq}, so labels are ambiguous; "
                     "name each recording in a column, and give that as --group"
                 )
             ends[block.source] = block.seq + len(block.x)
@@ -126,7 +119,7 @@ class Run:
     def _labelled_frames(self) -> dict[str, tuple[Values, ...]]:
         """By source: the numbers of the frames that have a label, and those labels."""
         parts = defaultdict(list)
-        for block, texts in self._blocks if self._label else ():
+        for block, texts in self._recorded if self._label else ():
             labels = texts[self._label or ""]
             rows = np.flatnonzero(np.not_equal(labels, None))  # type: ignore[call-overload]
             parts[block.source].append((rows + (block.seq or 0), labels[rows]))
@@ -145,11 +138,11 @@ class Run:
         outputs = self.pipeline.process(entries)
         for output in outputs:
             if isinstance(output, Refusal) and not isinstance(entries[output.entry], Labelling):
-                raise InputError(f"{self._name}: {output.message}")
+                raise InputError(f"{self._table.name}: {output.message}")
         return outputs
 
     def _frozen(self) -> list[Output]:
-        return self._processed([*(block for block, _ in self._blocks), Stop()])
+        return self._processed([*(block for block, _ in self._recorded), Stop()])
 
     def _learning(self, delay: int) -> list[Output]:
         """With an audit, only what it would bring to an inspector is labelled."""
@@ -171,7 +164,7 @@ class Run:
         """Pieces that end about one item each, so that labels can come between them."""
         station = self.pipeline.layout.stations[MAIN]
         step = station.stride if station.segmenting.kind == "frame" else _MOST_FRAMES_A_STEP
-        for block, texts in self._blocks:
+        for block, texts in self._recorded:
             rows, cuts = len(block.x), np.arange(0, len(block.x), step)
             for column in texts.values():
                 cuts = np.union1d(cuts, runs(column, rows))

@@ -9,7 +9,6 @@ from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.rule import Rule
 from beltwise.stream.evaluation.items import Decided
 from beltwise.stream.evaluation.recording import Run
-from beltwise.stream.events import EventScore
 
 
 class Comparison(NamedTuple):
@@ -19,11 +18,11 @@ class Comparison(NamedTuple):
 
 
 def compare(before: Run, after: Run) -> Comparison:
-    """Both runs are charged by the new policy's losses, unless that lacks some of the old actions."""
+    """Both runs are charged by the new policy's losses, unless it lacks an old action or the items are cut anew."""
     old, new = before.decided, after.decided
-    alike = set(before.rule.costs[before.rule.classes[0]]) <= set(after.rule.actions)
-    rules = after.rule if alike else before.rule, after.rule
     same_cuts = all(np.array_equal(a, b) for a, b in zip(old[:4], new[:4], strict=True))
+    alike = same_cuts and set(before.rule.costs[before.rule.classes[0]]) <= set(after.rule.actions)
+    rules = after.rule if alike else before.rule, after.rule
     partner = np.arange(len(old.item)) if same_cuts else _partners(old, new)
     added = np.setdiff1d(np.arange(len(new.item)), partner)
     pairs = np.append(np.arange(len(partner)), np.full(len(added), -1)), np.append(partner, added)
@@ -78,8 +77,7 @@ def _costs(rule: Rule, labels: Values, actions: Values) -> Values:
 
 
 def _total(run: Run, rule: Rule, same_cuts: bool) -> float:
-    if not same_cuts:
-        summary = run.charge(EventScore(rule)).summary()
-        return float(summary["cost"]) if summary["items"] else np.nan
     costs = _costs(rule, run.labels, run.decided.action)
-    return np.nan if np.isnan(costs).all() else float(np.nansum(costs))
+    if np.isnan(costs).all():
+        return np.nan
+    return float(np.nansum(costs) if same_cuts else run.by_event().summary()["cost"])

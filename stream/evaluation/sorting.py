@@ -69,6 +69,11 @@ class Sorting:
             self.passing = actions == dearer.argmin()
 
     @property
+    def names(self) -> tuple[str, str]:
+        """Of the good items, and of the target."""
+        return self.rule.classes[self.good.argmax()] if self.good.sum() == 1 else "others", self.name
+
+    @property
     def threshold(self) -> float | None:
         """On the target's log-likelihood ratio, if the rule is that simple."""
         simple = self.rule.threshold
@@ -99,7 +104,8 @@ class Sorting:
         return Tuner(scores[own], is_target[own], None if scored.weights is None else scored.weights[own])
 
     def figures(self, confusion: Confusion) -> dict[str, Estimate]:
-        """The `cost` of an item; the `miss` and `false_alarm` rates; the `yield`, and the bad share of it."""
+        """`cost` is of an item. `lost` is the share of items that are good and not passed, `yield` the share that is
+        passed, and `outgoing` the bad share of that."""
         passed = np.broadcast_to(self.passing, self.loss.shape).astype(float)
         passed_share = confusion.mean(passed, self.priors)
         escapes = confusion.mean(passed * ~self.good[:, None], self.priors)
@@ -108,6 +114,7 @@ class Sorting:
             "cost": confusion.mean(self.loss, self.priors),
             "miss": confusion.mean(passed, np.eye(len(passed))[self.target]),
             "false_alarm": confusion.mean(1 - passed, self.priors * self.good),
+            "lost": confusion.mean((1 - passed) * self.good[:, None], self.priors),
             "yield": passed_share,
             "outgoing": outgoing._replace(high=np.minimum(outgoing.high, 1)),
         }

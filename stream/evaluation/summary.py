@@ -13,13 +13,14 @@ from beltwise.detectors.metrics.tuning import Tuner
 from beltwise.detectors.rule import Rule
 from beltwise.stream.evaluation.items import Scored, places
 from beltwise.stream.evaluation.score_files import ScoreFile
-from beltwise.stream.evaluation.sorting import Sorting
+from beltwise.stream.evaluation.sorting import Sorting, TwoWay
 
 
 class Summary(NamedTuple):
     figures: dict[str, Any]
     trials: Trials
     threshold: float | None
+    choice: TwoWay
     names: tuple[str, str]
     """Of the others, and of the target."""
 
@@ -53,7 +54,8 @@ def of_scores(file: ScoreFile, stakes: Stakes) -> Summary:
         "held_out_dcf": tuned.held_out,
         "notes": [*file.notes, *["All items are of one class, so most figures are unknown."] * (not trials.has_both)],
     }
-    return Summary(figures, trials, stakes.threshold, file.names)
+    choice = TwoWay(np.array([[0, stakes.false_alarm], [stakes.miss, 0]]), stakes.prior)
+    return Summary(figures, trials, stakes.threshold, choice, file.names)
 
 
 def of_decisions(scored: Scored, actions: Values, rule: Rule, target: str | None = None) -> Summary:
@@ -90,9 +92,4 @@ def of_decisions(scored: Scored, actions: Values, rule: Rule, target: str | None
         "tuned": two_way.tuned(sorting.tuner(scored, ratios, with_flags=True)) if is_two_way else None,
         "notes": notes,
     }
-    return Summary(figures, trials, sorting.threshold, (others_name(sorting), sorting.name))
-
-
-def others_name(sorting: Sorting) -> str:
-    good = np.flatnonzero(sorting.good)
-    return sorting.rule.classes[good[0]] if len(good) == 1 else "others"
+    return Summary(figures, trials, sorting.threshold, two_way, sorting.names)

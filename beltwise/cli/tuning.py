@@ -1,0 +1,115 @@
+"""Opening the tuning console."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from beltwise.cli import evaluating as e
+from beltwise.cli import options as o
+from beltwise.detectors.errors import InputError
+
+if TYPE_CHECKING:
+    from beltwise.configs.schema import Config
+    from beltwise.console.bench import Bench
+    from beltwise.detectors.policy import Policy
+
+_SIMULATED_ITEMS = 50_000
+
+
+def tune(
+    files: Annotated[
+        list[str] | None, Argument(metavar="[MODEL DATA | SCORES]", help="With none, a simulated line.")
+    ] = None,
+    state: Annotated[Path | None, Option(metavar="DIR", help="Tune the line that has this state folder.")] = None,
+    config_file: Annotated[Path | None, Option("--config", metavar="FILE", help="To start from and save to.")] = None,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="By default a free one.", show_default=False)] = 0,
+    target: e.Target = None,
+    llr: Annotated[bool, Option("--llr", help="The SCORES are calibrated log-likelihood ratios.")] = False,
+    key: e.TrialKey = None,
+    score: e.ScoreColumn = "score",
+    weight: e.WeightColumn = None,
+    label: o.LabelColumn = None,
+    item: o.ItemColumn = None,
+    group: o.GroupColumn = None,
+    browser: Annotated[bool, Option(help="Open a browser, when run from a terminal on a desktop.")] = True,
+) -> None:
+    """Open a console that shows what a threshold would cost, and applies it to a running line."""
+    from beltwise.configs.schema import CONFIG_NAME
+    from beltwise.console.bench import Bench
+    from beltwise.console.live import Live
+    from beltwise.console.server import listen, serve
+    from beltwise.console.session import Session
+    from beltwise.stream.evaluation.score_files import read_scores
+
+    files = files or []
+    if len(files) > 2 or (files and state):
+        raise InputError("give a model and its data, or a file of scores, or --state; just one of the three")
+    if len(files) != 1 and (llr or key or weight or target):
+        raise InputError("--target, --llr, --key and --weight are for a file of scores; leave them out")
+    config_file = config_file / CONFIG_NAME if config_file and config_file.is_dir() else config_file
+    config = e.configured(config_file, label=label, item=item, group=group)
+    with listen(port) as listener:
+        subject: Bench | Live
+        if state:
+            title, subject = f"Line in {state}", Live(state)
+        elif len(files) == 2:
+            title, subject = " on ".join(Path(name).name for name in files), _on_a_table(*files, config=config)
+        elif files:
+            file = read_scores(files[0], target or config.policy.target, key, score, config.data.label, weight)
+            policy = _for_scores(config.policy, file.names[1])
+            title, subject = Path(files[0]).name, Bench(file.scored(files[0], llr), policy)
+        else:
+            title, subject = "Simulated apples and grenades", _simulated(config)
+        serve(Session(title, subject, config_file), listener, lambda address: _announce(address, browser))
+
+
+def _for_scores(policy: "Policy", target: str) -> "Policy":
+    has_costs = policy.loss or policy.miss or policy.is_capped
+    return policy if has_costs else o.overridden(policy, target=target, miss=1, false_alarm=1)
+
+
+def _on_a_table(*files: str, config: "Config") -> "Bench":
+    from beltwise.console.bench import Bench
+    from beltwise.detectors.policy import Policy
+    from beltwise.stream.tables import open_table
+
+    # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.
+    scoring = config.model_copy(update={"policy": Policy()}) if config.policy.is_capped else config
+    with open_table(files[1]) as table:
+        table.require(config.data.label)
+        return Bench(e.run_on(table, Path(files[0]), scoring, keep_frames=True).scored(), config.policy)
+
+
+def _simulated(config: "Config") -> "Bench":
+    from tempfile import TemporaryDirectory
+
+    from beltwise.demo.lines import policy_of, trained_on
+    from beltwise.simulators import load_scenario, simulate
+    from beltwise.simulators.outlets import write_frames
+
+    scenario = load_scenario("apples")
+    if "policy" not in config.model_fields_set:
+        config = config.model_copy(update={"policy": policy_of(scenario)})
+    with TemporaryDirectory() as folder:
+        model, data = Path(folder, "line.model"), Path(folder, "line.parquet")
+        trained_on(scenario).save(model)
+        write_frames(scenario, simulate(scenario, _SIMULATED_ITEMS, seed=3), data)
+        return _on_a_table(str(model), str(data), config=config)
+
+
+def _announce(address: str, browser: bool) -> None:
+    import webbrowser
+
+    print(
+        f"The console is at {address}\nThe address holds its key, so keep it to yourself. Ctrl-C stops it.", flush=True
+    )
+    # Without a desktop, a text browser would take over the terminal.
+    if (
+        browser
+        and sys.stdout.isatty()
+        and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ))
+    ):
+        webbrowser.open(address)

@@ -1,0 +1,155 @@
+"""Some scored items, and what any policy would do with them."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.console import edits
+from beltwise.console.edits import Cap, Edit
+from beltwise.console.showing.charts import ScoreCharts
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.metrics.confusion import Confusion, Estimate
+from beltwise.detectors.metrics.tuning import Tuner
+from beltwise.detectors.policy import Policy
+from beltwise.detectors.rule import Rule
+from beltwise.stream.evaluation.items import Scored, places
+from beltwise.stream.evaluation.sorting import Sorting
+
+_ROUNDS_FOR_AN_OUTGOING_CAP, _SWEEPS_KEPT = 8, 3
+_NEEDS_MISSES = ("cost", "miss", "outgoing")
+
+
+class Sweep(NamedTuple):
+    """The items along one score."""
+
+    ratios: Floats
+    tuner: Tuner
+    charts: ScoreCharts
+
+
+class Bench:
+    """`policy` is the one in force, with which every draft is compared."""
+
+    def __init__(self, scored: Scored, policy: Policy) -> None:
+        self.scored, self.policy = scored, policy
+        self._sweeps: dict[tuple[Any, ...], Sweep] = {}
+        # A rule with a cap sorts the held-out items, which is too slow to repeat.
+        self._rule = lru_cache(16)(lambda text: scored.rule(Policy.model_validate_json(text)))
+        self.before = self.sorting(policy)
+        self.actions_before = self.before.rule.decide(scored.evidence).action
+        self._confusion_before = self._confusion(self.before.rule, self.actions_before)
+        raw = scored.raw_scores
+        self._ladder = None if raw is None else (np.sort(self.sweep(self.before).ratios), np.sort(raw))
+
+    def sorting(self, policy: Policy, target: str | None = None) -> Sorting:
+        fixed = None if self.scored.raw_scores is None else self.scored.classes[1]
+        return Sorting(self._rule(policy.model_dump_json()), fixed or (policy.is_capped and policy.target) or target)
+
+    def sweep(self, sorting: Sorting) -> Sweep:
+        key = (sorting.name, sorting.good.tobytes(), sorting.passing[sorting.rule.fallback])
+        if key not in self._sweeps:
+            ratios, raw = sorting.ratios(self.scored), self.scored.raw_scores
+            tuner = sorting.tuner(self.scored, ratios if raw is None else raw, with_flags=True)
+            sweep = Sweep(ratios, tuner, ScoreCharts(tuner.trials, sorting.names, raw is None))
+            self._sweeps = dict([*self._sweeps.items(), (key, sweep)][-_SWEEPS_KEPT:])
+        return self._sweeps[key]
+
+    def edited(self, policy: Policy, target: str | None, edit: Edit) -> tuple[Policy, Policy]:
+        """The policy with costs, and the draft: the same, or with the edit's cap in their place."""
+        if policy.is_capped:
+            uncapped = {"max_miss": None, "max_false_alarm": None, "confidence": 0.95, "miss": 1.0, "false_alarm": 1.0}
+            policy = policy.model_copy(update=uncapped)
+        policy = edits.with_priors(self.sorting(policy, target), edit)
+        policy = edits.with_costs(self.sorting(policy, target), edit)
+        return policy, self._capped(self.sorting(policy, target), edit.cap) if edit.cap else policy
+
+    def view(self, sorting: Sorting) -> dict[str, Any]:
+        rule, sweep, choice, known = sorting.rule, self.sweep(sorting), sorting.two_way, self.scored.misses_known
+        actions = rule.decide(self.scored.evidence).action
+        confusion, threshold = self._confusion(rule, actions), self._shown(sorting.threshold)
+        figures, tuned = sorting.figures(confusion), choice.tuned(sweep.tuner) if known else None
+        if not known:
+            figures |= dict.fromkeys(_NEEDS_MISSES, Estimate(np.nan, np.nan, np.nan))
+        # The policy in force is charged at the draft's costs and priors, or the two would not compare.
+        is_comparable = known and set(self.before.rule.actions) <= {*rule.actions, "unknown"}
+        losses = np.array([[rule.cost_of(name, each) for each in self.before.rule.actions] for name in rule.classes])
+        return {
+            "policy": edits.written(rule.policy),
+            "is_changed": rule.policy != self.policy,
+            "controls": edits.controls(sorting),
+            "threshold": threshold,
+            "catching": rule.actions[sorting.catching],
+            "fallback": rule.actions[rule.fallback],
+            "figures": figures,
+            "cost_in_force": self._confusion_before.mean(losses, rule.priors).value if is_comparable else None,
+            "tuned": tuned,
+            "flips": np.count_nonzero(self.flipped(sorting, actions)),
+            "confusion": {
+                "actions": rule.actions,
+                "counts": confusion.weight,
+                "is_error": sorting.loss > sorting.loss.min(axis=1, keepdims=True),
+                "is_unknown": ~sorting.good[:, None] & sorting.passing & (not known),
+            },
+            "charts": {
+                "scores": sweep.charts.histogram(threshold),
+                "cost": sweep.charts.cost(choice, threshold, tuned["threshold"] if tuned else None),
+                "det": sweep.charts.det(figures["miss"].value, figures["false_alarm"].value),
+            },
+            "notes": [*self.scored.notes, *filter(None, [rule.caution]), *self._notes(sorting)],
+        }
+
+    def flipped(self, sorting: Sorting, actions: Ints) -> Bools:
+        """Where the actions have other names altogether, as under a cap, by whether an item passes."""
+        before = self.before
+        same = places(np.array(before.rule.actions, object), sorting.rule.actions)
+        is_renamed = (same[: before.rule.loss.shape[1]] < 0).all()
+        was, now = (before.passing, sorting.passing[actions]) if is_renamed else (same, actions)
+        flipped: Bools = was.take(self.actions_before) != now
+        return flipped
+
+    def _confusion(self, rule: Rule, actions: Ints) -> Confusion:
+        return Confusion.of(self.scored.truth, actions, (len(rule.classes), len(rule.actions)), self.scored.weights)
+
+    def _shown(self, threshold: float | None) -> float | None:
+        """On the scale of the charts."""
+        if threshold is None or self._ladder is None:
+            return threshold
+        ratios, raw = self._ladder
+        at = int(np.searchsorted(ratios, threshold, side="right"))
+        return -np.inf if at == 0 else np.inf if at == len(raw) else float(raw[at - 1]) / 2 + float(raw[at]) / 2
+
+    def _capped(self, sorting: Sorting, cap: Cap) -> Policy:
+        if cap.on != "outgoing":
+            return edits.with_cap(sorting, f"max_{cap.on}", cap.rate, cap.confidence)
+        # It is a cap on misses. Ejecting more leaves fewer good items to dilute them, so tighten it until it holds.
+        prior, kept = sorting.priors[sorting.target], 1.0
+        for _ in range(_ROUNDS_FOR_AN_OUTGOING_CAP):
+            rate = min(cap.rate / (1 - cap.rate) * kept * (1 - prior) / max(prior, 1e-12), 0.99)
+            policy = edits.with_cap(sorting, "max_miss", max(rate, 1e-12), cap.confidence)
+            capped = self.sorting(policy)
+            now = 1 - float(self.sweep(capped).tuner.trials.at(self._shown(capped.threshold)).false_alarm)
+            if not now < kept:
+                break
+            kept = now * 0.999
+        return policy
+
+    def _notes(self, sorting: Sorting) -> list[str]:
+        scored, rule, notes = self.scored, sorting.rule, []
+        if scored.raw_scores is not None:
+            notes.append(
+                "The threshold is fitted on these items, so the figures are optimistic; see the held-out cost."
+            )
+        if rule.policy.is_capped and scored.model:
+            notes.append(
+                "Under a cap the line decides with the model as it was certified, and not as it has learnt since."
+                if scored.weights is not None
+                else "The cap rests on the model's own held-out items."
+                if scored.model.certificate
+                else "The cap is set on these items. Before a line can use it, certify the model on them."
+            )
+        if sorting.threshold is None:
+            notes.append("No one threshold describes this policy. The charts show the target against the good items.")
+        if not self.sweep(sorting).tuner.trials.has_both:
+            notes.append(f"The charts need labelled items both of {sorting.name!r} and of a good class.")
+        return notes

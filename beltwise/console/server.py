@@ -1,0 +1,86 @@
+"""The console's HTTP server. It listens on loopback, and answers only the page that holds its token."""
+
+import secrets
+import socket
+import threading
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+
+from beltwise.console import session
+from beltwise.console.showing.charts import PLOTLY
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.settings import one_line_errors
+from beltwise.stream.evaluation.summary import plain
+
+_LOOPBACK = ("127.0.0.1", "localhost")
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def _refusal(message: str, status: int) -> Response:
+    return JSONResponse({"error": message}, status)
+
+
+def make_app(sitting: session.Session, token: str) -> FastAPI:
+    app, lock = FastAPI(openapi_url=None), threading.Lock()
+
+    @app.middleware("http")
+    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+        # Any port is let in, for a tunnel's sake. A foreign name is how a page would reach loopback by its own DNS.
+        host = request.headers.get("host", "")
+        if (
+            host.rsplit(":", 1)[0] not in _LOOPBACK
+            or request.headers.get("origin", f"http://{host}") != f"http://{host}"
+        ):
+            return _refusal("this request came from another site; open the address that `beltwise tune` printed", 403)
+        response = await proceed(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    def answer(name: str, body: bytes) -> Any:
+        with lock, one_line_errors():
+            return plain(getattr(sitting, name)(session.Request.model_validate_json(body or b"{}")))
+
+    @app.post("/api/{name}")
+    async def api(name: str, request: Request) -> Response:
+        if not secrets.compare_digest(request.headers.get("x-token", "").encode(), token.encode()):
+            return _refusal("the token is missing or old; open the whole address that `beltwise tune` printed", 403)
+        if name not in sitting.REQUESTS:
+            return _refusal("there is no such request; reload the page", 404)
+        try:
+            found = await run_in_threadpool(answer, name, await request.body())
+        except (InputError, OSError) as error:
+            return _refusal(str(error), 400 if isinstance(error, InputError) else 503)
+        return Response(msgspec.json.encode(found), media_type="application/json")
+
+    app.get("/plotly.js")(lambda: FileResponse(str(PLOTLY)))
+    app.mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
+    return app
+
+
+def listen(port: int) -> socket.socket:
+    """Port 0 is any free one."""
+    try:
+        return socket.create_server((_LOOPBACK[0], port))
+    except OSError as error:
+        raise InputError(f"port {port}: {error.strerror}; choose another --port, or leave it out") from None
+
+
+def serve(sitting: session.Session, listener: socket.socket, announce: Callable[[str], None]) -> None:
+    """Until SIGINT or SIGTERM. The token rides in the address's fragment, which a browser sends to nobody."""
+    token = secrets.token_urlsafe(24)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
+    server = uvicorn.Server(uvicorn.Config(make_app(sitting, token), log_level="warning", lifespan="off"))
+    announce(f"http://{_LOOPBACK[0]}:{listener.getsockname()[1]}/#{token}")
+    server.run([listener])

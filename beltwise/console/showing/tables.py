@@ -1,0 +1,97 @@
+"""Figures as tables of text, for the terminal and the reports alike."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Values
+from beltwise.detectors.metrics.confusion import Estimate
+
+_DETECTION = {
+    "act_dcf": "Actual DCF, normalised",
+    "min_dcf": "Minimum DCF (optimistic: tuned on these items)",
+    "held_out_dcf": "DCF of such tuning, held out",
+    "eer": "Equal error rate",
+    "cllr": "Cllr",
+    "min_cllr": "Minimum Cllr",
+}
+
+
+class TextTable(NamedTuple):
+    header: list[str]
+    rows: list[list[str]]
+
+
+def number(value: float | None, percent: bool = False) -> str:
+    if value is None or np.isnan(value):
+        return "unknown"
+    return f"{100 * value:.4g}%" if percent else f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def _estimate(title: str, estimate: Estimate, percent: bool = True) -> list[str]:
+    value, low, high = (number(float(part), percent) for part in estimate)
+    return [title, value, "" if np.isnan(estimate.value) else f"{low} to {high}"]
+
+
+def _errors(figures: dict[str, Any]) -> list[list[str]]:
+    return [
+        _estimate(f"Misses of {figures['target']}", figures["miss"]),
+        _estimate("False alarms", figures["false_alarm"]),
+    ]
+
+
+def _detection(figures: dict[str, Any]) -> TextTable:
+    rows = [[title, number(figures[key], key == "eer")] for key, title in _DETECTION.items() if key in figures]
+    return TextTable([f"Detecting {figures['target']}", "Value"], rows)
+
+
+def of_scores(figures: dict[str, Any]) -> list[TextTable]:
+    detection = _detection(figures)
+    detection.rows.insert(2, ["Threshold of that minimum", number(figures["tuned_threshold"])])
+    header = [f"At the Bayes threshold, {number(figures['threshold'])}", "Value", "95% interval"]
+    return [TextTable(header, _errors(figures)), detection]
+
+
+def of_decisions(figures: dict[str, Any]) -> list[TextTable]:
+    rows = [
+        _estimate("Cost an item", figures["cost"], percent=False),
+        ["Cost of the best constant action", number(figures["constant_cost"]), ""],
+    ]
+    if tuned := figures["tuned"]:
+        rows += [
+            ["Cost of a threshold tuned here (optimistic)", number(tuned["optimistic_cost"]), ""],
+            ["Cost of such tuning, held out", number(tuned["held_out_cost"]), ""],
+        ]
+    rows += [*_errors(figures), _estimate("Likeliest class wrong", figures["error_rate"])]
+    confusion = figures["confusion"]
+    counts = [[name, number(figures["priors"][name]), *map(number, row.values())] for name, row in confusion.items()]
+    return [
+        TextTable([f"At priors from {figures['priors_from']}", "Value", "95% interval"], rows),
+        TextTable(["Class, by action", "Prior", *next(iter(confusion.values()))], counts),
+        _detection(figures),
+    ]
+
+
+def of_replay(figures: dict[str, Any], changes: dict[str, Values], limit: int) -> list[TextTable]:
+    def cell(value: Any) -> str:
+        return "-" if value is None or value != value else number(value) if isinstance(value, float) else str(value)
+
+    costs = [[part.capitalize(), number(figures[f"cost_{part}"])] for part in ("before", "after", "change")]
+    moves = [[cell(move["before"]), cell(move["after"]), f"{move['items']:,}"] for move in figures["moves"]]
+    listed = [list(map(cell, row)) for row in zip(*(column[:limit] for column in changes.values()), strict=True)]
+    tables = [
+        TextTable([f"Cost, by {figures['charged_by']}", "Total"], costs),
+        TextTable(["Before", "After", "Items"], moves),
+        TextTable([name.replace("_", " ").capitalize() for name in changes], listed),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def aligned(table: TextTable) -> str:
+    """For a terminal, where a name must not pass for a control sequence."""
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
+    )
