@@ -8,7 +8,7 @@ import numpy as np
 from beltwise.console import edits
 from beltwise.console.edits import Cap, Edit
 from beltwise.console.showing.charts import ScoreCharts
-from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Indices
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.tuning import Tuner
 from beltwise.detectors.policy import Policy
@@ -99,7 +99,7 @@ class Bench:
             "notes": [*self.scored.notes, *filter(None, [rule.caution]), *self._notes(sorting)],
         }
 
-    def flipped(self, sorting: Sorting, actions: Ints) -> Bools:
+    def flipped(self, sorting: Sorting, actions: Indices) -> Bools:
         """Where the actions have other names altogether, as under a cap, by whether an item passes."""
         before = self.before
         same = places(np.array(before.rule.actions, object), sorting.rule.actions)
@@ -108,7 +108,7 @@ class Bench:
         flipped: Bools = was.take(self.actions_before) != now
         return flipped
 
-    def _confusion(self, rule: Rule, actions: Ints) -> Confusion:
+    def _confusion(self, rule: Rule, actions: Indices) -> Confusion:
         return Confusion.of(self.scored.truth, actions, (len(rule.classes), len(rule.actions)), self.scored.weights)
 
     def _shown(self, threshold: float | None) -> float | None:

@@ -2,7 +2,8 @@
 
 import getpass
 import time
-from collections.abc import MutableMapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ def save_policy(path: Path, policy: Policy) -> None:
     """Only the values that differ are rewritten, so comments and layout stay."""
     read_config(path)  # it may have been spoilt since the start
     document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
-    _merge(document.setdefault("policy", tomlkit.table()), written(policy))
+    document.setdefault("policy", tomlkit.table())
+    _merge(document, ("policy",), written(policy))
     text = tomlkit.dumps(document)
     if Policy(**tomlkit.parse(text).unwrap().get("policy", {})) != policy:
         raise InputError(f"{path}: its policy cannot be rewritten in place; gather it under one [policy] table")
@@ -36,17 +38,22 @@ def save_policy(path: Path, policy: Policy) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def _merge(table: MutableMapping[str, Any], wanted: dict[str, Any]) -> None:
-    for key in [key for key in table if key not in wanted]:
-        del table[key]
+def _merge(document: tomlkit.TOMLDocument, path: tuple[str, ...], wanted: dict[str, Any]) -> None:
+    def table() -> Any:  # found anew each time: tomlkit's view of a scattered table goes stale with a change
+        return reduce(getitem, path, document)
+
     for key, value in wanted.items():
-        if isinstance(value, dict) and key in table:
-            _merge(table[key], value)
+        if isinstance(value, dict) and key in table():
+            _merge(document, (*path, key), value)
         elif isinstance(value, dict):  # a table with a header would swallow the keys after it
-            table[key] = tomlkit.inline_table()
-            table[key].update(value)
-        elif table.get(key) != value:
-            table[key] = int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
+            table()[key] = inline = tomlkit.inline_table()
+            inline.update(value)
+        elif table().get(key) != value:
+            table()[key] = (
+                int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
+            )
+    for key in [key for key in table() if key not in wanted]:
+        del table()[key]
 
 
 class Change(msgspec.Struct):

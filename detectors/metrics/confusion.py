@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Floats, Indices, Ints
 
 CONFIDENCE = 0.95
 
@@ -40,7 +40,9 @@ class Confusion:
     """(..., 1, actions): the weight that an error which was not seen could have had."""
 
     @classmethod
-    def of(cls, truth: Ints, action: Ints, shape: tuple[int, int], weights: Floats | None = None) -> "Confusion":
+    def of(
+        cls, truth: Ints, action: Ints | Indices, shape: tuple[int, int], weights: Floats | None = None
+    ) -> "Confusion":
         """Items whose truth is -1 are left out."""
         cells, size = (truth + 1) * shape[1] + action, (shape[0] + 1) * shape[1]
 

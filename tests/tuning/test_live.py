@@ -1,0 +1,100 @@
+"""A real service, in another process."""
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from beltwise import Receiver, Sender
+from beltwise.console.live import Live
+from beltwise.console.session import Request, Session
+from beltwise.detectors.errors import InputError
+from beltwise.stream.clients.control import ask_service, settings_in_force
+from beltwise.stream.wire.protocol import Ask
+
+
+@pytest.fixture
+def start_line(launch, held, tmp_path):
+    def start(learning=""):
+        with (tmp_path / "line.toml").open("a") as config:
+            config.write(f"[learning]\nenabled = false\n{learning}\n")
+        return launch("run line.toml --model line.model --state state --listen tcp://127.0.0.1:*", r"tcp://[\d.]+:\d+")
+
+    return start
+
+
+def exchange(endpoint, X):
+    with Sender(endpoint, timeout=60) as sender, Receiver(endpoint) as receiver:
+        sender.send(X, key=list(range(len(X))))
+        sender.flush()
+        decisions = []
+        while len(decisions) < len(X):
+            decisions += receiver.receive(60)
+    return decisions
+
+
+def label(endpoint, held, rows):
+    with Sender(endpoint, timeout=60) as sender:
+        for row in rows:
+            sender.label(label=held["label"][int(row)], key=int(row))
+
+
+def test_an_audit_is_weighted_back_to_the_whole_line(start_line, held, model, policy, tmp_path):
+    endpoint, live = start_line("audit = 0.2"), Live(tmp_path / "state")
+    session = Session("", live)
+    assert np.isnan(session.view(Request())["figures"]["miss"].value)
+    decisions = exchange(endpoint, held.drop("label"))
+    label(endpoint, held, [each["item"] for each in decisions if each["action"] == "squad"])
+    session.start(Request())
+    view, passed = session.view(Request()), model.decide(held, policy).actions == "jam"
+    assert view["confusion"]["counts"].sum(axis=0) == pytest.approx([passed.sum(), (~passed).sum()])
+    miss = view["figures"]["miss"]
+    assert 0 < miss.low < passed[held["label"] == "grenade"].mean() < miss.high < 0.5
+    assert ask_service(tmp_path / "state", Ask())["counts"]["items"] == live.view(False)["items_decided"] == 3000
+
+    with pytest.raises(InputError, match="not certified"):
+        session.view(Request(edit={"cap": {"on": "miss", "rate": 0.1}}))
+    draft = session.view(Request(edit={"miss": 900}))["policy"]
+    with pytest.raises(InputError, match="changed from elsewhere"):
+        session.apply(Request(policy=draft, before=draft, who="Ada"))
+    session.apply(Request(policy=draft, before=policy, who="Ada"))
+    assert settings_in_force(tmp_path / "state").learning.audit == 0.2
+
+
+def test_a_cost_changed_in_the_browser_reaches_the_line(page, start_line, launch, held, model, policy, tmp_path):
+    endpoint, X, state = start_line(), held.drop("label"), tmp_path / "state"
+    before = np.array([each["action"] for each in exchange(endpoint, X)])
+    label(endpoint, held, np.flatnonzero(before == "squad"))
+    page.goto(launch("tune --state state", r"http\S+"))
+    misses, lost = page.locator(".tile", has_text="Misses"), page.locator("#confusion td b").nth(1)
+    expect(misses).to_contain_text("unknown")
+
+    label(endpoint, held, np.flatnonzero(before == "jam"))
+    page.get_by_role("button", name="Take in new items").click()
+    is_apple = (held["label"] == "apple").to_numpy()
+    expect(misses).to_contain_text(f"{100 * (before[~is_apple] == 'jam').mean():.3g}%")
+    expect(lost).to_have_text(str((before[is_apple] == "squad").sum()))
+
+    dearer = policy.model_copy(update={"loss": policy.loss | {"grenade": {"jam": 5000, "squad": 0}}})
+    after = model.decide(X, dearer).actions
+    page.get_by_label("Cost of a miss", exact=True).fill("5000")
+    expect(lost).to_have_text(f"{(after[is_apple] == 'squad').sum():,}")
+
+    page.get_by_role("button", name="Run in shadow").click()
+    expect(page.locator("#shadow-view")).to_contain_text("0 of 0 items")
+    assert [each["action"] for each in exchange(endpoint, X)] == before.tolist() != after.tolist()
+    expect(page.locator("#shadow-view")).to_contain_text(f"{(before != after).sum():,} of 3,000 items")
+    page.get_by_label("Label item 5999 as grenade").click()
+    expect(page.get_by_label("Label item 5999 as grenade")).to_have_attribute("aria-pressed", "true")
+    assert ask_service(state, Ask())["counts"]["labels"] == 3001
+
+    page.get_by_role("button", name="Apply…").click()
+    expect(page.get_by_role("dialog").get_by_role("row").nth(1)).to_have_text("loss.grenade.jam5005000")
+    page.get_by_label("Your name").fill("Ada")
+    page.keyboard.press("Enter")
+    expect(page.locator("#changes")).to_contain_text("Ada applied")
+    assert [each["action"] for each in exchange(endpoint, X)] == after.tolist()
+
+    page.get_by_role("button", name="Undo…").click()
+    page.get_by_role("button", name="Undo", exact=True).click()
+    expect(page.locator("#changes")).to_contain_text("Ada undid")
+    assert [each["action"] for each in exchange(endpoint, X)] == before.tolist()
