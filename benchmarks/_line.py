@@ -1,7 +1,6 @@
 """Real processes on both ends of a socket: the service, and the loops that it is measured beside."""
 
 import multiprocessing
-import signal
 import subprocess
 import sys
 import tempfile
@@ -49,8 +48,7 @@ def service(model, journal, sockets=("pull", "push")):
                 ready = next(line for line in process.stderr if "Ready: " in line).partition("Ready: ")[2]
                 yield Server(process.pid, dict(each.split() for each in ready.split(", ")), Path(folder, "state"))
             finally:
-                process.send_signal(signal.SIGTERM)
-                process.communicate()
+                process.kill()
 
 
 def textbook_model():

@@ -7,7 +7,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import islice
 from typing import Any, Self
 
 import msgspec
@@ -98,16 +97,19 @@ class Sender:
         if frames.ndim != 2 or not frames.shape[1]:
             raise InputError(f"x has shape {frames.shape}; give one frame, or (frames, channels)")
         seq = self._next_frame.get(source, 0) if seq is None else int(seq)
-        tags = [plain_tags(given, len(frames)) for given in (key, time, position)]
-        step = max(1, _BYTES_A_POST // (8 * frames.shape[1] + 32))
-        for at in range(0, max(len(frames), 1), step):
+        rows, width = frames.shape
+        tagged = key is not None or time is not None or position is not None
+        tags = [plain_tags(given, rows) for given in (key, time, position)] if tagged else None
+        step = _BYTES_A_POST // (8 * width + 32) or 1
+        for at in range(0, rows or 1, step):
             part = frames[at : at + step]
             message = Message(source, seq + at, self.epoch, part.tolist() if part.dtype == object else part.tobytes())
-            message.width, message.features = frames.shape[1], tuple(features) if features else None
-            message.key, message.time, message.position = (
-                given[at : at + step] if isinstance(given, list) else given for given in tags
-            )
-            message.context, message.start, message.end = context, start and at == 0, end and at + step >= len(frames)
+            message.width, message.features = width, tuple(features) if features else None
+            if tags:
+                message.key, message.time, message.position = (
+                    given[at : at + step] if isinstance(given, list) else given for given in tags
+                )
+            message.context, message.start, message.end = context, start and at == 0, end and at + step >= rows
             self._post(message)
             self._next_frame[source] = seq + at + len(part)
 
@@ -233,8 +235,8 @@ class Sender:
             self._round, self._unsent = self._round + 1, self._oldest
 
     def _transmit(self) -> None:
-        waiting = self._oldest + len(self._held) - self._unsent
-        for body, _ in reversed(list(islice(reversed(self._held), waiting))):
+        while (at := self._unsent - self._oldest) < len(self._held):
+            body = self._held[at][0]
             if not self._connection.send(Post(self._unsent, self._oldest, self._round, msgspec.Raw(body))):
                 return
             self._unsent += 1

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from beltwise.stream.feed.front_end import FrontState
 from beltwise.stream.feed.segmenters import Segmenter
@@ -38,7 +39,7 @@ class Source(Struct):
         expected = self.expected if same_epoch else dict(self.earlier_epochs).get(block.epoch)  # type: ignore[arg-type]
         seq = block.seq if block.seq is not None else expected or 0
         if not numbered:
-            block = block.reframed(block.x, seq)
+            block = replace(block, seq=seq)
         restarted = not same_epoch and self.expected is not None
         if expected is not None and seq < expected:
             if block.epoch is None:

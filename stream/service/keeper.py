@@ -14,7 +14,7 @@ from beltwise.detectors.model import Model
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.service.journal import SNAPSHOT_FORMAT, Journal, Point
 
-_STRETCHES = 8
+_STRETCHES = 4
 """The journal is dropped a stretch at a time, so that what is left always begins with a snapshot."""
 _REPLAY_SECONDS, _SECONDS_BETWEEN_SNAPSHOTS, _SECONDS_BEFORE_A_RETRY = 10.0, 600.0, 5.0
 _VERSIONS_KEPT = 50
