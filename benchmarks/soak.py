@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import beltwise
+from beltwise.stream.log import Configure
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.service.journal import Journal
 from benchmarks._common import print_table
@@ -164,6 +165,7 @@ def _audit(folder, blocks):
         pipeline = journal.restore(first := journal.snapshots()[0])
         replayed = _decisions(output for entries in journal.turns(first) for output in pipeline.process(entries))
         recovered = journal.recover()
+        resets = sum(isinstance(entry, Configure) for entries in journal.turns(first) for entry in entries)
     sent = Counter((source, at, at, at // BLOCK) for source, number in blocks.items() for at in range(number * BLOCK))
     decided = Counter((each["source"], each["item"], each["first"], each["key"]) for each in received)
     labels = sum(number - LABEL_DELAY for number in blocks.values())
@@ -171,6 +173,7 @@ def _audit(folder, blocks):
         "items without a decision": (sent - decided).total(),
         "decisions too many": (decided - sent).total(),
         "labels not learnt just once": abs(labels - recovered.counts["labels_learnt"]),
+        "restarts that replaced the model": resets,
         "received unlike the journal": int(received != stored),
         "replay unlike the journal": int(replayed != stored),
         "recovery unlike the replay": int(recovered.model.version != pipeline.model.version),
