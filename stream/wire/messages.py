@@ -123,7 +123,10 @@ class Decoder:
             return np.empty((0, len(self.channels)))
         if isinstance(x, dict):
             self._require_names(x)
-            return as_rows(x, self.channels, self._categories)
+            values = [x[name] for name in self.channels]
+            if self._categories or list in map(type, values):
+                return as_rows(x, self.channels, self._categories)
+            return np.array([values], np.float64)  # one frame of numbers needs none of that work
         if isinstance(x, bytes):
             if not (width := len(names) if names else message.width):
                 raise ValueError("a binary x needs width or features")

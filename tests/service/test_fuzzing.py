@@ -82,7 +82,8 @@ def damaged(value, rng, encode, keys=()):
 def array_parts(rng):
     header = {"dtype": rng.choice(["<f8", "f4", "int64", "uint8"]), "shape": [3, 2], "msg": "a", "seq": 0}
     content = FRAMES.astype(header["dtype"]).tobytes()
-    return [damaged(header, rng, as_json), rng.choice([content, scrambled(content, rng)])][: rng.choice([1, 2, 2, 2])]
+    head, broken = as_json(header), damaged(header, rng, as_json)
+    return rng.choice([[broken, content], [broken, content], [head, scrambled(content, rng)], [head, content], [head]])
 
 
 DECODERS = {
