@@ -79,7 +79,9 @@ class _Line:
     def start_service(self):
         folder = self.folder
         options = [f"--model={folder}/model", f"--state={folder}/state", f"--listen=ipc://{folder}/line"]
-        process = subprocess.Popen([*self._serve, "run", *options], stderr=subprocess.PIPE, text=True)
+        process = subprocess.Popen(
+            [*self._serve, "run", folder / "line.toml", *options], stderr=subprocess.PIPE, text=True
+        )
         self._stack.callback(self.kill_service, process)
         return process
 
@@ -159,10 +161,11 @@ def _decisions(outputs):
 
 
 def _audit(folder, blocks):
-    received = [json.loads(line)["decision"] for line in _lines(folder / "decisions")]
+    lines = [json.loads(line) for line in _lines(folder / "decisions")]
+    received = [line["decision"] for line in lines]
     with closing(Journal(folder / "state")) as journal:
-        stored = _decisions(record.output for record in journal.records())
         pipeline = journal.restore(first := journal.snapshots()[0])
+        stored = _decisions(record.output for record in journal.records(first.outputs))
         replayed = _decisions(output for entries in journal.turns(first) for output in pipeline.process(entries))
         recovered = journal.recover()
         resets = sum(isinstance(entry, Configure) for entries in journal.turns(first) for entry in entries)
@@ -174,18 +177,21 @@ def _audit(folder, blocks):
         "decisions too many": (decided - sent).total(),
         "labels not learnt just once": abs(labels - recovered.counts["labels_learnt"]),
         "restarts that replaced the model": resets,
-        "received unlike the journal": int(received != stored),
+        "received unlike the journal": int(
+            [line["decision"] for line in lines if line["position"][1] > first.outputs] != stored
+        ),
         "replay unlike the journal": int(replayed != stored),
         "recovery unlike the replay": int(recovered.model.version != pipeline.model.version),
     }
-    return {"items": sent.total(), "labels": labels}, faults
+    return {"items": sent.total(), "labels": labels, "outputs dropped by the size limit": first.outputs}, faults
 
 
-def soak(kills, seed=0, serve=SERVE, patience=30):
+def soak(kills, seed=0, serve=SERVE, patience=30, megabytes=1000):
     """Returns what was done, and the count of each kind of fault. The last decisions get `patience` seconds."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         beltwise.fit(*_block(SOURCES[0], 10**9, 400)).save(folder / "model")
+        (folder / "line.toml").write_text(f"[service]\njournal_megabytes = {megabytes}")
         with ExitStack() as stack:
             line = _Line(folder, serve, stack)
             tally = _batter(line, kills, random.Random(seed))
@@ -195,7 +201,11 @@ def soak(kills, seed=0, serve=SERVE, patience=30):
 
 
 def run(kills=200):
-    done, faults = soak(kills)
-    print_table("Soak", ["", "Count"], [(name, f"{number:,}") for name, number in (done | faults).items()])
-    if any(faults.values()):
-        sys.exit("The soak found faults.")
+    for title, options in (
+        ("Soak", {"kills": kills}),
+        ("Soak, with a journal small enough to be pruned all the time", {"kills": kills // 5, "megabytes": 0.05}),
+    ):
+        done, faults = soak(**options)
+        print_table(title, ["", "Count"], [(name, f"{number:,}") for name, number in (done | faults).items()])
+        if any(faults.values()):
+            sys.exit("The soak found faults.")

@@ -34,8 +34,9 @@ main()
 
 
 def test_kills_lose_and_repeat_nothing():
-    done, faults = soak(kills=2)
+    done, faults = soak(kills=2, megabytes=0.05)
     assert done["labels"] > 0
+    assert done["outputs dropped by the size limit"] > 0
     assert not any(faults.values()), faults
 
 
