@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import numpy as np
@@ -13,30 +14,45 @@ from beltwise.stream.wire.columns import decode_columns
 from benchmarks import _line
 from benchmarks._common import best_seconds, print_table
 
-TRIPS, WARMING, LABEL_DELAY = 10_000, 500, 50
+TRIPS, WARMING, LABEL_DELAY, RATE = 10_000, 500, 50, 1000
 
 
-def _trips(serving, form, rate=None, labelled=False):
-    """Microseconds at the median, p99 and p99.9. At a `rate`, a trip counts from when it was due, so that a stall
-    is charged to every frame that it holds up."""
+def _one_at_a_time(into, out, bodies, labels):
+    for body in bodies:
+        began = time.perf_counter()
+        into.send(body)
+        out.recv()
+        yield time.perf_counter() - began
+
+
+def _paced(into, out, bodies, labels):
+    """A belt does not wait for answers, so a stall is charged to every frame that it holds up."""
+
+    def send():
+        began = time.perf_counter()
+        for item, body in enumerate(bodies):
+            time.sleep(max(began + item / RATE - time.perf_counter(), 0))
+            yield time.perf_counter()
+            into.send(body)
+            if labels is not None and item >= LABEL_DELAY:
+                into.send(msgspec.json.encode({"item": item - LABEL_DELAY, "label": str(labels[item - LABEL_DELAY])}))
+
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(list, send())
+        received = [out.recv() and time.perf_counter() for _ in bodies]
+    return np.subtract(received, sent.result())
+
+
+def _trips(serving, form, manner=_one_at_a_time, labelled=False):
+    """Microseconds at the median, p99 and p99.9."""
     X, y = _line.rows()
-    bodies, seconds = [_line.message(X[at : at + 1], form) for at in range(WARMING + TRIPS)], []
+    bodies = [_line.message(X[at : at + 1], form) for at in range(WARMING + TRIPS)]
     with (
         serving as server,
         _line.connected(zmq.PUSH, server.endpoints["pull"]) as into,
         _line.connected(zmq.PULL, server.endpoints["push"]) as out,
     ):
-        for item, body in enumerate(bodies):
-            if item <= WARMING or not rate:
-                due = time.perf_counter()
-            elif (wait := (due := due + 1 / rate) - time.perf_counter()) > 0:
-                time.sleep(wait)
-            began = due if rate and item > WARMING and wait <= 0 else time.perf_counter()
-            into.send(body)
-            out.recv()
-            seconds.append(time.perf_counter() - began)
-            if labelled and item >= LABEL_DELAY:
-                into.send(msgspec.json.encode({"item": item - LABEL_DELAY, "label": str(y[item - LABEL_DELAY])}))
+        seconds = list(manner(into, out, bodies, y if labelled else None))
     return (1e6 * np.percentile(seconds[WARMING:], [50, 99, 99.9])).tolist()
 
 
@@ -51,9 +67,9 @@ def _round_trips(model):
     ):
         trips = _trips(serving, form)
         yield name, *trips, trips[0] - echo[0]
-    echo = _trips(_line.peer("echo"), "raw", 1000)
+    echo = _trips(_line.peer("echo"), "raw", _paced)
     yield "bare echo at 1,000 items/s", *echo, 0.0
-    trips = _trips(_line.service(model, True), "json", 1000, labelled=True)
+    trips = _trips(_line.service(model, True), "json", _paced, labelled=True)
     yield "JSON at 1,000 items/s, journal on, every item labelled", *trips, trips[0] - echo[0]
 
 
