@@ -28,6 +28,8 @@ class Blend(NamedTuple):
     """The estimated share of wrong labels, and the number of labels behind that estimate."""
     mistake_life: float
     """The weights forget by mistakes, not by labels, so a quiet line does not wear them away."""
+    least_prior_weight: float
+    """Below zero, a class that was just seen can count as less likely, which suits classes that take turns."""
 
 
 @inlined
@@ -74,7 +76,7 @@ def noted_terms(scores: Floats, log_shares: Floats, count: int) -> Floats:
 
 @inlined
 def _newton_step(blend: Blend, slope: Floats, mistake: float, move: Floats) -> None:
-    """An online Newton step, within the bounds: no score counts negatively, though a recent prior may."""
+    """An online Newton step, within the bounds: no score counts negatively."""
     weights, curvature, keep = blend.weights, blend.curvature, 0.5 ** (mistake / blend.mistake_life)
     for i in range(len(slope)):
         for j in range(len(slope)):
@@ -84,7 +86,7 @@ def _newton_step(blend: Blend, slope: Floats, mistake: float, move: Floats) -> N
             gradient = slope[i] + _RIDGE * move[i]
             for j in range(len(slope)):
                 gradient += curvature[i, j] * move[j]
-            least = 0.0 if i < len(slope) - len(PRIOR_LIVES) else -1.0
+            least = 0.0 if i < len(slope) - len(PRIOR_LIVES) else blend.least_prior_weight
             move[i] = max(least - weights[i], move[i] - gradient / (curvature[i, i] + _RIDGE))
     for i in range(len(slope)):
         weights[i] += move[i]
@@ -111,8 +113,8 @@ def judge_label(
             # The floor keeps a model that is sure and wrong from dismissing every label that would mend it.
             right = (1 - blend.noise[0]) * max(belief[k], _LEAST_BELIEF * math.exp(blend.log_shares[-1, k]))
             credence = right / (right + blend.noise[0] * (1 - belief[k]) / (classes - 1))
-            blend.noise[1] = min(blend.noise[1] + weight, _NOISE_LIFE)
-            blend.noise[0] += weight * (1 - credence - blend.noise[0]) / blend.noise[1]
+            blend.noise[1] = min(blend.noise[1] + 1, _NOISE_LIFE)
+            blend.noise[0] += (1 - credence - blend.noise[0]) / blend.noise[1]
             blend.noise[0] = min(max(blend.noise[0], 1e-5), _MOST_NOISE)
         slope = np.zeros(count)
         for c in range(classes):

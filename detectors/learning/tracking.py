@@ -11,7 +11,7 @@ from beltwise.detectors.kernels.trackers import ROWS, SCATTER_LIFE, SPECS, TAILS
 from beltwise.detectors.member import Member, log_norms
 
 TERMS = 1 + len(SPECS) + len(PRIOR_LIVES)
-_TRAINED_CURVATURE, _MOST_TRAINED_LABELS = 200.0, 10_000
+_TRAINED_CURVATURE, _MOST_TRAINED_LABELS = 200.0, 1000
 _NOISE_AT_FIRST = (0.001, 100.0)
 
 
@@ -65,10 +65,10 @@ def start_blend(score_weights: Floats, shares: Floats, labels: float, trained: b
     if trained:
         weights[:], weights[: len(score_weights)], weights[-1] = 0, score_weights, 1
     tallies = np.outer(np.minimum(np.array(PRIOR_LIVES) / math.log(2), min(labels, _MOST_TRAINED_LABELS)), shares)
-    curvature, mistake_life = np.eye(TERMS) * _TRAINED_CURVATURE * trained, 1000.0 if trained else 200.0
-    return with_tallies(
-        Blend(weights, curvature, tallies, tallies, shares, np.array(_NOISE_AT_FIRST), mistake_life), tallies
-    )
+    curvature, noise = np.eye(TERMS) * _TRAINED_CURVATURE * trained, np.array(_NOISE_AT_FIRST)
+    mistake_life, least_prior_weight = (1000.0, 0.0) if trained else (200.0, -1.0)
+    blend = Blend(weights, curvature, tallies, tallies, shares, noise, mistake_life, least_prior_weight)
+    return with_tallies(blend, tallies)
 
 
 def with_tallies(blend: Blend, tallies: Floats) -> Blend:

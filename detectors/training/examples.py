@@ -8,6 +8,8 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.items import spans
 
+_ROWS_TO_CHOOSE_ON, _LEAST_ROWS_A_CLASS = 60_000, 2000
+
 
 @dataclass(frozen=True, eq=False)
 class Examples:
@@ -54,6 +56,11 @@ class Examples:
         kept = [items[: max(int(len(items) * share), 20)] for items, share in zip(shuffled, keep, strict=True)]
         thinned = self.take(np.sort(np.concatenate(kept)))
         return replace(thinned, weights=thinned.weights * (self.class_weights / thinned.class_weights)[thinned.truth])
+
+    def thinned(self, rng: np.random.Generator) -> "Examples":
+        """Enough to make choices on."""
+        rows = _ROWS_TO_CHOOSE_ON * (1 if self.bounds is None else 3)
+        return self.sample(max(rows // self.classes, _LEAST_ROWS_A_CLASS), rng)
 
     def folds(self, count: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
         """Pairs of training and test items. Every class is in every training part; no test part is empty."""

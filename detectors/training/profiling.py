@@ -13,14 +13,11 @@ _ROWS_A_CLASS, _LEAST_ITEMS, _LEAST_LEVELS, _STEPS = 20_000, 20, 8, 6
 def profile_of(model: Model, examples: Examples, seed: int) -> Profile:
     examples = examples.sample(_ROWS_A_CLASS, np.random.default_rng(seed))
     evidence = model.assess(examples.rows, examples.bounds)
-    likeliest, fits = (
-        (evidence.scores + np.log(model.shares)).argmax(axis=1),
-        evidence.strangeness <= model.novelty.ill_fit,
-    )
+    typical = (evidence.scores.argmax(axis=1) == examples.truth) & (evidence.strangeness <= model.novelty.ill_fit)
     means = examples.rows if examples.bounds is None else describe_items(examples.rows, examples.bounds, ["mean"], None)
     centre, spread = np.zeros((2, examples.classes, means.shape[1]))
     for k in range(examples.classes):
-        chosen = fits & (likeliest == k)
+        chosen = typical & (examples.truth == k)
         own = np.sort(means[chosen if chosen.sum() >= _LEAST_ITEMS else examples.truth == k], axis=0)
         guides = (np.diff(own, axis=0) > 0).sum(axis=0) >= min(_LEAST_LEVELS, max(len(own) - 1, 1))
         guides[model.discrete.columns if model.discrete else []] = False

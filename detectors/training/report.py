@@ -1,10 +1,11 @@
 """What training tells the user."""
 
+import math
 from collections import defaultdict
 
 import numpy as np
 
-from beltwise.detectors.arrays import Bits, Floats
+from beltwise.detectors.arrays import Bits, Bools, Floats
 from beltwise.detectors.errors import listing
 from beltwise.detectors.items import column_names
 from beltwise.detectors.kernels.factors import pooled_share
@@ -14,22 +15,23 @@ from beltwise.detectors.rule import Evidence, Rule
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.study import Choice, Study
 
+_NOTABLE_SHARE = 0.25
+
 
 def mean_cost(rule: Rule, scores: Floats, examples: Examples, flags: Bits | None = None) -> float:
     """The cost of an item, with each class counted by its prior. Without `flags` nothing gets the fallback."""
     flags = np.zeros(len(scores), np.uint8) if flags is None else flags
     actions = rule.decide(Evidence(scores, np.zeros(len(scores)), flags)).action
-    losses = np.array([[rule.cost_of(name, action) for action in rule.actions] for name in rule.classes])[
-        examples.truth, actions
-    ]
+    table = np.array([[rule.cost_of(name, action) for action in rule.actions] for name in rule.classes])
     weights = examples.weights * rule.priors[examples.truth] / examples.class_weights[examples.truth]
-    return float(weights @ losses / weights.sum()) if weights.any() else 0.0
+    return float(weights @ table[examples.truth, actions] / weights.sum()) if weights.any() else 0.0
 
 
 def describe(model: Model, study: Study, choice: Choice, policy: Policy | None) -> list[str]:
     return [
         *_on_the_data(model, study),
         *_on_the_members(model, study, choice),
+        *_on_regularisation(model, study, choice),
         *_on_cost(model, study, choice, policy),
     ]
 
@@ -57,36 +59,37 @@ def _on_the_data(model: Model, study: Study) -> list[str]:
 
 
 def _on_the_members(model: Model, study: Study, choice: Choice) -> list[str]:
-    first, features = model.members[0], len(model.transform.columns)
-    owner = np.repeat(model.class_names, np.diff(first.bounds)).tolist()
     said = [
         f"Member: {recipe.name} ({member.bounds[-1]} Gaussians, weight {member.weight:.2f})."
         for recipe, member in zip(choice.recipes, model.members, strict=True)
     ]
     if model.discrete:
         said.append(f"Member: counts of the discrete features (weight {model.discrete.weight:.2f}).")
-    leaning = [pooled_share(count, features, first.shrinkage) for count in first.statistics.counts]
-    limit = 0 if study.settings.is_textbook and not first.shrinkage.prior else 0.25
-    if first.shrinkage.pooled < 1 and (
-        few := sorted({n for n, share in zip(owner, leaning, strict=True) if share > limit})
-    ):
-        said.append(f"Regularised: {listing(few)} had too few frames, and lean on the pooled covariance.")
-    if first.statistics.counts.sum() < features + len(owner) and not first.is_diagonal:
-        said.append("Regularised: there are fewer frames than features, so correlations are shrunk toward zero.")
-    if first.floored.any():
-        whose = (
-            "all classes"
-            if len(first.floored) == 1
-            else listing(sorted(set(np.array(owner)[first.floored > 0].tolist())))
-        )
-        said.append(f"Regularised: in {whose} some features are constant or follow from others, and got a floor.")
-    if study.settings.is_textbook and np.diff(first.bounds).min() < choice.recipes[0].components:
-        said.append("Regularised: a class had too few frames for so many components, and got fewer.")
-    if (em := study.convergence) and em.passes:
+    if model.calibration and len(model.labels) > 1 and choice.loss == math.inf:
+        said.append("Too few items could be held out to choose or calibrate on, so the posteriors are rough.")
+    if (em := study.candidates.convergence) and em.passes:
         said.append(f"EM converged in {em.passes} passes." if em.converged else "EM did not converge; raise passes.")
         said += [f"EM seeded {em.repairs} starved components anew."] * bool(em.repairs)
-        said += ["Regularised: a component collapsed, so all got a prior of one frame."] * em.collapsed
     return said
+
+
+def _on_regularisation(model: Model, study: Study, choice: Choice) -> list[str]:
+    first, features, em = model.members[0], len(model.transform.columns), study.candidates.convergence
+    counts, shrinkage, sizes = first.statistics.counts, first.shrinkage, np.diff(first.bounds)
+
+    def owners(chosen: Bools) -> str:
+        return listing(sorted(set(np.repeat(model.class_names, sizes)[np.broadcast_to(chosen, len(counts))].tolist())))
+
+    pooled = np.array([pooled_share(count, features, shrinkage) for count in counts])
+    leaning = counts < 2 if shrinkage.pooled == 1 else pooled > (_NOTABLE_SHARE if shrinkage.prior else 0)
+    findings = [
+        (leaning.any(), f"too few frames of {owners(leaning)} for a covariance, so they lean on the pooled one"),
+        (counts.sum() < features + len(counts), "there are fewer frames than features, so correlations are shrunk"),
+        (first.floored.any(), f"in {owners(first.floored > 0)} some features are constant or follow from others"),
+        (em and sizes.min() < choice.recipes[0].components, "a class with too few frames got fewer components"),
+        (em and em.collapsed, "a component collapsed, so all got a prior of one frame"),
+    ]
+    return [f"Regularised: {finding}." for applies, finding in findings if applies]
 
 
 def _on_cost(model: Model, study: Study, choice: Choice, policy: Policy | None) -> list[str]:
@@ -94,9 +97,9 @@ def _on_cost(model: Model, study: Study, choice: Choice, policy: Policy | None) 
         return []
     costed = policy is not None and not policy.is_capped
     rule, sample = model.rule(policy if costed else None), study.sample
-    held_out = mean_cost(rule, choice.scores, sample.take(study.held))
+    held_out = mean_cost(rule, choice.scores, study.held)
     training = mean_cost(rule, model.assess_rows(sample.rows, sample.bounds).scores, sample)
-    measure = "Cost an item" if costed and (policy and (policy.loss or policy.miss)) else "Error rate"
+    measure = "Cost an item" if rule.policy.loss or rule.policy.miss else "Error rate"
     return [
         f"{measure}: {held_out:.4g} held out, {training:.4g} on the training items (gap {held_out - training:+.2g}); "
         f"the best constant action has {(rule.priors @ rule.loss).min():.4g}."

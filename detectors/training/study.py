@@ -1,4 +1,4 @@
-"""Cross-validation of candidate members on one way of describing the items, and the model that comes of it."""
+"""Cross-validation of the candidates on one way of describing the items, and the model that comes of it."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,26 +9,18 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.calibration import Calibration, Novelty
-from beltwise.detectors.discrete import Discrete
 from beltwise.detectors.items import ItemFeature, describe_items
-from beltwise.detectors.kernels.expectation import fill_gaps
-from beltwise.detectors.kernels.factors import Shrinkage
-from beltwise.detectors.member import TEXTBOOK_SHRINKAGE, Member
 from beltwise.detectors.model import Model
 from beltwise.detectors.rule import Evidence
-from beltwise.detectors.statistics import Statistics, tiled
-from beltwise.detectors.training.em import ClassFrames, Convergence, Effort, fit_member
+from beltwise.detectors.training.candidates import Candidates
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.novelty import calibrated_novelty
-from beltwise.detectors.training.recipes import Recipe, automatic_recipes, cautious_shrinkage
-from beltwise.detectors.training.scaling import curved_transform, robust_transform, standardised, varying_columns
+from beltwise.detectors.training.recipes import Recipe
 from beltwise.detectors.training.settings import Training
-from beltwise.detectors.transform import Transform, untiled
 
 _DEPTH = 20.0
-_ROWS_STUDIED, _LEAST_ROWS_A_CLASS = 60_000, 2000
-_FRAMES_A_COMPONENT, _COMPONENT_PASSES, _EM_RIDGE = 8, 36, 0.01
+_LEAST_ITEMS_TO_FUSE = 10
 _NATS_FOR_A_DEARER_DENSITY = 0.05
 
 
@@ -48,8 +40,10 @@ class Study:
     """
     Args:
         blank: A model that has only the names and the shares yet.
-        discrete: The columns of discrete features.
-        curved: Whether an automatic model evens out skew.
+
+    Attributes:
+        sample: The part of the examples that is cross-validated.
+        held: Its items as they were held out, one fold after another.
     """
 
     def __init__(
@@ -61,131 +55,89 @@ class Study:
         settings: Training,
         curved: bool,
     ) -> None:
-        self.settings, self._rng = settings, np.random.default_rng(settings.seed)
-        # Every description is judged on the same items, so that their losses can be compared.
-        both = [examples, _thinned(examples, self._rng)]
-        if item_features:
-            rows = (describe_items(each.rows, each.bounds, item_features, discrete) for each in both)
-            both = [replace(each, rows=described, bounds=None) for each, described in zip(both, rows, strict=True)]
-        examples, self.sample = both
-        self.examples = examples
-        self._folds = self.sample.folds(settings.folds, self._rng)
-        self.held = np.concatenate([np.empty(0, np.int64), *(test for _, test in self._folds)])
+        def described(items: Examples) -> Examples:
+            if not item_features:
+                return items
+            return replace(items, rows=describe_items(items.rows, items.bounds, item_features, discrete), bounds=None)
 
-        columns = np.setdiff1d(varying_columns(examples.rows), discrete)
-        transform = robust_transform(examples.rows, columns, one_scale=settings.covariance == "spherical")
-        if settings.is_textbook:
-            shrinkage = TEXTBOOK_SHRINKAGE[settings.covariance or "full"]._replace(prior=settings.prior_strength)
-            self.recipes = [Recipe(f"{settings.covariance or 'full'} covariance", shrinkage, settings.components or 1)]
-        else:
-            transform = curved_transform(transform, self.sample) if curved else standardised(transform, self.sample)
-            self.recipes = automatic_recipes(len(columns), examples.classes)[: None if len(columns) else 1]
-        self._levels = (
-            Discrete.of(examples.rows, discrete, examples.classes, settings.smoothing) if len(discrete) else None
-        )
-        novelty = Novelty.textbook(len(columns), settings.novelty_rate)
+        # Every study draws the same items and folds, so that their losses can be compared.
+        rng = np.random.default_rng(settings.seed)
+        self.settings, self.examples, self.sample = settings, described(examples), described(examples.thinned(rng))
+        self._folds = self.sample.folds(settings.folds, rng)
+        self._tested = np.concatenate([np.empty(0, np.int64), *(test for _, test in self._folds)])
+        self.held = self.sample.take(self._tested)
+        self.candidates = Candidates(self.examples, self.sample, discrete, settings, curved)
+        transform = self.candidates.transform
+        novelty = Novelty.textbook(len(transform.columns), settings.novelty_rate)
         self.blank = replace(blank, transform=transform, novelty=novelty, item_features=tuple(item_features))
-        self.convergence: Convergence | None = None
 
     def choose(self, advance: Callable[[], None]) -> Choice:
-        settings, held = self.settings, self.sample.take(self.held)
+        settings, held, recipes = self.settings, self.held, self.candidates.recipes
+        is_calibrated = settings.calibration is not None or not settings.is_textbook
+        if is_calibrated and len(held) >= _LEAST_ITEMS_TO_FUSE and len(np.unique(held.truth)) > 1:
+            depth = math.inf if settings.is_textbook else _DEPTH
+            return self._fused(*self._cross_validate(recipes, depth, advance), depth)
+        if held.classes > 1 or not len(held):  # too few items to choose on, so the most cautious will do
+            recipes = [recipe for recipe in recipes if recipe.is_a_density and recipe.components == 1][-1:] or recipes
+        calibration = Calibration(np.zeros(held.classes), length_power=1.0) if is_calibrated else None
         if not len(held):
-            plain = [recipe for recipe in self.recipes if recipe.is_a_density and recipe.components == 1][-1:]
-            return Choice(plain or self.recipes, [1.0, 1.0], None, math.inf, np.empty((0, held.classes)), np.empty(0))
-        fused = held.classes > 1 and (settings.calibration is not None or not settings.is_textbook)
-        depth = _DEPTH if fused and not settings.is_textbook else math.inf
-        scores, strangeness = self._cross_validate(depth, advance)
-        if not fused:
-            best = _best_density(scores[: len(self.recipes)], held)
-            summed = scores[best] + (scores[-1] if self._levels else 0)
-            return Choice([self.recipes[best]], [1.0, 1.0], None, 0.0, summed, strangeness[best])
-
-        by_class, weights = scores.transpose(0, 2, 1).copy(), balanced(held.truth, held.weights)
-        powers = (0.0,) if held.bounds is None else (1.0, 0.5, 0.0)
-        power = (
-            powers[0]
-            if len(powers) == 1
-            else min(powers, key=lambda power: fuse(by_class * held.lengths**-power, held.truth, weights).loss)
-        )
-        by_class *= held.lengths**-power
-        prices = np.array([recipe.price for recipe in self.recipes] + [0.0])
-        kept, fusion = fuse_the_worthwhile(by_class, held.truth, weights, prices)
-        weight = dict(zip(kept.tolist(), fusion.weights.tolist(), strict=True))
-        pooled = np.einsum("m,mkn->nk", fusion.weights, by_class[kept], order="C") + fusion.bias
-        calibration = Calibration(fusion.bias, power, depth)
-        if settings.calibration == "isotonic":
-            curve = isotonic_curve(pooled[:, 1] - pooled[:, 0], held.truth, held.weights)
-            calibration, pooled = replace(calibration, curve=curve), curve.apply(pooled)
-        used = [at for at in weight if at < len(self.recipes)]
-        judge = max((at for at in used if self.recipes[at].is_a_density), default=0)
-        order = [judge, *(at for at in used if at != judge)]
-        chosen_weights = [weight.get(at, 0.0) for at in (*order, len(self.recipes))]
-        recipes = [self.recipes[at] for at in order]
-        return Choice(recipes, chosen_weights, calibration, fusion.loss, pooled, strangeness[judge])
+            return Choice(recipes, [1.0, 1.0], calibration, math.inf, np.empty((0, held.classes)), np.empty(0))
+        scores, strangeness = self._cross_validate(recipes, math.inf, advance)
+        best = _best_density(scores[: len(recipes)], held)
+        summed = scores[best] + scores[len(recipes) :].sum(axis=0)
+        return Choice([recipes[best]], [1.0, 1.0], calibration, math.inf, summed, strangeness[best])
 
     def model(self, choice: Choice) -> tuple[Model, list[str]]:
         """The choice, fitted on all the examples, and what there is to say of its novelty limit."""
-        fitted = self._fit(self.examples, choice.recipes, thorough=True)
+        fitted = self.candidates.fitted(self.examples, choice.recipes, is_final=True)
         members = tuple(replace(member, weight=weight) for member, weight in zip(fitted, choice.weights, strict=False))
-        discrete, held = self._count(self.examples), self.sample.take(self.held)
-        features, rate = len(self.blank.transform.columns), self.settings.novelty_rate
-        different = len(np.unique(self.held))
+        if discrete := self.candidates.counted(self.examples):
+            discrete = replace(discrete, weight=choice.weights[-1])
+        features, rate, held = len(self.blank.transform.columns), self.settings.novelty_rate, self.held
+        different = len(np.unique(self._tested))
         novelty, said = calibrated_novelty(features, rate, choice.strangeness, held.weights, held.times, different)
-        discrete = discrete and replace(discrete, weight=choice.weights[-1])
-        return replace(
-            self.blank, members=members, discrete=discrete, calibration=choice.calibration, novelty=novelty
-        ), said
+        model = replace(self.blank, members=members, discrete=discrete, calibration=choice.calibration, novelty=novelty)
+        return model, said
 
-    def _cross_validate(self, depth: float, advance: Callable[[], None]) -> tuple[Floats, Floats]:
+    def _cross_validate(
+        self, recipes: list[Recipe], depth: float, advance: Callable[[], None]
+    ) -> tuple[Floats, Floats]:
         """Held-out (members, items, classes) scores and (members, items) strangeness. Discrete features come last."""
         alone = replace(self.blank, calibration=Calibration(np.zeros(self.sample.classes), depth=depth))
         folds: list[list[Evidence]] = []
         for training, test in self._folds:
             known, held = self.sample.take(training), self.sample.take(test)
-            models = [replace(alone, members=(member,)) for member in self._fit(known, self.recipes, thorough=False)]
-            if discrete := self._count(known):
-                models.append(replace(alone, members=(replace(models[0].members[0], weight=0.0),), discrete=discrete))
+            members = self.candidates.fitted(known, recipes, is_final=False)
+            models = [replace(alone, members=(member,)) for member in members]
+            if discrete := self.candidates.counted(known):
+                models.append(replace(alone, members=(replace(members[0], weight=0.0),), discrete=discrete))
             folds.append([model.assess_rows(held.rows, held.bounds) for model in models])
             advance()
         scores = np.concatenate([[evidence.scores for evidence in fold] for fold in folds], axis=1)
         return scores, np.concatenate([[evidence.strangeness for evidence in fold] for fold in folds], axis=1)
 
-    def _count(self, examples: Examples) -> Discrete | None:
-        discrete = self._levels and replace(self._levels, counts=np.zeros_like(self._levels.counts))
-        for k in range(examples.classes):
-            if discrete:
-                discrete.count(*examples.of_class(k), k)
-        return discrete
-
-    def _fit(self, examples: Examples, recipes: list[Recipe], thorough: bool) -> list[Member]:
-        if self.settings.is_textbook:
-            return [self._fit_textbook(examples, recipes[0], thorough)]
-        z = replace(examples, rows=_completed(self.blank.transform, examples.rows))
-        features = z.rows.shape[1]
-        frames = ClassFrames.split(z, Transform.linear(np.arange(features), np.zeros(features), np.ones(features)))
-        sizes = np.bincount(z.truth, z.lengths).astype(int)
-        shrinkage, fitted = cautious_shrinkage(features)._replace(ridge=_EM_RIDGE), {}
-        for components in sorted({recipe.components for recipe in recipes}):
-            counts = np.clip(sizes // _FRAMES_A_COMPONENT, 1, components)
-            # With fewer frames than that, a Gaussian fits its own frames too well for EM to move any.
-            passes = _COMPONENT_PASSES // components if len(z.rows) > counts.sum() * features else 0
-            fitted[components], _ = fit_member(frames, counts, shrinkage, Effort(passes=passes), self._rng)
-        some = _thinned(z, self._rng)
-        truth, weights = np.repeat(some.truth, some.lengths), np.repeat(some.weights, some.lengths)
-        return [recipe.member(fitted[recipe.components], some.rows, truth, weights) for recipe in recipes]
-
-    def _fit_textbook(self, examples: Examples, recipe: Recipe, thorough: bool) -> Member:
-        settings, frames = self.settings, ClassFrames.split(examples, self.blank.transform)
-        effort = Effort(settings.restarts, settings.passes, settings.tolerance) if thorough else Effort(1, 10, 1e-2)
-        member, self.convergence = fit_member(
-            frames, np.full(examples.classes, recipe.components), recipe.shrinkage, effort, self._rng
-        )
-        return member
-
-
-def _thinned(examples: Examples, rng: np.random.Generator) -> Examples:
-    rows = _ROWS_STUDIED * (1 if examples.bounds is None else 3)
-    return examples.sample(max(rows // examples.classes, _LEAST_ROWS_A_CLASS), rng)
+    def _fused(self, scores: Floats, strangeness: Floats, depth: float) -> Choice:
+        held, recipes = self.held, self.candidates.recipes
+        by_class, weights, power = scores.transpose(0, 2, 1).copy(), balanced(held.truth, held.weights), 0.0
+        if held.bounds is not None:
+            power = min(
+                (1.0, 0.5, 0.0), key=lambda each: fuse(by_class * held.lengths**-each, held.truth, weights).loss
+            )
+            by_class *= held.lengths**-power
+        prices = np.array([recipe.price for recipe in recipes] + [0.0])
+        kept, fusion = fuse_the_worthwhile(by_class, held.truth, weights, prices)
+        pooled = np.einsum("m,mkn->nk", fusion.weights, by_class[kept], order="C") + fusion.bias
+        calibration = Calibration(fusion.bias, power, depth)
+        if self.settings.calibration == "isotonic":
+            curve = isotonic_curve(pooled[:, 1] - pooled[:, 0], held.truth, held.weights)
+            calibration, pooled = replace(calibration, curve=curve), curve.apply(pooled)
+        weight = dict(zip(kept.tolist(), fusion.weights.tolist(), strict=True))
+        used = [at for at in weight if at < len(recipes)]
+        # The first member judges novelty, so it must be a density, even if it then has no weight.
+        judge = max((at for at in used if recipes[at].is_a_density), default=0)
+        order = [judge, *(at for at in used if at != judge)]
+        chosen = [weight.get(at, 0.0) for at in (*order, len(recipes))]
+        return Choice([recipes[at] for at in order], chosen, calibration, fusion.loss, pooled, strangeness[judge])
 
 
 def _best_density(scores: Floats, held: Examples) -> int:
@@ -194,18 +146,3 @@ def _best_density(scores: Floats, held: Examples) -> int:
     best = fits[fits.mean(axis=1).argmax()]
     noise = (fits - best).std(axis=1) / math.sqrt(len(held)) + _NATS_FOR_A_DEARER_DENSITY
     return int(np.argmax((best - fits).mean(axis=1) <= noise))
-
-
-def _completed(transform: Transform, rows: Floats) -> Floats:
-    """Transformed rows with each gap filled by its conditional mean under one Gaussian that is blind to the classes.
-
-    Exact EM would cost a pass over the gaps for each of dozens of Gaussians. Scoring still marginalises exactly.
-    """
-    tiles, features = transform.tiles(rows), len(transform.columns)
-    values = tiles.values
-    if tiles.observed.min() < features:
-        weights, statistics = tiled(np.ones(len(rows))), Statistics.empty(1, features)
-        statistics.add(0, np.nan_to_num(values), weights)
-        blind = Member(np.array([0, 1]), statistics, Shrinkage(floor=0.01 + features / len(rows)))
-        values, _ = fill_gaps(values, tiles.observed, weights, blind.mixtures, 0)
-    return untiled(values, len(rows))

@@ -18,6 +18,7 @@ from beltwise.stream.core.layout import Station
 from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.selection import draws
 from beltwise.stream.feedback.watcher import Finding
+from beltwise.stream.feedback.windows import NAMED
 from beltwise.stream.outputs import Decisions, Event
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Decider:
         by_default = len(model.labels) > 1 and self._product.learner.is_adaptive(self._learning)
         if model.profile is None or not (by_default if named is None else named):
             return np.empty(0)
-        return np.array([1.0 if named is None else 2.0 * (name in named) for name in model.features])
+        return np.array([1.0 if named is None else NAMED * (name in named) for name in model.features])
 
     def update_priors(self) -> None:
         if tracker := self._product.prior_trackers.get(self._context):
@@ -115,7 +116,7 @@ class Decider:
         if self._yardstick is None:
             return len(items.number), []
         means = frames if bounds is None else sealed(describe_items(frames, bounds, ["mean"], None))
-        seen = items.slot, means, verdicts.likeliest, verdicts.action, evidence.strangeness
+        seen = items.slot, means, evidence.scores, verdicts.action, evidence.strangeness
         return self._product.watcher.watch(seen, self._yardstick, self._model, self._learning)
 
     def _decisions(self, items: Items, evidence: Evidence, verdicts: Verdicts, clock: float) -> Decisions:

@@ -117,8 +117,9 @@ class LabelDesk:
                 self._add_class(product, label, rows)
             return
         k, weights = model.class_names.index(label), (1.0, 1.0)
-        if chances := (1.0, settings.audit) if settings.audit else product.selection.chances:
-            own = notes[p.CHANCE] if settings.audit else chances[outcome.passed]
+        by_audit = product.selection.relies_on(settings.audit)
+        if chances := (1.0, settings.audit) if by_audit else product.selection.chances:
+            own = notes[p.CHANCE] if by_audit else chances[outcome.passed]
             weights = label_weights(own, chances, product.card.passed_share(k))
         if weights == (0, 0):
             self._counts["labels_too_biased_to_learn"] += 1

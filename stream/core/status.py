@@ -28,7 +28,7 @@ def status_of(state: State, layout: Layout) -> dict[str, Any]:
 
 def _context(state: State, station: Station) -> dict[str, Any]:
     product, rule = state.products[station.product], station.rule
-    fair = not state.settings.learning.audit and product.selection.chances is None
+    fair = not product.selection.relies_on(state.settings.learning.audit) and product.selection.chances is None
     priors = dict(zip(rule.classes, rule.priors.tolist(), strict=True))
     return {"priors": priors, **product.card.report(station.context, rule, fair)}
 

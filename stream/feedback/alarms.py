@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from river.drift import PageHinkley
 
 _LONGEST_HISTORY, _HISTORY_KEPT = 512, 64
+_ANSCOMBE = 3 / 8
 
 
 class Alarm(Struct, dict=True):
@@ -25,7 +26,7 @@ class Alarm(Struct, dict=True):
     def _detector(self) -> "PageHinkley":
         from river.drift import PageHinkley
 
-        detector = PageHinkley(min_instances=3, delta=1.0, threshold=6.0)
+        detector = PageHinkley(min_instances=3, delta=1.0, threshold=8.0)
         for value in self.history:
             detector.update(value)
         return detector
@@ -36,10 +37,10 @@ class Alarm(Struct, dict=True):
             self._start_from(self.history[-_HISTORY_KEPT:])
         detector = self._detector
         # The square root gives a count of rare events a variance of one, whatever their rate.
-        self.history.append(2 * math.sqrt(count))
+        self.history.append(2 * math.sqrt(count + _ANSCOMBE))
         detector.update(self.history[-1])
         if not detector.drift_detected:
             return None
         earlier = self.history[: len(self.history) // 2]
         self._start_from([])
-        return sum((value / 2) ** 2 for value in earlier) / len(earlier)
+        return sum(max((value / 2) ** 2 - _ANSCOMBE, 0) for value in earlier) / len(earlier)

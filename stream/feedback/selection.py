@@ -37,6 +37,10 @@ class Selection(Struct):
         self.matured = max(self.matured, serial + 1)
         self.counts[1, int(passed)] += 1
 
+    def relies_on(self, audit: float) -> bool:
+        """Whether the audit is how passed items get their labels, and not just a part of labelling them all."""
+        return audit > 0 and self.counts.item(1, 1) <= max(0.5, 2 * audit) * self.counts.item(0, 1)
+
     @property
     def chances(self) -> tuple[float, float] | None:
         """How likely a rejected and a passed item are to be labelled; None while they cannot be told apart."""

@@ -13,7 +13,7 @@ from beltwise.stream.feedback import windows as w
 from beltwise.stream.feedback.alarms import Alarm
 from beltwise.stream.feedback.windows import Seen, Windows, Yardstick
 
-_COMMON_SHARE, _MOST_GAIN = 0.1, 2.0
+_COMMON_SHARE, _MOST_GAIN, _WINDOWS_FOR_THE_USUAL = 0.1, 2.0, 32
 _MENDED_SHARE, _NOTABLE_SHIFT, _NAMED_RESIDUAL = 0.8, 0.5, 0.25
 
 
@@ -27,7 +27,6 @@ class Watcher(Struct):
     windows: Windows
     centre: Floats
     inverse_spread: Floats
-    shares: Floats
     has_moved: bool = False
     alarms: dict[int, tuple[Alarm, Alarm]] = field(default_factory=dict)
     """For each source's fit and reject rate."""
@@ -39,17 +38,16 @@ class Watcher(Struct):
         classes, features = len(model.labels), len(model.features)
         centre, spread = model.profile or np.zeros((2, classes, features))
         inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-        return cls(_new_windows(0, model.shares, features), centre, inverse, model.shares)
+        return cls(_new_windows(0, classes, features), centre, inverse)
 
     def _make_room(self, sources: int) -> None:
-        more = _new_windows(max(sources - len(self.windows.tally), sources // 2), self.shares, self.centre.shape[1])
+        more = _new_windows(max(sources - len(self.windows.tally), sources // 2), *self.centre.shape)
         self.windows = Windows._make(map(np.concatenate, zip(self.windows, more, strict=True)))
 
     def add_class(self, k: int) -> None:
         self.centre, self.inverse_spread = (
             np.insert(each, k, 0, axis=0) for each in (self.centre, self.inverse_spread)
         )
-        self.shares = np.insert(self.shares, k, 0)
         self.windows = self.windows._replace(mix=np.insert(self.windows.mix, k, 0, axis=1))
 
     def corrected(self, frames: Floats, bounds: Ints, slot: Ints) -> Floats:
@@ -57,9 +55,8 @@ class Watcher(Struct):
 
     def yardstick(self, model: Model, rule: Rule, following: Floats) -> Yardstick:
         common, move = rule.priors >= _COMMON_SHARE * rule.priors.max(), np.empty((2, len(model.features)))
-        if len(common) != len(self.centre):  # a certified model lacks the classes that were learnt since
-            common = np.zeros(len(self.centre), bool)
-        return Yardstick(self.centre, self.inverse_spread, common, following, model.novelty.ill_fit, rule.routine, move)
+        limits = model.novelty.ill_fit, rule.routine, int(rule.priors.argmax())
+        return Yardstick(self.centre, self.inverse_spread, common, following, *limits, rule.priors, move)
 
     def watch(self, seen: Seen, yardstick: Yardstick, model: Model, settings: Learning) -> tuple[int, list[Finding]]:
         """Take items until one changes a correction or rings an alarm. Returns how many were taken, and what to say."""
@@ -74,7 +71,7 @@ class Watcher(Struct):
             slot = slots.item(taken - 1)
             findings = self._ring(slot, model, settings) if due & w.ALARM_DUE else []
             if due & w.MOVED or (due & w.JUMPED and self._explain_jump(slot, yardstick, model)):
-                return taken, findings + self._move(slot, yardstick.move, model, settings)
+                return taken, findings + self._move(slot, yardstick, model, settings)
             if findings:
                 return taken, findings
 
@@ -87,25 +84,25 @@ class Watcher(Struct):
         shift: Floats = ((self.centre[k] - correction[1]) / correction[0] - self.centre[k]) * self.inverse_spread[k]
         return shift
 
-    def _usual(self, slot: int) -> tuple[Floats, Floats]:
+    def _usual(self, slot: int, priors: Floats) -> tuple[Floats, Floats]:
         """The centre and the spread of the source's usual items."""
-        mix = self.windows.mix[slot][:, None] * (self.inverse_spread > 0)
+        seen = self.windows.mix[slot]
+        mix = (seen + (1 - seen.sum()) * priors)[:, None] * (self.inverse_spread > 0)
         mix = mix / np.maximum(mix.sum(axis=0), 1e-300)
         spreads = np.divide(mix, self.inverse_spread, out=np.zeros_like(mix), where=mix > 0)
         return (mix * self.centre).sum(axis=0), spreads.sum(axis=0)
 
     def _explain_jump(self, slot: int, yardstick: Yardstick, model: Model) -> bool:
         """Many items fit no class, so their classes are no guide. Suppose the mix is as before, and try that shift."""
-        (centre, spread), recent = self._usual(slot), self.windows.recent[slot]
+        (centre, spread), recent = self._usual(slot, yardstick.priors), self.windows.recent[slot]
         following, move = yardstick.following, yardstick.move
         usable = (following > 0) & (spread > 0) & np.isfinite(recent).all(axis=0)
         residuals = (recent[:, usable] - centre[usable]) / spread[usable]
         middle, width = np.median(residuals, axis=0), residuals.std(axis=0)
         shift = np.clip(residuals, middle - 2 * width, middle + 2 * width).mean(axis=0)
         independent = (width > 0.5) & ((np.diff(residuals, axis=0) ** 2).mean(axis=0) > width**2)
-        clear = (abs(shift) > 3.5 * np.maximum(width, 1) / np.sqrt(len(recent))) & (
-            independent | (following[usable] > 1)
-        )
+        clear = abs(shift) > 3.5 * np.maximum(width, 1) / np.sqrt(len(recent))
+        clear &= (independent | (following[usable] == w.NAMED)).all()
         move[0], move[1] = 1, 0
         move[1, usable] = shift * clear
         if not clear.any():
@@ -113,13 +110,17 @@ class Watcher(Struct):
         strangeness = model.assess_rows(model.rows_like(recent - move[1] * spread)).strangeness
         return bool((strangeness <= yardstick.ill_fit).mean() >= _MENDED_SHARE)
 
-    def _move(self, slot: int, move: Floats, model: Model, settings: Learning) -> list[Finding]:
-        """Undo a gain about the usual centre, and a shift in spreads, as far as the bounds allow."""
-        (centre, spread), correction, k = self._usual(slot), self.windows.correction[slot], int(model.shares.argmax())
+    def _move(self, slot: int, yardstick: Yardstick, model: Model, settings: Learning) -> list[Finding]:
+        """Undo a gain about the usual centre, and a shift in spreads, unless that would break a bound."""
+        (centre, spread), (gain, by) = self._usual(slot, yardstick.priors), yardstick.move
+        correction, k = self.windows.correction[slot], int(model.shares.argmax())
         self.windows.sums[slot], self.windows.tally[slot, w.SINCE :] = 0, 0
-        moved = np.array([correction[0] / move[0], centre + (correction[1] - centre - move[1] * spread) / move[0]])
-        allowed = (abs(self._shift(moved, k)) <= settings.max_shift) & (abs(np.log(moved[0])) <= np.log(_MOST_GAIN))
-        changed = allowed & ((move[0] != 1) | (move[1] != 0))
+        moved = np.array([correction[0] / gain, centre + (correction[1] - centre - by * spread) / gain])
+        if (abs(self._shift(moved, k)) > settings.max_shift).any() or (
+            abs(np.log(moved[0])) > np.log(_MOST_GAIN)
+        ).any():
+            return []
+        changed = (gain != 1) | (by != 0)
         correction[:, changed], self.has_moved = moved[:, changed], True
         shift = self._shift(correction, k)
         if abs(shift - self.reported.get(slot, 0)).max() < _NOTABLE_SHIFT:
@@ -137,13 +138,16 @@ class Watcher(Struct):
             ):
                 if (usual := alarm.rings(count := tally[column])) is not None:
                     findings.append(self._drift(slot, model, what, usual / w.ALARM_WINDOW, count / w.ALARM_WINDOW))
-        tally[w.ILL_FOR_ALARM] = tally[w.REJECTS] = self.windows.residuals[slot, 0] = 0
+        level, usual_level = self.windows.levels[slot]
+        usual_level += (level - usual_level) / min(tally.item(w.SEEN) // w.ALARM_WINDOW, _WINDOWS_FOR_THE_USUAL)
+        tally[w.ILL_FOR_ALARM] = tally[w.REJECTS] = level[:] = 0
         return findings
 
     def _drift(self, slot: int, model: Model, what: str, before: float, now: float) -> Finding:
-        means = zip(model.features, (self.windows.residuals[slot, 0] / w.ALARM_WINDOW).tolist(), strict=True)
+        level, usual = self.windows.levels[slot]
+        means = zip(model.features, ((level - usual) / w.ALARM_WINDOW).tolist(), strict=True)
         moved = {name: round(by, 2) for name, by in means if abs(by) >= _NAMED_RESIDUAL}
-        cause = f"the sensor reads {_listed(moved)}" if moved else "no feature has moved for all the items"
+        cause = f"features moved: {_listed(moved)}" if moved else "no feature has moved"
         detail = {"of": what, "before": before, "now": float(now), "features": moved}
         return Finding("drift", f"{what} items went from {before:.1%} to {now:.1%}; {cause}", detail)
 
@@ -153,12 +157,13 @@ def _listed(shifts: dict[str, float]) -> str:
     return ", ".join(f"{name} {shifts[name]:+.1f} sd" for name in largest)
 
 
-def _new_windows(sources: int, priors: Floats, features: int) -> Windows:
+def _new_windows(sources: int, classes: int, features: int) -> Windows:
     return Windows(
         tally=np.zeros((sources, w.SINCE + len(w.SCALES)), np.int64),
-        residuals=np.zeros((sources, 2, features)),
+        levels=np.zeros((sources, 2, features)),
+        latest=np.zeros((sources, features)),
         sums=np.zeros((sources, len(w.SCALES), 4, features)),
         recent=np.zeros((sources, w.SCALES[0], features)),
-        mix=np.tile(priors, (sources, 1)),
+        mix=np.zeros((sources, classes)),
         correction=np.tile([[1.0], [0.0]], (sources, 1, features)),
     )

@@ -1,0 +1,96 @@
+"""The members that may go into a model of some examples, and the fitting of them to any part of those."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.discrete import Discrete
+from beltwise.detectors.kernels.expectation import fill_gaps
+from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.member import TEXTBOOK_SHRINKAGE, Member
+from beltwise.detectors.statistics import Statistics, tiled
+from beltwise.detectors.training.em import ClassFrames, Convergence, Effort, fit_member
+from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.recipes import Recipe, automatic_recipes, cautious_shrinkage
+from beltwise.detectors.training.scaling import curved_transform, robust_transform, standardised, varying_columns
+from beltwise.detectors.training.settings import Training
+from beltwise.detectors.transform import Transform, untiled
+
+_FRAMES_A_COMPONENT, _COMPONENT_PASSES, _EM_RIDGE = 8, 36, 0.01
+_EFFORT_FOR_A_FOLD = Effort(restarts=1, passes=10, tolerance=1e-2)
+
+
+class Candidates:
+    """
+    Args:
+        sample: A part of the examples that is enough to choose the curves on.
+        discrete: The columns of discrete features.
+        curved: Whether an automatic model evens out skew.
+
+    Attributes:
+        convergence: Of the latest textbook fit.
+    """
+
+    def __init__(self, examples: Examples, sample: Examples, discrete: Ints, settings: Training, curved: bool) -> None:
+        self._settings, self._rng = settings, np.random.default_rng([settings.seed, 1])
+        self.convergence: Convergence | None = None
+        columns = np.setdiff1d(varying_columns(examples.rows), discrete)
+        self.transform = robust_transform(examples.rows, columns, one_scale=settings.covariance == "spherical")
+        if settings.is_textbook:
+            kind = settings.covariance or "full"
+            shrinkage = TEXTBOOK_SHRINKAGE[kind]._replace(prior=settings.prior_strength)
+            self.recipes = [Recipe(f"{kind} covariance", shrinkage, settings.components or 1)]
+        else:
+            self.transform = (curved_transform if curved else standardised)(self.transform, sample)
+            self.recipes = automatic_recipes(len(columns), examples.classes)[: None if len(columns) else 1]
+        self._levels = None
+        if len(discrete):
+            self._levels = Discrete.of(examples.rows, discrete, examples.classes, settings.smoothing)
+
+    def counted(self, examples: Examples) -> Discrete | None:
+        if self._levels is None:
+            return None
+        discrete = replace(self._levels, counts=np.zeros_like(self._levels.counts))
+        for k in range(examples.classes):
+            discrete.count(*examples.of_class(k), k)
+        return discrete
+
+    def fitted(self, examples: Examples, recipes: list[Recipe], is_final: bool) -> list[Member]:
+        if self._settings.is_textbook:
+            return [self._textbook(examples, recipes[0], is_final)]
+        z = replace(examples, rows=_completed(self.transform, examples.rows))
+        features = z.rows.shape[1]
+        frames = ClassFrames.split(z, Transform.linear(np.arange(features), np.zeros(features), np.ones(features)))
+        sizes = np.bincount(z.truth, z.lengths).astype(int)
+        shrinkage, fitted = cautious_shrinkage(features)._replace(ridge=_EM_RIDGE), {}
+        for components in sorted({recipe.components for recipe in recipes}):
+            counts = np.clip(sizes // _FRAMES_A_COMPONENT, 1, components)
+            # With fewer frames than that, a Gaussian fits its own frames too well for EM to move any.
+            passes = _COMPONENT_PASSES // components if len(z.rows) > counts.sum() * features else 0
+            fitted[components], _ = fit_member(frames, counts, shrinkage, Effort(passes=passes), self._rng)
+        some = z.thinned(self._rng)
+        truth, weights = np.repeat(some.truth, some.lengths), np.repeat(some.weights, some.lengths)
+        return [recipe.member(fitted[recipe.components], some.rows, truth, weights) for recipe in recipes]
+
+    def _textbook(self, examples: Examples, recipe: Recipe, is_final: bool) -> Member:
+        settings, frames = self._settings, ClassFrames.split(examples, self.transform)
+        effort = Effort(settings.restarts, settings.passes, settings.tolerance) if is_final else _EFFORT_FOR_A_FOLD
+        components = np.full(examples.classes, recipe.components)
+        member, self.convergence = fit_member(frames, components, recipe.shrinkage, effort, self._rng)
+        return member
+
+
+def _completed(transform: Transform, rows: Floats) -> Floats:
+    """Transformed rows with each gap filled by its conditional mean under one Gaussian that is blind to the classes.
+
+    Exact EM would cost a pass over the gaps for each of dozens of Gaussians. Scoring still marginalises exactly.
+    """
+    tiles, features = transform.tiles(rows), len(transform.columns)
+    values = tiles.values
+    if tiles.observed.min() < features:
+        weights, statistics = tiled(np.ones(len(rows))), Statistics.empty(1, features)
+        statistics.add(0, np.nan_to_num(values), weights)
+        blind = Member(np.array([0, 1]), statistics, Shrinkage(floor=0.01 + features / len(rows)))
+        values, _ = fill_gaps(values, tiles.observed, weights, blind.mixtures, 0)
+    return untiled(values, len(rows))

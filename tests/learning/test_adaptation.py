@@ -1,0 +1,184 @@
+"""Staying right on a line that drifts, from few, late, biased and wrong labels."""
+
+import numpy as np
+import pytest
+
+import beltwise
+from beltwise import Pipeline, Policy
+from tests.learning.line import FEATURES, MEANS, POLICY, SPREAD, excess_cost, items, run, trained
+
+
+def rejects(actions):
+    return actions == "eject"
+
+
+def everything(actions):
+    return np.ones(len(actions), bool)
+
+
+def flipped(y, share):
+    wrong = np.random.default_rng(0).random(len(y)) < share
+    return np.where(wrong, np.where(y == "apple", "grenade", "apple"), y)
+
+
+@pytest.mark.parametrize(("wrong", "labelled"), [(0, everything), (0.05, everything), (0, rejects), (0.05, rejects)])
+@pytest.mark.parametrize("audit", [0, 0.01])
+def test_wrong_and_reject_only_labels_do_not_drag_the_model(wrong, labelled, audit):
+    pipeline, (X, y) = (
+        Pipeline(trained(count=1500), POLICY, learning={"audit": audit}),
+        items(1, 20_000 if labelled is everything else 100_000),
+    )
+    before = excess_cost(pipeline)
+    _, events = run(pipeline, X, flipped(y, wrong), labelled)
+    assert pipeline.counts["labels_learnt"] > 500
+    assert excess_cost(pipeline) < before + 0.03
+    assert not [event for event in events if event.event in ("fell_back", "shift")]
+
+
+@pytest.mark.parametrize("covariance", [None, "full"])
+def test_reject_only_labels_leave_the_priors_and_the_passed_class_alone(covariance):
+    model = beltwise.fit(*items(0, 10_000), features=FEATURES, covariance=covariance)
+    pipeline = Pipeline(model, Policy(target="grenade", miss=100, false_alarm=1))
+    run(pipeline, *items(2, 50_000), rejects)
+    report = pipeline.status()["contexts"][""]
+    assert report["priors"]["grenade"] == pytest.approx(model.shares[1], rel=0.25)
+    assert report["passed"] is None
+    assert pipeline.model.members[0].class_counts[0] < model.members[0].class_counts[0] + 10
+
+
+def test_an_audit_gives_unbiased_rates_and_priors():
+    policy, (X, y) = Policy(target="grenade", miss=1, false_alarm=1, fallback="eject"), items(3, 60_000, 0.3)
+    pipeline = Pipeline(trained(), policy, learning={"audit": 0.1})
+    actions, _ = run(pipeline, X, y, rejects)
+    report = pipeline.status()["contexts"][""]
+    assert report["passed"]["grenade"] == pytest.approx((actions[y == "grenade"] == "pass").mean(), rel=0.2)
+    assert report["priors"]["grenade"] == pytest.approx(0.3, abs=0.07)  # of the labels, four fifths are grenades
+
+
+def test_the_audit_draws_by_seed_source_and_item():
+    def audited(source, seed):
+        pipeline = Pipeline(trained("full"), POLICY, learning={"audit": 0.1, "seed": seed})
+        decisions = pipeline.push([MEANS["apple"]] * 5000 + [MEANS["grenade"]], source)
+        assert {(each["audit"], each["action"], each["chance"]) for each in decisions} == {
+            (False, "pass", 0.1),
+            (True, "eject", 0.1),
+            (False, "eject", 1),
+        }
+        return np.array([each["audit"] for each in decisions])
+
+    first = audited("a", 0)
+    assert first.mean() == pytest.approx(0.1, abs=0.015)
+    assert np.array_equal(first, audited("a", 0))
+    assert [(first & other).mean() for other in (audited("b", 0), audited("a", 1))] == pytest.approx(
+        [0.01] * 2, abs=0.005
+    )
+
+
+@pytest.mark.parametrize("deviations", [2, 5, -2, -5])
+def test_the_apples_move_the_grenade_model_under_a_new_lamp(deviations):
+    pipeline, shift = Pipeline(trained(), POLICY), np.array([0, deviations, 0]) * SPREAD
+    assert excess_cost(pipeline, shift) > 2
+    _, events = run(pipeline, items(4, 6000)[0] + shift)
+    assert excess_cost(pipeline, shift) < excess_cost(Pipeline(trained(), POLICY)) + 0.05
+    assert events[0].event == "shift"
+    assert max(events[0].detail["features"].items(), key=lambda pair: abs(pair[1]))[0] == "red"
+
+
+def test_each_source_has_its_own_correction_within_a_bound():
+    pipeline, (X, _) = Pipeline(trained(), POLICY, learning={"max_shift": 4}), items(5, 2000)
+    for source, deviations in (("steady", 0), ("moved", 3), ("far", 6)):
+        pipeline.push(X + [0, deviations, 0], source)
+    troubled = pipeline.status()["troubled_sources"]
+    assert list(troubled) == ["moved"]
+    assert troubled["moved"]["shifts"] == pytest.approx({"red": 3}, abs=0.3)
+
+
+@pytest.mark.parametrize("lamp", [0, 2])
+def test_a_burst_of_grenades_is_not_taken_for_drift(lamp):
+    pipeline = Pipeline(trained(), POLICY)
+    run(pipeline, items(6, 1024)[0])
+    X = items(7, 3000, 1.0)[0]
+    X[500:, 1] -= lamp
+    actions, events = run(pipeline, X)
+    assert (actions == "eject").mean() > 0.93
+    assert not any("weight" in event.detail["features"] for event in events if event.event == "shift")
+
+
+def test_a_sorted_table_is_not_taken_for_drift():
+    X, _ = items(8, 8000)
+    pipeline = Pipeline(trained(), POLICY)
+    run(pipeline, X[np.argsort(X[:, 0])])
+    assert pipeline.status()["troubled_sources"] == {}
+
+
+def test_a_slow_fault_still_alarms_unless_that_feature_may_drift():
+    model, (X, _) = beltwise.fit(items(0, 4000, 0)[0], features=FEATURES), items(9, 30_000, 0)
+    worn = X + np.outer(np.linspace(0, 7, len(X)), [0, 1, 0])
+    flagged = [
+        (run(Pipeline(model, learning={"drifting": names}), worn)[0][-1000:] == "unknown").mean()
+        for names in (None, ["weight"], ["red"])
+    ]
+    assert min(flagged[:2]) > 0.98
+    assert flagged[2] < 0.01
+
+
+def test_drift_alarms_name_the_feature_and_keep_quiet_on_a_steady_line():
+    pipeline = Pipeline(trained(), POLICY, learning={"enabled": False})
+    assert run(pipeline, items(10, 500_000)[0], block=5000)[1] == []
+    X, y = items(11, 6000)
+    X[3000:, 0] += 4
+    _, events = run(pipeline, X, y)
+    assert {event.detail["of"] for event in events} >= {"ill-fitting", "rejected"}
+    assert {name for event in events for name in event.detail.get("features", ())} == {"weight"}
+
+
+def test_a_rise_in_cost_rings_when_no_frame_looks_different():
+    X, y = items(12, 6000)
+    y[3000::10] = "grenade"
+    _, events = run(Pipeline(trained(), POLICY, learning={"enabled": False}), X, y)
+    assert events[0].detail["of"] == "cost"
+    assert events[0].detail["now"] > 5 * events[0].detail["before"]
+
+
+def test_labels_alone_follow_a_change_of_one_class():
+    pipeline, (X, y) = Pipeline(trained(), learning={"drifting": []}), items(13, 4000, 0.5)
+    X[y == "grenade"] -= [12, 0, 0]
+    actions, _ = run(pipeline, X, y)
+    assert (actions != y)[:200].mean() > 0.4
+    assert (actions != y)[-1000:].mean() < 0.06
+
+
+def test_a_model_that_learning_made_worse_falls_back():
+    pipeline, (X, y) = Pipeline(trained("full"), learning={"half_life": 20}), items(14, 3000, 0.5)
+    y[:400] = flipped(y[:400], 1)
+    _, events = run(pipeline, X, y, delay=1)
+    fall = next(event for event in events if event.event == "fell_back")
+    assert fall.detail["to"] == trained("full").version
+    assert pipeline.model.updates >= pipeline.counts["labels_learnt"]  # no version is used twice
+
+
+def test_stated_priors_stay_unless_tracking_is_on_and_then_within_limits():
+    def priors_after(share, **learning):
+        pipeline = Pipeline(trained(), POLICY, learning=learning)
+        run(pipeline, items(15, 40_000, share)[0], block=3000)
+        return pipeline.status()["contexts"][""]["priors"]["grenade"]
+
+    assert priors_after(0.05) == 0.01
+    assert priors_after(0.05, track_priors=True) == pytest.approx(0.05, rel=0.2)
+    assert priors_after(0, track_priors=True) == pytest.approx(0.001, rel=0.3)
+    assert priors_after(0.6, track_priors=True) < 0.2
+
+
+def test_a_learnt_model_is_saved_as_it_decides_and_a_rollback_restores_the_first(tmp_path):
+    pipeline, (X, y) = Pipeline(trained(), POLICY, learning={"drifting": []}), items(16, 2000, 0.3)
+    run(pipeline, X + [2, 0, 0], y)
+    pipeline.model.save(tmp_path / "learnt")
+
+    def scores():
+        return [list(decision["log_likelihood"].values()) for decision in pipeline.push(X[:20])]
+
+    np.testing.assert_allclose(
+        np.diff(beltwise.load(tmp_path / "learnt").log_likelihood(X[:20])), np.diff(scores()), atol=0.15
+    )
+    pipeline.configure(model=trained())
+    assert np.array_equal(scores(), trained().log_likelihood(X[:20]))
