@@ -41,7 +41,7 @@ class Level(Settings):
     start: float | None = None
     """Where it begins. By default at the first reading."""
     reach: PositiveFloat | None = None
-    """It stands still while the channel is further away than this."""
+    """It stands still from when the channel is further away than this, until that is halfway back."""
 
 
 class Baseline(Settings):

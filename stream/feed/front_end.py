@@ -103,7 +103,7 @@ class Front:
     def start(self) -> FrontState:
         channels = len(self.inputs)
         watch = np.tile([np.nan, 0, 0, _HEALTHY], (channels, 1))
-        levels = self._follower.start() if self._follower else np.empty((0, 3))
+        levels = self._follower.start() if self._follower else np.empty((0, 4))
         return FrontState(watch, levels, np.empty((0, channels + len(self._formulas))))
 
     def interrupt(self, state: FrontState) -> None:

@@ -20,7 +20,8 @@ def settled(
     front_end = feed.front_end or FrontEnd()
     if discrete and front_end.window:
         raise InputError("front_end.window: a window of a discrete feature means nothing; leave that feature out")
-    resting = [name for name in discrete if name not in front_end.channels]  # levels repeat by their nature
+    # Levels repeat by their nature.
+    resting = [name for name in discrete if front_end.channels.get(name, Channel()).stuck_frames is None]
     front_end = front_end.with_channels(dict.fromkeys(resting, Channel(stuck_frames=0)))
     if not (baseline := front_end.baseline):
         return front_end, []

@@ -94,6 +94,12 @@ def test_a_held_baseline_follows_drift_but_not_a_step():
     assert made[4000:].min() > 9.9
 
 
+def test_noise_does_not_let_a_held_baseline_creep_up_on_a_fault():
+    a = 1.2 + np.random.default_rng(0).normal(0, 0.25, 5000)
+    levels = {"a": {"frames": 200, "start": 0, "reach": 1}}
+    assert through({"a": a}, baseline={"channels": ["a"], "levels": levels})[0]["a"][-100:].mean() > 1
+
+
 def test_derived_features_build_on_each_other():
     derived = {"density": "weight / 'the size' ** 3", "level": "-log(density) + sqrt(abs(2 * 8))"}
     made, _ = through({"weight": [16, 2], "the size": [2, 1]}, derived=derived)

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.training.defining import Component
 from beltwise.simulators import Scenario, load_scenario, preset_names, settings
 
 MANUAL = Path(__file__).parents[2] / "docs" / "simulation.md"
@@ -81,7 +82,7 @@ def test_an_unknown_scenario_lists_the_presets(name):
 
 def test_the_manual_names_every_setting_and_preset_and_its_example_loads(scenario_of):
     text = MANUAL.read_text(encoding="utf-8")
-    tables = (Scenario, settings.Change, settings.Component, settings.Pose, settings.Belt, settings.Channel)
+    tables = (Scenario, settings.Change, Component, settings.Pose, settings.Belt, settings.Channel)
     names = [name for table in (*tables, settings.Labels) for name in table.model_fields] + preset_names()
     assert [name for name in names if f"`{name}`" not in text] == []
     assert scenario_of(text.split("```toml")[1].split("```")[0]).changes
