@@ -88,7 +88,7 @@ class History:
             raise InputError("the record needs a name; say who makes this change")
         settings = settings_in_force(self._state)
         if settings.policy != before:
-            raise InputError("the line's policy was changed from elsewhere; take in the line's state and look again")
+            raise InputError("the line's policy was changed from elsewhere; take in new items, and apply afresh")
         with self._path.open("ab") as record:  # first, so that no change is made which could not be recorded
             configure_service(self._state, Configure(settings.model_copy(update={"policy": after})))
             change = Change(time.time(), who.strip(), getpass.getuser(), written(before), written(after), is_undo)

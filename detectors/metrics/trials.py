@@ -70,7 +70,7 @@ class Trials:
             if weights is None:
                 return Side(np.compress(own, scores), None)
             own = own & (weights > 0)
-            return Side(scores[own], weights[own])
+            return Side(np.compress(own, scores), np.compress(own, weights))
 
         self.targets, self.others = side(is_target), side(~is_target)
 

@@ -63,10 +63,10 @@ class Sorting:
         self.catching = int(suited[self.target])
         self.good: Bools = suited != self.catching
         self.passing: Bools = np.isin(actions, suited[self.good])
-        if not self.good.any():  # one action suits all, so go by the next best for the commonest of the others
+        if not self.good.any():  # one action suits all, so go by which is dearest for the target alone
             self.good = np.arange(len(suited)) != self.target
-            dearer = np.where(actions == self.catching, np.inf, self.loss[(self.priors * self.good).argmax()])
-            self.passing = actions == dearer.argmin()
+            excess = rule.loss[self.target] - rule.loss[(self.priors * self.good).argmax()]
+            self.catching, self.passing = int(excess.argmin()), actions == excess.argmax()
 
     @property
     def names(self) -> tuple[str, str]:

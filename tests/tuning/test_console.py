@@ -44,6 +44,14 @@ def test_a_moved_cost_gives_the_models_own_decisions(session, held, model, polic
     assert items["borderline"][0]["why"][0]["feature"] == "weight"
 
 
+@pytest.mark.parametrize("control", ["miss", "false_alarm"])
+def test_a_control_comes_back_from_where_one_action_suits_all(session, control):
+    start = Policy(loss={"apple": {"jam": 1, "squad": 10}, "grenade": {"jam": 10, "squad": 1}})
+    extreme = session.view(Request(policy=start, edit={control: 0.5}))
+    assert extreme["threshold"] is None
+    assert Policy(**session.view(Request(policy=extreme["policy"], edit={control: 10}))["policy"]) == start
+
+
 @pytest.mark.parametrize(("on", "rate"), [("miss", 0.05), ("false_alarm", 0.02), ("outgoing", 5e-4)])
 def test_a_cap_holds_with_little_to_spare(session, on, rate):
     view = session.view(Request(edit={"cap": {"on": on, "rate": rate}}))

@@ -20,7 +20,8 @@ PLOTLY = files("plotly") / "package_data" / "plotly.min.js"
 COLOURS = BLUE, VERMILION, GREEN, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a6f00"
 INK, GREY = "#1b2733", "#7b8794"
 _BINS, _THRESHOLDS, _CURVE_POINTS, _WIDEST_RATIO = 56, 141, 240, 35.0
-_DET_TICKS = np.array([1e-6, 1e-5, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
+_LOG_SPAN = 15
+_DET_TICKS = np.array([1e-6, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
 
 
 def text(name: str) -> str:
@@ -64,8 +65,12 @@ class ScoreCharts:
         self._trials, self._names = trials, list(map(text, names))
         self._axis = {"title": f"Log-likelihood ratio of {self._names[1]}" if are_ratios else "Score"}
         low, high = _span(trials)
-        if are_ratios and low < _WIDEST_RATIO / 2 and high > -_WIDEST_RATIO / 2:
-            low, high = max(low, -_WIDEST_RATIO), min(high, _WIDEST_RATIO)
+        if are_ratios:  # long tails would squeeze the part where thresholds lie
+            medians = [
+                abs(side.scores[len(side.scores) // 2]) for side in (trials.targets, trials.others) if side.total
+            ]
+            reach = max(_WIDEST_RATIO, 2 * min(medians, default=0))
+            low, high = max(low, -reach), min(high, reach)
         self._edges, self._thresholds = np.linspace(low, high, _BINS + 1), np.linspace(low, high, _THRESHOLDS)
         self._confusion, self._curve = trials.confusion(self._thresholds), trials.curve(_CURVE_POINTS)
 
@@ -77,29 +82,34 @@ class ScoreCharts:
             bars.append({"type": "bar", "x": centres, "y": counts, "name": name, "marker": {"color": colour}})
         y = {"title": "Items", "type": "log", "dtick": 1}
         bars = [bar | {"opacity": 0.72} for bar in bars]
-        return figure(bars, self._axis, y, barmode="overlay", bargap=0.08, shapes=_mark(threshold))
+        return figure(bars, self._along(threshold), y, barmode="overlay", bargap=0.08, shapes=_mark(threshold))
 
     def cost(self, choice: TwoWay, threshold: float | None, best: float | None) -> Figure:
         value, low, high = self._confusion.mean(choice.loss, choice.priors)
-        is_log = bool((value > 0).all())
+        is_log = bool(0 < _LOG_SPAN * value.min() < value.max())
         x, low = self._thresholds, np.maximum(low, value.min() / 4) if is_log else low
         band = line("95% interval", np.append(x, x[::-1]), np.append(high, low[::-1]), BLUE, width=0)
         data = [band | {"fill": "toself", "fillcolor": "#0072b229", "hoverinfo": "skip"}, line(None, x, value, BLUE)]
         if best is not None and x[0] <= best <= x[-1]:
             data.append(_dot("best on these items", best, np.interp(best, x, value), VERMILION, "diamond"))
-        y: Figure = {"title": "Cost an item", "type": "log" if is_log else "linear"}
-        if is_log and np.nanmax(high) > 20 * low.min():
-            y["dtick"] = 1
-        return figure(data, self._axis, y, shapes=_mark(threshold))
+        y = {"title": "Cost an item"} | ({"type": "log", "dtick": 1} if is_log else {"rangemode": "tozero"})
+        return figure(data, self._along(threshold), y, shapes=_mark(threshold))
 
     def det(self, miss: float, false_alarm: float) -> Figure:
         """A rate of 0 has no place on these axes, and is drawn at their edge."""
         curve, places, axes = self._curve, [], []
         for title, rates, point in (("False alarms", curve.false_alarm, false_alarm), ("Misses", curve.miss, miss)):
-            floor = min(max(rates[rates > 0].min(initial=1) / 2, 1e-7), 0.005)
+            floor = min(max(rates[rates > 0].min(initial=1) / 2, 3e-5), 0.005, point if point > 0 else 1)
             places.append(ndtri(np.clip(np.append(rates, point), floor, 0.99)))
             ticks = {"tickvals": ndtri(_DET_TICKS), "ticktext": [f"{100 * tick:g}%" for tick in _DET_TICKS]}
-            axes.append({"title": title, "range": [ndtri(floor) - 0.1, np.fmax(0.6, places[-1][-1] + 0.2)], **ticks})
+            axes.append(
+                {
+                    "title": title,
+                    "tickangle": 0,
+                    "range": [ndtri(floor) - 0.1, np.fmax(0.6, places[-1][-1] + 0.2)],
+                    **ticks,
+                }
+            )
         (x, y), pairs = places, zip(curve.false_alarm, curve.miss, strict=True)
         said = {"text": [f"{pair[0]:.3%} false alarms, {pair[1]:.3%} misses" for pair in pairs], "hoverinfo": "text"}
         point = _dot("operating point", x[-1], y[-1], VERMILION, "circle") | {"hoverinfo": "name"}  # type: ignore[assignment]
@@ -124,6 +134,14 @@ class ScoreCharts:
         found = line(None, bins.predicted, bins.observed, BLUE) | {"mode": "lines+markers"}
         ideal = line("calibrated", [0, 1], [0, 1], GREY, dash="dot")
         return figure([ideal, found], {"title": "Posterior of the target"}, {"title": "Share that were targets"})
+
+    def _along(self, threshold: float | None) -> Figure:
+        """The axis of scores, made wider if the threshold lies beyond them."""
+        low, high = self._edges[[0, -1]]
+        if threshold is not None and np.isfinite(threshold):
+            margin = (high - low) / 50
+            low, high = min(low, threshold - margin), max(high, threshold + margin)
+        return self._axis | {"range": [low, high]}
 
 
 def _span(trials: Trials) -> tuple[float, float]:

@@ -64,7 +64,10 @@ def of_decisions(figures: dict[str, Any]) -> list[TextTable]:
         ]
     rows += [*_errors(figures), _estimate("Likeliest class wrong", figures["error_rate"])]
     confusion = figures["confusion"]
-    counts = [[name, number(figures["priors"][name]), *map(number, row.values())] for name, row in confusion.items()]
+    counts = [
+        [name, number(figures["priors"][name]), *(f"{count:,.10g}" for count in row.values())]
+        for name, row in confusion.items()
+    ]
     return [
         TextTable([f"At priors from {figures['priors_from']}", "Value", "95% interval"], rows),
         TextTable(["Class, by action", "Prior", *next(iter(confusion.values()))], counts),

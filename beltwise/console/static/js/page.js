@@ -32,9 +32,18 @@ const resizing = new ResizeObserver((entries) => {
   for (const { target } of entries) if (target.offsetParent) Plotly.Plots.resize(target);
 });
 
-export function draw(id, figure) {
+const drawn = new Map();
+
+/** Where only the threshold's line has moved, that alone is drawn again. */
+export function draw(id, { data, layout: { shapes = [], ...layout } }) {
+  const content = JSON.stringify([data, layout]);
+  const [line] = shapes;
+  if (drawn.get(id) === content && line && $(id).layout.shapes?.length) {
+    return Plotly.relayout($(id), { "shapes[0].x0": line.x0, "shapes[0].x1": line.x1 });
+  }
+  drawn.set(id, content);
   resizing.observe($(id));
-  return Plotly.react($(id), { ...figure, config: { displayModeBar: false } });
+  return Plotly.react($(id), data, { ...layout, shapes }, { displayModeBar: false });
 }
 
 let toastTimer;

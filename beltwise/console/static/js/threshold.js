@@ -53,6 +53,7 @@ function confusionTable(classes, { actions, counts, is_error: isError, is_unknow
 
 export function showThreshold(view, subject) {
   const { tuned } = view;
+  $("dashed").hidden = view.threshold === null;
   fill("confusion", confusionTable(subject.classes, view.confusion));
   fill("confusion-note", subject.is_weighted && "Estimated from the labelled items");
   fill("tuned", tuned && `Best: ${number(tuned.optimistic_cost)} (optimistic), ${number(tuned.held_out_cost)} held out`);
