@@ -82,6 +82,7 @@ def evaluate(
     *models, data = files
     if len(models) > 1 or (models and (folds or features or ignore)) or (not models and delay is not None):
         raise InputError("give MODEL DATA, which takes --delay; or DATA alone, which takes --folds and --features")
+    require_table(data)
     _require_apart(report, *files, config_file)
     columns = {"label": label, "item": item, "group": group, "time": time}
     config = configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
@@ -177,6 +178,11 @@ def _cross_validated(table: "Table", folds: int, config: "Config") -> tuple["Sco
             return cross_validate(X, y, folds, config, progress, **roles)
     except InputError as error:
         raise InputError(f"{table.name}: {error}") from None
+
+
+def require_table(data: str) -> None:
+    if data.endswith(".model"):
+        raise InputError(f"{data} is a model; give a table of labelled items after it")
 
 
 def _require_apart(output: Path | None, *inputs: str | Path | None) -> None:

@@ -47,6 +47,8 @@ def tune(
     files = files or []
     if len(files) > 2 or (files and state):
         raise InputError("give a model and its data, or a file of scores, or --state; just one of the three")
+    for data in files[-1:]:
+        e.require_table(data)
     if len(files) != 1 and (llr or key or weight or target):
         raise InputError("--target, --llr, --key and --weight are for a file of scores; leave them out")
     config_file = config_file / CONFIG_NAME if config_file and config_file.is_dir() else config_file

@@ -77,16 +77,30 @@ class Confusion:
         The cells' intervals are joined in quadrature (Zou and Donner's MOVER), so that a dear error which was never
         seen still widens the result.
         """
-        totals = self.weight.sum(axis=-1)
+        pooled, totals = self._pooled(values), self.weight.sum(axis=-1)
         mix = totals if priors is None else priors
         mix = ratio(mix, mix.sum(axis=-1, keepdims=True))[..., None]
-        rate, low, high = (np.where(mix == 0, 0, part) for part in self.rates)
-        usual = np.take_along_axis(np.broadcast_to(values, rate.shape), self.weight.argmax(axis=-1)[..., None], -1)
-        stakes = mix * (values - usual)
+        rate, low, high = (np.where(mix == 0, 0, part) for part in pooled.rates)
+        usual = np.take_along_axis(np.broadcast_to(values, rate.shape), pooled.weight.argmax(axis=-1)[..., None], -1)
+        stakes = mix * (values - usual) * (_first_alike(values) == np.arange(values.shape[1]))
         moves = stakes * (low - rate), stakes * (high - rate)
         value = (mix * rate * values).sum(axis=(-2, -1))
         down, up = (np.sqrt((move**2).sum(axis=(-2, -1))) for move in (np.minimum(*moves), np.maximum(*moves)))
         return Estimate(value, np.maximum(value - down, values.min()), np.minimum(value + up, values.max()))
+
+    def _pooled(self, values: Floats) -> "Confusion":
+        """A class's actions of equal value become the first of them. Apart, each would add its own doubt."""
+        into = _first_alike(values)[..., None] == np.arange(values.shape[1])
+        if into.any(axis=1).all():
+            return self
+        weight, square = ((table[..., None] * into).sum(axis=-2) for table in (self.weight, self.square))
+        heaviest = (self.heaviest[..., None] * into).max(axis=-2)
+        return Confusion(weight, square, np.where(heaviest > 0, heaviest, self.heaviest))
+
+
+def _first_alike(values: Floats) -> Ints:
+    first: Ints = (values[:, :, None] == values[:, None, :]).argmax(axis=-1)
+    return first
 
 
 def _upper_share(own: tuple[Floats, Floats], rest: tuple[Floats, Floats], extra: Floats) -> Floats:

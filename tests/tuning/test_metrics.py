@@ -110,6 +110,11 @@ def test_intervals_are_clopper_and_pearsons_whatever_the_common_weight(errors, w
     assert confusion.mean(np.array([[0.0, 1.0]])) == pytest.approx(expected, abs=1e-9)
 
 
+def test_errors_of_equal_cost_share_one_interval():
+    confusion = Confusion.of(np.zeros(40, int), np.repeat([0, 1, 2], [3, 35, 2]), (1, 5))
+    assert confusion.mean(np.array([[1.0, 0, 1, 1, 1]])) == pytest.approx((5 / 40, *binomtest(5, 40).proportion_ci()))
+
+
 def test_the_cost_of_any_loss_matrix():
     loss = np.array([[0, 1, 2.0], [20, 3, 0]])
     confusion = Confusion.of(np.array([0, 0, 0, 1, 1, -1]), np.array([0, 1, 2, 0, 1, 0]), (2, 3))
