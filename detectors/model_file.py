@@ -52,7 +52,8 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
     yield "novelty limits", _finite(model.novelty.allowance, features + 1) and not np.isnan(model.novelty.limit)
     yield "members", bool(model.members)
     for member in model.members:
-        yield "mixtures", _partition(member.bounds, classes, 1) and member.tails > 0 and 0 <= member.weight < 1e100
+        yield "mixtures", _partition(member.bounds, classes, 1) and 0 <= member.weight < 1e100
+        yield "tails", 1e-100 < member.tails < 1e100 or member.tails == np.inf
         gaussians, (counts, means, scatters) = member.bounds[-1], member.statistics
         yield "counts", _finite(counts, gaussians) and bool((counts >= 0).all())
         yield "class counts", bool((member.class_counts > 0).all())
@@ -67,6 +68,7 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
             yield "trackers' mixtures", _partition(bounds, classes, 1) and np.diff(bounds).max() <= slots
     if profile := model.profile:
         yield "profiles", all(_finite(array, classes, len(model.features)) for array in profile)
+        yield "spreads", bool(((profile.spread == 0) | (profile.spread > 1e-250)).all())
     if calibration := model.calibration:
         yield "biases", _finite(calibration.bias, classes) and 0 <= calibration.length_power <= 1
         if curve := calibration.curve:

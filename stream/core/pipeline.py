@@ -198,9 +198,7 @@ class Pipeline:
             self._desk.sample(entry)
         elif isinstance(entry, Stop):
             for source in state.sources.values():
-                was_open = source.segmenter.is_busy
                 self._cutter.close(source)
-                source.segmenter.headless |= was_open  # after a restart, the rest of that item may follow
         elif isinstance(entry, Configure):
             self._configure(entry)
 

@@ -96,7 +96,7 @@ class Watcher(Struct):
         """Many items fit no class, so their classes are no guide. Suppose the mix is as before, and try that shift."""
         (centre, spread), recent = self._usual(slot, yardstick.priors), self.windows.recent[slot]
         following, move = yardstick.following, yardstick.move
-        usable = (following > 0) & (spread > 0) & np.isfinite(recent).all(axis=0)
+        usable = (following > 0) & (spread > 0) & (abs(recent / 1e100 - centre / 1e100) < spread).all(axis=0)
         residuals = (recent[:, usable] - centre[usable]) / spread[usable]
         middle, width = np.median(residuals, axis=0), residuals.std(axis=0)
         shift = np.clip(residuals, middle - 2 * width, middle + 2 * width).mean(axis=0)

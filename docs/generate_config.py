@@ -1,0 +1,81 @@
+"""Writes config.md from the schema: `python docs/generate_config.py`."""
+
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import tomlkit
+
+from beltwise.configs.schema import Config
+from beltwise.detectors.settings import Settings
+
+PAGE = Path(__file__).with_name("config.md")
+INTRODUCTION = """\
+# Config
+
+A config is a TOML file, and `beltwise init` writes a commented one. Every setting is optional unless marked, a key
+that is not listed here is an error, and a relative path starts from the file's folder. Options on the command line
+override it. In Python, `Pipeline` takes `segmenter`, `learning` and the line's other tables as keyword arguments, and
+`fit` takes the keys of `training`.
+
+This page is generated from the schema by `python docs/generate_config.py`.
+"""
+
+
+def parts_of(annotation):
+    yield annotation
+    for argument in get_args(annotation):
+        yield from parts_of(argument)
+
+
+def table_within(field):
+    return next(
+        (part for part in parts_of(field.annotation) if isinstance(part, type) and issubclass(part, Settings)), None
+    )
+
+
+def one_line(text):
+    return " ".join((text or "").split())
+
+
+def row(name, field):
+    default = field.get_default(call_default_factory=True)
+    if field.is_required():
+        default = "required"
+    elif default is not None:
+        default = f"`{tomlkit.item(str(default) if isinstance(default, Path) else default).as_string() or '{}'}`"
+    meaning = one_line(field.description)
+    choices = [
+        f"`{value}`" for part in parts_of(field.annotation) if get_origin(part) is Literal for value in get_args(part)
+    ]
+    if not all(choice in meaning for choice in choices):
+        meaning += f" Values: {', '.join(choices)}."
+    return f"| `{name}` | {default or ''} | {meaning} |"
+
+
+def sections(schema, title, path, seen):
+    """The schema's own keys, then each of its tables that has not been described yet."""
+    rows, nested = [], []
+    for name, field in schema.model_fields.items():
+        if (table := table_within(field)) is None:
+            rows.append(row(name, field))
+        elif table in seen:
+            rows.append(f"| `{name}` | | {one_line(field.description)} As in `{seen[table]}`. |")
+        else:
+            origin = get_origin(field.annotation)
+            own = f"{path}{name}{'.NAME' if origin is dict else ''}"
+            seen[table] = f"[[{own}]]" if origin is list else f"[{own}]"
+            nested += sections(table, f"`{seen[table]}`", f"{own}.", seen)
+    return [
+        f"## {title}",
+        one_line(schema.__doc__),
+        "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]),
+        *nested,
+    ]
+
+
+def page():
+    return "\n\n".join([INTRODUCTION.strip(), *filter(None, sections(Config, "Top level", "", {}))]) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
