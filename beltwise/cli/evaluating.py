@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from beltwise.cli import options as o
 from beltwise.cli.terminal import progress_bar
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, listing
 
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
@@ -141,6 +141,8 @@ def replay(
     more = [f"Those are the first {_CHANGES_LISTED}; -o writes all."] * (
         figures["changed"] > _CHANGES_LISTED and not output
     )
+    if strangers := figures["uncharged_labels"]:
+        more.append(f"Items labelled {listing(strangers)} are not charged, as the policy has no costs for them.")
     _print(said, tables.of_replay(figures, changes, _CHANGES_LISTED), more)
 
 

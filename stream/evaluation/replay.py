@@ -47,6 +47,7 @@ def compare(before: Run, after: Run) -> Comparison:
         "cost_before": costs[0],
         "cost_after": costs[1],
         "cost_change": costs[1] - costs[0],
+        "uncharged_labels": sorted(set(after.labels) - {None, *after.rule.costs}),
         "charged_by": "the new policy" if alike else "each run's own policy",
     }
     return Comparison(changes, figures)
@@ -70,9 +71,9 @@ def _partners(old: Decided, new: Decided) -> Ints:
 
 
 def _costs(rule: Rule, labels: Values, actions: Values) -> Values:
-    """NaN without a label or an action."""
+    """NaN without an action, or without a label that has costs."""
     pairs = list(zip(labels, actions, strict=True))
-    cost = {pair: np.nan if None in pair else rule.cost_of(*pair) for pair in set(pairs)}
+    cost = {pair: rule.cost_of(*pair) if pair[0] in rule.costs and pair[1] else np.nan for pair in set(pairs)}
     return np.array([cost[pair] for pair in pairs], float)
 
 

@@ -118,6 +118,12 @@ def test_replay_lists_the_changed_items_and_their_cost(command, held, model, pol
     assert f"{len(rows)} items change" in command(line)
 
 
+@pytest.mark.parametrize("line", ["evaluate line.model held.csv", "replay line.model held.csv --new-config line.toml"])
+def test_a_misspelt_label_is_named(command, held, tmp_path, line):
+    (tmp_path / "held.csv").write_text(held.write_csv() + "0,0,Apple\n")
+    assert "'Apple'" in command(line)
+
+
 def test_replay_charges_the_item_that_another_gate_misses(command, held, tmp_path):
     empty = ["0,0,0,"] * 3
     rows = [*empty, *["0,0,1,apple"] * 3, *empty, *["3,0,0.5,grenade"] * 3, *empty, *["3,0,1,grenade"] * 3, *empty]

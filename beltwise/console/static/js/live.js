@@ -20,8 +20,8 @@ function sparkline(values) {
 function frames([feature, readings]) {
   const values = readings.filter((value) => value !== null);
   const mean = values.length ? values.reduce((sum, value) => sum + value) / values.length : null;
-  const title = readings.map(number).join(", ");
-  return el("div", { title }, small(`${feature} `), number(mean), values.length > 1 && sparkline(values));
+  const title = `${feature}: ${readings.map(number).join(", ")}`;
+  return el("div", { title }, number(mean), small(` ${feature}`), values.length > 1 && sparkline(values));
 }
 
 function labelButtons({ source, item, label }, classes) {
@@ -44,7 +44,7 @@ function showTiles(line) {
   const state = !line.is_running ? "Stopped" : line.is_current ? "Running" : "Catching up";
   fill(
     "live-tiles",
-    tile("Line", state, `Model ${line.model}`),
+    tile("Line and model", state, line.model),
     tile("Items a second", number(line.rate), `${count(line.items_decided)} in all`),
     tile("Rejected", line.rejected === null ? null : percent(line.rejected), "In the last 10 s"),
     line.latency
