@@ -14,8 +14,8 @@ from benchmarks._common import print_table
 
 SECONDS, WARMING = 2.0, 0.5
 SIZES = (1, 64, 1024)
-STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 3 * 8 * _line.CLASSES + 33
-"""The frame; its likelihoods, posteriors and risks; and its numbers, class, action and flags."""
+STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 8 * _line.CLASSES + 33
+"""The frame; its likelihoods; and its numbers, class, action and flags."""
 
 
 def _rate(take):

@@ -9,7 +9,7 @@ import numpy as np
 from beltwise.detectors.arrays import Bits, Floats, Indices
 from beltwise.detectors.caps import Certificate, items_needed, upper_limit
 from beltwise.detectors.errors import InputError, listing, suggestion
-from beltwise.detectors.kernels.risks import posteriors_of, weigh
+from beltwise.detectors.kernels.risks import weigh, weighed
 from beltwise.detectors.policy import EJECT, INSPECT, PASS, UNKNOWN, Policy
 
 
@@ -37,6 +37,7 @@ class Rule:
     Attributes:
         actions: Sorted names, then `unknown` if that is the fallback. Only the sorted ones have a loss and a risk.
         loss: (classes, actions with a loss).
+        basis: The log priors, then the losses: all that posteriors and risks depend on, besides the scores.
         routine: The action that suits the commonest class: what a passed item gets.
         untrained: Classes that the policy names and the model lacks.
     """
@@ -49,10 +50,10 @@ class Rule:
         self.untrained = tuple(sorted(named - set(classes)))
         if policy.target and policy.target in self.untrained and len(classes) > 1:
             raise InputError(f"policy.target: {policy.target!r} is not a class; {suggestion(policy.target, classes)}")
-        self.set_priors(_stated_priors(policy, self.classes, shares))
         self.costs = _loss_table(policy, classes)
         costed = sorted(self.costs[classes[0]])
         self.loss = np.array([[self.costs[name][action] for action in costed] for name in classes], float)
+        self.set_priors(_stated_priors(policy, self.classes, shares))
         fallback = policy.fallback or _default_fallback(policy, self.costs)
         if fallback not in (*costed, UNKNOWN):
             raise InputError(f"policy.fallback: {fallback!r} is not an action; {suggestion(fallback, costed)}")
@@ -65,6 +66,7 @@ class Rule:
     def set_priors(self, shares: Floats) -> None:
         self.priors = shares / shares.sum()
         self.log_priors = np.log(self.priors, out=np.full(len(shares), -np.inf), where=self.priors > 0)
+        self.basis = np.concatenate([self.log_priors, self.loss.reshape(-1)])
 
     def cost_of(self, name: str, action: str) -> float:
         """An action without a loss, such as `unknown`, is charged as the worst; a class without one, nothing."""
@@ -72,7 +74,7 @@ class Rule:
         return row[action] if action in row else max(row.values(), default=0.0)
 
     def posterior(self, scores: Floats) -> Floats:
-        return posteriors_of(scores, self.log_priors)
+        return weighed(scores, self.log_priors)[0]
 
     def decide(self, evidence: Evidence) -> Verdicts:
         scores, _, flags = evidence

@@ -52,6 +52,8 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
     audit: Bools | None = None
     expires: Floats | None = None
     """With a deadline: the time after which acting would hit another item."""
+    basis: Floats | None = None
+    """The rule's, from which the journal gets the posteriors and risks back. It is not sent."""
 
     def __post_init__(self) -> None:
         if self.risk.ndim == 1:  # as it comes off the wire

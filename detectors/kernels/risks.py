@@ -79,8 +79,10 @@ def weigh(scores: Floats, log_priors: Floats, loss: Floats, flags: Bits, fallbac
             cheapest[start + lane] = fallback if flags[start + lane] else winners[1, lane]
 
 
-def posteriors_of(scores: Floats, log_priors: Floats) -> Floats:
-    posteriors, none = np.empty(scores.shape), np.empty(0, np.uint16)
-    no_loss = np.empty((len(log_priors), 0))
-    weigh(scores, log_priors, no_loss, np.empty(0, np.uint8), 0, (posteriors, no_loss, none, none))
-    return posteriors
+def weighed(scores: Floats, log_priors: Floats, loss: Floats | None = None) -> tuple[Floats, Floats]:
+    """Just the posteriors and, given losses, the risks."""
+    loss = np.empty((len(log_priors), 0)) if loss is None else loss
+    posteriors, risks = np.empty(scores.shape), np.empty((len(scores), loss.shape[1]))
+    unread = np.empty(len(scores) if loss.size else 0, np.uint16)
+    weigh(scores, log_priors, loss, np.zeros(len(unread), np.uint8), 0, (posteriors, risks, unread, unread))
+    return posteriors, risks

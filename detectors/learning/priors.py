@@ -4,7 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.risks import posteriors_of
+from beltwise.detectors.kernels.risks import weighed
 
 WINDOW = 1000
 _PACE, _LEEWAY = 0.25, 10.0
@@ -15,7 +15,7 @@ def estimate_priors(log_likelihoods: Floats, tolerance: float = 1e-9) -> Floats:
     scores = np.array(log_likelihoods, np.float64, order="C")
     priors = np.full(scores.shape[1], 1 / scores.shape[1])
     for _ in range(round(tolerance**-0.4)):
-        before, priors = priors, posteriors_of(scores, np.log(np.maximum(priors, 1e-300))).mean(axis=0)
+        before, priors = priors, weighed(scores, np.log(np.maximum(priors, 1e-300)))[0].mean(axis=0)
         if abs(priors - before).max() < tolerance:
             break
     return priors

@@ -137,6 +137,7 @@ class Decider:
             posterior=verdicts.posterior,
             risk=verdicts.risk,
             context=self._context or None,
+            basis=self._rule.basis,
         )
         for name, tags in items.tags.items():
             setattr(decisions, name, tags)

@@ -211,14 +211,14 @@ class Pipeline:
         disturbed = []
         for source in state.sources.values():
             old, new = before.get(source.context), after.get(source.context)
-            if not (old and new and old.cuts_like(new)) or (
-                new.segmenting.kind == "hmm" and new.product in change.models
-            ):
+            same_states = old and new and old.product == new.product and new.product not in change.models
+            if not (old and new and old.cuts_like(new) and (same_states or new.segmenting.kind != "hmm")):
                 disturbed.append((source, old))
                 self._cutter.close(source)
         self._cutter.flush()
         state.settings = settings = change.settings or state.settings
-        state.products = {name: each for name, each in state.products.items() if name in after}
+        used = {station.product for station in after.values()}
+        state.products = {name: each for name, each in state.products.items() if name in used}
         for name, model in change.models.items():
             if name in state.products and state.products[name].learner.model.features == model.features:
                 state.products[name].install(model, settings.learning)

@@ -28,9 +28,14 @@ class State(Struct):
         """The stations that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""
         if unknown := [name for name in new_models if name and name not in settings.contexts]:
             raise InputError(f"there is a model for {unknown[0]!r}, but no such context; add it to the settings")
-        kept = {name: each for name, each in self.products.items() if not name or name in settings.contexts}
+        kept = {name: each for name, each in self.products.items() if self._still_used(name, settings)}
         live, certified = ({name: each.model_for(capped) for name, each in kept.items()} for capped in (False, True))
         return Layout(settings, live | dict(new_models), certified | dict(new_models))
+
+    def _still_used(self, product: str, settings: LineSettings) -> bool:
+        """A context goes back to the main model when its own is taken out of the config."""
+        before, after = self.settings.contexts.get(product), settings.contexts.get(product)
+        return not product or (after is not None and not (before and before.model and not after.model))
 
     def lay_out(self) -> Layout:
         layout = self.plan(self.settings, {})

@@ -14,7 +14,7 @@ from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.core.state import State
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
-from beltwise.stream.wire.columns import decode_columns, encode_columns
+from beltwise.stream.wire.columns import decode_compact, encode_columns, encode_compactly
 
 JOURNAL_FORMAT = 1
 SNAPSHOT_FORMAT = Format("snapshot", 1, "restore the folder from a backup, or start with another --state")
@@ -43,6 +43,7 @@ class Record(Struct):
 
     @property
     def packed(self) -> bytes:
+        """As it is sent."""
         if self._packed is None:
             self._packed = encode_columns(self.output)
         return self._packed
@@ -106,10 +107,11 @@ class Journal:
         end = self.end
         with self._transaction() as db:
             if entries is not None:
-                volume = end.volume + len(entries) + sum(len(record.packed) + _ROW_BYTES for record in records)
+                rows = [(record.stop, record.start, encode_compactly(record.output)) for record in records]
+                volume = end.volume + len(entries) + sum(len(content) + _ROW_BYTES for _, _, content in rows)
                 end = Point(end.position + 1, volume + _ROW_BYTES, records[-1].stop if records else end.outputs)
                 db.execute("INSERT INTO log VALUES (?, ?, ?)", (end.position, end.volume, entries))
-                db.executemany("INSERT INTO outputs VALUES (?, ?, ?)", [(r.stop, r.start, r.packed) for r in records])
+                db.executemany("INSERT INTO outputs VALUES (?, ?, ?)", rows)
             for name, value in marks.items():
                 if value is None:
                     db.execute("DELETE FROM marks WHERE name = ?", (name,))
@@ -131,7 +133,7 @@ class Journal:
         query = "SELECT start, stop, content FROM outputs WHERE stop > ? ORDER BY stop LIMIT ?"
         with self._one_line_errors():
             for first, stop, content in self._db.execute(query, (start, limit)):
-                yield Record(first, stop, decode_columns(content), content)
+                yield Record(first, stop, decode_compact(content))
 
     def turns(self, after: Point) -> Iterator[list[Entry]]:
         query = "SELECT position, entries FROM log WHERE position > ? ORDER BY position"

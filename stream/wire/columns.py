@@ -4,20 +4,40 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from beltwise.detectors.archive import element_type
+from beltwise.detectors.kernels.risks import weighed
 from beltwise.stream.outputs import Decisions, Event
-
-
-def _array_bytes(array: Any) -> memoryview:
-    return np.ascontiguousarray(array).data
 
 
 def _array(annotation: Any, content: bytes) -> Any:
     return np.frombuffer(content, element_type(annotation))
 
 
-encode_columns = msgspec.msgpack.Encoder(enc_hook=_array_bytes).encode
+_encode = msgspec.msgpack.Encoder(enc_hook=memoryview).encode
 _DECODER: msgspec.msgpack.Decoder[Decisions | Event] = msgspec.msgpack.Decoder(Decisions | Event, dec_hook=_array)
 decode_columns = _DECODER.decode
 encode_json = msgspec.json.Encoder().encode
+
+
+def encode_columns(output: Decisions | Event) -> bytes:
+    return _encode(output if isinstance(output, Event) else replace(output, basis=None))
+
+
+def encode_compactly(output: Decisions | Event) -> bytes:
+    """For the journal: without the posteriors and risks, which are most of a decision, and follow from the rest."""
+    if isinstance(output, Event) or output.basis is None:
+        return _encode(output)
+    return _encode(replace(output, posterior=output.posterior[:, :0], risk=output.risk[:, :0]))
+
+
+def decode_compact(content: bytes) -> Decisions | Event:
+    output = decode_columns(content)
+    if isinstance(output, Decisions) and output.basis is not None:
+        classes, basis = len(output.classes), output.basis.copy()
+        if output.log_likelihood.shape[1] != classes:
+            raise ValueError("its scores do not match its classes")
+        loss = basis[classes:].reshape(classes, -1)
+        output.posterior, output.risk = weighed(output.log_likelihood.copy(), basis[:classes], loss)
+    return output
