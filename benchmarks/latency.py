@@ -4,12 +4,14 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 
 import msgspec
 import numpy as np
 import zmq
 
 import beltwise
+from beltwise.console.live import Live
 from beltwise.stream.wire.columns import decode_columns
 from benchmarks import _line
 from benchmarks._common import best_seconds, print_table
@@ -43,7 +45,28 @@ def _paced(into, out, bodies, labels):
     return np.subtract(received, sent.result())
 
 
-def _trips(serving, form, manner=_one_at_a_time, labelled=False):
+def _watch_live(state, ready):
+    live = Live(state)
+    while live.view(rejects_only=False):
+        ready.set()
+        time.sleep(1)
+
+
+@contextmanager
+def _console(server):
+    """Another process does what the console does while its Live tab is open."""
+    ready = _line.spawning.Event()
+    process = _line.spawning.Process(target=_watch_live, args=(server.state, ready))
+    process.start()
+    try:
+        ready.wait(60)
+        yield
+    finally:
+        process.kill()
+        process.join()
+
+
+def _trips(serving, form, manner=_one_at_a_time, labelled=False, beside=nullcontext):
     """Microseconds at the median, p99 and p99.9."""
     X, y = _line.rows()
     bodies = [_line.message(X[at : at + 1], form) for at in range(WARMING + TRIPS)]
@@ -51,6 +74,7 @@ def _trips(serving, form, manner=_one_at_a_time, labelled=False):
         serving as server,
         _line.connected(zmq.PUSH, server.endpoints["pull"]) as into,
         _line.connected(zmq.PULL, server.endpoints["push"]) as out,
+        beside(server),
     ):
         seconds = list(manner(into, out, bodies, y if labelled else None))
     return (1e6 * np.percentile(seconds[WARMING:], [50, 99, 99.9])).tolist()
@@ -69,8 +93,8 @@ def _round_trips(model):
         yield name, *trips, trips[0] - echo[0]
     echo = _trips(_line.peer("echo"), "raw", _paced)
     yield "bare echo at 1,000 items/s", *echo, 0.0
-    trips = _trips(_line.service(model, True), "json", _paced, labelled=True)
-    yield "JSON at 1,000 items/s, journal on, every item labelled", *trips, trips[0] - echo[0]
+    trips = _trips(_line.service(model, True), "json", _paced, labelled=True, beside=_console)
+    yield "JSON at 1,000 items/s, journal on, every item labelled, console on", *trips, trips[0] - echo[0]
 
 
 def _first_decision(model):

@@ -1,6 +1,7 @@
 """Caps on an error rate, which hold for a stated confidence however few items they were set on."""
 
 import math
+from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,5 +35,6 @@ def upper_limit(scores: Floats, rate: float, confidence: float) -> float | None:
 
     if len(scores) < items_needed(rate, confidence):
         return None
-    allowed = int((bdtr(np.arange(len(scores)), len(scores), rate) <= 1 - confidence).sum()) - 1
-    return float(np.sort(scores)[len(scores) - 1 - max(allowed, 0)])
+    allowed = bisect_right(range(len(scores)), 1 - confidence, key=lambda k: float(bdtr(k, len(scores), rate))) - 1
+    place = len(scores) - 1 - max(allowed, 0)
+    return float(np.partition(scores, place)[place])

@@ -49,7 +49,7 @@ def metrics(
     from beltwise.stream.evaluation.summary import of_scores
 
     Policy(target="target", prior=prior, miss=miss, false_alarm=false_alarm)
-    _require_apart(report, scores, key)
+    o.require_apart(report, scores, key)
     file = read_scores(scores, target, key, score, label or "label", weight)
     summary = of_scores(file, Stakes(prior, miss, false_alarm))
     said = (
@@ -83,7 +83,7 @@ def evaluate(
     if len(models) > 1 or (models and (folds or features or ignore)) or (not models and delay is not None):
         raise InputError("give MODEL DATA, which takes --delay; or DATA alone, which takes --folds and --features")
     require_table(data)
-    _require_apart(report, *files, config_file)
+    o.require_apart(report, *files, config_file)
     columns = {"label": label, "item": item, "group": group, "time": time}
     config = configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
     with open_table(data) as table:
@@ -102,8 +102,7 @@ def evaluate(
 
 
 def replay(
-    model_file: o.ModelFile,
-    data: o.Data,
+    files: Annotated[list[str], Argument(metavar="(MODEL DATA | STATE)", help="A recording, or a line's journal.")],
     config_file: o.ConfigFile = None,
     new_model: Annotated[Path | None, Option(metavar="MODEL", help="The model to try.")] = None,
     new_config: Annotated[Path | None, Option(metavar="FILE", help="The policy or segmenter to try.")] = None,
@@ -116,20 +115,33 @@ def replay(
     """Run a recording under another model, policy or segmenter, and list the items whose action changes."""
     from beltwise.configs.schema import read_config
     from beltwise.console.showing import tables
+    from beltwise.detectors.model_file import load
+    from beltwise.stream.core.layout import MAIN
     from beltwise.stream.evaluation.replay import compare
+    from beltwise.stream.evaluation.rerun import Rerun
     from beltwise.stream.evaluation.summary import plain
+    from beltwise.stream.log import Configure
     from beltwise.stream.tables import open_table, open_writer
 
     if new_model is None and new_config is None:
         raise InputError("there is nothing to compare with; give --new-model, --new-config or both")
-    _require_apart(output, model_file, data, config_file, new_model, new_config)
-    old, new = (
-        configured(each, label=label, item=item, group=group) for each in (config_file, new_config or config_file)
-    )
-    if new_config and "data" not in read_config(new_config).model_fields_set:
-        new = new.model_copy(update={"data": old.data})
-    with open_table(data) as table:
-        changes, figures = compare(run_on(table, model_file, old), run_on(table, new_model or model_file, new))
+    o.require_apart(output, *files, config_file, new_model, new_config)
+    if len(files) == 2:
+        old = configured(config_file, label=label, item=item, group=group)
+        new = configured(new_config or config_file, label=label, item=item, group=group)
+        new = new if "data" in read_config(new_config).model_fields_set else new.model_copy(update={"data": old.data})
+        with open_table(files[1]) as table:
+            changes, figures = compare(
+                run_on(table, Path(files[0]), old), run_on(table, new_model or Path(files[0]), new)
+            )
+    elif len(files) == 1 and Path(files[0]).is_dir():
+        as_it_was = Rerun(Path(files[0]))
+        change = Configure(
+            read_config(new_config).line if new_config else None, {MAIN: load(new_model)} if new_model else {}
+        )
+        changes, figures = compare(as_it_was, Rerun(Path(files[0]), change, as_it_was.position))
+    else:
+        raise InputError("give a model and its data, or just a line's state folder")
     if output:
         with open_writer(output) as writer:
             writer.write(changes)
@@ -162,19 +174,12 @@ def run_on(table: "Table", model: Path, config: "Config", delay: int | None = No
 
 
 def _cross_validated(table: "Table", folds: int, config: "Config") -> tuple["Scored", "Values"]:
-    from beltwise.cli.examples import choose_features, read_columns, typed
+    from beltwise.cli.examples import choose_features, read_training_table
     from beltwise.stream.evaluation.folds import cross_validate
 
-    columns, discrete = config.data, list(map(table.require, config.training.discrete))
-    features, texts = (
-        choose_features(table, columns, discrete),
-        [columns.label, columns.item, columns.group, columns.time],
-    )
-    read = read_columns(table, [*features, *filter(None, [columns.weight])], discrete, texts)
-    named = {"items": columns.item, "groups": columns.group, "weights": columns.weight}
-    roles = {role: read[name] for role, name in named.items() if name}
-    roles |= {"time": typed(read[columns.time], float)} if columns.time else {}
-    X, y = {name: read[name] for name in features}, typed(read[columns.label], int)
+    columns, discrete = config.data.model_copy(update={"context": None}), config.training.discrete
+    X, y, roles = read_training_table(table, columns, choose_features(table, config.data, discrete), discrete, True)
+    assert y is not None
     try:
         with progress_bar("Cross-validating") as progress:
             return cross_validate(X, y, folds, config, progress, **roles)
@@ -185,11 +190,6 @@ def _cross_validated(table: "Table", folds: int, config: "Config") -> tuple["Sco
 def require_table(data: str) -> None:
     if data.endswith(".model"):
         raise InputError(f"{data} is a model; give a table of labelled items after it")
-
-
-def _require_apart(output: Path | None, *inputs: str | Path | None) -> None:
-    if output and any(each and Path(each).resolve() == output.resolve() for each in inputs):
-        raise InputError(f"{output} is also an input, and would be lost; write to another file")
 
 
 def _show(

@@ -54,12 +54,19 @@ def typed(texts: Values, *kinds: type) -> Values:
     return texts
 
 
-def read_columns(table: Table, features: list[str], discrete: list[str], texts: list[str | None]) -> dict[str, Any]:
-    """Features as numbers, unless they are discrete and hold text; and the `texts`, under the names given."""
-    numbers, named = [name for name in features if name not in discrete], [*discrete, *filter(None, texts)]
-    chunk = table.read(numbers, named)
-    levels = {name: typed(chunk.texts[name], float) for name in discrete}
-    return dict(zip(numbers, chunk.numbers.T, strict=True)) | chunk.texts | levels
+def read_training_table(
+    table: Table, columns: Columns, channels: list[str], discrete: list[str], labelled: bool
+) -> tuple[dict[str, Values], Values | None, dict[str, Any]]:
+    """X, y, and the other columns by their arguments of `fit`. A discrete feature may hold text."""
+    levels = list(map(table.require, discrete))
+    numbers = [name for name in (*channels, columns.weight) if name and name not in levels]
+    named = {"items": columns.item, "groups": columns.group, "time": columns.time, "context": columns.context}
+    chunk = table.read(numbers, [*levels, *filter(None, named.values()), *[columns.label] * labelled])
+    read = dict(zip(numbers, chunk.numbers.T, strict=True)) | {name: typed(chunk.texts[name], float) for name in levels}
+    roles = {role: chunk.texts[name] for role, name in named.items() if name}
+    roles |= {"time": typed(roles["time"], float)} if columns.time else {}
+    roles |= {"weights": read[columns.weight]} if columns.weight else {}
+    return {name: read[name] for name in channels}, typed(chunk.texts[columns.label], int) if labelled else None, roles
 
 
 def examples_for(model: Model, data: str, columns: Columns, need_labels: bool) -> Labelled:

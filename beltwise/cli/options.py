@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
+from beltwise.detectors.errors import InputError
+
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
     from beltwise.detectors.model import Model
@@ -46,3 +48,11 @@ def context_models(config: "Config") -> dict[str, "Model"]:
     from beltwise.detectors.model_file import load
 
     return {name: load(context.model) for name, context in config.contexts.items() if context.model}
+
+
+def require_apart(output: Path | None, *inputs: str | Path | None) -> None:
+    """Before the work, so that neither that nor an input is lost."""
+    if output and any(each and Path(each).resolve() == output.resolve() for each in inputs):
+        raise InputError(f"{output} is also an input, and would be lost; write to another file")
+    if output and (output.is_dir() or not output.resolve().parent.is_dir()):
+        raise InputError(f"{output} cannot be written; name a file in a folder that exists")

@@ -30,8 +30,7 @@ def score(
     from beltwise.stream.tables import open_table, open_writer
 
     config, model = read_config(config_file), load(model_file)
-    if output and output.resolve() == Path(data).resolve():
-        raise InputError(f"{output} is the input, and would be lost; write the decisions to another file")
+    o.require_apart(output, model_file, data, config_file)
     if output and events:
         raise InputError("--events prints a summary and no decisions; leave out -o")
     columns = o.overridden(config.data, item=item, group=group, time=time, label=label)

@@ -51,13 +51,13 @@ def train(
     training = o.overridden(
         config.training, covariance=covariance, components=components, discrete=o.listed(discrete), seed=seed
     )
-    _require_apart(output, data, config_file)
+    o.require_apart(output, data, config_file)
     model = _trained(data, config.model_copy(update={"data": columns, "training": training}), all_good, ranges, order)
     _write(model, output, config)
 
 
 def _trained(data: str, config: "Config", all_good: bool, ranges: str | None, order: str | None) -> "Model":
-    from beltwise.cli.examples import choose_features, read_columns, typed
+    from beltwise.cli.examples import choose_features, read_training_table
     from beltwise.configs.feed import Feed, Segmenting
     from beltwise.stream.tables import open_table
     from beltwise.stream.teaching.fitting import fit
@@ -66,25 +66,21 @@ def _trained(data: str, config: "Config", all_good: bool, ranges: str | None, or
     with open_table(data) as table:
         if segmenter and segmenter.kind == "hmm" and not (columns.item or ranges or order):
             columns = o.overridden(columns, item=table.find("item"))  # labels alone cannot tell touching items apart
-        label = None if all_good or ranges or order else table.require(columns.label)
+        if labelled := not (all_good or ranges or order):
+            table.require(columns.label)
         features = choose_features(table, columns, config.training.discrete)
         discrete = list(map(table.require, config.training.discrete))
         watched = Feed(front_end=front_end, segmenter=segmenter or Segmenting()).watched
-        numbers = list(dict.fromkeys([*features, *(name for name in watched if table.find(name))]))
-        weight = [columns.weight] if columns.weight else []
-        texts = [label, columns.item, columns.group, columns.time, columns.context]
-        read = read_columns(table, numbers + weight, discrete, texts)
+        channels = list(dict.fromkeys([*features, *(name for name in watched if table.find(name))]))
+        X, y, given = read_training_table(table, columns, channels, discrete, labelled)
     print(f"Features ({len(features)}): {', '.join(features)}")
-    roles = {"items": columns.item, "groups": columns.group, "weights": columns.weight, "context": columns.context}
-    given: dict[str, Any] = {role: read[name] for role, name in roles.items() if name}
-    given |= {"time": typed(read[columns.time], float)} if columns.time else {}
     given |= _outside_labels(ranges, order, columns) | config.training.model_dump(exclude_unset=True)
     given["discrete"] = discrete
     try:
         with progress_bar("Training") as progress:
             model = fit(
-                {name: read[name] for name in numbers},
-                typed(read[label], int) if label else None,
+                X,
+                y,
                 features=features,
                 front_end=front_end,
                 segmenter=segmenter,
@@ -129,7 +125,7 @@ def define(
     from beltwise.configs.schema import Config
     from beltwise.detectors.training.defining import Definition
 
-    _require_apart(output, file)
+    o.require_apart(output, file)
     _write(read_settings(file, Definition).model(), output, Config())
 
 
@@ -147,16 +143,9 @@ def certify(
     from beltwise.detectors.training import fitting
 
     config, model = read_config(config_file), load(model_file)
-    _require_apart(output, data, config_file)
+    o.require_apart(output, data, config_file)
     X, y, items = examples_for(model, data, o.overridden(config.data, label=label), len(model.labels) > 1)
     _write(fitting.certify(model, X, y, items=items), output, config)
-
-
-def _require_apart(output: Path, *inputs: str | Path | None) -> None:
-    if any(each and Path(each).resolve() == output.resolve() for each in inputs):
-        raise InputError(f"{output} is also an input, and would be lost; write the model to another file")
-    if output.is_dir() or not output.resolve().parent.is_dir():
-        raise InputError(f"{output} cannot be written; name a file in a folder that exists")
 
 
 def _write(model: "Model", output: Path, config: "Config") -> None:

@@ -47,11 +47,11 @@ class Live:
 
     def view(self, rejects_only: bool) -> dict[str, Any]:
         follower = self.follower
-        is_current, began = follower.advance(_SECONDS_TO_READ), time.perf_counter()
+        is_current = follower.advance(_SECONDS_TO_READ)
         try:
-            status, reply = ask_service(self.state, Ask()), time.perf_counter() - began
+            status, is_running = ask_service(self.state, Ask()), True
         except (InputError, TimeoutError):
-            status, reply = follower.pipeline.status(), None
+            status, is_running = follower.pipeline.status(), False
         clock, delay, judged, *_ = follower.circumstances
         rejected, now = judged != follower.rule.actions[follower.rule.routine], time.time()
         recent = clock > now - _SECONDS_AVERAGED
@@ -59,12 +59,12 @@ class Live:
         # A window that is full, or a line that has just begun, holds less than the whole period.
         period = np.clip(now - clock[0], 1, _SECONDS_AVERAGED) if len(clock) else 1
         return {
-            "is_running": reply is not None,
+            "is_running": is_running,
             "is_current": is_current,
             "model": status["model"],
             "rate": recent.sum() / period,
             "rejected": rejected[recent].mean() if recent.any() else None,
-            "reply": reply,
+            "turn": status.get("turn_seconds"),
             "latency": np.quantile(delays, [0.5, 0.99]) if len(delays) else None,
             "cost": status["contexts"][MAIN]["cost"],
             "items_decided": status["counts"].get("items", 0),

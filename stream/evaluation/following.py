@@ -48,6 +48,7 @@ class Follower:
 
     Attributes:
         seen: How many of them there have been since it began, held or not.
+        position: Of the last row of the log that it has read.
     """
 
     def __init__(self, folder: Path, window: int = WINDOW) -> None:
@@ -60,16 +61,18 @@ class Follower:
     def rule(self) -> Rule:
         return self.pipeline.layout.stations[MAIN].rule
 
-    def advance(self, seconds: float = np.inf) -> bool:
-        """Read what is new, for about so long at most. Returns whether that reached the end."""
+    def advance(self, seconds: float = np.inf, until: int | None = None) -> bool:
+        """Read what is new, for about so long or up to that position. Returns whether that reached the end."""
         deadline, reached = time.monotonic() + seconds, True
         with closing(Journal(self.folder)) as journal:
             oldest = next(iter(journal.snapshots()), Point(0, 0, 0))
-            if not oldest.position <= self._position <= journal.end.position:  # dropped before it could be read
+            if not oldest.position <= self.position <= journal.end.position:  # dropped before it could be read
                 self._begin(journal)
-            for entries in journal.turns(Point(self._position, 0, 0)):
+            for entries in journal.turns(Point(self.position, 0, 0)):
+                if self.position == until:
+                    break
                 self._take(entries)
-                self._position += 1
+                self.position += 1
                 if time.monotonic() > deadline:
                     reached = False
                     break
@@ -123,7 +126,7 @@ class Follower:
         if not points:
             raise InputError(f"{self.folder}: its journal has no snapshot; start the line with it first")
         point = next((each for each in points[::-1] if journal.end.outputs - each.outputs >= self._window), points[0])
-        self.pipeline, self._position = journal.restore(point), point.position
+        self.pipeline, self.position = journal.restore(point), point.position
         self._forget()
 
     def _forget(self) -> None:

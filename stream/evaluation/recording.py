@@ -16,7 +16,6 @@ from beltwise.detectors.model import Model
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes
-from beltwise.stream.events import EventScore
 from beltwise.stream.log import Block, Entry, Labelling, Stop
 from beltwise.stream.outputs import Decisions, Output, Refusal
 from beltwise.stream.recordings import SEQ
@@ -100,9 +99,10 @@ class Run(Scorer):
             notes=tuple(notes),
         )
 
-    def by_event(self) -> EventScore:
+    def cost_by_event(self) -> float:
         """By true item, so that items which were missed, split or made up are charged too."""
-        return Scorer(self._models[MAIN], self._config.line, self._config.data, self._models).events(self._table)
+        frozen = Scorer(self._models[MAIN], self._config.line, self._config.data, self._models)
+        return float(frozen.events(self._table).summary()["cost"])
 
     def _numbered(self, blocks: Iterator[tuple[Block, dict[str, Values]]]) -> Iterator[tuple[Block, dict[str, Values]]]:
         ends: dict[str, int] = defaultdict(int)

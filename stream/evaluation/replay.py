@@ -9,6 +9,7 @@ from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.rule import Rule
 from beltwise.stream.evaluation.items import Decided
 from beltwise.stream.evaluation.recording import Run
+from beltwise.stream.evaluation.rerun import Rerun
 
 
 class Comparison(NamedTuple):
@@ -17,7 +18,7 @@ class Comparison(NamedTuple):
     figures: dict[str, Any]
 
 
-def compare(before: Run, after: Run) -> Comparison:
+def compare(before: Run | Rerun, after: Run | Rerun) -> Comparison:
     """Both runs are charged by the new policy's losses, unless it lacks an old action or the items are cut anew."""
     old, new = before.decided, after.decided
     same_cuts = all(np.array_equal(a, b) for a, b in zip(old[:4], new[:4], strict=True))
@@ -77,8 +78,8 @@ def _costs(rule: Rule, labels: Values, actions: Values) -> Values:
     return np.array([cost[pair] for pair in pairs], float)
 
 
-def _total(run: Run, rule: Rule, same_cuts: bool) -> float:
+def _total(run: Run | Rerun, rule: Rule, same_cuts: bool) -> float:
     costs = _costs(rule, run.labels, run.decided.action)
     if np.isnan(costs).all():
         return np.nan
-    return float(np.nansum(costs) if same_cuts else run.by_event().summary()["cost"])
+    return float(np.nansum(costs) if same_cuts else run.cost_by_event())

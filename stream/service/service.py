@@ -5,11 +5,12 @@ import logging
 import math
 import sqlite3
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
+import numpy as np
 import zmq
 
 from beltwise.configs.line import LineSettings
@@ -36,6 +37,7 @@ from beltwise.stream.wire.protocol import Control
 _BEAT = 0.05
 """Seconds between turns when nothing comes, and the most that a turn counts as having listened."""
 _SECONDS_TO_DRAIN, _SECONDS_BETWEEN_ATTEMPTS = 3.0, 0.5
+_TURNS_TIMED = 1000
 _IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)
 _log = logging.getLogger("beltwise")
 
@@ -52,6 +54,7 @@ class Service:
         self._heartbeat = settings.heartbeat or (1.0 if line.deadline else math.inf)
         self._stopping: Callable[[], bool] = lambda: False
         self._admitting, self._ticked, self._tended = True, time.monotonic(), 0.0
+        self._turn_seconds: deque[float] = deque(maxlen=_TURNS_TIMED)
         with ExitStack() as stack:
             self._open_state(models, line, stack)
             warm_up(self.pipeline)
@@ -127,6 +130,7 @@ class Service:
             "admitting": self._admitting,
             "undelivered": self._outbox.end - self._needed(),
             "receivers": {name: self._outbox.end - acked for name, acked in self._receivers.named.items()},
+            "turn_seconds": np.quantile(self._turn_seconds, [0.5, 0.99]).tolist() if self._turn_seconds else None,
             "journal_bytes": self._keeper.size if self._keeper else None,
         }
 
@@ -154,6 +158,8 @@ class Service:
             if router in ready:
                 self._gateway.drain(router, entries, admitting, router is self._control)
         self._step(entries if len(entries) > 1 or (admitting and self.pipeline.is_waiting) else [])
+        if len(entries) > 1:
+            self._turn_seconds.append(time.monotonic() - now)
         if now - self._tended > _BEAT:
             self._tended = now
             self._tend(idle=not ready)

@@ -1,10 +1,12 @@
 """A real service, in another process."""
 
+import json
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from beltwise import Receiver, Sender
+from beltwise import Policy, Receiver, Sender
 from beltwise.console.live import Live
 from beltwise.console.session import Request, Session
 from beltwise.detectors.errors import InputError
@@ -58,6 +60,23 @@ def test_an_audit_is_weighted_back_to_the_whole_line(start_line, held, model, po
         session.apply(Request(policy=draft, before=draft, who="Ada"))
     session.apply(Request(policy=draft, before=policy, who="Ada"))
     assert settings_in_force(tmp_path / "state").learning.audit == 0.2
+
+
+def test_a_journal_is_replayed_under_other_costs(start_line, held, model, policy, command, tmp_path):
+    endpoint, X = start_line(), held.drop("label")
+    before = np.array([each["action"] for each in exchange(endpoint, X)])
+    label(endpoint, held, range(len(held)))
+    (tmp_path / "dearer.toml").write_text((tmp_path / "line.toml").read_text().replace("500", "5000"))
+    dearer = Policy(priors=policy.priors, loss=policy.loss | {"grenade": {"jam": 5000, "squad": 0}})
+    after = model.decide(X, dearer).actions
+    replayed = json.loads(command("replay state --new-config dearer.toml --json"))
+    assert [change["item"] for change in replayed["changes"]] == np.flatnonzero(before != after).tolist() != []
+    assert replayed["cost_after"] == sum(
+        dearer.loss[truth][action] for truth, action in zip(held["label"], after, strict=True)
+    )
+    assert json.loads(command("replay state --new-model line.model --json"))["changed"] == 0
+    median, slow = ask_service(tmp_path / "state", Ask())["turn_seconds"]
+    assert 0 < median <= slow
 
 
 def test_a_cost_changed_in_the_browser_reaches_the_line(page, start_line, launch, held, model, policy, tmp_path):

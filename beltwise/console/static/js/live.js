@@ -40,6 +40,10 @@ function labelButtons({ source, item, label }, classes) {
   return el("div", { className: "buttons" }, buttons);
 }
 
+function latencyTile(title, seconds) {
+  return seconds ? tile(title, milliseconds(seconds[0]), `99% within ${milliseconds(seconds[1])}`) : tile(title, null, "No recent items");
+}
+
 function showTiles(line) {
   const state = !line.is_running ? "Stopped" : line.is_current ? "Running" : "Catching up";
   fill(
@@ -47,9 +51,7 @@ function showTiles(line) {
     tile("Line and model", state, line.model),
     tile("Items a second", number(line.rate), `${count(line.items_decided)} in all`),
     tile("Rejected", line.rejected === null ? null : percent(line.rejected), "In the last 10 s"),
-    line.latency
-      ? tile("Sensor to service", milliseconds(line.latency[0]), `99% within ${milliseconds(line.latency[1])}`)
-      : tile("Service round trip", line.is_running ? milliseconds(line.reply) : null, "Frames carry no Unix time"),
+    line.latency ? latencyTile("Sensor to service", line.latency) : latencyTile("Time to decide", line.turn),
     tile("Cost an item", line.cost === null ? null : number(line.cost), line.cost === null ? "Needs an audit" : "Since the start"),
   );
 }

@@ -1,0 +1,46 @@
+"""A line's journal run again: as it was, or as it would have been with a change."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from beltwise.stream.core.layout import MAIN
+from beltwise.stream.evaluation.following import Follower
+from beltwise.stream.log import Configure, Entry
+from beltwise.stream.service.journal import Journal
+
+
+class Rerun(Follower):
+    """All that the journal holds of the main context, with its labels, and learning as the line did.
+
+    Attributes:
+        labels: For each decision, its label or None.
+    """
+
+    def __init__(self, folder: Path, change: Configure | None = None, until: int | None = None) -> None:
+        self._change, self._cuts_anew = change, False
+        super().__init__(folder, window=sys.maxsize)
+        self.advance(until=until)
+        items = zip(self.decided.source, self.decided.item.tolist(), strict=True)
+        self.labels = np.array([self.label_of(*item) for item in items], object)
+
+    def cost_by_event(self) -> float:
+        """A journal does not say where the true items lay."""
+        return np.nan
+
+    def _begin(self, journal: Journal) -> None:
+        super()._begin(journal)
+        if self._change:
+            before = self.pipeline.layout.stations[MAIN]
+            self._cuts_anew = not before.cuts_like(self.pipeline.plan(self._change).stations[MAIN])
+            self._process([self._change])
+
+    def _take(self, entries: list[Entry]) -> None:
+        super()._take([kept for entry in entries if (kept := self._overruled(entry)) is not None])
+
+    def _overruled(self, entry: Entry) -> Entry | None:
+        """The change stays in force. Where it cuts other items, a label's item number would name the wrong one."""
+        if self._change and isinstance(entry, Configure):
+            return Configure(self._change.settings or entry.settings, {} if self._change.models else entry.models)
+        return None if self._cuts_anew and getattr(entry, "item", None) is not None else entry
