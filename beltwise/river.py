@@ -87,9 +87,11 @@ class BayesClassifier(base.Classifier):
         return {label: each / mass for label, each in zip(self._labels, odds, strict=True)}
 
     def predict_one(self, x: Mapping[Any, Any], **kwargs: Any) -> Any:
-        if self._learner is not None and not self._is_adaptive:
+        if self._learner is not None:
             packed, values = self._packed(x, False)
-            if (k := self._learner.likeliest(np.ndarray((1, len(values)), np.float64, packed))) >= 0:
+            k, notes = self._learner.likeliest(np.ndarray((1, len(values)), np.float64, packed))
+            if k >= 0:
+                self._note(packed, notes)
                 return self._labels[k]
         joint = self._joint(x)
         return self._labels[joint.index(max(joint))] if joint else None
@@ -122,11 +124,14 @@ class BayesClassifier(base.Classifier):
             return []
         packed, values = self._packed(x, may_grow=False)
         scores, terms = learner.model.scores(np.ndarray((1, len(values)), np.float64, packed))
-        if self._is_adaptive:
+        self._note(packed, learner.notes(terms, self._settings)[0] if self._is_adaptive else None)
+        return list(map(float.__add__, scores.tolist()[0], map(math.log, learner.priors or ())))
+
+    def _note(self, packed: bytes, notes: Floats | None) -> None:
+        if notes is not None:
             if len(self._noted) == _PREDICTIONS_KEPT:
                 del self._noted[next(iter(self._noted))]
-            self._noted[packed] = learner.notes(terms, self._settings)[0]
-        return list(map(float.__add__, scores.tolist()[0], map(math.log, learner.priors or ())))
+            self._noted[packed] = notes
 
     def _packed(self, x: Mapping[Any, Any], may_grow: bool) -> tuple[bytes, Any]:
         """The row as bytes, and as numbers."""

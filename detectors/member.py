@@ -69,7 +69,7 @@ class Member:
             float(self.tails),
             self.is_diagonal,
         )
-        return mixtures, refresh(mixtures, *self.statistics, self.shrinkage, self.nudges, -1)
+        return mixtures, refresh(mixtures, *self.statistics, self.shrinkage, self.nudges, -1, False)
 
     @property
     def mixtures(self) -> Mixtures:

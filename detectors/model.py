@@ -21,9 +21,7 @@ from beltwise.detectors.errors import BeltwiseWarning, listing
 from beltwise.detectors.flags import flag_names
 from beltwise.detectors.items import ItemFeature, describe_items, runs
 from beltwise.detectors.kernels.compiling import Fields
-from beltwise.detectors.kernels.factors import Shrinkage
 from beltwise.detectors.kernels.scoring import Scorer, blend_terms, score_items
-from beltwise.detectors.kernels.single import Plain
 from beltwise.detectors.kernels.threads import in_parallel
 from beltwise.detectors.kernels.trackers import Trackers
 from beltwise.detectors.member import Member
@@ -182,18 +180,6 @@ class Model:
         if self.calibration and self.calibration.curve:
             terms[0] = self.calibration.curve.apply(terms[0])
         return blend_terms(terms, self.blend) if self.trackers else terms[0], terms
-
-    @cached_property
-    def plain(self) -> Plain | None:
-        """Its arrays, if it is just one full Gaussian for each class, on all the features."""
-        member = self.members[0]
-        extras = (
-            self.calibration or self.discrete or self.trackers or self.item_features or member.shrinkage != Shrinkage()
-        )
-        if extras or member.bounds[-1] > len(self.labels) or len(self.transform.columns) < len(self.features):
-            return None
-        _, whitener, offset, log_scale, *_ = member.mixtures
-        return self.transform.steps, *member.statistics, whitener, offset, log_scale, np.zeros((3, offset.shape[1]))
 
     @cached_property
     def _scoring(self) -> tuple[Fields, tuple[Fields, ...], Fields | None, int]:

@@ -1,4 +1,4 @@
-"""How kernels are compiled: once, cached on disk, and without `fastmath`, which would reorder sums and hide NaN."""
+"""How kernels are compiled: once, cached on disk, and never with all of `fastmath`, which would hide NaN."""
 
 import logging
 import zlib
@@ -38,6 +38,12 @@ def bare_kernel(function: FunctionT) -> FunctionT:
 def inlined(function: FunctionT) -> FunctionT:
     """Compile a function into its callers. Like a bare kernel, it makes no array."""
     return cast(FunctionT, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
+def summing(function: FunctionT) -> FunctionT:
+    """Like `inlined`, but its sums may be reordered, to run along vectors. Not for what must equal a tile's result."""
+    options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
+    return cast(FunctionT, register_jitable(forceinline=True, **options)(function))
 
 
 @cache

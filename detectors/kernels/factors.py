@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import bare_kernel, inlined, kernel
+from beltwise.detectors.kernels.compiling import bare_kernel, inlined, kernel, summing
 from beltwise.detectors.kernels.densities import Mixtures
 
 # A feature that the others determine keeps this share of its variance, so that densities stay finite.
@@ -146,9 +146,9 @@ def factorise(covariance: Floats, whitener: Floats) -> tuple[float, int]:
     return half_log_determinant, floored
 
 
-@bare_kernel
+@summing
 def place(whitener: Floats, mean: Floats, offset: Floats) -> None:
-    """Set a Gaussian's padded offset from its mean: four rows at once, since a lone sum waits for each addition."""
+    """Set a Gaussian's padded offset from its mean: four rows at once, so that no sum waits for itself."""
     for i in range(0, len(mean), 4):
         w0, w1, w2, w3 = whitener[i], whitener[i + 1], whitener[i + 2], whitener[i + 3]
         y0 = y1 = y2 = y3 = 0.0
@@ -166,8 +166,11 @@ def refresh(
     shrinkage: Shrinkage,
     nudges: Floats,
     changed: int,
+    alone: bool,
 ) -> Ints:
     """Bring `mixtures` up to date after the statistics of the `changed` class have moved; -1 for all.
+
+    With `alone`, other classes keep their factors even if they lean on the pooled covariance.
 
     `nudges`, (Gaussians or 0, features + 1), are added to the means and the log weights.
     Returns, for each whitener that was redone, how many features had to be given a floor.
@@ -179,7 +182,7 @@ def refresh(
     pooled, overall = (scatters[0], means[0]) if apart else _pooled_covariance(counts, means, scatters, shrinkage)
     floored, half_log_determinant = np.zeros(len(whitener), np.int64), 0.0
     for k in range(len(bounds) - 1):
-        if apart and 0 <= changed != k:
+        if (apart or (alone and len(whitener) > 1)) and 0 <= changed != k:
             continue
         class_count = counts[bounds[k] : bounds[k + 1]].sum()
         for g in range(bounds[k], bounds[k + 1]):

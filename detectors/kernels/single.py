@@ -1,7 +1,6 @@
-"""One complete row against one full Gaussian for each class, in O(features^2) and with no tile to fill.
+"""One complete row at a time, with no tile to fill: the commonest online cases.
 
-It serves the commonest online case. Wherever a regularisation could be at work, it declines, and the general
-kernels take over.
+Wherever a gap or a regularisation could be at work, these decline, and the general kernels take over.
 """
 
 import math
@@ -10,8 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.compiling import bare_kernel, inlined
+from beltwise.detectors.kernels.blending import PRIOR_LIVES, Blend
+from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.kernels.factors import place
+from beltwise.detectors.kernels.trackers import SPECS, TAILS, Trackers, squared_gap
 
 Plain: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 """Transform steps; counts, means and scatters; whiteners, offsets and log scales; and (3, features) of scratch."""
@@ -46,6 +47,46 @@ def likeliest_class(row: Floats, plain: Plain) -> int:
     z, best, peak = scratch[0, : len(steps)], -1, -np.inf
     for k in range(len(counts) if _standardise(row[0], steps, z) else 0):
         joint = log_scale[k] + math.log(counts[k]) - _whiten(whitener[k], offset[k], z, scratch[1]) / 2
+        best, peak = (k, joint) if joint > peak else (best, peak)
+    return best
+
+
+@inlined
+def _heavy_tailed(offsets: Floats, log_scales: Floats, white: Floats, features: int) -> float:
+    """The log density of a mixture with one whitener and the trackers' tails, up to a constant."""
+    peak, mass = -np.inf, 0.0
+    for g in range(len(offsets)):
+        term = log_scales[g] - (TAILS + features) / 2 * math.log(1 + squared_gap(white, offsets[g]) / TAILS)
+        if term > peak:
+            peak, mass = term, mass * math.exp(peak - term) + 1
+        elif term > peak - 40:
+            mass += math.exp(term - peak)
+    return peak + math.log(mass)
+
+
+@bare_kernel
+def blend_one(row: Floats, steady: Plain, tracker_fields: Fields, blend_fields: Fields, notes: Floats) -> int:
+    """For an adaptive model that began with nothing: fill the (terms, classes) `notes`, and return the likeliest
+    class. Or -1, if a value is missing or infinite."""
+    steps, _, _, _, whitener, offset, log_scale, scratch = steady
+    trackers, blend, features = Trackers(*tracker_fields), Blend(*blend_fields), len(steps)
+    z, white, norm = scratch[0, :features], scratch[1], trackers.log_norm[features]
+    if not _standardise(row[0], steps, z):
+        return -1
+    for t in range(len(SPECS)):
+        place(trackers.whitener[t], z, white)
+        for k in range(len(offset)):
+            own = slice(trackers.bounds[t, k], trackers.bounds[t, k + 1])
+            notes[1 + t, k] = norm + _heavy_tailed(trackers.offset[t, own], trackers.log_scale[t, own], white, features)
+    best, peak = -1, -np.inf
+    for k in range(len(offset)):
+        place(whitener[k], z, white)
+        notes[0, k] = norm + _heavy_tailed(offset[k : k + 1], log_scale[k : k + 1], white, features)
+        joint = math.log(blend.priors[k])
+        for term in range(1 + len(SPECS)):
+            joint += blend.weights[term] * notes[term, k]
+        for life in range(len(PRIOR_LIVES)):
+            notes[1 + len(SPECS) + life, k] = blend.log_shares[life, k]
         best, peak = (k, joint) if joint > peak else (best, peak)
     return best
 

@@ -45,7 +45,14 @@ def bounded_tiles(
 
 @kernel
 def absorb(
-    frames: Moments, mixtures: Mixtures, moments: Moments, shrinkage: Shrinkage, nudges: Floats, k: int, keep: float
+    frames: Moments,
+    mixtures: Mixtures,
+    moments: Moments,
+    shrinkage: Shrinkage,
+    nudges: Floats,
+    k: int,
+    keep: float,
+    alone: bool,
 ) -> None:
     """Decay class k by `keep`, add the `bounded_tiles`, and bring `mixtures` up to date."""
     counts, means, scatters = moments
@@ -55,7 +62,7 @@ def absorb(
         for at in range(len(scatter)):
             scatter[at] *= keep
     gather(frames[0], frames[1], frames[2], mixtures, k, counts, means, scatters)
-    refresh(mixtures, counts, means, scatters, shrinkage, nudges, k)
+    refresh(mixtures, counts, means, scatters, shrinkage, nudges, k, alone)
 
 
 @kernel
@@ -71,7 +78,8 @@ def teach(
     nudges: Floats,
     k: int,
     keep: float,
+    alone: bool,
 ) -> None:
     """Both of the above, for a model of one member."""
     frames = bounded_tiles(rows, weights, columns, steps, mixtures, moments[1], k, reach)
-    absorb(frames, mixtures, moments, shrinkage, nudges, k, keep)
+    absorb(frames, mixtures, moments, shrinkage, nudges, k, keep, alone)

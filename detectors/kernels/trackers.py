@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
+from beltwise.detectors.kernels.compiling import Fields, inlined, kernel, summing
 from beltwise.detectors.kernels.densities import Mixtures, add_scores
 from beltwise.detectors.kernels.factors import factorise, overall_variances, place
 from beltwise.detectors.kernels.lanes import WIDTH
@@ -29,6 +29,7 @@ class Trackers(NamedTuple):
     counts: Floats
     means: Floats
     scatter: Floats
+    """Only its upper triangle is kept up."""
     tally: Floats
     """The rows in the scatter, those since it was factorised, and half the log determinant."""
     whitener: Floats
@@ -94,13 +95,19 @@ def refactorise(trackers: Trackers, t: int) -> None:
         _weigh(trackers, t, k)
 
 
+@summing
+def squared_gap(one: Floats, other: Floats) -> float:
+    squared = 0.0
+    for j in range(len(one)):
+        squared += (one[j] - other[j]) ** 2
+    return squared
+
+
 @inlined
 def _nearest(offsets: Floats, first: int, stop: int, offset: Floats, skipped: int) -> tuple[int, float]:
     nearest, least = first, np.inf
     for g in range(first, stop):
-        squared = 0.0
-        for j in range(len(offset)):
-            squared += (offset[j] - offsets[g, j]) ** 2
+        squared = squared_gap(offset, offsets[g])
         if squared < least and g != skipped:
             nearest, least = g, squared
     return nearest, least
@@ -154,9 +161,9 @@ def _follow(trackers: Trackers, t: int, z: Floats, complete: bool, k: int, weigh
             keep, gain = 0.5 ** (weight / SCATTER_LIFE), weight * step**2 / (1 + 1 / max(counts[g], 1.0))
             mean, scatter = means[g], trackers.scatter[t]
             for i in range(features):
-                pull = gain * (z[i] - mean[i])
-                for j in range(features):
-                    scatter[i, j] = keep * scatter[i, j] + pull * (z[j] - mean[j])
+                pull, own, later, centre = gain * (z[i] - mean[i]), scatter[i, i:], z[i:], mean[i:]
+                for j in range(len(own)):
+                    own[j] = keep * own[j] + pull * (later[j] - centre[j])
             tally[ROWS] = keep * tally[ROWS] + weight
         tally[STALE_ROWS] += weight
         if slots > 1 and misfit > features and weight >= 0.1:

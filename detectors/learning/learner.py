@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from msgspec import Struct, structs
@@ -10,7 +11,8 @@ from beltwise.detectors.archive import copied
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.blending import Blend, judge_label, noted_terms
 from beltwise.detectors.kernels.densities import Mixtures
-from beltwise.detectors.kernels.single import likeliest_class, update_class
+from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.single import Plain, blend_one, likeliest_class, update_class
 from beltwise.detectors.kernels.trackers import track
 from beltwise.detectors.learning import growth, online_em, tracking
 from beltwise.detectors.learning.guard import Guard
@@ -39,7 +41,7 @@ class Lesson(Struct, gc=False):
     is_novel: bool = False
 
 
-class Learner(Struct):
+class Learner(Struct, dict=True):
     """Its `model` is private and changes in place; `snapshot` makes one to keep."""
 
     model: Model
@@ -58,14 +60,20 @@ class Learner(Struct):
     updates: int
     skipped: int = 0
     """Update counts that an earlier learner has used, so that no version is given to two models."""
-    factors: Mixtures | None = None
-    """The first member's, when saved: updates in place round differently from a fresh factorisation."""
+    unpooled: float = 0.0
+    """The weight of the labels that other classes' factors have not seen."""
+    factors: list[Mixtures] = []
+    """The members'. They are state, since they may lag, and updates in place round differently."""
+
+    if TYPE_CHECKING:  # derived, and so not stored
+        _arrays: ClassVar[Plain]
+        _is_plain: ClassVar[bool]
+        """Whether the model is just one full Gaussian for each class, on all the features."""
 
     def __post_init__(self) -> None:
-        if self.factors is not None:
-            own = self.model.members[0].mixtures
-            for target, saved in zip(own[1:4], self.factors[1:4], strict=True):
-                target[:] = saved
+        for member, saved in zip(self.model.members, self.factors, strict=False):
+            for target, source in zip(member.mixtures[1:4], saved[1:4], strict=True):
+                target[:] = source
         self._become(self.model)
 
     @classmethod
@@ -111,10 +119,14 @@ class Learner(Struct):
             return noted_terms(terms, np.log(self.model.shares)[None], tracking.TERMS)
         return terms.reshape(terms.shape[1], 1, terms.shape[2])
 
-    def likeliest(self, row: Floats) -> int:
-        """For a plain model that began with nothing, the likeliest class of a complete row, quickly. Otherwise -1."""
-        model = self.model
-        return -1 if self.guard or model.plain is None else likeliest_class(row, model.plain)
+    def likeliest(self, row: Floats) -> tuple[int, Floats | None]:
+        """For a model that began with nothing, quickly: a complete row's class, or else -1, and any notes on it."""
+        if self._is_plain and not self.guard:
+            return likeliest_class(row, self._arrays), None
+        if self.guard or self.blend is None or self.model.trackers is None:
+            return -1, None
+        notes = np.empty((tracking.TERMS, len(self.taught)))
+        return blend_one(row, self._arrays, self.model.trackers[:], self.blend[:], notes), notes
 
     def learn(self, lesson: Lesson, settings: Learning) -> float:
         """Returns the weight that the label got, after any doubt about it."""
@@ -192,7 +204,12 @@ class Learner(Struct):
         return copied(replace(copy.model, shares=shares, updates=self.updates, certificate=None))
 
     def _become(self, model: Model) -> None:
-        self.model, self.factors = model, model.members[0].mixtures if model.plain else None
+        self.model, self.factors, first = model, [member.mixtures for member in model.members], model.members[0]
+        _, whitener, offset, log_scale, *_ = first.mixtures
+        arrays = model.transform.steps, *first.statistics, whitener, offset, log_scale, np.zeros((3, offset.shape[1]))
+        extras = model.calibration or model.discrete or model.trackers or model.item_features
+        is_whole = first.bounds[-1] == len(model.labels) and len(model.transform.columns) == len(model.features)
+        vars(self).update(_arrays=arrays, _is_plain=is_whole and not extras and first.shrinkage == Shrinkage())
 
     def _count_update(self) -> None:
         self.updates, self.skipped = self.updates + self.skipped + 1, 0
@@ -210,11 +227,10 @@ class Learner(Struct):
 
     def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning) -> bool:
         """The quick way, where it applies. Now and then it is passed over, so that round-off cannot build up."""
-        plain = self.model.plain
-        if plain is None or len(rows) > 1 or settings.max_components or self.taught[k] % _QUICK_UPDATES < weight:
+        if not self._is_plain or len(rows) > 1 or settings.max_components or self.taught[k] % _QUICK_UPDATES < weight:
             return False
         keep = 0.5 ** (weight / settings.half_life) if settings.half_life else 1.0
-        return update_class(rows, plain, k, weight, keep, self.model.novelty.reach)
+        return update_class(rows, self._arrays, k, weight, keep, self.model.novelty.reach)
 
     def _teach_waiting(self, k: int, settings: Learning) -> None:
         if waiting := self.waiting[k]:
@@ -236,7 +252,12 @@ class Learner(Struct):
                 self._become(born)
                 return
         keep = 0.5 ** (labels / settings.half_life) if settings.half_life else 1.0
-        online_em.step(self.model, rows, weights, k, keep, is_novel or self._is_bounded(k))
+        self.unpooled += labels
+        alone = self.blend is not None and self.unpooled * _FRAMES_PER_WAITING_ONE < sum(self.trained) + sum(
+            self.taught
+        )
+        self.unpooled *= alone
+        online_em.step(self.model, rows, weights, k, keep, is_novel or self._is_bounded(k), alone)
 
     def _grows(self, settings: Learning) -> bool:
         return bool(settings.max_components) and self.model.calibration is None

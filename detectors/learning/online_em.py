@@ -11,17 +11,20 @@ from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.model import Model
 
 
-def step(model: Model, rows: Floats, weights: Floats, k: int, keep: float, bounded: bool) -> None:
-    """Decay class k by `keep`, and add these sealed rows to it. `weights` has one for each row, or one for all."""
+def step(model: Model, rows: Floats, weights: Floats, k: int, keep: float, bounded: bool, alone: bool = False) -> None:
+    """Decay class k by `keep`, and add these sealed rows to it. `weights` has one for each row, or one for all.
+
+    With `alone`, the other classes' factors are left as they are.
+    """
     if len(model.members) == 1:
         transform, member = model.transform, model.members[0]
         reach, moments = model.novelty.reach if bounded else math.inf, member.statistics[:]
         own = member.mixtures, moments, member.shrinkage, member.nudges
-        teach(rows, weights, transform.columns, transform.steps, reach, *own, k, keep)
+        teach(rows, weights, transform.columns, transform.steps, reach, *own, k, keep, alone)
     else:
         frames = _frames(model, rows, weights, k, bounded)
         for member in model.members:
-            absorb(frames, member.mixtures, member.statistics[:], member.shrinkage, member.nudges, k, keep)
+            absorb(frames, member.mixtures, member.statistics[:], member.shrinkage, member.nudges, k, keep, alone)
     if model.discrete:
         model.discrete.counts[:, k] *= keep
         model.discrete.count(rows, weights, k)
@@ -36,7 +39,7 @@ def take_back(model: Model, rows: Floats, weight: float, k: int, bounded: bool) 
         member.gather(Tiles(values, observed, observed), tiled, k, without)
         if without.is_sound(member.slots(k)):
             member.statistics.replace_with(without)
-            refresh(member.mixtures, *member.statistics, member.shrinkage, member.nudges, k)
+            refresh(member.mixtures, *member.statistics, member.shrinkage, member.nudges, k, False)
     if model.discrete:
         model.discrete.count(rows, weights, k)
         np.maximum(model.discrete.counts, 0, out=model.discrete.counts)

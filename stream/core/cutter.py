@@ -11,6 +11,7 @@ from beltwise.detectors.errors import suggestion
 from beltwise.detectors.model import Model
 from beltwise.detectors.rule import Verdicts
 from beltwise.stream.core.backlog import Backlog
+from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.layout import MAIN, Layout, Station
 from beltwise.stream.core.source import Source
 from beltwise.stream.core.state import State
@@ -89,8 +90,11 @@ class Cutter:
     def flush(self) -> None:
         if self._backlog.items:
             items, self._backlog, state = self._backlog.gather(), Backlog(), self._state
-            product = state.products[self._station.product]
-            self._outputs += product.decide(items, self._station, state.settings, state.clock, self.counts)
+            self._outputs += self._decider.decide(items, state.clock, self.counts)
+
+    @property
+    def _decider(self) -> Decider:
+        return self._state.products[self._station.product].deciders[self._station.context]
 
     def _turn_to(self, station: Station) -> None:
         if station is not self._station:
@@ -181,8 +185,7 @@ class Cutter:
 
     def preview(self, frames: Floats, bounds: Ints | None) -> Verdicts:
         self.flush()  # what waits may yet change the correction or the priors
-        product = self._state.products[self._station.product]
-        return product.preview(self._station, self._source.slot, frames, bounds, self._state.settings.learning)
+        return self._decider.preview(self._source.slot, frames, bounds)
 
     def abnormal(self, frames: Floats) -> Floats:
         return np.where(self.preview(frames, None).action == self._station.rule.routine, 0.0, 1.0)

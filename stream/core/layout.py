@@ -6,7 +6,6 @@ from functools import cached_property
 
 from beltwise.configs.feed import Channel, Feed, FrontEnd, Segmenting
 from beltwise.configs.line import Context, LineSettings
-from beltwise.detectors.arrays import Ints
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
@@ -33,8 +32,6 @@ class Station:
     """The model's features, then any other channel that the segmenter watches. None if that is all of them."""
     level: int
     """Where that channel is among the kept."""
-    outcomes: Ints | None = None
-    """(2, actions): the scorecard's ids for each action, without an audit and with one."""
     columns: list[int] | None = None
     """Where the inputs are among the line's channels. None if they are the same."""
 

@@ -1,28 +1,21 @@
 """Everything that the line remembers for one model."""
 
-from collections import Counter
 from functools import cached_property
 
 import numpy as np
 from msgspec import Struct, field
 
-from beltwise.configs.line import LineSettings
-from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.learning.learner import Learner
 from beltwise.detectors.learning.priors import PriorTracker
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
-from beltwise.detectors.rule import Verdicts
-from beltwise.stream.core.backlog import Items
 from beltwise.stream.core.decider import Decider
-from beltwise.stream.core.layout import Station
 from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.alarms import Alarm
 from beltwise.stream.feedback.pending import Pending
 from beltwise.stream.feedback.scorecard import Scorecard
 from beltwise.stream.feedback.selection import Selection
 from beltwise.stream.feedback.watcher import Watcher
-from beltwise.stream.outputs import Decisions, Event
 
 
 class Product(Struct, dict=True):
@@ -70,11 +63,3 @@ class Product(Struct, dict=True):
     def deciders(self) -> dict[str, Decider]:
         """By context. They are not state."""
         return {}
-
-    def decide(
-        self, items: Items, station: Station, settings: LineSettings, clock: float, counts: Counter[str]
-    ) -> list[Decisions | Event]:
-        return self.deciders[station.context].decide(items, clock, counts)
-
-    def preview(self, station: Station, slot: int, frames: Floats, bounds: Ints | None, settings: Learning) -> Verdicts:
-        return self.deciders[station.context].preview(slot, frames, bounds)

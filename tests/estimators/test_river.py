@@ -64,6 +64,20 @@ def test_the_textbook_model_is_the_batch_one_on_both_of_its_paths():
         assert model.predict_one(dict(enumerate(row))) == expected.argmax()
 
 
+def test_the_adaptive_model_learns_and_predicts_alike_on_both_of_its_paths():
+    rng = np.random.default_rng(1)
+    y = rng.integers(4, size=1500)
+    X = rng.normal(size=(1500, 7)) + np.sin(np.outer(y + np.arange(1500) / 300, np.arange(7)))
+    quick, general = BayesClassifier(), BayesClassifier()
+    for row, label in zip(X.tolist(), y.tolist(), strict=True):
+        x = dict(enumerate(row))
+        posterior = general.predict_proba_one(x)
+        assert quick.predict_one(x) == max(posterior, key=posterior.get, default=None)
+        for model in (quick, general):
+            model.learn_one(x, label)
+    np.testing.assert_allclose(quick.model.posterior(X), general.model.posterior(X), atol=1e-8)
+
+
 def test_a_class_that_moves_grows_a_second_component():
     rng = np.random.default_rng(0)
     X, held = (rng.normal(np.repeat([-5, 5], 500))[:, None] for _ in range(2))

@@ -17,7 +17,7 @@ Figure: TypeAlias = dict[str, Any]
 
 PLOTLY = files("plotly") / "package_data" / "plotly.min.js"
 # Okabe and Ito's colours, which colour-blind people can tell apart.
-COLOURS = BLUE, VERMILION, GREEN, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a6f00"
+COLOURS = BLUE, VERMILION, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a6f00"
 INK, GREY = "#1b2733", "#7b8794"
 _BINS, _THRESHOLDS, _CURVE_POINTS, _WIDEST_RATIO = 56, 141, 240, 35.0
 _LOG_SPAN = 15
