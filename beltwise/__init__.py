@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from beltwise.detectors.decisions.policy import Policy as Policy
     from beltwise.detectors.errors import BeltwiseWarning as BeltwiseWarning
     from beltwise.detectors.errors import InputError as InputError
     from beltwise.detectors.explaining.attribution import explain as explain
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from beltwise.detectors.learning.priors import estimate_priors as estimate_priors
     from beltwise.detectors.model import Model as Model
     from beltwise.detectors.model_file import load as load
-    from beltwise.detectors.policy import Policy as Policy
     from beltwise.detectors.training.defining import define as define
     from beltwise.detectors.training.fitting import certify as certify
     from beltwise.stream.clients.receiver import Receiver as Receiver
@@ -32,7 +32,7 @@ _HOMES = {
     "detectors.learning.priors": ["estimate_priors"],
     "detectors.model": ["Model"],
     "detectors.model_file": ["load"],
-    "detectors.policy": ["Policy"],
+    "detectors.decisions.policy": ["Policy"],
     "detectors.training.defining": ["define"],
     "detectors.training.fitting": ["certify"],
     "stream.clients.receiver": ["Receiver"],

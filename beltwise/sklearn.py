@@ -9,15 +9,15 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.learning.blocks import taught
 from beltwise.detectors.learning.growth import blank
 from beltwise.detectors.model import Model
-from beltwise.detectors.policy import Policy
 from beltwise.detectors.rows import numbered_features
-from beltwise.detectors.rule import Evidence, Rule
+from beltwise.detectors.training.estimation.scaling import varying_columns
 from beltwise.detectors.training.fitting import fit
-from beltwise.detectors.training.scaling import varying_columns
 
 _MOST_REPEATED_ROWS = 1_000_000
 _INPUT = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}

@@ -20,7 +20,7 @@ import numpy as np
 import beltwise
 from beltwise.stream.log import Configure
 from beltwise.stream.outputs import Decisions
-from beltwise.stream.service.journal import Journal
+from beltwise.stream.service.journalling.journal import Journal
 from benchmarks._common import print_table
 from benchmarks._line import spawning
 

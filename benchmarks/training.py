@@ -12,9 +12,9 @@ from sklearn.mixture import GaussianMixture
 
 import beltwise
 from beltwise.detectors.kernels.factors import Shrinkage
-from beltwise.detectors.statistics import tiled
-from beltwise.detectors.training.em import ClassFrames, Effort, em_pass, fit_member
-from beltwise.detectors.transform import Transform
+from beltwise.detectors.parts.statistics import tiled
+from beltwise.detectors.parts.transform import Transform
+from beltwise.detectors.training.estimation.em import ClassFrames, Effort, em_pass, fit_member
 from benchmarks._common import DATA, best_seconds, gaussian_classes, has_data, one_core, print_table, read_data
 from benchmarks._mixture_grid import grid_of_mixtures
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from beltwise.detectors.policy import Name, Rate
+from beltwise.detectors.decisions.policy import Name, Rate
 from beltwise.detectors.settings import Settings
 
 Frames = Annotated[int, Field(gt=0, le=1_000_000)]

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import tomlkit
 
 from beltwise.configs.schema import PRESETS
+from beltwise.detectors.decisions.policy import EJECT, PASS, Policy
 from beltwise.detectors.errors import InputError, suggestion
-from beltwise.detectors.policy import EJECT, PASS, Policy
 
 _EXAMPLE_POLICY = """\
 [policy]

@@ -13,24 +13,24 @@ import numpy as np
 
 from beltwise.detectors.archive import Format, pack, unpack
 from beltwise.detectors.arrays import Bits, Floats, Ints, Values
-from beltwise.detectors.calibration import Calibration, Novelty
-from beltwise.detectors.caps import Certificate
-from beltwise.detectors.chain import Chain
-from beltwise.detectors.discrete import Discrete
+from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import BeltwiseWarning, listing
 from beltwise.detectors.flags import flag_names
-from beltwise.detectors.items import ItemFeature, describe_items, runs
 from beltwise.detectors.kernels.compiling import Fields
+from beltwise.detectors.kernels.online.trackers import Trackers
 from beltwise.detectors.kernels.scoring import Scorer, blend_terms, score_items
 from beltwise.detectors.kernels.threads import in_parallel
-from beltwise.detectors.kernels.trackers import Trackers
-from beltwise.detectors.member import Member
 from beltwise.detectors.names import Label, name_of
-from beltwise.detectors.policy import Policy
-from beltwise.detectors.profile import Profile
+from beltwise.detectors.parts.calibration import Calibration, Novelty
+from beltwise.detectors.parts.chain import Chain
+from beltwise.detectors.parts.discrete import Discrete
+from beltwise.detectors.parts.items import ItemFeature, describe_items, runs
+from beltwise.detectors.parts.member import Member
+from beltwise.detectors.parts.profile import Profile
+from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_rows, sealed
-from beltwise.detectors.rule import Evidence, Rule
-from beltwise.detectors.transform import Transform
 
 MODEL_FORMAT = Format("model", 1, "copy it again, or train anew")
 _MEMBERS_AT_ONCE, _WORK_FOR_A_THREAD = 9, 50_000_000

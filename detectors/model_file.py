@@ -8,10 +8,10 @@ import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.items import column_names
-from beltwise.detectors.kernels.trackers import SPECS
+from beltwise.detectors.kernels.online.trackers import SPECS
 from beltwise.detectors.learning.tracking import empty_trackers
 from beltwise.detectors.model import MODEL_FORMAT, Model
+from beltwise.detectors.parts.items import column_names
 
 
 def load(path: str | PathLike[str]) -> Model:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.items import runs
-from beltwise.detectors.rule import Rule
+from beltwise.detectors.parts.items import runs
 from beltwise.stream.outputs import Decisions, Event, Output
 
 

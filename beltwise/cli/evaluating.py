@@ -43,8 +43,8 @@ def metrics(
 ) -> None:
     """Measure any detector's scores, read as log-likelihood ratios: DCF, EER and Cllr."""
     from beltwise.console.showing import tables
+    from beltwise.detectors.decisions.policy import Policy
     from beltwise.detectors.metrics.detection import Stakes
-    from beltwise.detectors.policy import Policy
     from beltwise.stream.evaluation.score_files import read_scores
     from beltwise.stream.evaluation.summary import of_scores
 

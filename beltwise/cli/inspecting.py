@@ -8,8 +8,8 @@ from beltwise.cli import options as o
 from beltwise.detectors.errors import InputError
 
 if TYPE_CHECKING:
+    from beltwise.detectors.decisions.policy import Policy
     from beltwise.detectors.model import Model
-    from beltwise.detectors.policy import Policy
 
 _FEATURES_SHOWN, _MOST_FEATURES_IN_A_FORMULA = 10, 8
 
@@ -25,8 +25,8 @@ def explain(
     from beltwise.cli.examples import examples_for
     from beltwise.configs.schema import read_config
     from beltwise.detectors.explaining import attribution
-    from beltwise.detectors.items import runs
     from beltwise.detectors.model_file import load
+    from beltwise.detectors.parts.items import runs
 
     config, model = read_config(config_file), load(model_file)
     if data is None:

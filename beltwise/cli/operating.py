@@ -106,7 +106,7 @@ def rollback(
     from beltwise.detectors.model_file import load
     from beltwise.stream.clients.control import ask_service
     from beltwise.stream.log import Configure
-    from beltwise.stream.service.keeper import model_versions
+    from beltwise.stream.service.journalling.keeper import model_versions
     from beltwise.stream.wire.protocol import Ask
 
     kept = {path.stem: path for path in model_versions(state)}
@@ -145,8 +145,8 @@ def export(
     """Write the learnt model, or a table from the journal as CSV or Parquet. The line may be running."""
     from contextlib import closing
 
-    from beltwise.stream.service.exports import TABLES
-    from beltwise.stream.service.journal import Journal
+    from beltwise.stream.service.journalling.exports import TABLES
+    from beltwise.stream.service.journalling.journal import Journal
     from beltwise.stream.tables import open_writer
 
     if what not in ("model", *TABLES):

@@ -14,7 +14,7 @@ from beltwise.detectors.errors import InputError
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
     from beltwise.console.bench import Bench
-    from beltwise.detectors.policy import Policy
+    from beltwise.detectors.decisions.policy import Policy
 
 _SIMULATED_ITEMS = 50_000
 
@@ -75,7 +75,7 @@ def _for_scores(policy: "Policy", target: str) -> "Policy":
 
 def _on_a_table(*files: str, config: "Config") -> "Bench":
     from beltwise.console.bench import Bench
-    from beltwise.detectors.policy import Policy
+    from beltwise.detectors.decisions.policy import Policy
     from beltwise.stream.tables import open_table
 
     # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.

@@ -9,10 +9,10 @@ from beltwise.console import edits
 from beltwise.console.edits import Cap, Edit
 from beltwise.console.showing.charts import ScoreCharts
 from beltwise.detectors.arrays import Bools, Floats, Indices
+from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.tuning import Tuner
-from beltwise.detectors.policy import Policy
-from beltwise.detectors.rule import Rule
 from beltwise.stream.evaluation.items import Scored, places
 from beltwise.stream.evaluation.sorting import Sorting
 

@@ -13,8 +13,8 @@ import tomlkit
 from beltwise.configs.schema import read_config
 from beltwise.console.edits import written
 from beltwise.detectors.archive import replacing
+from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.policy import Policy
 from beltwise.stream.clients.control import configure_service, settings_in_force
 from beltwise.stream.log import Configure
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import NonNegativeFloat
 
+from beltwise.detectors.decisions.policy import INSPECT, UNKNOWN, Cost, Penalty, Policy, Rate
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.policy import INSPECT, UNKNOWN, Cost, Penalty, Policy, Rate
 from beltwise.detectors.settings import Settings
 from beltwise.stream.evaluation.sorting import Sorting
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from beltwise.console.bench import Bench
 from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.decisions.rule import Verdicts
 from beltwise.detectors.explaining.attribution import explain
 from beltwise.detectors.flags import flag_names
-from beltwise.detectors.rule import Verdicts
 from beltwise.stream.evaluation.sorting import Sorting
 
 _LISTED, _FEATURES_SHOWN = 12, 3

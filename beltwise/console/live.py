@@ -11,10 +11,10 @@ from beltwise.console.changes import History
 from beltwise.console.edits import differences
 from beltwise.console.showing.charts import BLUE, VERMILION, Figure, figure, line
 from beltwise.detectors.arrays import Bools
+from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import flag_names
-from beltwise.detectors.policy import Policy
-from beltwise.detectors.rule import Evidence
 from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
 from beltwise.stream.clients.sender import Sender
 from beltwise.stream.core.layout import MAIN

@@ -6,10 +6,10 @@ import numpy as np
 
 from beltwise.console.showing.charts import COLOURS, GREY, Figure, figure, line, text
 from beltwise.detectors.arrays import Floats
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
-from beltwise.detectors.items import describe_items
 from beltwise.detectors.model import Model
-from beltwise.detectors.rule import Rule
+from beltwise.detectors.parts.items import describe_items
 from beltwise.stream.evaluation.items import Scored
 
 _GRID, _POINTS, _LATEST = 150, 1200, 100_000

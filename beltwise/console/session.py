@@ -12,8 +12,8 @@ from beltwise.console.edits import Edit, differences, written
 from beltwise.console.items import Review
 from beltwise.console.live import Live
 from beltwise.console.regions import Regions, drawable
+from beltwise.detectors.decisions.policy import UNKNOWN, Policy
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.policy import UNKNOWN, Policy
 from beltwise.detectors.settings import Settings
 from beltwise.stream.clients.control import settings_in_force
 from beltwise.stream.evaluation.sorting import Sorting

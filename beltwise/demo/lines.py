@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import tomlkit
 
+from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.model import Model
-from beltwise.detectors.policy import Policy
 from beltwise.simulators import Scenario, simulate
 from beltwise.stream.clients.receiver import Receiver
 from beltwise.stream.outputs import Decisions

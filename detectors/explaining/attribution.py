@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
+from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import flag_names
 from beltwise.detectors.model import Model
-from beltwise.detectors.policy import Policy
 from beltwise.detectors.rows import as_rows
+from beltwise.detectors.training.estimation.fusion import log_softmax
 from beltwise.detectors.training.fitting import labelled
-from beltwise.detectors.training.fusion import log_softmax
 from beltwise.detectors.training.report import mean_cost
 
 _ROWS_A_CLASS = 5000

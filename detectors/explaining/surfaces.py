@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
+from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
-from beltwise.detectors.policy import Policy
 
 _NEGLIGIBLE = 1e-9
 

@@ -16,7 +16,7 @@ Fields: TypeAlias = tuple[Any, ...]
 """A named tuple as a plain one, made by `[:]`. numba takes a microsecond less to recognise it."""
 
 _HERE = Path(__file__).parent
-_SHARED_SOURCE = zlib.crc32(b"".join(map(Path.read_bytes, [*sorted(_HERE.glob("*.py")), _HERE.parent / "flags.py"])))
+_SHARED_SOURCE = zlib.crc32(b"".join(map(Path.read_bytes, [*sorted(_HERE.rglob("*.py")), _HERE.parent / "flags.py"])))
 
 
 def _compiled(function: FunctionT, may_allocate: bool) -> FunctionT:

@@ -10,8 +10,8 @@ from beltwise.detectors.flags import Flag
 from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
 from beltwise.detectors.kernels.densities import Mixtures, add_scores
 from beltwise.detectors.kernels.lanes import WIDTH
+from beltwise.detectors.kernels.online.trackers import Trackers, score_trackers
 from beltwise.detectors.kernels.tiles import tile_rows, untile
-from beltwise.detectors.kernels.trackers import Trackers, score_trackers
 
 _NOVEL, _INFINITE, _BLANK = int(Flag.NOVEL), int(Flag.INFINITE), int(Flag.BLANK)
 _NUMBERS_IN_CACHE = 1 << 14

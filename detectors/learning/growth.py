@@ -9,18 +9,18 @@ from itertools import combinations
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.calibration import Calibration, Novelty
+from beltwise.detectors.decisions.policy import UNKNOWN
 from beltwise.detectors.kernels.expectation import share_out
 from beltwise.detectors.kernels.factors import Shrinkage
-from beltwise.detectors.kernels.trackers import TAILS
+from beltwise.detectors.kernels.online.trackers import TAILS
 from beltwise.detectors.learning import tracking
-from beltwise.detectors.member import TEXTBOOK_SHRINKAGE, Member
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label, name_of
-from beltwise.detectors.policy import UNKNOWN
-from beltwise.detectors.profile import Profile
-from beltwise.detectors.statistics import Statistics
-from beltwise.detectors.transform import Transform
+from beltwise.detectors.parts.calibration import Calibration, Novelty
+from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
+from beltwise.detectors.parts.profile import Profile
+from beltwise.detectors.parts.statistics import Statistics
+from beltwise.detectors.parts.transform import Transform
 
 
 def blank(features: Sequence[str], covariance: str | None = None) -> Model:

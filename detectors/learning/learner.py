@@ -9,11 +9,11 @@ from msgspec import Struct, structs
 
 from beltwise.detectors.archive import copied
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.blending import Blend, judge_label, noted_terms
 from beltwise.detectors.kernels.densities import Mixtures
 from beltwise.detectors.kernels.factors import Shrinkage
-from beltwise.detectors.kernels.single import Plain, blend_one, likeliest_class, update_class
-from beltwise.detectors.kernels.trackers import track
+from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted_terms
+from beltwise.detectors.kernels.online.single import Plain, blend_one, likeliest_class, update_class
+from beltwise.detectors.kernels.online.trackers import track
 from beltwise.detectors.learning import growth, online_em, tracking
 from beltwise.detectors.learning.guard import Guard
 from beltwise.detectors.learning.settings import Learning

@@ -6,7 +6,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.factors import refresh
-from beltwise.detectors.kernels.teaching import Moments, absorb, bounded_tiles, teach
+from beltwise.detectors.kernels.online.teaching import Moments, absorb, bounded_tiles, teach
 from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.model import Model
 

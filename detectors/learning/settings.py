@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from beltwise.detectors.policy import Name
+from beltwise.detectors.decisions.policy import Name
 from beltwise.detectors.settings import Settings
 
 

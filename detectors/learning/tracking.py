@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.blending import PRIOR_LIVES, Blend, settle_priors
 from beltwise.detectors.kernels.densities import padded
-from beltwise.detectors.kernels.trackers import ROWS, SCATTER_LIFE, SPECS, TAILS, Trackers, refactorise
-from beltwise.detectors.member import Member, log_norms
+from beltwise.detectors.kernels.online.blending import PRIOR_LIVES, Blend, settle_priors
+from beltwise.detectors.kernels.online.trackers import ROWS, SCATTER_LIFE, SPECS, TAILS, Trackers, refactorise
+from beltwise.detectors.parts.member import Member, log_norms
 
 TERMS = 1 + len(SPECS) + len(PRIOR_LIVES)
 _TRAINED_CURVATURE, _MOST_TRAINED_LABELS = 200.0, 1000

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.chain import BACKGROUND, Arc, Chain, best_path, build_graph
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.explaining.surfaces import gaussians
 from beltwise.detectors.model import Finder, Model
+from beltwise.detectors.parts.chain import BACKGROUND, Arc, Chain, best_path, build_graph
 from beltwise.detectors.training.defining import define
 from beltwise.detectors.training.fitting import fit
 

@@ -6,17 +6,17 @@ from typing import Annotated, Any, Self, TypeAlias
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
-from beltwise.detectors.calibration import Novelty
 from beltwise.detectors.errors import listing
 from beltwise.detectors.kernels.factors import Shrinkage
-from beltwise.detectors.member import Member
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label, name_of
-from beltwise.detectors.profile import Profile
+from beltwise.detectors.parts.calibration import Novelty
+from beltwise.detectors.parts.member import Member
+from beltwise.detectors.parts.profile import Profile
+from beltwise.detectors.parts.statistics import Statistics
+from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import numbered_features
 from beltwise.detectors.settings import Settings
-from beltwise.detectors.statistics import Statistics
-from beltwise.detectors.transform import Transform
 
 Rows: TypeAlias = tuple[tuple[float, ...], ...]
 

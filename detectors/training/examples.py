@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.items import spans
+from beltwise.detectors.parts.items import spans
 
 _ROWS_TO_CHOOSE_ON, _LEAST_ROWS_A_CLASS = 60_000, 2000
 

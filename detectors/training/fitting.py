@@ -7,13 +7,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from beltwise.detectors.calibration import Novelty
-from beltwise.detectors.caps import Certificate
+from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError, listing
-from beltwise.detectors.items import ItemFeature
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
-from beltwise.detectors.policy import Policy
+from beltwise.detectors.parts.calibration import Novelty
+from beltwise.detectors.parts.items import ItemFeature
+from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_rows
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.profiling import profile_of
@@ -21,7 +22,6 @@ from beltwise.detectors.training.reading import read_examples, read_frames
 from beltwise.detectors.training.report import describe
 from beltwise.detectors.training.settings import Training
 from beltwise.detectors.training.study import Choice, Study
-from beltwise.detectors.transform import Transform
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Hears how many steps are done, and of how many."""

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.calibration import Novelty
-from beltwise.detectors.caps import items_needed
+from beltwise.detectors.decisions.caps import items_needed
+from beltwise.detectors.parts.calibration import Novelty
 
 _TAIL_ITEMS, _HEAVIEST_TAIL = 50, 0.75
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from beltwise.detectors.items import describe_items
 from beltwise.detectors.model import Model
-from beltwise.detectors.profile import CLIP, Profile
+from beltwise.detectors.parts.items import describe_items
+from beltwise.detectors.parts.profile import CLIP, Profile
 from beltwise.detectors.training.examples import Examples
 
 _ROWS_A_CLASS, _LEAST_ITEMS, _LEAST_LEVELS, _STEPS = 20_000, 20, 8, 6

@@ -8,8 +8,8 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.errors import InputError, listing, suggestion
-from beltwise.detectors.items import runs
 from beltwise.detectors.names import Label, name_of
+from beltwise.detectors.parts.items import runs
 from beltwise.detectors.rows import as_matrix, as_rows, is_missing, named_columns, numbered_features
 from beltwise.detectors.training.examples import Examples
 

@@ -6,12 +6,12 @@ from collections import defaultdict
 import numpy as np
 
 from beltwise.detectors.arrays import Bits, Bools, Floats
+from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import listing
-from beltwise.detectors.items import column_names
 from beltwise.detectors.kernels.factors import pooled_share
 from beltwise.detectors.model import Model
-from beltwise.detectors.policy import Policy
-from beltwise.detectors.rule import Evidence, Rule
+from beltwise.detectors.parts.items import column_names
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.study import Choice, Study
 

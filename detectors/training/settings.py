@@ -4,8 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from beltwise.detectors.items import ItemFeature
-from beltwise.detectors.policy import Name
+from beltwise.detectors.decisions.policy import Name
+from beltwise.detectors.parts.items import ItemFeature
 from beltwise.detectors.settings import Settings
 
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.calibration import Calibration, Novelty
-from beltwise.detectors.items import ItemFeature, describe_items
+from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.model import Model
-from beltwise.detectors.rule import Evidence
-from beltwise.detectors.training.candidates import Candidates
+from beltwise.detectors.parts.calibration import Calibration, Novelty
+from beltwise.detectors.parts.items import ItemFeature, describe_items
+from beltwise.detectors.training.estimation.candidates import Candidates
+from beltwise.detectors.training.estimation.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
+from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.examples import Examples
-from beltwise.detectors.training.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.novelty import calibrated_novelty
-from beltwise.detectors.training.recipes import Recipe
 from beltwise.detectors.training.settings import Training
 
 _DEPTH = 20.0

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.decisions.rule import Verdicts
 from beltwise.detectors.errors import suggestion
 from beltwise.detectors.model import Model
-from beltwise.detectors.rule import Verdicts
 from beltwise.stream.core.backlog import Backlog
 from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.layout import MAIN, Layout, Station

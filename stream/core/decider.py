@@ -7,12 +7,12 @@ import numpy as np
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.decisions.rule import Evidence, Verdicts
 from beltwise.detectors.flags import flag_names
-from beltwise.detectors.items import describe_items
 from beltwise.detectors.learning.priors import PriorTracker
 from beltwise.detectors.model import Model
+from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.rows import sealed
-from beltwise.detectors.rule import Evidence, Verdicts
 from beltwise.stream.core.backlog import Items
 from beltwise.stream.core.layout import Station
 from beltwise.stream.feedback import pending as p

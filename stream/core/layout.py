@@ -6,10 +6,10 @@ from functools import cached_property
 
 from beltwise.configs.feed import Channel, Feed, FrontEnd, Segmenting
 from beltwise.configs.line import Context, LineSettings
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
-from beltwise.detectors.rule import Rule
 from beltwise.detectors.settings import one_line_errors
 from beltwise.stream.feed.front_end import Front
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
-from beltwise.detectors.policy import Policy
 from beltwise.detectors.rows import as_rows
 from beltwise.stream.core.cutter import Cutter
 from beltwise.stream.core.labels import LabelDesk

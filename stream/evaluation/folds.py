@@ -7,8 +7,8 @@ import numpy as np
 
 from beltwise.configs.schema import Config
 from beltwise.detectors.arrays import Values
+from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.rule import Evidence
 from beltwise.detectors.training.fitting import fit
 from beltwise.detectors.training.reading import read_examples, read_frames
 from beltwise.stream.evaluation.items import Scored, require_classes

@@ -14,16 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Values
+from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.policy import Policy
-from beltwise.detectors.rule import Rule
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, waiting
 from beltwise.stream.feedback import pending
 from beltwise.stream.feedback.pending import seconds_of
 from beltwise.stream.log import Configure, Entry, Labelling
 from beltwise.stream.outputs import Decisions, Event
-from beltwise.stream.service.journal import Journal, Point
+from beltwise.stream.service.journalling.journal import Journal, Point
 
 WINDOW = 200_000
 _EVENTS_KEPT = 30

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Bits, Floats, Ints, Values
-from beltwise.detectors.caps import Certificate
+from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
-from beltwise.detectors.policy import Policy
-from beltwise.detectors.rule import Evidence, Rule
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Labelling

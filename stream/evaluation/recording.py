@@ -9,10 +9,10 @@ import numpy as np
 
 from beltwise.configs.schema import Config
 from beltwise.detectors.arrays import Ints, Values
-from beltwise.detectors.caps import Certificate
+from beltwise.detectors.decisions.caps import Certificate
 from beltwise.detectors.errors import InputError, listing
-from beltwise.detectors.items import runs
 from beltwise.detectors.model import Model
+from beltwise.detectors.parts.items import runs
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes

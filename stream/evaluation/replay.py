@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
-from beltwise.detectors.rule import Rule
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.stream.evaluation.items import Decided
 from beltwise.stream.evaluation.recording import Run
 from beltwise.stream.evaluation.rerun import Rerun

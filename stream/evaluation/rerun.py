@@ -8,7 +8,7 @@ import numpy as np
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.following import Follower
 from beltwise.stream.log import Configure, Entry
-from beltwise.stream.service.journal import Journal
+from beltwise.stream.service.journalling.journal import Journal
 
 
 class Rerun(Follower):

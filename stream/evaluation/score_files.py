@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Values
-from beltwise.detectors.caps import Certificate
+from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.metrics.trials import Trials
 from beltwise.detectors.metrics.tuning import as_likelihood_ratios
-from beltwise.detectors.rule import Evidence
 from beltwise.stream.evaluation.items import Scored
 from beltwise.stream.tables import open_table
 

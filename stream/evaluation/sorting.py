@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats
+from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.detection import Stakes
 from beltwise.detectors.metrics.tuning import Tuner
-from beltwise.detectors.policy import Policy
-from beltwise.detectors.rule import Rule
 from beltwise.stream.evaluation.items import Scored
 
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Values
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.detection import Stakes, measures
 from beltwise.detectors.metrics.trials import Trials
 from beltwise.detectors.metrics.tuning import Tuner
-from beltwise.detectors.rule import Rule
 from beltwise.stream.evaluation.items import Scored, places
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.evaluation.sorting import Sorting, TwoWay

@@ -9,10 +9,10 @@ from msgspec import Struct, field
 
 from beltwise.configs.feed import Segmenting
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.decisions.rule import Verdicts
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.items import spans
 from beltwise.detectors.model import Model
-from beltwise.detectors.rule import Verdicts
+from beltwise.detectors.parts.items import spans
 from beltwise.stream.log import Block
 
 _EARLY_FRAMES = 256

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bools, Ints
-from beltwise.detectors.rule import Rule
+from beltwise.detectors.decisions.rule import Rule
 
 _NEGLIGIBLE_SHARE = 0.01
 

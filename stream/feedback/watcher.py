@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
-from beltwise.detectors.rule import Rule
 from beltwise.stream.feedback import windows as w
 from beltwise.stream.feedback.alarms import Alarm
 from beltwise.stream.feedback.windows import Seen, Windows, Yardstick

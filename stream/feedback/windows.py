@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from beltwise.detectors.arrays import Bools, Floats, Indices, Ints
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined, kernel
-from beltwise.detectors.profile import CLIP
+from beltwise.detectors.parts.profile import CLIP
 
 SCALES, ALARM_WINDOW = (32, 256, 2048), 512
 SEEN, ILL, RARE, ILL_FOR_ALARM, REJECTS, SINCE = range(6)

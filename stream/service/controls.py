@@ -13,7 +13,7 @@ from beltwise.detectors.rows import sealed
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Block, Configure, Entry, Labelling, Stop
 from beltwise.stream.outputs import Refused
-from beltwise.stream.service.journal import SNAPSHOT_FORMAT, Journal
+from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal
 from beltwise.stream.service.outbox import Marks
 from beltwise.stream.service.receivers import Receivers
 from beltwise.stream.wire.protocol import Control

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from beltwise.stream.outputs import Decisions, Event
-from beltwise.stream.service.journal import Journal, Record
+from beltwise.stream.service.journalling.journal import Journal, Record
 
 _RECORD_BYTES = 2000
 _RECORDS_READ_AHEAD = 8

@@ -8,7 +8,7 @@ import zmq
 
 from beltwise.configs.service import Serving
 from beltwise.stream.outputs import Decisions, Event
-from beltwise.stream.service.journal import Record
+from beltwise.stream.service.journalling.journal import Record
 from beltwise.stream.service.outbox import Outbox
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.columns import encode_columns, encode_json

@@ -23,8 +23,8 @@ from beltwise.stream.outputs import Decisions, Event, Output, Refusal
 from beltwise.stream.service.controls import admit_control, resume, warm_up
 from beltwise.stream.service.gateway import Gateway
 from beltwise.stream.service.inputs import PlainInput
-from beltwise.stream.service.journal import Journal, Record
-from beltwise.stream.service.keeper import Keeper, claim_folder
+from beltwise.stream.service.journalling.journal import Journal, Record
+from beltwise.stream.service.journalling.keeper import Keeper, claim_folder
 from beltwise.stream.service.outbox import Outbox
 from beltwise.stream.service.publishers import Push, Tap
 from beltwise.stream.service.receivers import Receivers

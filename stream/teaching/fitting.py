@@ -10,8 +10,8 @@ from beltwise.configs.feed import Feed, FrontEnd, Segmenting
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.items import spans
 from beltwise.detectors.model import Finder, Model
+from beltwise.detectors.parts.items import spans
 from beltwise.detectors.rows import named_columns
 from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder

@@ -8,8 +8,8 @@ import numpy as np
 from beltwise.configs.feed import Segmenting
 from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.items import runs
 from beltwise.detectors.names import name_of
+from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.chains import Spans, align
 from beltwise.detectors.training.reading import GOOD, ranked
 from beltwise.stream.feedback.pending import seconds_of

@@ -9,8 +9,8 @@ import numpy as np
 from beltwise.configs.feed import Channel, FrontEnd
 from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.errors import InputError, suggestion
-from beltwise.detectors.items import runs
 from beltwise.detectors.names import name_of
+from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.reading import ranked
 from beltwise.stream.feed.front_end import Front
 from beltwise.stream.log import Block

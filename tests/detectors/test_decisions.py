@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 import beltwise
 from beltwise import InputError, Policy
-from beltwise.detectors.rule import Evidence, Rule
+from beltwise.detectors.decisions.rule import Evidence, Rule
 from tests.reference import draw, normals, random_densities
 
 

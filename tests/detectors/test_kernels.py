@@ -11,10 +11,10 @@ from scipy.special import log_softmax
 from scipy.stats import yeojohnson
 
 import beltwise
-from beltwise.detectors.items import describe_items
 from beltwise.detectors.kernels import lanes
-from beltwise.detectors.statistics import Statistics, tiled
-from beltwise.detectors.transform import Transform
+from beltwise.detectors.parts.items import describe_items
+from beltwise.detectors.parts.statistics import Statistics, tiled
+from beltwise.detectors.parts.transform import Transform
 from tests.reference import densities_of, draw, log_densities, random_densities, with_gaps
 
 seeds = st.integers(0, 2**32 - 1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from beltwise import InputError, Policy
-from beltwise.detectors.rule import Rule
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.stream.events import EventScore, Span, TrueSpans
 
 LOSS = {"apple": {"jam": 1, "squad": 10}, "grenade": {"jam": 1000, "squad": 100}}

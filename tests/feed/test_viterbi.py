@@ -7,8 +7,8 @@ import pytest
 from hmmlearn.hmm import GaussianHMM
 
 import beltwise
-from beltwise.detectors.chain import Arc, Chain, best_path, build_graph
 from beltwise.detectors.kernels.viterbi import advance
+from beltwise.detectors.parts.chain import Arc, Chain, best_path, build_graph
 
 FOLLOW = np.array([[0, 0.5, 0.5], [0.6, 0.2, 0.2], [0.6, 0.2, 0.2]])
 CHAIN = Chain(np.array([0, 1, 1, 2]), np.array([1, 2, 2, 3]), np.array([0.7, 0.3, 0.4, 0.5]), FOLLOW)

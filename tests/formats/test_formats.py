@@ -11,7 +11,7 @@ import pytest
 
 import beltwise
 from beltwise.stream.outputs import Decisions
-from beltwise.stream.service.journal import Journal
+from beltwise.stream.service.journalling.journal import Journal
 
 FOLDER = Path(__file__).parent / "format-1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())

@@ -12,14 +12,14 @@ import pytest
 
 import beltwise
 from beltwise import InputError, Receiver, Sender
-from beltwise.stream.service.journal import Journal
+from beltwise.stream.service.journalling.journal import Journal
 from benchmarks.soak import soak
 
 FRAMES = np.random.default_rng(1).normal(size=(1000, 2))
 
 ACKNOWLEDGING_FIRST = """
 from beltwise.cli import main
-from beltwise.stream.service.journal import Journal
+from beltwise.stream.service.journalling.journal import Journal
 
 commit, held = Journal.commit, []
 

@@ -12,7 +12,7 @@ from beltwise.detectors.kernels.densities import Mixtures, padded
 from beltwise.detectors.kernels.expectation import gather
 from beltwise.detectors.kernels.factors import Shrinkage, refresh
 from beltwise.detectors.kernels.tiles import Tiles
-from beltwise.detectors.statistics import Statistics
+from beltwise.detectors.parts.statistics import Statistics
 
 TEXTBOOK_SHRINKAGE = {
     "spherical": Shrinkage(pooled=1.0, spherical=1.0),

@@ -9,7 +9,7 @@ from beltwise.detectors.arrays import Values
 from beltwise.stream.log import TAGS, Block, Configure, Entry, Labelling, Tick
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.recordings import DecisionTable, Gathering, texts_of
-from beltwise.stream.service.journal import Journal
+from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.tables import Writer
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.kernels.factors import Shrinkage
 from beltwise.detectors.kernels.tiles import Tiles
-from beltwise.detectors.member import Member
-from beltwise.detectors.statistics import Statistics, tiled
+from beltwise.detectors.parts.member import Member
+from beltwise.detectors.parts.statistics import Statistics, tiled
+from beltwise.detectors.parts.transform import Transform
+from beltwise.detectors.training.estimation.seeding import clusters
 from beltwise.detectors.training.examples import Examples
-from beltwise.detectors.training.seeding import clusters
-from beltwise.detectors.transform import Transform
 
 _FRAMES_A_COMPONENT = 2
 _SEEDING_FRAMES = 2000

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Bits, Floats, Indices
-from beltwise.detectors.caps import Certificate, items_needed, upper_limit
+from beltwise.detectors.decisions.caps import Certificate, items_needed, upper_limit
+from beltwise.detectors.decisions.policy import EJECT, INSPECT, PASS, UNKNOWN, Policy
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.kernels.risks import weigh, weighed
-from beltwise.detectors.policy import EJECT, INSPECT, PASS, UNKNOWN, Policy
 
 
 class Evidence(NamedTuple):

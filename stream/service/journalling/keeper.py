@@ -12,7 +12,7 @@ from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.stream.core.pipeline import Pipeline
-from beltwise.stream.service.journal import SNAPSHOT_FORMAT, Journal, Point
+from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal, Point
 
 _STRETCHES = 4
 """The journal is dropped a stretch at a time, so that what is left always begins with a snapshot."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.factors import Shrinkage
-from beltwise.detectors.member import Member
-from beltwise.detectors.training.fusion import balanced, log_softmax
+from beltwise.detectors.parts.member import Member
+from beltwise.detectors.training.estimation.fusion import balanced, log_softmax
 
 _FLOOR, _TAILS = 1e-6, 5.0
 _LOGISTIC_STEPS = 40

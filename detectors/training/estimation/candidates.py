@@ -5,17 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.discrete import Discrete
 from beltwise.detectors.kernels.expectation import fill_gaps
 from beltwise.detectors.kernels.factors import Shrinkage
-from beltwise.detectors.member import TEXTBOOK_SHRINKAGE, Member
-from beltwise.detectors.statistics import Statistics, tiled
-from beltwise.detectors.training.em import ClassFrames, Convergence, Effort, fit_member
+from beltwise.detectors.parts.discrete import Discrete
+from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
+from beltwise.detectors.parts.statistics import Statistics, tiled
+from beltwise.detectors.parts.transform import Transform, untiled
+from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, fit_member
+from beltwise.detectors.training.estimation.recipes import Recipe, automatic_recipes, cautious_shrinkage
+from beltwise.detectors.training.estimation.scaling import (
+    curved_transform,
+    robust_transform,
+    standardised,
+    varying_columns,
+)
 from beltwise.detectors.training.examples import Examples
-from beltwise.detectors.training.recipes import Recipe, automatic_recipes, cautious_shrinkage
-from beltwise.detectors.training.scaling import curved_transform, robust_transform, standardised, varying_columns
 from beltwise.detectors.training.settings import Training
-from beltwise.detectors.transform import Transform, untiled
 
 _FRAMES_A_COMPONENT, _COMPONENT_PASSES, _EM_RIDGE = 8, 36, 0.01
 _EFFORT_FOR_A_FOLD = Effort(restarts=1, passes=10, tolerance=1e-2)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.calibration import Curve
+from beltwise.detectors.parts.calibration import Curve
 
 _WEIGHT_PENALTY, _ITEMS_AT_FULL_PENALTY, _BIAS_PENALTY = 10.0, 300, 10.0
 _NATS_TO_STAY, _SHARE_TO_STAY = 0.1, 0.01

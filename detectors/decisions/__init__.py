@@ -1,0 +1,1 @@
+"""From probabilities to the action of least expected cost."""

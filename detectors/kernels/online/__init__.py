@@ -1,0 +1,1 @@
+"""Kernels that learn from one label, or score one row."""

@@ -1,0 +1,1 @@
+"""The estimators that training chooses among and combines."""

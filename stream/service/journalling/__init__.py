@@ -1,0 +1,1 @@
+"""What the service keeps on disk, and reads back."""
