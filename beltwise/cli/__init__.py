@@ -1,6 +1,5 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
-import os
 import sys
 from typing import Any
 
@@ -49,11 +48,11 @@ for _panel, _commands in _PANELS.items():
 def main() -> None:
     """Bad input exits with 2, and any other failure with 1. Either gets one line."""
     set_up_log()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         code = app(sys.argv[1:] or ["--help"], prog_name="beltwise", standalone_mode=False)
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 0
+    except SystemExit as stop:  # typer turns a broken pipe, as after `| head`, into an exit with 1
+        code = 0 if isinstance(stop.__context__, BrokenPipeError) else stop.code
     except typer.Abort:
         code = 130
     except typer.TyperException as error:

@@ -31,7 +31,7 @@ def init(
         raise InputError(f"{path} exists already; edit it, or choose another folder")
     if (data is None) != (good is None) or (mix and data is None):
         raise InputError("--from and --good go together, and --mix needs both; give them all")
-    shares = _shares(data, label or "label") if data else {}
+    shares, item = _survey(data, label or "label") if data else ({}, None)
     if good is not None and good not in shares:
         raise InputError(f"{data}: no row has the label {good!r}; {suggestion(good, shares)}")
     priors = _parsed(mix, shares) if mix else _asked(shares) if len(shares) > 1 and sys.stdin.isatty() else None
@@ -47,9 +47,14 @@ def init(
             "Fill in the losses." + ("" if priors else " Set policy.priors to the line's mix: a table rarely has it.")
         )
     print(f"Next: beltwise train {data or 'DATA'} -o {folder / 'line.model'} --config {path}, then beltwise run {path}")
+    if item and preset == "items":
+        print(
+            f"If several rows make one item, give train --item {item}, and --ignore any column that only finds items."
+        )
 
 
-def _shares(data: str, label: str) -> dict[str, float]:
+def _survey(data: str, label: str) -> tuple[dict[str, float], str | None]:
+    """The classes' shares, and any column that is named `item`."""
     from collections import Counter
 
     from beltwise.stream.tables import open_table
@@ -58,7 +63,7 @@ def _shares(data: str, label: str) -> dict[str, float]:
     with open_table(data) as table:
         for chunk in table.chunks((), [label]):
             counts.update(name for name in chunk.texts[label].tolist() if name is not None)
-    return {name: count / counts.total() for name, count in sorted(counts.items())}
+        return {name: count / counts.total() for name, count in sorted(counts.items())}, table.find("item")
 
 
 def _parsed(mix: str, shares: dict[str, float]) -> dict[str, float]:
@@ -106,6 +111,9 @@ def keygen(
     if not name.parent.is_dir() or any(Path(f"{name}{suffix}").exists() for suffix in (".key", ".key_secret")):
         raise InputError(f"{name}: such keys exist, or their folder does not; choose another name")
     os.umask(0o077)
-    public, secret = create_certificates(name.parent, name.name)
+    try:
+        public, secret = create_certificates(name.parent, name.name)
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror}; choose a folder that you can write to") from None
     Path(public).chmod(0o644)
     print(f"Wrote {public}, to hand out, and {secret}, to keep.")

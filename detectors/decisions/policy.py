@@ -27,7 +27,7 @@ class Policy(Settings):
     target: Name | None = None
     """The class to catch, for the settings below. With costs or a cap, the actions are `pass` and `eject`."""
     prior: Rate | None = None
-    """The target's share of the items. Other classes divide the rest as they did in training."""
+    """The target's share of the items. Other classes divide the rest by their shares of the training and the labels."""
     miss: Penalty | None = None
     """The cost of passing a target."""
     false_alarm: Penalty | None = None

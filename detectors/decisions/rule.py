@@ -53,7 +53,7 @@ class Rule:
         self.costs = _loss_table(policy, classes)
         costed = sorted(self.costs[classes[0]])
         self.loss = np.array([[self.costs[name][action] for action in costed] for name in classes], float)
-        self.set_priors(_stated_priors(policy, self.classes, shares))
+        self.set_priors(stated_priors(policy, self.classes, shares))
         fallback = policy.fallback or _default_fallback(policy, self.costs)
         if fallback not in (*costed, UNKNOWN):
             raise InputError(f"policy.fallback: {fallback!r} is not an action; {suggestion(fallback, costed)}")
@@ -62,6 +62,11 @@ class Rule:
         self.routine = int(self.loss[self.priors.argmax()].argmin())
         self._shares = shares
         self._cap = self._certify(certificate) if policy.is_capped else None
+
+    @property
+    def has_fixed_priors(self) -> bool:
+        """Whether the policy leaves no share to be taken from training or from labels."""
+        return self.policy.priors is not None or (self.policy.prior is not None and len(self.classes) <= 2)
 
     def set_priors(self, shares: Floats) -> None:
         self.priors = shares / shares.sum()
@@ -173,7 +178,7 @@ def _require_all(setting: str, given: dict[str, float] | dict[str, dict[str, flo
         raise InputError(f"policy.{setting}: nothing is given for {listing(absent)}{hint}; add every class")
 
 
-def _stated_priors(policy: Policy, classes: Sequence[str], shares: Floats) -> Floats:
+def stated_priors(policy: Policy, classes: Sequence[str], shares: Floats) -> Floats:
     """Takes `shares` for what the policy leaves open."""
     if policy.priors is not None:
         _require_all("priors", policy.priors, classes)

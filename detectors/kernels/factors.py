@@ -12,6 +12,8 @@ from beltwise.detectors.kernels.densities import Mixtures
 # A feature that the others determine keeps this share of its variance, so that densities stay finite.
 _LEAST_SHARE = 1e-9
 _LEAST_VARIANCE = 1e-14
+_ROUND_OFF = 1e-24
+"""A variance below this is that of a constant feature."""
 _LEAST_WEIGHT = 1e-12
 
 
@@ -50,7 +52,7 @@ def overall_variances(counts: Floats, means: Floats, within: Floats) -> Floats:
             centre += counts[g] / mass * means[g, j]
         for g in range(len(counts)):
             variance += counts[g] / mass * (means[g, j] - centre) ** 2
-        variances[j] = variance if variance > 1e-24 else 1.0
+        variances[j] = variance if variance > _ROUND_OFF else 1.0
     return variances
 
 
@@ -131,7 +133,7 @@ def factorise(covariance: Floats, whitener: Floats) -> tuple[float, int]:
     features = len(covariance)
     half_log_determinant, floored = 0.0, 0
     for i in range(features):
-        floor = max(_LEAST_SHARE * covariance[i, i], _LEAST_VARIANCE)
+        floor = _LEAST_SHARE * covariance[i, i] if covariance[i, i] > _ROUND_OFF else _LEAST_VARIANCE
         for j in range(features):
             whitener[i, j] = i == j
         _eliminate(covariance, i, covariance, i, False)

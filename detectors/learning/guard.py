@@ -25,15 +25,16 @@ class Guard(Struct):
 
     def note(self, rows: Floats, name: str, belief: float, weight: float, noise: float) -> None:
         """`noise` is the share of labels thought to be wrong."""
-        if math.isnan(belief) or name not in self.anchor.class_names or weight == 0:
+        if math.isnan(belief) or weight == 0:
             return
-        self.fresh.append((rows.copy(), self.anchor.class_names.index(name), belief, weight))
+        names = self.anchor.class_names  # a class that it lacks is -1, and counts against it
+        self.fresh.append((rows.copy(), names.index(name) if name in names else -1, belief, weight))
         if len(self.fresh) < _LABELS_AT_ONCE:
             return
         items, truth, adapted, weights = zip(*self.fresh, strict=True)
         self.fresh, anchor = [], self.anchor
         evidence = anchor.assess_rows(np.concatenate(items), np.cumsum([0, *map(len, items)]))
-        trained = anchor.rule().posterior(evidence.scores)[np.arange(len(truth)), truth]
+        trained = anchor.rule().posterior(evidence.scores)[np.arange(len(truth)), truth] * (np.array(truth) >= 0)
         # Allowing for wrong labels bounds each loss, and stops them from favouring whichever model is less sure.
         floor = max(noise, _LEAST_NOISE) / max(len(anchor.labels) - 1, 1)
         for step in (np.log((trained + floor) / (np.array(adapted) + floor)) - _NATS_ALLOWED_A_LABEL) * weights:

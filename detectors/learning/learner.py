@@ -14,7 +14,7 @@ from beltwise.detectors.kernels.factors import Shrinkage
 from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted_terms
 from beltwise.detectors.kernels.online.single import Plain, blend_one, likeliest_class, update_class
 from beltwise.detectors.kernels.online.trackers import track
-from beltwise.detectors.learning import growth, online_em, tracking
+from beltwise.detectors.learning import growth, online_em, tracking, youth
 from beltwise.detectors.learning.guard import Guard
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
@@ -48,7 +48,7 @@ class Learner(Struct, dict=True):
     guard: Guard | None
     """None for a model that began with nothing."""
     blend: Blend | None
-    waiting: list[list[tuple[Floats, float]]]
+    waiting: list[youth.Taught]
     """For each class, rows and weights that the trained members have yet to see. Beside the trackers, they can
     learn in blocks, which spares most of their factorisations."""
     trained: list[float]
@@ -62,6 +62,8 @@ class Learner(Struct, dict=True):
     """Update counts that an earlier learner has used, so that no version is given to two models."""
     unpooled: float = 0.0
     """The weight of the labels that other classes' factors have not seen."""
+    young: dict[str, youth.Taught] = {}
+    """All that has been taught to each class that began on the line, until it knows what is far from it."""
     factors: list[Mixtures] = []
     """The members'. They are state, since they may lag, and updates in place round differently."""
 
@@ -98,6 +100,11 @@ class Learner(Struct, dict=True):
     @property
     def priors(self) -> list[float] | None:
         """Up to a factor, as the labels suggest them, if they do. No class falls far below its training share."""
+        if self.blend is None and self.guard and len(self.taught) > len(self.guard.anchor.labels):
+            # A new class has no training share. It gets its share of the frames, up to an equal one.
+            counts, is_new = np.add(self.trained, self.taught), np.equal(self.trained, 0)
+            earned = np.clip(counts / counts.sum(), self.model.shares, 1 / len(counts))
+            return np.where(is_new, earned, self.model.shares).tolist()  # type: ignore[no-any-return]
         if self.blend is None:
             return None if self.guard else self.model.members[0].class_counts.tolist()
         tracked = np.maximum(self.blend.priors, _LEAST_PRIOR * self.model.shares) if self.guard else self.blend.priors
@@ -134,7 +141,7 @@ class Learner(Struct, dict=True):
         if self.blend is None and self.is_adaptive(settings):
             self._start_tracking()
         if self.blend is None:
-            belief = _belief(lesson.notes[0], self.model.shares, k) if guard else math.nan
+            belief = _belief(lesson.notes[0], self.priors or self.model.shares.tolist(), k) if guard else math.nan
             if weight > 0 and not self._update_in_place(rows, k, weight, settings):
                 self._teach(rows, np.array([weight]), k, weight, settings, lesson.is_novel)
         else:
@@ -146,10 +153,13 @@ class Learner(Struct, dict=True):
                 self._track(rows, k, weight, 0.0)
                 self.waiting[k].append((rows.copy(), weight))
             seen = self.trained[k] + self.taught[k]
-            if len(self.waiting[k]) >= min(seen / _FRAMES_PER_WAITING_ONE, _MOST_IN_A_BLOCK):
-                self._teach_waiting(k, settings)
+            needs_bound = lesson.is_novel and not self._is_bounded(k)
+            if needs_bound or len(self.waiting[k]) >= min(seen / _FRAMES_PER_WAITING_ONE, _MOST_IN_A_BLOCK):
+                self._teach_waiting(k, settings, needs_bound)
         self.taught[k] += weight
         self._count_update()
+        if self.young and weight > 0:
+            self._look_back(rows, k, weight)
         if guard:
             noise = self.blend.noise[0] if self.blend else 0.0
             guard.note(rows, self.model.class_names[k], belief, lesson.share_weight, noise)
@@ -163,10 +173,9 @@ class Learner(Struct, dict=True):
         if self.blend is not None:
             self._track(rows, k, -weight, age)
             self.blend.tallies[-1, k] = max(self.blend.tallies[-1, k] - weight, 0)
-        for at, (waiting, _) in enumerate(self.waiting[k]):
-            if np.array_equal(waiting, rows, equal_nan=True):
-                del self.waiting[k][at]
-                return
+        _remove(self.young.get(self.model.class_names[k], []), rows)
+        if _remove(self.waiting[k], rows):
+            return
         left = weight * 0.5 ** (age / (settings.half_life or math.inf))
         online_em.take_back(self.model, rows, left, k, self._is_bounded(k))
 
@@ -174,8 +183,10 @@ class Learner(Struct, dict=True):
         """Begin a class with this item. Returns its place."""
         self._count_update()
         was_blank = self.model.is_blank
-        model, k = growth.with_class(self.model, label, rows[np.isnan(rows).sum(axis=1).argmin()])
+        first = rows[np.isnan(rows).sum(axis=1).argmin()]
+        model, k = growth.with_class(self.model, label, first)
         self._become(model)
+        self.young[model.class_names[k]] = [(first[None].copy(), 1.0)]
         if was_blank:
             return k
         self.waiting.insert(k, [])
@@ -189,7 +200,7 @@ class Learner(Struct, dict=True):
     def add_feature(self, name: str, value: float, settings: Learning) -> None:
         """For a model that began with nothing. The trackers start again from the steady member."""
         self._become(growth.with_feature(self.snapshot(settings), name, value))
-        self.blend, self.waiting = None, [[] for _ in self.waiting]
+        self.blend, self.waiting, self.young = None, [[] for _ in self.waiting], {}
         self.ripe = np.diff(self.model.members[0].bounds).tolist()
 
     def snapshot(self, settings: Learning) -> Model:
@@ -232,12 +243,23 @@ class Learner(Struct, dict=True):
         keep = 0.5 ** (weight / settings.half_life) if settings.half_life else 1.0
         return update_class(rows, self._arrays, k, weight, keep, self.model.novelty.reach)
 
-    def _teach_waiting(self, k: int, settings: Learning) -> None:
+    def _teach_waiting(self, k: int, settings: Learning, is_novel: bool = False) -> None:
         if waiting := self.waiting[k]:
-            items, weights = zip(*waiting, strict=True)
+            (rows, by_row), self.waiting[k] = youth.joined(waiting), []
+            self._teach(sealed(rows), by_row, k, sum(weight for _, weight in waiting), settings, is_novel)
+
+    def _look_back(self, rows: Floats, k: int, weight: float) -> None:
+        name = self.model.class_names[k]
+        if (taught := self.young.get(name)) is None:
+            return
+        taught.append((rows.copy(), weight))
+        if len(taught) > _FRAMES_BEFORE_BOUNDS + len(self.model.transform.columns):
+            del self.young[name]
+        if youth.pull_in_glitches(taught, self.model):
             self.waiting[k] = []
-            by_row = np.repeat(weights, list(map(len, items)))
-            self._teach(sealed(np.concatenate(items)), by_row, k, sum(weights), settings, False)
+            youth.teach_afresh(self.model, taught, k)
+            if self.model.trackers is not None:
+                self._become(replace(self.model, trackers=tracking.start_trackers(self.model.members[0])))
 
     def _is_bounded(self, k: int) -> bool:
         """A class of a few frames does not yet know what is far from it."""
@@ -268,9 +290,17 @@ class Learner(Struct, dict=True):
         self._become(replace(self.model, members=(member,)))
 
 
-def _belief(scores: Floats, priors: Floats, k: int) -> float:
+def _remove(taught: youth.Taught, rows: Floats) -> bool:
+    for at, (item, _) in enumerate(taught):
+        if np.array_equal(item, rows, equal_nan=True):
+            del taught[at]
+            return True
+    return False
+
+
+def _belief(scores: Floats, priors: list[float], k: int) -> float:
     """The posterior of class k. A score of NaN is a class that was not known."""
-    own, pairs = scores.item(k), zip(scores.tolist(), priors.tolist(), strict=True)
+    own, pairs = scores.item(k), zip(scores.tolist(), priors, strict=True)
     if math.isnan(own):
         return own
-    return priors.item(k) / sum(prior * math.exp(min(score - own, 700)) for score, prior in pairs if score == score)
+    return priors[k] / sum(prior * math.exp(min(score - own, 700)) for score, prior in pairs if score == score)

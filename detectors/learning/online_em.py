@@ -22,7 +22,7 @@ def step(model: Model, rows: Floats, weights: Floats, k: int, keep: float, bound
         own = member.mixtures, moments, member.shrinkage, member.nudges
         teach(rows, weights, transform.columns, transform.steps, reach, *own, k, keep, alone)
     else:
-        frames = _frames(model, rows, weights, k, bounded)
+        frames = _frames(model, rows, weights, k, model.novelty.reach if bounded else math.inf)
         for member in model.members:
             absorb(frames, member.mixtures, member.statistics[:], member.shrinkage, member.nudges, k, keep, alone)
     if model.discrete:
@@ -33,7 +33,8 @@ def step(model: Model, rows: Floats, weights: Floats, k: int, keep: float, bound
 def take_back(model: Model, rows: Floats, weight: float, k: int, bounded: bool) -> None:
     """Exact for single Gaussians. A mixture's shares have since moved, so it is left be if it would break."""
     weights = np.array([-weight])
-    values, observed, tiled = _frames(model, rows, weights, k, bounded)
+    reach = _reach_once_learnt(model, weight, k) if bounded else math.inf
+    values, observed, tiled = _frames(model, rows, weights, k, reach)
     for member in model.members:
         without = member.statistics.copy()
         member.gather(Tiles(values, observed, observed), tiled, k, without)
@@ -45,8 +46,16 @@ def take_back(model: Model, rows: Floats, weight: float, k: int, bounded: bool) 
         np.maximum(model.discrete.counts, 0, out=model.discrete.counts)
 
 
-def _frames(model: Model, rows: Floats, weights: Floats, k: int, bounded: bool) -> Moments:
-    transform, first, reach = model.transform, model.members[0], model.novelty.reach if bounded else math.inf
+def _reach_once_learnt(model: Model, weight: float, k: int) -> float:
+    """The squared distance of a frame that was pulled in to the reach, from the class that it has since widened."""
+    counts, reach = model.members[0].class_counts, model.novelty.reach
+    spanned = counts.sum() if model.members[0].shrinkage.pooled == 1 else counts[k]
+    kept = max(1 - weight / counts[k], 1e-9)
+    return float(kept**2 * spanned * reach / (max(spanned - weight, 0) + weight * kept * reach))
+
+
+def _frames(model: Model, rows: Floats, weights: Floats, k: int, reach: float) -> Moments:
+    transform, first = model.transform, model.members[0]
     return bounded_tiles(
         rows, weights, transform.columns, transform.steps, first.mixtures, first.statistics.means, k, reach
     )

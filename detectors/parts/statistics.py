@@ -50,7 +50,7 @@ class Statistics(NamedTuple):
 
     def is_sound(self, slots: slice) -> bool:
         """Whether some frames could have given these. After a subtraction they may not."""
-        if not (self.counts[slots] > 1e-6).all():
+        if not ((self.counts[slots] > 1e-6).all() and np.isfinite(self.scatters[slots]).all()):
             return False
         values = np.linalg.eigvalsh(self.scatters[slots])
         return bool((values >= -1e-9 * values.max(initial=0)).all())

@@ -88,7 +88,9 @@ class Connection:
     def notice_silence(self) -> None:
         if not self._noticed and time.monotonic() - self.heard > _SECONDS_BEFORE_A_NOTICE:
             self._noticed = True
-            logging.getLogger("beltwise").info("Waiting for a service to answer on --listen %s", self.endpoint)
+            logging.getLogger("beltwise").info(
+                "Waiting for a service to answer on --listen %s (its --pull and --push never do)", self.endpoint
+            )
 
     def ask(self, request: Ask | Control, timeout: float | None) -> dict[str, Any]:
         """The line's status, after the request has taken effect."""

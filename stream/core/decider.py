@@ -7,7 +7,7 @@ import numpy as np
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.decisions.rule import Evidence, Verdicts
+from beltwise.detectors.decisions.rule import Evidence, Verdicts, stated_priors
 from beltwise.detectors.flags import flag_names
 from beltwise.detectors.learning.priors import PriorTracker
 from beltwise.detectors.model import Model
@@ -70,8 +70,8 @@ class Decider:
     def update_priors(self) -> None:
         if tracker := self._product.prior_trackers.get(self._context):
             self._rule.set_priors(tracker.priors)
-        elif not (self._capped or self._rule.policy.states_priors) and (learnt := self._product.learner.priors):
-            self._rule.set_priors(np.array(learnt))
+        elif not (self._capped or self._rule.has_fixed_priors) and (learnt := self._product.learner.priors):
+            self._rule.set_priors(stated_priors(self._rule.policy, self._rule.classes, np.array(learnt)))
 
     def preview(self, slot: int, frames: Floats, bounds: Ints | None) -> Verdicts:
         """What would be decided on these items of one source. It changes nothing."""
@@ -160,7 +160,7 @@ class Decider:
             chances = np.where(decisions.audit, decisions.chance, 1.0)
             counts["items_audited"] += int(decisions.audit.sum())
         notes = _NO_NOTES if self._capped else product.learner.notes(terms, self._learning)
-        facts = p.Facts(outcomes, decisions.likeliest, decisions.flags, _times(decisions), chances, notes)
+        facts = p.Facts(outcomes, decisions.posterior, decisions.flags, _times(decisions), chances, notes)
         counts["items"] += len(outcomes)
         if expired := product.pending.add(items, frames, facts, product.card.decided):
             counts["items_never_labelled"] += expired

@@ -76,10 +76,8 @@ class LabelDesk:
                 raise InputError(f"there are {MOST_CLASSES:,} classes already")
             labels = (label,) if model.is_blank else (*model.labels, label)
             grown = replace(model, labels=labels, shares=np.ones(len(labels)), novelty=replace(model.novelty, limit=0))
-            for station in self._stations(product):
-                policy = (settings.contexts[station.context].policy if station.context else None) or settings.policy
-                if not policy.is_capped:
-                    grown.rule(policy)
+            live = {each: own.learner.model for each, own in self.state.products.items()} | {name: grown}
+            Layout(settings, live, {each: own.model_for(True) for each, own in self.state.products.items()})
         except InputError as error:
             raise Refused("labels_of_unknown_classes", f"the class {label!r} cannot be added: {error}") from None
 
@@ -150,6 +148,14 @@ class LabelDesk:
     def _fall_back(self, product: Product) -> None:
         assert product.learner.guard is not None
         learnt, anchor, watcher = product.learner.version, product.learner.guard.anchor, product.watcher
+        try:
+            self.state.plan(
+                self.state.settings, {n: anchor for n, own in self.state.products.items() if own is product}
+            )
+        except InputError as error:  # the settings have since come to need a class that only the line has taught
+            product.learner.guard.excess = 0.0
+            self._say("drift", f"Model {learnt} does worse than {anchor.version}, which cannot take over: {error}", {})
+            return
         product.install(anchor, self.state.settings.learning)
         if len(watcher.centre) == len(anchor.labels):  # the sensors' corrections owe nothing to the labels
             product.watcher = watcher

@@ -108,6 +108,8 @@ def _station(name: str, context: Context, settings: LineSettings, models: Mappin
 def _require_suited(segmenting: Segmenting, model: Model, is_capped: bool) -> None:
     if segmenting.kind == "hmm" and not model.finder:
         raise InputError('segmenter: the model has no HMM; train it with kind = "hmm" in the config')
+    if is_capped and model.is_blank:
+        raise InputError("policy: a cap needs a certified model, and this line starts from nothing; give costs")
     trained = feed_of(model).segmenter
     if segmenting.decides_early and not trained.decides_early and set(model.item_features) - {"mean"}:
         raise InputError(

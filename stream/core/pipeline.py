@@ -218,6 +218,7 @@ class Pipeline:
         self._cutter.flush()
         state.settings = settings = change.settings or state.settings
         used = {station.product for station in after.values()}
+        earlier = list(state.products.values())
         state.products = {name: each for name, each in state.products.items() if name in used}
         for name, model in change.models.items():
             if name in state.products and state.products[name].learner.model.features == model.features:
@@ -226,6 +227,9 @@ class Pipeline:
                 state.products[name] = Product.of(model, settings.learning)
         for product in state.products.values():
             product.refit(settings.learning)
+        for product in earlier:
+            if all(product is not kept for kept in state.products.values()):
+                self.counts["items_never_labelled"] += product.pending.unlabelled
         self._desk.layout = state.lay_out()
         for source, old in disturbed:
             self._cutter.renew(source, old)

@@ -9,6 +9,7 @@ from beltwise.detectors.learning.learner import Learner
 from beltwise.detectors.learning.priors import PriorTracker
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
+from beltwise.detectors.rows import encode_levels
 from beltwise.stream.core.decider import Decider
 from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.alarms import Alarm
@@ -40,6 +41,10 @@ class Product(Struct, dict=True):
 
     def install(self, model: Model, settings: Learning) -> None:
         """Go on with another model. The items that wait for labels will teach that one."""
+        for name, levels in self.learner.model.categories.items():  # their frames hold the old model's codes
+            column = self.pending.frames[:, model.features.index(name)]
+            codes = np.append(encode_levels(levels, model.categories.get(name, ())), np.nan)
+            column[:] = codes[np.where(np.isin(column, range(len(levels))), column, -1).astype(int)]
         self.learner, self.watcher, self.prior_trackers = Learner.of(model, self.learner), Watcher.of(model), {}
         decided = np.zeros((len(self.card.decided), len(model.labels)), np.int64)
         decided[:, model.shares.argmax()] = self.card.decided.sum(axis=1)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from beltwise.detectors.arrays import Bits, Floats, Indices, Ints
+from beltwise.detectors.arrays import Bits, Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
 from beltwise.stream.core.backlog import Items
@@ -18,6 +18,8 @@ TIME, CHANCE, WEIGHT, TAUGHT, TERMS = range(5)
 """Columns of the notes. The learner's own begin at TERMS."""
 UNLABELLED = -1
 _DEFAULT_BYTES = 32 << 20
+_GOLDEN = (5**0.5 - 1) / 2
+"""Its multiples spread evenly between 0 and 1."""
 _NO_KEYS = np.zeros(1, np.int64)
 
 
@@ -32,7 +34,7 @@ def seconds_of(time: Tag, otherwise: float = np.nan) -> float:
     """A sender's time as a number, whether it is one or ISO 8601 text."""
     try:
         return otherwise if time is None else float(time)
-    except ValueError:
+    except (ValueError, OverflowError):
         try:
             return datetime.fromisoformat(str(time)).timestamp()
         except (ValueError, OverflowError):
@@ -43,7 +45,7 @@ class Facts(NamedTuple):
     """Of some decided items. `times` and `chances` may hold one value for all."""
 
     outcome: Ints
-    likeliest: Indices
+    posterior: Floats
     flags: Bits
     times: Floats
     chances: Floats
@@ -93,7 +95,11 @@ def _record(
             _copy(facts.terms[item, term], own[TERMS + term * facts.terms.shape[2] :])
         for column in range(0 if len(facts.terms) else width):
             own[TERMS + column] = np.nan
-        decided[facts.outcome[item], facts.likeliest[item]] += 1
+        # By a class drawn from its posterior. The likeliest would hide every miss.
+        k, left = 0, number[item] * _GOLDEN % 1.0
+        while k + 1 < facts.posterior.shape[1] and left >= facts.posterior[item, k]:
+            k, left = k + 1, left - facts.posterior[item, k]
+        decided[facts.outcome[item], k] += 1
         newest, head, frames = newest + 1, head + 1 if head + 1 < size else 0, frames + length
     span[0], span[1], span[2] = oldest, newest, frames
     return expired
@@ -136,6 +142,11 @@ class Pending(Struct):
         capacity = capacity or max(_DEFAULT_BYTES // (8 * (features + notes + LABEL + 1)), 1000)
         ledger = np.zeros((LABEL + 1, 1), np.int64)
         return cls(capacity, np.zeros((1, features)), ledger, np.zeros((1, notes)), np.zeros(3, np.int64))
+
+    @property
+    def unlabelled(self) -> int:
+        places = np.arange(self.span[0], self.span[1]) % self.ledger.shape[1]
+        return int(np.count_nonzero(self.ledger[LABEL, places] == UNLABELLED))
 
     def add(self, items: Items, frames: Floats, facts: Facts, decided: Ints) -> int:
         """Also counts them in `decided`, by outcome and class. Returns how many items this pushed out unlabelled."""

@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
 
 class Scorecard(Struct):
     decided: Ints
-    """(outcomes, likeliest classes)"""
+    """(outcomes, classes drawn from the posteriors)"""
     outcomes: list[Outcome] = field(default_factory=list)
     is_routine: Bools = field(default_factory=lambda: np.zeros(0, bool))
     labelled: list[dict[str, int]] = field(default_factory=list)

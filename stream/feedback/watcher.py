@@ -14,7 +14,7 @@ from beltwise.stream.feedback.alarms import Alarm
 from beltwise.stream.feedback.windows import Seen, Windows, Yardstick
 
 _COMMON_SHARE, _MOST_GAIN, _WINDOWS_FOR_THE_USUAL = 0.1, 2.0, 32
-_MENDED_SHARE, _NOTABLE_SHIFT, _NAMED_RESIDUAL = 0.8, 0.5, 0.25
+_MENDED_SHARE, _WORSE_SHARE, _NOTABLE_SHIFT, _NAMED_RESIDUAL = 0.8, 0.1, 0.5, 0.25
 
 
 class Finding(NamedTuple):
@@ -93,9 +93,12 @@ class Watcher(Struct):
         return (mix * self.centre).sum(axis=0), spreads.sum(axis=0)
 
     def _explain_jump(self, slot: int, yardstick: Yardstick, model: Model) -> bool:
-        """Many items fit no class, so their classes are no guide. Suppose the mix is as before, and try that shift."""
+        """Many items fit no class, so their classes are no guide. Try no correction, then suppose the usual mix."""
         (centre, spread), recent = self._usual(slot, yardstick.priors), self.windows.recent[slot]
-        following, move = yardstick.following, yardstick.move
+        following, move, (gain, offset) = yardstick.following, yardstick.move, self.windows.correction[slot]
+        if self.shifts(slot, model) and _fitting((recent - offset) / gain, model) >= _MENDED_SHARE:
+            move[0], move[1] = gain, (offset + centre * (gain - 1)) / np.where(spread > 0, spread, np.inf)
+            return True
         usable = (following > 0) & (spread > 0) & (abs(recent / 1e100 - centre / 1e100) < spread).all(axis=0)
         residuals = (recent[:, usable] - centre[usable]) / spread[usable]
         middle, width = np.median(residuals, axis=0), residuals.std(axis=0)
@@ -107,8 +110,7 @@ class Watcher(Struct):
         move[1, usable] = shift * clear
         if not clear.any():
             return False
-        strangeness = model.assess_rows(model.rows_like(recent - move[1] * spread)).strangeness
-        return bool((strangeness <= yardstick.ill_fit).mean() >= _MENDED_SHARE)
+        return _fitting(recent - move[1] * spread, model) >= _MENDED_SHARE
 
     def _move(self, slot: int, yardstick: Yardstick, model: Model, settings: Learning) -> list[Finding]:
         """Undo a gain about the usual centre, and a shift in spreads, unless that would break a bound."""
@@ -119,6 +121,10 @@ class Watcher(Struct):
         if (abs(self._shift(moved, k)) > settings.max_shift).any() or (
             abs(np.log(moved[0])) > np.log(_MOST_GAIN)
         ).any():
+            return []
+        # Features move one by one, which can break the ties between them and leave every later item novel.
+        recent = self.windows.recent[slot]
+        if _fitting(centre + (recent - centre - by * spread) / gain, model) < _fitting(recent, model) - _WORSE_SHARE:
             return []
         changed = (gain != 1) | (by != 0)
         correction[:, changed], self.has_moved = moved[:, changed], True
@@ -150,6 +156,11 @@ class Watcher(Struct):
         cause = f"features moved: {_listed(moved)}" if moved else "no feature has moved"
         detail = {"of": what, "before": before, "now": float(now), "features": moved}
         return Finding("drift", f"{what} items went from {before:.1%} to {now:.1%}; {cause}", detail)
+
+
+def _fitting(frames: Floats, model: Model) -> float:
+    """The share that fit some class."""
+    return float((model.assess_rows(model.rows_like(frames)).strangeness <= model.novelty.ill_fit).mean())
 
 
 def _listed(shifts: dict[str, float]) -> str:

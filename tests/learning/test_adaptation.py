@@ -1,6 +1,7 @@
 """Staying right on a line that drifts, from few, late, biased and wrong labels."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import beltwise
@@ -182,3 +183,18 @@ def test_a_learnt_model_is_saved_as_it_decides_and_a_rollback_restores_the_first
     )
     pipeline.configure(model=trained())
     assert np.array_equal(scores(), trained().log_likelihood(X[:20]))
+
+
+def test_a_file_that_is_sorted_by_class_does_not_lock_the_line(real_data):
+    table = pl.read_csv(real_data / "dry_bean.csv", infer_schema_length=None)
+    X, y = table.drop("label").to_numpy(), table["label"].to_numpy()
+    pipeline, shuffled = Pipeline(beltwise.fit(X, y)), np.random.default_rng(0).permutation(len(y))
+    assert (run(pipeline, X)[0] == y).mean() > 0.92
+    assert (run(pipeline, X[shuffled])[0] == y[shuffled]).mean() > 0.92
+
+
+def test_a_correction_is_undone_when_the_sensor_jumps_back():
+    pipeline, (X, _) = Pipeline(trained(), POLICY), items(1, 2000)
+    run(pipeline, X + 5 * SPREAD)
+    _, events = run(pipeline, X[:200])
+    assert [event.detail for event in events if event.event == "shift"] == [{"features": {}}]

@@ -1,0 +1,55 @@
+"""A class that began on the line cannot tell a glitch among its first rows, so it looks back over them as it grows."""
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.learning import online_em
+from beltwise.detectors.model import Model
+from beltwise.detectors.rows import sealed
+
+Taught = list[tuple[Floats, float]]
+"""Items' rows, each with its label's weight."""
+
+_LEAST_ROWS = 8
+_GLITCH, _PULLED_TO = 30, 4
+"""In units of the deviation from the median that three rows in four stay within."""
+
+
+def joined(taught: Taught) -> tuple[Floats, Floats]:
+    """All the rows, and a weight for each."""
+    items, weights = zip(*taught, strict=True)
+    return np.concatenate(items), np.repeat(weights, list(map(len, items)))
+
+
+def pull_in_glitches(taught: Taught, model: Model) -> bool:
+    """Changes the rows in place, and says whether there were any."""
+    rows, _ = joined(taught)
+    known = np.isfinite(rows).sum(axis=0)
+    columns = model.transform.columns[known[model.transform.columns] >= _LEAST_ROWS]
+    centre = _quantile(rows[:, columns], known[columns], 0.5)
+    deviation = abs(rows[:, columns] - centre)
+    usual = _quantile(deviation, known[columns], 0.75)
+    limit = np.where(usual > 0, _GLITCH * usual, np.inf)  # a feature that is mostly constant says nothing
+    if not (deviation > limit).any():
+        return False
+    for item, _ in taught:
+        off = item[:, columns] - centre
+        item[:, columns] = np.where(abs(off) > limit, centre + np.sign(off) * _PULLED_TO * usual, item[:, columns])
+    return True
+
+
+def teach_afresh(model: Model, taught: Taught, k: int) -> None:
+    """Class k forgets all but these rows. Subtracting a glitch would leave its round-off behind."""
+    rows, weights = joined(taught)
+    z = model.transform.apply(rows)
+    for member in model.members:
+        member.statistics.means[member.slots(k)] = np.nan_to_num(_quantile(z, np.isfinite(z).sum(axis=0), 0.5))
+        member.statistics.scatters[member.slots(k)] = 0
+    online_em.step(model, sealed(rows[:1]), np.zeros(1), k, 1e-9, bounded=False)  # brings the factors up to date
+    online_em.step(model, sealed(rows), weights, k, 1.0, bounded=False)
+
+
+def _quantile(values: Floats, known: Ints, share: float) -> Floats:
+    """Of each column's `known` values. numpy's `nanquantile` loops over the columns in Python."""
+    quantiles: Floats = np.sort(values, axis=0)[(known * share).astype(int), np.arange(len(known))]
+    return quantiles
