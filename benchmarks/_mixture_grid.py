@@ -7,8 +7,10 @@ import polars as pl
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import scale
+from threadpoolctl import threadpool_limits
 
 
+@threadpool_limits.wrap(1)  # twice as fast as with its threads
 def grid_of_mixtures(X, y):
     X = scale(X)
     for training, test in StratifiedKFold(5, shuffle=True, random_state=0).split(X, y):

@@ -6,6 +6,7 @@ from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from beltwise.detectors.decisions.caps import Certificate
 from beltwise.detectors.decisions.policy import Policy
@@ -87,12 +88,14 @@ def fit(
         study = Study(blank, examples, description, discrete, training, curved)
         return study, study.choose(lambda: progress(next(done), steps) if progress else None)
 
-    best = studied(descriptions[0], len(labels) > 1)
-    for description in descriptions[1:]:
-        best = _better(best, studied(description, True))
-    if (best[0].blank.transform.power != 1).any():
-        best = _better(best, studied(best[0].blank.item_features, False))
-    model, on_novelty = best[0].model(best[1])
+    # The matrices are small, and the threads of numpy's and scipy's two BLAS libraries spin in each other's way.
+    with threadpool_limits(1, "blas"):
+        best = studied(descriptions[0], len(labels) > 1)
+        for description in descriptions[1:]:
+            best = _better(best, studied(description, True))
+        if (best[0].blank.transform.power != 1).any():
+            best = _better(best, studied(best[0].blank.item_features, False))
+        model, on_novelty = best[0].model(best[1])
     model = replace(model, profile=profile_of(model, examples, training.seed))
     model = replace(model.identified(), report=(*said, *describe(model, *best, policy), *on_novelty))
     if spare is not None:

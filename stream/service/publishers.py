@@ -15,7 +15,7 @@ from beltwise.stream.wire.columns import encode_columns, encode_json
 from beltwise.stream.wire.endpoints import NOBLOCK, Sockets
 
 _QUEUE = 512
-_JSON_AT_ONCE, _JSON_A_TURN = 256, 4096
+_JSON_AT_ONCE, _BACKLOG_A_TURN = 256, 4096
 _COLUMN_BYTES = 256 << 10
 
 
@@ -30,7 +30,7 @@ class Push:
         self.sent = outbox.oldest_from(outbox.marks.values.get("push", outbox.end))
         outbox.marks.set("push", self.sent)
         self._in_columns = set(outbox.marks.under("columns "))
-        self._last_sent = time.monotonic()
+        self._known, self._last_sent = outbox.end, time.monotonic()
 
     def answer_in_kind(self, in_columns: dict[str, bool], most_sources: int) -> None:
         for source, binary in in_columns.items():
@@ -39,9 +39,11 @@ class Push:
                 self._outbox.marks.set(f"columns {source}", 1 if binary else None)
 
     def deliver(self) -> None:
-        before = self.sent
+        """All that this turn added, or a flood would leave the peer ever further behind; and some of any backlog."""
+        before, allowed = self.sent, self._outbox.end - self._known + _BACKLOG_A_TURN
+        self._known = self._outbox.end
         try:
-            while self.sent - before < _JSON_A_TURN and (record := self._outbox.at(self.sent)):
+            while self.sent - before < allowed and (record := self._outbox.at(self.sent)):
                 self.sent = record.start
                 self._send(record)
         except zmq.Again:
