@@ -1,13 +1,14 @@
 """Commands for whoever runs the line. They go through its state folder, and so need its owner's rights."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from beltwise.cli import options as o
-from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.errors import InputError, listing, suggestion
 
 if TYPE_CHECKING:
     from beltwise.stream.log import Configure
@@ -25,12 +26,32 @@ def status(
     from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
     from beltwise.stream.wire.protocol import Ask
 
+    folders = [] if endpoint or (state / "lock").exists() else sorted(path.parent for path in state.glob("*/lock"))
+    if folders:
+        _show_lines(folders, as_json)
+        return
     if endpoint:
         with Connection(endpoint, key, server_key) as connection:
             answer = connection.ask(Ask(), SECONDS_TO_ANSWER)
     else:
         answer = ask_service(state, Ask())
     print(json.dumps(answer, indent=2) if as_json else "\n".join(_status_lines(answer)))
+
+
+def _show_lines(folders: list[Path], as_json: bool) -> None:
+    from beltwise.stream.clients.control import ask_service
+    from beltwise.stream.wire.protocol import Ask
+
+    answers: dict[str, dict[str, Any] | None] = dict.fromkeys(folder.name for folder in folders)
+    for folder in folders:
+        with suppress(InputError):
+            answers[folder.name] = ask_service(folder, Ask())
+    if as_json:
+        print(json.dumps({"lines": answers}, indent=2))
+    for name, answer in () if as_json else answers.items():
+        print(_printable(name), *(_status_lines(answer) if answer else ["It does not answer."]), sep="\n  ")
+    if silent := [name for name, answer in answers.items() if answer is None]:
+        raise OSError(f"no answer from {listing(silent)}; see the log of `beltwise run`")
 
 
 def _pairs(values: dict[str, Any], style: str) -> str:

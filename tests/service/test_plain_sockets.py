@@ -8,6 +8,10 @@ import numpy as np
 import pytest
 import zmq
 
+from beltwise.configs.line import LineSettings
+from beltwise.configs.service import Serving
+from beltwise.stream.service.service import Service
+
 APPLE, GRENADE = [0.0, 0.5], [6.0, 5.5]
 FRAMES = np.array([APPLE, GRENADE, APPLE])
 CLASSES = ["apple", "grenade", "apple"]
@@ -243,3 +247,22 @@ def test_oversize_messages_are_refused_and_the_line_goes_on(serve, plug, ipc, un
     sensor.send_json({"x": APPLE})
     assert plug(zmq.PULL, served["push"]).recv_json()["item"] == 0
     assert served.count("disconnections") == 1
+
+
+def test_push_sends_all_that_a_large_turn_decided(model, tmp_path, ipc, plug):
+    """Or else a flood would leave the actuator ever further behind."""
+    settings = Serving(state=tmp_path, pull=ipc("in"), push=ipc("out"))
+    with Service({"": model}, LineSettings(), settings) as service:
+        into, out, backlogs = plug(zmq.PUSH, ipc("in")), plug(zmq.PULL, ipc("out")), []
+        into.send_json({"x": APPLE})
+
+        def stopping():
+            status = service.status()
+            if status["counts"].get("items") == 1 and out.poll(0) and out.recv():
+                into.send(msgspec.msgpack.encode({"x": bytes(50_000 * 16), "width": 2}))
+            elif status["counts"].get("items") == 50_001:
+                backlogs.append(status["undelivered"])
+            return bool(backlogs)
+
+        service.run(stopping)
+    assert backlogs == [0]

@@ -1,0 +1,82 @@
+"""Several lines under one `beltwise run`."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from beltwise import Receiver, Sender
+
+NAMES = ("beans", "rice")
+
+
+@pytest.fixture
+def plant(model, tmp_path, ipc):
+    model.save(tmp_path / "line.model")
+    for name in NAMES:
+        (tmp_path / f"{name}.toml").write_text(f'model = "line.model"\n[service]\nlisten = "{ipc(name)}"')
+    with ExitStack() as stack:
+
+        def start():
+            command = [sys.executable, "-m", "beltwise", "run", *(f"{name}.toml" for name in NAMES)]
+            process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True))
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+def once_ready(process):
+    """Each line's process id."""
+    log = ""
+    while not all(f"{name}: Ready" in log for name in NAMES):
+        said = process.stderr.readline()
+        assert said, log
+        log += said
+    return {name: int(pid) for name, pid in re.findall(r"(\w+): started as process (\d+)", log)}
+
+
+def test_a_killed_line_comes_back_and_loses_nothing(plant, ipc, command):
+    process = plant()
+    pids = once_ready(process)
+    with Sender(ipc("rice"), timeout=60) as sender, Receiver(ipc("rice")) as receiver:
+        sender.send([[0.0, 0.0]] * 3)
+        sender.flush()
+        os.kill(pids["rice"], signal.SIGKILL)
+        sender.send([[6.0, 6.0]] * 2)
+        sender.flush()
+        decided = []
+        while len(decided) < 5:
+            decided += [(decision["item"], decision["class"]) for decision in receiver.receive(60)]
+    assert decided == list(enumerate(["apple"] * 3 + ["grenade"] * 2))
+    lines = json.loads(command("status", "--json"))["lines"]
+    assert {name: status["counts"].get("items", 0) for name, status in lines.items()} == {"beans": 0, "rice": 5}
+    process.terminate()
+    assert process.wait(60) == 0
+    assert process.stderr.read().count(": Stopped.") == 2
+
+
+def test_the_lines_stop_when_their_supervisor_is_killed(plant):
+    process = plant()
+    once_ready(process)
+    process.kill()
+    assert process.stderr.read().count(": Stopped.") == 2
+
+
+def test_no_line_runs_if_one_cannot_start(plant, tmp_path):
+    (tmp_path / "rice.toml").write_text('model = "absent.model"')
+    process = plant()
+    assert process.wait(120) == 2
+    assert "the line 'rice' cannot start" in process.stderr.read()
+
+
+def test_status_names_a_line_that_is_down(tmp_path, command):
+    (tmp_path / "beltwise-state/rice").mkdir(parents=True)
+    (tmp_path / "beltwise-state/rice/lock").touch()
+    with pytest.raises(OSError, match="no answer from 'rice'"):
+        command("status")
