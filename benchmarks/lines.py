@@ -93,9 +93,9 @@ def drift_rows(models):
 
 
 def no_drift_rows(models):
-    frozen = mean_costs(models[:2], "apples", FROZEN, "none", items=10**6)[0]
+    frozen = mean_costs(models, "apples", FROZEN, "none", items=10**6)[0]
     for title, learning, labelled in (("all", {}, "all"), ("rejects and a 1% audit", AUDITED, "rejects")):
-        yield title, mean_costs(models[:2], "apples", learning, labelled, items=10**6)[0] / frozen
+        yield title, mean_costs(models, "apples", learning, labelled, items=10**6)[0] / frozen
 
 
 def endurance_rows(updates=10**7, block=100_000):
@@ -130,5 +130,5 @@ def run():
         "The audit's cost",
     ]
     print_table("Drifting lines", header, drift_rows(apples))
-    print_table("No drift, 1 M items, two seeds", ["Labels", "Over the frozen model"], no_drift_rows(apples))
+    print_table("No drift, 1 M items", ["Labels", "Over the frozen model"], no_drift_rows(apples))
     print_table("Endurance", ["Updates", "Least eigenvalue", "Relative error", "Memory growth, MB"], endurance_rows())

@@ -118,10 +118,11 @@ class Watcher(Struct):
         correction, k = self.windows.correction[slot], int(model.shares.argmax())
         self.windows.sums[slot], self.windows.tally[slot, w.SINCE :] = 0, 0
         moved = np.array([correction[0] / gain, centre + (correction[1] - centre - by * spread) / gain])
-        if (abs(self._shift(moved, k)) > settings.max_shift).any() or (
-            abs(np.log(moved[0])) > np.log(_MOST_GAIN)
-        ).any():
+        left = abs(self._shift(moved, k))
+        if (left > settings.max_shift).any() or (abs(np.log(moved[0])) > np.log(_MOST_GAIN)).any():
             return []
+        # What a move back leaves over is its own noise, and too small ever to be measured away.
+        moved[1, (moved[0] == 1) & (left < np.minimum(abs(by) / 2, _NOTABLE_SHIFT))] = 0
         # Features move one by one, which can break the ties between them and leave every later item novel.
         recent = self.windows.recent[slot]
         if _fitting(centre + (recent - centre - by * spread) / gain, model) < _fitting(recent, model) - _WORSE_SHARE:
