@@ -106,8 +106,8 @@ def endurance_rows(updates=10**7, block=100_000):
     for _ in range(updates // block):
         deviations = rng.normal(size=(block, 8)) @ mixing
         sums, products = sums + deviations.sum(axis=0), products + deviations.T @ deviations
-        for row in (origin + deviations).tolist():
-            model.learn_one(dict(enumerate(row)), "a")
+        for row in origin + deviations:  # a list of them all would fragment the heap, and look like growth
+            model.learn_one(dict(enumerate(row.tolist())), "a")
         megabytes.append(int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6)
     fresh = (products / updates - np.outer(sums, sums) / updates**2).astype(float)
     (learnt,) = beltwise.gaussians(model.model, "a")

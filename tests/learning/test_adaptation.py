@@ -202,7 +202,7 @@ def test_a_correction_is_undone_when_the_sensor_jumps_back():
 
 def test_a_passing_shift_leaves_no_correction_behind():
     pipeline, (X, _) = Pipeline(trained(), POLICY), items(1, 3200)
-    X[320:352, 0] += 1.3 * SPREAD[0]
+    X[320:352, 0] -= 1.3 * SPREAD[0]
     _, events = run(pipeline, X)
     assert [bool(event.detail["features"]) for event in events if event.event == "shift"] == [True, False]
     assert not pipeline.status()["troubled_sources"]
