@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from beltwise.cli.terminal import log
+
 
 def demo(
     line: Annotated[
@@ -14,4 +16,5 @@ def demo(
     """Run a simulated line into the service, over real sockets, and compare its cost with the ideal."""
     from beltwise.demo.show import run_demo
 
+    log.addFilter(lambda record: getattr(record, "reason", None) != "waiting")  # the service is its own, and coming
     run_demo(line, items)

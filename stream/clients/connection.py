@@ -89,7 +89,9 @@ class Connection:
         if not self._noticed and time.monotonic() - self.heard > _SECONDS_BEFORE_A_NOTICE:
             self._noticed = True
             logging.getLogger("beltwise").info(
-                "Waiting for a service to answer on --listen %s (its --pull and --push never do)", self.endpoint
+                "Waiting for a service to answer on --listen %s (its --pull and --push never do)",
+                self.endpoint,
+                extra={"reason": "waiting"},
             )
 
     def ask(self, request: Ask | Control, timeout: float | None) -> dict[str, Any]:
