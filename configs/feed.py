@@ -110,8 +110,7 @@ class FrontEnd(Settings):
         """What a change leaves unset stays as it is: new references do not switch a health check off."""
         channels = dict(self.channels)
         for name, change in changes.items():
-            given = {key: getattr(change, key) for key in change.model_fields_set}
-            channels[name] = channels.get(name, Channel()).model_copy(update=given)
+            channels[name] = channels.get(name, Channel()).model_copy(update=change.given)
         return self.model_copy(update={"channels": channels})
 
 

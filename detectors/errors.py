@@ -21,6 +21,11 @@ def listing(names: Iterable[object]) -> str:
     return ", ".join(shown[:_NAMES_SHOWN]) + (", ..." if len(shown) > _NAMES_SHOWN else "")
 
 
+def printable(text: str) -> str:
+    """So that a user's text cannot steer a terminal."""
+    return text if text.isprintable() else repr(text)
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The remedy for a name that is not among `known`."""
     known = list(known)

@@ -25,6 +25,11 @@ class Settings(BaseModel):
         # Validating a nested group must not come through here, or errors would lose their path.
         __init__.__pydantic_base_init__ = True
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The settings that were stated, as against left at their defaults."""
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:

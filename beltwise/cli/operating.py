@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from beltwise.cli import options as o
-from beltwise.detectors.errors import InputError, listing, suggestion
+from beltwise.detectors.errors import InputError, listing, printable, suggestion
 
 if TYPE_CHECKING:
     from beltwise.stream.log import Configure
@@ -48,18 +48,15 @@ def _show_lines(folders: list[Path], as_json: bool) -> None:
             answers[folder.name] = ask_service(folder, Ask())
     if as_json:
         print(json.dumps({"lines": answers}, indent=2))
-    for name, answer in () if as_json else answers.items():
-        print(_printable(name), *(_status_lines(answer) if answer else ["It does not answer."]), sep="\n  ")
+    else:
+        for name, answer in answers.items():
+            print(printable(name), *(_status_lines(answer) if answer else ["It does not answer."]), sep="\n  ")
     if silent := [name for name, answer in answers.items() if answer is None]:
         raise OSError(f"no answer from {listing(silent)}; see the log of `beltwise run`")
 
 
 def _pairs(values: dict[str, Any], style: str) -> str:
-    return ", ".join(f"{_printable(name)} {value:{style}}" for name, value in values.items()) or "none"
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
+    return ", ".join(f"{printable(name)} {value:{style}}" for name, value in values.items()) or "none"
 
 
 def _status_lines(status: dict[str, Any]) -> list[str]:
@@ -80,7 +77,7 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
             lines.append(f"Cost an item: {context['cost']:.4g}. Share passed: {_pairs(context['passed'], '.2%')}")
     for source, trouble in status["troubled_sources"].items():
         lines.append(
-            f"{_printable(source)}: bad channels {_pairs(trouble['channels'], '')}; "
+            f"{printable(source)}: bad channels {_pairs(trouble['channels'], '')}; "
             f"shifts in sd {_pairs(trouble['shifts'], '+.2f')}"
         )
     return lines

@@ -40,8 +40,7 @@ def listed(names: str | None) -> list[str] | None:
 
 def overridden(settings: SettingsT, **options: Any) -> SettingsT:
     """Options that were not given leave the setting as it is."""
-    kept = {name: getattr(settings, name) for name in settings.model_fields_set}
-    return type(settings)(**kept | {name: value for name, value in options.items() if value is not None})
+    return type(settings)(**settings.given | {name: value for name, value in options.items() if value is not None})
 
 
 def context_models(config: "Config") -> dict[str, "Model"]:

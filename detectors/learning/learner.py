@@ -275,9 +275,8 @@ class Learner(Struct, dict=True):
                 return
         keep = 0.5 ** (labels / settings.half_life) if settings.half_life else 1.0
         self.unpooled += labels
-        alone = self.blend is not None and self.unpooled * _FRAMES_PER_WAITING_ONE < sum(self.trained) + sum(
-            self.taught
-        )
+        seen = sum(self.trained) + sum(self.taught)
+        alone = self.blend is not None and self.unpooled * _FRAMES_PER_WAITING_ONE < seen
         self.unpooled *= alone
         online_em.step(self.model, rows, weights, k, keep, is_novel or self._is_bounded(k), alone)
 

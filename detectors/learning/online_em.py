@@ -16,13 +16,13 @@ def step(model: Model, rows: Floats, weights: Floats, k: int, keep: float, bound
 
     With `alone`, the other classes' factors are left as they are.
     """
+    reach = model.novelty.reach if bounded else math.inf
     if len(model.members) == 1:
         transform, member = model.transform, model.members[0]
-        reach, moments = model.novelty.reach if bounded else math.inf, member.statistics[:]
-        own = member.mixtures, moments, member.shrinkage, member.nudges
+        own = member.mixtures, member.statistics[:], member.shrinkage, member.nudges
         teach(rows, weights, transform.columns, transform.steps, reach, *own, k, keep, alone)
     else:
-        frames = _frames(model, rows, weights, k, model.novelty.reach if bounded else math.inf)
+        frames = _frames(model, rows, weights, k, reach)
         for member in model.members:
             absorb(frames, member.mixtures, member.statistics[:], member.shrinkage, member.nudges, k, keep, alone)
     if model.discrete:

@@ -161,8 +161,7 @@ class Pipeline:
 
     def configure(self, model: Model | None = None, **settings: Any) -> list[dict[str, Any]]:
         """Replace the model, or some tables of the settings, such as `policy`, without losing a frame."""
-        kept = {name: getattr(self.settings, name) for name in self.settings.model_fields_set}
-        return self._one(Configure(LineSettings(**kept | settings), {MAIN: model} if model else {}))
+        return self._one(Configure(LineSettings(**self.settings.given | settings), {MAIN: model} if model else {}))
 
     def plan(self, change: Configure) -> Layout:
         return self.state.plan(change.settings or self.settings, change.models)

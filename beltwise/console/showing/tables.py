@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Values
+from beltwise.detectors.errors import printable
 from beltwise.detectors.metrics.confusion import Estimate
 
 _DETECTION = {
@@ -92,7 +93,7 @@ def of_replay(figures: dict[str, Any], changes: dict[str, Values], limit: int) -
 
 def aligned(table: TextTable) -> str:
     """For a terminal, where a name must not pass for a control sequence."""
-    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in (table.header, *table.rows)]
+    rows = [list(map(printable, row)) for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(
