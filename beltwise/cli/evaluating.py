@@ -174,11 +174,12 @@ def run_on(table: "Table", model: Path, config: "Config", delay: int | None = No
 
 
 def _cross_validated(table: "Table", folds: int, config: "Config") -> tuple["Scored", "Values"]:
-    from beltwise.cli.examples import choose_features, read_training_table
     from beltwise.stream.evaluation.folds import cross_validate
+    from beltwise.stream.passes.columns import Roles, choose_features
 
     columns, discrete = config.data.model_copy(update={"context": None}), config.training.discrete
-    X, y, roles = read_training_table(table, columns, choose_features(table, config.data, discrete), discrete, True)
+    read = Roles(columns, choose_features(table, config.data, discrete), list(map(table.require, discrete)), True)
+    X, y, roles = read.arguments(table.read(read.numbers, read.texts))
     assert y is not None
     try:
         with progress_bar("Cross-validating") as progress:

@@ -1,5 +1,7 @@
 """Arguments that several commands share, and how they override a config file."""
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
     from beltwise.configs.schema import Config
     from beltwise.detectors.model import Model
     from beltwise.detectors.settings import Settings
+    from beltwise.stream.passes.tasks import Spread
 
 SettingsT = TypeVar("SettingsT", bound="Settings")
 
@@ -31,6 +34,9 @@ Key = Annotated[Path | None, Option("--key", metavar="FILE", help="This client's
 ServerKey = Annotated[Path | None, Option("--server-key", metavar="FILE", help="The service's .key file.")]
 Timeout = Annotated[float | None, Option(min=0, metavar="SECONDS", help="Give up after so long without progress.")]
 Rate = Annotated[float | None, Option(min=1e-3, metavar="N", help="Frames a second. By default as fast as they go.")]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads. By default one for each core, up to 8.")]
+Cluster = Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Run the tasks on this Ray cluster.")]
+SampleRows = Annotated[int | None, Option("--sample", min=1, metavar="ROWS", help="The most rows to hold in memory.")]
 DEFAULT_STATE = Path("beltwise-state")
 
 
@@ -47,6 +53,21 @@ def context_models(config: "Config") -> dict[str, "Model"]:
     from beltwise.detectors.model_file import load
 
     return {name: load(context.model) for name, context in config.contexts.items() if context.model}
+
+
+def spreading(workers: int | None, cluster: str | None, paths: Sequence[str]) -> AbstractContextManager["Spread"]:
+    """Where the tasks on these files are to run."""
+    if cluster is None:
+        from beltwise.stream.passes.tasks import thread_map
+
+        return thread_map(workers)
+    from beltwise.cluster.tasks import ray_map
+
+    if workers:
+        raise InputError("--workers is for this machine, and --ray uses the whole cluster; give one of them")
+    if any(path == "-" or Path(path).is_fifo() for path in paths):
+        raise InputError("a cluster cannot read from a pipe; save the table where all its machines see it")
+    return ray_map(cluster)
 
 
 def require_apart(output: Path | None, *inputs: str | Path | None) -> None:

@@ -1,6 +1,5 @@
 """Commands that make a model."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def train(
-    data: o.Data,
+    data: Annotated[list[str], Argument(metavar="DATA...", help="Tables, or folders of them; - for standard input.")],
     output: o.ModelOutput,
     label: o.LabelColumn = None,
     item: o.ItemColumn = None,
@@ -32,9 +31,14 @@ def train(
     ranges: Annotated[str | None, Option(metavar="FILE", help="Labels as a table of since, until, label.")] = None,
     order: Annotated[str | None, Option(metavar="FILE", help="For an HMM: a table of the labels in order.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="The same seed gives the same model.")] = None,
+    sample: o.SampleRows = None,
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
 ) -> None:
-    """Train a model on a table. It chooses by itself, unless --covariance or --components asks for a textbook one."""
+    """Train a model on tables. It chooses by itself, unless --covariance or --components asks for a textbook one."""
     from beltwise.configs.schema import read_config
+    from beltwise.stream.passes.training import fit_files
+    from beltwise.stream.tables.many import expanded
 
     config = read_config(config_file)
     if features or ignore:  # either replaces the config's choice of features
@@ -51,49 +55,19 @@ def train(
     training = o.overridden(
         config.training, covariance=covariance, components=components, discrete=o.listed(discrete), seed=seed
     )
-    o.require_apart(output, data, config_file)
-    model = _trained(data, config.model_copy(update={"data": columns, "training": training}), all_good, ranges, order)
+    o.require_apart(output, *expanded(data), config_file)
+    with o.spreading(workers, cluster, data) as spread, progress_bar("Training") as progress:
+        model = fit_files(
+            data,
+            config.model_copy(update={"data": columns, "training": training}),
+            all_good=all_good,
+            sample=sample,
+            spread=spread,
+            on_features=lambda names: print(f"Features ({len(names)}): {', '.join(names)}"),
+            progress=progress,
+            **_outside_labels(ranges, order, columns),
+        )
     _write(model, output, config)
-
-
-def _trained(data: str, config: "Config", all_good: bool, ranges: str | None, order: str | None) -> "Model":
-    from beltwise.cli.examples import choose_features, read_training_table
-    from beltwise.configs.feed import Feed, Segmenting
-    from beltwise.stream.tables import open_table
-    from beltwise.stream.teaching.fitting import fit
-
-    columns, front_end, segmenter = config.data, config.front_end, config.segmenter
-    with open_table(data) as table:
-        if segmenter and segmenter.kind == "hmm" and not (columns.item or ranges or order):
-            columns = o.overridden(columns, item=table.find("item"))  # labels alone cannot tell touching items apart
-        if labelled := not (all_good or ranges or order):
-            table.require(columns.label)
-        features = choose_features(table, columns, config.training.discrete)
-        discrete = list(map(table.require, config.training.discrete))
-        watched = Feed(front_end=front_end, segmenter=segmenter or Segmenting()).watched
-        channels = list(dict.fromkeys([*features, *(name for name in watched if table.find(name))]))
-        X, y, given = read_training_table(table, columns, channels, discrete, labelled)
-    print(f"Features ({len(features)}): {', '.join(features)}")
-    given |= _outside_labels(ranges, order, columns) | config.training.model_dump(exclude_unset=True)
-    given["discrete"] = discrete
-    try:
-        with progress_bar("Training") as progress:
-            model = fit(
-                X,
-                y,
-                features=features,
-                front_end=front_end,
-                segmenter=segmenter,
-                contexts=config.contexts,
-                policy=config.policy,
-                progress=progress,
-                **given,
-            )
-    except InputError as error:
-        raise InputError(f"{data}: {error}") from None
-    if columns.item and model.feed["segmenter"]["kind"] in ("key", "trigger"):
-        model = replace(model, feed=model.feed | {"item_column": columns.item})
-    return model
 
 
 def _outside_labels(ranges: str | None, order: str | None, columns: "Columns") -> dict[str, Any]:

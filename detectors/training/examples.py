@@ -1,12 +1,14 @@
 """Labelled items, and their division into folds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.parts.items import spans
+from beltwise.detectors.parts.discrete import Discrete
+from beltwise.detectors.parts.items import ItemFeature, describe_items, spans
 
 _ROWS_TO_CHOOSE_ON, _LEAST_ROWS_A_CLASS = 60_000, 2000
 
@@ -34,6 +36,10 @@ class Examples:
         return np.ones(len(self), np.int64) if self.bounds is None else np.diff(self.bounds)
 
     @property
+    def first_rows(self) -> Floats:
+        return self.rows if self.bounds is None else self.rows[self.bounds[:-1]]
+
+    @property
     def class_weights(self) -> Floats:
         return np.bincount(self.truth, self.weights, self.classes).astype(float)
 
@@ -46,6 +52,19 @@ class Examples:
         """The rows of one class, and their weights."""
         own = self.take(np.flatnonzero(self.truth == k))
         return own.rows, np.repeat(own.weights, own.lengths)
+
+    def described(self, item_features: Sequence[ItemFeature], discrete: Ints) -> "Examples":
+        """With one row that stands for each item, if there are `item_features`."""
+        if not item_features:
+            return self
+        return replace(self, rows=describe_items(self.rows, self.bounds, item_features, discrete), bounds=None)
+
+    def count(self, levels: Discrete) -> Floats:
+        """(levels, classes): how much weight of rows has each level."""
+        discrete = replace(levels, counts=np.zeros_like(levels.counts))
+        for k in np.unique(self.truth).tolist():
+            discrete.count(*self.of_class(k), k)
+        return discrete.counts
 
     def sample(self, rows_a_class: int, rng: np.random.Generator) -> "Examples":
         """Thin the large classes. Their remaining items gain weight, so that the mix stays the same."""

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.decisions.caps import Certificate
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError, listing
@@ -18,6 +19,7 @@ from beltwise.detectors.parts.items import ItemFeature
 from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_rows
 from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.passes import Population
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.reading import read_examples, read_frames
 from beltwise.detectors.training.report import describe
@@ -33,6 +35,7 @@ _DESCRIPTIONS: tuple[tuple[ItemFeature, ...], ...] = (
     ("mean", "spread", "length"),
     ("start", "middle", "end", "length"),
 )
+FOLLOWS_THE_ORDER = "Each item resembles the one before it, so validation follows the order of the rows."
 _NOISE = 0.03
 _MOST_COLUMNS = 600
 _SERIAL_CORRELATION = 0.5
@@ -50,6 +53,7 @@ def fit(
     policy: Policy | None = None,
     progress: Progress | None = None,
     whole_items: bool = True,
+    population: Population | None = None,
     **settings: Any,
 ) -> Model:
     """Train on items whose features are ready. `beltwise.fit` adds the front end and the segmenters.
@@ -61,6 +65,7 @@ def fit(
         features: Names for the columns of an array, or the columns to take of a data frame.
         policy: Used for the report. With a cap, a third of the items are set aside to certify it.
         whole_items: False if the line decides items before they end, which rules out their length and shape.
+        population: All the items, of which these are a weighted sample. The members are then fitted on all.
         settings: Those of `Training`, such as `covariance` and `components`.
     """
     training = Training(**settings)
@@ -68,15 +73,15 @@ def fit(
     examples, labels, said = read_examples(frames, y, items=items, weights=weights, groups=groups, time=time)
     if training.calibration == "isotonic" and len(labels) != 2:
         raise InputError(f"training.calibration: isotonic is for two classes, and there are {len(labels)}; use affine")
-    if len(labels) == 1 and time is None and groups is None and _is_serial(examples):
+    if len(labels) == 1 and time is None and groups is None and is_serial(examples.first_rows):
         examples = replace(examples, times=np.arange(len(examples)))
-        said.append("Each item resembles the one before it, so validation follows the order of the rows.")
+        said.append(FOLLOWS_THE_ORDER)
     shares, none = examples.class_weights / examples.weights.sum(), np.empty(0)
     empty = Transform.linear(np.empty(0, np.int64), none, none)
     blank = Model(names, labels, shares, empty, (), Novelty(none), categories=categories)
     spare = None
     if policy and policy.is_capped:
-        examples, spare = _set_aside(examples, training.seed)
+        examples, spare = map(examples.take, set_aside(examples, training.seed))
     else:
         blank.rule(policy)  # a fault in the policy should not wait for the training
 
@@ -95,9 +100,9 @@ def fit(
             best = _better(best, studied(description, True))
         if (best[0].blank.transform.power != 1).any():
             best = _better(best, studied(best[0].blank.item_features, False))
-        model, on_novelty = best[0].model(best[1])
+        model, on_fitting = best[0].model(best[1], population)
     model = replace(model, profile=profile_of(model, examples, training.seed))
-    model = replace(model.identified(), report=(*said, *describe(model, *best, policy), *on_novelty))
+    model = replace(model.identified(), report=(*said, *describe(model, *best, policy, population), *on_fitting))
     if spare is not None:
         model = _certified(model, spare)
         model.rule(policy)
@@ -129,13 +134,14 @@ def _certified(model: Model, held: Examples) -> Model:
     return replace(model, certificate=certificate, report=(*model.report, said))
 
 
-def _set_aside(examples: Examples, seed: int) -> tuple[Examples, Examples]:
+def set_aside(examples: Examples, seed: int) -> tuple[Ints, Ints]:
+    """The items to train on, and those that certify a cap."""
     if len(np.unique(examples.weights)) > 1:
         raise InputError("a cap counts items, so it cannot be certified on weighted ones; run `certify` on others")
     folds = examples.folds(3 if examples.times is None else 2, np.random.default_rng(seed))
     if not folds:
         raise InputError("there are too few items to set any aside for a cap; add more, or give costs instead")
-    return examples.take(folds[-1][0]), examples.take(folds[-1][1])
+    return folds[-1]
 
 
 def _descriptions(examples: Examples, training: Training, whole_items: bool) -> Sequence[Sequence[ItemFeature]]:
@@ -152,8 +158,7 @@ def _better(first: tuple[Study, Choice], other: tuple[Study, Choice]) -> tuple[S
     return other if other[1].loss < first[1].loss * (1 - _NOISE) else first
 
 
-def _is_serial(examples: Examples) -> bool:
-    rows = examples.rows if examples.bounds is None else examples.rows[examples.bounds[:-1]]
+def is_serial(rows: Floats) -> bool:
     rows = rows[:100_000, np.isfinite(rows[:100_000]).all(axis=0)]
     if len(rows) < 50:
         return False

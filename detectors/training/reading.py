@@ -1,12 +1,13 @@
 """From what a user passes to `fit`, to checked examples."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.items import runs
@@ -66,20 +67,25 @@ def ranked(values: Values, name: str) -> tuple[list[Any], Ints]:
     return plain, np.array([place.get(value, -1) for value in listed], np.int64)
 
 
-def read_examples(
-    frames: Floats, y: Any, *, items: Any = None, weights: Any = None, groups: Any = None, time: Any = None
-) -> tuple[Examples, tuple[Label, ...], list[str]]:
-    """The usable items, their classes, and a line on each kind of item that was left out."""
+def read_items(
+    frames: Floats,
+    y: Any,
+    items: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    places: Ints | None = None,
+) -> tuple[Examples, list[Any], dict[str, Bools]]:
+    """Every item, the classes, and the unusable items by cause. `places` number the rows in messages."""
     rows = len(frames)
-    if not rows:
-        raise InputError("there are no rows; give some labelled items")
     labels, truth = ([GOOD], np.zeros(rows, np.int64)) if y is None else ranked(column_of(y, "y", rows), "y")
     bounds = None if items is None else runs(column_of(items, "items", rows), rows)
     bounds = None if bounds is None or len(bounds) > rows else bounds
     starts = np.arange(rows) if bounds is None else bounds[:-1]
     own = np.maximum.reduceat(truth, starts)  # the label may stand on just one of an item's rows
     if bounds is not None and len(clashes := np.flatnonzero((truth >= 0) & (truth != np.repeat(own, np.diff(bounds))))):
-        raise InputError(f"the item that holds row {clashes[0] + 1} has two different labels; give it one")
+        row = (clashes[0] if places is None else places[clashes[0]]) + 1
+        raise InputError(f"the item that holds row {row} has two different labels; give it one")
     weight = np.ones(len(starts)) if weights is None else column_of(weights, "weights", rows)[starts].astype(float)
     if not ((weight >= 0) & (weight < 1e12)).all():
         raise InputError("a weight is negative, missing or huge; weights count items, so give numbers near 1")
@@ -93,8 +99,21 @@ def read_examples(
         "an infinite value": np.logical_or.reduceat((abs(frames) > _LARGEST_VALUE).any(axis=1), starts),
         "no usable feature": np.logical_and.reduceat(np.isnan(frames).all(axis=1), starts),
     }
-    said = [f"Left out {fault.sum():,} of the items, for {cause}." for cause, fault in faults.items() if fault.any()]
-    examples = Examples(frames, bounds, own, weight, len(labels), group, rank)
+    return Examples(frames, bounds, own, weight, len(labels), group, rank), labels, faults
+
+
+def left_out(counts: Mapping[str, int]) -> list[str]:
+    return [f"Left out {count:,} of the items, for {cause}." for cause, count in counts.items() if count]
+
+
+def read_examples(
+    frames: Floats, y: Any, *, items: Any = None, weights: Any = None, groups: Any = None, time: Any = None
+) -> tuple[Examples, tuple[Label, ...], list[str]]:
+    """The usable items, their classes, and a line on each kind of item that was left out."""
+    if not len(frames):
+        raise InputError("there are no rows; give some labelled items")
+    examples, labels, faults = read_items(frames, y, items, weights, groups, time)
+    said = left_out({cause: int(fault.sum()) for cause, fault in faults.items()})
     if said:
         examples = examples.take(np.flatnonzero(~np.any(list(faults.values()), axis=0)))
     if not len(examples):
@@ -103,7 +122,18 @@ def read_examples(
     if lost := [label for index, label in enumerate(labels) if index not in present]:
         said.append(f"No item is left of {listing(lost)}.")
     labels = [labels[index] for index in present]
-    fractional = any(isinstance(label, float) and not label.is_integer() for label in labels)
-    if len(labels) > MOST_CLASSES or (fractional and len(labels) > max(20, len(examples) / 2)):
-        raise InputError(f"the labels have {len(labels):,} different values; name a column of at most 1,000 classes")
+    check_classes(labels, len(examples))
     return replace(examples, truth=truth, classes=len(labels)), tuple(labels), said
+
+
+def check_classes(labels: Sequence[Label], items: int) -> None:
+    """Numbers are taken for a measurement on two signs out of three: they are many, fractional, or seldom repeat."""
+    if len(labels) > MOST_CLASSES:
+        raise InputError(f"the labels have {len(labels):,} different values; name a column of at most 1,000 classes")
+    names = list(map(name_of, labels))
+    signs = [len(names) > 20, any("." in name for name in names), len(names) > max(5, items / 2)]
+    if sum(signs) >= 2 and all(re.fullmatch(r"-?[\d.]+(e[+-]?\d+)?|-?inf", name) for name in names):
+        raise InputError(
+            f"the labels have {len(names):,} different values in {items:,} items, and look like a measurement; "
+            "name the column of classes, or put a letter before each class's number"
+        )

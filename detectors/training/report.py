@@ -13,6 +13,7 @@ from beltwise.detectors.kernels.factors import pooled_share
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
 from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.passes import Population
 from beltwise.detectors.training.study import Choice, Study
 
 _NOTABLE_SHARE = 0.25
@@ -27,19 +28,22 @@ def mean_cost(rule: Rule, scores: Floats, examples: Examples, flags: Bits | None
     return float(weights @ table[examples.truth, actions] / weights.sum()) if weights.any() else 0.0
 
 
-def describe(model: Model, study: Study, choice: Choice, policy: Policy | None) -> list[str]:
+def describe(
+    model: Model, study: Study, choice: Choice, policy: Policy | None, population: Population | None
+) -> list[str]:
     return [
-        *_on_the_data(model, study),
+        *_on_the_data(model, study, population),
         *_on_the_members(model, study, choice),
         *_on_regularisation(model, study, choice),
         *_on_cost(model, study, choice, policy),
     ]
 
 
-def _on_the_data(model: Model, study: Study) -> list[str]:
-    examples, names = study.examples, column_names(model.features, model.item_features)
-    counts = ", ".join(f"{name} {n:,}" for name, n in zip(model.class_names, np.bincount(examples.truth), strict=True))
-    said = [f"Trained on {len(examples):,} items: {counts}."]
+def _on_the_data(model: Model, study: Study, population: Population | None) -> list[str]:
+    names, classes = column_names(model.features, model.item_features), model.class_names
+    items = [population.items[name] for name in classes] if population else np.bincount(study.examples.truth).tolist()
+    counts = ", ".join(f"{name} {count:,}" for name, count in zip(classes, items, strict=True))
+    said = [f"Trained on {sum(items):,} items: {counts}."]
     alike = defaultdict(list)
     for name in model.class_names:
         alike["".join(filter(str.isalpha, name.casefold())), "".join(filter(str.isdigit, name))].append(name)
@@ -50,7 +54,8 @@ def _on_the_data(model: Model, study: Study) -> list[str]:
     ]
     used = {*model.transform.columns.tolist(), *(model.discrete.columns.tolist() if model.discrete else ())}
     if constant := [name for column, name in enumerate(names) if column not in used]:
-        said.append(f"Regularised: {len(constant)} of the features never vary, and are ignored: {listing(constant)}.")
+        never = "never vary in the sample" if population else "never vary"
+        said.append(f"Regularised: {len(constant)} of the features {never}, and are ignored: {listing(constant)}.")
     if model.item_features:
         said.append(f"An item is scored by its {', '.join(model.item_features)}.")
     if curved := [names[column] for column in model.transform.columns[model.transform.power != 1]]:

@@ -11,12 +11,13 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.calibration import Calibration, Novelty
-from beltwise.detectors.parts.items import ItemFeature, describe_items
+from beltwise.detectors.parts.items import ItemFeature
 from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.novelty import calibrated_novelty
+from beltwise.detectors.training.passes import Passes, Population
 from beltwise.detectors.training.settings import Training
 
 _DEPTH = 20.0
@@ -55,14 +56,11 @@ class Study:
         settings: Training,
         curved: bool,
     ) -> None:
-        def described(items: Examples) -> Examples:
-            if not item_features:
-                return items
-            return replace(items, rows=describe_items(items.rows, items.bounds, item_features, discrete), bounds=None)
-
         # Every study draws the same items and folds, so that their losses can be compared.
         rng = np.random.default_rng(settings.seed)
-        self.settings, self.examples, self.sample = settings, described(examples), described(examples.thinned(rng))
+        self.settings, self._discrete = settings, discrete
+        self.examples = examples.described(item_features, discrete)
+        self.sample = examples.thinned(rng).described(item_features, discrete)
         self._folds = self.sample.folds(settings.folds, rng)
         self._tested = np.concatenate([np.empty(0, np.int64), *(test for _, test in self._folds)])
         self.held = self.sample.take(self._tested)
@@ -87,17 +85,18 @@ class Study:
         summed = scores[best] + scores[len(recipes) :].sum(axis=0)
         return Choice([recipes[best]], [1.0, 1.0], calibration, math.inf, summed, strangeness[best])
 
-    def model(self, choice: Choice) -> tuple[Model, list[str]]:
-        """The choice, fitted on all the examples, and what there is to say of its novelty limit."""
-        fitted = self.candidates.fitted(self.examples, choice.recipes, is_final=True)
+    def model(self, choice: Choice, population: Population | None = None) -> tuple[Model, list[str]]:
+        """The choice, fitted on all the examples or on their `population`, and lines for the report."""
+        passes = Passes(population, self.blank, self._discrete) if population else None
+        fitted = self.candidates.fitted(self.examples, choice.recipes, is_final=True, passes=passes)
         members = tuple(replace(member, weight=weight) for member, weight in zip(fitted, choice.weights, strict=False))
-        if discrete := self.candidates.counted(self.examples):
+        if discrete := self.candidates.counted(self.examples, passes):
             discrete = replace(discrete, weight=choice.weights[-1])
         features, rate, held = len(self.blank.transform.columns), self.settings.novelty_rate, self.held
         different = len(np.unique(self._tested))
         novelty, said = calibrated_novelty(features, rate, choice.strangeness, held.weights, held.times, different)
         model = replace(self.blank, members=members, discrete=discrete, calibration=choice.calibration, novelty=novelty)
-        return model, said
+        return model, [*said, *(passes.describe(len(self.examples)) if passes else ())]
 
     def _cross_validate(
         self, recipes: list[Recipe], depth: float, advance: Callable[[], None]

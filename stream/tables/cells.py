@@ -32,10 +32,14 @@ def is_among(text: pl.Series, words: list[str]) -> pl.Series:
     return text.str.strip_chars().str.to_lowercase().is_in(words)
 
 
+def with_marks_swapped(text: pl.Series) -> pl.Series:
+    return text.str.replace_many(_SWAP_MARKS)
+
+
 def as_numbers(text: pl.Series, decimal_mark: str) -> pl.Series:
     """Null where the text is no number. The other mark may group thousands, so it never parses."""
     if decimal_mark == ",":
-        text = text.str.replace_many(_SWAP_MARKS)
+        text = with_marks_swapped(text)
     return text.str.strip_chars().cast(pl.Float64, strict=False)
 
 

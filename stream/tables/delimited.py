@@ -15,7 +15,7 @@ import polars as pl
 
 from beltwise.detectors.errors import InputError
 from beltwise.stream.tables.layout import find_layout
-from beltwise.stream.tables.source import PLACE, Source
+from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source
 
 BLOCK_SIZE = 1 << 23
 _HEAD_SIZE = 1 << 16
@@ -34,22 +34,23 @@ class Delimited(Source):
         self.header, self.decimal_mark = self._layout.header, self._layout.decimal_mark
         self._as_text: dict[str, type[pl.DataType]] = {str(field): pl.String for field in range(len(self.header))}
 
-    def batches(self, numbers: Collection[int], texts: Collection[int]) -> Iterator[pl.DataFrame]:
+    def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
         # Told of decimal commas, polars would take `1.234` too, which in such a file is a thousand and more.
         parsed = {str(field): pl.Float64 for field in numbers if field not in texts and self.decimal_mark == "."}
         schemas = [self._as_text | parsed, self._as_text] if parsed else [self._as_text]
         has_value = pl.any_horizontal(pl.col(pl.Float64).is_not_null(), pl.col(pl.String).str.contains(r"\S"))
-        lines_read = self._layout.header_line
+        start = start or Bookmark(self._body_start, self._layout.header_line)
         with self._path.open("rb") as file:
-            file.seek(self._body_start)
+            file.seek(start.offset)
             while block := _with_line_feeds(file.read(BLOCK_SIZE) + file.readline()):
-                frame = self._read_regular(block, schemas, lines_read)
+                frame = self._read_regular(block, schemas, start.place)
                 if frame is None:
-                    frame = self._read_irregular(block, file, lines_read)
-                lines_read = frame[PLACE][-1]
+                    frame = self._read_irregular(block, file, start.place)
+                end = Bookmark(file.tell(), frame[PLACE][-1])
                 frame = frame.filter(has_value)
                 self._refuse_totals(frame.tail(1))
-                yield frame
+                yield start, frame
+                start = end
 
     def _refuse_totals(self, last: pl.DataFrame) -> None:
         for row in last.iter_rows(named=True):

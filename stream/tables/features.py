@@ -8,7 +8,7 @@ import polars as pl
 from beltwise.detectors.arrays import Floats
 from beltwise.stream.tables.cells import NUMBER_LIKE, as_numbers
 
-_EMPTY, _TEXT = "it is empty", "it holds text"
+_EMPTY, TEXT = "it is empty", "it holds text"
 _ROW_NUMBER, _ID, _TIME = "it is a row number", "it looks like an id", "it is a time"
 
 _DATE_OR_CLOCK = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|^\d{1,2}:\d\d"
@@ -37,7 +37,7 @@ def objection(name: str, cells: pl.Series, decimal_mark: str) -> str | None:
     if 2 * cells.str.contains(_DATE_OR_CLOCK).sum() > len(cells):
         return _TIME
     if not holds_numbers(cells, decimal_mark):
-        return _TEXT
+        return TEXT
     values = as_numbers(cells, decimal_mark).to_numpy()
     values = values[np.isfinite(values)]
     words = " ".join(re.findall(r"[^\W_]+|[#%]", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()

@@ -11,7 +11,7 @@ import fastexcel
 import polars as pl
 
 from beltwise.detectors.errors import BeltwiseWarning, InputError
-from beltwise.stream.tables.source import PLACE, Source
+from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source
 
 _BATCH_CELLS = 1 << 19
 _SLICE_CELLS = 1 << 22
@@ -25,13 +25,14 @@ class Parquet(Source):
         self._schema = self._scan.collect_schema()
         self.header = self._schema.names()
 
-    def batches(self, numbers: Collection[int], texts: Collection[int]) -> Iterator[pl.DataFrame]:
+    def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
         fields = [pl.nth(field).alias(str(field)) for field in {*numbers, *texts} or {0}]
         # Not `collect_batches`, which reads hundreds of megabytes ahead. A slice costs a row group, so take big ones.
         rows = _SLICE_CELLS // max(len(fields), 16)
-        for start in range(0, self._scan.select(pl.len()).collect().item(), rows):
-            frame = self._scan.slice(start, rows).select(fields).collect()
-            yield from frame.with_row_index(PLACE, start + 1).iter_slices(_BATCH_CELLS // len(fields) + 1)
+        for first in range(start.offset if start else 0, self._scan.select(pl.len()).collect().item(), rows):
+            frame = self._scan.slice(first, rows).select(fields).collect().with_row_index(PLACE, first + 1)
+            for batch in frame.iter_slices(_BATCH_CELLS // len(fields) + 1):
+                yield Bookmark(batch[PLACE][0] - 1, batch[PLACE][0] - 1), batch
 
 
 class JsonLines(Source):
@@ -41,12 +42,12 @@ class JsonLines(Source):
         self._name, self._path = name, path
         self.header = self._keys = list({key: None for _, record in self._records() for key in record})
 
-    def batches(self, numbers: Collection[int], texts: Collection[int]) -> Iterator[pl.DataFrame]:
+    def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
         records = self._records()
         while batch := dict(islice(records, _BATCH_CELLS // (len(self._keys) + 1) + 1)):
             cells = {str(at): [record.get(self._keys[at]) for record in batch.values()] for at in {*numbers, *texts}}
             columns = [pl.Series(field, map(_as_text, values), pl.String) for field, values in cells.items()]
-            yield pl.DataFrame([pl.Series(PLACE, list(batch)), *columns])
+            yield None, pl.DataFrame([pl.Series(PLACE, list(batch)), *columns])
 
     def _records(self) -> Iterator[tuple[int, dict[str, Any]]]:
         decoder = json.JSONDecoder(parse_float=str, parse_int=str)

@@ -13,20 +13,26 @@ from beltwise.detectors.errors import InputError
 from beltwise.stream.tables.delimited import Delimited
 from beltwise.stream.tables.formats import JsonLines, Parquet, sheet_to_csv
 from beltwise.stream.tables.source import Source, one_line_errors
-from beltwise.stream.tables.table import Table
+from beltwise.stream.tables.table import FileTable
 
 
 @contextmanager
-def open_table(path: str | Path) -> Iterator[Table]:
-    """Open a table in any accepted format. `-` is standard input."""
-    name = "standard input" if str(path) == "-" else str(path)
+def open_table(path: str | Path, name: str | None = None) -> Iterator[FileTable]:
+    """Open a table in any accepted format. `-` is standard input. `name` is what messages call it."""
+    name = name or name_of_file(path)
     with TemporaryDirectory(prefix="beltwise-") as scratch:
         with one_line_errors(name):
-            table = Table(name, _source(name, _rereadable(Path(path), Path(scratch)), Path(scratch)))
+            source = _source(name, rereadable(Path(path), Path(scratch)), Path(scratch))
+            table = FileTable(name, source, is_in_place=not any(Path(scratch).iterdir()))
         yield table
 
 
-def _rereadable(path: Path, scratch: Path) -> Path:
+def name_of_file(path: str | Path) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def rereadable(path: Path, scratch: Path) -> Path:
+    """The file itself or, for a pipe, a copy in `scratch`."""
     if str(path) == "-":
         return _copy(sys.stdin.buffer, scratch)
     if path.is_dir():

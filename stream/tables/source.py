@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from gzip import BadGzipFile
-from typing import Protocol
+from typing import NamedTuple, Protocol, TypeAlias
 
 import polars as pl
 from fastexcel import FastExcelError
@@ -14,13 +14,26 @@ from beltwise.detectors.errors import InputError
 PLACE = "place"
 
 
+class Bookmark(NamedTuple):
+    """Where to go on reading a file."""
+
+    offset: int
+    """In bytes, or in rows where the format has an index of them."""
+    place: int
+    """How many lines or rows lie before it."""
+
+
+Batch: TypeAlias = tuple[Bookmark | None, pl.DataFrame]
+"""Some rows and, if the format lets a reader begin with them, their bookmark."""
+
+
 class Source(Protocol):
     header: Sequence[str | None]  # None for a field that is no column
     unit: str = "line"  # What a place counts
     decimal_mark: str = "."
     guards_formulas: bool = False
 
-    def batches(self, numbers: Collection[int], texts: Collection[int]) -> Iterator[pl.DataFrame]:
+    def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
         """Frames with `PLACE` and at least those fields, each named by its position, in any type that holds it.
 
         Only the fields that are not among `texts` may be parsed, since that loses their spelling.

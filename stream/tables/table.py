@@ -1,19 +1,21 @@
 """An open table: its columns by name, and its rows as arrays."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from beltwise.detectors.arrays import Floats, Values
+from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.errors import BeltwiseWarning, InputError, listing, suggestion
 from beltwise.stream.tables import cells
 from beltwise.stream.tables.features import holds_numbers, objection
-from beltwise.stream.tables.source import PLACE, Source, one_line_errors
+from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source, one_line_errors
 
-_SAMPLE_SIZE = 5000
+SURVEYED_CELLS = 5000
 
 
 @dataclass(frozen=True)
@@ -23,22 +25,45 @@ class Chunk:
     numbers: Floats  # (rows, columns)
     texts: dict[str, Values]
 
+    def __len__(self) -> int:
+        return len(self.numbers)
 
-class Table:
-    def __init__(self, name: str, source: Source) -> None:
-        self.name, self._source = name, source
-        self._fields: dict[str, int] = {}
-        self._titles = self._names(pl.Series(source.header, dtype=pl.String))
-        for field, title in enumerate(self._titles):
-            column = title or f"column {field + 1}"
-            if title is not None and self._fields.setdefault(column, field) != field:
-                raise InputError(f"{name}: two columns are named {column!r}; rename one")
-        self.columns = tuple(self._fields)
-        self._is_numeric: dict[str, bool] = {}
+    def __getitem__(self, rows: slice | Ints) -> "Chunk":
+        return Chunk(self.numbers[rows], {name: column[rows] for name, column in self.texts.items()})
+
+    @classmethod
+    def joined(cls, chunks: Sequence["Chunk"]) -> "Chunk":
+        if len(chunks) == 1:
+            return chunks[0]
+        texts = {name: np.concatenate([chunk.texts[name] for chunk in chunks]) for name in chunks[0].texts}
+        return cls(np.concatenate([chunk.numbers for chunk in chunks]), texts)
+
+
+class FirstCells(NamedTuple):
+    """What a column is judged by."""
+
+    title: str
+    cells: pl.Series
+    """The first that are not missing, however far down a sparse column has them."""
+    decimal_mark: str
+
+
+class Table(ABC):
+    """The rows of one file, or of several as if they were one."""
+
+    name: str
+    columns: tuple[str, ...]
+
+    @abstractmethod
+    def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
+        """The rows from the start, in chunks of bounded size. No chunk is empty."""
+
+    @abstractmethod
+    def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]: ...
 
     def find(self, name: str) -> str | None:
         """The column of that name or, failing that, the one that differs only in case and spaces."""
-        if name in self._fields:
+        if name in self.columns:
             return name
         matches = [column for column in self.columns if _folded(column) == _folded(name)]
         if len(matches) > 1:
@@ -51,48 +76,70 @@ class Table:
             raise InputError(f"{self.name} has no column {name!r}; {suggestion(name, self.columns)}")
         return column
 
-    def survey(self) -> dict[str, str | None]:
+    def survey(self, columns: Sequence[str] | None = None) -> dict[str, str | None]:
         """For each column, why it is not usable as a feature, or None if it is."""
-        return {
-            column: objection(self._titles[self._fields[column]], sample, self._source.decimal_mark)
-            for column, sample in self._samples(self.columns).items()
-        }
-
-    def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
-        """The rows from the start, in chunks of bounded size. No chunk is empty."""
-        number_columns, text_columns = list(map(self.require, numbers)), {name: self.require(name) for name in texts}
-        return (
-            Chunk(
-                self._numbers(batch, number_columns),
-                {name: self._texts(batch, column) for name, column in text_columns.items()},
-            )
-            for batch in self._batches(number_columns, list(text_columns.values()))
-        )
+        found = self.first_cells(self.columns if columns is None else columns)
+        return {column: objection(*first) for column, first in found.items()}
 
     def read(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Chunk:
-        no_rows = Chunk(np.empty((0, len(numbers))), {name: np.empty(0, object) for name in texts})
-        chunks = [no_rows, *self.chunks(numbers, texts)]
-        return Chunk(
-            np.concatenate([chunk.numbers for chunk in chunks]),
-            {name: np.concatenate([chunk.texts[name] for chunk in chunks]) for name in texts},
+        return Chunk.joined([no_rows(numbers, texts), *self.chunks(numbers, texts)])
+
+
+def no_rows(numbers: Sequence[str], texts: Sequence[str]) -> Chunk:
+    return Chunk(np.empty((0, len(numbers))), {name: np.empty(0, object) for name in texts})
+
+
+class FileTable(Table):
+    """`is_in_place` is false for a file that had to be unpacked, where a bookmark would save nothing."""
+
+    def __init__(self, name: str, source: Source, is_in_place: bool) -> None:
+        self.name, self._source, self._is_in_place = name, source, is_in_place
+        self._fields: dict[str, int] = {}
+        self._titles = self._names(pl.Series(source.header, dtype=pl.String))
+        for field, title in enumerate(self._titles):
+            column = title or f"column {field + 1}"
+            if title is not None and self._fields.setdefault(column, field) != field:
+                raise InputError(f"{name}: two columns are named {column!r}; rename one")
+        self.columns = tuple(self._fields)
+        self._is_numeric: dict[str, bool] = {}
+
+    def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
+        return (chunk for _, chunk in self.chunks_from(None, numbers, texts))
+
+    def chunks_from(
+        self, start: Bookmark | None, numbers: Sequence[str], texts: Sequence[str]
+    ) -> Iterator[tuple[Bookmark | None, Chunk]]:
+        """Each chunk with its bookmark, if a later reading can begin there."""
+        number_columns, text_columns = list(map(self.require, numbers)), {name: self.require(name) for name in texts}
+        return (
+            (
+                bookmark if self._is_in_place else None,
+                Chunk(
+                    self._numbers(batch, number_columns),
+                    {name: self._texts(batch, column) for name, column in text_columns.items()},
+                ),
+            )
+            for bookmark, batch in self._batches(number_columns, list(text_columns.values()), start)
         )
 
-    def _batches(self, numbers: Sequence[str], texts: Sequence[str]) -> Iterator[pl.DataFrame]:
-        with one_line_errors(self.name):
-            batches = self._source.batches({self._fields[c] for c in numbers}, {self._fields[c] for c in texts})
-            yield from (batch for batch in batches if batch.height)
-
-    def _samples(self, columns: Sequence[str]) -> dict[str, pl.Series]:
-        """The first cells that are not missing, however far down a sparse column has them."""
+    def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
         samples = {column: pl.Series(dtype=pl.String) for column in columns}
-        for batch in self._batches((), columns):
+        for _, batch in self._batches((), columns, None):
             for column, sample in samples.items():
-                if len(sample) < _SAMPLE_SIZE:
+                if len(sample) < SURVEYED_CELLS:
                     text = _as_text(self._cells(batch, column)).drop_nulls().str.strip_chars()
                     sample.append(text.filter(~cells.is_among(text, cells.NO_NUMBER)))
-            if all(len(sample) >= _SAMPLE_SIZE for sample in samples.values()):
+            if all(len(sample) >= SURVEYED_CELLS for sample in samples.values()):
                 break
-        return {column: sample.head(_SAMPLE_SIZE) for column, sample in samples.items()}
+        return {
+            column: FirstCells(self._titles[self._fields[column]], sample[:SURVEYED_CELLS], self._source.decimal_mark)
+            for column, sample in samples.items()
+        }
+
+    def _batches(self, numbers: Sequence[str], texts: Sequence[str], start: Bookmark | None) -> Iterator[Batch]:
+        with one_line_errors(self.name):
+            fields = {self._fields[c] for c in numbers}, {self._fields[c] for c in texts}
+            yield from ((bookmark, batch) for bookmark, batch in self._source.batches(*fields, start) if batch.height)
 
     def _cells(self, batch: pl.DataFrame, column: str) -> pl.Series:
         return batch[str(self._fields[column])]
@@ -135,7 +182,7 @@ class Table:
     def _means_missing(self, column: str, marker: str) -> bool:
         """Among numbers `NA` is a gap. Among words it may be a class, which must not vanish."""
         if column not in self._is_numeric:
-            self._is_numeric[column] = holds_numbers(self._samples([column])[column], self._source.decimal_mark)
+            self._is_numeric[column] = holds_numbers(*self.first_cells([column])[column][1:])
             if not self._is_numeric[column]:
                 message = f"{self.name}, column {column!r}: {marker!r} is read as a name; empty the cell if it is a gap"
                 warnings.warn(message, BeltwiseWarning, stacklevel=2)

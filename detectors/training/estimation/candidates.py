@@ -4,14 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.expectation import fill_gaps
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.arrays import Ints
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
-from beltwise.detectors.parts.statistics import Statistics, tiled
-from beltwise.detectors.parts.transform import Transform, untiled
 from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, fit_member
+from beltwise.detectors.training.estimation.gaps import blind_gaussian, completed, split_transformed
 from beltwise.detectors.training.estimation.recipes import Recipe, automatic_recipes, cautious_shrinkage
 from beltwise.detectors.training.estimation.scaling import (
     curved_transform,
@@ -20,10 +17,13 @@ from beltwise.detectors.training.estimation.scaling import (
     varying_columns,
 )
 from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.passes import Passes
 from beltwise.detectors.training.settings import Training
 
 _FRAMES_A_COMPONENT, _COMPONENT_PASSES, _EM_RIDGE = 8, 36, 0.01
 _EFFORT_FOR_A_FOLD = Effort(restarts=1, passes=10, tolerance=1e-2)
+# The fusion was weighed for members with a few passes behind them, so they must not become quite different ones.
+_EFFORT_AFTER_A_SAMPLE = Effort(passes=2)
 
 
 class Candidates:
@@ -53,49 +53,39 @@ class Candidates:
         if len(discrete):
             self._levels = Discrete.of(examples.rows, discrete, examples.classes, settings.smoothing)
 
-    def counted(self, examples: Examples) -> Discrete | None:
+    def counted(self, examples: Examples, passes: Passes | None = None) -> Discrete | None:
         if self._levels is None:
             return None
-        discrete = replace(self._levels, counts=np.zeros_like(self._levels.counts))
-        for k in range(examples.classes):
-            discrete.count(*examples.of_class(k), k)
-        return discrete
+        return replace(self._levels, counts=passes.count(self._levels) if passes else examples.count(self._levels))
 
-    def fitted(self, examples: Examples, recipes: list[Recipe], is_final: bool) -> list[Member]:
+    def fitted(
+        self, examples: Examples, recipes: list[Recipe], is_final: bool, passes: Passes | None = None
+    ) -> list[Member]:
+        """With `passes`, the examples are a sample, and EM goes on from their fit over all the data."""
         if self._settings.is_textbook:
-            return [self._textbook(examples, recipes[0], is_final)]
-        z = replace(examples, rows=_completed(self.transform, examples.rows))
-        features = z.rows.shape[1]
-        frames = ClassFrames.split(z, Transform.linear(np.arange(features), np.zeros(features), np.ones(features)))
+            return [self._textbook(examples, recipes[0], is_final, passes)]
+        z = replace(examples, rows=completed(self.transform, examples.rows))
+        frames, features = split_transformed(z), z.rows.shape[1]
+        filler = blind_gaussian(self.transform.tiles(examples.rows), len(examples.rows)) if passes else None
         sizes = np.bincount(z.truth, z.lengths).astype(int)
         shrinkage, fitted = cautious_shrinkage(features)._replace(ridge=_EM_RIDGE), {}
         for components in sorted({recipe.components for recipe in recipes}):
             counts = np.clip(sizes // _FRAMES_A_COMPONENT, 1, components)
             # With fewer frames than that, a Gaussian fits its own frames too well for EM to move any.
-            passes = _COMPONENT_PASSES // components if len(z.rows) > counts.sum() * features else 0
-            fitted[components], _ = fit_member(frames, counts, shrinkage, Effort(passes=passes), self._rng)
+            effort = Effort(passes=_COMPONENT_PASSES // components if len(z.rows) > counts.sum() * features else 0)
+            fitted[components], _ = fit_member(frames, counts, shrinkage, effort, self._rng)
+            if passes:
+                fitted[components], _ = passes.refine(fitted[components], _EFFORT_AFTER_A_SAMPLE, filler)
         some = z.thinned(self._rng)
         truth, weights = np.repeat(some.truth, some.lengths), np.repeat(some.weights, some.lengths)
         return [recipe.member(fitted[recipe.components], some.rows, truth, weights) for recipe in recipes]
 
-    def _textbook(self, examples: Examples, recipe: Recipe, is_final: bool) -> Member:
+    def _textbook(self, examples: Examples, recipe: Recipe, is_final: bool, passes: Passes | None) -> Member:
         settings, frames = self._settings, ClassFrames.split(examples, self.transform)
         effort = Effort(settings.restarts, settings.passes, settings.tolerance) if is_final else _EFFORT_FOR_A_FOLD
         components = np.full(examples.classes, recipe.components)
         member, self.convergence = fit_member(frames, components, recipe.shrinkage, effort, self._rng)
+        if passes:
+            member, on_all = passes.refine(member, effort)
+            self.convergence = on_all._replace(collapsed=self.convergence.collapsed)
         return member
-
-
-def _completed(transform: Transform, rows: Floats) -> Floats:
-    """Transformed rows with each gap filled by its conditional mean under one Gaussian that is blind to the classes.
-
-    Exact EM would cost a pass over the gaps for each of dozens of Gaussians. Scoring still marginalises exactly.
-    """
-    tiles, features = transform.tiles(rows), len(transform.columns)
-    values = tiles.values
-    if tiles.observed.min() < features:
-        weights, statistics = tiled(np.ones(len(rows))), Statistics.empty(1, features)
-        statistics.add(0, np.nan_to_num(values), weights)
-        blind = Member(np.array([0, 1]), statistics, Shrinkage(floor=0.01 + features / len(rows)))
-        values, _ = fill_gaps(values, tiles.observed, weights, blind.mixtures, 0)
-    return untiled(values, len(rows))

@@ -1,7 +1,8 @@
 """Expectation-maximisation: the one way in which Gaussians are fitted, whole or with missing values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -52,7 +53,11 @@ class ClassFrames:
 
     @cached_property
     def complete(self) -> bool:
-        return bool(self.tiles.observed.min() == self.tiles.values.shape[1])
+        return bool((self.tiles.observed == self.tiles.values.shape[1]).all())
+
+    @cached_property
+    def lightest(self) -> float:
+        return float(self.weights.min(where=self.weights > 0, initial=np.inf))
 
     @cached_property
     def filled(self) -> Floats:
@@ -65,13 +70,49 @@ class ClassFrames:
         return np.where(np.isnan(values), means[:, None], values)
 
 
-def em_pass(member: Member, frames: list[ClassFrames], active: Bools) -> tuple[Member, Floats]:
-    """One pass over the `active` classes. Returns the new member, and their mean log densities under the old."""
-    statistics, fit = member.statistics.copy(), np.zeros(len(frames))
+class Expectation(NamedTuple):
+    """What EM's first step finds in some frames. It merges, so the frames may come in any number of parts."""
+
+    statistics: Statistics
+    log_density: Floats
+    """(classes,): summed by weight."""
+    weight: Floats
+    lightest: Floats
+    """(classes,): the least weight of a frame."""
+    has_gaps: Bools
+
+    def merge(self, other: "Expectation") -> None:
+        """In place."""
+        self.statistics.merge(other.statistics)
+        np.add(self.log_density, other.log_density, out=self.log_density)
+        np.add(self.weight, other.weight, out=self.weight)
+        np.minimum(self.lightest, other.lightest, out=self.lightest)
+        np.logical_or(self.has_gaps, other.has_gaps, out=self.has_gaps)
+
+
+def expect(frames: list[ClassFrames], member: Member, active: Bools) -> Expectation:
+    """EM's first step, for the `active` classes."""
+    statistics, classes = Statistics.empty(*member.statistics.means.shape), len(frames)
+    found = Expectation(
+        statistics, np.zeros(classes), np.zeros(classes), np.full(classes, np.inf), np.zeros(classes, bool)
+    )
     for k in map(int, np.flatnonzero(active)):
-        statistics.clear(member.slots(k))
-        fit[k] = member.gather(frames[k].tiles, frames[k].weights, k, statistics) / frames[k].weights.sum()
-    return replace(member, statistics=statistics), fit
+        if (own := frames[k]).weights.size:
+            found.log_density[k] = member.gather(own.tiles, own.weights, k, statistics)
+            found.weight[k], found.lightest[k], found.has_gaps[k] = own.weights.sum(), own.lightest, not own.complete
+    return found
+
+
+def maximise(member: Member, found: Expectation) -> tuple[Member, Floats]:
+    """EM's second step. Returns the new member, and each class's mean log density under the old."""
+    statistics, seen = member.statistics.copy(), found.weight > 0
+    for k in map(int, np.flatnonzero(seen)):
+        statistics.replace_with(found.statistics, member.slots(k))
+    return replace(member, statistics=statistics), found.log_density / np.where(seen, found.weight, 1)
+
+
+def em_pass(member: Member, frames: list[ClassFrames], active: Bools) -> tuple[Member, Floats]:
+    return maximise(member, expect(frames, member, active))
 
 
 def fit_member(
@@ -101,17 +142,26 @@ def _has_collapsed(member: Member, frames: list[ClassFrames], rng: np.random.Gen
 
 
 def converge(member: Member, frames: list[ClassFrames], effort: Effort) -> tuple[Member, Convergence]:
+    """On frames in memory, from a member in which each lone Gaussian of complete frames is right already."""
+    unsettled = (np.diff(member.bounds) > 1) | [not own.complete for own in frames]
+    return iterate(member, partial(expect, frames), unsettled, effort)
+
+
+def iterate(
+    member: Member, first_step: Callable[[Member, Bools], Expectation], active: Bools, effort: Effort
+) -> tuple[Member, Convergence]:
+    """Passes of EM until the `active` classes have settled. Only `first_step` knows where the frames are."""
     mixed = np.diff(member.bounds) > 1
-    active = mixed | [not own.complete for own in frames]
-    fit, passes, repairs = np.full(len(frames), -np.inf), 0, 0
+    fit, passes, repairs = np.full(len(mixed), -np.inf), 0, 0
     while active.any() and passes < effort.passes:
-        member, new_fit = em_pass(member, frames, active)
+        found = first_step(member, active)
+        member, new_fit = maximise(member, found)
         passes += 1
         moved, fit = abs(new_fit - fit) > effort.tolerance, np.where(active, new_fit, fit)
         for k in map(int, np.flatnonzero(active & mixed)):
-            if repairs < member.bounds[-1] and passes < effort.passes and _reseed_starved(member, k, frames[k]):
+            if repairs < member.bounds[-1] and passes < effort.passes and _reseed_starved(member, k, found.lightest[k]):
                 repairs, fit[k], moved[k] = repairs + 1, -np.inf, True
-        active &= moved
+        active = active & moved & (mixed | found.has_gaps)
     return member, Convergence(passes, not active.any(), repairs, fit)
 
 
@@ -142,11 +192,11 @@ def _best_of(trials: list[tuple[Member, Convergence]]) -> Member:
     return replace(trials[0][0], statistics=best)
 
 
-def _reseed_starved(member: Member, k: int, frames: ClassFrames) -> bool:
+def _reseed_starved(member: Member, k: int, lightest: float) -> bool:
     """Give a component that has lost its frames one half of the class's largest, in place."""
     counts, means, scatters = (array[member.slots(k)] for array in member.statistics)
     starved, largest = counts.argmin(), counts.argmax()
-    if counts[starved] >= 0.5 * frames.weights[frames.weights > 0].min():
+    if counts[starved] >= 0.5 * lightest:
         return False
     variances, axes = np.linalg.eigh(scatters[largest] / counts[largest])
     step = axes[:, -1] * np.sqrt(max(variances[-1], 0) / 2)

@@ -1,0 +1,1 @@
+"""Training, evaluating and replaying on more data than memory holds, as tasks that any `map` can run."""

@@ -1,0 +1,76 @@
+"""The later passes of training: each part of the files answers a question in a task of its own."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import repeat
+from pathlib import Path
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+
+from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.passes import Answer, Population, Question
+from beltwise.stream.passes.items import Reading
+from beltwise.stream.passes.parts import Part
+from beltwise.stream.passes.survey import Survey
+from beltwise.stream.passes.tasks import Spread, while_wanted
+
+_LENGTH_BYTES = 8
+
+
+@contextmanager
+def population_of(survey: Survey, spread: Spread) -> Iterator[Population]:
+    with TemporaryDirectory(prefix="beltwise-") as scratch:
+        needed = 8 * survey.rows * (len(survey.reading.roles.channels) + 3)
+        yield _InFiles(survey, spread, scratch if 2 * needed < shutil.disk_usage(scratch).free else None)
+
+
+class _InFiles:
+    """Questions and answers travel packed: arrays that a cluster hands over are read-only, and kernels write."""
+
+    def __init__(self, survey: Survey, spread: Spread, scratch: str | None) -> None:
+        self._survey, self._spread, self.items = survey, spread, {name: n for name, n in survey.items.items() if n}
+        self._copies = [scratch and f"{scratch}/{number}" for number in range(len(survey.parts))]
+
+    def ask(self, question: Question) -> Answer:
+        parts, chains = zip(*self._survey.parts, strict=True)
+        answers = self._spread(
+            _answer, parts, chains, self._copies, repeat(self._survey.reading), repeat(pack(question))
+        )
+        total = _merged(unpack(answer, Answer) for answer in answers if answer)
+        assert total is not None
+        return total
+
+
+def _merged(answers: Iterable[Answer]) -> Answer | None:
+    total = None
+    for answer in answers:
+        if total is None:
+            total = answer
+        else:
+            total.merge(answer)
+    return total
+
+
+def _answer(part: Part, chain: int, copy: str | None, reading: Reading, packed: bytes) -> bytes | None:
+    question = unpack(packed, Question)
+    parsed = (reading.examples(each, question.blank) for each in reading.judged(part, chain) if len(each.items.keys))
+    # On another machine the folder is absent, and each pass parses the part again.
+    batches = _through(Path(copy), parsed) if copy and Path(copy).parent.is_dir() else parsed
+    total = _merged(map(question.answer, while_wanted(batches)))
+    return total and pack(total)
+
+
+def _through(copy: Path, batches: Iterable[Examples]) -> Iterator[Examples]:
+    """The batches from their binary copy, which the first pass to need them makes."""
+    if copy.exists():
+        with copy.open("rb") as file:
+            while length := int.from_bytes(file.read(_LENGTH_BYTES)):
+                yield unpack(file.read(length), Examples)
+        return
+    with NamedTemporaryFile(dir=copy.parent, delete=False) as draft:
+        for batch in batches:
+            packed = pack(batch)
+            draft.writelines([len(packed).to_bytes(_LENGTH_BYTES), packed])
+            yield batch
+    Path(draft.name).replace(copy)

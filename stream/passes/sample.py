@@ -1,0 +1,121 @@
+"""A bounded random sample of items that keeps rare kinds whole, with exact counts of all that it was drawn from.
+
+Every item has a random key, and each stratum keeps its lowest. So samples merge, and the result is the same however
+the items were divided among them.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.parts.items import spans
+from beltwise.stream.tables import Chunk
+
+_CELLS, _LEAST_ROWS, _MOST_ROWS = 4_000_000, 20_000, 500_000
+_LEAST_ITEMS = 20
+"""Of each stratum, however long they are."""
+
+
+def rows_to_hold(columns: int) -> int:
+    """The size of a sample, unless the user says otherwise."""
+    return min(max(_CELLS // max(columns, 1), _LEAST_ROWS), _MOST_ROWS)
+
+
+def random_keys(seed: int, stream: int, places: Ints) -> Floats:
+    """Uniform on [0, 1), by splitmix64. An item's key follows from its place, so any task can draw it again."""
+    bits = places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    bits += np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    keys: Floats = ((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
+    return keys
+
+
+class Items(NamedTuple):
+    rows: Chunk
+    lengths: Ints
+    """(items,): each has so many of the rows, one after another."""
+    stratum: Ints
+    keys: Floats
+    weights: Floats
+
+    @property
+    def starts(self) -> Ints:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def take(self, chosen: Ints) -> "Items":
+        rows, _ = spans(self.starts[chosen], self.lengths[chosen])
+        return Items(
+            self.rows[rows], self.lengths[chosen], self.stratum[chosen], self.keys[chosen], self.weights[chosen]
+        )
+
+
+class Sample:
+    """The strata share the rows equally, and what a small one cannot use goes to the rest.
+
+    Attributes:
+        strata: Each one's place in the arrays below, and in `Items.stratum`.
+        counts, weights: Of all the items that were offered.
+        ceilings: A stratum holds every item whose key is lower.
+    """
+
+    def __init__(self, rows: int) -> None:
+        self._most_rows, self._rows = rows, 0
+        self._pieces: list[Items] = []
+        self.strata: dict[Any, int] = {}
+        self.counts, self.weights, self.ceilings = np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
+
+    def add(self, strata: Sequence[Hashable], items: Items) -> None:
+        """The items' `stratum` counts among `strata`."""
+        size = len(strata)
+        counts, weights = np.bincount(items.stratum, minlength=size), np.bincount(items.stratum, items.weights, size)
+        self._take(strata, [items], counts, weights.astype(float), np.ones(size))
+
+    def merge(self, other: "Sample") -> None:
+        self._take(list(other.strata), other._pieces, other.counts, other.weights, other.ceilings)
+
+    def drawn(self) -> Items:
+        """In the order in which they came. Some must have been offered."""
+        self.trim()
+        return self._pieces[0]
+
+    def trim(self) -> None:
+        """Let go of what is over the size."""
+        if not self._pieces:
+            return
+        columns = list(zip(*self._pieces, strict=True))
+        lengths, stratum, keys = map(np.concatenate, columns[1:4])
+        if self._rows > self._most_rows:
+            order = np.lexsort((keys, stratum))
+            lengths, stratum, keys = lengths[order], stratum[order], keys[order]
+            first, before = np.searchsorted(stratum, stratum), np.cumsum(lengths) - lengths
+            before -= before[first]  # the rows of its own stratum that an item has to wait for
+            turns = np.argsort(before, kind="stable")
+            share = before[turns[np.searchsorted(np.cumsum(lengths[turns]), self._most_rows, side="right")]]
+            over = (before >= share) & (np.arange(len(keys)) - first >= _LEAST_ITEMS)
+            np.minimum.at(self.ceilings, stratum[over], keys[over])
+        columns = list(zip(*map(self._under_the_ceilings, self._pieces), strict=True))
+        self._pieces = [Items(Chunk.joined(columns[0]), *map(np.concatenate, columns[1:]))]
+        self._rows = len(self._pieces[0].rows)
+
+    def _take(
+        self, strata: Sequence[Hashable], pieces: list[Items], counts: Ints, weights: Floats, ceilings: Floats
+    ) -> None:
+        places = np.array([self.strata.setdefault(name, len(self.strata)) for name in strata], np.int64)
+        new = (0, len(self.strata) - len(self.counts))
+        self.counts, self.weights = np.pad(self.counts, new), np.pad(self.weights, new)
+        self.ceilings = np.pad(self.ceilings, new, constant_values=1)
+        self.counts[places] += counts
+        self.weights[places] += weights
+        self.ceilings[places] = np.minimum(self.ceilings[places], ceilings)
+        for piece in pieces:
+            self._pieces.append(self._under_the_ceilings(piece._replace(stratum=places[piece.stratum])))
+            self._rows += len(self._pieces[-1].rows)
+        if self._rows > 1.5 * self._most_rows:  # with some slack, sorting is rare
+            self.trim()
+
+    def _under_the_ceilings(self, items: Items) -> Items:
+        kept = items.keys < self.ceilings[items.stratum]
+        return items if kept.all() else items.take(np.flatnonzero(kept))

@@ -1,0 +1,91 @@
+"""The first pass: it counts the items, draws a sample of them, and finds where the files can be divided."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import count, repeat
+from typing import Any
+
+import numpy as np
+
+from beltwise.detectors.arrays import Values
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.training.reading import MOST_CLASSES, check_classes, left_out
+from beltwise.stream.passes.items import Reading
+from beltwise.stream.passes.parts import Part, divided
+from beltwise.stream.passes.sample import Items, Sample
+from beltwise.stream.passes.tasks import Spread
+from beltwise.stream.tables.many import File
+
+
+@dataclass
+class Survey:
+    reading: Reading
+    sample: Sample
+    """By class."""
+    parts: list[tuple[Part, int]] = field(default_factory=list)
+    """Each with the number of its chain."""
+    faults: Counter[str] = field(default_factory=Counter)
+    rows: int = 0
+    ids_recur: bool = False
+
+    @classmethod
+    def of(cls, chains: Sequence[Sequence[File]], reading: Reading, rows: int, spread: Spread) -> "Survey":
+        """`rows` is the size of the sample, and the least of a part."""
+        whole = cls(reading, Sample(rows))
+        for other in spread(_survey, chains, count(), repeat(reading), repeat(rows)):
+            whole.sample.merge(other.sample)
+            whole.parts += other.parts
+            whole.faults.update(other.faults)
+            whole.rows, whole.ids_recur = whole.rows + other.rows, whole.ids_recur or other.ids_recur
+        return whole
+
+    @property
+    def items(self) -> dict[str, int]:
+        """How many each class has."""
+        return dict(zip(self.sample.strata, self.sample.counts.tolist(), strict=True))
+
+    @property
+    def said(self) -> list[str]:
+        said = ["Item ids recur, and each run of one counts as an item; sort the rows if that is wrong."]
+        lost = [f"No item is left of {name!r}." for name, items in self.items.items() if not items]
+        return [*said * self.ids_recur, *left_out(self.faults), *lost]
+
+    def drawn(self, whole: "Survey | None" = None) -> Items:
+        """The sample, weighted so that each class counts as it does here, or in the `whole`."""
+        if not self.sample.counts.any():
+            raise InputError(f"no item is left to train on. {' '.join(self.said)}")
+        items, totals = self.sample.drawn(), (whole or self).sample
+        wanted = totals.weights[[totals.strata[name] for name in self.sample.strata]]
+        held = np.bincount(items.stratum, items.weights)
+        return items._replace(weights=items.weights * (wanted[items.stratum] / held[items.stratum]))
+
+    def arguments(self, items: Items) -> tuple[dict[str, Values], Values | None, dict[str, Any]]:
+        """X, y, and the other arguments of `fit` for some of the sample."""
+        X, y, given = self.reading.roles.arguments(items.rows)
+        given["weights"] = np.repeat(items.weights, items.lengths)
+        given.pop("context", None)
+        if self.reading.is_serial:
+            given["time"] = items.rows.numbers[:, -1]
+        if self.reading.ids:  # thinning can bring two items of one id together
+            given["items"] = np.repeat(np.arange(len(items.lengths)), items.lengths)
+        else:
+            given.pop("items", None)
+        return X, y, given
+
+
+def _survey(files: Sequence[File], chain: int, reading: Reading, rows: int) -> Survey:
+    found, borders = Survey(reading, Sample(rows)), []
+    for batch, classes, items, faults, ids_recur in reading.judged(Part(files), chain):
+        found.sample.add(classes, items)
+        if len(found.sample.strata) > MOST_CLASSES:  # each would keep its own items
+            try:
+                check_classes(list(found.sample.strata), 0)
+            except InputError as error:
+                raise InputError(f"{files[0].name}: {error}") from None
+        found.faults.update(faults)
+        found.rows, found.ids_recur = found.rows + len(batch.rows), found.ids_recur or ids_recur
+        borders.append((batch.mark, batch.first))
+    found.sample.trim()
+    found.parts = [(part, chain) for part in divided(files, borders, rows)]
+    return found

@@ -1,0 +1,49 @@
+"""Where tasks run. A task is a module-level function of plain arguments, and is safe to run twice."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+T = TypeVar("T")
+
+Spread: TypeAlias = Callable[..., Iterator[Any]]
+"""Like the builtin `map`: results come in order, and only a few are under way at a time."""
+
+_MOST_WORKERS_UNASKED = 8
+"""Each holds its own chunks, so a large machine must not multiply the memory by all its cores."""
+_thread = threading.local()
+
+
+@contextmanager
+def thread_map(workers: int | None = None) -> Iterator[Spread]:
+    """Threads are enough, since the kernels and polars release the GIL."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count, abandoned = workers or min(cores, _MOST_WORKERS_UNASKED), threading.Event()
+    pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_thread, "abandoned", abandoned))
+
+    def spread(function: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
+        under_way: deque[Future[T]] = deque()
+        for each in zip(*arguments, strict=False):
+            under_way.append(pool.submit(function, *each))
+            if len(under_way) > count:
+                yield under_way.popleft().result()
+        while under_way:
+            yield under_way.popleft().result()
+
+    try:
+        yield map if count == 1 else spread
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def while_wanted(steps: Iterable[T]) -> Iterator[T]:
+    """A long task takes its steps through this, so that Ctrl-C or another's error need not wait for its end."""
+    for step in steps:
+        if (abandoned := getattr(_thread, "abandoned", None)) and abandoned.is_set():
+            raise CancelledError
+        yield step

@@ -1,0 +1,135 @@
+"""Several files, read as the one table that they would make."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from beltwise.detectors.errors import InputError
+from beltwise.stream.tables import cells
+from beltwise.stream.tables.opening import name_of_file, open_table, rereadable
+from beltwise.stream.tables.source import Bookmark, one_line_errors
+from beltwise.stream.tables.table import SURVEYED_CELLS, Chunk, FileTable, FirstCells, Table
+
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".xlsx")
+
+
+class File(NamedTuple):
+    name: str
+    """As the user wrote it."""
+    path: str
+    """Absolute, so that any process finds it."""
+
+    def open(self) -> AbstractContextManager[FileTable]:
+        return open_table(self.path, self.name)
+
+
+class Mark(NamedTuple):
+    """Where to go on reading several files."""
+
+    file: int = 0
+    bookmark: Bookmark | None = None
+    row: int = 0
+    """How many rows of all the files lie before it."""
+
+
+def title_of(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"
+
+
+def marked_chunks(
+    files: Sequence[File], numbers: Sequence[str], texts: Sequence[str], start: Mark
+) -> Iterator[tuple[Mark, Chunk]]:
+    """The chunks from `start` on, each with the latest mark at or before it."""
+    mark, row = start, start.row
+    for at in range(start.file, len(files)):
+        mark = mark if at == start.file else Mark(at, None, row)
+        with files[at].open() as table:
+            for bookmark, chunk in table.chunks_from(mark.bookmark, numbers, texts):
+                mark = Mark(at, bookmark, row) if bookmark else mark
+                yield mark, chunk
+                row += len(chunk)
+
+
+class Tables(Table):
+    """Its columns are those of any file. Reading one of them from a file that lacks it is an error."""
+
+    def __init__(self, files: Sequence[File], first: FileTable, other_columns: Iterable[Sequence[str]]) -> None:
+        self.files, self._first = files, first
+        self.name, self.columns = title_of([file.name for file in files]), first.columns
+        for columns in other_columns:
+            self.columns += tuple(column for column in columns if not self.find(column))
+
+    def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
+        for table in self._tables():
+            yield from table.chunks(numbers, texts)
+
+    def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
+        found: dict[str, FirstCells] = {}
+        wanting = list(columns)
+        for table in self._tables():
+            known_as = {own: column for column in wanting if (own := table.find(column))}
+            for own, more in table.first_cells(list(known_as)).items():
+                column = known_as[own]
+                found[column] = _continued(found[column], more) if column in found else more
+            if not (wanting := [c for c in wanting if c not in found or len(found[c].cells) < SURVEYED_CELLS]):
+                break
+        return {column: found[column] for column in columns}
+
+    def _tables(self) -> Iterator[FileTable]:
+        for at, file in enumerate(self.files):
+            with file.open() if at else nullcontext(self._first) as table:
+                yield table
+
+
+def _continued(first: FirstCells, more: FirstCells) -> FirstCells:
+    later = more.cells if more.decimal_mark == first.decimal_mark else cells.with_marks_swapped(more.cells)
+    return first._replace(cells=pl.concat([first.cells, later])[:SURVEYED_CELLS])
+
+
+@contextmanager
+def open_files(files: Sequence[File], spread: Callable[..., Iterator[Any]] = map) -> Iterator[Tables]:
+    """`spread` is a `map` that reads the headers, which for a packed file takes as long as the rest."""
+    with files[0].open() as first:
+        yield Tables(files, first, spread(_columns_of, files[1:]))
+
+
+def _columns_of(file: File) -> tuple[str, ...]:
+    with file.open() as table:
+        return table.columns
+
+
+@contextmanager
+def open_tables(paths: Sequence[str | Path], spread: Callable[..., Iterator[Any]] = map) -> Iterator[Tables]:
+    """A folder stands for the tables in it. `-` is standard input."""
+    with TemporaryDirectory(prefix="beltwise-") as scratch:
+        files: dict[Path, File] = {}
+        for path in expanded(paths):
+            with one_line_errors(name := name_of_file(path)):
+                found = rereadable(Path(path), Path(scratch)).resolve()
+            if found in files:
+                raise InputError(f"{name} is given twice, so its items would count twice; name it once")
+            files[found] = File(name, str(found))
+        if not files:
+            raise InputError("no table is given; name some files, or a folder of them")
+        with open_files(list(files.values()), spread) as tables:
+            yield tables
+
+
+def expanded(paths: Sequence[str | Path]) -> list[str | Path]:
+    """With each folder replaced by its tables, at any depth, in the order of their paths."""
+    return [each for path in paths for each in (_tables_in(Path(path)) if Path(path).is_dir() else [path])]
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    def is_table(path: Path) -> bool:
+        # Other tools leave drafts and markers under such names.
+        is_hidden = any(part.startswith((".", "_", "~$")) for part in path.relative_to(folder).parts)
+        return not is_hidden and path.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not path.is_dir()
+
+    if not (found := sorted(filter(is_table, folder.rglob("*")))):
+        raise InputError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}; name the tables themselves")
+    return found
