@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-cluster lint benchmark
 
 demo: .venv/core.installed
 	$(BIN)/beltwise demo
 
 test: lint
 	$(BIN)/pytest -n auto
+
+# Ray probes cloud addresses when it starts, so it gets a network of its own, with only loopback.
+test-cluster: .venv/test.installed
+	unshare --map-root-user --net --pid --kill-child --mount-proc sh -c 'ip link set lo up && $(BIN)/pytest tests/cluster'
 
 lint: .venv/test.installed
 	$(BIN)/ruff check .

@@ -1,10 +1,13 @@
 """Real processes on both ends of a socket: the service, and the loops that it is measured beside."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,11 +33,15 @@ def rows():
     return gaussian_classes(np.random.default_rng(0), FEATURES, CLASSES, 1, 14_000)
 
 
-def message(frames, form):
+def message(frames, form, **more):
     """`raw` is the least that a peer can be sent: the bare array."""
     if form == "json":
-        return msgspec.json.encode({"x": frames.tolist() if len(frames) > 1 else frames[0].tolist()})
-    return frames.tobytes() if form == "raw" else msgspec.msgpack.encode({"x": frames.tobytes(), "width": FEATURES})
+        return msgspec.json.encode({"x": frames.tolist() if len(frames) > 1 else frames[0].tolist(), **more})
+    return (
+        frames.tobytes()
+        if form == "raw"
+        else msgspec.msgpack.encode({"x": frames.tobytes(), "width": FEATURES, **more})
+    )
 
 
 @contextmanager
@@ -97,9 +104,9 @@ def connected(kind, endpoint):
 
 
 @contextmanager
-def flood(server, frames, form):
-    """Another process sends these frames over and over, as fast as they are taken."""
-    process = spawning.Process(target=_flood, args=(server.endpoints, frames, form))
+def flood(server, frames, form, sources=1, connections=1):
+    """Another process sends these frames over and over, as fast as they are taken. Its sources take turns."""
+    process = spawning.Process(target=_flood, args=(server.endpoints, frames, form, sources, connections))
     process.start()
     try:
         yield
@@ -108,15 +115,35 @@ def flood(server, frames, form):
         process.join()
 
 
-def _flood(endpoints, frames, form):
+def _flood(endpoints, frames, form, sources, connections):
+    names = [f"sensor-{number}" for number in range(sources)]
     if form == "sender":
         with beltwise.Sender(endpoints["listen"]) as sender:
-            while True:
-                sender.send(frames)
-    with connected(zmq.PUSH, endpoints["pull"]) as socket:
-        body = message(frames, form)
-        while True:
-            socket.send(body)
+            for name in cycle(names):
+                sender.send(frames, source=name)
+    context = zmq.Context()
+    context.max_sockets = connections
+    sockets = [context.socket(zmq.PUSH) for _ in range(connections)]
+    for socket in sockets:
+        socket.connect(endpoints["pull"])
+    bodies = [message(frames, form, source=name) for name in names]
+    for send, body in cycle([(socket.send, body) for socket, body in zip(cycle(sockets), bodies)]):
+        send(body)
+
+
+def rate(take, seconds=2.0, warming=0.5):
+    """`take` waits for some decisions, and says how many came."""
+    take()
+    for span in (warming, seconds):
+        began, frames = time.perf_counter(), 0
+        while (elapsed := time.perf_counter() - began) < span:
+            frames += take()
+    return frames / elapsed
+
+
+def core_seconds(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def megabytes(pid, field="VmRSS"):

@@ -2,7 +2,6 @@
 
 import sqlite3
 import tempfile
-import time
 from contextlib import closing
 
 import zmq
@@ -12,20 +11,9 @@ from beltwise.stream.wire.columns import decode_columns
 from benchmarks import _line
 from benchmarks._common import print_table
 
-SECONDS, WARMING = 2.0, 0.5
 SIZES = (1, 64, 1024)
 STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 8 * _line.CLASSES + 33
 """The frame; its likelihoods; and its numbers, class, action and flags."""
-
-
-def _rate(take):
-    """`take` waits for some decisions, and says how many came."""
-    take()
-    for seconds in (WARMING, SECONDS):
-        began, frames = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - began) < seconds:
-            frames += take()
-    return frames / elapsed
 
 
 def _plain(serving, frames, form, count):
@@ -34,7 +22,7 @@ def _plain(serving, frames, form, count):
         _line.connected(zmq.PULL, server.endpoints["push"]) as out,
         _line.flood(server, frames, form),
     ):
-        return _rate(lambda: count(out.recv()))
+        return _line.rate(lambda: count(out.recv()))
 
 
 def _acknowledged(serving, frames):
@@ -43,7 +31,7 @@ def _acknowledged(serving, frames):
         beltwise.Receiver(server.endpoints["listen"]) as receiver,
         _line.flood(server, frames, "sender"),
     ):
-        return _rate(lambda: len(receiver.receive(60)))
+        return _line.rate(lambda: len(receiver.receive(60)))
 
 
 def _bare_sqlite(frames_a_commit=8192):
@@ -53,7 +41,7 @@ def _bare_sqlite(frames_a_commit=8192):
             "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (b BLOB)"
         )
         content = bytes(frames_a_commit * STORED_BYTES_A_FRAME)
-        return _rate(lambda: db.execute("INSERT INTO log VALUES (?)", [content]).rowcount * frames_a_commit)
+        return _line.rate(lambda: db.execute("INSERT INTO log VALUES (?)", [content]).rowcount * frames_a_commit)
 
 
 def _rows(sizes):

@@ -45,7 +45,9 @@ class Security(Settings):
     allowed_keys: list[ConfigPath] = []
     """The `.key` files of the clients that may connect."""
     trusted: list[str] = []
-    """Endpoints that may be bound without keys, on a network that you trust."""
+    """Endpoints that are bound, and peers that are asked, without keys, on a network that you trust."""
+    peer_keys: dict[str, ConfigPath] = {}
+    """The `.key` file of each of `learning.peers`. By default a peer must have this service's own key."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -75,12 +77,17 @@ class Serving(Settings):
     """Larger messages are refused."""
     state: ConfigPath = DEFAULT_STATE
     """The folder of the journal and the learnt models."""
+    machine: str | None = None
+    """With `--ray`, the node's `machine` label or, if it has none, its IP address. By default the one that holds the
+    journal, and for a new line whichever Ray picks."""
     journal: bool = True
     """Store frames and decisions before acknowledging them. Without it, each start is from scratch."""
     journal_megabytes: PositiveFloat = 1000
     """Beyond this, the oldest records are dropped once they have been delivered."""
     buffer_megabytes: PositiveFloat = 64
     """Undelivered decisions kept in memory. Without a journal, input waits when this is full."""
+    pool_seconds: Annotated[float, Field(ge=0.1)] = 10
+    """How often `learning.peers` are asked for what they have learnt."""
     inputs: list[Input] = []
     security: Security = Security()
 

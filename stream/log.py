@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.learning.pooling import Share
 from beltwise.detectors.model import Model
 
 DEFAULT_SOURCE = "default"
@@ -128,4 +129,10 @@ class Configure(_Entry):
     models: dict[str, Model] = {}
 
 
-Entry: TypeAlias = Block | Labelling | Sample | Tick | Stop | Configure
+class Pooling(_Entry):
+    """What other lines have learnt, by peer and by context."""
+
+    shares: dict[str, dict[str, Share]]
+
+
+Entry: TypeAlias = Block | Labelling | Sample | Tick | Stop | Configure | Pooling

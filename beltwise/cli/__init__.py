@@ -14,6 +14,7 @@ from beltwise.cli import (
     scoring,
     serving,
     starting,
+    status,
     training,
     tuning,
 )
@@ -24,10 +25,10 @@ _PANELS: dict[str, list[Any]] = {
     "Begin": [demo.demo, starting.init],
     "Models": [training.train, training.define, training.certify, scoring.score, inspecting.explain],
     "Costs and thresholds": [tuning.tune, evaluating.evaluate, evaluating.replay, evaluating.metrics],
-    "The line": [serving.run, connecting.send, connecting.watch, connecting.label],
+    "The line": [serving.run, serving.stop, connecting.send, connecting.watch, connecting.label],
     "Simulation": [connecting.simulate, starting.scenario],
     "Operation": [
-        operating.status,
+        status.status,
         operating.apply,
         operating.freeze,
         operating.rollback,

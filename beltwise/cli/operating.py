@@ -1,86 +1,15 @@
 """Commands for whoever runs the line. They go through its state folder, and so need its owner's rights."""
 
-import json
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from beltwise.cli import options as o
-from beltwise.detectors.errors import InputError, listing, printable, suggestion
+from beltwise.detectors.errors import InputError, suggestion
 
 if TYPE_CHECKING:
     from beltwise.stream.log import Configure
-
-
-def status(
-    endpoint: Annotated[str | None, Argument(metavar="[ENDPOINT]", help="Ask on --listen, not by the folder.")] = None,
-    state: o.State = o.DEFAULT_STATE,
-    as_json: Annotated[bool, Option("--json", help="Everything, as JSON.")] = False,
-    key: o.Key = None,
-    server_key: o.ServerKey = None,
-) -> None:
-    """Show a running line's model, counts, rates and troubles."""
-    from beltwise.stream.clients.connection import Connection
-    from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
-    from beltwise.stream.wire.protocol import Ask
-
-    folders = [] if endpoint or (state / "lock").exists() else sorted(path.parent for path in state.glob("*/lock"))
-    if folders:
-        _show_lines(folders, as_json)
-        return
-    if endpoint:
-        with Connection(endpoint, key, server_key) as connection:
-            answer = connection.ask(Ask(), SECONDS_TO_ANSWER)
-    else:
-        answer = ask_service(state, Ask())
-    print(json.dumps(answer, indent=2) if as_json else "\n".join(_status_lines(answer)))
-
-
-def _show_lines(folders: list[Path], as_json: bool) -> None:
-    from beltwise.stream.clients.control import ask_service
-    from beltwise.stream.wire.protocol import Ask
-
-    answers: dict[str, dict[str, Any] | None] = dict.fromkeys(folder.name for folder in folders)
-    for folder in folders:
-        with suppress(InputError):
-            answers[folder.name] = ask_service(folder, Ask())
-    if as_json:
-        print(json.dumps({"lines": answers}, indent=2))
-    else:
-        for name, answer in answers.items():
-            print(printable(name), *(_status_lines(answer) if answer else ["It does not answer."]), sep="\n  ")
-    if silent := [name for name, answer in answers.items() if answer is None]:
-        raise OSError(f"no answer from {listing(silent)}; see the log of `beltwise run`")
-
-
-def _pairs(values: dict[str, Any], style: str) -> str:
-    return ", ".join(f"{printable(name)} {value:{style}}" for name, value in values.items()) or "none"
-
-
-def _status_lines(status: dict[str, Any]) -> list[str]:
-    journal = "off" if status["journal_bytes"] is None else f"{status['journal_bytes'] / 1e6:,.1f} MB"
-    lines = [
-        f"Model {status['model']}; {status['sources']:,} sources; journal {journal}.",
-        f"Endpoints: {_pairs(status['endpoints'], '')}",
-        f"Counts: {_pairs(status['counts'], ',')}",
-        f"Undelivered: {status['undelivered']:,}" + ("" if status["admitting"] else "; input is held back"),
-    ]
-    lines += [f"Named receivers, behind by: {_pairs(status['receivers'], ',')}"] * bool(status["receivers"])
-    for name, context in status["contexts"].items():
-        lines += [f"Context {name}:"] * bool(name)
-        lines += [f"Priors: {_pairs(context['priors'], '.3g')}", f"Actions: {_pairs(context['actions'], ',')}"]
-        if context["cost"] is None:
-            lines.append("The miss rate and the cost are unknown without labels on a fair sample of passed items.")
-        else:
-            lines.append(f"Cost an item: {context['cost']:.4g}. Share passed: {_pairs(context['passed'], '.2%')}")
-    for source, trouble in status["troubled_sources"].items():
-        lines.append(
-            f"{printable(source)}: bad channels {_pairs(trouble['channels'], '')}; "
-            f"shifts in sd {_pairs(trouble['shifts'], '+.2f')}"
-        )
-    return lines
 
 
 def apply(

@@ -1,22 +1,22 @@
-"""Running the service."""
+"""Running lines, here or on a cluster."""
 
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from beltwise.cli import options as o
 from beltwise.cli.terminal import log, set_up_log
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, listing, printable
 
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
-    from beltwise.configs.service import Serving
     from beltwise.detectors.model import Model
+    from beltwise.plant.launch import Launch
 
 
 def run(
@@ -28,11 +28,55 @@ def run(
     listen: Annotated[str | None, Option(metavar="ENDPOINT", help="For `send`, `watch`, Sender and Receiver.")] = None,
     pull: Annotated[str | None, Option(metavar="ENDPOINT", help="Bind an input for plain ZeroMQ peers.")] = None,
     push: Annotated[str | None, Option(metavar="ENDPOINT", help="Bind an output for them.")] = None,
+    metrics_port: Annotated[int | None, Option(min=1, max=65535, metavar="N", help="For Prometheus.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Start or update them on this cluster.")] = None,
     no_journal: Annotated[bool, Option("--no-journal", help="Store nothing: faster, but a stop loses all.")] = False,
     json_log: Annotated[bool, Option("--json-log", help="Log as JSON lines.")] = False,
     line: Annotated[str | None, Option(hidden=True, help="Its name, when a supervisor runs it.")] = None,
 ) -> None:
     """Serve one line or several until SIGINT or SIGTERM, then finish what has arrived."""
+    files = config_files or []
+    signals = _signals(supervised=line is not None) if ray is None else []
+    set_up_log("json" if json_log else "timed" if ray is None else "plain", line)
+    if len(files) > 1 and (listen or pull or push):
+        raise InputError("several lines cannot share an endpoint; give each its own, under [service] in its config")
+
+    from beltwise.configs.schema import read_config
+    from beltwise.plant import folders
+
+    given: dict[str, Any] = {"listen": listen, "pull": pull, "push": push, "journal": False if no_journal else None}
+    if ray is not None:
+        if not files or metrics_port:
+            raise InputError("on Ray each line needs a config, which names it and gives its service.metrics_port")
+        lines = folders.planned(files, state or o.DEFAULT_STATE)
+        _run_on_ray(ray, {name: _launch(each.config, model, state=each.state, **given) for name, each in lines.items()})
+    elif len(files) > 1:
+        from beltwise.plant.supervisor import supervise
+
+        folders.link(state or o.DEFAULT_STATE, lines := folders.planned(files, state or o.DEFAULT_STATE))
+        options = [f"--model={model}"] * bool(model) + ["--no-journal"] * no_journal + ["--json-log"] * json_log
+        supervise(lines, options, metrics_port, lambda: bool(signals))
+    else:
+        config = read_config(files[0] if files else None)
+        _launch(config, model, state=state, metrics_port=metrics_port, **given).serve(lambda: bool(signals))
+
+
+def stop(
+    names: Annotated[list[str], Argument(metavar="NAME ...", help="The lines, as `status --ray` names them.")],
+    ray: Annotated[str, Option(metavar="ADDRESS", help="The cluster's head.")],
+) -> None:
+    """Stop lines on a Ray cluster. Each finishes what has arrived, and keeps its journal."""
+    from beltwise.cluster.joining import joined
+
+    with joined(ray):
+        from beltwise.cluster import lines
+
+        lines.stop(names)
+    print(f"Stopped {listing(names)}.")
+
+
+def _signals(supervised: bool) -> list[int]:
+    """It fills as the process is asked to stop."""
     signals: list[int] = []
 
     def note(number: int, frame: object) -> None:
@@ -41,48 +85,34 @@ def run(
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, note)
-    set_up_log("json" if json_log else "timed", line)
-    if line:
+    if supervised:
         threading.Thread(target=lambda: signals.append(len(os.read(0, 1))), daemon=True).start()
-
-    if config_files and len(config_files) > 1:
-        from beltwise.cli.plant import lines_of, supervise
-
-        if listen or pull or push:
-            raise InputError("several lines cannot share an endpoint; give each its own, under [service] in its config")
-        options = [f"--model={model}"] * bool(model) + ["--no-journal"] * no_journal + ["--json-log"] * json_log
-        supervise(lines_of(config_files, state or o.DEFAULT_STATE, options), lambda: bool(signals))
-        return
-
-    from beltwise.configs.schema import read_config
-
-    config = read_config(config_files[0] if config_files else None)
-    settings = o.overridden(
-        config.service, state=state, listen=listen, pull=pull, push=push, journal=False if no_journal else None
-    )
-    _serve(config, settings, model, lambda: bool(signals))
+    return signals
 
 
-def _serve(config: "Config", settings: "Serving", model: Path | None, stopping: Callable[[], bool]) -> None:
-    from beltwise.stream.clients.control import ask_service
-    from beltwise.stream.core.layout import MAIN
-    from beltwise.stream.service.metrics import serving_metrics
-    from beltwise.stream.service.service import Service
-    from beltwise.stream.wire.protocol import Ask
+def _run_on_ray(address: str, launches: Mapping[str, "Launch"]) -> None:
+    from beltwise.cluster.joining import joined
 
-    models = {MAIN: _main_model(model or config.model, config), **o.context_models(config)}
-    # The metrics' thread asks through the control socket, as any client does, and so never sees a half-done turn.
-    metrics = serving_metrics(settings.metrics_port, lambda: ask_service(settings.state, Ask()))
-    with Service(models, config.line, settings) as service, metrics:
-        pipeline = service.pipeline
-        log.info("Model %s. A frame holds: %s.", pipeline.status()["model"], ", ".join(pipeline.channels))
-        for context, station in pipeline.layout.stations.items():
-            for line in station.rule.describe():
-                log.info("%s%s", f"{context}: " if context else "", line)
-        log.info("Ready: %s", ", ".join(f"{role} {endpoint}" for role, endpoint in service.endpoints.items()))
-        service.run(stopping)
-        counts = ", ".join(f"{name} {count:,}" for name, count in service.status()["counts"].items())
-    log.info("Stopped. %s", counts)
+    failures = {}
+    with joined(address):
+        from beltwise.cluster import lines
+
+        for name, machine, outcome in lines.run(launches):
+            if isinstance(outcome, Exception):
+                failures[name] = outcome
+                log.error("%s: %s", printable(name), outcome)
+            else:
+                print(f"{printable(name)}: {outcome} on {machine}, in {launches[name].service.state}.", flush=True)
+    if failures:
+        kind = InputError if all(isinstance(error, InputError) for error in failures.values()) else OSError
+        raise kind(f"{listing(failures)} could not start, and stayed as before; mend what is said above")
+
+
+def _launch(config: "Config", model: Path | None, **service: Any) -> "Launch":
+    from beltwise.plant.launch import Launch
+
+    models = {"": _main_model(model or config.model, config), **o.context_models(config)}
+    return Launch(models, config.line, o.overridden(config.service, **service))
 
 
 def _main_model(path: Path | None, config: "Config") -> "Model":

@@ -23,7 +23,7 @@ def tune(
     files: Annotated[
         list[str] | None, Argument(metavar="[MODEL DATA | SCORES]", help="With none, a simulated line.")
     ] = None,
-    state: Annotated[Path | None, Option(metavar="DIR", help="Tune the line that has this state folder.")] = None,
+    state: Annotated[Path | None, Option(metavar="DIR", help="Tune the line or plant in this folder.")] = None,
     config_file: Annotated[Path | None, Option("--config", metavar="FILE", help="To start from and save to.")] = None,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="By default a free one.", show_default=False)] = 0,
     target: e.Target = None,
@@ -40,8 +40,10 @@ def tune(
     from beltwise.configs.schema import CONFIG_NAME
     from beltwise.console.bench import Bench
     from beltwise.console.live import Live
+    from beltwise.console.plant import Plant
     from beltwise.console.server import listen, serve
     from beltwise.console.session import Session
+    from beltwise.plant.folders import lines_in
     from beltwise.stream.evaluation.score_files import read_scores
 
     files = files or []
@@ -55,6 +57,11 @@ def tune(
     config = e.configured(config_file, label=label, item=item, group=group)
     with listen(port) as listener:
         subject: Bench | Live
+        if state and lines_in(state):
+            if config_file:
+                raise InputError(f"a config is for one line, and {state} holds several; name that line's folder")
+            serve(Plant(state), listener, lambda address: _announce(address, browser))
+            return
         if state:
             title, subject = f"Line in {state}", Live(state)
         elif len(files) == 2:

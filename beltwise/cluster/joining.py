@@ -23,8 +23,9 @@ def joined(address: str) -> Iterator[None]:
 
     try:
         ray.init(address, namespace="beltwise", log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, RuntimeError) as error:
-        raise InputError(f"--ray {address}: {error!s:.300}; run this on a machine of the cluster") from None
+    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+        remedy = "run this on a machine of the cluster, with its token"
+        raise InputError(f"--ray {address}: {error!s:.300}; {remedy}") from None
     try:
         yield
     except ray.exceptions.RayError as error:

@@ -16,7 +16,7 @@ def ray_map(address: str) -> Iterator[Callable[..., Iterator[Any]]]:
     with joined(address):
         import ray
 
-        window = _TASKS_A_CORE * max(int(ray.cluster_resources().get("CPU", 1)), 1)  # type: ignore[no-untyped-call]
+        window = _TASKS_A_CORE * max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
         def spread(function: Callable[..., Any], *arguments: Iterable[Any]) -> Iterator[Any]:
             in_flight: deque[Any] = deque()

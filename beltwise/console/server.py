@@ -15,6 +15,7 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from beltwise.console import session
+from beltwise.console.plant import Plant
 from beltwise.console.showing.charts import PLOTLY
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.settings import one_line_errors
@@ -32,7 +33,7 @@ def _refusal(message: str, status: int) -> Response:
     return JSONResponse({"error": message}, status)
 
 
-def make_app(sitting: session.Session, token: str) -> FastAPI:
+def make_app(subject: session.Session | Plant, token: str) -> FastAPI:
     app, lock = FastAPI(openapi_url=None), threading.Lock()
 
     @app.middleware("http")
@@ -48,18 +49,21 @@ def make_app(sitting: session.Session, token: str) -> FastAPI:
         response.headers.update(_HEADERS)
         return response
 
-    def answer(name: str, body: bytes) -> Any:
+    def answer(name: str, line: str | None, body: bytes) -> Any:
         with lock, one_line_errors():
+            sitting = subject.session(line) if line and isinstance(subject, Plant) else subject
+            if name not in sitting.REQUESTS:
+                raise InputError("no line is chosen; open the whole address that `beltwise tune` printed")
             return plain(getattr(sitting, name)(session.Request.model_validate_json(body or b"{}")))
 
     @app.post("/api/{name}")
-    async def api(name: str, request: Request) -> Response:
+    async def api(name: str, request: Request, line: str | None = None) -> Response:
         if not secrets.compare_digest(request.headers.get("x-token", "").encode(), token.encode()):
             return _refusal("the token is missing or old; open the whole address that `beltwise tune` printed", 403)
-        if name not in sitting.REQUESTS:
+        if name not in (*session.Session.REQUESTS, *subject.REQUESTS):
             return _refusal("there is no such request; reload the page", 404)
         try:
-            found = await run_in_threadpool(answer, name, await request.body())
+            found = await run_in_threadpool(answer, name, line, await request.body())
         except (InputError, OSError) as error:
             return _refusal(str(error), 400 if isinstance(error, InputError) else 503)
         return Response(msgspec.json.encode(found), media_type="application/json")
@@ -77,10 +81,11 @@ def listen(port: int) -> socket.socket:
         raise InputError(f"port {port}: {error.strerror}; choose another --port, or leave it out") from None
 
 
-def serve(sitting: session.Session, listener: socket.socket, announce: Callable[[str], None]) -> None:
+def serve(subject: session.Session | Plant, listener: socket.socket, announce: Callable[[str], None]) -> None:
     """Until SIGINT or SIGTERM. The token rides in the address's fragment, which a browser sends to nobody."""
     token = secrets.token_urlsafe(24)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
-    server = uvicorn.Server(uvicorn.Config(make_app(sitting, token), log_level="warning", lifespan="off"))
-    announce(f"http://{_LOOPBACK[0]}:{listener.getsockname()[1]}/#{token}")
+    server = uvicorn.Server(uvicorn.Config(make_app(subject, token), log_level="warning", lifespan="off"))
+    page = "plant.html" if isinstance(subject, Plant) else ""
+    announce(f"http://{_LOOPBACK[0]}:{listener.getsockname()[1]}/{page}#{token}")
     server.run([listener])

@@ -23,6 +23,6 @@ def taught(model: Model, rows: Floats, y: Values, weights: Floats) -> Model:
             model, _ = growth.with_class(model, label, own[0], own_weights[0])
             own, own_weights = own[1:], own_weights[1:]
         if len(own):
-            online_em.step(model, sealed(own), own_weights, model.class_names.index(name_of(label)), 1.0, bounded=False)
+            online_em.step(model, sealed(own), own_weights, model.class_names.index(name_of(label)), 1.0)
     counts = model.members[0].class_counts
     return copied(replace(model, shares=counts / counts.sum(), updates=model.updates + len(y), certificate=None))

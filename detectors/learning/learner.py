@@ -16,6 +16,7 @@ from beltwise.detectors.kernels.online.single import Plain, blend_one, likeliest
 from beltwise.detectors.kernels.online.trackers import track
 from beltwise.detectors.learning import growth, online_em, tracking, youth
 from beltwise.detectors.learning.guard import Guard
+from beltwise.detectors.learning.pooling import Pool, Share
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
@@ -66,6 +67,8 @@ class Learner(Struct, dict=True):
     """All that has been taught to each class that began on the line, until it knows what is far from it."""
     factors: list[Mixtures] = []
     """The members'. They are state, since they may lag, and updates in place round differently."""
+    pool: Pool | None = None
+    """Once the line has had peers."""
 
     if TYPE_CHECKING:  # derived, and so not stored
         _arrays: ClassVar[Plain]
@@ -109,6 +112,27 @@ class Learner(Struct, dict=True):
             return None if self.guard else self.model.members[0].class_counts.tolist()
         tracked = np.maximum(self.blend.priors, _LEAST_PRIOR * self.model.shares) if self.guard else self.blend.priors
         return tracked.tolist()  # type: ignore[no-any-return]
+
+    @property
+    def share(self) -> Share | None:
+        """For its peers. A class that began here is held back until a glitch among its rows would be seen."""
+        if self.pool is None:
+            return None
+        untried = [name for name, taught in self.young.items() if len(taught) < youth.LEAST_ROWS]
+        return Share(self.pool.own.origin, {n: part for n, part in self.pool.own.classes.items() if n not in untried})
+
+    def join(self, peers: list[str]) -> None:
+        """Pool with just these from here on."""
+        if self.pool is None and peers and self.guard:
+            self.pool = Pool.of(self.model, self.guard.anchor)
+        if self.pool and self.pool.others.keys() - set(peers):
+            self.pool.others = {peer: share for peer, share in self.pool.others.items() if peer in peers}
+            self.repool()
+
+    def repool(self) -> None:
+        assert self.pool is not None
+        self.pool.pour_into(self.model)
+        self._count_update()
 
     def is_adaptive(self, settings: Learning) -> bool:
         if self.model.trackers is not None or settings.adaptive is not None:
@@ -154,7 +178,8 @@ class Learner(Struct, dict=True):
                 self.waiting[k].append((rows.copy(), weight))
             seen = self.trained[k] + self.taught[k]
             needs_bound = lesson.is_novel and not self._is_bounded(k)
-            if needs_bound or len(self.waiting[k]) >= min(seen / _FRAMES_PER_WAITING_ONE, _MOST_IN_A_BLOCK):
+            block = 1 if self.pool else min(seen / _FRAMES_PER_WAITING_ONE, _MOST_IN_A_BLOCK)  # peers should not wait
+            if needs_bound or len(self.waiting[k]) >= block:
                 self._teach_waiting(k, settings, needs_bound)
         self.taught[k] += weight
         self._count_update()
@@ -177,7 +202,10 @@ class Learner(Struct, dict=True):
         if _remove(self.waiting[k], rows):
             return
         left = weight * 0.5 ** (age / (settings.half_life or math.inf))
-        online_em.take_back(self.model, rows, left, k, self._is_bounded(k))
+        reach = online_em.reach_once_learnt(self.model, left, k) if self._is_bounded(k) else math.inf
+        if self.pool:
+            self.pool.note(self.model, rows, np.array([-left]), k, 1.0, reach)
+        online_em.take_back(self.model, rows, left, k, reach)
 
     def add_class(self, label: Label, rows: Floats) -> int:
         """Begin a class with this item. Returns its place."""
@@ -189,12 +217,24 @@ class Learner(Struct, dict=True):
         self.young[model.class_names[k]] = [(first[None].copy(), 1.0)]
         if was_blank:
             return k
+        if self.pool:
+            self.pool.claim(model, k)
         self.waiting.insert(k, [])
         self.trained.insert(k, 0.0)
         self.taught.insert(k, 1.0)
         self.ripe.insert(k, 1)
         if self.blend is not None:
             self.blend = tracking.with_tallies(self.blend, np.insert(self.blend.tallies, k, 1.0, axis=1))
+        return k
+
+    def adopt_class(self, label: Label) -> int:
+        """Begin a class that only the shares in the pool have seen. Returns its place."""
+        assert self.pool is not None
+        k = self.add_class(label, np.full((1, self.model.transform.columns.max(initial=0) + 1), np.nan))
+        name = self.model.class_names[k]
+        del self.pool.own.classes[name]
+        self.young[name] = []
+        self._start_afresh()
         return k
 
     def add_feature(self, name: str, value: float, settings: Learning) -> None:
@@ -206,7 +246,7 @@ class Learner(Struct, dict=True):
     def snapshot(self, settings: Learning) -> Model:
         if self.guard and self.updates == self.guard.anchor.updates:
             return self.guard.anchor
-        copy = copied(structs.replace(self, guard=None))
+        copy = copied(structs.replace(self, guard=None, pool=None))
         for k in range(len(copy.taught)):
             copy._teach_waiting(k, settings)
             if copy._grows(settings):
@@ -238,7 +278,8 @@ class Learner(Struct, dict=True):
 
     def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning) -> bool:
         """The quick way, where it applies. Now and then it is passed over, so that round-off cannot build up."""
-        if not self._is_plain or len(rows) > 1 or settings.max_components or self.taught[k] % _QUICK_UPDATES < weight:
+        applies = self._is_plain and len(rows) == 1 and not (settings.max_components or self.pool)
+        if not applies or self.taught[k] % _QUICK_UPDATES < weight:
             return False
         keep = 0.5 ** (weight / settings.half_life) if settings.half_life else 1.0
         return update_class(rows, self._arrays, k, weight, keep, self.model.novelty.reach)
@@ -258,8 +299,16 @@ class Learner(Struct, dict=True):
         if youth.pull_in_glitches(taught, self.model):
             self.waiting[k] = []
             youth.teach_afresh(self.model, taught, k)
-            if self.model.trackers is not None:
-                self._become(replace(self.model, trackers=tracking.start_trackers(self.model.members[0])))
+            if self.pool:
+                self.pool.claim(self.model, k)
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """After a class has been replaced whole, which the trackers could not follow."""
+        if self.pool:
+            self.pool.pour_into(self.model)
+        if self.model.trackers is not None:
+            self._become(replace(self.model, trackers=tracking.start_trackers(self.model.members[0])))
 
     def _is_bounded(self, k: int) -> bool:
         """A class of a few frames does not yet know what is far from it."""
@@ -278,7 +327,10 @@ class Learner(Struct, dict=True):
         seen = sum(self.trained) + sum(self.taught)
         alone = self.blend is not None and self.unpooled * _FRAMES_PER_WAITING_ONE < seen
         self.unpooled *= alone
-        online_em.step(self.model, rows, weights, k, keep, is_novel or self._is_bounded(k), alone)
+        reach = self.model.novelty.reach if is_novel or self._is_bounded(k) else math.inf
+        if self.pool:
+            self.pool.note(self.model, rows, weights, k, keep, reach)
+        online_em.step(self.model, rows, weights, k, keep, reach, alone)
 
     def _grows(self, settings: Learning) -> bool:
         return bool(settings.max_components) and self.model.calibration is None

@@ -1,6 +1,7 @@
 """Online EM for a model's trained members, in place. Their training statistics are the prior that anchors it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,14 +10,18 @@ from beltwise.detectors.kernels.factors import refresh
 from beltwise.detectors.kernels.online.teaching import Moments, absorb, bounded_tiles, teach
 from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.model import Model
+from beltwise.detectors.parts.statistics import Statistics
+
+_LEAST_COUNT = 1e-6
 
 
-def step(model: Model, rows: Floats, weights: Floats, k: int, keep: float, bounded: bool, alone: bool = False) -> None:
+def step(
+    model: Model, rows: Floats, weights: Floats, k: int, keep: float, reach: float = math.inf, alone: bool = False
+) -> None:
     """Decay class k by `keep`, and add these sealed rows to it. `weights` has one for each row, or one for all.
 
-    With `alone`, the other classes' factors are left as they are.
+    A row is first pulled in to the squared distance `reach`. With `alone`, the other classes' factors stay as they are.
     """
-    reach = model.novelty.reach if bounded else math.inf
     if len(model.members) == 1:
         transform, member = model.transform, model.members[0]
         own = member.mixtures, member.statistics[:], member.shrinkage, member.nudges
@@ -30,23 +35,34 @@ def step(model: Model, rows: Floats, weights: Floats, k: int, keep: float, bound
         model.discrete.count(rows, weights, k)
 
 
-def take_back(model: Model, rows: Floats, weight: float, k: int, bounded: bool) -> None:
-    """Exact for single Gaussians. A mixture's shares have since moved, so it is left be if it would break."""
-    weights = np.array([-weight])
-    reach = _reach_once_learnt(model, weight, k) if bounded else math.inf
+def expected(model: Model, rows: Floats, weights: Floats, k: int, reach: float) -> tuple[list[Statistics], Floats]:
+    """What `step` would add to class k: to each member's Gaussians, and to the counts of the discrete levels."""
     values, observed, tiled = _frames(model, rows, weights, k, reach)
-    for member in model.members:
-        without = member.statistics.copy()
-        member.gather(Tiles(values, observed, observed), tiled, k, without)
-        if without.is_sound(member.slots(k)):
-            member.statistics.replace_with(without)
+    added = [Statistics.empty(*member.statistics.means.shape) for member in model.members]
+    for member, statistics in zip(model.members, added, strict=True):
+        member.gather(Tiles(values, observed, observed), tiled, k, statistics)
+    parts = [statistics.part(member.slots(k)) for member, statistics in zip(model.members, added, strict=True)]
+    if model.discrete is None:
+        return parts, np.empty(0)
+    discrete = replace(model.discrete, counts=np.zeros_like(model.discrete.counts))
+    discrete.count(rows, weights, k)
+    return parts, discrete.counts[:, k]
+
+
+def take_back(model: Model, rows: Floats, weight: float, k: int, reach: float) -> None:
+    """Exact for single Gaussians. A mixture's shares have since moved, so it is left be if it would break."""
+    taken, levels = expected(model, rows, np.array([-weight]), k, reach)
+    for member, statistics in zip(model.members, taken, strict=True):
+        without = member.statistics.part(member.slots(k)).copy()
+        without.merge(statistics)
+        if (without.counts > _LEAST_COUNT).all() and without.is_possible:
+            member.statistics.part(member.slots(k)).replace_with(without)
             refresh(member.mixtures, *member.statistics, member.shrinkage, member.nudges, k, False)
     if model.discrete:
-        model.discrete.count(rows, weights, k)
-        np.maximum(model.discrete.counts, 0, out=model.discrete.counts)
+        model.discrete.counts[:, k] = np.maximum(model.discrete.counts[:, k] + levels, 0)
 
 
-def _reach_once_learnt(model: Model, weight: float, k: int) -> float:
+def reach_once_learnt(model: Model, weight: float, k: int) -> float:
     """The squared distance of a frame that was pulled in to the reach, from the class that it has since widened."""
     counts, reach = model.members[0].class_counts, model.novelty.reach
     spanned = counts.sum() if model.members[0].shrinkage.pooled == 1 else counts[k]

@@ -1,8 +1,8 @@
 """What a user may say about learning."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from beltwise.detectors.decisions.policy import Name
 from beltwise.detectors.settings import Settings
@@ -38,5 +38,13 @@ class Learning(Settings):
     """Follow the class mix without labels, within a factor of ten of the priors, even if the policy states them."""
     alarms: bool = True
     """Report drift in the fit of the frames, the reject rate and the cost."""
+    peers: list[str] = []
+    """The `listen` endpoints of the lines that pool their labels with this one. The list may include this line."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """For the audit's draws."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.peers and self.max_components:
+            raise ValueError("lines that grow their own Gaussians cannot pool them; drop peers or max_components")
+        return self

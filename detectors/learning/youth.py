@@ -10,7 +10,7 @@ from beltwise.detectors.rows import sealed
 Taught = list[tuple[Floats, float]]
 """Items' rows, each with its label's weight."""
 
-_LEAST_ROWS = 8
+LEAST_ROWS = 8
 _GLITCH, _PULLED_TO = 30, 4
 """In units of the deviation from the median that three rows in four stay within."""
 
@@ -25,7 +25,7 @@ def pull_in_glitches(taught: Taught, model: Model) -> bool:
     """Changes the rows in place, and says whether there were any."""
     rows, _ = joined(taught)
     known = np.isfinite(rows).sum(axis=0)
-    columns = model.transform.columns[known[model.transform.columns] >= _LEAST_ROWS]
+    columns = model.transform.columns[known[model.transform.columns] >= LEAST_ROWS]
     centre = _quantile(rows[:, columns], known[columns], 0.5)
     deviation = abs(rows[:, columns] - centre)
     usual = _quantile(deviation, known[columns], 0.75)
@@ -45,8 +45,8 @@ def teach_afresh(model: Model, taught: Taught, k: int) -> None:
     for member in model.members:
         member.statistics.means[member.slots(k)] = np.nan_to_num(_quantile(z, np.isfinite(z).sum(axis=0), 0.5))
         member.statistics.scatters[member.slots(k)] = 0
-    online_em.step(model, sealed(rows[:1]), np.zeros(1), k, 1e-9, bounded=False)  # brings the factors up to date
-    online_em.step(model, sealed(rows), weights, k, 1.0, bounded=False)
+    online_em.step(model, sealed(rows[:1]), np.zeros(1), k, 1e-9)  # brings the factors up to date
+    online_em.step(model, sealed(rows), weights, k, 1.0)
 
 
 def _quantile(values: Floats, known: Ints, share: float) -> Floats:

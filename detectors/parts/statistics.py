@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats
+from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.kernels.lanes import WIDTH
 from beltwise.detectors.kernels.moments import add_moments, merge_moments
 
@@ -26,6 +26,10 @@ class Statistics(NamedTuple):
 
     def copy(self) -> "Statistics":
         return Statistics(self.counts.copy(), self.means.copy(), self.scatters.copy())
+
+    def part(self, slots: slice) -> "Statistics":
+        """A view."""
+        return Statistics(self.counts[slots], self.means[slots], self.scatters[slots])
 
     def add(self, slot: int, values: Floats, weights: Floats) -> None:
         """Add complete tiles in place."""
@@ -48,14 +52,21 @@ class Statistics(NamedTuple):
         for own, others in zip(self, other, strict=True):
             own[slots] = others[slots]
 
-    def is_sound(self, slots: slice) -> bool:
+    @property
+    def is_possible(self) -> bool:
         """Whether some frames could have given these. After a subtraction they may not."""
-        if not ((self.counts[slots] > 1e-6).all() and np.isfinite(self.scatters[slots]).all()):
+        if not ((self.counts >= 0).all() and np.isfinite(self.scatters).all()):
             return False
-        values = np.linalg.eigvalsh(self.scatters[slots])
+        values = np.linalg.eigvalsh(self.scatters)
         return bool((values >= -1e-9 * values.max(initial=0)).all())
 
-    def clear(self, slots: slice) -> None:
+    def mend(self, least: Floats) -> None:
+        """Make them possible again. A slot with a count below `least` is mostly round-off, and is emptied."""
+        self.clear(self.counts <= least)
+        values, vectors = np.linalg.eigh(self.scatters)
+        self.scatters[:] = (vectors * np.maximum(values, 0)[:, None]) @ vectors.transpose(0, 2, 1)
+
+    def clear(self, slots: slice | Bools) -> None:
         for array in self:
             array[slots] = 0
 

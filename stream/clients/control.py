@@ -14,13 +14,13 @@ from beltwise.stream.wire.protocol import Ask, Control
 SECONDS_TO_ANSWER = 10.0
 
 
-def ask_service(state: Path, request: Ask | Control) -> dict[str, Any]:
+def ask_service(state: Path, request: Ask | Control, seconds: float = SECONDS_TO_ANSWER) -> dict[str, Any]:
     """The line's status, once the request has taken effect and is stored."""
     with control_endpoint(state) as endpoint:
         if not is_bound(endpoint):
             raise InputError(f"{state}: no service that you may reach is running there; start it, or name its --state")
         with Connection(endpoint) as connection:
-            return connection.ask(request, SECONDS_TO_ANSWER)
+            return connection.ask(request, seconds)
 
 
 def settings_in_force(state: Path) -> LineSettings:

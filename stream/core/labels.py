@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.learning.learner import Lesson
@@ -39,7 +40,7 @@ class LabelDesk:
             raise Refused(reason, f"{_named(labelling)} is not waiting; if labels are slow, raise learning.wait_frames")
         for name, serials in found:
             if serials:
-                self._require_class(name, labelling.label)
+                self.require_class(name, labelling.label)
         for name, serials in found:
             for serial in serials:
                 self._label(self.state.products[name], serial, labelling.label)
@@ -61,7 +62,7 @@ class LabelDesk:
     def _stations(self, product: Product) -> list[Station]:
         return [each for each in self.layout.stations.values() if self.state.products[each.product] is product]
 
-    def _require_class(self, name: str, label: str) -> None:
+    def require_class(self, name: str, label: str) -> None:
         product, settings = self.state.products[name], self.state.settings
         model, allowed = product.learner.model, settings.learning.new_classes
         if label in model.class_names and not model.is_blank:
@@ -110,9 +111,7 @@ class LabelDesk:
             learner.unlearn(rows, model.class_names.index(earlier), notes[p.WEIGHT], notes[p.TAUGHT], settings)
             notes[p.WEIGHT] = 0
         if model.is_blank or label not in model.class_names:
-            # To a detector of good items, a few faults would make a poor second class, and blunt it.
-            if learner.guard is None or len(model.labels) > 1 or settings.new_classes:
-                self._add_class(product, label, rows)
+            self._counts["labels_learnt"] += self.add_class(product, label, rows)
             return
         k, weights = model.class_names.index(label), (1.0, 1.0)
         by_audit = product.selection.relies_on(settings.audit)
@@ -131,9 +130,13 @@ class LabelDesk:
         for decider in product.deciders.values():
             decider.update_priors()
 
-    def _add_class(self, product: Product, label: str, rows: np.typing.NDArray[np.float64]) -> None:
+    def add_class(self, product: Product, label: str, rows: Floats | None) -> bool:
+        """From an item's rows or, without them, from the pool. Returns whether it did."""
         learner, pending, was_blank = product.learner, product.pending, product.learner.model.is_blank
-        k = learner.add_class(label, rows)
+        # To a detector of good items, a few faults would make a poor second class, and blunt it.
+        if learner.guard and len(learner.model.labels) == 1 and not self.state.settings.learning.new_classes:
+            return False
+        k = learner.adopt_class(label) if rows is None else learner.add_class(label, rows)
         if not was_blank:
             terms = learner.terms_noted(self.state.settings.learning)
             pending.notes = np.insert(
@@ -142,8 +145,8 @@ class LabelDesk:
             product.card.decided = np.insert(product.card.decided, k, 0, axis=1)
             product.watcher.add_class(k)
         self.layout = self.state.lay_out()
-        self._counts["labels_learnt"] += 1
         self._say("new_class", f"The class {label!r} is new, and is learnt from here on.", {"class": label})
+        return True
 
     def _fall_back(self, product: Product) -> None:
         assert product.learner.guard is not None
@@ -156,11 +159,15 @@ class LabelDesk:
             product.learner.guard.excess = 0.0
             self._say("drift", f"Model {learnt} does worse than {anchor.version}, which cannot take over: {error}", {})
             return
+        had_peers = bool(product.learner.pool and product.learner.pool.others)
         product.install(anchor, self.state.settings.learning)
         if len(watcher.centre) == len(anchor.labels):  # the sensors' corrections owe nothing to the labels
             product.watcher = watcher
         self.layout = self.state.lay_out()
         message = f"Model {learnt} did worse on fresh labels than {anchor.version}, which takes over again."
+        if had_peers and product.learner.pool:  # any of them may be to blame, and would teach it the same again
+            product.learner.pool.is_wary = True
+            message += " Nothing is taken from its peers until the next `beltwise apply`."
         self._say("fell_back", message, {"from": learnt, "to": anchor.version})
 
     def _watch_cost(self, product: Product, outcome: Outcome, label: str) -> None:

@@ -14,13 +14,26 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows
+from beltwise.stream.core import fleet
 from beltwise.stream.core.cutter import Cutter
 from beltwise.stream.core.labels import LabelDesk
 from beltwise.stream.core.layout import MAIN, Layout
 from beltwise.stream.core.product import Product
 from beltwise.stream.core.state import State
 from beltwise.stream.core.status import status_of
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Configure, Entry, Labelling, Sample, Stop, Tag, Tick, plain_tags
+from beltwise.stream.log import (
+    DEFAULT_SOURCE,
+    Block,
+    Configure,
+    Entry,
+    Labelling,
+    Pooling,
+    Sample,
+    Stop,
+    Tag,
+    Tick,
+    plain_tags,
+)
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal, Refused
 
 _EVENTS_KEPT = 1000
@@ -200,6 +213,8 @@ class Pipeline:
                 self._cutter.close(source)
         elif isinstance(entry, Configure):
             self._configure(entry)
+        elif isinstance(entry, Pooling):
+            fleet.take(entry, self._desk, self.counts)
 
     def _configure(self, change: Configure) -> None:
         state, before = self.state, self.layout.stations
@@ -226,6 +241,8 @@ class Pipeline:
                 state.products[name] = Product.of(model, settings.learning)
         for product in state.products.values():
             product.refit(settings.learning)
+            if product.learner.pool:
+                product.learner.pool.is_wary = False
         for product in earlier:
             if all(product is not kept for kept in state.products.values()):
                 self.counts["items_never_labelled"] += product.pending.unlabelled

@@ -37,6 +37,7 @@ class Product(Struct, dict=True):
         pending = Pending.empty(
             len(model.features), p.TERMS + classes * learner.terms_noted(settings), settings.wait_frames
         )
+        learner.join(settings.peers)
         return cls(learner, Watcher.of(model), pending, Scorecard(np.zeros((0, classes), np.int64)))
 
     def install(self, model: Model, settings: Learning) -> None:
@@ -53,7 +54,8 @@ class Product(Struct, dict=True):
         self.refit(settings, forget=True)
 
     def refit(self, settings: Learning, forget: bool = False) -> None:
-        """Size the pending items' store as the settings and the learner now need. New notes start out empty."""
+        """Follow a change of the settings or the learner. New notes on the pending items start out empty."""
+        self.learner.join(settings.peers)
         if settings.wait_frames not in (None, self.pending.capacity):
             self.pending = self.pending.resized(settings.wait_frames or 0)
         notes, width = self.pending.notes, len(self.learner.model.labels) * self.learner.terms_noted(settings)

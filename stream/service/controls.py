@@ -15,6 +15,7 @@ from beltwise.stream.log import Block, Configure, Entry, Labelling, Stop
 from beltwise.stream.outputs import Refused
 from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal
 from beltwise.stream.service.outbox import Marks
+from beltwise.stream.service.peers import Peers
 from beltwise.stream.service.receivers import Receivers
 from beltwise.stream.wire.protocol import Control
 
@@ -49,7 +50,7 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
     return pipeline, [Configure(launched.settings, models)]
 
 
-def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers) -> list[Entry]:
+def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers, peers: Peers) -> list[Entry]:
     """Raises `Refused` for a change that the running line cannot take."""
     if control.forget is not None:
         if control.forget not in receivers.named:
@@ -63,6 +64,7 @@ def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers) ->
         for model in change.models.values():
             checked(model, "the new model")
         layout = pipeline.plan(change)
+        peers.require_reachable((change.settings or pipeline.settings).learning.peers)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise Refused("controls_refused", str(error)) from None
     if (layout.channels, layout.categories) != (pipeline.layout.channels, pipeline.layout.categories):

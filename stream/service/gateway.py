@@ -12,7 +12,18 @@ from beltwise.stream.service.senders import Senders
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints
 from beltwise.stream.wire.endpoints import NOBLOCK, Socket, Sockets, route
 from beltwise.stream.wire.messages import MALFORMED
-from beltwise.stream.wire.protocol import Ack, Answer, Ask, Control, Post, Subscribe, decode_request, encode
+from beltwise.stream.wire.protocol import (
+    Ack,
+    Answer,
+    Ask,
+    Control,
+    Fetch,
+    Post,
+    Shares,
+    Subscribe,
+    decode_request,
+    encode,
+)
 
 
 class Gateway:
@@ -29,6 +40,7 @@ class Gateway:
         self._sockets, self._senders, self._receivers = sockets, senders, receivers
         self._complaints, self._admit = complaints, admit
         self._questions: list[tuple[Socket, bytes, str | None]] = []
+        self._fetches: dict[bytes, tuple[Socket, Fetch]] = {}
 
     def open(self, endpoint: str, private: bool = False) -> tuple[Socket, str]:
         router = self._sockets.create(zmq.ROUTER)
@@ -40,7 +52,7 @@ class Gateway:
 
     @property
     def owes_an_answer(self) -> bool:
-        return bool(self._questions)
+        return bool(self._questions or self._fetches)
 
     def drain(self, router: Socket, entries: list[Entry], admitting: bool, privileged: bool) -> None:
         volume = 0
@@ -68,10 +80,15 @@ class Gateway:
                     self._questions.append((router, peer, None))
             elif isinstance(request, Subscribe):
                 self._receivers.subscribe(router, peer, request)
+            elif isinstance(request, Fetch):
+                self._fetches[peer] = router, request
             else:
                 self._question(router, peer, request, entries, privileged)
 
-    def answer(self, status: Callable[[], dict[str, object]]) -> None:
+    def answer(self, status: Callable[[], dict[str, object]], shares: Callable[[Fetch], Shares]) -> None:
+        while self._fetches:
+            peer, (router, asked) = self._fetches.popitem()
+            route(router, peer, encode(shares(asked)))
         if self._questions:
             answer = encode(Answer(status()))
             for router, peer, error in self._questions:

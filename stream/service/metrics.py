@@ -1,47 +1,60 @@
-"""The status, for Prometheus."""
+"""The status of one line or several, for Prometheus."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from beltwise.detectors.errors import InputError
 
 if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric
 
+Statuses: TypeAlias = Callable[[], Mapping[Any, dict[str, Any] | None]]
+"""By the line's name, or under None for a lone line. A line that does not answer has no status."""
+_Reading: TypeAlias = tuple[str, str, dict[str, str], float]
+
+_SUFFIXES = {"counter": "_total", "info": "_info", "gauge": ""}
+
+
+def _readings(status: dict[str, Any] | None) -> Iterator[_Reading]:
+    yield "up", "gauge", {}, status is not None
+    if status is None:
+        return
+    yield "model", "info", {"version": status["model"]}, 1
+    for name, count in status["counts"].items():
+        yield name, "counter", {}, count
+    for name in ("sources", "undelivered", "admitting", "journal_bytes"):
+        yield name, "gauge", {}, status[name] or 0
+    yield "troubled_sources", "gauge", {}, len(status["troubled_sources"])
+    for name, peer in status["peers"].items():
+        yield "pooled_frames", "gauge", {"peer": name}, peer["frames"]
+    for name, context in status["contexts"].items():
+        for action, count in context["actions"].items():
+            yield "actions", "counter", {"context": name, "action": action}, count
+        for label, share in (context["passed"] or {}).items():
+            yield "passed_share", "gauge", {"context": name, "class": label}, share
+        if context["cost"] is not None:
+            yield "cost_an_item", "gauge", {"context": name}, context["cost"]
+
 
 class _Collector:
-    def __init__(self, status: Callable[[], dict[str, Any]]) -> None:
-        self._status = status
+    def __init__(self, statuses: Statuses) -> None:
+        self._statuses = statuses
 
     def collect(self) -> Iterator["Metric"]:
-        from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
+        from prometheus_client.metrics_core import Metric
 
-        status = self._status()
-        yield InfoMetricFamily("beltwise_model", "The version that decides", {"version": status["model"]})
-        for name, count in status["counts"].items():
-            yield CounterMetricFamily(f"beltwise_{name}", name.replace("_", " ").capitalize(), count)
-        for name in ("sources", "undelivered", "admitting", "journal_bytes"):
-            yield GaugeMetricFamily(f"beltwise_{name}", name.replace("_", " ").capitalize(), status[name] or 0)
-        yield GaugeMetricFamily(
-            "beltwise_troubled_sources", "With a bad channel or a shift", len(status["troubled_sources"])
-        )
-        actions = CounterMetricFamily("beltwise_actions", "Decisions", labels=["context", "action"])
-        passed = GaugeMetricFamily("beltwise_passed_share", "Estimated from labels", labels=["context", "class"])
-        cost = GaugeMetricFamily("beltwise_cost_an_item", "Estimated from labels", labels=["context"])
-        for name, context in status["contexts"].items():
-            for action, count in context["actions"].items():
-                actions.add_metric([name, action], count)
-            for label, share in (context["passed"] or {}).items():
-                passed.add_metric([name, label], share)
-            if context["cost"] is not None:
-                cost.add_metric([name], context["cost"])
-        yield from (actions, passed, cost)
+        metrics: dict[str, Metric] = {}
+        for line, status in self._statuses().items():
+            for name, kind, labels, value in _readings(status):
+                metric = metrics.setdefault(name, Metric(f"beltwise_{name}", name.replace("_", " ").capitalize(), kind))
+                metric.add_sample(metric.name + _SUFFIXES[kind], labels | ({"line": line} if line else {}), value)
+        yield from metrics.values()
 
 
 @contextmanager
-def serving_metrics(port: int | None, status: Callable[[], dict[str, Any]]) -> Iterator[None]:
-    """`status` is called from another thread."""
+def serving_metrics(port: int | None, statuses: Statuses) -> Iterator[None]:
+    """`statuses` is called from another thread."""
     if port is None:
         yield
         return
@@ -49,11 +62,11 @@ def serving_metrics(port: int | None, status: Callable[[], dict[str, Any]]) -> I
 
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Collector(status))
+    registry.register(_Collector(statuses))
     try:
         server, _ = start_http_server(port, "127.0.0.1", registry)
     except OSError as error:
-        raise InputError(f"service.metrics_port {port}: {error.strerror}; choose another port") from None
+        raise InputError(f"the metrics' port {port}: {error.strerror}; choose another") from None
     try:
         yield
     finally:

@@ -26,13 +26,14 @@ from beltwise.stream.service.inputs import PlainInput
 from beltwise.stream.service.journalling.journal import Journal, Record
 from beltwise.stream.service.journalling.keeper import Keeper, claim_folder
 from beltwise.stream.service.outbox import Outbox
+from beltwise.stream.service.peers import Peers
 from beltwise.stream.service.publishers import Push, Tap
 from beltwise.stream.service.receivers import Receivers
 from beltwise.stream.service.senders import Senders
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.endpoints import Socket, Sockets, control_endpoint
 from beltwise.stream.wire.messages import Decoder
-from beltwise.stream.wire.protocol import Control
+from beltwise.stream.wire.protocol import Control, Fetch, Shares
 
 _BEAT = 0.05
 """Seconds between turns when nothing comes, and the most that a turn counts as having listened."""
@@ -54,6 +55,7 @@ class Service:
         self._heartbeat = settings.heartbeat or (1.0 if line.deadline else math.inf)
         self._stopping: Callable[[], bool] = lambda: False
         self._admitting, self._ticked, self._tended = True, time.monotonic(), 0.0
+        self._steps = 0
         self._turn_seconds: deque[float] = deque(maxlen=_TURNS_TIMED)
         with ExitStack() as stack:
             self._open_state(models, line, stack)
@@ -77,6 +79,8 @@ class Service:
             stack.callback(self._journal.close)
         self._outbox = Outbox(self._journal, settings.buffer_megabytes * 1e6)
         self._receivers = Receivers(self._outbox, self._complaints)
+        self._peers = Peers(settings, self._outbox.stream, self._complaints, stack)
+        self._peers.require_reachable(line.learning.peers)
         if self._journal:
             self.pipeline, self._changes = resume(self._journal, self.pipeline, self._outbox.marks)
             self._keeper = Keeper(self._journal, settings.journal_megabytes * 1e6, stack)
@@ -130,6 +134,7 @@ class Service:
             "admitting": self._admitting,
             "undelivered": self._outbox.end - self._needed(),
             "receivers": {name: self._outbox.end - acked for name, acked in self._receivers.named.items()},
+            "peers": self._peers.status(self.pipeline.state),
             "turn_seconds": np.quantile(self._turn_seconds, [0.5, 0.99]).tolist() if self._turn_seconds else None,
             "journal_bytes": self._keeper.size if self._keeper else None,
         }
@@ -163,6 +168,8 @@ class Service:
         if now - self._tended > _BEAT:
             self._tended = now
             self._tend(idle=not ready)
+            if admitting and (news := self._peers.gather(self.pipeline.state, now)):
+                self._step([Tick(time.time(), 0.0), *news])
         return len(entries) > 1 or any(each.socket in ready for each in inputs)
 
     def _step(self, entries: list[Entry]) -> None:
@@ -170,7 +177,7 @@ class Service:
             self._keeper.snapshot(self.pipeline)  # so that the model which is replaced can be gone back to
         began = time.perf_counter()
         outputs = self.pipeline.process(entries) if entries else []
-        work = time.perf_counter() - began
+        work, self._steps = time.perf_counter() - began, self._steps + bool(entries)
         records = self._outbox.number(self._reported(outputs))
         self._senders.note()
         if entries or self._gateway.owes_an_answer:
@@ -180,7 +187,7 @@ class Service:
             self._push.deliver()
         self._receivers.deliver()
         self._senders.acknowledge(outputs)
-        self._gateway.answer(self.status)
+        self._gateway.answer(self.status, self._shares)
         for each in self._inputs:
             each.answer(outputs)
         if self._tap and records:
@@ -241,4 +248,8 @@ class Service:
             self._complaints.log("held", f"Input is held back until {undelivered:,} decisions have been read.")
 
     def _admit(self, control: Control) -> list[Entry]:
-        return admit_control(control, self.pipeline, self._receivers)
+        return admit_control(control, self.pipeline, self._receivers, self._peers)
+
+    def _shares(self, asked: Fetch) -> Shares:
+        position = self._journal.end.position if self._journal else self._steps
+        return self._peers.answer(asked, self.pipeline.state, position)

@@ -65,6 +65,21 @@ class Ask(_Envelope):
     """A request for the line's status."""
 
 
+class Fetch(_Envelope):
+    """A peer's request for what the line has learnt, unless that is still as it was at this place."""
+
+    stream: Count = 0
+    position: Count = 0
+
+
+class Shares(_Envelope):
+    stream: int
+    position: int
+    """Of the commit that `body` reflects."""
+    body: bytes | None = None
+    """Packed shares by context, if the peer lacks them."""
+
+
 class Control(_Envelope):
     """For the control socket only."""
 
@@ -79,8 +94,8 @@ class Answer(_Envelope):
     error: str | None = None
 
 
-Request: TypeAlias = Post | Subscribe | Ack | Ask | Control
-Reply: TypeAlias = Receipt | Subscribed | Delivery | Answer
+Request: TypeAlias = Post | Subscribe | Ack | Ask | Fetch | Control
+Reply: TypeAlias = Receipt | Subscribed | Delivery | Shares | Answer
 
 encode = msgspec.msgpack.Encoder().encode
 _REQUESTS: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

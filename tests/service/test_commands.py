@@ -132,9 +132,12 @@ def test_status(running, command, ipc):
 def test_metrics(running):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with pytest.raises(InputError, match="choose another port"), serving_metrics(port, running.status):
+        with pytest.raises(InputError, match="choose another"), serving_metrics(port, lambda: {None: running.status()}):
             pass
-    with serving_metrics(port, running.status), closing(HTTPConnection("127.0.0.1", port)) as connection:
+    with (
+        serving_metrics(port, lambda: {None: running.status()}),
+        closing(HTTPConnection("127.0.0.1", port)) as connection,
+    ):
         connection.request("GET", "/metrics")
         lines = connection.getresponse().read().decode().splitlines()
     assert {"beltwise_items_total 4.0", 'beltwise_actions_total{action="apple",context=""} 3.0'} <= set(lines)

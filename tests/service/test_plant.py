@@ -4,11 +4,14 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from beltwise import Receiver, Sender
 
@@ -22,8 +25,8 @@ def plant(model, tmp_path, ipc):
         (tmp_path / f"{name}.toml").write_text(f'model = "line.model"\n[service]\nlisten = "{ipc(name)}"')
     with ExitStack() as stack:
 
-        def start():
-            command = [sys.executable, "-m", "beltwise", "run", *(f"{name}.toml" for name in NAMES)]
+        def start(*options):
+            command = [sys.executable, "-m", "beltwise", "run", *(f"{name}.toml" for name in NAMES), *options]
             process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True))
             stack.callback(process.kill)
             return process
@@ -59,6 +62,25 @@ def test_a_killed_line_comes_back_and_loses_nothing(plant, ipc, command):
     process.terminate()
     assert process.wait(60) == 0
     assert process.stderr.read().count(": Stopped.") == 2
+
+
+def test_the_metrics_hold_every_line_even_one_that_keeps_its_state_elsewhere(plant, ipc, tmp_path, command):
+    with (tmp_path / "rice.toml").open("a") as config:
+        config.write('\nstate = "other disk"')
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    pids = once_ready(plant(f"--metrics-port={port}"))
+    with Sender(ipc("rice"), timeout=60) as sender:
+        sender.send([[0.0, 0.0]] * 3)
+    assert list(json.loads(command("status", "--json"))["lines"]) == list(NAMES)
+    os.kill(pids["beans"], signal.SIGSTOP)
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/metrics")
+        families = text_string_to_metric_families(connection.getresponse().read().decode())
+    os.kill(pids["beans"], signal.SIGCONT)
+    found = {(each.name, each.labels.get("line")): each.value for family in families for each in family.samples}
+    assert (found["beltwise_up", "beans"], found["beltwise_up", "rice"]) == (0, 1)
+    assert found["beltwise_items_total", "rice"] == 3
 
 
 def test_the_lines_stop_when_their_supervisor_is_killed(plant):

@@ -117,3 +117,22 @@ def test_a_cost_changed_in_the_browser_reaches_the_line(page, start_line, launch
     page.get_by_role("button", name="Undo", exact=True).click()
     expect(page.locator("#changes")).to_contain_text("Ada undid")
     assert [each["action"] for each in exchange(endpoint, X)] == before.tolist()
+
+
+def test_the_console_shows_a_plant_and_tunes_one_of_its_lines(launch, held, page, tmp_path):
+    name, endpoints = "<b>a&b#", {}
+    for line in (name, "rice"):
+        command = f"run line.toml --model line.model --state plant/{line} --listen tcp://127.0.0.1:*"
+        endpoints[line] = launch(command, r"tcp://[\d.]+:\d+")
+    (tmp_path / "plant/beans").mkdir()
+    (tmp_path / "plant/beans/lock").touch()
+    exchange(endpoints[name], held.drop("label"))
+    page.goto(launch("tune --state plant", r"http://\S+"))
+    expect(page.locator("#tiles")).to_contain_text("2 of 3")
+    expect(page.get_by_role("row").filter(has_text="beans")).to_contain_text("does not answer")
+    expect(page.get_by_role("row").filter(has_text=name)).to_contain_text("3,000")
+    page.get_by_role("link", name=name).click()
+    expect(page.locator("#subject")).to_contain_text(f"Line {name} · 3,000 items")
+    page.get_by_role("link", name="All lines").click()
+    page.get_by_role("link", name="rice").click()
+    expect(page.locator("#subject")).to_contain_text("Line rice · 0 items")

@@ -3,7 +3,7 @@
 // The token leaves the address bar at once, so that a shared screen does not give it away.
 function takeToken() {
   if (location.hash) sessionStorage.setItem("token", location.hash.slice(1));
-  history.replaceState(null, "", location.pathname);
+  history.replaceState(null, "", location.pathname + location.search);
 }
 takeToken();
 addEventListener("hashchange", () => {
@@ -13,7 +13,7 @@ addEventListener("hashchange", () => {
 
 export async function ask(name, body = {}) {
   const headers = { "X-Token": sessionStorage.getItem("token") ?? "" };
-  const response = await fetch(`api/${name}`, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
+  const response = await fetch(`api/${name}${location.search}`, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
     throw new Error("the console does not answer; start `beltwise tune` again");
   });
   const answer = await response.json().catch(() => ({ error: "the console failed; see its terminal" }));

@@ -114,5 +114,6 @@ $("shift").oninput = () => showFigures(view);
 $("rejects-only").oninput = showPanel;
 setInterval(() => tab === "live" && !document.hidden && showPanel(), 1000);
 
+$("plant").hidden = !location.search;
 openTab(tab);
 takeIn().then(reset, (error) => fill("problem", sentence(error)));

@@ -1,0 +1,87 @@
+"""Showing how lines are doing."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from beltwise.cli import options as o
+from beltwise.detectors.errors import listing, printable
+
+
+def status(
+    endpoint: Annotated[str | None, Argument(metavar="[ENDPOINT]", help="Ask on --listen, not by the folder.")] = None,
+    state: o.State = o.DEFAULT_STATE,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="List the lines of this cluster.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Everything, as JSON.")] = False,
+    key: o.Key = None,
+    server_key: o.ServerKey = None,
+) -> None:
+    """Show the model, counts, rates and troubles of a running line, or of all in a plant."""
+    from beltwise.plant.folders import lines_in, statuses
+    from beltwise.stream.clients.connection import Connection
+    from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
+    from beltwise.stream.wire.protocol import Ask
+
+    if ray is not None:
+        from beltwise.cluster.joining import joined
+
+        with joined(ray):
+            from beltwise.cluster.lines import reports
+
+            places = reports()
+        return _show_plant({name: place.pop("status") for name, place in places.items()}, places, as_json)
+    if endpoint:
+        with Connection(endpoint, key, server_key) as connection:
+            answer = connection.ask(Ask(), SECONDS_TO_ANSWER)
+    elif folders := lines_in(state):
+        return _show_plant(statuses(folders), {}, as_json)
+    else:
+        answer = ask_service(state, Ask())
+    return print(json.dumps(answer, indent=2) if as_json else "\n".join(_status_lines(answer)))
+
+
+def _show_plant(answers: dict[str, dict[str, Any] | None], places: dict[str, dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"lines": answers} | ({"places": places} if places else {}), indent=2))
+    elif not answers:
+        print("No line runs there.")
+    for name, answer in {} if as_json else answers.items():
+        place = places.get(name, {})
+        title = printable(name) + "".join(
+            f" {word} {place[key]}" for word, key in (("on", "machine"), ("in", "state")) if key in place
+        )
+        said = _status_lines(answer) if answer else [f"Down: {place.get('trouble', 'it does not answer')}."]
+        print(title, *said, sep="\n  ")
+    if silent := [name for name, answer in answers.items() if answer is None]:
+        raise OSError(f"no answer from {listing(silent)}; see the log")
+
+
+def _pairs(values: dict[str, Any], style: str) -> str:
+    return ", ".join(f"{printable(name)} {value:{style}}" for name, value in values.items()) or "none"
+
+
+def _status_lines(status: dict[str, Any]) -> list[str]:
+    journal = "off" if status["journal_bytes"] is None else f"{status['journal_bytes'] / 1e6:,.1f} MB"
+    lines = [
+        f"Model {status['model']}; {status['sources']:,} sources; journal {journal}.",
+        f"Endpoints: {_pairs(status['endpoints'], '')}",
+        f"Counts: {_pairs(status['counts'], ',')}",
+        f"Undelivered: {status['undelivered']:,}" + ("" if status["admitting"] else "; input is held back"),
+    ]
+    lines += [f"Named receivers, behind by: {_pairs(status['receivers'], ',')}"] * bool(status["receivers"])
+    for name, context in status["contexts"].items():
+        lines += [f"Context {name}:"] * bool(name)
+        lines += [f"Priors: {_pairs(context['priors'], '.3g')}", f"Actions: {_pairs(context['actions'], ',')}"]
+        if context["cost"] is None:
+            lines.append("The miss rate and the cost are unknown without labels on a fair sample of passed items.")
+        else:
+            lines.append(f"Cost an item: {context['cost']:.4g}. Share passed: {_pairs(context['passed'], '.2%')}")
+    for name, peer in status["peers"].items():
+        lines.append(f"Peer {name}: {peer['condition']}, {peer['frames']:,.0f} labelled frames")
+    for source, trouble in status["troubled_sources"].items():
+        lines.append(
+            f"{printable(source)}: bad channels {_pairs(trouble['channels'], '')}; "
+            f"shifts in sd {_pairs(trouble['shifts'], '+.2f')}"
+        )
+    return lines

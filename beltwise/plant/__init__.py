@@ -1,0 +1,1 @@
+"""Lines as processes: one, or several under a supervisor."""

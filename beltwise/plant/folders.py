@@ -1,0 +1,61 @@
+"""A plant's state folder holds a folder for each line, under the line's name."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from beltwise.configs.schema import CONFIG_NAME, Config, read_config
+from beltwise.detectors.errors import InputError
+from beltwise.stream.clients.control import ask_service
+from beltwise.stream.wire.protocol import Ask
+
+_ASKED_AT_ONCE, _SECONDS_TO_ANSWER = 32, 3.0
+
+
+class Line(NamedTuple):
+    file: Path
+    config: Config
+    state: Path
+
+
+def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:
+    """Each is named after its file or, if that has the usual name, after its folder."""
+    lines: dict[str, Line] = {}
+    for path in config_files:
+        config, whole = read_config(path.absolute()), path.resolve()
+        name = whole.name if whole.is_dir() else whole.parent.name if whole.name == CONFIG_NAME else whole.stem
+        folder = config.service.state if "state" in config.service.model_fields_set else state.absolute() / name
+        if name in lines:
+            raise InputError(f"two lines would be named {name!r}; rename a config or its folder")
+        if any(line.state == folder for line in lines.values()):
+            raise InputError(f"two lines would keep their state in {folder}; give each its own service.state")
+        lines[name] = Line(path.absolute(), config, folder)
+    return lines
+
+
+def link(state: Path, lines: Mapping[str, Line]) -> None:
+    """So that a line whose config keeps its state elsewhere is found with the others."""
+    for name, line in lines.items():
+        if (inside := state.absolute() / name) != line.state and (inside.is_symlink() or not inside.exists()):
+            state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            inside.unlink(missing_ok=True)
+            inside.symlink_to(line.state)
+
+
+def lines_in(state: Path) -> dict[str, Path]:
+    """Nothing, if it is the folder of a single line."""
+    locks = [] if (state / "lock").exists() else sorted(state.glob("*/lock"))
+    return {lock.parent.name: lock.parent for lock in locks}
+
+
+def status_or_none(state: Path) -> dict[str, Any] | None:
+    try:
+        return ask_service(state, Ask(), _SECONDS_TO_ANSWER)
+    except (InputError, OSError):
+        return None
+
+
+def statuses(folders: Mapping[str, Path]) -> dict[str, dict[str, Any] | None]:
+    with ThreadPoolExecutor(_ASKED_AT_ONCE) as askers:
+        return dict(zip(folders, askers.map(status_or_none, folders.values()), strict=True))

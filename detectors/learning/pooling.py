@@ -1,0 +1,136 @@
+"""Lines that began with the same model add up what their labels have taught.
+
+Each keeps its own part apart, and hands over all of it every time. So a part that comes twice is counted once.
+"""
+
+import hashlib
+import math
+
+import numpy as np
+from msgspec import Struct, field
+
+from beltwise.detectors.archive import pack
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.factors import refresh
+from beltwise.detectors.learning import online_em
+from beltwise.detectors.model import Model
+from beltwise.detectors.parts.statistics import Statistics
+
+_LARGEST, _LEAST_LEFT = 1e200, 0.1
+
+
+class Part(Struct):
+    """What some frames say about one class."""
+
+    statistics: list[Statistics]
+    """For each member, the class's Gaussians."""
+    levels: Floats
+    """The counts of the discrete features' levels."""
+    kept: float = 1.0
+    """The share of the training frames' weight that its labels have left unforgotten."""
+
+    @classmethod
+    def of(cls, model: Model, k: int) -> "Part":
+        """All that the model holds."""
+        statistics = [member.statistics.part(member.slots(k)).copy() for member in model.members]
+        return cls(statistics, model.discrete.counts[:, k].copy() if model.discrete else np.empty(0))
+
+    @property
+    def frames(self) -> float:
+        return float(self.statistics[0].counts.sum())
+
+    def scaled(self, factor: float) -> "Part":
+        scaled = Part([each.copy() for each in self.statistics], self.levels * factor, self.kept)
+        for each in scaled.statistics:
+            each.decay(factor)
+        return scaled
+
+    def merge(self, other: "Part") -> None:
+        for own, others in zip(self.statistics, other.statistics, strict=True):
+            own.merge(others)
+        self.levels += other.levels
+
+
+class Share(Struct):
+    """All that one line's own labels have taught."""
+
+    origin: str
+    """Tells the model that the line began with from any other."""
+    classes: dict[str, Part] = field(default_factory=dict)
+    stream: int = 0
+    """Tells the line's journal from any other."""
+    position: int = 0
+    """How far that journal was committed."""
+
+    def fits(self, model: Model) -> bool:
+        """The kernels trust shapes, so a share must earn that trust. A class that is new has single Gaussians."""
+        features, levels = len(model.transform.columns), len(model.discrete.levels) if model.discrete else 0
+        for name, part in self.classes.items():
+            k = model.class_names.index(name) if name in model.class_names else None
+            sizes = [1 if k is None else member.bounds[k + 1] - member.bounds[k] for member in model.members]
+            shapes = [(size, *[features] * rank) for size in sizes for rank in range(3)] + [(levels,)]
+            arrays = [array for each in part.statistics for array in each] + [part.levels]
+            if [array.shape for array in arrays] != shapes or not all((abs(a) < _LARGEST).all() for a in arrays):
+                return False
+            if not (0 <= part.kept <= 1 and (part.levels >= 0).all() and all(e.is_possible for e in part.statistics)):
+                return False
+        return True
+
+
+class Pool(Struct):
+    base: dict[str, Part]
+    """What the model held when the line joined."""
+    own: Share
+    others: dict[str, Share] = field(default_factory=dict)
+    is_wary: bool = False
+    """The pooled model did worse than the trained one here, so the others are no longer listened to."""
+
+    @classmethod
+    def of(cls, model: Model, anchor: Model) -> "Pool":
+        # A later version already holds some lines' labels, and would count them twice beside an earlier one.
+        content = pack([anchor.training_id, [member.statistics for member in anchor.members]])
+        origin = f"{anchor.version} {hashlib.blake2b(content, digest_size=6).hexdigest()}"
+        return cls({name: Part.of(model, k) for k, name in enumerate(model.class_names)}, Share(origin))
+
+    def is_news(self, share: Share) -> bool:
+        held = [each.position for each in self.others.values() if each.stream == share.stream]
+        return share.origin == self.own.origin and not self.is_wary and all(at < share.position for at in held)
+
+    def hold(self, peer: str, share: Share) -> None:
+        """A line that has moved, or that answers at two addresses, is still one line."""
+        self.others = {name: each for name, each in self.others.items() if each.stream != share.stream} | {peer: share}
+
+    def note(self, model: Model, rows: Floats, weights: Floats, k: int, keep: float, reach: float) -> None:
+        """Just before the model learns these rows or, with a negative weight, takes them back."""
+        name = model.class_names[k]
+        fresh = Part(*online_em.expected(model, rows, weights, k, reach))
+        part = self.own.classes[name].scaled(keep) if name in self.own.classes else fresh.scaled(0.0)
+        part.merge(fresh)
+        part.kept *= keep
+        if weights[0] < 0:
+            np.maximum(part.levels, 0, out=part.levels)
+            for left, taken in zip(part.statistics, fresh.statistics, strict=True):
+                left.mend(-_LEAST_LEFT * taken.counts)
+        self.own.classes[name] = part
+
+    def claim(self, model: Model, k: int) -> None:
+        """All that the model holds of this class is from the line's own labels."""
+        self.base.pop(model.class_names[k], None)
+        self.own.classes[model.class_names[k]] = Part.of(model, k)
+
+    def pour_into(self, model: Model) -> None:
+        """Set the model's statistics anew, adding in a fixed order."""
+        shares = [self.own, *(self.others[peer] for peer in sorted(self.others))]
+        for k, name in enumerate(model.class_names):
+            parts = [share.classes[name] for share in shares if name in share.classes]
+            kept = max(math.prod(part.kept for part in parts), 1 / _LARGEST)
+            total = self.base[name].scaled(kept) if name in self.base else Part.of(model, k).scaled(0.0)
+            for part in parts:
+                total.merge(part)
+            if total.frames > 0:  # a class cannot be taken away, even if all its labels are
+                for member, statistics in zip(model.members, total.statistics, strict=True):
+                    member.statistics.part(member.slots(k)).replace_with(statistics)
+                if model.discrete:
+                    model.discrete.counts[:, k] = total.levels
+        for member in model.members:
+            refresh(member.mixtures, *member.statistics, member.shrinkage, member.nudges, -1, False)

@@ -1,0 +1,61 @@
+"""The pipeline's side of fleet learning: what it offers to other lines, and what it takes from them."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from beltwise.detectors.learning.pooling import Share
+from beltwise.stream.core.labels import LabelDesk
+from beltwise.stream.core.state import State
+from beltwise.stream.log import Pooling
+from beltwise.stream.outputs import Refused
+
+
+def offered(state: State) -> dict[str, Share]:
+    """By context."""
+    shares = {name: product.learner.share for name, product in state.products.items()}
+    return {name: share for name, share in shares.items() if share is not None}
+
+
+def news(state: State, peer: str, shares: Mapping[str, Share]) -> Iterator[tuple[str, Share]]:
+    """Each product that would learn from a peer's shares, and the one that is for it."""
+    learning = state.settings.learning
+    for name, product in state.products.items() if learning.enabled and peer in learning.peers else ():
+        if pool := product.learner.pool:
+            # A product is known by its model, since one line's main product may be another's context.
+            own = [each for each in (shares.get(name), *shares.values()) if each and each.origin == pool.own.origin]
+            if own and pool.is_news(own[0]):
+                yield name, own[0]
+
+
+def require_fit(state: State, peer: str, shares: Mapping[str, Share]) -> None:
+    if not all(share.fits(state.products[name].learner.model) for name, share in news(state, peer, shares)):
+        raise Refused("shares_refused", f"what {peer} has learnt does not fit the model; roll that line back")
+
+
+def take(entry: Pooling, desk: LabelDesk, counts: Counter[str]) -> None:
+    state, changed = desk.state, set()
+    for peer, shares in entry.shares.items():
+        require_fit(state, peer, shares)
+    for peer, shares in sorted(entry.shares.items()):
+        for name, share in news(state, peer, shares):
+            learner = state.products[name].learner
+            assert learner.pool is not None
+            learner.pool.hold(peer, share)
+            for label in [n for n, part in share.classes.items() if part.frames and n not in learner.model.class_names]:
+                with suppress(Refused):  # as a label of that class would be
+                    desk.require_class(name, label)
+                    desk.add_class(state.products[name], label, None)
+            counts["shares_pooled"] += 1
+            changed.add(name)
+    for name in changed:
+        state.products[name].learner.repool()
+
+
+def frames_pooled(state: State) -> dict[str, float]:
+    """The weight of the labelled frames that each peer has brought."""
+    pools = [product.learner.pool for product in state.products.values() if product.learner.pool]
+    return {
+        peer: sum(part.frames for pool in pools if peer in pool.others for part in pool.others[peer].classes.values())
+        for peer in state.settings.learning.peers
+    }

@@ -1,0 +1,134 @@
+"""The service's side of fleet learning. It asks each peer for its shares now and then, and answers those who ask."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from beltwise.configs.service import Serving
+from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.learning.pooling import Share
+from beltwise.stream.clients.connection import Connection, KeyFile
+from beltwise.stream.core import fleet
+from beltwise.stream.core.state import State
+from beltwise.stream.log import Entry, Pooling
+from beltwise.stream.outputs import Refused
+from beltwise.stream.service.turn import Complaints
+from beltwise.stream.wire.endpoints import full_endpoint, is_local, read_keys
+from beltwise.stream.wire.protocol import Fetch, Shares
+
+_SECONDS_TO_ANSWER, _ROUNDS_OF_SILENCE, _LEAST_SILENCE = 0.5, 3, 10.0
+_TROUBLES = {
+    "silent": "it does not answer on --listen",
+    "not pooling": "it has no learning.peers; give it some, if only itself",
+    "another model": "it began with another model; give both lines the same file",
+    "unfit": "what it sent does not fit the model; roll that line back",
+}
+
+
+@dataclass
+class _Peer:
+    connection: Connection
+    newest: Shares = field(default_factory=lambda: Shares(0, 0))
+    shares: dict[str, Share] = field(default_factory=dict)
+    condition: str = "awaited"
+
+
+class Peers:
+    def __init__(self, settings: Serving, stream: int, complaints: Complaints, stack: ExitStack) -> None:
+        self._settings, self._complaints = settings, complaints
+        self._peers: dict[str, _Peer] = {}
+        self._own, self._has_asked, self._due = Shares(stream, -1), False, 0.0
+        stack.callback(self._keep, [])
+
+    def require_reachable(self, endpoints: list[str]) -> None:
+        if endpoints and not self._settings.listen_endpoint:
+            raise InputError("learning.peers: they could not ask this line in turn; set service.listen")
+        for endpoint in endpoints:
+            self._keys(endpoint)
+
+    def answer(self, asked: Fetch, state: State, position: int) -> Shares:
+        """After the commit that reached `position`."""
+        if position > self._own.position and (body := pack(fleet.offered(state))) != self._own.body:
+            self._own = Shares(self._own.stream, position, body)
+        is_held = (asked.stream, asked.position) == (self._own.stream, self._own.position)
+        return replace(self._own, body=None) if is_held else self._own
+
+    def gather(self, state: State, now: float) -> list[Entry]:
+        """It asks all, and soon after takes what has come as one entry, so that the model is set anew only once."""
+        if now < self._due:
+            return []
+        self._keep(state.settings.learning.peers)
+        period = self._settings.pool_seconds
+        pause = min(_SECONDS_TO_ANSWER, period / 2)
+        self._has_asked = not self._has_asked
+        self._due = now + (pause if self._has_asked else period - pause)
+        if self._has_asked:
+            for peer in self._peers.values():
+                if peer.condition != "itself":
+                    peer.connection.send(Fetch(peer.newest.stream, peer.newest.position))
+            return []
+        for name, peer in self._peers.items():
+            self._hear(name, peer, state)
+        shares = {name: peer.shares for name, peer in self._peers.items() if any(fleet.news(state, name, peer.shares))}
+        return [Pooling(shares)] if shares else []
+
+    def status(self, state: State) -> dict[str, Any]:
+        frames = fleet.frames_pooled(state)
+        wary = any(each.learner.pool and each.learner.pool.is_wary for each in state.products.values())
+        conditions = {name: peer.condition for name, peer in self._peers.items()}
+        conditions |= {name: "not trusted" for name, condition in conditions.items() if wary and condition == "pooling"}
+        return {name: {"condition": conditions.get(name, "awaited"), "frames": frames[name]} for name in frames}
+
+    def _hear(self, name: str, peer: _Peer, state: State) -> None:
+        try:
+            while reply := peer.connection.receive():
+                if isinstance(reply, Shares) and reply.body is not None:
+                    peer.newest, peer.shares = replace(reply, body=None), {}
+                    for context, share in unpack(reply.body, dict[str, Share]).items():
+                        peer.shares[context] = replace(share, stream=reply.stream, position=reply.position)
+            if peer.newest.stream == self._own.stream:
+                peer.shares = {}
+            fleet.require_fit(state, name, peer.shares)
+            peer.condition = self._condition(peer, state)
+        except (Refused, msgspec.MsgspecError, ValueError, TypeError, RecursionError):
+            peer.newest, peer.shares, peer.condition = Shares(0, 0), {}, "unfit"
+        if peer.condition in _TROUBLES:
+            self._complaints.count("peers_missed", f"Nothing new is pooled from {name}: {_TROUBLES[peer.condition]}.")
+
+    def _condition(self, peer: _Peer, state: State) -> str:
+        silence = max(_ROUNDS_OF_SILENCE * self._settings.pool_seconds, _LEAST_SILENCE)
+        origins = {share.origin for share in fleet.offered(state).values()}
+        if peer.newest.stream == self._own.stream:
+            return "itself"
+        if time.monotonic() - peer.connection.heard > silence:
+            return "silent"
+        if not peer.shares:
+            return "not pooling" if peer.newest.stream else "awaited"
+        return "pooling" if any(share.origin in origins for share in peer.shares.values()) else "another model"
+
+    def _keep(self, endpoints: list[str]) -> None:
+        for name in self._peers.keys() - set(endpoints):
+            self._peers.pop(name).connection.close()
+        for name in [name for name in endpoints if name not in self._peers]:
+            try:
+                self._peers[name] = _Peer(Connection(name, *self._keys(name)))
+            except InputError as error:  # such as a key file that has gone since the start
+                self._complaints.count("peers_missed", str(error))
+
+    def _keys(self, endpoint: str) -> tuple[KeyFile, KeyFile]:
+        """A peer changes the model, so it must prove who it is unless its network is trusted."""
+        security, full = self._settings.security, full_endpoint(endpoint)
+        if full in map(full_endpoint, security.trusted) or (is_local(full) and not security.key):
+            return None, None
+        if not security.key:
+            raise InputError(
+                f"learning.peers: whoever answers at {endpoint} could teach this line; set service.security.key and "
+                "allowed_keys, or list it in service.security.trusted"
+            )
+        read_keys(theirs := security.peer_keys.get(endpoint, security.key))
+        return security.key, theirs
