@@ -11,6 +11,7 @@ from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.kernels.viterbi import Graph, advance, trace
 
 BACKGROUND = 0
+_LARGEST_VALUE = 1e100
 
 
 class Arc(NamedTuple):
@@ -26,6 +27,11 @@ def build_graph(arcs: Sequence[Arc], emitters: Sequence[int]) -> tuple[Graph, Bo
     target, origin, probability, opens = map(np.array, zip(*sorted(arcs), strict=True))
     bounds = np.searchsorted(target, np.arange(len(emitters) + 1))
     return Graph(bounds, origin, np.log(probability), np.array(emitters)), opens
+
+
+def measurable(frames: Floats) -> Floats:
+    """An infinite value would rule out every path for good, so it is missing here. Its item is still flagged."""
+    return np.where(abs(frames) < _LARGEST_VALUE, frames, np.nan)
 
 
 def best_path(graph: Graph, emissions: Floats, start: Floats, end: Floats | float = 0.0) -> tuple[Ints, Ints]:

@@ -1,7 +1,6 @@
 """Training the hidden Markov model that finds items, from known spans or from just the items' order."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +8,10 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.explaining.surfaces import gaussians
-from beltwise.detectors.model import Finder, Model
+from beltwise.detectors.model import Finder
 from beltwise.detectors.parts.chain import BACKGROUND, Arc, Chain, best_path, build_graph
 from beltwise.detectors.training.defining import define
-from beltwise.detectors.training.fitting import fit
+from beltwise.detectors.training.emissions import fit_emissions, phase_scores, quick_fit
 
 _LONGEST_DEFAULT_MINIMUM, _SHORT_SHARE = 16, 0.75
 _PHASE_PASSES, _ALIGNMENT_PASSES = 3, 8
@@ -28,17 +27,8 @@ class Spans(NamedTuple):
     truth: Ints
 
 
-def _quick(frames: Floats, labels: Ints, components: int = 1) -> Model:
-    return fit(frames, labels, covariance="full", components=components, prior_strength=5.0, novelty_rate=0, folds=2)
-
-
 def _scores(frames: Floats, labels: Ints, count: int) -> Floats:
-    """(frames, count) log densities. A label that no frame has gets the best of the others."""
-    model = _quick(frames, labels)
-    known = model.log_likelihood(frames)
-    scores = np.repeat(known.max(axis=1, keepdims=True), count, axis=1)
-    scores[:, model.classes] = known
-    return scores
+    return phase_scores(quick_fit(frames, labels), frames, count)
 
 
 def _through(emissions: Floats, emitters: Sequence[int], loops: Sequence[bool], optional: Sequence[bool]) -> Ints:
@@ -80,7 +70,7 @@ def align(frames: Floats, recordings: Sequence[tuple[slice, Ints]], classes: int
 
 def _first_guess(frames: Floats, beginnings: list[int], classes: int) -> Floats:
     """Of a mixture of all the frames, the component that recordings begin in is background, and the rest any item."""
-    mixture = _quick(frames, np.zeros(len(frames), np.int64), classes + 1)
+    mixture = quick_fit(frames, np.zeros(len(frames), np.int64), components=classes + 1)
     used = mixture.transform.columns
     parts = {
         at: {"mean": each.mean[used], "covariance": each.covariance[np.ix_(used, used)]}
@@ -103,7 +93,7 @@ def _phases(frames: int, spans: Spans, states: int) -> Ints:
 def fit_finder(
     frames: Floats, spans: Spans, classes: int, states: int, min_frames: int | None, **training: Any
 ) -> Finder:
-    """`training` is passed to `fit`, for the emissions."""
+    """`training` is passed to `fit_emissions`."""
     phase, lengths, count = _phases(len(frames), spans, states), spans.stop - spans.start, 1 + classes * states
     if len(np.unique(phase)) < count:
         raise InputError(
@@ -132,5 +122,5 @@ def fit_finder(
         for _ in range(shortest - states):
             least[phases[np.argmax(mean_lengths[phases] / least[phases])]] += 1
     stay = np.clip(1 - 1 / np.maximum(mean_lengths - least + 1, 1), 0.05, 1 - 1e-9)
-    emissions = replace(fit(frames, phase, novelty_rate=0, **training), profile=None)
-    return Finder(Chain(kind, least, stay, follow / follow.sum(axis=1, keepdims=True)), emissions)
+    chain = Chain(kind, least, stay, follow / follow.sum(axis=1, keepdims=True))
+    return Finder(chain, fit_emissions(frames, phase, chain, **training))

@@ -11,10 +11,9 @@ from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.kernels.viterbi import Choices, advance, trace
+from beltwise.detectors.parts.chain import measurable
 from beltwise.stream.feed.open_item import OpenItem, Outlet
 from beltwise.stream.log import Block, Tag
-
-_LARGEST_VALUE = 1e100
 
 
 class _Segmenter(Struct, tag=True, kw_only=True):
@@ -218,7 +217,7 @@ class Viterbi(_Segmenter):
             self.scores = np.zeros(len(finder.chain.phase))
             self.choices = np.zeros((outlet.segmenting.hmm.lag, len(self.scores)), np.uint16)
         frames = np.concatenate([part.x for part in self.waiting])[self.decoded :]
-        emissions, self.fresh = finder.emissions.log_likelihood(_measurable(frames)), 0
+        emissions, self.fresh = finder.emissions.log_likelihood(measurable(frames)), 0
         states, arcs, self.decoded = advance(finder.chain.graph, emissions, self.scores, self.choices, self.decoded)
         self._release(*finder.chain.segments(states, arcs), outlet)
 
@@ -243,11 +242,6 @@ class Viterbi(_Segmenter):
             self._take_runs(block, [*starts, final], inside[starts].tolist(), outlet)
             self.waiting[:1] = [block.after(final, outlet.stride)] if final < len(block.x) else []
             inside, opens = inside[final:], opens[final:]
-
-
-def _measurable(frames: Floats) -> Floats:
-    """An infinite value would rule out every path for good, so it is missing here. Its item is still flagged."""
-    return np.where(abs(frames) < _LARGEST_VALUE, frames, np.nan)
 
 
 Segmenter: TypeAlias = EachFrame | ByKey | Gate | ByMessage | Alarm | Viterbi

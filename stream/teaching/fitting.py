@@ -15,6 +15,7 @@ from beltwise.detectors.parts.items import spans
 from beltwise.detectors.rows import named_columns
 from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
+from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.detectors.training.reading import column_of, read_frames
 from beltwise.stream.feed.windows import window_names
 from beltwise.stream.teaching import labelling
@@ -22,7 +23,7 @@ from beltwise.stream.teaching.labelling import Found
 from beltwise.stream.teaching.recording import Corrections, Recording
 from beltwise.stream.teaching.settling import settled
 
-_STRETCHES, _ENOUGH_GROUPS = 12, 3
+_ENOUGH_GROUPS = 3
 _FOR_EMISSIONS = ("covariance", "components", "discrete", "seed", "features")
 
 
@@ -88,12 +89,13 @@ def fit(
         found = labelling.by_labels(recording, feed.segmenter, per_row.get("y"), per_row.get("items"))
     per_frame = _for_validation(recording, feed, per_row, len(found.labels))
     model = _classifier(frames, found, feed.segmenter, per_frame, options)
+    finder = _finder(frames, found, feed.segmenter, per_frame, options)
     return replace(
         model,
         feed=feed.model_dump(mode="json", exclude_unset=True),
-        finder=_finder(frames, found, feed.segmenter, per_frame, options),
+        finder=finder,
         categories=categories,
-        report=(*said, *found.said, *model.report),
+        report=(*said, *found.said, *(finder.emissions.report if finder else ()), *model.report),
     ).identified()
 
 
@@ -150,7 +152,7 @@ def _for_validation(recording: Recording, feed: Feed, per_row: Mapping[str, Valu
         return per_frame
     if classes == 1 and not is_hmm:  # the limit of novelty must allow for drift, which only the future shows
         return {name: column for name, column in per_frame.items() if name == "weights"} | {"time": frames}
-    return per_frame | {"groups": frames * _STRETCHES // len(frames)}
+    return per_frame | {"groups": frames * STRETCHES // len(frames)}
 
 
 def _classifier(
@@ -176,4 +178,6 @@ def _finder(
     if segmenting.kind != "hmm":
         return None
     hmm, training = segmenting.hmm, {name: options[name] for name in _FOR_EMISSIONS if name in options}
-    return fit_finder(frames, found.spans, len(found.labels), hmm.states, hmm.min_frames, **training | per_frame)
+    return fit_finder(
+        frames, found.spans, len(found.labels), hmm.states, hmm.min_frames, by_frame=per_frame, **training
+    )

@@ -1,0 +1,153 @@
+"""An HMM's emission densities: the plainest that decode held-out stretches as well as any.
+
+Frames come in thousands, but their states in far fewer runs. Counted by frames, any channel that drifts seems to tell
+the states apart, and any flexible density seems worth having. So the evidence is counted by stretches.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.errors import listing
+from beltwise.detectors.model import Model
+from beltwise.detectors.parts.chain import BACKGROUND, Chain, best_path, measurable
+from beltwise.detectors.training.estimation.fusion import balanced
+from beltwise.detectors.training.fitting import fit
+
+STRETCHES = 12
+_FOLDS, _MOST_FRAMES_A_STRETCH = 4, 5000
+_RIDGE = 1e-3
+_FRAMES_A_BORDER = 4
+"""A border between touching items that is missed or made up spoils more than one frame."""
+_DENSITIES = {"shared": "one covariance", "full": "a covariance for each state", None: "the automatic model"}
+
+
+class _Form(NamedTuple):
+    features: int
+    """So many of the most telling continuous ones. Discrete features are always used."""
+    covariance: str | None
+    """None for the automatic model."""
+
+
+def quick_fit(frames: Floats, labels: Ints, **settings: Any) -> Model:
+    """A textbook model that a handful of frames cannot make singular."""
+    settings = {"covariance": "full"} | settings
+    return fit(frames, labels, prior_strength=5.0, folds=2, novelty_rate=0, **settings)
+
+
+def phase_scores(model: Model, frames: Floats, phases: int) -> Floats:
+    """(frames, phases). A phase that the model never saw gets the best of the others."""
+    known = model.log_likelihood(measurable(frames))
+    scores = np.repeat(known.max(axis=1, keepdims=True), phases, axis=1)
+    scores[:, model.classes] = known
+    return scores
+
+
+def fit_emissions(
+    frames: Floats, phase: Ints, chain: Chain, by_frame: dict[str, Any], features: Sequence[str], **settings: Any
+) -> Model:
+    """`by_frame` and `settings` are for `fit`. A textbook model that they ask for is taken as it is."""
+    continuous = np.flatnonzero([name not in settings.get("discrete", ()) for name in features])
+
+    def fitted(form: _Form, rows: Ints | slice) -> Model:
+        own = frames[rows].copy()
+        own[:, continuous[_ranked(own[:, continuous], phase[rows])[form.features :]]] = 0  # `fit` ignores a constant
+        given: dict[str, Any] = (
+            settings | {name: column[rows] for name, column in by_frame.items()} | {"features": features}
+        )
+        if form.covariance:
+            return quick_fit(own, phase[rows], **given | {"covariance": form.covariance})
+        return fit(own, phase[rows], novelty_rate=0, **given)
+
+    trial, form, said = _Trial(frames, phase, chain, fitted), _Form(len(continuous), None), []
+    if is_chosen := trial.folds and len(continuous) and not (settings.get("covariance") or settings.get("components")):
+        form = trial.choose(len(continuous))
+    model = fitted(form, slice(None))
+    if is_chosen:
+        used = [name for at, name in enumerate(features) if at in model.transform.columns or at not in continuous]
+        which = "every feature" if len(used) == len(features) else f"{len(used)} of the features, {listing(used)}"
+        said = [f"The HMM finds items by {which}, with {_DENSITIES[form.covariance]}."]
+    return replace(model, profile=None, report=tuple(said))
+
+
+class _Trial:
+    """Folds are unbroken quarters of the recording, so no chance enters, and drift shows as it will on the line."""
+
+    def __init__(self, frames: Floats, phase: Ints, chain: Chain, fitted: Callable[[_Form, Ints], Model]) -> None:
+        self._frames, self._phase, self._chain, self._fitted = frames, phase, chain, fitted
+        self._weights = balanced(phase, np.ones(len(phase)))
+        stretches = [rows[:_MOST_FRAMES_A_STRETCH] for rows in np.array_split(np.arange(len(phase)), STRETCHES)]
+        self.folds: list[tuple[Ints, list[Ints]]] = []
+        for start in range(0, STRETCHES, size := STRETCHES // _FOLDS):
+            known = np.concatenate(stretches[:start] + stretches[start + size :])
+            if len(np.unique(phase[known])) > 1 and len(phase) >= STRETCHES:
+                self.folds.append((known, stretches[start : start + size]))
+
+    def choose(self, features: int) -> _Form:
+        """First how many features, by plain Gaussians; then whether the automatic model does better with those."""
+        errors: dict[_Form, Floats] = {}
+        for count in [*(2**power for power in range((features - 1).bit_length())), features]:
+            rivals = {form: self._errors(form) for form in (_Form(count, "shared"), _Form(count, "full"))}
+            errors |= [min(rivals.items(), key=lambda rival: rival[1].sum())]
+        plain = _plainest(errors)
+        automatic = plain._replace(covariance=None)
+        return _plainest({plain: errors[plain], automatic: self._errors(automatic)})
+
+    def _errors(self, form: _Form) -> Floats:
+        """For each held-out stretch, the weight of its frames that are decoded as the wrong kind.
+
+        Phases are only training's own guess, so they count just where they tell touching items apart.
+        """
+        chain, errors = self._chain, []
+        for known, stretches in self.folds:
+            model, held = self._fitted(form, known), np.concatenate(stretches)
+            scores = phase_scores(model, self._frames[held], len(chain.kind))
+            decoded = chain.phase[best_path(chain.graph, scores, np.zeros(len(chain.phase)))[0]]
+            true = self._phase[held]
+            wrong = (chain.kind[decoded] != chain.kind[true]) * self._weights[held]
+            wrong += _FRAMES_A_BORDER * (_touches(chain, decoded) != _touches(chain, true))
+            errors += [part.sum() for part in np.split(wrong, np.cumsum([len(rows) for rows in stretches[:-1]]))]
+        return np.array(errors)
+
+
+def _touches(chain: Chain, phase: Ints) -> Bools:
+    """The frames at which one item follows another at once."""
+    kind = chain.kind[phase]
+    anew = (kind[1:] != kind[:-1]) | (phase[1:] < phase[:-1])
+    return np.append(False, anew & (kind[1:] != BACKGROUND) & (kind[:-1] != BACKGROUND))
+
+
+def _plainest(errors: dict[_Form, Floats]) -> _Form:
+    """The first whose errors are within a standard error of the fewest."""
+    table = np.array(list(errors.values()))
+    excess = table - table[table.sum(axis=1).argmin()]
+    return list(errors)[int(np.argmax(excess.mean(axis=1) <= excess.std(axis=1, ddof=1) / np.sqrt(table.shape[1])))]
+
+
+def _ranked(frames: Floats, phase: Ints) -> Ints:
+    """The columns, each the one whose variance the phases explain best, given the columns before it."""
+    frames = measurable(frames)
+    present = np.maximum((~np.isnan(frames)).sum(axis=0), 1)
+    z = np.nan_to_num(frames - np.nansum(frames, axis=0) / present)
+    z /= np.maximum(np.sqrt((z * z).sum(axis=0) / present), 1e-300)
+    weights, phases = balanced(phase, np.ones(len(phase))), np.unique(phase)
+    masses = [weights, *(weights * (phase == k) for k in phases)]
+    signs = np.array([1.0, *(-mass.sum() / weights.sum() for mass in masses[1:])])
+    covariances = np.array([_covariance(z[mass > 0], mass[mass > 0]) for mass in masses])
+    order: list[int] = []
+    for _ in range(z.shape[1]):
+        gains = signs @ np.log(np.maximum(np.diagonal(covariances, axis1=1, axis2=2), _RIDGE))
+        gains[order] = -np.inf
+        order.append(best := int(gains.argmax()))
+        pivots = covariances[:, best]
+        covariances = covariances - pivots[:, :, None] * pivots[:, None] / pivots[:, best, None, None]
+    return np.array(order, np.int64)
+
+
+def _covariance(z: Floats, weights: Floats) -> Floats:
+    centred = z - weights @ z / weights.sum()
+    covariance: Floats = (centred.T * weights) @ centred / weights.sum() + _RIDGE * np.eye(z.shape[1])
+    return covariance

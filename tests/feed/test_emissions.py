@@ -1,0 +1,58 @@
+"""The HMM's emissions are chosen on held-out stretches, not on frames."""
+
+import numpy as np
+import pytest
+
+import beltwise
+
+STATE = {"kind": "hmm", "hmm": {"background": "0", "min_frames": 5, "lag": 30}}
+KNOWN = 6000
+
+
+def states(rng):
+    return np.repeat(np.arange(200) % 2, rng.integers(100, 500, 200))[: 3 * KNOWN]
+
+
+def trained_and_wrong(X, y, **settings):
+    """The model of the first third, and its share of wrong frames in the rest."""
+    model = beltwise.fit(X[:KNOWN], y[:KNOWN], segmenter=STATE, **settings)
+    pipeline, found = beltwise.Pipeline(model), np.zeros(len(y) - KNOWN)
+    for each in pipeline.push(X[KNOWN:]) + pipeline.end():
+        found[each["first"] : each["last"] + 1] = 1
+    return model, (found != y[KNOWN:]).mean()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_channels_that_only_drift_are_not_taken_for_evidence(seed):
+    rng = np.random.default_rng(seed)
+    y = states(rng)
+    X = np.column_stack([rng.normal(size=(len(y), 5)).cumsum(axis=0), y + rng.normal(size=len(y))])
+    model, wrong = trained_and_wrong(X, y, features=[*"abcde", "true"])
+    assert "by 1 of the features, 'true'" in model.report[0]
+    assert wrong < 0.03
+
+
+def test_many_weak_features_are_kept_whatever_the_seed():
+    rng = np.random.default_rng(0)
+    y = states(rng)
+    X = 0.25 * y[:, None] + rng.normal(size=(len(y), 12))
+    (model, wrong), (_, other) = (trained_and_wrong(X, y, seed=seed) for seed in (0, 1))
+    assert len(model.finder.emissions.transform.columns) >= 8
+    assert wrong == other < 0.1
+
+
+def test_states_that_only_a_mixture_tells_apart_get_one():
+    rng = np.random.default_rng(0)
+    y = states(rng)
+    X = np.where(y, rng.choice([-1, 1], len(y)) + 0.2 * rng.normal(size=len(y)), 1.02 * rng.normal(size=len(y)))
+    model, wrong = trained_and_wrong(X[:, None], y)
+    assert "automatic" in model.report[0]
+    assert wrong < 0.03
+
+
+def test_a_textbook_model_is_taken_as_asked():
+    rng = np.random.default_rng(0)
+    y = states(rng)
+    X = np.column_stack([rng.normal(size=len(y)).cumsum(), y + rng.normal(size=len(y))])
+    emissions = trained_and_wrong(X, y, components=2)[0].finder.emissions
+    assert (len(emissions.transform.columns), len(beltwise.gaussians(emissions, 0))) == (2, 2)
