@@ -42,6 +42,8 @@ class Level(Settings):
     """Where it begins. By default at the first reading."""
     reach: PositiveFloat | None = None
     """It stands still from when the channel is further away than this, until that is halfway back."""
+    recent: PositiveInt | None = None
+    """About how many frames are averaged to tell how far away it is. By default a fortieth of `frames`."""
 
 
 class Baseline(Settings):
@@ -59,6 +61,9 @@ class Baseline(Settings):
     """Replaces `frames` for the channels that wander in training, which are thus judged by their changes."""
     hold: PositiveFloat | None = None
     """Stand still while a channel is this many of its standard deviations away, so that a fault is not absorbed."""
+    accept_frames: PositiveInt | None = None
+    """A step just beyond `hold` becomes the new level after so many frames, one twice as large after four times as
+    many, and so on. By default none ever does."""
     levels: dict[str, Level] = {}
     """What training makes of `wandering_frames` and `hold` for each channel."""
 

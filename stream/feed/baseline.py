@@ -7,36 +7,47 @@ import numpy as np
 
 from beltwise.configs.feed import Baseline, Level
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import kernel
+from beltwise.detectors.kernels.compiling import inlined, kernel
 
-_LEVEL, _COUNT, _DEPARTURE, _HELD = range(4)
+_LEVEL, _COUNT, _DEPARTURE, _HELD, _FORMER = range(5)
 _RELEASE = 0.5
 _FRAMES_A_RECENT_FRAME = 40
 
 
-def recent_frames(frames: int) -> int:
-    """How many frames are averaged to tell whether a channel is within reach of a level of so many `frames`."""
-    return max(frames // _FRAMES_A_RECENT_FRAME, 1)
+@inlined
+def _holds(own: Floats, reach: float, accept_frames: float) -> bool:
+    """Whether the level stands still. It may jump instead, to accept a step or to take that back."""
+    away = abs(own[_DEPARTURE]) / reach
+    # Without hysteresis, noise would let the level creep up on a fault until it was absorbed.
+    if away <= (_RELEASE if own[_HELD] else 1.0):
+        return False
+    if own[_HELD] >= accept_frames * away**2:  # by now, mere wandering could have gone as far
+        own[_FORMER], level = own[_LEVEL], own[_LEVEL] + own[_DEPARTURE]
+    elif abs(own[_LEVEL] + own[_DEPARTURE] - own[_FORMER]) < _RELEASE * reach:  # or its end would ring as a new fault
+        own[_FORMER], level = np.nan, own[_FORMER]
+    else:
+        return True
+    own[_LEVEL], own[_DEPARTURE] = level, own[_DEPARTURE] + own[_LEVEL] - level
+    return False
 
 
 @kernel
 def _subtract(x: Floats, columns: Ints, paces: Floats, presence: int, empty: float, state: Floats) -> None:
-    """`paces` is (channels, 3): frames, recent frames and reach."""
+    """`paces` is (channels, 4): frames, recent frames, reach, and the frames after which a step is accepted."""
     for frame in range(len(x)):
         follows = presence < 0 or x[frame, presence] <= empty
         for j in columns:
             own = state[j]
             if follows and math.isfinite(x[frame, j]):
-                step = x[frame, j] - own[_LEVEL]
                 if own[_COUNT]:
-                    # Clipped, so that one wild reading cannot hold the level for long.
-                    felt = min(max(step, -paces[j, 1] * paces[j, 2] * 2), paces[j, 1] * paces[j, 2] * 2)
+                    # Clipped, so that one wild reading cannot hold the level for long. A mean of one forgets at once.
+                    most = paces[j, 1] * paces[j, 2] * 2 if paces[j, 1] > 1 else np.inf
+                    felt = min(max(x[frame, j] - own[_LEVEL], -most), most)
                     own[_DEPARTURE] += (felt - own[_DEPARTURE]) / paces[j, 1]
-                # Without hysteresis, noise would let the level creep up on a fault until it was absorbed.
-                own[_HELD] = abs(own[_DEPARTURE]) > paces[j, 2] * (_RELEASE if own[_HELD] else 1.0)
+                own[_HELD] = own[_HELD] + 1 if _holds(own, paces[j, 2], paces[j, 3]) else 0
                 if not own[_HELD]:
                     own[_COUNT] = min(own[_COUNT] + 1, paces[j, 0])
-                    own[_LEVEL] += step / own[_COUNT]
+                    own[_LEVEL] += (x[frame, j] - own[_LEVEL]) / own[_COUNT]
             x[frame, j] -= own[_LEVEL] if own[_COUNT] else np.nan
 
 
@@ -48,16 +59,23 @@ class Follower:
         self._presence = -1 if settings.presence is None else column(settings.presence, "baseline.presence")
         followed = {column(name, "baseline.channels"): name for name in settings.channels or ()}
         self._columns = np.array(list(followed), np.int64)
-        self._paces, self._start = np.zeros((channels, 3)), np.zeros((channels, 4))
+        self._paces, self._start = np.zeros((channels, 4)), np.tile([0, 0, 0, 0, np.nan], (channels, 1))
         for at, name in followed.items():
             level = settings.levels.get(name) or Level(frames=settings.frames)
-            self._paces[at] = level.frames, recent_frames(level.frames), level.reach or np.inf
+            recent = level.recent or max(level.frames // _FRAMES_A_RECENT_FRAME, 1)
+            self._paces[at] = level.frames, recent, level.reach or np.inf, settings.accept_frames or np.inf
             if level.start is not None:
-                self._start[at] = level.start, level.frames, 0, 0
+                self._start[at, [_LEVEL, _COUNT]] = level.start, level.frames
 
     def start(self) -> Floats:
-        """(channels, 4): the level, how many frames it averages, how far off the recent ones lay, and if it is held."""
+        """(channels, 5): the level, how many frames it averages, how far off the recent ones lay, for how many it has
+        been held, and where it was before it accepted a step."""
         return self._start.copy()
 
-    def subtract(self, x: Floats, state: Floats) -> None:
+    def subtract(self, x: Floats, state: Floats) -> Floats:
+        """Returns the state. What it lacks, coming from an earlier release or a model with no baseline, starts anew."""
+        if state.shape != self._start.shape:
+            known, state = state, self.start()
+            state[: len(known), : known.shape[1]] = known
         _subtract(x, self._columns, self._paces, self._presence, self._empty, state)
+        return state

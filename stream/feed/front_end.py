@@ -119,7 +119,7 @@ class Front:
         for channel, references in self._references.items():
             _correct(x, channel, references)
         if self._follower:
-            self._follower.subtract(x, state.baseline)
+            state.baseline = self._follower.subtract(x, state.baseline)
         with np.errstate(all="ignore"):  # what cannot be computed is missing or infinite, and is handled as such
             if self._formulas:
                 columns = np.empty((len(self.inputs) + len(self._formulas), len(x)))

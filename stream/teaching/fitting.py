@@ -150,7 +150,9 @@ def _for_validation(recording: Recording, feed: Feed, per_row: Mapping[str, Valu
         return per_frame
     if len(recording.parts) >= _ENOUGH_GROUPS:
         return per_frame
-    if classes == 1 and not is_hmm:  # the limit of novelty must allow for drift, which only the future shows
+    # The limit of novelty must allow for drift, which only the future shows. Where a baseline takes the drift out,
+    # folds in time would only add the noise of their short beginnings to it.
+    if classes == 1 and not is_hmm and not (feed.front_end and feed.front_end.baseline):
         return {name: column for name, column in per_frame.items() if name == "weights"} | {"time": frames}
     return per_frame | {"groups": frames * STRETCHES // len(frames)}
 

@@ -7,10 +7,10 @@ import numpy as np
 from beltwise.configs.feed import Baseline, Channel, Feed, FrontEnd, Level
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, listing
-from beltwise.stream.feed.baseline import recent_frames
 from beltwise.stream.teaching.recording import Recording
 
 _WANDER_FRAMES, _WANDER_SHARE = 20, 0.5
+_FRAMES_A_RECENT_FRAME = 20
 
 
 def settled(
@@ -66,8 +66,10 @@ def _wanders(parts: list[Floats]) -> bool:
 
 def _level(parts: list[Floats], baseline: Baseline, wanders: bool) -> Level:
     frames = baseline.wandering_frames if wanders and baseline.wandering_frames else baseline.frames
-    means = np.concatenate([_means(part, recent_frames(frames)) for part in parts])
+    recent = max(frames // _FRAMES_A_RECENT_FRAME, 1)
+    means = np.concatenate([_means(part, recent) for part in parts])
     if not baseline.hold or not len(means) or not np.ptp(means):
         return Level(frames=frames)
     # A steady channel starts where it was in training, or a fault that is there from the first frame would be absorbed.
-    return Level(frames=frames, start=None if wanders else means.mean(), reach=baseline.hold * means.std())
+    start = None if wanders else means.mean()
+    return Level(frames=frames, start=start, reach=baseline.hold * means.std(), recent=recent)

@@ -68,3 +68,28 @@ def test_an_alarm_outlasts_slow_frames_and_gaps_but_is_raised_anew_after_a_resta
         raised += plain.tick(60 * minute) + push(plain, [9], seq=seq)
     assert raised == [(0, 2, "novel")] * 2
     assert [event.detail["last"] for event in plain.events] == [51]
+
+
+def test_a_small_step_rings_for_a_while_and_its_end_does_not(model):
+    frames = machine(6000, 4)
+    frames[500:5000, 0] += 2.5
+    alarm = ringing(model, frames) >= 0
+    assert alarm[550:800].mean() > 0.8
+    assert alarm[2500:5000].mean() < 0.05
+    assert alarm[5040:].mean() < 0.05
+
+
+def test_drift_after_a_step_cannot_latch_it_for_good(model):
+    frames = machine(12_000, 5)
+    frames[500:, 0] += 2 + np.linspace(0, 3, len(frames) - 500)
+    assert (ringing(model, frames)[4000:] >= 0).mean() < 0.05
+
+
+def test_a_line_can_go_over_to_a_model_with_a_baseline(model):
+    window = {"window": model.feed["front_end"]["window"]}
+    before = beltwise.fit(machine(1000, 0), front_end=window, segmenter=model.feed["segmenter"])
+    pipeline, frames = beltwise.Pipeline(before), machine(600, 1)
+    pipeline.push(frames[:5])
+    pipeline.configure(model)
+    frames[300:, 0] += 5
+    assert [300 <= each["first"] < 310 for each in pipeline.push(frames[5:])] == [True]
