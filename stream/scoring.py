@@ -29,7 +29,7 @@ def frozen_pipeline(models: Mapping[str, Model], settings: LineSettings) -> Pipe
 
 
 class Scorer:
-    """Takes one table, a piece at a time. `models` are the other contexts' own."""
+    """Takes one table, a piece at a time. `models` are the other contexts' own. If `quiet`, it logs nothing."""
 
     def __init__(
         self,
@@ -37,6 +37,7 @@ class Scorer:
         settings: LineSettings | None = None,
         columns: Columns | None = None,
         models: Mapping[str, Model] | None = None,
+        quiet: bool = False,
     ) -> None:
         settings, columns, feed = settings or LineSettings(), columns or Columns(), feed_of(model)
         self._columns = columns.model_copy(update={"item": columns.item or feed.item_column})
@@ -47,9 +48,9 @@ class Scorer:
             segmenter = segmenter.model_copy(update={"kind": "key"})
         line = settings.model_copy(update={"segmenter": segmenter})
         self.pipeline = frozen_pipeline({MAIN: model, **(models or {})}, line)
-        self._stations = list(self.pipeline.layout.stations.values())
+        self._stations, self._quiet = list(self.pipeline.layout.stations.values()), quiet
         for station in self._stations:
-            if station.rule.caution:
+            if station.rule.caution and not quiet:
                 log.warning("%s", station.rule.caution)
 
     def decisions(self, table: Table) -> Iterator[Decisions]:
@@ -97,6 +98,6 @@ class Scorer:
         for output in outputs:
             if isinstance(output, Refusal):
                 raise InputError(output.message)
-            if isinstance(output, Event) and output.event != "ended":
+            if isinstance(output, Event) and output.event != "ended" and not self._quiet:
                 log.info("%s", output.message)
         return outputs

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from beltwise.cli import options as o
-from beltwise.cli.terminal import progress_bar
+from beltwise.cli.terminal import log, progress_bar
 from beltwise.detectors.errors import InputError, listing
 
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
     from beltwise.console.showing.tables import TextTable
-    from beltwise.detectors.arrays import Values
-    from beltwise.stream.evaluation.items import Scored
+    from beltwise.detectors.model import Model
     from beltwise.stream.evaluation.recording import Run
     from beltwise.stream.evaluation.summary import Summary
     from beltwise.stream.tables import Table
@@ -25,7 +24,7 @@ ScoreColumn = Annotated[str, Option("--score", metavar="COLUMN", help="The score
 WeightColumn = Annotated[str | None, Option("--weight", metavar="COLUMN", help="How many items a row stands for.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[Path | None, Option("--html", metavar="FILE", help="Also write a report with charts.")]
-_CHANGES_LISTED = 20
+_CHANGES_LISTED, _CHANGES_IN_JSON = 20, 100_000
 
 
 def metrics(
@@ -60,7 +59,7 @@ def metrics(
 
 
 def evaluate(
-    files: Annotated[list[str], Argument(metavar="[MODEL] DATA", help="A table alone is cross-validated.")],
+    files: Annotated[list[str], Argument(metavar="[MODEL] DATA...", help="Tables alone are cross-validated.")],
     config_file: o.ConfigFile = None,
     folds: Annotated[int | None, Option(min=2, max=100, metavar="N", help="Without a model. By default 5.")] = None,
     delay: Annotated[int | None, Option(min=0, metavar="N", help="In order, learning labels N items late.")] = None,
@@ -73,36 +72,39 @@ def evaluate(
     ignore: o.IgnoredColumns = None,
     as_json: AsJson = False,
     report: Report = None,
+    sample: o.SampleRows = None,
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
 ) -> None:
     """Say what a policy costs on labelled items: held out, cross-validated, or in stream order."""
     from beltwise.console.showing import tables
-    from beltwise.stream.evaluation.summary import of_decisions
-    from beltwise.stream.tables import open_table
+    from beltwise.stream.passes.evaluating import cross_validated, held_out
+    from beltwise.stream.tables.many import expanded, open_tables, title_of
 
-    *models, data = files
-    if len(models) > 1 or (models and (folds or features or ignore)) or (not models and delay is not None):
+    model, data = _model_and_data(files)
+    if (model and (folds or features or ignore)) or (not model and delay is not None):
         raise InputError("give MODEL DATA, which takes --delay; or DATA alone, which takes --folds and --features")
-    require_table(data)
-    o.require_apart(report, *files, config_file)
+    o.require_apart(report, *expanded(files), config_file)
     columns = {"label": label, "item": item, "group": group, "time": time}
     config = configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
-    with open_table(data) as table:
+    with o.spreading(workers, cluster, data) as spread, open_tables(data, spread) as table:
         table.require(config.data.label)
-        if models:
-            run = run_on(table, Path(models[0]), config, delay)
-            scored, actions, rule = run.scored(), run.decided.action, run.rule
+        if model:
+            models = _models(model, config)
+            summary = held_out(table, models, config, spread, delay=delay, target=target, sample=sample)
             method = "held out" if delay is None else f"in stream order, with labels {delay:,} items late"
         else:
-            scored, actions = _cross_validated(table, folds or 5, config)
-            rule, method = scored.rule(config.policy), f"cross-validated in {folds or 5} folds"
-    summary = of_decisions(scored, actions, rule, target)
+            with progress_bar("Cross-validating") as progress:
+                summary = cross_validated(table, folds or 5, config, spread, progress, target=target, sample=sample)
+            method = f"cross-validated in {folds or 5} folds"
     summary.figures["method"] = method
     said = f"{summary.figures['items']:,} items, {method}; {summary.figures['flagged']:,} flagged."
-    _show(Path(data).name, said, summary, tables.of_decisions(summary.figures), as_json, report)
+    title = title_of([Path(each).name for each in data])
+    _show(title, said, summary, tables.of_decisions(summary.figures), as_json, report)
 
 
 def replay(
-    files: Annotated[list[str], Argument(metavar="(MODEL DATA | STATE)", help="A recording, or a line's journal.")],
+    files: Annotated[list[str], Argument(metavar="(MODEL DATA... | STATE...)", help="Recordings, or lines' journals.")],
     config_file: o.ConfigFile = None,
     new_model: Annotated[Path | None, Option(metavar="MODEL", help="The model to try.")] = None,
     new_config: Annotated[Path | None, Option(metavar="FILE", help="The policy or segmenter to try.")] = None,
@@ -111,51 +113,70 @@ def replay(
     item: o.ItemColumn = None,
     group: o.GroupColumn = None,
     as_json: AsJson = False,
+    workers: o.Workers = None,
+    cluster: o.Cluster = None,
 ) -> None:
-    """Run a recording under another model, policy or segmenter, and list the items whose action changes."""
+    """Run recordings under another model, policy or segmenter, and list the items whose action changes."""
     from beltwise.configs.schema import read_config
     from beltwise.console.showing import tables
     from beltwise.detectors.model_file import load
     from beltwise.stream.core.layout import MAIN
-    from beltwise.stream.evaluation.replay import compare
-    from beltwise.stream.evaluation.rerun import Rerun
     from beltwise.stream.evaluation.summary import plain
     from beltwise.stream.log import Configure
-    from beltwise.stream.tables import open_table, open_writer
+    from beltwise.stream.passes.replaying import Setting, replay_journals, replay_tables
+    from beltwise.stream.tables.many import expanded, open_tables
 
     if new_model is None and new_config is None:
         raise InputError("there is nothing to compare with; give --new-model, --new-config or both")
-    o.require_apart(output, *files, config_file, new_model, new_config)
-    if len(files) == 2:
-        old = configured(config_file, label=label, item=item, group=group)
-        new = configured(new_config or config_file, label=label, item=item, group=group)
-        new = new if "data" in read_config(new_config).model_fields_set else new.model_copy(update={"data": old.data})
-        with open_table(files[1]) as table:
-            changes, figures = compare(
-                run_on(table, Path(files[0]), old), run_on(table, new_model or Path(files[0]), new)
-            )
-    elif len(files) == 1 and Path(files[0]).is_dir():
-        as_it_was = Rerun(Path(files[0]))
-        change = Configure(
-            read_config(new_config).line if new_config else None, {MAIN: load(new_model)} if new_model else {}
-        )
-        changes, figures = compare(as_it_was, Rerun(Path(files[0]), change, as_it_was.position))
-    else:
-        raise InputError("give a model and its data, or just a line's state folder")
-    if output:
-        with open_writer(output) as writer:
-            writer.write(changes)
+    are_journals, listed = all(Path(each).is_dir() for each in files), _CHANGES_IN_JSON if as_json else _CHANGES_LISTED
+    if not are_journals and (len(files) < 2 or Path(files[0]).is_dir()):
+        raise InputError("give a model and its data, or just the state folders of some lines")
+    o.require_apart(output, *(files if are_journals else expanded(files)), config_file, new_model, new_config)
+    stated = read_config(new_config) if new_config else None
+    with o.spreading(workers, cluster, files) as spread:
+        if are_journals:
+            change = Configure(stated.line if stated else None, {MAIN: load(new_model)} if new_model else {})
+            figures, changes = replay_journals(list(map(Path, files)), change, spread, listed, output)
+        else:
+            columns, model = {"label": label, "item": item, "group": group}, Path(files[0])
+            old = new = configured(config_file, **columns)
+            if stated:
+                data = o.overridden(stated.data, **columns) if "data" in stated.model_fields_set else old.data
+                new = stated.model_copy(update={"data": data})
+            settings = Setting.of(_models(model, old), old), Setting.of(_models(new_model or model, new), new)
+            with open_tables(files[1:], spread) as table:
+                figures, changes = replay_tables(table, *settings, spread, listed, output)
+    more = [f"Those are the first {listed:,}; -o writes all."] * (figures["changed"] > listed and not output)
     if as_json:
         rows = [dict(zip(changes, row, strict=True)) for row in zip(*changes.values(), strict=True)]
         print(json.dumps(plain(figures | {"changes": rows}), indent=2))
+        for line in more:
+            log.info("%s", line)
         return
     said = "{changed:,} items change. The runs found {items_before:,} and {items_after:,}.".format_map(figures)
-    more = [f"Those are the first {_CHANGES_LISTED}; -o writes all."] * (
-        figures["changed"] > _CHANGES_LISTED and not output
-    )
     if strangers := figures["uncharged_labels"]:
         more.append(f"Items labelled {listing(strangers)} are not charged, as the policy has no costs for them.")
-    _print(said, tables.of_replay(figures, changes, _CHANGES_LISTED), more)
+    _print(said, tables.of_replay(figures, changes, listed), more)
+
+
+def _model_and_data(files: list[str]) -> tuple[Path | None, list[str]]:
+    from beltwise.detectors.model import MODEL_FORMAT
+
+    first, is_model = Path(files[0]), files[0].endswith(".model")
+    if first.is_file() and not is_model:
+        with first.open("rb") as file:
+            is_model = file.read(32).startswith(f"beltwise {MODEL_FORMAT.kind} format".encode())
+    if is_model and len(files) == 1:
+        raise InputError(f"{first} is a model; give a table of labelled items after it")
+    require_table(files[-1])
+    return (first, files[1:]) if is_model else (None, files)
+
+
+def _models(model: Path, config: "Config") -> dict[str, "Model"]:
+    from beltwise.detectors.model_file import load
+    from beltwise.stream.core.layout import MAIN
+
+    return {MAIN: load(model), **o.context_models(config)}
 
 
 def configured(config_file: Path | None, **columns: str | list[str] | None) -> "Config":
@@ -166,26 +187,9 @@ def configured(config_file: Path | None, **columns: str | list[str] | None) -> "
 
 
 def run_on(table: "Table", model: Path, config: "Config", delay: int | None = None, keep_frames: bool = False) -> "Run":
-    from beltwise.detectors.model_file import load
-    from beltwise.stream.core.layout import MAIN
     from beltwise.stream.evaluation.recording import Run
 
-    return Run({MAIN: load(model), **o.context_models(config)}, config, table, delay, keep_frames)
-
-
-def _cross_validated(table: "Table", folds: int, config: "Config") -> tuple["Scored", "Values"]:
-    from beltwise.stream.evaluation.folds import cross_validate
-    from beltwise.stream.passes.columns import Roles, choose_features
-
-    columns, discrete = config.data.model_copy(update={"context": None}), config.training.discrete
-    read = Roles(columns, choose_features(table, config.data, discrete), list(map(table.require, discrete)), True)
-    X, y, roles = read.arguments(table.read(read.numbers, read.texts))
-    assert y is not None
-    try:
-        with progress_bar("Cross-validating") as progress:
-            return cross_validate(X, y, folds, config, progress, **roles)
-    except InputError as error:
-        raise InputError(f"{table.name}: {error}") from None
+    return Run(_models(model, config), config, table, delay, keep_frames)
 
 
 def require_table(data: str) -> None:

@@ -1,85 +1,180 @@
 """Two runs of one recording, side by side."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.stream.evaluation.items import Decided
-from beltwise.stream.evaluation.recording import Run
-from beltwise.stream.evaluation.rerun import Rerun
+from beltwise.stream.evaluation.playback import Labelled, by_source
+
+Changes: TypeAlias = dict[str, list[Any]]
+"""A table of the items whose action differs. An item that only one run found has no action in the other."""
+CHANGE_COLUMNS = ("source", "item", "first", "last", "label", "before", "after")
+_Outcome: TypeAlias = tuple[str | None, str | None]
+"""A label and an action."""
 
 
-class Comparison(NamedTuple):
-    changes: dict[str, Values]
-    """A table of the items whose action differs. An item that only one run found has no action in the other."""
-    figures: dict[str, Any]
+@dataclass
+class Difference:
+    """What two runs of one recording came to. Each pair is of the old run and the new."""
+
+    outcomes: tuple[Counter[_Outcome], Counter[_Outcome]] = field(default_factory=lambda: (Counter(), Counter()))
+    moves: Counter[tuple[str | None, str | None]] = field(default_factory=Counter)
+    same_cuts: bool = True
+    keeps_actions: bool = True
+    """Whether the new policy has a loss for every old action."""
+    prices: tuple[dict[_Outcome, float], ...] = ()
+    """Under each policy, of the outcomes that it has costs for."""
+    uncharged: frozenset[str] = frozenset()
+
+    def changes(self, pieces: Iterable[tuple[int, Labelled]]) -> Iterator[Changes]:
+        """Takes pieces of the old run, 0, and of the new, 1. They wait only until the other run has caught up."""
+        waiting: list[Labelled | None] = [None, None]
+        for run, piece in pieces:
+            self.outcomes[run].update(zip(piece.labels.tolist(), piece.decided.action.tolist(), strict=True))
+            waiting[run] = _joined(waiting[run], piece)
+            old, new = waiting
+            if old and new:
+                done = self._settled(old.decided, new.decided)
+                yield self._compared(old.take(done[0]), new.take(done[1]))
+                waiting = [_without(old, done[0]), _without(new, done[1])]
+        old, new = waiting
+        assert old is not None
+        assert new is not None
+        yield self._compared(old, new)
+
+    def price(self, old: Rule, new: Rule) -> None:
+        """Once the runs are over."""
+        labels, actions = ({outcome[at] for run in self.outcomes for outcome in run if outcome[at]} for at in (0, 1))
+        self.prices = tuple(
+            {(label, action): rule.cost_of(label, action) for label in rule.costs for action in actions if action}
+            for rule in (old, new)
+        )
+        self.keeps_actions = set(old.costs[old.classes[0]]) <= set(new.actions)
+        self.uncharged = frozenset(label for label in labels if label and label not in new.costs)
+
+    def _settled(self, old: Decided, new: Decided) -> tuple[Ints, Ints]:
+        """The rows of each whose partners cannot be among later items."""
+        common = min(len(old.item), len(new.item))
+        if all(np.array_equal(a[:common], b[:common]) for a, b in zip(old[:4], new[:4], strict=True)):
+            return np.arange(common), np.arange(common)
+        self.same_cuts = False
+        done, rivals = np.zeros((2, max(len(old.item), len(new.item))), bool), by_source(new)
+        for source, own in by_source(old).items():
+            if source in rivals:
+                runs = (old, own), (new, rivals[source])
+                border = _clean_border([(run.first[rows], run.last[rows]) for run, rows in runs])
+                for marks, (run, rows) in zip(done, runs, strict=True):
+                    marks[rows] = run.last[rows] <= border
+        return np.flatnonzero(done[0]), np.flatnonzero(done[1])
+
+    def _compared(self, before: Labelled, after: Labelled) -> Changes:
+        old, new = before.decided, after.decided
+        same_cuts = all(np.array_equal(a, b) for a, b in zip(old[:4], new[:4], strict=True))
+        self.same_cuts &= same_cuts
+        partner = np.arange(len(old.item)) if same_cuts else _partners(old, new)
+        added = np.flatnonzero(np.bincount(partner + 1, minlength=len(new.item) + 1)[1:] == 0)
+        pairs = np.append(np.arange(len(partner)), np.full(len(added), -1)), np.append(partner, added)
+        actions = [_picked(run.action, rows) for run, rows in zip((old, new), pairs, strict=True)]
+        differs = actions[0] != actions[1]
+        old_rows, new_rows = (rows[differs] for rows in pairs)
+        columns = [
+            np.concatenate([a[old_rows[old_rows >= 0]], b[new_rows[old_rows < 0]]])
+            for a, b in zip((*old[:4], before.labels), (*new[:4], after.labels), strict=True)
+        ]
+        columns += [each[differs] for each in actions]
+        changes = {name: column.tolist() for name, column in zip(CHANGE_COLUMNS, columns, strict=True)}
+        self.moves.update(zip(changes["before"], changes["after"], strict=True))
+        return changes
 
 
-def compare(before: Run | Rerun, after: Run | Rerun) -> Comparison:
-    """Both runs are charged by the new policy's losses, unless it lacks an old action or the items are cut anew."""
-    old, new = before.decided, after.decided
-    same_cuts = all(np.array_equal(a, b) for a, b in zip(old[:4], new[:4], strict=True))
-    alike = same_cuts and set(before.rule.costs[before.rule.classes[0]]) <= set(after.rule.actions)
-    rules = after.rule if alike else before.rule, after.rule
-    partner = np.arange(len(old.item)) if same_cuts else _partners(old, new)
-    added = np.setdiff1d(np.arange(len(new.item)), partner)
-    pairs = np.append(np.arange(len(partner)), np.full(len(added), -1)), np.append(partner, added)
-    actions = [_picked(run.action, rows) for run, rows in zip((old, new), pairs, strict=True)]
-    differs = actions[0] != actions[1]
-    old_rows, new_rows = (rows[differs] for rows in pairs)
+class Comparison:
+    """Of some recordings together. Both runs are charged by the new policy's losses, unless it lacks an old action or
+    the items are cut anew."""
 
-    def either(old_column: Values, new_column: Values) -> Values:
-        return np.concatenate([old_column[old_rows[old_rows >= 0]], new_column[new_rows[old_rows < 0]]])
+    def __init__(self, differences: Sequence[Difference]) -> None:
+        self._differences = differences
+        self.same_cuts = all(each.same_cuts for each in differences)
+        self._alike = self.same_cuts and all(each.keeps_actions for each in differences)
 
-    labels, was, now = either(before.labels, after.labels), actions[0][differs], actions[1][differs]
-    changes = {name: either(getattr(old, name), getattr(new, name)) for name in ("source", "item", "first", "last")}
-    changes |= {"label": labels, "before": was, "after": now}
-    changes["cost_change"] = _costs(rules[1], labels, now) - _costs(rules[0], labels, was)
-    costs = [_total(run, rule, same_cuts) for run, rule in zip((before, after), rules, strict=True)]
-    moves = Counter(zip(was, now, strict=True)).most_common()
-    figures = {
-        "items_before": len(old.item),
-        "items_after": len(new.item),
-        "changed": len(labels),
-        "moves": [{"before": first, "after": second, "items": count} for (first, second), count in moves],
-        "cost_before": costs[0],
-        "cost_after": costs[1],
-        "cost_change": costs[1] - costs[0],
-        "uncharged_labels": sorted(set(after.labels) - {None, *after.rule.costs}),
-        "charged_by": "the new policy" if alike else "each run's own policy",
-    }
-    return Comparison(changes, figures)
+    def charged(self, difference: Difference, changes: Changes) -> dict[str, Values]:
+        """With the change in cost of each: NaN without an action, or without a label that has costs."""
+        was, now = (
+            np.array([prices.get(outcome, np.nan) for outcome in zip(changes["label"], changes[run], strict=True)])
+            for prices, run in zip(self._prices(difference), ("before", "after"), strict=True)
+        )
+        kinds = {name: np.int64 if name in ("item", "first", "last") else object for name in changes}
+        return {name: np.array(changes[name], kind) for name, kind in kinds.items()} | {"cost_change": now - was}
+
+    def cost(self, run: int) -> float:
+        """Of the items that it found. NaN if none has a label with costs."""
+        costs = [
+            count * prices[outcome]
+            for each in self._differences
+            for prices in [self._prices(each)[run]]
+            for outcome, count in each.outcomes[run].items()
+            if outcome in prices
+        ]
+        return float(sum(costs)) if costs else np.nan
+
+    def figures(self, before: float, after: float) -> dict[str, Any]:
+        """`before` and `after` are the runs' costs."""
+        differences = self._differences
+        moves = sum((each.moves for each in differences), Counter[tuple[str | None, str | None]]())
+        return {
+            "items_before": sum(each.outcomes[0].total() for each in differences),
+            "items_after": sum(each.outcomes[1].total() for each in differences),
+            "changed": moves.total(),
+            "moves": [{"before": was, "after": now, "items": count} for (was, now), count in moves.most_common()],
+            "cost_before": before,
+            "cost_after": after,
+            "cost_change": after - before,
+            "uncharged_labels": sorted({label for each in differences for label in each.uncharged}),
+            "charged_by": "the new policy" if self._alike else "each run's own policy",
+        }
+
+    def _prices(self, difference: Difference) -> tuple[dict[_Outcome, float], dict[_Outcome, float]]:
+        return difference.prices[1 if self._alike else 0], difference.prices[1]
+
+
+def _joined(earlier: Labelled | None, piece: Labelled) -> Labelled:
+    if earlier is None or not len(earlier.labels):
+        return piece
+    decided = Decided._make(map(np.concatenate, zip(earlier.decided, piece.decided, strict=True)))
+    return Labelled(decided, np.concatenate([earlier.labels, piece.labels]))
+
+
+def _without(piece: Labelled, rows: Ints) -> Labelled:
+    return piece.take(np.delete(np.arange(len(piece.labels)), rows))
 
 
 def _picked(names: Values, rows: Ints) -> Values:
     return np.concatenate([names, np.array([None])])[rows]
 
 
+def _clean_border(runs: Sequence[tuple[Ints, Ints]]) -> int:
+    """The latest frame that both runs have passed and that no item reaches across, from their firsts and lasts."""
+    borders = np.concatenate([last for _, last in runs])
+    for first, last in runs:
+        following = np.append(first, np.iinfo(np.int64).max)[np.searchsorted(last, borders, "right")]
+        borders = borders[(borders <= last[-1]) & (following > borders)]
+    return int(borders.max(initial=-1))
+
+
 def _partners(old: Decided, new: Decided) -> Ints:
-    """For each old item, the new one that holds its middle frame, or -1. No new item is taken twice."""
-    partner = np.full(len(old.item), -1)
-    for source in set(old.source) & set(new.source):
-        own, rivals = np.flatnonzero(old.source == source), np.flatnonzero(new.source == source)
-        middle = (old.first[own] + old.last[own]) // 2
-        nearest = rivals[np.minimum(np.searchsorted(new.last[rivals], middle), len(rivals) - 1)]
+    """For each old item, the new one that overlaps it at its middle or next to that, or -1. None is taken twice."""
+    partner, all_rivals = np.full(len(old.item), -1), by_source(new)
+    for source, own in by_source(old).items():
+        if (rivals := all_rivals.get(source)) is None:
+            continue
+        at = np.minimum(np.searchsorted(new.last[rivals], (old.first[own] + old.last[own]) // 2), len(rivals) - 1)
+        nearest = rivals[np.maximum(at - (new.first[rivals[at]] > old.last[own]), 0)]
         overlaps = (new.first[nearest] <= old.last[own]) & (new.last[nearest] >= old.first[own])
         taken, firsts = np.unique(nearest[overlaps], return_index=True)
         partner[own[overlaps][firsts]] = taken
     return partner
-
-
-def _costs(rule: Rule, labels: Values, actions: Values) -> Values:
-    """NaN without an action, or without a label that has costs."""
-    pairs = list(zip(labels, actions, strict=True))
-    cost = {pair: rule.cost_of(*pair) if pair[0] in rule.costs and pair[1] else np.nan for pair in set(pairs)}
-    return np.array([cost[pair] for pair in pairs], float)
-
-
-def _total(run: Run | Rerun, rule: Rule, same_cuts: bool) -> float:
-    costs = _costs(rule, run.labels, run.decided.action)
-    if np.isnan(costs).all():
-        return np.nan
-    return float(np.nansum(costs) if same_cuts else run.cost_by_event())

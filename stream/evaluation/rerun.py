@@ -25,10 +25,6 @@ class Rerun(Follower):
         items = zip(self.decided.source, self.decided.item.tolist(), strict=True)
         self.labels = np.array([self.label_of(*item) for item in items], object)
 
-    def cost_by_event(self) -> float:
-        """A journal does not say where the true items lay."""
-        return np.nan
-
     def _begin(self, journal: Journal) -> None:
         super()._begin(journal)
         if self._change:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Values
+from beltwise.detectors.arrays import Bools, Indices, Ints, Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.detection import Stakes, measures
@@ -58,25 +58,38 @@ def of_scores(file: ScoreFile, stakes: Stakes) -> Summary:
     return Summary(figures, trials, stakes.threshold, choice, file.names)
 
 
-def of_decisions(scored: Scored, actions: Values, rule: Rule, target: str | None = None) -> Summary:
-    """Costs are at the policy's priors if it states any, and otherwise at the items' own mix."""
+def of_decisions(
+    scored: Scored, actions: Values, rule: Rule, target: str | None = None, is_census: bool = False
+) -> Summary:
+    """Costs are at the policy's priors if it states any, and otherwise at the items' own mix.
+
+    With `is_census`, the weights stand for items that were all seen to have the same outcome, and add no doubt.
+    """
     classes, known, weights = len(rule.classes), scored.truth >= 0, scored.weights
+
+    def tabled(truth: Ints, choices: Ints | Indices, columns: int) -> Confusion:
+        found = Confusion.of(truth, choices, (classes, columns), weights)
+        return Confusion(found.weight.round(), found.weight.round(), np.ones((1, columns))) if is_census else found
+
+    def counted(chosen: Bools) -> int:
+        return round(weights[chosen].sum()) if is_census and weights is not None else int(chosen.sum())
+
     taken = places(actions, rule.actions)
     truth = np.where(taken >= 0, scored.truth, -1)
-    confusion = Confusion.of(truth, np.maximum(taken, 0), (classes, len(rule.actions)), weights)
+    confusion = tabled(truth, np.maximum(taken, 0), len(rule.actions))
     totals, stated = confusion.weight.sum(axis=1), rule.policy.states_priors
     sorting = Sorting(rule, target, None if stated else totals / (totals.sum() or 1))
-    guesses = Confusion.of(scored.truth, rule.decide(scored.evidence).likeliest, (classes, classes), weights)
+    guesses = tabled(scored.truth, rule.decide(scored.evidence).likeliest, classes)
     ratios, two_way = sorting.ratios(scored), sorting.two_way
     trials = sorting.tuner(scored, ratios, with_flags=False).trials
     notes = [*scored.notes, *filter(None, [rule.caution])]
     notes += [f"No item is a {name!r}." for name, total in zip(rule.classes, totals, strict=True) if not total]
-    if strays := int((known & (taken < 0)).sum()):
+    if strays := counted(known & (taken < 0)):
         notes.append(f"Left out {strays:,} items, for an action that the main policy lacks.")
     is_two_way = rule.loss.shape == (2, 2) and not rule.policy.is_capped
     figures = {
-        "items": int((truth >= 0).sum()),
-        "flagged": int(np.count_nonzero(scored.evidence.flags[known])),
+        "items": counted(truth >= 0),
+        "flagged": counted(known & (scored.evidence.flags != 0)),
         "priors": dict(zip(rule.classes, sorting.priors, strict=True)),
         "priors_from": "the policy" if stated else "these items",
         "confusion": {

@@ -53,6 +53,8 @@ class Reading:
     seed: int
     is_serial: bool = False
     """Whether the order of the rows stands in for a time."""
+    is_stratified: bool = True
+    """Whether a sample favours the rare classes."""
     spare: Spare | None = None
 
     @property

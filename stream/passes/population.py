@@ -5,17 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import repeat
 from pathlib import Path
-from tempfile import NamedTemporaryFile, TemporaryDirectory
+from tempfile import TemporaryDirectory
 
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.passes import Answer, Population, Question
 from beltwise.stream.passes.items import Reading
 from beltwise.stream.passes.parts import Part
+from beltwise.stream.passes.spool import spooled, spooling
 from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, while_wanted
-
-_LENGTH_BYTES = 8
 
 
 @contextmanager
@@ -30,7 +29,7 @@ class _InFiles:
 
     def __init__(self, survey: Survey, spread: Spread, scratch: str | None) -> None:
         self._survey, self._spread, self.items = survey, spread, {name: n for name, n in survey.items.items() if n}
-        self._copies = [scratch and f"{scratch}/{number}" for number in range(len(survey.parts))]
+        self._copies = [Path(scratch, str(number)) if scratch else None for number in range(len(survey.parts))]
 
     def ask(self, question: Question) -> Answer:
         parts, chains = zip(*self._survey.parts, strict=True)
@@ -52,25 +51,13 @@ def _merged(answers: Iterable[Answer]) -> Answer | None:
     return total
 
 
-def _answer(part: Part, chain: int, copy: str | None, reading: Reading, packed: bytes) -> bytes | None:
+def _answer(part: Part, chain: int, copy: Path | None, reading: Reading, packed: bytes) -> bytes | None:
     question = unpack(packed, Question)
-    parsed = (reading.examples(each, question.blank) for each in reading.judged(part, chain) if len(each.items.keys))
-    # On another machine the folder is absent, and each pass parses the part again.
-    batches = _through(Path(copy), parsed) if copy and Path(copy).parent.is_dir() else parsed
+    batches: Iterator[Examples] = (
+        reading.examples(each, question.blank) for each in reading.judged(part, chain) if len(each.items.keys)
+    )
+    # The first pass to parse a part leaves a binary copy for the rest. On another machine the folder is absent.
+    if copy and copy.parent.is_dir():
+        batches = spooled(copy, Examples) if copy.exists() else spooling(batches, copy)
     total = _merged(map(question.answer, while_wanted(batches)))
     return total and pack(total)
-
-
-def _through(copy: Path, batches: Iterable[Examples]) -> Iterator[Examples]:
-    """The batches from their binary copy, which the first pass to need them makes."""
-    if copy.exists():
-        with copy.open("rb") as file:
-            while length := int.from_bytes(file.read(_LENGTH_BYTES)):
-                yield unpack(file.read(length), Examples)
-        return
-    with NamedTemporaryFile(dir=copy.parent, delete=False) as draft:
-        for batch in batches:
-            packed = pack(batch)
-            draft.writelines([len(packed).to_bytes(_LENGTH_BYTES), packed])
-            yield batch
-    Path(draft.name).replace(copy)

@@ -4,7 +4,7 @@ Every item has a random key, and each stratum keeps its lowest. So samples merge
 the items were divided among them.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +75,9 @@ class Sample:
 
     def merge(self, other: "Sample") -> None:
         self._take(list(other.strata), other._pieces, other.counts, other.weights, other.ceilings)
+
+    def change_rows(self, change: Callable[[Chunk], Chunk]) -> None:
+        self._pieces = [piece._replace(rows=change(piece.rows)) for piece in self._pieces]
 
     def drawn(self) -> Items:
         """In the order in which they came. Some must have been offered."""

@@ -77,6 +77,8 @@ class Survey:
 def _survey(files: Sequence[File], chain: int, reading: Reading, rows: int) -> Survey:
     found, borders = Survey(reading, Sample(rows)), []
     for batch, classes, items, faults, ids_recur in reading.judged(Part(files), chain):
+        if not reading.is_stratified:
+            classes, items = ["any class"], items._replace(stratum=np.zeros_like(items.stratum))
         found.sample.add(classes, items)
         if len(found.sample.strata) > MOST_CLASSES:  # each would keep its own items
             try:

@@ -75,7 +75,7 @@ def fit_files(
         train: Callable[..., Model] = partial(fit, features=features, policy=config.policy, **options)
         if len(head) <= rows:
             X, y, given = roles.arguments(head)
-            with _naming(table):
+            with naming(table):
                 model = train(X, y, **given)
         else:
             reading = reading_of(head, roles, config)
@@ -134,10 +134,10 @@ def _in_passes(
     linked, policy, certifying = chains(table.files, reading.ids, spread), config.policy, None
     survey = whole = Survey.of(linked, reading, rows, spread)
     if policy.is_capped:
-        with _naming(table):
+        with naming(table):
             certifying, spare = spared(whole, policy.target)
         survey, train = Survey.of(linked, replace(reading, spare=spare), rows, spread), partial(train, policy=None)
-    with _naming(table), population_of(survey, spread) as population:
+    with naming(table), population_of(survey, spread) as population:
         X, y, given = survey.arguments(survey.drawn(whole))
         model = train(X, y, population=population, **given)
         if certifying:
@@ -148,7 +148,7 @@ def _in_passes(
 
 
 @contextmanager
-def _naming(table: Table) -> Iterator[None]:
+def naming(table: Table) -> Iterator[None]:
     try:
         yield
     except InputError as error:

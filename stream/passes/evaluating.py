@@ -1,0 +1,157 @@
+"""Evaluating on files. Every count is exact; measures of the scores rest on a sample once they outgrow it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count, repeat
+
+import numpy as np
+
+from beltwise.configs.schema import Config
+from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.arrays import Values
+from beltwise.detectors.decisions.rule import Evidence
+from beltwise.detectors.errors import InputError, listing
+from beltwise.detectors.model import Model
+from beltwise.detectors.training.reading import MOST_CLASSES
+from beltwise.stream.evaluation.folds import cross_validate
+from beltwise.stream.evaluation.items import Scored, places, require_classes
+from beltwise.stream.evaluation.playback import Labelled, Playback
+from beltwise.stream.evaluation.summary import Summary, of_decisions
+from beltwise.stream.passes.columns import Roles, choose_features
+from beltwise.stream.passes.parts import chains
+from beltwise.stream.passes.sample import Items, Sample, random_keys, rows_to_hold
+from beltwise.stream.passes.survey import Survey
+from beltwise.stream.passes.tasks import Spread, while_wanted
+from beltwise.stream.passes.training import head_of, is_raw_feed, naming, reading_of
+from beltwise.stream.tables import Chunk, Table, Tables
+from beltwise.stream.tables.many import File, open_files
+
+
+def held_out(
+    table: Tables,
+    models: Mapping[str, Model],
+    config: Config,
+    spread: Spread,
+    *,
+    delay: int | None = None,
+    target: str | None = None,
+    sample: int | None = None,
+) -> Summary:
+    """Frozen, each file is a task. Learning from labels `delay` items late is one pass, in this process."""
+    playback = Playback(models, config, delay)
+    require_classes(playback.rule.classes)
+    rows = sample or rows_to_hold(len(playback.rule.classes))
+    if delay is None:
+        linked, drawn = chains(table.files, playback.ids, spread), Sample(rows)
+        for other in spread(_of_files, linked, count(), repeat(pack(dict(models))), repeat(config), repeat(rows)):
+            drawn.merge(other)
+    else:
+        drawn = _outcomes(playback, table, 0, rows)
+    scored, actions = _scored(drawn, playback, table.name)
+    return of_decisions(scored, actions, playback.rule, target, is_census=True)
+
+
+def cross_validated(
+    table: Tables,
+    folds: int,
+    config: Config,
+    spread: Spread,
+    progress: Callable[[int, int], None],
+    *,
+    target: str | None = None,
+    sample: int | None = None,
+) -> Summary:
+    """On all the items if they fit the sample, and otherwise on the sample, by its weights."""
+    features, discrete = choose_features(table, config.data, config.training.discrete), config.training.discrete
+    roles = Roles(config.data.model_copy(update={"context": None}), features, list(map(table.require, discrete)), True)
+    rows, notes = sample or rows_to_hold(len(features)), []
+    head = head_of(table, roles, rows)
+    if len(head) <= rows or is_raw_feed(config.model_copy(update={"data": roles.columns})):  # folds refuse a raw feed
+        X, y, given = roles.arguments(head)
+    else:
+        # A cap is certified on items of equal weight, which rules out favouring the rare classes.
+        reading = replace(reading_of(head, roles, config), is_stratified=not config.policy.is_capped)
+        del head
+        survey = Survey.of(chains(table.files, reading.ids, spread), reading, rows, spread)
+        with naming(table):
+            X, y, given = survey.arguments(items := survey.drawn())
+        notes = [
+            *survey.said,
+            f"The folds are of a sample of {len(items.keys):,} of the {sum(survey.items.values()):,} items, and each "
+            "counts for those that it stands for. --sample takes more.",
+        ]
+    assert y is not None
+    with naming(table):
+        scored, actions = cross_validate(X, y, folds, config, progress, **given)
+    return of_decisions(replace(scored, notes=(*notes, *scored.notes)), actions, scored.rule(config.policy), target)
+
+
+def _of_files(files: Sequence[File], chain: int, models: bytes, config: Config, rows: int) -> Sample:
+    with open_files(files) as table:
+        table.require(config.data.label)
+        return _outcomes(Playback(unpack(models, dict[str, Model]), config, quiet=True), table, chain, rows)
+
+
+def _outcomes(playback: Playback, table: Table, chain: int, rows: int) -> Sample:
+    """The items' scores and flags. A stratum is a label, an action, the likeliest class, and whether it is flagged.
+
+    So whatever counts those is exact, and rare errors are all kept.
+    """
+    drawn, classes, seen = Sample(rows), playback.rule.classes, 0
+    for piece in while_wanted(playback.play(table)):
+        if classes != playback.rule.classes:  # a label brought a new one, which was impossible before
+            columns, classes = places(np.array(playback.rule.classes, object), classes), playback.rule.classes
+            drawn.change_rows(lambda old, columns=columns: _widened(old, columns))  # type: ignore[misc]
+        size, decided = len(piece.labels), piece.decided
+        strata, stratum = _strata(piece, playback)
+        keys, ones = random_keys(0, chain, seen + np.arange(size)), np.ones(size, np.int64)
+        drawn.add(strata, Items(Chunk(decided.scores, {"flags": decided.flags}), ones, stratum, keys, np.ones(size)))
+        seen += size
+        if len({label for label, *_ in drawn.strata}) > 2 * MOST_CLASSES:
+            raise InputError(f"{table.name}: the labels have thousands of different values; check the label column")
+    drawn.trim()
+    return drawn
+
+
+def _strata(piece: Labelled, playback: Playback) -> tuple[list[tuple[object, ...]], Values]:
+    decided, known = piece.decided, dict[tuple[object, ...], int]()
+    columns = piece.labels, decided.action, playback.rule.decide(decided.evidence).likeliest, decided.flags != 0
+    outcomes = zip(*(column.tolist() for column in columns), strict=True)
+    stratum = np.array([known.setdefault(outcome, len(known)) for outcome in outcomes], np.int64)
+    return list(known), stratum
+
+
+def _widened(rows: Chunk, columns: Values) -> Chunk:
+    return Chunk(np.column_stack([rows.numbers, np.full(len(rows), -np.inf)]).take(columns, axis=1), rows.texts)
+
+
+def _scored(drawn: Sample, playback: Playback, name: str) -> tuple[Scored, Values]:
+    classes, items = playback.rule.classes, drawn.drawn()
+    labels, actions = (np.array([stratum[at] for stratum in drawn.strata], object) for at in (0, 1))
+    if not (known := places(labels, classes) >= 0).any():
+        if not len(labels):
+            raise InputError(f"{name}: it has no rows, or no item was found in them; give some items")
+        raise InputError(f"{name}: no item has a label among {listing(classes)}; check the label column")
+    strangers = Counter[tuple[str | None, str]]()
+    for label, action, size in zip(labels[~known], actions[~known], drawn.counts[~known].tolist(), strict=True):
+        strangers[label, action] += size
+    notes, weights, held = playback.notes(strangers), None, np.bincount(items.stratum)
+    if (held < drawn.counts).any():
+        weights = (drawn.counts / held)[items.stratum]
+        notes.append(
+            f"Counts, rates and costs are of all {drawn.counts.sum():,} items. The DCFs, the equal error rate, Cllr, "
+            f"the tuned threshold and the charts are of a weighted sample of {held.sum():,}; --sample takes more."
+        )
+    size = len(items.keys)
+    scored = Scored(
+        classes,
+        playback.pipeline.model.shares,
+        Evidence(items.rows.numbers, np.zeros(size), items.rows.texts["flags"]),
+        places(labels, classes)[items.stratum],
+        np.full(size, "item", object),
+        np.arange(size),
+        weights,
+        notes=tuple(notes),
+    )
+    return scored, actions[items.stratum]

@@ -1,0 +1,161 @@
+"""Replaying many tables or journals. Each is a task, and its changes wait on disk until all are done."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import repeat
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.configs.schema import Config
+from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.arrays import Values
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.model import Model
+from beltwise.detectors.training.reading import MOST_CLASSES
+from beltwise.stream.core.layout import MAIN
+from beltwise.stream.evaluation.playback import Labelled, Playback
+from beltwise.stream.evaluation.replay import CHANGE_COLUMNS, Changes, Comparison, Difference
+from beltwise.stream.evaluation.rerun import Rerun
+from beltwise.stream.log import Configure
+from beltwise.stream.passes.parts import chains
+from beltwise.stream.passes.spool import spooled, spooling
+from beltwise.stream.passes.tasks import Spread, while_wanted
+from beltwise.stream.scoring import Scorer
+from beltwise.stream.tables import Table, Tables, open_writer
+from beltwise.stream.tables.many import File, open_files, title_of
+
+
+class Setting(NamedTuple):
+    """How one of the two runs decides."""
+
+    packed_models: bytes
+    config: Config
+
+    @classmethod
+    def of(cls, models: Mapping[str, Model], config: Config) -> "Setting":
+        return cls(pack(dict(models)), config)
+
+    @property
+    def models(self) -> dict[str, Model]:
+        return unpack(self.packed_models, dict[str, Model])
+
+
+class Replayed(NamedTuple):
+    figures: dict[str, Any]
+    changes: dict[str, Values]
+    """The first of them."""
+
+
+def replay_tables(
+    table: Tables, old: Setting, new: Setting, spread: Spread, listed: int, output: Path | None
+) -> Replayed:
+    """`listed` is how many changes to return. `output` gets all of them."""
+    ids = [Playback(each.models, each.config, quiet=each is old).ids for each in (old, new)]
+    linked = chains(table.files, ids[0] or ids[1], spread)
+    names = [title_of([file.name for file in files]) for files in linked] if len(table.files) > 1 else None
+    comparison, changes = _compared(_of_files, linked, (old, new), names, spread, listed, output)
+    costs = [comparison.cost(run) for run in (0, 1)]
+    if not comparison.same_cuts:  # items that were missed, split or made up must be charged too
+        for run, setting in enumerate((old, new)):
+            costs[run] = np.nan if np.isnan(costs[run]) else sum(spread(_cost_by_event, linked, repeat(setting)))
+    return Replayed(comparison.figures(*costs), changes)
+
+
+def replay_journals(
+    folders: Sequence[Path], change: Configure, spread: Spread, listed: int, output: Path | None
+) -> Replayed:
+    """A journal does not say where the true items lay, so runs that cut them differently have no total cost."""
+    names, paths = list(map(str, folders)) if len(folders) > 1 else None, [each.resolve() for each in folders]
+    if len(set(paths)) < len(paths):
+        raise InputError("a state folder is given twice, so its items would count twice; name it once")
+    comparison, changes = _compared(_of_journal, paths, pack(change), names, spread, listed, output)
+    costs = [comparison.cost(run) if comparison.same_cuts else np.nan for run in (0, 1)]
+    return Replayed(comparison.figures(*costs), changes)
+
+
+def _compared(
+    task: Callable[..., tuple[Difference, Changes]],
+    recordings: Sequence[Any],
+    how: object,
+    names: Sequence[str] | None,
+    spread: Spread,
+    listed: int,
+    output: Path | None,
+) -> tuple[Comparison, dict[str, Values]]:
+    """With `names`, each change says which recording it is of."""
+    with ExitStack() as stack:
+        spools: Sequence[Path | None] = [None] * len(recordings)
+        if output:  # beside it, since the temporary folder is this machine's own
+            writer = stack.enter_context(open_writer(output))
+            scratch = stack.enter_context(TemporaryDirectory(prefix=".beltwise-", dir=output.resolve().parent))
+            spools = [Path(scratch, str(number)) for number in range(len(recordings))]
+        differences, firsts = [], []
+        for difference, first in spread(task, recordings, repeat(how), spools, repeat(listed)):
+            differences.append(difference)
+            firsts.append({name: column[:listed] for name, column in first.items()})
+            listed -= len(firsts[-1]["item"])
+        comparison = Comparison(differences)
+
+        def charged(number: int, changes: Changes) -> dict[str, Values]:
+            named = {"file": [names[number]] * len(changes["item"])} if names else {}
+            return comparison.charged(differences[number], named | changes)
+
+        for number, spool in enumerate(spools):
+            for changes in spooled(spool, Changes) if spool else ():
+                writer.write(charged(number, changes))
+    tables = [charged(number, first) for number, first in enumerate(firsts)]
+    return comparison, {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def _of_files(
+    files: Sequence[File], settings: Sequence[Setting], spool: Path | None, listed: int
+) -> tuple[Difference, Changes]:
+    difference, runs = Difference(), [Playback(each.models, each.config, quiet=True) for each in settings]
+    with open_files(files) as table:
+        first = _kept(difference.changes(_abreast(runs, table, difference)), spool, listed)
+    difference.price(runs[0].rule, runs[1].rule)
+    return difference, first
+
+
+def _abreast(runs: Sequence[Playback], table: Table, difference: Difference) -> Iterator[tuple[int, Labelled]]:
+    """The pieces of both runs, each time of the one that is behind."""
+    playing = {number: while_wanted(run.play(table)) for number, run in enumerate(runs)}
+    while playing:
+        number = min(playing, key=lambda number: runs[number].rows)
+        if piece := next(playing[number], None):
+            yield number, piece
+        else:
+            del playing[number]
+        if len({label for label, _ in difference.outcomes[number]}) > 2 * MOST_CLASSES:
+            raise InputError(f"{table.name}: the labels have thousands of different values; check the label column")
+
+
+def _of_journal(folder: Path, change: bytes, spool: Path | None, listed: int) -> tuple[Difference, Changes]:
+    difference, before = Difference(), Rerun(folder)
+    after = Rerun(folder, unpack(change, Configure), before.position)
+    pieces = enumerate(Labelled(run.decided, run.labels) for run in (before, after))
+    first = _kept(difference.changes(pieces), spool, listed)
+    difference.price(before.rule, after.rule)
+    return difference, first
+
+
+def _kept(pieces: Iterable[Changes], spool: Path | None, listed: int) -> Changes:
+    """Returns the first changes, and spools all."""
+    if spool and not spool.parent.is_dir():
+        raise InputError(f"a worker cannot see {spool.parent.parent}; write -o to a folder that all machines share")
+    first: Changes = {name: [] for name in CHANGE_COLUMNS}
+    for changes in spooling(pieces, spool) if spool else pieces:
+        for name, column in first.items():
+            column += changes[name][: listed - len(column)]
+    return first
+
+
+def _cost_by_event(files: Sequence[File], setting: Setting) -> float:
+    models, config = setting.models, setting.config
+    with open_files(files) as table:
+        if not table.find(config.data.label):
+            return 0.0
+        return float(Scorer(models[MAIN], config.line, config.data, models, quiet=True).events(table).summary()["cost"])
