@@ -1,4 +1,4 @@
-"""The peak memory and the time of `train`, `evaluate` and `replay`, as processes, on some data and on ten times that."""
+"""Peak memory and time of `train`, `evaluate` and `replay`, as processes, on some data and on ten times that."""
 
 import subprocess
 import sys

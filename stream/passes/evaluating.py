@@ -19,11 +19,12 @@ from beltwise.stream.evaluation.items import Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled, Playback
 from beltwise.stream.evaluation.summary import Summary, of_decisions
 from beltwise.stream.passes.columns import Roles, choose_features
-from beltwise.stream.passes.parts import chains
+from beltwise.stream.passes.parts import chains, head_of, naming
+from beltwise.stream.passes.raw import is_raw_feed
 from beltwise.stream.passes.sample import Items, Sample, random_keys, rows_to_hold
 from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, while_wanted
-from beltwise.stream.passes.training import head_of, is_raw_feed, naming, reading_of
+from beltwise.stream.passes.training import reading_of
 from beltwise.stream.tables import Chunk, Table, Tables
 from beltwise.stream.tables.many import File, open_files
 
@@ -66,15 +67,16 @@ def cross_validated(
     features, discrete = choose_features(table, config.data, config.training.discrete), config.training.discrete
     roles = Roles(config.data.model_copy(update={"context": None}), features, list(map(table.require, discrete)), True)
     rows, notes = sample or rows_to_hold(len(features)), []
-    head = head_of(table, roles, rows)
-    if len(head) <= rows or is_raw_feed(config.model_copy(update={"data": roles.columns})):  # folds refuse a raw feed
+    config = config.model_copy(update={"data": roles.columns})
+    head = head_of(table, roles.numbers, roles.texts, rows)
+    if len(head) <= rows or is_raw_feed(config):  # folds refuse a raw feed
         X, y, given = roles.arguments(head)
     else:
         # A cap is certified on items of equal weight, which rules out favouring the rare classes.
-        reading = replace(reading_of(head, roles, config), is_stratified=not config.policy.is_capped)
+        reading = replace(reading_of(head, roles, config, features), is_stratified=not config.policy.is_capped)
         del head
         survey = Survey.of(chains(table.files, reading.ids, spread), reading, rows, spread)
-        with naming(table):
+        with naming(table.name):
             X, y, given = survey.arguments(items := survey.drawn())
         notes = [
             *survey.said,
@@ -82,7 +84,7 @@ def cross_validated(
             "counts for those that it stands for. --sample takes more.",
         ]
     assert y is not None
-    with naming(table):
+    with naming(table.name):
         scored, actions = cross_validate(X, y, folds, config, progress, **given)
     return of_decisions(replace(scored, notes=(*notes, *scored.notes)), actions, scored.rule(config.policy), target)
 

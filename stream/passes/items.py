@@ -16,12 +16,14 @@ from beltwise.detectors.rows import encode_levels
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.reading import ranked, read_items
 from beltwise.stream.passes.columns import Roles, numbers_in
-from beltwise.stream.passes.parts import Batch, Part, item_starts
+from beltwise.stream.passes.parts import Batch, Part, item_starts, naming
+from beltwise.stream.passes.raw import RawFeed
 from beltwise.stream.passes.sample import Items, random_keys
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import title_of
 
 _ROWS_A_CHAIN = 2**36
+_IDS_RECUR = "Item ids recur, and each run of one counts as an item; sort the rows if that is wrong."
 
 
 class Spare(NamedTuple):
@@ -41,7 +43,8 @@ class Judged(NamedTuple):
     items: Items
     """The usable ones. The last column of their numbers is each row's place in the order of all the files."""
     faults: Counter[str]
-    ids_recur: bool
+    said: list[str]
+    """Lines for the report."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Reading:
     is_stratified: bool = True
     """Whether a sample favours the rare classes."""
     spare: Spare | None = None
+    raw: RawFeed | None = None
+    """What makes the rows that `roles` describes, if the files do not hold them."""
 
     @property
     def ids(self) -> list[str]:
@@ -66,11 +71,11 @@ class Reading:
 
     def judged(self, part: Part, chain: int) -> Iterator[Judged]:
         """`chain` is the number of the part's chain of files."""
-        for batch in part.batches(self.roles.numbers, self.roles.texts, self.ids):
-            try:
-                yield self._judged(batch, chain)
-            except InputError as error:
-                raise InputError(f"{title_of([file.name for file in part.files])}: {error}") from None
+        ready = ((batch, list[str]()) for batch in part.batches(self.roles.numbers, self.roles.texts, self.ids))
+        for batch, said in self.raw.batches(part, chain) if self.raw else ready:
+            with naming(title_of([file.name for file in part.files])):
+                judged = self._judged(batch, chain, said)
+            yield judged
 
     def examples(self, judged: Judged, blank: Model) -> Examples:
         """With the model's own classes and levels."""
@@ -99,7 +104,7 @@ class Reading:
                 chosen |= numbers_in(times) >= spare.since
         return chosen & ~np.isin(items.keys, spare.lent)
 
-    def _judged(self, batch: Batch, chain: int) -> Judged:
+    def _judged(self, batch: Batch, chain: int, said: list[str]) -> Judged:
         roles, rows, places = self.roles, batch.rows, batch.first + np.arange(len(batch.rows))
         item, ids_recur = None, False
         if self.ids:
@@ -115,7 +120,7 @@ class Reading:
         if np.any(unwanted):
             items = items.take(np.flatnonzero(~np.any(unwanted, axis=0)))
         counts = Counter({cause: int(fault.sum()) for cause, fault in faults.items()})
-        return Judged(batch, classes, items, counts, ids_recur)
+        return Judged(batch, classes, items, counts, said + [_IDS_RECUR] * ids_recur)
 
     def _in_items(self, batch: Batch) -> tuple[Ints, Ints, bool]:
         """The rows that training takes of the items, the item of each, and whether few of the ids differ."""

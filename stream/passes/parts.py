@@ -1,17 +1,39 @@
 """Dividing files among tasks so that no item is split. The division follows from the files alone."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
 
 from beltwise.detectors.arrays import Ints
+from beltwise.detectors.errors import InputError
 from beltwise.stream.passes.tasks import Spread, while_wanted
-from beltwise.stream.tables import Chunk
+from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.many import File, Mark, marked_chunks
+from beltwise.stream.tables.table import no_rows
 
 _Ids = tuple[str | None, ...]
+
+
+@contextmanager
+def naming(place: str) -> Iterator[None]:
+    """For work on rows that no longer know their file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def head_of(table: Table, numbers: Sequence[str], texts: Sequence[str], rows: int) -> Chunk:
+    """All the rows or, if there are more than so many, one more."""
+    chunks, held = [no_rows(numbers, texts)], 0
+    for chunk in while_wanted(table.chunks(numbers, texts)):
+        chunks.append(chunk[: rows + 1 - held])
+        if (held := held + len(chunk)) > rows:
+            break
+    return Chunk.joined(chunks)
 
 
 def chains(files: Sequence[File], ids: Sequence[str], spread: Spread) -> list[list[File]]:

@@ -12,10 +12,12 @@ from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.training.reading import MOST_CLASSES, check_classes, left_out
 from beltwise.stream.passes.items import Reading
-from beltwise.stream.passes.parts import Part, divided
+from beltwise.stream.passes.parts import Part, divided, naming
 from beltwise.stream.passes.sample import Items, Sample
 from beltwise.stream.passes.tasks import Spread
 from beltwise.stream.tables.many import File
+
+_MOST_NOTES = 8
 
 
 @dataclass
@@ -27,7 +29,7 @@ class Survey:
     """Each with the number of its chain."""
     faults: Counter[str] = field(default_factory=Counter)
     rows: int = 0
-    ids_recur: bool = False
+    notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, chains: Sequence[Sequence[File]], reading: Reading, rows: int, spread: Spread) -> "Survey":
@@ -37,7 +39,8 @@ class Survey:
             whole.sample.merge(other.sample)
             whole.parts += other.parts
             whole.faults.update(other.faults)
-            whole.rows, whole.ids_recur = whole.rows + other.rows, whole.ids_recur or other.ids_recur
+            whole.rows += other.rows
+            whole.note(other.notes)
         return whole
 
     @property
@@ -47,9 +50,13 @@ class Survey:
 
     @property
     def said(self) -> list[str]:
-        said = ["Item ids recur, and each run of one counts as an item; sort the rows if that is wrong."]
         lost = [f"No item is left of {name!r}." for name, items in self.items.items() if not items]
-        return [*said * self.ids_recur, *left_out(self.faults), *lost]
+        return [*self.notes, *left_out(self.faults), *lost]
+
+    def note(self, lines: list[str]) -> None:
+        self.notes = list(dict.fromkeys([*self.notes, *lines]))
+        if len(self.notes) > _MOST_NOTES:
+            self.notes[_MOST_NOTES:] = ["There is more of that kind in other files."]
 
     def drawn(self, whole: "Survey | None" = None) -> Items:
         """The sample, weighted so that each class counts as it does here, or in the `whole`."""
@@ -76,17 +83,16 @@ class Survey:
 
 def _survey(files: Sequence[File], chain: int, reading: Reading, rows: int) -> Survey:
     found, borders = Survey(reading, Sample(rows)), []
-    for batch, classes, items, faults, ids_recur in reading.judged(Part(files), chain):
+    for batch, classes, items, faults, said in reading.judged(Part(files), chain):
         if not reading.is_stratified:
             classes, items = ["any class"], items._replace(stratum=np.zeros_like(items.stratum))
         found.sample.add(classes, items)
         if len(found.sample.strata) > MOST_CLASSES:  # each would keep its own items
-            try:
+            with naming(files[0].name):
                 check_classes(list(found.sample.strata), 0)
-            except InputError as error:
-                raise InputError(f"{files[0].name}: {error}") from None
         found.faults.update(faults)
-        found.rows, found.ids_recur = found.rows + len(batch.rows), found.ids_recur or ids_recur
+        found.rows += len(batch.rows)
+        found.note(said)
         borders.append((batch.mark, batch.first))
     found.sample.trim()
     found.parts = [(part, chain) for part in divided(files, borders, rows)]

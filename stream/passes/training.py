@@ -1,9 +1,8 @@
 """Training on files: in memory if they fit the sample, and otherwise in passes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -16,18 +15,16 @@ from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, certify, is_s
 from beltwise.detectors.training.reading import read_frames
 from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.items import Reading
-from beltwise.stream.passes.parts import chains, item_starts
+from beltwise.stream.passes.parts import chains, head_of, item_starts, naming
 from beltwise.stream.passes.population import population_of
+from beltwise.stream.passes.raw import SAMPLES_A_RECORDING, RawFeed, is_raw_feed, too_long
 from beltwise.stream.passes.sample import rows_to_hold
 from beltwise.stream.passes.sparing import spared
 from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, thread_map
-from beltwise.stream.tables import Chunk, Table, Tables, open_tables
-from beltwise.stream.tables.table import no_rows
+from beltwise.stream.tables import Chunk, Table, open_tables
+from beltwise.stream.tables.many import File
 from beltwise.stream.teaching.fitting import fit
-
-_SAMPLES_A_RAW_FEED = 16
-"""A raw feed cannot be thinned, so more of it is held before it is refused."""
 
 
 def fit_files(
@@ -60,27 +57,29 @@ def fit_files(
         table = stack.enter_context(open_tables([fspath(path) for path in listed], spread))
         has_outside_labels = any(options.get(way) is not None for way in ("ranges", "order"))
         roles, features = roles_in(table, config, all_good, has_outside_labels)
-        is_raw = has_outside_labels or is_raw_feed(config)
-        rows = sample or rows_to_hold(len(roles.channels)) * (_SAMPLES_A_RAW_FEED if is_raw else 1)
-        head = head_of(table, roles, rows)
-        if is_raw and len(head) > rows:
-            raise InputError(
-                f"{table.name}: a raw feed is trained in memory, and this one has more than {rows:,} rows; "
-                "train on fewer recordings, or raise --sample if memory allows"
-            )
+        rows, segmenting = sample or rows_to_hold(len(roles.channels)), segmenting_of(config)
+        # An HMM and outside labels are of the whole stream, and a lone recording has to be held anyway.
+        is_whole = has_outside_labels or segmenting.kind == "hmm" or (is_raw_feed(config) and len(table.files) == 1)
+        most = rows * SAMPLES_A_RECORDING if is_whole else rows
+        head = head_of(table, roles.numbers, roles.texts, most)
+        if is_whole and len(head) > most:
+            if has_outside_labels or segmenting.kind == "hmm":
+                raise too_long(f"{table.name}: a feed for an HMM, --ranges or --order", most, "train on less")
+            raise too_long(f"{table.name}: a file of a raw feed", most, "split it into shorter recordings")
         if on_features:
             on_features(features)
         options |= config.training.model_dump(exclude_unset=True) | {"discrete": list(roles.discrete)}
-        options |= {"front_end": config.front_end, "segmenter": config.segmenter, "contexts": config.contexts}
-        train: Callable[..., Model] = partial(fit, features=features, policy=config.policy, **options)
-        if len(head) <= rows:
+        options |= {"features": features, "policy": config.policy, "segmenter": config.segmenter}
+        if len(head) <= most:
             X, y, given = roles.arguments(head)
-            with naming(table):
-                model = train(X, y, **given)
+            with naming(table.name):
+                model = fit(X, y, front_end=config.front_end, contexts=config.contexts, **given, **options)
         else:
-            reading = reading_of(head, roles, config)
+            with naming(table.name):
+                reading = reading_of(head, roles, config, features)
             del head
-            model = _in_passes(table, reading, config, rows, spread, train)
+            linked = chains(table.files, Reading(roles, segmenting, 0).ids, spread)
+            model = _in_passes(table.name, linked, reading, rows, spread, options)
     if roles.columns.item and model.feed["segmenter"]["kind"] in ("key", "trigger"):
         model = replace(model, feed=model.feed | {"item_column": roles.columns.item})
     return model
@@ -99,57 +98,44 @@ def roles_in(table: Table, config: Config, all_good: bool, has_outside_labels: b
     return Roles(columns, channels, list(map(table.require, config.training.discrete)), labelled), features
 
 
-def is_raw_feed(config: Config) -> bool:
-    """Whether an item's frames, or where it ends, depend on more than its own rows."""
-    segmenter = config.segmenter or Segmenting()
-    is_corrected = config.data.context and any(context.channels for context in config.contexts.values())
-    return bool(config.front_end or segmenter.channel or segmenter.kind == "hmm" or is_corrected)
+def segmenting_of(config: Config) -> Segmenting:
+    return config.segmenter or Segmenting(kind="key" if config.data.item else "frame")
 
 
-def head_of(table: Table, roles: Roles, rows: int) -> Chunk:
-    """All the rows or, if there are more than so many, the first few more."""
-    chunks, held = [no_rows(roles.numbers, roles.texts)], 0
-    for chunk in table.chunks(roles.numbers, roles.texts):
-        chunks.append(chunk)
-        if (held := held + len(chunk)) > rows:
-            break
-    return Chunk.joined(chunks)
-
-
-def reading_of(head: Chunk, roles: Roles, config: Config) -> Reading:
-    """Whether rows resemble their neighbours shows only before they are thinned, so the first rows tell."""
-    columns = roles.columns
-    reading = Reading(
-        roles, config.segmenter or Segmenting(kind="key" if columns.item else "frame"), config.training.seed
-    )
-    if columns.time or columns.group or (roles.labelled and len(set(head.texts[columns.label]) - {None}) > 1):
+def reading_of(head: Chunk, roles: Roles, config: Config, features: list[str]) -> Reading:
+    """From the first rows, one more than a sample. Only unthinned rows show if neighbours are alike."""
+    reading = Reading(roles, segmenting_of(config), config.training.seed)
+    has_classes = roles.labelled and len(set(head.texts[roles.columns.label]) - {None}) > 1
+    if is_raw_feed(config):
+        most = SAMPLES_A_RECORDING * (len(head) - 1)
+        raw = RawFeed.settled_on(head, roles, features, config, reading.segmenting, most)
+        reading = replace(reading, roles=raw.ready_roles(has_classes), segmenting=raw.segmenting, raw=raw)
+    if has_classes or roles.columns.time or roles.columns.group:
         return reading
-    X, _, _ = roles.arguments(head[item_starts(head, reading.ids)])
+    if reading.raw and reading.raw.is_windowed:
+        return replace(reading, is_serial=True)
+    rows = reading.raw.ready(head, 0)[0] if reading.raw else head
+    X, _, _ = reading.roles.arguments(rows[item_starts(rows, reading.ids)])
     return replace(reading, is_serial=is_serial(read_frames(X, None, roles.discrete)[0]))
 
 
 def _in_passes(
-    table: Tables, reading: Reading, config: Config, rows: int, spread: Spread, train: Callable[..., Model]
+    name: str, linked: list[list[File]], reading: Reading, rows: int, spread: Spread, options: dict[str, Any]
 ) -> Model:
-    linked, policy, certifying = chains(table.files, reading.ids, spread), config.policy, None
+    policy, certifying, raw = options["policy"], None, reading.raw
     survey = whole = Survey.of(linked, reading, rows, spread)
     if policy.is_capped:
-        with naming(table):
+        with naming(name):
             certifying, spare = spared(whole, policy.target)
-        survey, train = Survey.of(linked, replace(reading, spare=spare), rows, spread), partial(train, policy=None)
-    with naming(table), population_of(survey, spread) as population:
+        survey, options = Survey.of(linked, replace(reading, spare=spare), rows, spread), options | {"policy": None}
+    if raw:
+        options = options | {"features": list(raw.features), "segmenter": raw.segmenting}
+    with naming(name), population_of(survey, spread) as population:
         X, y, given = survey.arguments(survey.drawn(whole))
-        model = train(X, y, population=population, **given)
+        model = fit(X, y, population=population, **given, **options)
         if certifying:
             X, y, given = whole.arguments(certifying)
             model = certify(model, X, y, items=given.get("items"))
             model.rule(policy)
-    return replace(model, report=(*whole.said, *[FOLLOWS_THE_ORDER] * reading.is_serial, *model.report))
-
-
-@contextmanager
-def naming(table: Table) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{table.name}: {error}") from None
+    model = replace(model, report=(*whole.said, *[FOLLOWS_THE_ORDER] * reading.is_serial, *model.report))
+    return raw.remembered_by(model) if raw else model

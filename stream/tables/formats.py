@@ -1,16 +1,18 @@
 """Parquet, JSON Lines and workbooks."""
 
 import json
+import re
 import warnings
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import fastexcel
 import polars as pl
 
-from beltwise.detectors.errors import BeltwiseWarning, InputError
+from beltwise.detectors.errors import BeltwiseWarning, InputError, listing
 from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source
 
 _BATCH_CELLS = 1 << 19
@@ -69,6 +71,13 @@ def _as_text(value: object) -> str | None:
     return None if value is None or value != value else json.dumps(value)
 
 
+def _error_cells(workbook: Path) -> list[str]:
+    """Without pyarrow, fastexcel does not tell them from empty ones."""
+    with ZipFile(workbook) as archive:
+        sheets = [archive.read(name) for name in archive.namelist() if re.fullmatch(r"xl/worksheets/.*\.xml", name)]
+    return [cell.decode() for sheet in sheets for cell in re.findall(rb'[<:]c r="(\w+)"[^>]* t="e"', sheet)]
+
+
 def sheet_to_csv(name: str, workbook: Path, target: Path) -> None:
     """Sheets have titles and blank rows just as CSV files do, so they share one reader."""
     book = fastexcel.read_excel(workbook.read_bytes())
@@ -76,6 +85,9 @@ def sheet_to_csv(name: str, workbook: Path, target: Path) -> None:
     sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
     if any(other.height for other in sheets if other is not sheet):
         warnings.warn(f"{name}: only the largest sheet, {sheet.name!r}, is read", BeltwiseWarning, stacklevel=2)
+    if errors := _error_cells(workbook):
+        message = f"{name}: error cells such as #DIV/0! are read as missing; the workbook has {len(errors):,}"
+        warnings.warn(f"{message}, at {listing(errors)}", BeltwiseWarning, stacklevel=2)
     # As text, numbers come rounded; as numbers, text is lost. So read both.
     exact = book.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
     columns = [

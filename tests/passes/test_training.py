@@ -139,6 +139,40 @@ def test_the_items_that_certify_a_cap_are_not_trained_on(draw, scatter, role):
         assert model.members[0].class_counts[0] == (table.filter(~certifies)["label"] == "apple").sum()
 
 
+@pytest.mark.parametrize(
+    "feed",
+    [
+        {"segmenter": {"kind": "gate", "channel": "presence", "on": 0.5, "off": 0.5, "early_frames": 3}},
+        {"front_end": {"window": {"length": 8, "step": 3}}},
+        {
+            "front_end": {"baseline": {"presence": "presence"}, "derived": {"d": "a * b"}},
+            "training": {"discrete": ["e"]},
+        },
+    ],
+)
+def test_each_file_of_a_raw_feed_is_a_recording(draw, feed):
+    """The reference is training in memory, with a group for each file."""
+    Path("belt").mkdir()
+    rng, parts = np.random.default_rng(0), []
+    for number in range(3):
+        table = draw(500, number, frames=6).with_columns(presence=pl.col("item") % 2 * 1.0, file=number).drop("item")
+        table = table.with_columns(
+            pl.when(pl.col("presence") > 0).then("label"), e=rng.choice(list("xyz"[number:]), len(table))
+        )
+        parts.append(table)
+        table.write_csv(f"belt/{number}.csv")
+    table, training = pl.concat(parts), {"covariance": "shared"} | feed.get("training", {})
+    features = [*FEATURES, *training.get("discrete", [])]
+    passes = fit_files("belt", feed | {"training": training, "data": {"features": features}}, sample=400)
+    line = {name: feed.get(name) for name in ("front_end", "segmenter")}
+    memory = beltwise.fit(table, table["label"], features=features, groups=table["file"], **line, **training)
+    assert (passes.features, passes.feed, passes.categories) == (memory.features, memory.feed, memory.categories)
+    probes = rng.integers(2, size=(50, len(memory.features)))
+    probes = dict(zip(memory.features, probes.T, strict=True)) | {"e": rng.choice(list("xyz"), 50)}
+    np.testing.assert_allclose(passes.posterior(probes), memory.posterior(probes), atol=1e-9)
+    assert "On all" in passes.report[-1]
+
+
 def test_an_anomaly_detector_notices_a_serial_feed(draw, scatter):
     scatter(draw(4000).with_columns(pl.col("a").cum_sum()))
     model = fit_files("data", FULL | {"data": {"features": FEATURES}}, all_good=True, sample=500)
@@ -160,7 +194,8 @@ def test_an_anomaly_detector_notices_a_serial_feed(draw, scatter):
             "--sample 100 --item item --group g",
             "sort the rows",
         ),
-        (lambda t: t, "--sample 100 --config gate.toml", "more than 100 rows; train on fewer"),
+        (lambda t: t, "--sample 50 --config gate.toml", "0.csv: a file of a raw feed .* 800 rows.*; split it"),
+        (lambda t: t, "--sample 50 --config hmm.toml", "for an HMM.* 800 rows.*; train on less"),
         (lambda t: t, "data/0.csv", "0.csv is given twice"),
         (lambda t: t, "--label a", "values; name a column of at most"),
         (lambda t: t, "--label a --sample 100", "values; name a column of at most"),
@@ -172,5 +207,6 @@ def test_bad_files_are_named(command, draw, scatter, change, options, said):
     table = scatter(draw(3000).with_columns(item=pl.int_range(3000), g=0, coarse=pl.col("a").round(1)))
     change(table[:50]).write_csv("late.csv")
     Path("gate.toml").write_text('segmenter = { kind = "gate", channel = "a", on = 1, off = 0 }')
+    Path("hmm.toml").write_text('segmenter.kind = "hmm"')
     with pytest.raises(InputError, match=said):
         command(f"train data late.csv -o model {options}")

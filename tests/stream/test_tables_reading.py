@@ -216,3 +216,13 @@ def test_parquet_rows_are_counted_across_slices(file, monkeypatch):
     assert read(path, ["x"], []).numbers.ravel().tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(InputError, match="row 5, column 'y'"):
         read(path, ["y"], [])
+
+
+def test_error_cells_are_missing_and_said_to_be(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "errors.xlsx") as book:
+        sheet = book.add_worksheet()
+        for at, row in enumerate([["a", "b"], [1, 2], [3, 4]]):
+            sheet.write_row(at, 0, row)
+        sheet.write_formula("B3", "=1/0", None, "#DIV/0!")
+    with pytest.warns(BeltwiseWarning, match="missing.* 1, at 'B3'"), open_table(tmp_path / "errors.xlsx") as table:
+        np.testing.assert_array_equal(table.read(["a", "b"]).numbers, [[1, 2], [3, np.nan]])
