@@ -1,5 +1,6 @@
 """Real processes on both ends of a socket: the service, and the loops that it is measured beside."""
 
+import math
 import multiprocessing
 import os
 import subprocess
@@ -33,15 +34,11 @@ def rows():
     return gaussian_classes(np.random.default_rng(0), FEATURES, CLASSES, 1, 14_000)
 
 
-def message(frames, form, **more):
+def message(frames, form):
     """`raw` is the least that a peer can be sent: the bare array."""
     if form == "json":
-        return msgspec.json.encode({"x": frames.tolist() if len(frames) > 1 else frames[0].tolist(), **more})
-    return (
-        frames.tobytes()
-        if form == "raw"
-        else msgspec.msgpack.encode({"x": frames.tobytes(), "width": FEATURES, **more})
-    )
+        return msgspec.json.encode({"x": frames.tolist() if len(frames) > 1 else frames[0].tolist()})
+    return frames.tobytes() if form == "raw" else msgspec.msgpack.encode({"x": frames.tobytes(), "width": FEATURES})
 
 
 @contextmanager
@@ -104,9 +101,9 @@ def connected(kind, endpoint):
 
 
 @contextmanager
-def flood(server, frames, form, sources=1, connections=1):
-    """Another process sends these frames over and over, as fast as they are taken. Its sources take turns."""
-    process = spawning.Process(target=_flood, args=(server.endpoints, frames, form, sources, connections))
+def flood(server, size, form, sources=1, connections=1):
+    """Another process sends messages of `size` frames, as fast as they are taken. Its sources take turns."""
+    process = spawning.Process(target=_flood, args=(server.endpoints, size, form, sources, connections))
     process.start()
     try:
         yield
@@ -115,20 +112,26 @@ def flood(server, frames, form, sources=1, connections=1):
         process.join()
 
 
-def _flood(endpoints, frames, form, sources, connections):
-    names = [f"sensor-{number}" for number in range(sources)]
+def _flood(endpoints, size, form, sources, connections):
+    X = np.random.default_rng(0).permutation(rows()[0])
+    blocks = [X[at : at + size] for at in range(0, len(X) - size, size)]
+    blocks = blocks[: next(n for n in range(len(blocks), 0, -1) if math.gcd(n, sources) == 1)]  # so each sees them all
     if form == "sender":
         with beltwise.Sender(endpoints["listen"]) as sender:
-            for name in cycle(names):
-                sender.send(frames, source=name)
+            for frames in cycle(blocks):
+                sender.send(frames)
     context = zmq.Context()
     context.max_sockets = connections
     sockets = [context.socket(zmq.PUSH) for _ in range(connections)]
     for socket in sockets:
         socket.connect(endpoints["pull"])
-    bodies = [message(frames, form, source=name) for name in names]
-    for send, body in cycle([(socket.send, body) for socket, body in zip(cycle(sockets), bodies)]):
-        send(body)
+    bodies = cycle([message(frames, form) for frames in blocks])
+    while sources == 1:
+        sockets[0].send(next(bodies))
+    # A third key is spliced into the msgpack map, since encoding each message would make this the slower end.
+    heads = [b"\x83" + msgspec.msgpack.encode({"source": f"sensor-{number}"})[1:] for number in range(sources)]
+    for socket, head, body in zip(cycle(sockets), cycle(heads), bodies):
+        socket.send(head + body[1:])
 
 
 def rate(take, seconds=2.0, warming=0.5):

@@ -16,20 +16,20 @@ STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 8 * _line.CLASSES + 33
 """The frame; its likelihoods; and its numbers, class, action and flags."""
 
 
-def _plain(serving, frames, form, count):
+def _plain(serving, size, form, count):
     with (
         serving as server,
         _line.connected(zmq.PULL, server.endpoints["push"]) as out,
-        _line.flood(server, frames, form),
+        _line.flood(server, size, form),
     ):
         return _line.rate(lambda: count(out.recv()))
 
 
-def _acknowledged(serving, frames):
+def _acknowledged(serving, size):
     with (
         serving as server,
         beltwise.Receiver(server.endpoints["listen"]) as receiver,
-        _line.flood(server, frames, "sender"),
+        _line.flood(server, size, "sender"),
     ):
         return _line.rate(lambda: len(receiver.receive(60)))
 
@@ -45,19 +45,18 @@ def _bare_sqlite(frames_a_commit=8192):
 
 
 def _rows(sizes):
-    model, (X, _) = _line.textbook_model(), _line.rows()
+    model = _line.textbook_model()
     for size in sizes:
-        frames = X[:size]
-        yield size, "bare echo", "", _plain(_line.peer("echo"), frames, "raw", lambda _, size=size: size) / 1e3, ""
-        glue = _plain(_line.peer("raw"), frames, "raw", lambda body: len(body) // 8)
+        yield size, "bare echo", "", _plain(_line.peer("echo"), size, "raw", lambda _, size=size: size) / 1e3, ""
+        glue = _plain(_line.peer("raw"), size, "raw", lambda body: len(body) // 8)
         yield size, "glue, raw arrays", "", glue / 1e3, 1.0
-        rate = _plain(_line.peer("json"), frames, "json", lambda _: 1)
+        rate = _plain(_line.peer("json"), size, "json", lambda _: 1)
         yield size, "glue, JSON", "", rate / 1e3, rate / glue
         for journal in ("off", "on"):
             for form, count in (("msgpack", lambda body: len(decode_columns(body))), ("json", lambda _: 1)):
-                rate = _plain(_line.service(model, journal == "on"), frames, form, count)
+                rate = _plain(_line.service(model, journal == "on"), size, form, count)
                 yield size, f"pull and push, {form}", journal, rate / 1e3, rate / glue
-            rate = _acknowledged(_line.service(model, journal == "on", ["listen"]), frames)
+            rate = _acknowledged(_line.service(model, journal == "on", ["listen"]), size)
             yield size, "Sender and Receiver", journal, rate / 1e3, rate / glue
     yield "", "bare SQLite, the same bytes", "", _bare_sqlite() / 1e3, ""
 

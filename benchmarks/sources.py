@@ -13,11 +13,11 @@ CROWDS = ((1, 1), (1000, 1), (1000, 1000), (10_000, 1))
 """Sources, and the connections that they share."""
 
 
-def _measured(model, frames, sources, connections):
+def _measured(model, size, sources, connections):
     with (
         _line.service(model, True) as server,
         _line.connected(zmq.PULL, server.endpoints["push"]) as out,
-        _line.flood(server, frames, "msgpack", sources, connections),
+        _line.flood(server, size, "msgpack", sources, connections),
     ):
         heard = set()
         while len(heard) < sources:
@@ -29,10 +29,9 @@ def _measured(model, frames, sources, connections):
 
 
 def _rows():
-    X, y = _line.rows()
-    model = beltwise.fit(X, y)
+    model = beltwise.fit(*_line.rows())
     for size in (1, 10, 64):
-        found = [_measured(model, X[:size], *crowd) for crowd in CROWDS]
+        found = [_measured(model, size, *crowd) for crowd in CROWDS]
         for crowd, (rate, microseconds, megabytes) in zip(CROWDS, found, strict=True):
             yield size, *crowd, rate / 1e3, rate / found[0][0], microseconds, megabytes
 

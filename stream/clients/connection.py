@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import zmq
 
 from beltwise.detectors.errors import InputError
-from beltwise.stream.wire.endpoints import NOBLOCK, Socket, attach, full_endpoint, read_keys
+from beltwise.stream.wire.endpoints import NOBLOCK, Socket, attach, full_endpoint, read_keys, send
 from beltwise.stream.wire.protocol import Answer, Ask, Control, Reply, Request, decode_reply, encode
 
 KeyFile: TypeAlias = str | PathLike[str] | None
@@ -67,7 +67,7 @@ class Connection:
     def send(self, request: Request) -> bool:
         """False if the queue is full."""
         try:
-            self._socket.send(encode(request), NOBLOCK)
+            send(self._socket, encode(request), NOBLOCK)
         except zmq.Again:
             return False
         return True

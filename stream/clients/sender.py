@@ -21,16 +21,17 @@ from beltwise.stream.wire.messages import Message
 from beltwise.stream.wire.protocol import Ask, Post, Receipt, encode
 
 _BYTES_A_POST = 256 << 10
-_WINDOW_BYTES, _WINDOW_POSTS = 8 << 20, 512
-_POSTS_BETWEEN_RECEIPTS = 32
+_WINDOW_BYTES, _WINDOW_POSTS = 8 << 20, 4096
+_POSTS_BETWEEN_RECEIPTS = 64
 _REFUSALS_LOGGED = 5
 _SECONDS_AT_EXIT = 5.0
+_FLOAT64 = np.dtype(np.float64)
 
 
 class Sender:
     """Keeps what it has sent until the service acknowledges it, and resends it after a break.
 
-    It may start before the service. Calls block while 8 MB or 512 messages are unacknowledged, and raise
+    It may start before the service. Calls block while 8 MB or 4,096 messages are unacknowledged, and raise
     `TimeoutError` after `timeout` seconds of that. If the service refuses frames, a later call raises `InputError`.
 
     Args:
@@ -90,10 +91,9 @@ class Sender:
         needed only to reveal that the sensor lost some. `start` and `end` mark an item's first and last frames.
         """
         source = source or self.source
-        if not isinstance(x, np.ndarray) and (named := named_columns(x)) is not None:
-            features = list(named)
-            x = np.column_stack([np.atleast_1d(as_matrix(column)).astype(object) for column in named.values()])
-        frames = _numbers_if_possible(np.atleast_2d(as_matrix(x)))
+        if not (type(x) is np.ndarray and x.dtype is _FLOAT64):
+            x, features = _converted(x, features)
+        frames = x if x.ndim > 1 else x.reshape(1, -1)
         if frames.ndim != 2 or not frames.shape[1]:
             raise InputError(f"x has shape {frames.shape}; give one frame, or (frames, channels)")
         seq = self._next_frame.get(source, 0) if seq is None else int(seq)
@@ -103,7 +103,7 @@ class Sender:
         step = _BYTES_A_POST // (8 * width + 32) or 1
         for at in range(0, rows or 1, step):
             part = frames[at : at + step]
-            message = Message(source, seq + at, self.epoch, part.tolist() if part.dtype == object else part.tobytes())
+            message = Message(source, seq + at, self.epoch, part.tolist() if part.dtype.hasobject else part.tobytes())
             message.width, message.features = width, tuple(features) if features else None
             if tags:
                 message.key, message.time, message.position = (
@@ -242,9 +242,13 @@ class Sender:
             self._unsent += 1
 
 
-def _numbers_if_possible(frames: Any) -> Any:
-    """Float64, unless a discrete feature is given as text; then plain Python values."""
-    if frames.dtype.kind in "biuf":
-        return frames.astype(np.float64, copy=False)
+def _converted(x: Any, features: Sequence[str] | None) -> tuple[Any, Sequence[str] | None]:
+    """Float64, unless a discrete feature is given as text; then plain Python values. And the columns' names."""
+    if not isinstance(x, np.ndarray) and (named := named_columns(x)) is not None:
+        features, columns = list(named), list(named.values())
+        is_frame = all(type(value) in (int, float) for value in columns)
+        x = columns if is_frame else np.column_stack([np.atleast_1d(as_matrix(c)).astype(object) for c in columns])
+    if (frames := np.atleast_2d(as_matrix(x))).dtype.kind in "biuf":
+        return frames.astype(_FLOAT64), features
     plain = np.frompyfunc(lambda value: None if is_missing(value) else plain_tags(value, 1), 1, 1)(frames)
-    return plain if any(isinstance(value, str) for value in plain.flat) else plain.astype(np.float64)
+    return plain if any(isinstance(value, str) for value in plain.flat) else plain.astype(_FLOAT64), features

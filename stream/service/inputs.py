@@ -4,17 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from beltwise.configs.service import Input
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
 from beltwise.stream.outputs import Decisions, Output, Refusal, Refused
+from beltwise.stream.service.crowd import Crowd
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints, oversize
 from beltwise.stream.wire.columns import encode_json
 from beltwise.stream.wire.endpoints import NOBLOCK, Sockets, attach, full_endpoint
+from beltwise.stream.wire.joining import Joiner
 from beltwise.stream.wire.messages import MALFORMED, Decoder, is_msgpack, widened
 
 _SOCKET_TYPES = {"pull": zmq.PULL, "sub": zmq.SUB, "rep": zmq.REP}
+_EVENTS = int(zmq.EVENTS)
 _TOPIC_BYTES, _TOPICS_KEPT = 256, 1024
 
 
@@ -27,12 +29,12 @@ class PlainInput:
     def __init__(self, settings: Input, sockets: Sockets, decoder: Decoder, complaints: Complaints) -> None:
         self._settings, self._decoder, self._complaints = settings, decoder, complaints
         self._limit, self._source = sockets.max_message_bytes, settings.source or DEFAULT_SOURCE
+        self._joiner, self._is_simplest = Joiner(decoder), (settings.socket, settings.format) == ("pull", "messages")
         self.in_columns: dict[str, bool] = {}
         self._leftovers: dict[str, bytes] = {}
         self._request: tuple[int, Entry] | None = None
         self.socket = sockets.create(_SOCKET_TYPES[settings.socket])
-        self._monitor = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
-        self._cut_off = False
+        self._crowd, self._cut_off = Crowd(self.socket), False
         if settings.socket == "sub":
             self.socket.linger = 0  # a subscription that no sensor took must not delay the exit
         for topic in settings.topics if settings.socket == "sub" else ():
@@ -44,31 +46,36 @@ class PlainInput:
             self.endpoint = sockets.bind(self.socket, settings.bind or "")
 
     def drain(self, entries: list[Entry]) -> None:
-        settings, volume = self._settings, 0
-        simplest = settings.socket == "pull" and settings.format == "messages"
-        receive, decode, source, in_columns = self.socket.recv, self._decoder.message, self._source, self.in_columns
-        for _ in range(1 if settings.socket == "rep" else MESSAGES_A_TURN):
+        receive, take, volume = self.socket.recv, self._take, 0
+        for count in range(1 if self._settings.socket == "rep" else MESSAGES_A_TURN):
+            # On an idle line the first message is the only one, and asking is quicker than an exception.
+            if volume > BYTES_A_TURN or (count == 1 and not self.socket.get(_EVENTS)):
+                break
             try:
-                body = receive(NOBLOCK)
-                parts = () if simplest else [body, *self.socket.recv_multipart()] if self.socket.rcvmore else [body]
-                size = sum(map(len, parts)) if parts else len(body)
-                volume += size
-                if size > self._limit:
-                    raise Refused(*oversize(size, self._limit))
-                entry = self._decode(parts) if parts else decode(body, source)
-                if isinstance(entry, Block):
-                    in_columns[entry.source] = simplest and is_msgpack(body)
-                entries.append(entry)
-                if settings.socket == "rep":
-                    self._request = len(entries) - 1, entry
+                volume += len(body := receive(NOBLOCK))
+                volume += take(body, entries)
             except zmq.Again:
-                return
+                break
             except Refused as refusal:
                 self._complaints.count(refusal.args[0], f"{self.endpoint}: {refusal.args[1]}")
-                if settings.socket == "rep":
+                if self._settings.socket == "rep":
                     self.socket.send(encode_json({"error": refusal.args[1]}))
-            if volume > BYTES_A_TURN:
-                return
+        self._joiner.settle()
+
+    def _take(self, body: bytes, entries: list[Entry]) -> int:
+        """Returns the bytes of the message's further parts."""
+        rest = self.socket.recv_multipart() if not self._is_simplest and self.socket.rcvmore else ()
+        more = sum(map(len, rest)) if rest else 0
+        if len(body) + more > self._limit:
+            raise Refused(*oversize(len(body) + more, self._limit))
+        if self._is_simplest:
+            entry = self._joiner.append(entries, body, self._source)
+        else:
+            entries.append(entry := self._decode([body, *rest]))
+            self._request = (len(entries) - 1, entry) if self._settings.socket == "rep" else None
+        if type(entry) is Block:
+            self.in_columns[entry.source] = self._is_simplest and is_msgpack(body)
+        return more
 
     def answer(self, outputs: Sequence[Output]) -> None:
         """Reply to the request of this turn, once it is stored."""
@@ -84,9 +91,9 @@ class PlainInput:
 
     def tend(self) -> None:
         """Count lost peers. After dropping one for an oversize message, ZeroMQ would never connect to it again."""
-        while self._monitor.poll(0):
+        for has_gone in self._crowd.tend():
             # Once a peer is back, connecting anew or dropping a part of a frame would harm its stream.
-            self._cut_off = recv_monitor_message(self._monitor)["event"] == zmq.EVENT_DISCONNECTED
+            self._cut_off = has_gone
             self._complaints.counts["disconnections"] += self._cut_off
         if self._cut_off and not self.socket.poll(0):
             self._cut_off = False

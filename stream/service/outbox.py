@@ -57,7 +57,7 @@ class Outbox:
         self.end = journal.end.outputs if journal else 0
         self._records: list[Record] = []
         self._read_back: list[Record] = []
-        self._bytes = 0
+        self._sized = self._bytes = 0
 
     @property
     def is_full(self) -> bool:
@@ -67,14 +67,14 @@ class Outbox:
         """Nobody sees these until they are added."""
         records, start = [], self.end
         for output in outputs:
-            records.append(Record(start, start + (1 if isinstance(output, Event) else len(output)), output))
-            start = records[-1].stop
+            stop = start + (1 if isinstance(output, Event) else len(output.item))
+            records.append(Record(start, stop, output))
+            start = stop
         return records
 
     def add(self, records: list[Record]) -> None:
         if records:
             self._records += records
-            self._bytes += sum(map(_bytes, records))
             self.end = records[-1].stop
 
     def at(self, number: int) -> Record | None:
@@ -82,6 +82,8 @@ class Outbox:
         if number >= self.end:
             return None
         records = self._records
+        if records and records[-1].start == number:
+            return records[-1]
         if self._journal and not (records and records[0].start <= number):
             if not (self._read_back and self._read_back[0].start <= number < self._read_back[-1].stop):
                 self._read_back = list(self._journal.records(number, _RECORDS_READ_AHEAD))
@@ -99,6 +101,11 @@ class Outbox:
 
     def release(self, wanted: int, needed: int) -> None:
         """Let go of outputs before `wanted`; and, when memory is short, of those before `needed` or in the journal."""
+        # They are sized only now, and only if they have to wait, since most are sent at once.
+        if not self._records or self._records[-1].stop <= wanted:
+            self._records, self._sized, self._bytes = [], 0, 0
+            return
+        self._bytes += sum(map(_bytes, self._records[self._sized :]))
         count = 0
         for record in self._records:
             if record.stop > wanted and not (self.is_full and (self._journal or record.stop <= needed)):
@@ -106,3 +113,4 @@ class Outbox:
             self._bytes -= _bytes(record)
             count += 1
         del self._records[:count]
+        self._sized = len(self._records)

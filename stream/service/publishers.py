@@ -12,7 +12,7 @@ from beltwise.stream.service.journalling.journal import Record
 from beltwise.stream.service.outbox import Outbox
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.columns import encode_columns, encode_json
-from beltwise.stream.wire.endpoints import NOBLOCK, Sockets
+from beltwise.stream.wire.endpoints import NOBLOCK, Sockets, send
 
 _QUEUE = 512
 _JSON_AT_ONCE, _BACKLOG_A_TURN = 256, 4096
@@ -73,17 +73,19 @@ class Push:
                 self._complaints.count("decisions_expired", "decisions expired before they could be sent", len(batch))
                 self.sent += len(batch)
                 return
-        binary = [source in self._in_columns for source in batch.sources]
-        if any(binary) != all(binary):
-            batch = _leading(batch, np.array(binary)[batch.source])
-        if binary[batch.source[0]]:
-            batch = batch[: max(1, _COLUMN_BYTES // (2 * batch.posterior[0].nbytes + batch.risk[0].nbytes + 40))]
-            self.socket.send(record.packed if batch is record.output else encode_columns(batch), NOBLOCK)
+        binary = self._in_columns.issuperset(batch.sources)
+        if not (binary or self._in_columns.isdisjoint(batch.sources)):
+            kinds = np.array([source in self._in_columns for source in batch.sources])[batch.source]
+            batch, binary = _leading(batch, kinds), kinds[0]
+        if binary:
+            if (most := _COLUMN_BYTES // (16 * len(batch.classes) + 8 * len(batch.actions) + 40) + 1) < len(batch.item):
+                batch = batch[:most]
+            send(self.socket, record.packed if batch is record.output else encode_columns(batch), NOBLOCK)
             self.sent += len(batch)
             return
-        send = self.socket.send
-        for decision in batch[:_JSON_AT_ONCE].records():
-            send(encode_json(decision), NOBLOCK)
+        socket = self.socket
+        for body in map(encode_json, batch[:_JSON_AT_ONCE].records()):
+            send(socket, body, NOBLOCK)
             self.sent += 1
 
 

@@ -7,6 +7,7 @@ from beltwise.stream.outputs import Output, Refusal, Refused
 from beltwise.stream.service.outbox import Marks
 from beltwise.stream.service.turn import Complaints, oversize
 from beltwise.stream.wire.endpoints import Socket, route
+from beltwise.stream.wire.joining import Joiner
 from beltwise.stream.wire.messages import Decoder
 from beltwise.stream.wire.protocol import Post, Receipt, encode
 
@@ -15,10 +16,12 @@ _SENDERS_KEPT = 50_000
 
 class Senders:
     def __init__(self, marks: Marks, decoder: Decoder, complaints: Complaints, max_message_bytes: int) -> None:
-        self._marks, self._decoder, self._complaints, self._limit = marks, decoder, complaints, max_message_bytes
+        self._marks, self._complaints, self._limit = marks, complaints, max_message_bytes
+        self._joiner = Joiner(decoder)
         self._posted = {bytes.fromhex(peer): count for peer, count in marks.under("sender ").items()}
         self._receipts: dict[bytes, tuple[Socket, Receipt]] = {}
-        self._origins: dict[int, tuple[Receipt, int]] = {}
+        self._origins: list[tuple[int, Receipt, int]] = []
+        """For each post of this turn: its entry's index, its receipt and its number."""
 
     def take(self, router: Socket, peer: bytes, post: Post, entries: list[Entry], admitting: bool) -> None:
         if peer not in self._receipts:
@@ -33,14 +36,15 @@ class Senders:
         try:
             if len(post.body) > self._limit:
                 raise Refused(*oversize(len(post.body), self._limit))
-            entries.append(self._decoder.message(bytes(post.body)))
-            self._origins[len(entries) - 1] = receipt, post.n
+            self._joiner.append(entries, bytes(post.body))
+            self._origins.append((len(entries) - 1, receipt, post.n))
         except Refused as refusal:
             self._complaints.count(*refusal.args)
             receipt.refused.append((post.n, refusal.args[1]))
 
     def note(self) -> None:
-        """Before the commit, so that a post and the count of it are stored together."""
+        """Before the entries are read, and so before the commit: a post and the count of it are stored together."""
+        self._joiner.settle()
         for peer, (_, receipt) in self._receipts.items():
             self._posted.pop(peer, None)
             self._posted[peer] = receipt.done
@@ -51,10 +55,12 @@ class Senders:
             self._marks.set(f"sender {peer.hex()}", None)
 
     def acknowledge(self, outputs: Sequence[Output]) -> None:
-        for output in outputs if self._origins else ():
-            if isinstance(output, Refusal) and output.entry in self._origins:
-                receipt, number = self._origins[output.entry]
-                receipt.refused.append((number, output.message))
+        if not self._receipts:
+            return
+        refusals = {output.entry: output.message for output in outputs if isinstance(output, Refusal)}
+        for entry, receipt, number in self._origins if refusals else ():
+            if entry in refusals:
+                receipt.refused.append((number, refusals[entry]))
         for peer, (router, receipt) in self._receipts.items():
             route(router, peer, encode(receipt))
-        self._receipts, self._origins = {}, {}
+        self._receipts, self._origins = {}, []

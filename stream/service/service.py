@@ -175,11 +175,11 @@ class Service:
     def _step(self, entries: list[Entry]) -> None:
         if self._keeper and self._gateway.owes_an_answer and any(isinstance(each, Configure) for each in entries):
             self._keeper.snapshot(self.pipeline)  # so that the model which is replaced can be gone back to
+        self._senders.note()
         began = time.perf_counter()
         outputs = self.pipeline.process(entries) if entries else []
         work, self._steps = time.perf_counter() - began, self._steps + bool(entries)
         records = self._outbox.number(self._reported(outputs))
-        self._senders.note()
         if entries or self._gateway.owes_an_answer:
             self._store(entries, records)
         self._outbox.add(records)
@@ -239,6 +239,7 @@ class Service:
     def _tend(self, idle: bool) -> None:
         for each in self._inputs:
             each.tend()
+        self._gateway.tend()
         self._receivers.tend()
         if self._push:
             self._push.beat(self._heartbeat)

@@ -3,7 +3,7 @@
 import ipaddress
 import socket
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,7 @@ from beltwise.detectors.errors import InputError
 
 Socket: TypeAlias = zmq.Socket[bytes]
 NOBLOCK = int(zmq.NOBLOCK)  # pyzmq's enum costs more than a small send
+send: Callable[[Socket, bytes, int], object] = zmq.backend.Socket.send  # and so does its wrapper of this
 
 _MORE = int(zmq.SNDMORE) | NOBLOCK
 _QUEUE_BYTES, _BYTES_ALWAYS_READ = 512 << 20, 1 << 20
@@ -69,10 +70,10 @@ def attach(opened: Socket, endpoint: str, bind: bool = False) -> None:
 def route(router: Socket, peer: bytes, body: bytes) -> bool | None:
     """False if the peer's queue is full, and None if it is gone. Either way the client will ask again."""
     try:
-        router.send(peer, _MORE)
+        send(router, peer, _MORE)
     except zmq.ZMQError as error:
         return False if error.errno == zmq.EAGAIN else None
-    router.send(body, NOBLOCK)
+    send(router, body, NOBLOCK)
     return True
 
 

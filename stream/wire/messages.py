@@ -77,15 +77,29 @@ def _parse_json(body: bytes) -> Message:
         return _MSGPACK.decode(msgspec.msgpack.encode(json.loads(body)))
 
 
+def parse(body: bytes) -> Message:
+    """Raises `Refused` and nothing else."""
+    try:
+        return _MSGPACK.decode(body) if is_msgpack(body) else _parse_json(body)
+    except _UNREADABLE as error:
+        raise _malformed(error) from None
+
+
+def _malformed(error: Exception) -> Refused:
+    return Refused(MALFORMED, f"a message is malformed: {error!s:.200}")
+
+
 class Decoder:
     """For a line with these channels. Every method raises `Refused` and nothing else."""
 
     def __init__(self, channels: Sequence[str], categories: Categories) -> None:
-        self.channels, self._categories = tuple(channels), categories
+        self.channels, self.categories = tuple(channels), categories
 
     def message(self, body: bytes, source: str = DEFAULT_SOURCE) -> Entry:
+        return self.entry(parse(body), source)
+
+    def entry(self, message: Message, source: str) -> Entry:
         try:
-            message = _MSGPACK.decode(body) if is_msgpack(body) else _parse_json(body)
             source = source if message.source is None else str(message.source)
             if message.label is not None:
                 return _label(message, source)
@@ -102,7 +116,7 @@ class Decoder:
                 message.start,
             )
         except _UNREADABLE as error:
-            raise Refused(MALFORMED, f"a message is malformed: {error!s:.200}") from None
+            raise _malformed(error) from None
 
     def array(self, parts: list[bytes], source: str) -> Block:
         try:
@@ -121,26 +135,28 @@ class Decoder:
             if not (message.start or message.end or message.context is not None):
                 raise ValueError("it has neither x nor label")
             return np.empty((0, len(self.channels)))
+        if type(x) is bytes and not names and message.width == len(self.channels) and message.dtype == "float64":
+            return np.frombuffer(x).reshape(-1, message.width)  # the usual block needs none of the checks below
         if isinstance(x, dict):
             self._require_names(x)
             values = [x[name] for name in self.channels]
-            if self._categories or list in map(type, values):
-                return as_rows(x, self.channels, self._categories)
+            if self.categories or list in map(type, values):
+                return as_rows(x, self.channels, self.categories)
             return np.array([values], np.float64)  # one frame of numbers needs none of that work
         if isinstance(x, bytes):
             if not (width := len(names) if names else message.width):
                 raise ValueError("a binary x needs width or features")
             frames = widened(np.frombuffer(x, message.dtype)).reshape(-1, width)
         else:
-            frames = np.atleast_2d(as_matrix(x)) if names or self._categories else np.array(x, np.float64, ndmin=2)
+            frames = np.atleast_2d(as_matrix(x)) if names or self.categories else np.array(x, np.float64, ndmin=2)
         if frames.ndim != 2 or (names and len(names) != frames.shape[1]):
             raise ValueError("x is not one frame or a list of frames, with a value for each feature")
         if names and names != self.channels:
             self._require_names(names)
             frames = frames[:, [names.index(name) for name in self.channels]]
         self._require_width(frames.shape[1])
-        if isinstance(x, list) and (names or self._categories):
-            return as_rows(frames, self.channels, self._categories)
+        if isinstance(x, list) and (names or self.categories):
+            return as_rows(frames, self.channels, self.categories)
         return frames
 
     def _require_names(self, given: Any) -> None:

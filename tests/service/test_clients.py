@@ -44,15 +44,15 @@ def test_a_stalled_reader_holds_the_sender_back_and_loses_nothing(serve, ipc, un
 
     def send():
         with Sender(ipc(), timeout=30) as sender:
-            for _ in range(1000):
+            for _ in range(5000):
                 sender.send(FRAMES[:30])
 
     with Receiver(ipc()) as receiver, ThreadPoolExecutor() as pool:
         until(lambda: receiver.receive(0.01) or receiver.position)
         sending = pool.submit(send)
         until(lambda: not served.status()["admitting"])
-        assert served.count("frames") < 30_000
-        assert items(receiver, 30_000) == list(range(30_000))
+        assert served.count("frames") < 150_000
+        assert items(receiver, 150_000) == list(range(150_000))
         sending.result()
     assert served.count("frames_repeated") == served.count("frames_lost") == 0
 
