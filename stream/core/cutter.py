@@ -15,7 +15,9 @@ from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.layout import MAIN, Layout, Station
 from beltwise.stream.core.source import Source
 from beltwise.stream.core.state import State
+from beltwise.stream.core.times import steps_back
 from beltwise.stream.feed.segmenters import EachFrame, new_segmenter
+from beltwise.stream.feedback.windows import SCALES, SEEN
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Event, Output, Refused
 
@@ -42,6 +44,8 @@ class Cutter:
         fresh, lost = source.admit(block, counts)
         if fresh is None:  # a repeat changes nothing, not even the context
             return
+        if fresh.time is not None and len(fresh.x) and (steps := steps_back(source, fresh.time)):
+            counts["times_backwards"] += steps
         self._source, station = source, layout.stations.get(source.context)
         if station and station is not self._station:
             self._turn_to(station)
@@ -186,6 +190,14 @@ class Cutter:
     def preview(self, frames: Floats, bounds: Ints | None) -> Verdicts:
         self.flush()  # what waits may yet change the correction or the priors
         return self._decider.preview(self._source.slot, frames, bounds)
+
+    def steady_items(self) -> int:
+        """A correction moves only as the watcher's shortest window closes, and tracked priors as theirs does."""
+        self.flush()
+        product, slot = self._state.products[self._station.product], self._source.slot
+        tally, tracker = product.watcher.windows.tally, product.prior_trackers.get(self._station.context)
+        room = SCALES[0] - (int(tally[slot, SEEN]) if slot < len(tally) else 0) % SCALES[0]
+        return min(room, tracker.room) if tracker else room
 
     def abnormal(self, frames: Floats) -> Floats:
         return np.where(self.preview(frames, None).action == self._station.rule.routine, 0.0, 1.0)

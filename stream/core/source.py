@@ -1,5 +1,6 @@
 """What the pipeline knows of one source, and how it tells gaps, repeats and restarts apart."""
 
+import math
 from collections import Counter
 
 from msgspec import Struct, field
@@ -29,6 +30,8 @@ class Source(Struct):
     next_item: int = 0
     heard: float = 0.0
     """The uptime at its latest frame."""
+    time: float = -math.inf
+    """The latest of the sender's own times, in seconds."""
 
     def admit(self, block: Block, counts: Counter[str]) -> tuple[Block | None, int | None]:
         """Number a block and drop what it repeats.

@@ -17,6 +17,7 @@ from beltwise.stream.log import Block
 
 _EARLY_FRAMES = 256
 _PREFIXES_AT_ONCE = 16
+_FIRST = np.zeros(1, np.int64)
 
 
 class Outlet(Protocol):
@@ -48,8 +49,44 @@ class Outlet(Protocol):
     def preview(self, frames: Floats, bounds: Ints | None) -> Verdicts:
         """What would be decided on these items."""
 
+    def steady_items(self) -> int:
+        """How many more items can be decided before what `preview` gives may change. At least one."""
+
     def abnormal(self, frames: Floats) -> Floats:
         """1 for each frame that, as an item, would not get the commonest class's action; otherwise 0."""
+
+
+def _settled(frames: Floats, starts: Ints, lengths: Ints, checked: int, outlet: Outlet) -> Ints:
+    """For each item, the shortest beginning of more than `checked` frames whose evidence suffices, or 0."""
+    settings, found, lengths = outlet.segmenting, np.zeros_like(lengths), np.minimum(lengths, _EARLY_FRAMES)
+    for shortest in range(max(checked + 1, settings.min_frames), lengths.max() + 1, _PREFIXES_AT_ONCE):
+        tried = np.arange(shortest, shortest + _PREFIXES_AT_ONCE)
+        item, prefix = np.nonzero(tried <= np.where(found, 0, lengths)[:, None])
+        if not len(item):
+            break
+        rows, bounds = spans(starts[item], tried[prefix])
+        sure = np.zeros((len(starts), len(tried)), bool)
+        sure[item, prefix] = outlet.preview(frames[rows], bounds).posterior.max(axis=1) >= settings.early_confidence
+        found = np.where(sure.any(axis=1), tried[sure.argmax(axis=1)], found)
+    return found
+
+
+def take_whole(block: Block, items: list[tuple[int, int]], outlet: Outlet) -> None:
+    """Items, as (start, length), that lie within the block and need no flag. Most are such, and need no `OpenItem`."""
+    settings, stride, done = outlet.segmenting, outlet.stride, 0
+    latest = settings.early_frames or settings.max_frames + 1
+    while done < len(items):
+        some = items[done : done + outlet.steady_items()] if settings.early_confidence else items
+        settled, done = [0] * len(some), done + len(some)
+        if settings.early_confidence:
+            starts, lengths = np.array(some).T
+            settled = _settled(block.x, starts, np.minimum(lengths, latest), 0, outlet).tolist()
+        for (start, length), sure in zip(some, settled, strict=True):
+            first, kept = (block.seq or 0) + start * stride, sure or (length if length < latest else latest)
+            outlet.add_item(block.reframed(block.x[start : start + kept], first, start), first + kept * stride - 1, 0)
+            if sure or length >= latest:
+                outlet.counts["frames_after_decision"] += length - kept
+                outlet.note_end(first, first + length * stride - 1)
 
 
 class OpenItem(Struct):
@@ -70,7 +107,9 @@ class OpenItem(Struct):
             latest = settings.min_frames if settings.kind == "alarm" else settings.early_frames or math.inf
             enough = int(min(self.length, settings.max_frames, latest))
             self.pieces.append(block.x[start : start + enough - before].copy())
-            settled = self._settled(before, enough, outlet) if settings.early_confidence else None
+            settled = 0
+            if settings.early_confidence and before < _EARLY_FRAMES:
+                (settled,) = _settled(np.concatenate(self.pieces), _FIRST, np.array([enough]), before, outlet).tolist()
             if settled or enough == latest or enough < self.length:
                 self.flags |= 0 if settled or enough == latest else Flag.OVERLONG
                 kept = settled or enough
@@ -81,17 +120,6 @@ class OpenItem(Struct):
         if self.decided:
             outlet.counts["frames_after_decision"] += self.length - before
         self.last = block.seq + stop * outlet.stride - 1
-
-    def _settled(self, checked: int, length: int, outlet: Outlet) -> int | None:
-        """The shortest new beginning of the item whose evidence suffices."""
-        settings, end = outlet.segmenting, min(length, _EARLY_FRAMES) + 1
-        for shortest in range(max(checked + 1, settings.min_frames), end, _PREFIXES_AT_ONCE):
-            lengths = np.arange(shortest, min(shortest + _PREFIXES_AT_ONCE, end))
-            rows, bounds = spans(np.zeros_like(lengths), lengths)
-            sure = outlet.preview(np.concatenate(self.pieces)[rows], bounds).posterior.max(axis=1)
-            if (sure := sure >= settings.early_confidence).any():
-                return int(lengths[sure.argmax()])
-        return None
 
     def decide(self, outlet: Outlet, length: int) -> None:
         frames = self.pieces[0] if len(self.pieces) == 1 else np.concatenate(self.pieces)

@@ -12,7 +12,7 @@ from beltwise.detectors.flags import Flag
 from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.kernels.viterbi import Choices, advance, trace
 from beltwise.detectors.parts.chain import measurable
-from beltwise.stream.feed.open_item import OpenItem, Outlet
+from beltwise.stream.feed.open_item import OpenItem, Outlet, take_whole
 from beltwise.stream.log import Block, Tag
 
 
@@ -55,18 +55,19 @@ class _Segmenter(Struct, tag=True, kw_only=True):
         if len(inside) == 1:
             return
         self._close(outlet)
-        settings, stride, between = outlet.segmenting, outlet.stride, 0
-        whole = range(settings.min_frames, 0 if settings.decides_early else settings.max_frames + 1)
+        settings, between = outlet.segmenting, 0
+        usual, whole = range(settings.min_frames, settings.max_frames + 1), list[tuple[int, int]]()
         for start, stop, is_item in zip(edges[1:], edges[2:-1], inside[1:], strict=False):
-            if is_item and stop - start in whole and not self.headless:  # most items: they need no `OpenItem`
-                first = (block.seq or 0) + start * stride
-                item = block.reframed(block.x[start:stop], first, start)
-                outlet.add_item(item, first + (stop - start) * stride - 1, 0)
+            if is_item and stop - start in usual and not self.headless:
+                whole.append((start, stop - start))
             elif is_item or self.headless:
+                take_whole(block, whole, outlet)
+                whole = []
                 self._take(block, start, stop, is_item, outlet)
                 self._close(outlet)
             else:
                 between += stop - start
+        take_whole(block, whole, outlet)
         outlet.counts["frames_between_items"] += between
         self._take(block, edges[-2], edges[-1], inside[-1], outlet)
 

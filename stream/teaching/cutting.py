@@ -31,7 +31,7 @@ class _Collector:
     def _needs_a_model(self, *arguments: object) -> NoReturn:
         raise AssertionError("a gate asks nothing of a model")
 
-    add_frames = preview = abnormal = _needs_a_model
+    add_frames = preview = steady_items = abnormal = _needs_a_model
     model = property(_needs_a_model)
 
 

@@ -138,3 +138,15 @@ def test_a_wild_value_does_not_derail_an_hmm(belt, value):
     assert [(each["first"], each["last"]) for each in decisions] == data.spans
     assert decisions[5]["flags"]
     assert not decisions[6]["flags"]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [[9, 10, None, 8, 8, 7.5], ["9", "10", "noon", "8", "8", "7.5"], [f"2026-01-0{day}T00:00" for day in "343322"]],
+)
+@pytest.mark.parametrize("size", [1, 2, 6])
+def test_time_that_runs_backwards_is_counted(line, push, times, size):
+    pipeline = line()
+    for at in range(0, 6, size):
+        push(pipeline, [5] * size, time=times[at : at + size])
+    assert pipeline.counts["times_backwards"] == 2
