@@ -161,6 +161,8 @@ class Segmenting(Settings):
     """Decide an item this long after it began at the latest."""
     early_confidence: Rate | None = None
     """Decide an item as soon as a class's posterior reaches this, within its first 256 frames."""
+    leave_out: list[Name] = []
+    """Labels whose frames are neither items nor background. Training and scoring by event take them for lost."""
     hmm: Hmm = Hmm()
 
     @property

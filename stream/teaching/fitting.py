@@ -1,4 +1,4 @@
-"""`fit`, for tables of items and for recordings of a feed."""
+"""`fit` and `certify`, for tables of items and for recordings of a feed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,17 +8,20 @@ import numpy as np
 
 from beltwise.configs.feed import Feed, FrontEnd, Segmenting
 from beltwise.configs.line import Context, LineSettings
-from beltwise.detectors.arrays import Floats, Values
+from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Finder, Model
 from beltwise.detectors.parts.items import spans
-from beltwise.detectors.rows import named_columns
+from beltwise.detectors.rows import as_rows, named_columns
 from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
 from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.detectors.training.reading import column_of, read_frames
+from beltwise.stream.core.layout import feed_of
 from beltwise.stream.feed.windows import window_names
 from beltwise.stream.teaching import labelling
+from beltwise.stream.teaching.capping import capped, caps_novelty
 from beltwise.stream.teaching.labelling import Found
 from beltwise.stream.teaching.recording import Corrections, Recording
 from beltwise.stream.teaching.settling import settled
@@ -54,28 +57,30 @@ def fit(
         ranges: In place of y: (since, until, label), in the units of `time`, or in rows without it.
         order: In place of y, for an HMM: the items' classes in order, or such a list for each of `groups`.
         context, contexts: Each row's context, and a config's table of them, whose corrections are then applied.
-        options: `weights`, `groups` and `time`, one value a row; `features`, the names; a `policy` for the report
-            or a cap; and any setting of a config's `training` table.
+        options: `weights`, `groups`, `time` and a feed's frame numbers `seq`, one value a row; `features`, the names;
+            a `policy` for the report or a cap; and any setting of a config's `training` table.
     """
     given: dict[str, Any] = {
         "front_end": front_end,
         "segmenter": segmenter or {"kind": "frame" if items is None else "key"},
         "contexts": contexts or {},
     }
-    line = LineSettings(**given)
+    line, seq, policy = LineSettings(**given), options.pop("seq", None), options.get("policy")
     feed = Feed(front_end=line.front_end, segmenter=line.segmenter or Segmenting())
-    corrections = {name: each.channels for name, each in line.contexts.items()}
-    if context is None or not any(corrections.values()):
-        context, corrections = None, {}
+    context, corrections = _corrections(context, line)
     _require_one_way(feed.segmenter, y, items, ranges, order)
-    if feed.segmenter.kind == "frame" and all(each is None for each in (front_end, ranges, items, context)):
-        return fitting.fit(X, y, **options)
+    if caps_novelty(policy) and y is None and ranges is None and order is None:
+        options["novelty_rate"] = 0
+    if _is_ready(feed) and all(each is None for each in (ranges, items, context)):
+        return capped(fitting.fit(X, y, **options), feed, policy)
 
     features, discrete = options.pop("features", None), options.get("discrete", ())
     frames, inputs, categories = read_frames(X, _inputs(X, features, feed), discrete)
-    rows, per_row = len(frames), {name: options.pop(name, None) for name in ("weights", "groups", "time")}
-    per_row = _columns(per_row | {"y": y, "items": items, "context": context}, rows)
-    recording, features = Recording.of(frames, inputs, per_row.get("groups")), list(features or inputs)
+    per_row = {name: options.pop(name, None) for name in ("weights", "groups", "time")}
+    per_row = _columns(per_row | {"y": y, "items": items, "context": context, "seq": seq}, len(frames))
+    if ranges is not None:
+        per_row |= labelling.within(ranges, per_row.get("time", np.arange(len(frames))))
+    recording, features = _recording(frames, inputs, feed, per_row), list(features or inputs)
     said: list[str] = []
     if feed.front_end or corrections:
         feed, recording, features, said = _prepared(feed, recording, features, discrete, per_row, corrections)
@@ -84,19 +89,83 @@ def fit(
     if order is not None:
         found = labelling.by_order(recording, frames, feed.segmenter, order, per_row.get("groups"))
     else:
-        if ranges is not None:
-            per_row |= labelling.within(ranges, per_row.get("time", np.arange(rows)))
         found = labelling.by_labels(recording, feed.segmenter, per_row.get("y"), per_row.get("items"))
-    per_frame = _for_validation(recording, feed, per_row, len(found.labels))
-    model = _classifier(frames, found, feed.segmenter, per_frame, options)
+    per_frame = _for_validation(recording, feed, per_row, len(found.labels), policy)
+    judged = labelling.judged(found, recording.holes, feed.segmenter)
+    model = _classifier(frames, judged, feed.segmenter, per_frame, options)
     finder = _finder(frames, found, feed.segmenter, per_frame, options)
-    return replace(
+    model = replace(
         model,
         feed=feed.model_dump(mode="json", exclude_unset=True),
         finder=finder,
         categories=categories,
-        report=(*said, *found.said, *(finder.emissions.report if finder else ()), *model.report),
-    ).identified()
+        report=(*said, *judged.said, *(finder.emissions.report if finder else ()), *model.report),
+    )
+    return capped(model.identified(), feed, policy)
+
+
+def certify(
+    model: Model,
+    X: Any,
+    y: Any = None,
+    *,
+    items: Any = None,
+    groups: Any = None,
+    seq: Any = None,
+    context: Any = None,
+    contexts: Mapping[str, Context | Mapping[str, Any]] | None = None,
+    policy: Policy | None = None,
+) -> Model:
+    """The same model, able to serve a policy with a cap. It must never have seen these items.
+
+    The arguments are those of `fit`: for a model of a feed, X is a recording of raw frames. For an anomaly detector,
+    the cap of a `policy` becomes the limit of novelty.
+    """
+    feed, given = feed_of(model), dict[str, Any](contexts=contexts or {})
+    context, corrections = _corrections(context, LineSettings(**given))
+    if feed.segmenter.kind == "frame" and items is not None:
+        feed = feed.model_copy(update={"segmenter": feed.segmenter.model_copy(update={"kind": "key"})})
+    if feed.segmenter.kind == "key" and items is None:  # as on the line, a frame without a key is an item
+        feed = feed.model_copy(update={"segmenter": feed.segmenter.model_copy(update={"kind": "frame"})})
+    if y is None and len(model.labels) > 1:
+        raise InputError("the labels are missing; give each item's class")
+    _require_one_way(feed.segmenter, y, items, None, None)
+    inputs = channels_of(model)
+    frames = as_rows(X, inputs, model.categories)
+    per_row = _columns({"y": y, "items": items, "groups": groups, "seq": seq, "context": context}, len(frames))
+    recording = _recording(frames, inputs, feed, per_row)
+    if feed.front_end or corrections:
+        recording = recording.through(feed.front_end or FrontEnd(), per_row.get("context"), corrections)
+    found = labelling.by_labels(recording, feed.segmenter, per_row.get("y"), per_row.get("items"))
+    found = labelling.judged(found, recording.holes, feed.segmenter)
+    rows, labels, ids = _examples(found)
+    frames = recording.columns(model.features, "the model's features")[rows]
+    coded = replace(model, categories={}, report=(*model.report, *found.said))  # the levels are numbers by now
+    certified = fitting.certify(coded, frames, None if y is None else labels, items=ids)
+    return capped(replace(certified, categories=model.categories), feed, policy)
+
+
+def channels_of(model: Model) -> tuple[str, ...]:
+    """The raw channels that a model's feed reads."""
+    feed = feed_of(model)
+    watched = [] if feed.front_end else feed.watched  # a front end has them among its inputs or outputs
+    return tuple(dict.fromkeys([*(feed.inputs or model.features), *watched]))
+
+
+def _is_ready(feed: Feed) -> bool:
+    """Whether each row is an item just as it stands."""
+    return feed.segmenter.kind == "frame" and not feed.front_end and not feed.segmenter.leave_out
+
+
+def _corrections(context: Any, line: LineSettings) -> tuple[Any, Corrections]:
+    """Contexts matter to training only if some of them correct a channel."""
+    corrections = {name: each.channels for name, each in line.contexts.items()}
+    return (context, corrections) if context is not None and any(corrections.values()) else (None, {})
+
+
+def _recording(frames: Floats, inputs: tuple[str, ...], feed: Feed, per_row: Mapping[str, Values]) -> Recording:
+    kept = labelling.kept_rows(per_row.get("y"), feed.segmenter)
+    return Recording.of(frames, inputs, per_row.get("groups"), per_row.get("seq"), kept)
 
 
 def _require_one_way(segmenting: Segmenting, y: Any, items: Any, ranges: Any, order: Any) -> None:
@@ -142,7 +211,9 @@ def _prepared(
     return feed, through(front_end), features, said
 
 
-def _for_validation(recording: Recording, feed: Feed, per_row: Mapping[str, Values], classes: int) -> dict[str, Values]:
+def _for_validation(
+    recording: Recording, feed: Feed, per_row: Mapping[str, Values], classes: int, policy: Policy | None
+) -> dict[str, Values]:
     """Weights, groups and times by frame. Where neighbours would give a frame away, stretches are held out whole."""
     per_frame = {name: per_row[name][recording.rows] for name in ("weights", "groups", "time") if name in per_row}
     is_hmm, frames = feed.segmenter.kind == "hmm", np.arange(len(recording.rows))
@@ -151,23 +222,29 @@ def _for_validation(recording: Recording, feed: Feed, per_row: Mapping[str, Valu
     if len(recording.parts) >= _ENOUGH_GROUPS:
         return per_frame
     # The limit of novelty must allow for drift, which only the future shows. Where a baseline takes the drift out,
-    # folds in time would only add the noise of their short beginnings to it.
-    if classes == 1 and not is_hmm and not (feed.front_end and feed.front_end.baseline):
+    # folds in time would only add the noise of their short beginnings to it. A cap is always put to the future.
+    is_followed = feed.front_end and feed.front_end.baseline and not (policy and policy.is_capped)
+    if classes == 1 and not is_hmm and not is_followed:
         return {name: column for name, column in per_frame.items() if name == "weights"} | {"time": frames}
     return per_frame | {"groups": frames * STRETCHES // len(frames)}
+
+
+def _examples(found: Found) -> tuple[Ints, Values, Ints]:
+    """The items' frames, one after another, with the label and the number of each one's item."""
+    start, stop, truth = found.spans
+    item = np.repeat(np.arange(len(start)), stop - start)
+    return spans(start, stop - start)[0], np.array(found.labels, object)[truth[item]], item
 
 
 def _classifier(
     frames: Floats, found: Found, segmenting: Segmenting, per_frame: dict[str, Values], options: dict[str, Any]
 ) -> Model:
-    start, stop, truth = found.spans
-    lengths = np.minimum(stop - start, segmenting.early_frames or len(frames))
-    rows, _ = spans(start, lengths)
+    rows, labels, item = _examples(found)
     options = options | {name: column[rows] for name, column in per_frame.items()}
     return fitting.fit(
         frames[rows],
-        np.repeat(np.array(found.labels, object)[truth], lengths),
-        items=np.repeat(np.arange(len(lengths)), lengths),
+        labels,
+        items=item,
         # An HMM draws its own borders on the line, so the labelled items' lengths and shapes would mislead.
         whole_items=not segmenting.decides_early and segmenting.kind != "hmm",
         **options,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beltwise.configs.feed import Segmenting
-from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
@@ -41,6 +41,17 @@ def within(ranges: Sequence[tuple[Any, Any, Any]], stamps: Values) -> dict[str, 
             raise InputError(f"the range from {since} to {until} overlaps an earlier one; shorten one of the two")
         y[inside], items[inside] = label, number
     return {"y": y, "items": items}
+
+
+def kept_rows(y: Values | None, segmenting: Segmenting) -> Bools | None:
+    """Those whose label is not to be left out, unless that is all of them."""
+    if y is None or not segmenting.leave_out:
+        return None
+    labels, truth = ranked(y, "y")
+    kept = ~np.isin(truth, [k for k, label in enumerate(labels) if name_of(label) in segmenting.leave_out])
+    if not kept.any():
+        raise InputError("segmenter.leave_out: that leaves no frame; name fewer labels")
+    return kept
 
 
 def by_labels(recording: Recording, segmenting: Segmenting, y: Values | None, items: Values | None) -> Found:
@@ -83,6 +94,20 @@ def by_order(recording: Recording, frames: Floats, segmenting: Segmenting, order
     orders = np.split(truth, np.cumsum([len(each) for each in lists[:-1]], dtype=int))
     shortest = segmenting.hmm.min_frames or segmenting.hmm.states
     return _found(align(frames, list(zip(recording.parts, orders, strict=True)), len(labels), shortest), labels, [])
+
+
+def judged(found: Found, holes: Ints, segmenting: Segmenting) -> Found:
+    """The frames that the line would judge each item on, without the items that it would flag for lost frames."""
+    start, stop, truth = found.spans
+    is_early = stop - start >= (segmenting.early_frames or np.inf)
+    stop = np.where(is_early, start + (segmenting.early_frames or 0), stop)
+    # Frames that were lost just before or after an item may have been its own, unless its key or kind rules that out.
+    edge = int(segmenting.kind not in ("frame", "alarm", "key"))
+    whole = np.searchsorted(holes, start + 1 - edge) == np.searchsorted(holes, stop + edge * ~is_early)
+    said = [] if whole.all() else [f"Left out {(~whole).sum():,} of the items, for lost frames."]
+    if not whole.any():
+        raise InputError("every item has lost frames; check the column seq, or rename it")
+    return Found(Spans(start[whole], stop[whole], truth[whole]), found.labels, found.said + said)
 
 
 def _gated(recording: Recording, segmenting: Segmenting, truth: Ints) -> Spans:

@@ -1,13 +1,14 @@
 """A recording of raw frames, and what the front end makes of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 
 from beltwise.configs.feed import Channel, FrontEnd
-from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
@@ -24,18 +25,34 @@ class Recording:
     frames: Floats
     names: tuple[str, ...]
     bounds: Ints
-    """Where one unbroken run of frames ends and the next begins."""
+    """Where one source's run of frames ends and the next begins."""
     rows: Ints
     """For each frame, the row of the input that gives it its label."""
+    holes: Ints
+    """The frames that follow lost ones within a run."""
 
     @classmethod
-    def of(cls, frames: Floats, names: tuple[str, ...], groups: Values | None) -> "Recording":
-        """Each group is a source, as on the line, so its frames follow one another even if its rows do not."""
-        if groups is None:
-            return cls(frames, names, np.array([0, len(frames)]), np.arange(len(frames)))
-        _, firsts, group = np.unique(ranked(groups, "groups")[1], return_index=True, return_inverse=True)
-        rows = np.argsort(firsts[group], kind="stable")
-        return cls(frames[rows], names, runs(group[rows], len(rows)), rows)
+    def of(
+        cls,
+        frames: Floats,
+        names: tuple[str, ...],
+        groups: Values | None,
+        seq: Values | None = None,
+        kept: Bools | None = None,
+    ) -> Self:
+        """Each group is a source, as on the line, so its frames follow one another even if its rows do not.
+
+        Frames are lost wherever `seq` does not count on by one, and where rows are not `kept`.
+        """
+        group, kept = np.zeros(len(frames), np.int64), np.ones(len(frames), bool) if kept is None else kept
+        if groups is not None:
+            _, firsts, group = np.unique(ranked(groups, "groups")[1], return_index=True, return_inverse=True)
+            group = firsts[group]
+        rows = np.argsort(group, kind="stable")
+        rows, places = rows[kept[rows]], np.flatnonzero(kept[rows])
+        lost = (np.diff(places) != 1) | (False if seq is None else np.diff(_frame_numbers(seq)[rows]) != 1)
+        bounds = runs(group[rows], len(rows))
+        return cls(frames[rows], names, bounds, rows, np.setdiff1d(np.flatnonzero(lost) + 1, bounds))
 
     @property
     def parts(self) -> list[slice]:
@@ -57,11 +74,15 @@ class Recording:
         for name in map(name_of, contexts):
             if name not in fronts:
                 raise InputError(f"{name!r} is not a context; {suggestion(name, fronts)}")
-        blocks, bounds = [], [0]
+        blocks, bounds, holes, lost = [], [0], [], set(self.holes.tolist())
         for part in self.parts:
             front, state, made = main, main.start(), 0
             named = np.flatnonzero(np.diff(which[part], prepend=-2)) + part.start
-            for start, stop in pairwise([*named.tolist(), part.stop]):
+            edges = np.union1d(named, self.holes[(self.holes > part.start) & (self.holes < part.stop)])
+            for start, stop in pairwise([*edges.tolist(), part.stop]):
+                if start in lost:
+                    front.interrupt(state)
+                    holes.append(bounds[-1] + made)
                 if which[start] >= 0 and front is not fronts[name_of(contexts[which[start]])]:
                     front = fronts[name_of(contexts[which[start]])]
                     front.interrupt(state)
@@ -74,4 +95,15 @@ class Recording:
         lead = main.stride - 1 - settings.window.length // 2 if settings.window else 0
         rows = np.concatenate([(block.seq or 0) + lead + main.stride * np.arange(len(block.x)) for block in blocks])
         frames = np.concatenate([block.x for block in blocks])
-        return replace(self, frames=frames, names=main.outputs, bounds=np.array(bounds), rows=self.rows[rows])
+        inner = np.setdiff1d(np.array(holes, np.int64), bounds)
+        return Recording(frames, main.outputs, np.array(bounds), self.rows[rows], inner)
+
+
+def _frame_numbers(seq: Values) -> Floats:
+    try:
+        numbers = seq.astype(float)
+    except (TypeError, ValueError):
+        numbers = np.full(1, np.nan)
+    if not (numbers == np.floor(numbers)).all():
+        raise InputError("seq holds more than frame numbers; mend or rename it")
+    return numbers

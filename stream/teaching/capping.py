@@ -1,0 +1,57 @@
+"""What a cap on an error rate needs of a model that was just certified on a feed."""
+
+from dataclasses import replace
+from typing import TypeGuard
+
+import numpy as np
+
+from beltwise.configs.feed import Feed
+from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.policy import PASS, Policy
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.flags import Flag
+from beltwise.detectors.model import Model
+
+_NOVEL = np.uint8(Flag.NOVEL)
+
+
+def caps_novelty(policy: Policy | None) -> TypeGuard[Policy]:
+    """Whether, for an anomaly detector, the policy says how much may be flagged."""
+    return policy is not None and policy.max_false_alarm is not None
+
+
+def capped(model: Model, feed: Feed, policy: Policy | None) -> Model:
+    """A model without a certificate comes back as it is."""
+    if (certificate := model.certificate) is None:
+        return model
+    window, step = feed.front_end.window if feed.front_end else None, 1
+    if window and feed.segmenter.kind in ("frame", "alarm"):  # a cap's confidence holds for independent items
+        step = -(-window.length // window.step)
+    if step > 1:
+        certificate = Certificate(**{name: column[::step].copy() for name, column in vars(certificate).items()})
+        said = f"Windows overlap, so one in {step} counts toward a cap: {len(certificate.truth):,}."
+        model = replace(model, certificate=certificate, report=(*model.report, said))
+    try:
+        if len(model.labels) == 1 and caps_novelty(policy):
+            model = _limited(model, certificate, policy)
+        model.rule(policy)
+    except InputError as error:
+        if step == 1 or not window:
+            raise
+        raise InputError(f"{error} (each is a window of {window.length} frames, with no overlap)") from None
+    return model
+
+
+def _limited(model: Model, certificate: Certificate, policy: Policy) -> Model:
+    """The cap and the limit of novelty both bound strangeness. Made one, they cannot disagree, and the model alarms
+    alike with the policy and without."""
+    certificate = replace(certificate, flags=certificate.flags & ~_NOVEL)
+    threshold = replace(model, certificate=certificate).rule(policy).threshold
+    assert threshold is not None
+    limit = np.inf if policy.fallback == PASS else threshold[2]  # there, a flag would silence the alarm
+    return replace(
+        model,
+        novelty=replace(model.novelty, limit=limit),
+        certificate=replace(certificate, flags=certificate.flags | _NOVEL * (certificate.strangeness > limit)),
+        report=(*model.report, "Novelty: the cap sets the limit, in place of any rate."),
+    ).identified()
