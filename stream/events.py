@@ -1,7 +1,7 @@
 """Scoring by event: how well decided items match the true ones, where neither's borders are given."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import copy
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -12,7 +12,11 @@ from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.parts.items import runs
+from beltwise.stream.core.layout import MAIN, Station
+from beltwise.stream.log import Block
 from beltwise.stream.outputs import Decisions, Event, Output
+
+_NO_FAULT = "0"
 
 
 class Span(NamedTuple):
@@ -49,6 +53,10 @@ class TrueSpans:
                 begun = spans.pop().first if self._latest.get(source) == run else first + start
                 spans.append(Span(begun, first + stop - 1, labels[start]))
             self._latest[source] = run
+
+    def break_off(self, source: str) -> None:
+        """What comes next is another item, whatever its label."""
+        self._latest.pop(source, None)
 
 
 class DecidedSpans:
@@ -145,6 +153,57 @@ class EventScore:
             "frame_f1": 2 * hits / (true + raised) if true + raised else None,
             "frame_false_alarm_rate": (raised - hits) / max(counts["frames"] - true, 1),
         }
+
+
+class Tally:
+    """Takes a labelled recording and what a pipeline makes of it. Each context is charged by its own policy."""
+
+    def __init__(self, stations: Mapping[str, Station]) -> None:
+        self._stations = stations
+        self._truth = {name: TrueSpans(_background(station)) for name, station in stations.items()}
+        self._found = {name: DecidedSpans() for name in stations}
+        self._context: dict[str, str] = {}
+        self._decided_in: dict[str | None, str] = {}
+        self._next: Counter[str] = Counter()
+
+    def admit(self, block: Block, labels: Values, ids: Values | None) -> list[Block]:
+        """Note the true items. Returns what is for the pipeline: the frames whose label is not to be left out."""
+        source, before = block.source, self._context.get(block.source, MAIN)
+        is_named = block.context is not None and block.context in self._stations
+        context = self._context[source] = str(block.context) if is_named else before
+        truth, first = self._truth[context], self._next[source] if block.seq is None else block.seq
+        self._next[source], pieces = first + len(labels), []
+        is_left_out = np.isin(labels, self._stations[context].segmenting.leave_out)
+        for start, stop in pairwise(runs(is_left_out, len(labels)).tolist()):
+            if is_left_out[start] or (context != before and not start):
+                truth.break_off(source)
+            if not is_left_out[start]:
+                truth.add(source, first + start, labels[start:stop], None if ids is None else ids[start:stop])
+                pieces.append(block.reframed(block.x[start:stop], first + start, slice(start, stop)))
+        return pieces
+
+    def add(self, outputs: Sequence[Output]) -> None:
+        for output in outputs:
+            if isinstance(output, Decisions):
+                self._decided_in |= dict.fromkeys(output.sources, output.context or MAIN)
+                self._found[output.context or MAIN].add(output)
+            elif isinstance(output, Event):
+                self._found[self._decided_in.get(output.source, MAIN)].add(output)
+
+    def score(self) -> EventScore:
+        scores = []
+        for context, station in self._stations.items():
+            scores.append(EventScore(station.rule, station.segmenting.kind == "alarm"))
+            truth, found = self._truth[context], self._found[context]
+            for source, spans in truth.spans.items():
+                scores[-1].add(spans, found.spans.get(source, []), truth.frames[source])
+        return sum(scores[1:], scores[0])
+
+
+def _background(station: Station) -> set[str | None]:
+    if station.segmenting.kind == "alarm":
+        return {_NO_FAULT, station.rule.classes[int(station.rule.priors.argmax())]}
+    return {station.segmenting.hmm.background}
 
 
 def _length(spans: Sequence[Span]) -> int:

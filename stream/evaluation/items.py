@@ -111,5 +111,5 @@ def frames_of(pipeline: Pipeline, source: str, item: int) -> Floats | None:
 def require_classes(classes: Sequence[str]) -> None:
     if len(classes) < 2:
         raise InputError(
-            "the model knows one class, so it has no costs to weigh; see `beltwise score --events` and `certify`"
+            "the model knows one class, so it has no costs to weigh; give --events, to `score` or `evaluate`"
         )

@@ -1,0 +1,124 @@
+"""Cross-validation of a raw feed. Each fold is trained whole, and what it left out goes through the pipeline."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from beltwise.configs.schema import Config
+from beltwise.detectors.arrays import Bools, Ints, Values
+from beltwise.detectors.decisions.rule import Evidence
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.model import Model
+from beltwise.detectors.parts.items import runs
+from beltwise.detectors.training.reading import ranked
+from beltwise.stream.core.layout import MAIN
+from beltwise.stream.evaluation.items import Scored, places, require_classes
+from beltwise.stream.evaluation.playback import Playback
+from beltwise.stream.evaluation.summary import Summary, of_decisions
+from beltwise.stream.events import EventScore
+from beltwise.stream.passes.parts import naming
+from beltwise.stream.passes.raw import is_raw_feed
+from beltwise.stream.passes.training import roles_in
+from beltwise.stream.scoring import Scorer
+from beltwise.stream.tables import Chunk, Table
+from beltwise.stream.tables.table import FirstCells
+from beltwise.stream.teaching.fitting import fit
+
+Progress = Callable[[int, int], None]
+_LEEWAY = 0.1
+"""How far a cut may move, as a share of a fold, so as not to cut an item."""
+
+
+def needs_a_pipeline(config: Config) -> bool:
+    """Whether items have to be found before they can be held out."""
+    return is_raw_feed(config) or bool(config.segmenter and config.segmenter.kind not in ("frame", "key"))
+
+
+def cross_validated_feed(table: Table, folds: int, config: Config, progress: Progress, target: str | None) -> Summary:
+    """Of the items that the segmenter finds. Those that it misses show only by event."""
+    pieces, models = list[tuple[Values, ...]](), list[Model]()
+    for model, held in _folds(table, folds, config, progress):
+        require_classes(model.class_names)
+        if models and model.class_names != models[0].class_names:
+            raise InputError(f"{table.name}: some class occurs in just one fold; record more of it, or use fewer folds")
+        models.append(model)
+        pieces += [(*piece.decided, piece.labels) for piece in Playback({MAIN: model}, config, quiet=True).play(held)]
+    source, _, _, _, actions, flags, scores, labels = map(np.concatenate, zip(*pieces, strict=True))
+    truth = places(labels, models[0].class_names)
+    if not (truth >= 0).any():
+        raise InputError(f"{table.name}: no labelled item was found in any fold; check the segmenter")
+    scored = Scored(
+        models[0].class_names,
+        np.mean([model.shares for model in models], axis=0),
+        Evidence(scores, np.zeros(len(flags)), flags),
+        truth,
+        source,
+        np.arange(len(truth)),
+        certificate=models[-1].certificate,
+        notes=(f"{(truth < 0).sum():,} decisions had no label. --events counts what was missed, split or made up.",),
+    )
+    return of_decisions(scored, actions, scored.rule(config.policy), target)
+
+
+def cross_validated_events(table: Table, folds: int, config: Config, progress: Progress) -> EventScore:
+    first, *rest = (
+        Scorer(model, config.line, config.data, quiet=True).events(held)
+        for model, held in _folds(table, folds, config, progress)
+    )
+    return sum(rest, first)
+
+
+def _folds(table: Table, folds: int, config: Config, progress: Progress) -> Iterator[tuple[Model, Table]]:
+    roles, features = roles_in(table, config, all_good=False, has_outside_labels=False)
+    X, y, given = roles.arguments(table.read(roles.numbers, roles.texts))
+    assert y is not None
+    options: dict[str, Any] = config.training.model_dump(exclude_unset=True) | {"discrete": list(roles.discrete)}
+    options |= {"front_end": config.front_end, "segmenter": config.segmenter, "contexts": config.contexts}
+    fold = _by_group(given["groups"], folds) if "groups" in given else np.zeros(len(y), np.int64)
+    if not fold.any():
+        fold = _by_stretch(ranked(given.get("items", y), "items")[1], folds)
+        given = {"seq": np.arange(len(y))} | given  # so that nothing spans the stretch that is held out
+    if len(numbers := np.unique(fold)) < 2:
+        raise InputError(f"{table.name}: there are too few rows to hold any out; add more")
+    for done, number in enumerate(numbers, 1):
+        known = fold != number
+        own = {role: column[known] for role, column in given.items()} | options
+        with naming(table.name):
+            frames = {name: column[known] for name, column in X.items()}
+            model = fit(frames, y[known], features=features, policy=config.policy, **own)
+        yield model, _Rows(table, ~known)
+        progress(done, len(numbers))
+
+
+def _by_group(groups: Values, folds: int) -> Ints:
+    """Whole recordings, neighbours together."""
+    _, firsts, group = np.unique(ranked(groups, "groups")[1], return_index=True, return_inverse=True)
+    fold: Ints = firsts.argsort().argsort()[group] * min(folds, len(firsts)) // max(len(firsts), 1)
+    return fold
+
+
+def _by_stretch(ids: Ints, folds: int) -> Ints:
+    """Stretches of about equal length, which end where `ids` change if they do so nearby."""
+    fold, changes = np.zeros(len(ids), np.int64), runs(ids, len(ids))
+    for cut in np.arange(1, folds) * len(ids) // folds:
+        nearest = changes[abs(changes - cut).argmin()]
+        fold[nearest if abs(nearest - cut) <= _LEEWAY * len(ids) / folds else cut :] += 1
+    return fold
+
+
+class _Rows(Table):
+    """Some rows of another table."""
+
+    def __init__(self, table: Table, chosen: Bools) -> None:
+        self.name, self.columns, self._table, self._chosen = table.name, table.columns, table, chosen
+
+    def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
+        done = 0
+        for chunk in self._table.chunks(numbers, texts):
+            rows, done = np.flatnonzero(self._chosen[done : done + len(chunk)]), done + len(chunk)
+            if len(rows):
+                yield chunk[rows]
+
+    def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
+        return self._table.first_cells(columns)
