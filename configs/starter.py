@@ -22,6 +22,13 @@ _EXAMPLE_POLICY = """\
 # loss.apple = { jam = 0, "bomb squad" = 5 }
 # loss.grenade = { jam = 500, "bomb squad" = 1 }
 """
+_ALARM_POLICY = """\
+[policy]
+# To cap the false alarms, take the # off both lines before training. The last third of the data then sets the
+# limit. With windows of 10, a cap of 0.05 takes about 1,800 rows in all, and one of 0.01 about 9,000.
+# target = "fault"
+# max_false_alarm = 0.05   # of a healthy machine's windows, for as long as it runs as it did in training
+"""
 
 
 def starter_config(
@@ -34,7 +41,7 @@ def starter_config(
     Policy(priors=priors)
     parts = {
         "label": tomlkit.string(label or "label").as_string(),
-        "policy": _policy(shares, good, priors) if shares else _EXAMPLE_POLICY,
+        "policy": _policy(shares, good, priors) if shares else _ALARM_POLICY if preset == "alarm" else _EXAMPLE_POLICY,
         "feed": feeds[preset].read_text(encoding="utf-8"),
     }
     return (PRESETS / "starter.txt").read_text(encoding="utf-8").format_map(parts)

@@ -46,7 +46,10 @@ def init(
         print(
             "Fill in the losses." + ("" if priors else " Set policy.priors to the line's mix: a table rarely has it.")
         )
-    print(f"Next: beltwise train {data or 'DATA'} -o {folder / 'line.model'} --config {path}, then beltwise run {path}")
+    if "FILL IN" in text and not shares:
+        print("Set the lines that are marked FILL IN.")
+    table = data or ("GOOD_DATA --all-good" if preset == "alarm" else "DATA")
+    print(f"Next: beltwise train {table} -o {folder / 'line.model'} --config {path}, then beltwise run {path}")
     if item and preset == "items":
         print(
             f"If several rows make one item, give train --item {item}, and --ignore any column that only finds items."
