@@ -8,7 +8,7 @@ import numpy as np
 from beltwise.detectors.arrays import Bits, Bools, Floats
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule
-from beltwise.detectors.errors import listing
+from beltwise.detectors.errors import listing, printable
 from beltwise.detectors.kernels.factors import pooled_share
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
@@ -42,7 +42,7 @@ def describe(
 def _on_the_data(model: Model, study: Study, population: Population | None) -> list[str]:
     names, classes = column_names(model.features, model.item_features), model.class_names
     items = [population.items[name] for name in classes] if population else np.bincount(study.examples.truth).tolist()
-    counts = ", ".join(f"{name} {count:,}" for name, count in zip(classes, items, strict=True))
+    counts = ", ".join(f"{printable(name)} {count:,}" for name, count in zip(classes, items, strict=True))
     said = [f"Trained on {sum(items):,} items: {counts}."]
     alike = defaultdict(list)
     for name in model.class_names:
@@ -72,7 +72,7 @@ def _on_the_members(model: Model, study: Study, choice: Choice) -> list[str]:
         said.append(f"Member: counts of the discrete features (weight {model.discrete.weight:.2f}).")
     if model.calibration and len(model.labels) > 1 and choice.loss == math.inf:
         said.append("Too few items could be held out to choose or calibrate on, so the posteriors are rough.")
-    if (em := study.candidates.convergence) and em.passes:
+    if (em := study.candidates.convergence) and (em.passes > 1 or not em.converged):
         said.append(f"EM converged in {em.passes} passes." if em.converged else "EM did not converge; raise passes.")
         said += [f"EM seeded {em.repairs} starved components anew."] * bool(em.repairs)
     return said

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, filterfalse, pairwise
 from statistics import median_high, mode
 from typing import TypeAlias
 
@@ -12,6 +12,8 @@ from beltwise.detectors.errors import InputError
 from beltwise.stream.tables.cells import NO_NUMBER, NUMBER_LIKE
 
 _SEPARATORS = "\t;|,"  # The comma loses ties, since it also occurs inside numbers.
+_NUMBER = re.compile(NUMBER_LIKE)
+_MAY_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
 _Row: TypeAlias = list[str]
 
 
@@ -59,7 +61,7 @@ def _regularity(rows: list[_Row]) -> int:
 
 
 def _numbers(row: _Row) -> list[str]:
-    return [cell for cell in row if re.match(NUMBER_LIKE, cell)]
+    return list(filter(_NUMBER.match, row))
 
 
 def _find_header(rows: list[_Row]) -> int | None:
@@ -94,7 +96,6 @@ def _has_row_names(header: _Row, body: list[_Row]) -> bool:
 
 def _decimal_mark(body: list[_Row], separator: str) -> str:
     """`1,234` and `1.234` prove nothing, since either mark may group thousands. Then the separator decides."""
-    numbers = [cell for row in body for cell in _numbers(row)]
-    telling = [number for number in numbers if not re.fullmatch(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+", number)]
-    marks = [mark for number in telling for mark in re.findall("[.,]", number)[-1:]]
+    telling = filterfalse(_MAY_GROUP_THOUSANDS.fullmatch, filter(_NUMBER.match, chain.from_iterable(body)))
+    marks = [number[at] for number in telling if (at := max(number.rfind("."), number.rfind(","))) >= 0]
     return mode(marks) if marks else "," if separator == ";" else "."
