@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
@@ -30,15 +30,21 @@ def thread_map(workers: int | None = None) -> Iterator[Spread]:
         for each in zip(*arguments, strict=False):
             under_way.append(pool.submit(function, *each))
             if len(under_way) > count:
-                yield under_way.popleft().result()
+                yield _result_of(under_way.popleft())
         while under_way:
-            yield under_way.popleft().result()
+            yield _result_of(under_way.popleft())
 
     try:
         yield map if count == 1 else spread
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _result_of(task: Future[T]) -> T:
+    while not task.done():  # once polars is loaded, Ctrl-C does not end a wait that has no timeout
+        wait([task], timeout=0.1)
+    return task.result()
 
 
 def while_wanted(steps: Iterable[T]) -> Iterator[T]:
