@@ -42,11 +42,12 @@ def message(frames, form):
 
 
 @contextmanager
-def service(model, journal, sockets=("pull", "push")):
+def service(model, journal, sockets=("pull", "push"), config=""):
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "line.model"))
+        Path(folder, "beltwise.toml").write_text(f'model = "line.model"\n{config}')
         options = [f"--{role}={ANY_PORT}" for role in sockets] + ["--no-journal"] * (not journal)
-        command = [sys.executable, "-m", "beltwise", "run", f"--model={folder}/line.model", f"--state={folder}/state"]
+        command = [sys.executable, "-m", "beltwise", "run", folder, f"--state={folder}/state"]
         with subprocess.Popen(command + options, stderr=subprocess.PIPE, text=True) as process:
             try:
                 ready = next(line for line in process.stderr if "Ready: " in line).partition("Ready: ")[2]
@@ -100,10 +101,15 @@ def connected(kind, endpoint):
         yield socket
 
 
-@contextmanager
 def flood(server, size, form, sources=1, connections=1):
     """Another process sends messages of `size` frames, as fast as they are taken. Its sources take turns."""
-    process = spawning.Process(target=_flood, args=(server.endpoints, size, form, sources, connections))
+    return beside(_flood, server.endpoints, size, form, sources, connections)
+
+
+@contextmanager
+def beside(function, *arguments):
+    """Runs it in another process meanwhile."""
+    process = spawning.Process(target=function, args=arguments)
     process.start()
     try:
         yield

@@ -56,14 +56,9 @@ def _watch_live(state, ready):
 def _console(server):
     """Another process does what the console does while its Live tab is open."""
     ready = _line.spawning.Event()
-    process = _line.spawning.Process(target=_watch_live, args=(server.state, ready))
-    process.start()
-    try:
+    with _line.beside(_watch_live, server.state, ready):
         ready.wait(60)
         yield
-    finally:
-        process.kill()
-        process.join()
 
 
 def _trips(serving, form, manner=_one_at_a_time, labelled=False, beside=nullcontext):
