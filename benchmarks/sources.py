@@ -15,7 +15,7 @@ CROWDS = ((1, 1), (1000, 1), (1000, 1000), (10_000, 1))
 
 def _measured(model, size, sources, connections):
     with (
-        _line.service(model, True) as server,
+        _line.service(model, True, config=f"[service]\nconnections = {max(connections, 16)}") as server,
         _line.connected(zmq.PULL, server.endpoints["push"]) as out,
         _line.flood(server, size, "msgpack", sources, connections),
     ):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from beltwise.configs.files import ConfigPath
 from beltwise.detectors.settings import Settings
@@ -75,6 +75,8 @@ class Serving(Settings):
     """Serves Prometheus metrics on this loopback port."""
     max_message_bytes: Annotated[int, Field(ge=1024, le=1 << 28)] = 4 << 20
     """Larger messages are refused."""
+    connections: PositiveInt = 16
+    """About how many producers connect. It is no limit: the more, the shorter the queue that each gets."""
     state: ConfigPath = DEFAULT_STATE
     """The folder of the journal and the learnt models."""
     machine: str | None = None

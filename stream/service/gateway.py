@@ -7,7 +7,6 @@ import zmq
 
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Refused
-from beltwise.stream.service.crowd import Crowd
 from beltwise.stream.service.receivers import Receivers
 from beltwise.stream.service.senders import Senders
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints
@@ -42,7 +41,6 @@ class Gateway:
         self._complaints, self._admit = complaints, admit
         self._questions: list[tuple[Socket, bytes, str | None]] = []
         self._fetches: dict[bytes, tuple[Socket, Fetch]] = {}
-        self._crowds: list[Crowd] = []
 
     def open(self, endpoint: str, private: bool = False) -> tuple[Socket, str]:
         router = self._sockets.create(zmq.ROUTER)
@@ -50,17 +48,11 @@ class Gateway:
         router.linger = 200
         if private:
             router.maxmsgsize = -1  # a model can be large
-        else:
-            self._crowds.append(Crowd(router))
         return router, self._sockets.bind(router, endpoint, private)
 
     @property
     def owes_an_answer(self) -> bool:
         return bool(self._questions or self._fetches)
-
-    def tend(self) -> None:
-        for crowd in self._crowds:
-            crowd.tend()
 
     def drain(self, router: Socket, entries: list[Entry], admitting: bool, privileged: bool) -> None:
         volume = 0

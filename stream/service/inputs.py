@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import zmq
+from zmq.utils.monitor import recv_monitor_message
 
 from beltwise.configs.service import Input
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
 from beltwise.stream.outputs import Decisions, Output, Refusal, Refused
-from beltwise.stream.service.crowd import Crowd
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints, oversize
 from beltwise.stream.wire.columns import encode_json
 from beltwise.stream.wire.endpoints import NOBLOCK, Sockets, attach, full_endpoint
@@ -34,7 +34,8 @@ class PlainInput:
         self._leftovers: dict[str, bytes] = {}
         self._request: tuple[int, Entry] | None = None
         self.socket = sockets.create(_SOCKET_TYPES[settings.socket])
-        self._crowd, self._cut_off = Crowd(self.socket), False
+        self._monitor = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        self._cut_off = False
         if settings.socket == "sub":
             self.socket.linger = 0  # a subscription that no sensor took must not delay the exit
         for topic in settings.topics if settings.socket == "sub" else ():
@@ -91,9 +92,9 @@ class PlainInput:
 
     def tend(self) -> None:
         """Count lost peers. After dropping one for an oversize message, ZeroMQ would never connect to it again."""
-        for has_gone in self._crowd.tend():
+        while self._monitor.poll(0):
             # Once a peer is back, connecting anew or dropping a part of a frame would harm its stream.
-            self._cut_off = has_gone
+            self._cut_off = recv_monitor_message(self._monitor)["event"] == zmq.EVENT_DISCONNECTED
             self._complaints.counts["disconnections"] += self._cut_off
         if self._cut_off and not self.socket.poll(0):
             self._cut_off = False

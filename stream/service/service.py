@@ -89,7 +89,7 @@ class Service:
     def _open_sockets(self, stack: ExitStack) -> None:
         settings, complaints, outbox = self._settings, self._complaints, self._outbox
         layout = self.pipeline.plan(self._changes[0]) if self._changes else self.pipeline.layout
-        sockets = Sockets(settings.security, settings.max_message_bytes, complaints.counts, stack)
+        sockets = Sockets(settings, complaints.counts, stack)
         decoder = Decoder(layout.channels, layout.categories)
         self._senders = Senders(outbox.marks, decoder, complaints, settings.max_message_bytes)
         self._gateway = Gateway(sockets, self._senders, self._receivers, complaints, self._admit)
@@ -239,7 +239,6 @@ class Service:
     def _tend(self, idle: bool) -> None:
         for each in self._inputs:
             each.tend()
-        self._gateway.tend()
         self._receivers.tend()
         if self._push:
             self._push.beat(self._heartbeat)

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import zmq
 
-from beltwise.configs.service import Security
+from beltwise.configs.service import Serving
 from beltwise.detectors.errors import InputError
 
 Socket: TypeAlias = zmq.Socket[bytes]
@@ -20,7 +20,7 @@ NOBLOCK = int(zmq.NOBLOCK)  # pyzmq's enum costs more than a small send
 send: Callable[[Socket, bytes, int], object] = zmq.backend.Socket.send  # and so does its wrapper of this
 
 _MORE = int(zmq.SNDMORE) | NOBLOCK
-_QUEUE_BYTES, _BYTES_ALWAYS_READ = 512 << 20, 1 << 20
+_QUEUED_BYTES, _BYTES_ALWAYS_READ = 8 << 30, 1 << 20
 _LINGER_MS = 2000
 
 
@@ -101,8 +101,11 @@ def _require_free(ipc_endpoint: str) -> None:
 class Sockets:
     """Opens the service's sockets, with its limits and keys, and closes them with the `stack`."""
 
-    def __init__(self, security: Security, max_message_bytes: int, counts: Counter[str], stack: ExitStack) -> None:
-        self.max_message_bytes, self._counts = max_message_bytes, counts
+    def __init__(self, settings: Serving, counts: Counter[str], stack: ExitStack) -> None:
+        self.max_message_bytes, self._counts, security = settings.max_message_bytes, counts, settings.security
+        # Each connection gets a queue. To change their length once peers come and go would crash ZeroMQ.
+        room = _QUEUED_BYTES // settings.connections
+        self._queue = min(max(room // max(self.max_message_bytes, _BYTES_ALWAYS_READ), 4), 1000)
         self._trusted = set(map(full_endpoint, security.trusted))
         self._keys = read_keys(security.key, secret=True) if security.key else None
         self._allowed = {read_keys(path)[0] for path in security.allowed_keys}
@@ -127,7 +130,7 @@ class Sockets:
         created.linger = _LINGER_MS
         # ZeroMQ drops the peer that exceeds this. The slack lets the service count and explain a near miss.
         created.maxmsgsize = max(2 * self.max_message_bytes, _BYTES_ALWAYS_READ)
-        created.rcvhwm = min(max(_QUEUE_BYTES // max(self.max_message_bytes, _BYTES_ALWAYS_READ), 4), 1000)
+        created.rcvhwm = self._queue
         return created
 
     def bind(self, created: Socket, endpoint: str, private: bool = False) -> str:

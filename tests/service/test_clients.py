@@ -162,3 +162,11 @@ def test_the_protocol_as_documented(serve, ipc, plug):
     assert np.frombuffer(delivery["body"]["item"], "<i8").tolist() == [0, 1, 2]
     assert ask(type="ack", stream=subscribed["stream"], acked=2, leave=True)["type"] == "answer"
     assert served.status()["receivers"] == {"gate": 1}
+
+
+def test_clients_may_come_and_go_all_day(launch, ipc):
+    process = launch(f"--listen={ipc()}", "--no-journal")
+    for _ in range(200):
+        with Sender(ipc(), timeout=30) as sender:
+            sender.send(FRAMES[:1])
+    assert process.poll() is None
