@@ -58,7 +58,10 @@ def run(
         supervise(lines, options, metrics_port, lambda: bool(signals))
     else:
         config = read_config(files[0] if files else None)
-        _launch(config, model, state=state, metrics_port=metrics_port, **given).serve(lambda: bool(signals))
+        launch = _launch(config, model, state=state, metrics_port=metrics_port, **given)
+        if inside := folders.lines_in(launch.service.state):
+            raise InputError(f"{launch.service.state} holds the lines {listing(inside)}; give one's folder as --state")
+        launch.serve(lambda: bool(signals))
 
 
 def stop(
@@ -105,7 +108,7 @@ def _run_on_ray(address: str, launches: Mapping[str, "Launch"]) -> None:
                 print(f"{printable(name)}: {outcome} on {machine}, in {launches[name].service.state}.", flush=True)
     if failures:
         kind = InputError if all(isinstance(error, InputError) for error in failures.values()) else OSError
-        raise kind(f"{listing(failures)} could not start, and stayed as before; mend what is said above")
+        raise kind(f"{listing(failures)} did not start as asked; see above, and `beltwise status --ray`")
 
 
 def _launch(config: "Config", model: Path | None, **service: Any) -> "Launch":

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import threading
 from concurrent.futures import Future
 from pathlib import Path
@@ -64,12 +65,16 @@ class LineActor:
         if self._run and pack(self._run.launch) == packed and not self._run.ended.done():
             return "unchanged"
         launch, was_running = unpack(packed, Launch), self._run is not None or self._restart is not None
+        is_new = not self._file.parent.exists()
         self.stop()
         try:
             self._start(launch)
+            is_new = False
             LAUNCH_FORMAT.write(self._file, packed)
         except Exception:
             self.stop()
+            if is_new:  # an empty journal would tie the line to this machine
+                shutil.rmtree(self._file.parent, ignore_errors=True)
             if was_running:
                 self._resume()
             raise

@@ -77,7 +77,12 @@ def stop(names: Sequence[str]) -> None:
     if unknown := [name for name in names if name not in lines]:
         raise InputError(f"no line is named {unknown[0]!r}; {suggestion(unknown[0], lines) if lines else 'none runs'}")
     actors = {line: _actor(line, lines[line]) for line in names}
-    stopped = [actor.stop.remote() for line, actor in actors.items() if lines[line] in present]
-    ray.wait(stopped, num_returns=len(stopped), timeout=SECONDS_TO_PLACE)
-    for actor in actors.values():
-        ray.kill(actor)
+    stopping = [actor.stop.remote() for line, actor in actors.items() if lines[line] in present]
+    ray.wait(stopping, num_returns=len(stopping), timeout=SECONDS_TO_PLACE)
+    try:
+        ray.get(stopping, timeout=0)
+    except ray.exceptions.RayError:
+        raise OSError("a line did not stop cleanly, and was killed; its journal holds all it acknowledged") from None
+    finally:
+        for actor in actors.values():
+            ray.kill(actor)

@@ -30,6 +30,9 @@ class Machines:
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         self._names = {node["NodeID"]: _name(node) for node in nodes}
         self.present = {_name(node): node for node in nodes if node["Alive"]}
+        for node in nodes:
+            if node["Alive"] and node["NodeManagerAddress"] != self.present[_name(node)]["NodeManagerAddress"]:
+                raise InputError(f"two machines have the label {_name(node)!r}; restart Ray on one, under another")
 
     def pin(self, machine: str) -> dict[str, Any]:
         """An actor's options."""

@@ -21,6 +21,8 @@ class Line(NamedTuple):
 
 def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:
     """Each is named after its file or, if that has the usual name, after its folder."""
+    if (state / "lock").exists():
+        raise InputError(f"{state} holds a single line; move all that into a subfolder of the line's name")
     lines: dict[str, Line] = {}
     for path in config_files:
         config, whole = read_config(path.absolute()), path.resolve()
@@ -28,7 +30,7 @@ def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:
         folder = config.service.state if "state" in config.service.model_fields_set else state.absolute() / name
         if name in lines:
             raise InputError(f"two lines would be named {name!r}; rename a config or its folder")
-        if any(line.state == folder for line in lines.values()):
+        if any(line.state.resolve() == folder.resolve() for line in lines.values()):
             raise InputError(f"two lines would keep their state in {folder}; give each its own service.state")
         lines[name] = Line(path.absolute(), config, folder)
     return lines
@@ -37,7 +39,7 @@ def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:
 def link(state: Path, lines: Mapping[str, Line]) -> None:
     """So that a line whose config keeps its state elsewhere is found with the others."""
     for name, line in lines.items():
-        if (inside := state.absolute() / name) != line.state and (inside.is_symlink() or not inside.exists()):
+        if (inside := state / name).resolve() != line.state.resolve() and (inside.is_symlink() or not inside.exists()):
             state.mkdir(mode=0o700, parents=True, exist_ok=True)
             inside.unlink(missing_ok=True)
             inside.symlink_to(line.state)

@@ -68,7 +68,7 @@ class Learner(Struct, dict=True):
     factors: list[Mixtures] = []
     """The members'. They are state, since they may lag, and updates in place round differently."""
     pool: Pool | None = None
-    """Once the line has had peers."""
+    """While the line has peers."""
 
     if TYPE_CHECKING:  # derived, and so not stored
         _arrays: ClassVar[Plain]
@@ -128,10 +128,26 @@ class Learner(Struct, dict=True):
         if self.pool and self.pool.others.keys() - set(peers):
             self.pool.others = {peer: share for peer, share in self.pool.others.items() if peer in peers}
             self.repool()
+        if not peers:
+            self.pool = None
+
+    @property
+    def can_pool(self) -> bool:
+        """Whether each class has the Gaussians that it was trained with, or one if it is new."""
+        if self.guard is None:
+            return False
+        anchor, sizes = self.guard.anchor, np.diff(self.model.members[0].bounds)
+        trained = dict(zip(anchor.class_names, np.diff(anchor.members[0].bounds), strict=True))
+        return all(size == trained.get(name, 1) for name, size in zip(self.model.class_names, sizes, strict=True))
 
     def repool(self) -> None:
+        """A new class has no training share, so it gets its share of all lines' frames, up to an equal one."""
         assert self.pool is not None
         self.pool.pour_into(self.model)
+        counts, shares, is_new = self.model.members[0].class_counts, self.model.shares, np.equal(self.trained, 0)
+        if is_new.any():
+            shares[is_new] = np.minimum(counts / counts.sum(), 1 / len(counts))[is_new]
+            shares[~is_new] *= (1 - shares[is_new].sum()) / shares[~is_new].sum()
         self._count_update()
 
     def is_adaptive(self, settings: Learning) -> bool:
@@ -165,11 +181,13 @@ class Learner(Struct, dict=True):
         if self.blend is None and self.is_adaptive(settings):
             self._start_tracking()
         if self.blend is None:
-            belief = _belief(lesson.notes[0], self.priors or self.model.shares.tolist(), k) if guard else math.nan
+            priors = (self.priors or self.model.shares.tolist()) if guard else []
+            belief = _belief(lesson.notes[0], priors, k) if guard else math.nan
             if weight > 0 and not self._update_in_place(rows, k, weight, settings):
                 self._teach(rows, np.array([weight]), k, weight, settings, lesson.is_novel)
         else:
-            in_doubt = guard is not None and not lesson.is_novel
+            in_doubt, lives = guard is not None and not lesson.is_novel, len(self.blend.tallies)
+            priors = np.exp(self.blend.weights[-lives:] @ lesson.notes[-lives:]).tolist() if guard else []
             belief, credence = judge_label(
                 self.blend[:], lesson.notes, k, lesson.share_weight, in_doubt, self.model.blend
             )
@@ -187,7 +205,8 @@ class Learner(Struct, dict=True):
             self._look_back(rows, k, weight)
         if guard:
             noise = self.blend.noise[0] if self.blend else 0.0
-            guard.note(rows, self.model.class_names[k], belief, lesson.share_weight, noise)
+            names = self.model.class_names
+            guard.note(rows, names[k], belief, lesson.share_weight, noise, dict(zip(names, priors, strict=True)))
         return weight
 
     def unlearn(self, rows: Floats, k: int, weight: float, taught_then: float, settings: Learning) -> None:

@@ -26,8 +26,10 @@ class Part(Struct):
     """For each member, the class's Gaussians."""
     levels: Floats
     """The counts of the discrete features' levels."""
-    kept: float = 1.0
-    """The share of the training frames' weight that its labels have left unforgotten."""
+    forgotten: float = 0.0
+    """How much its labels have made the class forget, in nats. The sum over all lines is the class's age."""
+    age: float = 0.0
+    """The class's age when it was last added to."""
 
     @classmethod
     def of(cls, model: Model, k: int) -> "Part":
@@ -40,10 +42,14 @@ class Part(Struct):
         return float(self.statistics[0].counts.sum())
 
     def scaled(self, factor: float) -> "Part":
-        scaled = Part([each.copy() for each in self.statistics], self.levels * factor, self.kept)
+        scaled = Part([each.copy() for each in self.statistics], self.levels * factor, self.forgotten, self.age)
         for each in scaled.statistics:
             each.decay(factor)
         return scaled
+
+    def at(self, age: float) -> "Part":
+        """A copy, faded by the labels that have come since, on whichever line."""
+        return self.scaled(max(math.exp(min(self.age - age, 0.0)), 1 / _LARGEST))
 
     def merge(self, other: "Part") -> None:
         for own, others in zip(self.statistics, other.statistics, strict=True):
@@ -61,6 +67,8 @@ class Share(Struct):
     """Tells the line's journal from any other."""
     position: int = 0
     """How far that journal was committed."""
+    run: int = 0
+    """Tells one start of the line from another, since going back to a backup lowers the position."""
 
     def fits(self, model: Model) -> bool:
         """The kernels trust shapes, so a share must earn that trust. A class that is new has single Gaussians."""
@@ -72,7 +80,8 @@ class Share(Struct):
             arrays = [array for each in part.statistics for array in each] + [part.levels]
             if [array.shape for array in arrays] != shapes or not all((abs(a) < _LARGEST).all() for a in arrays):
                 return False
-            if not (0 <= part.kept <= 1 and (part.levels >= 0).all() and all(e.is_possible for e in part.statistics)):
+            is_possible = all(each.is_possible for each in part.statistics) and (part.levels >= 0).all()
+            if not (is_possible and 0 <= part.forgotten < _LARGEST and 0 <= part.age < _LARGEST):
                 return False
         return True
 
@@ -93,20 +102,26 @@ class Pool(Struct):
         return cls({name: Part.of(model, k) for k, name in enumerate(model.class_names)}, Share(origin))
 
     def is_news(self, share: Share) -> bool:
-        held = [each.position for each in self.others.values() if each.stream == share.stream]
-        return share.origin == self.own.origin and not self.is_wary and all(at < share.position for at in held)
+        held = [each for each in self.others.values() if (each.stream, each.run) == (share.stream, share.run)]
+        return not self.is_wary and all(each.position < share.position for each in held)
 
-    def hold(self, peer: str, share: Share) -> None:
+    def hold(self, peer: str, share: Share | None) -> None:
         """A line that has moved, or that answers at two addresses, is still one line."""
-        self.others = {name: each for name, each in self.others.items() if each.stream != share.stream} | {peer: share}
+        self.others.pop(peer, None)
+        if share is not None:
+            self.others = {n: each for n, each in self.others.items() if each.stream != share.stream} | {peer: share}
 
     def note(self, model: Model, rows: Floats, weights: Floats, k: int, keep: float, reach: float) -> None:
         """Just before the model learns these rows or, with a negative weight, takes them back."""
         name = model.class_names[k]
         fresh = Part(*online_em.expected(model, rows, weights, k, reach))
-        part = self.own.classes[name].scaled(keep) if name in self.own.classes else fresh.scaled(0.0)
+        if not all(np.isfinite(array).all() for each in fresh.statistics for array in each):
+            return
+        forgotten = -math.log(max(keep, 1 / _LARGEST))
+        age = forgotten + sum(each.forgotten for each in self._parts(name))
+        part = self.own.classes[name].at(age) if name in self.own.classes else fresh.scaled(0.0)
         part.merge(fresh)
-        part.kept *= keep
+        part.forgotten, part.age = part.forgotten + forgotten, age
         if weights[0] < 0:
             np.maximum(part.levels, 0, out=part.levels)
             for left, taken in zip(part.statistics, fresh.statistics, strict=True):
@@ -116,17 +131,16 @@ class Pool(Struct):
     def claim(self, model: Model, k: int) -> None:
         """All that the model holds of this class is from the line's own labels."""
         self.base.pop(model.class_names[k], None)
-        self.own.classes[model.class_names[k]] = Part.of(model, k)
+        self.own.classes[model.class_names[k]] = part = Part.of(model, k)
+        part.age = sum(each.forgotten for each in self._parts(model.class_names[k]))
 
     def pour_into(self, model: Model) -> None:
         """Set the model's statistics anew, adding in a fixed order."""
-        shares = [self.own, *(self.others[peer] for peer in sorted(self.others))]
         for k, name in enumerate(model.class_names):
-            parts = [share.classes[name] for share in shares if name in share.classes]
-            kept = max(math.prod(part.kept for part in parts), 1 / _LARGEST)
-            total = self.base[name].scaled(kept) if name in self.base else Part.of(model, k).scaled(0.0)
-            for part in parts:
-                total.merge(part)
+            age = sum(part.forgotten for part in self._parts(name))
+            total = self.base[name].at(age) if name in self.base else Part.of(model, k).scaled(0.0)
+            for part in self._parts(name):
+                total.merge(part.at(age))
             if total.frames > 0:  # a class cannot be taken away, even if all its labels are
                 for member, statistics in zip(model.members, total.statistics, strict=True):
                     member.statistics.part(member.slots(k)).replace_with(statistics)
@@ -134,3 +148,7 @@ class Pool(Struct):
                     model.discrete.counts[:, k] = total.levels
         for member in model.members:
             refresh(member.mixtures, *member.statistics, member.shrinkage, member.nudges, -1, False)
+
+    def _parts(self, name: str) -> list[Part]:
+        shares = [self.own, *(self.others[peer] for peer in sorted(self.others))]
+        return [share.classes[name] for share in shares if name in share.classes]

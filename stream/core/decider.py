@@ -46,6 +46,11 @@ class Decider:
             (learning.alarms or len(following)) and station.segmenting.kind != "alarm" and not self._model.is_blank
         )
         self._yardstick = product.watcher.yardstick(self._model, rule, following) if watches else None
+        # Under a cap, the model that decides lacks the classes that the line has learnt since.
+        live = product.learner.model.class_names
+        self._widening = None if live == rule.classes else np.equal.outer(rule.classes, live).astype(float)
+        if self._yardstick and self._widening is not None:
+            self._yardstick = self._yardstick._replace(commonest=live.index(rule.classes[self._yardstick.commonest]))
         self._tracks_priors = learning.track_priors and adapts
         tracker = product.prior_trackers.pop(station.context, None)
         if learning.track_priors and not self._capped:
@@ -160,7 +165,8 @@ class Decider:
             chances = np.where(decisions.audit, decisions.chance, 1.0)
             counts["items_audited"] += int(decisions.audit.sum())
         notes = _NO_NOTES if self._capped else product.learner.notes(terms, self._learning)
-        facts = p.Facts(outcomes, decisions.posterior, decisions.flags, _times(decisions), chances, notes)
+        posterior = decisions.posterior if self._widening is None else decisions.posterior @ self._widening
+        facts = p.Facts(outcomes, posterior, decisions.flags, _times(decisions), chances, notes)
         counts["items"] += len(outcomes)
         if expired := product.pending.add(items, frames, facts, product.card.decided):
             counts["items_never_labelled"] += expired

@@ -17,39 +17,40 @@ def offered(state: State) -> dict[str, Share]:
     return {name: share for name, share in shares.items() if share is not None}
 
 
-def news(state: State, peer: str, shares: Mapping[str, Share]) -> Iterator[tuple[str, Share]]:
-    """Each product that would learn from a peer's shares, and the one that is for it."""
+def news(state: State, peer: str, shares: Mapping[str, Share]) -> Iterator[tuple[str, Share | None]]:
+    """Each product that a peer's shares would change, and the one that is for it. None withdraws an earlier one."""
     learning = state.settings.learning
     for name, product in state.products.items() if learning.enabled and peer in learning.peers else ():
         if pool := product.learner.pool:
             # A product is known by its model, since one line's main product may be another's context.
             own = [each for each in (shares.get(name), *shares.values()) if each and each.origin == pool.own.origin]
-            if own and pool.is_news(own[0]):
-                yield name, own[0]
+            if pool.is_news(own[0]) if own else peer in pool.others:
+                yield name, own[0] if own else None
 
 
-def require_fit(state: State, peer: str, shares: Mapping[str, Share]) -> None:
-    if not all(share.fits(state.products[name].learner.model) for name, share in news(state, peer, shares)):
-        raise Refused("shares_refused", f"what {peer} has learnt does not fit the model; roll that line back")
+def fit(state: State, peer: str, shares: Mapping[str, Share]) -> bool:
+    return all(not share or share.fits(state.products[name].learner.model) for name, share in news(state, peer, shares))
 
 
 def take(entry: Pooling, desk: LabelDesk, counts: Counter[str]) -> None:
+    """The shares must `fit`."""
     state, changed = desk.state, set()
-    for peer, shares in entry.shares.items():
-        require_fit(state, peer, shares)
     for peer, shares in sorted(entry.shares.items()):
         for name, share in news(state, peer, shares):
             learner = state.products[name].learner
             assert learner.pool is not None
             learner.pool.hold(peer, share)
-            for label in [n for n, part in share.classes.items() if part.frames and n not in learner.model.class_names]:
-                with suppress(Refused):  # as a label of that class would be
-                    desk.require_class(name, label)
-                    desk.add_class(state.products[name], label, None)
+            for label, part in share.classes.items() if share else ():
+                if part.frames and label not in learner.model.class_names:
+                    with suppress(Refused):  # as a label of that class would be
+                        desk.require_class(name, label)
+                        desk.add_class(state.products[name], label, None)
             counts["shares_pooled"] += 1
             changed.add(name)
-    for name in changed:
-        state.products[name].learner.repool()
+    for product in map(state.products.__getitem__, changed):
+        product.learner.repool()
+        for decider in product.deciders.values():
+            decider.update_priors()
 
 
 def frames_pooled(state: State) -> dict[str, float]:

@@ -144,6 +144,7 @@ class LabelDesk:
             )
             product.card.decided = np.insert(product.card.decided, k, 0, axis=1)
             product.watcher.add_class(k)
+            product.refit(self.state.settings.learning)
         self.layout = self.state.lay_out()
         self._say("new_class", f"The class {label!r} is new, and is learnt from here on.", {"class": label})
         return True
@@ -167,7 +168,7 @@ class LabelDesk:
         message = f"Model {learnt} did worse on fresh labels than {anchor.version}, which takes over again."
         if had_peers and product.learner.pool:  # any of them may be to blame, and would teach it the same again
             product.learner.pool.is_wary = True
-            message += " Nothing is taken from its peers until the next `beltwise apply`."
+            message += " Nothing is taken from its peers until `beltwise rollback`, or a new model."
         self._say("fell_back", message, {"from": learnt, "to": anchor.version})
 
     def _watch_cost(self, product: Product, outcome: Outcome, label: str) -> None:

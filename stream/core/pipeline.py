@@ -241,8 +241,6 @@ class Pipeline:
                 state.products[name] = Product.of(model, settings.learning)
         for product in state.products.values():
             product.refit(settings.learning)
-            if product.learner.pool:
-                product.learner.pool.is_wary = False
         for product in earlier:
             if all(product is not kept for kept in state.products.values()):
                 self.counts["items_never_labelled"] += product.pending.unlabelled

@@ -55,10 +55,13 @@ class Product(Struct, dict=True):
 
     def refit(self, settings: Learning, forget: bool = False) -> None:
         """Follow a change of the settings or the learner. New notes on the pending items start out empty."""
-        self.learner.join(settings.peers)
-        if settings.wait_frames not in (None, self.pending.capacity):
-            self.pending = self.pending.resized(settings.wait_frames or 0)
-        notes, width = self.pending.notes, len(self.learner.model.labels) * self.learner.terms_noted(settings)
+        learner, width = self.learner, len(self.learner.model.labels) * self.learner.terms_noted(settings)
+        if settings.peers and not learner.pool:  # earlier labels are not in its share, so cannot be taken out of it
+            self.pending.notes[:, p.WEIGHT] = 0
+        learner.join(settings.peers)
+        fitting = min(p.default_capacity(len(learner.model.features), p.TERMS + width), self.pending.capacity)
+        self.pending = self.pending.resized(settings.wait_frames or fitting)
+        notes = self.pending.notes
         if forget or notes.shape[1] != p.TERMS + width:
             self.pending.notes = np.pad(notes[:, : p.TERMS], ((0, 0), (0, width)), constant_values=np.nan)
 

@@ -30,9 +30,12 @@ class State(Struct):
             raise InputError(f"there is a model for {unknown[0]!r}, but no such context; add it to the settings")
         kept = {name: each for name, each in self.products.items() if self._still_used(name, settings)}
         live, certified = ({name: each.model_for(capped) for name, each in kept.items()} for capped in (False, True))
-        untrained = [each.learner.guard is None for name, each in kept.items() if name not in new_models]
-        if settings.learning.peers and any([*untrained, *(model.is_blank for model in new_models.values())]):
-            raise InputError("learning.peers: lines that start from nothing cannot pool; give all one trained model")
+        unfit = [not each.learner.can_pool for name, each in kept.items() if name not in new_models]
+        if settings.learning.peers and any([*unfit, *(model.is_blank for model in new_models.values())]):
+            raise InputError(
+                "learning.peers: lines that start from nothing, or have grown Gaussians of their own, cannot pool; "
+                "give them all one trained model"
+            )
         return Layout(settings, live | dict(new_models), certified | dict(new_models))
 
     def _still_used(self, product: str, settings: LineSettings) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from beltwise.detectors.arrays import Bits, Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
@@ -39,6 +40,10 @@ def seconds_of(time: Tag, otherwise: float = np.nan) -> float:
             return datetime.fromisoformat(str(time)).timestamp()
         except (ValueError, OverflowError):
             return otherwise
+
+
+def default_capacity(features: int, notes: int) -> int:
+    return max(_DEFAULT_BYTES // (8 * (features + notes + LABEL + 1)), 1000)
 
 
 class Facts(NamedTuple):
@@ -139,7 +144,7 @@ class Pending(Struct):
 
     @classmethod
     def empty(cls, features: int, notes: int, capacity: int | None) -> "Pending":
-        capacity = capacity or max(_DEFAULT_BYTES // (8 * (features + notes + LABEL + 1)), 1000)
+        capacity = capacity or default_capacity(features, notes)
         ledger = np.zeros((LABEL + 1, 1), np.int64)
         return cls(capacity, np.zeros((1, features)), ledger, np.zeros((1, notes)), np.zeros(3, np.int64))
 
@@ -162,6 +167,8 @@ class Pending(Struct):
     def resized(self, capacity: int) -> "Pending":
         """With as many of the newest items as fit."""
         (_, newest, frames), size = self.span, len(self.frames)
+        if capacity == self.capacity or frames <= size <= capacity:  # or the rings have not wrapped, and can stay
+            return replace(self, capacity=capacity)
         serials = np.arange(self.span[0], newest)
         serials = serials[self.ledger[START, serials % size] >= frames - capacity]
         rows = np.arange(max(frames - min(size, capacity), 0), frames)

@@ -1,5 +1,6 @@
 """The service's side of fleet learning. It asks each peer for its shares now and then, and answers those who ask."""
 
+import secrets
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -16,7 +17,6 @@ from beltwise.stream.clients.connection import Connection, KeyFile
 from beltwise.stream.core import fleet
 from beltwise.stream.core.state import State
 from beltwise.stream.log import Entry, Pooling
-from beltwise.stream.outputs import Refused
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.endpoints import full_endpoint, is_local, read_keys
 from beltwise.stream.wire.protocol import Fetch, Shares
@@ -26,6 +26,7 @@ _TROUBLES = {
     "silent": "it does not answer on --listen",
     "not pooling": "it has no learning.peers; give it some, if only itself",
     "another model": "it began with another model; give both lines the same file",
+    "a copy": "its state folder is a copy of this line's; start one of them with an empty folder",
     "unfit": "what it sent does not fit the model; roll that line back",
 }
 
@@ -33,7 +34,7 @@ _TROUBLES = {
 @dataclass
 class _Peer:
     connection: Connection
-    newest: Shares = field(default_factory=lambda: Shares(0, 0))
+    newest: Shares = field(default_factory=lambda: Shares(0, 0, 0))
     shares: dict[str, Share] = field(default_factory=dict)
     condition: str = "awaited"
 
@@ -42,7 +43,7 @@ class Peers:
     def __init__(self, settings: Serving, stream: int, complaints: Complaints, stack: ExitStack) -> None:
         self._settings, self._complaints = settings, complaints
         self._peers: dict[str, _Peer] = {}
-        self._own, self._has_asked, self._due = Shares(stream, -1), False, 0.0
+        self._own, self._has_asked, self._due = Shares(stream, secrets.randbits(52) + 1, -1), False, 0.0
         stack.callback(self._keep, [])
 
     def require_reachable(self, endpoints: list[str]) -> None:
@@ -54,8 +55,8 @@ class Peers:
     def answer(self, asked: Fetch, state: State, position: int) -> Shares:
         """After the commit that reached `position`."""
         if position > self._own.position and (body := pack(fleet.offered(state))) != self._own.body:
-            self._own = Shares(self._own.stream, position, body)
-        is_held = (asked.stream, asked.position) == (self._own.stream, self._own.position)
+            self._own = replace(self._own, position=position, body=body)
+        is_held = (asked.run, asked.position) == (self._own.run, self._own.position)
         return replace(self._own, body=None) if is_held else self._own
 
     def gather(self, state: State, now: float) -> list[Entry]:
@@ -70,11 +71,10 @@ class Peers:
         if self._has_asked:
             for peer in self._peers.values():
                 if peer.condition != "itself":
-                    peer.connection.send(Fetch(peer.newest.stream, peer.newest.position))
+                    peer.connection.send(Fetch(peer.newest.run, peer.newest.position))
             return []
-        for name, peer in self._peers.items():
-            self._hear(name, peer, state)
-        shares = {name: peer.shares for name, peer in self._peers.items() if any(fleet.news(state, name, peer.shares))}
+        heard = [(name, peer) for name, peer in self._peers.items() if self._hear(name, peer, state)]
+        shares = {name: peer.shares for name, peer in heard if any(fleet.news(state, name, peer.shares))}
         return [Pooling(shares)] if shares else []
 
     def status(self, state: State) -> dict[str, Any]:
@@ -84,27 +84,32 @@ class Peers:
         conditions |= {name: "not trusted" for name, condition in conditions.items() if wary and condition == "pooling"}
         return {name: {"condition": conditions.get(name, "awaited"), "frames": frames[name]} for name in frames}
 
-    def _hear(self, name: str, peer: _Peer, state: State) -> None:
+    def _hear(self, name: str, peer: _Peer, state: State) -> bool:
+        """Whether it has answered, so that its `shares` are its newest."""
+        has_answered = False
         try:
-            while reply := peer.connection.receive():
-                if isinstance(reply, Shares) and reply.body is not None:
-                    peer.newest, peer.shares = replace(reply, body=None), {}
-                    for context, share in unpack(reply.body, dict[str, Share]).items():
-                        peer.shares[context] = replace(share, stream=reply.stream, position=reply.position)
-            if peer.newest.stream == self._own.stream:
-                peer.shares = {}
-            fleet.require_fit(state, name, peer.shares)
-            peer.condition = self._condition(peer, state)
-        except (Refused, msgspec.MsgspecError, ValueError, TypeError, RecursionError):
-            peer.newest, peer.shares, peer.condition = Shares(0, 0), {}, "unfit"
+            while isinstance(reply := peer.connection.receive(), Shares):
+                has_answered = True
+                if reply.body is not None:
+                    place = {"stream": reply.stream, "run": reply.run, "position": reply.position}
+                    shares = {} if reply.stream == self._own.stream else unpack(reply.body, dict[str, Share])
+                    peer.newest = replace(reply, body=None)
+                    peer.shares = {context: replace(share, **place) for context, share in shares.items()}
+            is_fit = fleet.fit(state, name, peer.shares)
+        except (msgspec.MsgspecError, ValueError, TypeError, RecursionError):
+            is_fit = False
+        peer.condition = self._condition(peer, state) if is_fit else "unfit"
+        if not is_fit:
+            peer.newest, peer.shares = Shares(0, 0, 0), {}
         if peer.condition in _TROUBLES:
             self._complaints.count("peers_missed", f"Nothing new is pooled from {name}: {_TROUBLES[peer.condition]}.")
+        return has_answered and is_fit
 
     def _condition(self, peer: _Peer, state: State) -> str:
         silence = max(_ROUNDS_OF_SILENCE * self._settings.pool_seconds, _LEAST_SILENCE)
         origins = {share.origin for share in fleet.offered(state).values()}
         if peer.newest.stream == self._own.stream:
-            return "itself"
+            return "itself" if peer.newest.run == self._own.run else "a copy"
         if time.monotonic() - peer.connection.heard > silence:
             return "silent"
         if not peer.shares:

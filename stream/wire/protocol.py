@@ -68,12 +68,14 @@ class Ask(_Envelope):
 class Fetch(_Envelope):
     """A peer's request for what the line has learnt, unless that is still as it was at this place."""
 
-    stream: Count = 0
+    run: Count = 0
     position: Count = 0
 
 
 class Shares(_Envelope):
     stream: int
+    run: int
+    """Drawn anew at each start of the service."""
     position: int
     """Of the commit that `body` reflects."""
     body: bytes | None = None

@@ -105,12 +105,12 @@ def test_a_line_is_updated_kept_through_a_bad_update_stopped_and_moved(plant):
     assert "did you mean 'north'" in run('machine = "nort"', expect=2)
     assert "open to other machines" in run('tap = "tcp://*:7100"', expect=2)
     assert plant.listing()["lines"] == {}
-    shutil.rmtree(next(plant.shared.glob("disk-*/rice")))
+    assert not list(plant.shared.glob("disk-*/rice"))
     assert "rice: started on north" in run('machine = "north"')
     assert "rice: unchanged" in run('machine = "north"')
     assert decide_one("rice")["action"] == "grenade"
     assert "rice: updated" in run(rest='[policy]\ntarget = "grenade"\nmiss = 9\nfalse_alarm = 1')
-    assert "could not start" in run('tap = "tcp://*:7100"', expect=2)
+    assert "did not start" in run('tap = "tcp://*:7100"', expect=2)
     assert decide_one("rice")["action"] == "eject"
 
     assert "stop it" in run('machine = "south"', expect=2)

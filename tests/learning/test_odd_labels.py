@@ -5,6 +5,7 @@ import pytest
 
 import beltwise
 from beltwise import Pipeline, Policy
+from beltwise.stream.log import Block
 from tests.learning.line import FEATURES, POLICY, items, run, trained
 
 
@@ -125,3 +126,26 @@ def test_restoring_is_exact_after_a_switch_to_adaptive():
 
 def test_a_time_too_large_for_a_float_comes_back():
     assert Pipeline(trained("full")).push([100, 5, 0], time=10**400)[0]["time"] == 10**400
+
+
+def test_a_change_of_the_class_mix_alone_is_no_reason_to_fall_back():
+    pipeline = beltwise.Pipeline(beltwise.fit(*items(0, 4000, 0.5), features=FEATURES), POLICY)
+    events = [event for share in (0.02, 0.5, 0.02, 0.5) for event in run(pipeline, *items(1, 3000, share), delay=20)[1]]
+    assert "fell_back" not in [event.event for event in events]
+
+
+def test_under_a_cap_a_new_class_does_not_shift_the_others_counts():
+    policy = beltwise.Policy(target="grenade", max_false_alarm=0.05)
+    model = beltwise.fit(*items(0, 4000, 0.15), features=FEATURES, policy=policy)
+    pipeline = beltwise.Pipeline(model, policy, learning={"new_classes": True})
+    pipeline.push([80.0, 10, 0])
+    pipeline.label(0, "acorn")
+    run(pipeline, items(1, 2000)[0])
+    assert pipeline.state.products[""].card.passed_share(pipeline.model.class_names.index("apple")) > 0.9
+
+
+def test_the_store_of_waiting_items_keeps_its_size_when_more_is_noted():
+    pipeline = beltwise.Pipeline(trained("full"), POLICY)
+    pipeline.configure(learning={"adaptive": True})
+    pipeline.process([Block(items(1, 400_000)[0])])
+    assert len(pipeline.save()) < 34e6

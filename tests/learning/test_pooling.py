@@ -9,7 +9,6 @@ from beltwise.detectors.archive import copied
 from beltwise.detectors.errors import InputError
 from beltwise.stream.core import fleet
 from beltwise.stream.log import Pooling
-from beltwise.stream.outputs import Refusal
 from tests.learning.line import FEATURES, MEANS, POLICY, SPREAD, excess_cost, items, run, trained
 
 PEERS = ["a", "b", "c"]
@@ -131,6 +130,45 @@ def test_the_training_frames_fade_by_the_labels_of_all_lines():
     assert_has_seen(plant["a"], (X, y), weights=np.r_[training, 0.5 ** (np.arange(20)[::-1] / 50)])
 
 
+def test_an_idle_lines_labels_fade_too():
+    plant, y = lines(trained("full", 400), half_life=50), np.full(20, "apple")
+    first, second = items(1, 20, 0)[0], items(2, 20, 0)[0]
+    for name, X in (("b", first), ("a", second)):
+        teach(plant[name], X, y)
+        exchange(plant)
+    training = np.where(items(0, 400, 0.15)[1] == "apple", 0.5 ** (40 / 50), 1)
+    for line in plant.values():
+        assert_has_seen(line, (first, y), (second, y), weights=np.r_[training, 0.5 ** (np.arange(40)[::-1] / 50)])
+
+
+def test_a_line_that_goes_over_to_another_model_withdraws_its_labels(plant):
+    teach(plant["b"], *items(1, 40, 0.3))
+    exchange(plant)
+    plant["b"].configure(plant["b"].model)
+    exchange(plant)
+    assert_has_seen(plant["a"])
+
+
+def test_a_line_that_has_left_may_grow_but_not_come_back(plant):
+    line = plant["a"]
+    line.configure(learning={"max_components": 3})
+    teach(line, items(1, 200, 0)[0] + [0, 0, 40], ["apple"] * 200)
+    with pytest.raises(InputError, match="grown Gaussians"):
+        line.configure(learning={"peers": PEERS})
+
+
+def test_correcting_a_label_from_before_the_joining_spoils_no_share(plant):
+    plant["b"] = beltwise.Pipeline(trained("full", 400))
+    teach(plant["b"], [MEANS["grenade"]], ["grenade"])
+    plant["b"].configure(learning={"peers": PEERS})
+    teach(plant["b"], *(batch := items(1, 12, 1)))
+    plant["b"].label(0, "apple")
+    exchange(plant)
+    assert beltwise.gaussians(plant["a"].model, "grenade")[0].mean == pytest.approx(
+        np.r_[items(0, 400, 0.15)[0][items(0, 400, 0.15)[1] == "grenade"], batch[0]].mean(axis=0)
+    )
+
+
 def test_a_frozen_line_takes_nothing(plant):
     plant["a"].configure(learning={"peers": PEERS, "enabled": False})
     teach(plant["b"], *items(1, 40, 0.3))
@@ -151,6 +189,7 @@ def test_a_class_that_one_line_has_met_is_known_to_all(covariance):
     exchange(plant)
     for line in plant.values():
         assert [each["class"] for each in line.push([stone, *MEANS.values()])] == ["stone", "apple", "grenade"]
+    assert plant["c"].status()["contexts"][""]["priors"]["stone"] == pytest.approx(30 / 4050, rel=0.1)
     teach(plant["a"], stones[3:], ["stone"] * 27)
     exchange(plant)
     assert plant["c"].model.members[0].class_counts[-1] == pytest.approx(57, abs=3)
@@ -177,7 +216,7 @@ def test_each_line_keeps_its_own_sensor_correction():
     assert excess_cost(plant["b"], shift) < 1.15
 
 
-def test_a_peer_with_swapped_labels_is_dropped_until_the_next_apply():
+def test_a_peer_with_swapped_labels_is_dropped_until_a_rollback():
     plant = lines(model := trained("full", 400))
     pool = plant["b"].state.products[""].learner.pool  # made by hand, since its own guard would fall back
     for k, label in enumerate(MEANS):
@@ -190,7 +229,7 @@ def test_a_peer_with_swapped_labels_is_dropped_until_the_next_apply():
     assert "Nothing is taken from its peers" in next(e.message for e in plant["a"].events if e.event == "fell_back")
     exchange(plant)
     assert plant["a"].push(MEANS["apple"])[0]["class"] == "apple"
-    plant["a"].configure()
+    plant["a"].configure(model)
     exchange(plant)
     assert plant["a"].push(MEANS["apple"])[0]["class"] == "grenade"
 
@@ -203,9 +242,8 @@ def test_a_share_that_no_frames_could_give_is_refused(plant, fault):
     counts, means, scatters = statistics[0]
     spoilt = {"shape": {"means": means[:, :2]}, "nan": {"means": means * np.nan}, "count": {"counts": -counts}}
     statistics[0] = statistics[0]._replace(**spoilt.get(fault, {"scatters": -scatters}))
-    (refusal,) = plant["a"].process([entry])
-    assert isinstance(refusal, Refusal)
-    assert_has_seen(plant["a"])
+    assert not fleet.fit(plant["a"].state, "b", entry.shares["b"])
+    assert fleet.fit(plant["a"].state, "b", report(plant["b"], "b").shares["b"])
 
 
 def test_lines_whose_shapes_would_part_cannot_pool():

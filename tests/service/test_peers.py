@@ -1,5 +1,7 @@
 """Fleet learning between real services."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -51,13 +53,29 @@ def test_labels_reach_the_other_line_once_across_restarts(start, ipc, until, tmp
     assert a.status()["peers"][ipc("a")] == {"condition": "itself", "frames": 0}
 
 
+def test_a_line_that_goes_back_to_a_backup_is_heard_and_a_copy_is_not(start, ipc, until, tmp_path):
+    start("b").stop()
+    shutil.copytree(tmp_path / "b", tmp_path / "backup", ignore=shutil.ignore_patterns("control"))
+    a, b = start("a"), start("b")
+    for source in "vwxyz":
+        label_grenades(b["listen"], 1, source)
+    until(lambda: a.status()["peers"][ipc("b")]["frames"] == 5)
+    b.stop()
+    shutil.rmtree(tmp_path / "b")
+    shutil.copytree(tmp_path / "backup", tmp_path / "b")
+    label_grenades(start("b")["listen"], 2)
+    until(lambda: a.status()["peers"][ipc("b")]["frames"] == 2)
+    copy = start("backup")
+    until(lambda: copy.status()["peers"][ipc("b")]["condition"] == "a copy")
+
+
 def test_each_reason_for_not_pooling_is_shown(start, ipc, until, monkeypatch):
     monkeypatch.setattr(peers_module, "_LEAST_SILENCE", 1.0)
     other = beltwise.fit({"weight": [0, 1, 2, 6, 7, 9], "red": [1, 0, 2, 7, 6, 8]}, ["apple"] * 3 + ["grenade"] * 3)
     start("b", model=other), start("c", peers="")
     a, wanted = start("a", peers="bcd"), ["another model", "not pooling", "silent"]
     until(lambda: [each["condition"] for each in a.status()["peers"].values()] == wanted)
-    assert a.count("shares_pooled") == 0
+    assert not any(each["frames"] for each in a.status()["peers"].values())
 
 
 def test_lines_with_keys_pool_and_a_stranger_does_not(start, ipc, until, command, tmp_path):

@@ -102,3 +102,10 @@ def test_status_names_a_line_that_is_down(tmp_path, command):
     (tmp_path / "beltwise-state/rice/lock").touch()
     with pytest.raises(OSError, match="no answer from 'rice'"):
         command("status")
+
+
+def test_a_lines_folder_is_not_taken_for_a_plants_nor_the_reverse(plant, tmp_path, cli):
+    (tmp_path / "several/rice").mkdir(parents=True)
+    (tmp_path / "several/rice/lock").touch()
+    assert "holds the lines 'rice'" in cli("run", "rice.toml", "--state=several", expect=2).stderr
+    assert "holds a single line" in cli("run", "rice.toml", "beans.toml", "--state=several/rice", expect=2).stderr

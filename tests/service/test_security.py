@@ -7,7 +7,7 @@ import pytest
 import zmq
 
 from beltwise import InputError, Receiver, Sender
-from beltwise.configs.service import Security
+from beltwise.configs.service import Serving
 from beltwise.detectors.archive import pack
 from beltwise.stream.clients.connection import Connection
 from beltwise.stream.log import Configure
@@ -55,7 +55,7 @@ def test_binding_beyond_loopback_needs_keys_or_trust(host, keys):
 
     def bind(**security):
         with ExitStack() as stack:
-            endpoints.Sockets(Security(**security), 1024, Counter(), stack).bind(socket := Unbound(), endpoint)
+            endpoints.Sockets(Serving(security=security), Counter(), stack).bind(socket := Unbound(), endpoint)
         return socket
 
     with pytest.raises(InputError, match="open to other machines"):
