@@ -30,10 +30,10 @@ from beltwise.detectors.parts.items import ItemFeature, describe_items, runs
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.profile import Profile
 from beltwise.detectors.parts.transform import Transform
-from beltwise.detectors.rows import as_rows, sealed
+from beltwise.detectors.rows import as_numbers, sealed
 
 MODEL_FORMAT = Format("model", 1, "copy it again, or train anew")
-_MEMBERS_AT_ONCE, _WORK_FOR_A_THREAD = 9, 50_000_000
+_MEMBERS_AT_ONCE, _WORK_FOR_A_THREAD, _NUMBERS_IN_A_PART, _LEAST_PART = 9, 50_000_000, 1 << 18, 1024
 _NO_BOUNDS, _NO_NUMBERS, _NO_SCORES, _NO_FLAGS = np.empty(0, int), np.empty(0), np.empty((0, 0)), np.empty(0, np.uint8)
 
 
@@ -169,14 +169,19 @@ class Model:
 
     def _score(self, rows: Floats, bounds: Ints | None, strangeness: Floats, flags: Bits) -> tuple[Floats, Floats]:
         scorer, members, trackers, rows_for_a_thread = self._scoring
-        items, bounds = (len(rows), _NO_BOUNDS) if bounds is None else (len(bounds) - 1, bounds)
-        rows, terms = sealed(rows), np.empty((len(self.blend), items, len(self.labels)))
-        rest = scorer, members, trackers, self.discrete.scores(rows) if self.discrete else _NO_SCORES
-        if len(rows) < 2 * rows_for_a_thread:
-            score_items(rows, bounds, 0, items, *rest, terms, strangeness, flags)
-        else:
-            most = len(rows) // rows_for_a_thread
-            in_parallel(lambda a, b: score_items(rows, bounds, a, b, *rest, terms, strangeness, flags), items, most)
+        items, edges = (len(rows), _NO_BOUNDS) if bounds is None else (len(bounds) - 1, bounds)
+        terms = np.empty((len(self.blend), items, len(self.labels)))
+
+        def work(start: int, stop: int) -> None:
+            own = sealed(rows[start:stop] if bounds is None else rows[bounds[start] : bounds[stop]])
+            discrete = self.discrete.scores(own) if self.discrete else _NO_SCORES
+            score_items(own, edges, start, stop, scorer, members, trackers, discrete, terms, strangeness, flags)
+
+        if len(rows) < 2 * _LEAST_PART and len(rows) < 2 * rows_for_a_thread:
+            work(0, items)
+        else:  # in parts, so that rows of another type or order are never converted all at once
+            parts = min(rows.size // _NUMBERS_IN_A_PART, len(rows) // _LEAST_PART)
+            in_parallel(work, items, len(rows) // rows_for_a_thread, parts)
         if self.calibration and self.calibration.curve:
             terms[0] = self.calibration.curve.apply(terms[0])
         return blend_terms(terms, self.blend) if self.trackers else terms[0], terms
@@ -204,11 +209,16 @@ class Model:
         return scorer[:], padded, self.trackers and self.trackers[:], _WORK_FOR_A_THREAD // work + 1
 
     def _read(self, X: Any, items: Sequence[Any] | None) -> tuple[Floats, Ints | None]:
-        frames = as_rows(X, self.features, self.categories)
+        frames = as_numbers(X, self.features, self.categories)
         return frames, None if items is None else runs(items, len(frames))
 
     def _cautioned(self, policy: Policy | None) -> Rule:
-        rule = self.rule(policy)
+        """The latest rule is kept, since making one takes longer than scoring a row."""
+        latest: tuple[object, Rule | None] = vars(self).get("_latest_rule", (None, None))
+        stated, rule = latest
+        if rule is None or stated != (policy and vars(policy)):  # by value: a policy's tables can be edited in place
+            rule = self.rule(policy)
+            vars(self)["_latest_rule"] = policy and policy.model_dump(), rule
         if rule.caution:
             warnings.warn(rule.caution, BeltwiseWarning, stacklevel=3)
         return rule

@@ -66,19 +66,40 @@ def as_matrix(table: Any) -> Values:
         raise InputError("the rows of X differ in length; give every row a value, or NaN, for each feature") from None
 
 
-def _as_numbers(column: Values, feature: str) -> Floats:
+def _column_of_numbers(column: Values, feature: str) -> Floats:
     try:
         if column.dtype.kind in "cmM":
             raise TypeError(f"it holds {column.dtype} values")
         if column.dtype == object:
             return np.array([math.nan if is_missing(value) else float(value) for value in column])
-        return column.astype(np.float64)
+        return column.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(f"feature {feature!r}: {error}; mend it, leave it out or declare it discrete") from None
 
 
 def as_rows(table: Any, features: Sequence[str], categories: Categories) -> Floats:
     """(rows, features) from an array in the features' order, or from a data frame or mapping by name."""
+    return sealed(as_numbers(table, features, categories))
+
+
+def ready_numbers(table: Any, features: Sequence[str]) -> Values | None:
+    """The commonest tables, quickly: a matrix of numbers, or a data frame of numbers with just these columns."""
+    if type(table) is not np.ndarray:
+        if not (hasattr(table, "columns") and hasattr(table, "to_numpy")):
+            return None
+        is_pandas = hasattr(table, "iloc")
+        if (table.columns.tolist() if is_pandas else table.columns) != list(features):
+            return None
+        if not is_pandas and not all(kind.is_float() for kind in set(table.dtypes)):  # polars would cast a date
+            return None
+        table = table.to_numpy()
+    return table if table.shape[1:] == (len(features),) and table.dtype.kind in "biuf" else None
+
+
+def as_numbers(table: Any, features: Sequence[str], categories: Categories) -> Values:
+    """Like `as_rows`, but not yet `sealed`: of any numeric type and layout, so that it need not be a copy."""
+    if not categories and (ready := ready_numbers(table, features)) is not None:
+        return ready
     named = named_columns(table)
     if named is not None and (absent := [feature for feature in features if feature not in named]):
         if isinstance(table, Mapping) or tuple(features) != numbered_features(len(features)):
@@ -93,12 +114,12 @@ def as_rows(table: Any, features: Sequence[str], categories: Categories) -> Floa
         if matrix.shape[1:] != (len(features),):
             raise InputError(f"X has shape {matrix.shape}; give rows of {len(features)} features: {listing(features)}")
         if matrix.dtype.kind in "biuf" and not categories:
-            return sealed(matrix)
+            return matrix
         columns = list(matrix.T)
     if any(column.shape != columns[0].shape[:1] for column in columns):
         raise InputError("the columns of X differ in length; give every row a value, or NaN, for each feature")
     numbers = [
-        encode_levels(column, categories[feature]) if feature in categories else _as_numbers(column, feature)
+        encode_levels(column, categories[feature]) if feature in categories else _column_of_numbers(column, feature)
         for feature, column in zip(features, columns, strict=True)
     ]
-    return sealed(np.column_stack(numbers))
+    return np.array(numbers).T

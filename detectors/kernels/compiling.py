@@ -22,7 +22,8 @@ _SHARED_SOURCE = zlib.crc32(b"".join(map(Path.read_bytes, [*sorted(_HERE.rglob("
 def _compiled(function: FunctionT, may_allocate: bool) -> FunctionT:
     # numba renews a cache when the kernel's own file changes, but not when a callee's does. It goes by this name.
     function.__qualname__ += f"_{_SHARED_SOURCE:08x}"
-    return cast(FunctionT, njit(cache=True, nogil=True, error_model="numpy", _nrt=may_allocate)(function))
+    options = {"error_model": "numpy", "_nrt": may_allocate, "no_cfunc_wrapper": True}
+    return cast(FunctionT, njit(cache=True, nogil=True, **options)(function))
 
 
 def kernel(function: FunctionT) -> FunctionT:
@@ -36,7 +37,7 @@ def bare_kernel(function: FunctionT) -> FunctionT:
 
 
 def inlined(function: FunctionT) -> FunctionT:
-    """Compile a function into its callers. Like a bare kernel, it makes no array."""
+    """Compile a function into its callers. Like a bare kernel, it makes no array, and must return none."""
     return cast(FunctionT, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
 
 

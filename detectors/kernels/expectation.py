@@ -4,18 +4,26 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import kernel
-from beltwise.detectors.kernels.densities import (
-    Mixtures,
-    log_sum,
-    log_terms,
-    missing_features,
-    project_out,
-    span,
-    whiten,
-    zero_filled,
+from beltwise.detectors.kernels.densities import Mixtures, log_terms
+from beltwise.detectors.kernels.gaps import marginal_distances
+from beltwise.detectors.kernels.lanes import (
+    WIDTH,
+    allocate,
+    exp,
+    if_less,
+    load,
+    log,
+    maximum,
+    multiply_add,
+    splat,
+    store,
+    total,
 )
-from beltwise.detectors.kernels.lanes import WIDTH, allocate, exp, if_less, load, multiply_add, splat, store, total
 from beltwise.detectors.kernels.moments import add_moments
+from beltwise.detectors.kernels.products import whiten
+from beltwise.detectors.kernels.projection import missing_features, project_out, span, zero_filled
+
+_TILES_AT_ONCE = 2048 // WIDTH
 
 
 @kernel
@@ -28,17 +36,24 @@ def share_out(
     the frames' log densities.
     """
     first, count = mixtures.bounds[k], mixtures.bounds[k + 1] - mixtures.bounds[k]
-    terms, lift, white = allocate(count), allocate(count), allocate(mixtures.offset.shape[1])
-    shares, nearest = np.empty((count, len(values), WIDTH)), np.empty((len(values), WIDTH))
-    fit = splat(0.0)
+    terms, white = allocate(count), allocate(mixtures.offset.shape[1])
+    shares, nearest = allocate(count * len(values)).reshape(count, len(values), WIDTH), allocate(len(values))
+    own, fit = slice(first, first + count), splat(0.0)
+    whiteners = mixtures.whitener if len(mixtures.whitener) == 1 else mixtures.whitener[own]
+    marginal = marginal_distances(values, observed, whiteners, mixtures.offset[own], mixtures.diagonal)
     for t in range(len(values)):
-        store(nearest, t, log_terms(values[t], observed[t], mixtures, first, terms, lift, white))
-        density = log_sum(terms, 0, count)
-        fit = multiply_add(density, load(weights, t), fit)
+        store(nearest, t, log_terms(values[t], observed[t], marginal[t], mixtures, first, terms, white))
+        peak, mass = load(terms, 0), splat(0.0)
+        for g in range(1, count):
+            peak = maximum(peak, load(terms, g))
         for g in range(count):
             # A share below e^-40 is lost in round-off. As zero it lets whole tiles be skipped.
-            log_share = load(terms, g) - density
-            store(shares, g * len(values) + t, if_less(log_share, -40.0, 0.0, exp(log_share) * load(weights, t)))
+            log_share = load(terms, g) - peak
+            store(terms, g, if_less(log_share, -40.0, 0.0, exp(log_share)))
+            mass += load(terms, g)
+        fit, scale = multiply_add(peak + log(mass), load(weights, t), fit), load(weights, t) / mass
+        for g in range(count):
+            store(shares, g * len(values) + t, load(terms, g) * scale)
     return shares, nearest, total(fit)
 
 
@@ -98,14 +113,19 @@ def gather(
     scatters: Floats,
 ) -> float:
     """Add frames of class k to the statistics. Returns the weighted sum of their log densities."""
-    shares, _, fit = share_out(values, observed, weights, mixtures, k)
-    complete = observed.min() == values.shape[1]
-    for g in range(mixtures.bounds[k], mixtures.bounds[k + 1]):
-        share, filled = shares[g - mixtures.bounds[k]], values
-        if not complete:
-            filled, spread = fill_gaps(values, observed, share, mixtures, g)
-            for i in range(len(spread)):
-                for j in range(len(spread)):
-                    scatters[g, i, j] += spread[i, j]
-        add_moments(counts, means, scatters, g, filled, share)
+    fit, step = 0.0, max(_TILES_AT_ONCE, values.shape[1])
+    for start in range(0, len(values), step):  # so that the shares, and the tiles too, stay in the cache
+        tiles, known = values[start : start + step], observed[start : start + step]
+        shares, _, own_fit = share_out(tiles, known, weights[start : start + step], mixtures, k)
+        fit, seen = fit + own_fit, splat(0.0)
+        for t in range(len(tiles)):
+            seen += load(known, t)
+        for g in range(mixtures.bounds[k], mixtures.bounds[k + 1]):
+            share, filled = shares[g - mixtures.bounds[k]], tiles
+            if total(seen) < tiles.size:
+                filled, spread = fill_gaps(tiles, known, share, mixtures, g)
+                for i in range(len(spread)):
+                    for j in range(len(spread)):
+                        scatters[g, i, j] += spread[i, j]
+            add_moments(counts, means, scatters, g, filled, share)
     return fit

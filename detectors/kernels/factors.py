@@ -6,8 +6,21 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import bare_kernel, inlined, kernel, summing
+from beltwise.detectors.kernels.compiling import inlined, kernel, summing
 from beltwise.detectors.kernels.densities import Mixtures
+from beltwise.detectors.kernels.lanes import (
+    WIDTH,
+    absolute,
+    allocate,
+    load,
+    load_part,
+    multiply_add,
+    splat,
+    store,
+    store_part,
+    total,
+)
+from beltwise.detectors.kernels.products import BLOCK, add_products, store_block
 
 # A feature that the others determine keeps this share of its variance, so that densities stay finite.
 _LEAST_SHARE = 1e-9
@@ -110,41 +123,58 @@ def _subtract_multiple(target: Floats, source: Floats, multiple: float) -> None:
 
 
 @inlined
-def _eliminate(rows: Floats, i: int, factor: Floats, start: int, triangular: bool) -> None:
-    """From row i take each earlier row m, times factor[m, i]: four at once, which saves most loads and stores."""
-    for m in range(0, i - 3, 4):
-        a, b, c, d = factor[m, i], factor[m + 1, i], factor[m + 2, i], factor[m + 3, i]
-        if a != 0 or b != 0 or c != 0 or d != 0:
-            stop = m + 4 if triangular else rows.shape[1]
-            target, p, q = rows[i, start:stop], rows[m, start:stop], rows[m + 1, start:stop]
-            r, s = rows[m + 2, start:stop], rows[m + 3, start:stop]
-            for j in range(len(target)):
-                target[j] -= (a * p[j] + b * q[j]) + (c * r[j] + d * s[j])
-    for m in range(i - i % 4, i):
-        _subtract_multiple(rows[i, start:], rows[m, start:], factor[m, i])
+def _eliminate(panel: Floats, factor: Floats, row: int, start: int) -> None:
+    """From a block of the panel's rows take each earlier row m, from `start` on, times factor[m, that row's lane]."""
+    zeros = splat(0.0), splat(0.0), splat(0.0), splat(0.0)
+    y0, y1, y2, y3 = add_products(zeros, factor.T, row % WIDTH, panel, start, row)
+    rest = load(panel, row) - y0, load(panel, row + 1) - y1, load(panel, row + 2) - y2, load(panel, row + 3) - y3
+    store_block(panel, row, rest)
 
 
-@bare_kernel
+@inlined
+def _panel_in_use(step: int, own: int, count: int) -> int:
+    """A row's triangles take count + 1 panels: the factor's from its `own` on, then the whitener's up to its `own`."""
+    return count + own + step if own + step < count else own + step - count
+
+
+@kernel
 def factorise(covariance: Floats, whitener: Floats) -> tuple[float, int]:
-    """Set `whitener` to the inverse of the Cholesky factor. Overwrites `covariance` with that factor, transposed.
+    """From the upper triangle of `covariance`, set the lower triangle of `whitener`: the inverse Cholesky factor.
 
     Returns half the log determinant, and how many features had to be given a floor.
     """
-    features = len(covariance)
+    # Elimination turns [identity | covariance] into [whitener | factor transposed], held in panels of WIDTH columns.
+    features, rows = len(covariance), len(whitener)
+    count = -(-features // WIDTH)
+    panels = allocate(2 * count * rows).reshape(2 * count, rows, WIDTH)
     half_log_determinant, floored = 0.0, 0
-    for i in range(features):
-        floor = _LEAST_SHARE * covariance[i, i] if covariance[i, i] > _ROUND_OFF else _LEAST_VARIANCE
-        for j in range(features):
-            whitener[i, j] = i == j
-        _eliminate(covariance, i, covariance, i, False)
-        _eliminate(whitener, i, covariance, 0, True)
-        floored += covariance[i, i] < floor
-        root = math.sqrt(max(covariance[i, i], floor))
-        half_log_determinant += math.log(root)
-        for j in range(i, features):
-            covariance[i, j] *= 1 / root
-        for j in range(i + 1):
-            whitener[i, j] *= 1 / root
+    for row in range(0, features, BLOCK):
+        own, stop = row // WIDTH, min(row + BLOCK, features)
+        factor, first = panels[count + own], 0
+        for i in range(row, row + BLOCK):
+            for p in range(own + 1):
+                store(panels[p], i, splat(0.0))
+            for p in range(own, count):
+                store(panels[count + p], i, load_part(covariance[i], p * WIDTH, features) if i < stop else splat(0.0))
+            panels[own, i, i % WIDTH] = 1.0
+        while first < row and total(absolute(load_part(factor[first], row % WIDTH, row % WIDTH + BLOCK))) == 0:
+            first += 1  # a diagonal covariance needs no elimination
+        for step in range(count + 1):
+            p = _panel_in_use(step, own, count)
+            _eliminate(panels[p], factor, row, max(first, p * WIDTH) if p < count else first)
+        for i in range(row, stop):
+            floor = _LEAST_SHARE * covariance[i, i] if covariance[i, i] > _ROUND_OFF else _LEAST_VARIANCE
+            floored += factor[i, i % WIDTH] < floor
+            root = math.sqrt(max(factor[i, i % WIDTH], floor))
+            half_log_determinant += math.log(root)
+            for step in range(count + 1):
+                panel = panels[_panel_in_use(step, own, count)]
+                scaled = load(panel, i) * (1 / root)
+                store(panel, i, scaled)
+                for later in range(i + 1, stop):
+                    store(panel, later, multiply_add(scaled, -factor[i, later % WIDTH], load(panel, later)))
+            for p in range(own + 1):
+                store_part(whitener[i], p * WIDTH, features, load(panels[p], i))
     return half_log_determinant, floored
 
 

@@ -11,14 +11,15 @@ from typing import Any, Protocol
 import numpy as np
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
 from numba.extending import intrinsic, models, overload, register_model
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import inlined, kernel
 
+_TARGET = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # The kernels keep four sums of this width in flight, which then fill half of the registers.
-WIDTH = 32 if binding.get_host_cpu_features().get("avx512f") else 8
+WIDTH = 32 if "+avx512f" in _TARGET.split(",") else 8
 
 
 class Lanes(Protocol):
@@ -80,8 +81,13 @@ splat: Callable[[float], Lanes] = _instruction(lambda b, x: x)
 total: Callable[[Lanes], float] = _instruction(_emit_total, types.float64)
 absolute: Callable[[Lanes], Lanes] = _instruction(lambda b, x: _call(b, "fabs", x))
 multiply_add: Callable[..., Lanes] = _instruction(lambda b, x, y, z: _call(b, "fmuladd", x, y, z))
+square_root: Callable[[Lanes], Lanes] = _instruction(lambda b, x: _call(b, "sqrt", x))
 # if_less(x, y, then, otherwise). NaN is not less than anything.
 if_less: Callable[..., Lanes] = _instruction(lambda b, x, y, p, q: b.select(b.fcmp_ordered("<", x, y), p, q))
+# lanes_not_less(x, y): one bit for each lane, the first lowest.
+lanes_not_less: Callable[..., int] = _instruction(
+    lambda b, x, y: b.zext(b.bitcast(b.fcmp_unordered(">=", x, y), ir.IntType(WIDTH)), ir.IntType(64)), types.int64
+)
 _rounded: Callable[[Lanes], Lanes] = _instruction(lambda b, x: _call(b, "rint", x))
 _into_exponent: Callable[[Lanes], Lanes] = _instruction(
     lambda b, x: b.bitcast(b.shl(b.bitcast(x, _WORDS), _MANTISSA_BITS), _DOUBLES)
@@ -106,6 +112,10 @@ for _symbols, _name in (
         _define_operator(_symbol, _name)
 
 
+def is_plain(array: Any) -> bool:
+    return bool(array.layout == "C" and array.dtype == types.float64)
+
+
 def _row_address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     row = context.cast(builder, arguments[1], signature.args[1], types.intp)
@@ -116,19 +126,46 @@ def _declare_load(typing_context: Any, array: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(_row_address(context, builder, signature, arguments), align=8)
 
-    return (_LANES(array, row), generate) if array.layout == "C" and array.dtype == types.float64 else None
+    return (_LANES(array, row), generate) if is_plain(array) else None
 
 
 def _declare_store(typing_context: Any, array: Any, row: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         builder.store(arguments[2], _row_address(context, builder, signature, arguments), align=8)
 
-    return (types.none(array, row, _LANES), generate) if array.layout == "C" and array.dtype == types.float64 else None
+    return (types.none(array, row, _LANES), generate) if is_plain(array) else None
 
 
 # Both see a contiguous array of any shape as rows of WIDTH numbers.
 load: Callable[[Floats, int], Lanes] = intrinsic(_declare_load)
 store: Callable[[Floats, int, Lanes], None] = intrinsic(_declare_store)
+
+
+def _generate_part(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array, start, stop, *stored = arguments
+    first = builder.gep(context.make_array(signature.args[0])(context, builder, array).data, [start])
+    address, count, one = builder.bitcast(first, _DOUBLES.as_pointer()), builder.sub(stop, start), start.type(1)
+    count = builder.select(builder.icmp_signed("<", count, count.type(WIDTH)), count, count.type(WIDTH))
+    bits = builder.trunc(builder.sub(builder.shl(one, count), one), ir.IntType(WIDTH))
+    operands = [address, ir.IntType(32)(8), builder.bitcast(bits, ir.VectorType(ir.IntType(1), WIDTH))]
+    name, operands = ("store", stored + operands) if stored else ("load", operands + [_DOUBLES(None)])
+    kind = ir.FunctionType(ir.VoidType() if stored else _DOUBLES, [operand.type for operand in operands])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.masked.{name}.v{WIDTH}f64.p0")
+    result = builder.call(function, operands)
+    return None if stored else result
+
+
+def _declare_load_part(typing_context: Any, array: Any, start: Any, stop: Any) -> Any:
+    return (_LANES(array, types.intp, types.intp), _generate_part) if is_plain(array) else None
+
+
+def _declare_store_part(typing_context: Any, array: Any, start: Any, stop: Any, lanes: Any) -> Any:
+    return (types.none(array, types.intp, types.intp, _LANES), _generate_part) if is_plain(array) else None
+
+
+# For one long vector: both touch only array[start:stop], and up to WIDTH numbers of that. The rest load as zeros.
+load_part: Callable[[Floats, int, int], Lanes] = intrinsic(_declare_load_part)
+store_part: Callable[[Floats, int, int, Lanes], None] = intrinsic(_declare_store_part)
 
 
 @kernel
@@ -137,6 +174,15 @@ def allocate(rows: int) -> Floats:
     memory = np.empty(rows * WIDTH + 8)
     skip = -(np.int64(memory.ctypes.data) // 8) % 8
     return memory[skip : skip + rows * WIDTH].reshape(rows, WIDTH)
+
+
+@kernel
+def zero_tiles(tiles: int, rows: int) -> Floats:
+    """(tiles, rows, WIDTH), likewise aligned."""
+    memory = allocate(tiles * rows)
+    for row in range(len(memory)):
+        store(memory, row, splat(0.0))
+    return memory.reshape(tiles, rows, WIDTH)
 
 
 @inlined

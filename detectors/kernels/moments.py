@@ -4,9 +4,10 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import inlined, kernel
-from beltwise.detectors.kernels.lanes import allocate, load, multiply_add, splat, store, total
+from beltwise.detectors.kernels.lanes import WIDTH, allocate, load, multiply_add, splat, store, total
 
 _TILES_AT_ONCE = 16
+_ROWS_IN_CACHE = (24 << 10) // (8 * WIDTH)
 
 
 @kernel
@@ -30,20 +31,24 @@ def merge_moments(
 
 @inlined
 def _cross_products(left: Floats, right: Floats, tiles: int, products: Floats) -> None:
-    """Products of all pairs of features, two by two. Row j * _TILES_AT_ONCE + t holds feature j of tile t."""
-    for i in range(0, len(products), 2):
-        for j in range(0, i + 1, 2):
-            p00 = p01 = p10 = p11 = splat(0.0)
-            for t in range(tiles):
-                a0, a1 = load(left, i * _TILES_AT_ONCE + t), load(left, (i + 1) * _TILES_AT_ONCE + t)
-                b0, b1 = load(right, j * _TILES_AT_ONCE + t), load(right, (j + 1) * _TILES_AT_ONCE + t)
-                p00, p01 = multiply_add(a0, b0, p00), multiply_add(a0, b1, p01)
-                p10, p11 = multiply_add(a1, b0, p10), multiply_add(a1, b1, p11)
-            products[i, j] = total(p00)
-            products[i, j + 1] = products[j + 1, i] = total(p01)
-            products[i + 1, j + 1] = total(p11)
-            products[i + 1, j] = products[j, i + 1] = total(p10)
-            products[j, i], products[j + 1, i + 1] = products[i, j], products[i + 1, j + 1]
+    """Products of all pairs of features, two by two. Row j * tiles + t holds feature j of tile t."""
+    band = max(_ROWS_IN_CACHE // tiles // 2, 1) * 2
+    for first in range(0, len(products), band):
+        for i in range(first, len(products), 2):
+            upper, lower = products[i], products[i + 1]
+            for j in range(first, min(i + 1, first + band), 2):
+                p00 = p01 = p10 = p11 = splat(0.0)
+                for t in range(tiles):
+                    a0, a1 = load(left, i * tiles + t), load(left, (i + 1) * tiles + t)
+                    b0, b1 = load(right, j * tiles + t), load(right, (j + 1) * tiles + t)
+                    p00, p01 = multiply_add(a0, b0, p00), multiply_add(a0, b1, p01)
+                    p10, p11 = multiply_add(a1, b0, p10), multiply_add(a1, b1, p11)
+                one, other = np.uint64(j), np.uint64(j + 1)
+                upper[one], upper[other], lower[one], lower[other] = total(p00), total(p01), total(p10), total(p11)
+    for first in range(0, len(products), 8):  # a cache line's worth of columns at a time
+        for i in range(first, len(products)):
+            for j in range(first, min(i, first + 8)):
+                products[np.uint64(j), np.uint64(i)] = products[np.uint64(i), np.uint64(j)]
 
 
 @kernel
@@ -51,10 +56,8 @@ def add_moments(counts: Floats, means: Floats, scatters: Floats, g: int, values:
     """Add complete tiles, (tiles, features, WIDTH), with their frames' weights, (tiles, WIDTH), to slot g."""
     features = values.shape[1]
     even = features + features % 2
-    centred, weighted = allocate(even * _TILES_AT_ONCE), allocate(even * _TILES_AT_ONCE)
-    for row in range(features * _TILES_AT_ONCE, even * _TILES_AT_ONCE):
-        store(centred, row, splat(0.0))
-        store(weighted, row, splat(0.0))
+    room = even * min(len(values), _TILES_AT_ONCE)
+    centred, weighted = allocate(room), allocate(room)
     mean, scatter = np.empty(features), np.empty((even, even))
     chosen, taken, count = np.empty(_TILES_AT_ONCE, np.int64), 0, 0.0
     for tile in range(len(values)):
@@ -71,8 +74,11 @@ def add_moments(counts: Floats, means: Floats, scatters: Floats, g: int, values:
             mean[j] = total(moment) / count
             for t in range(taken):
                 deviation = load(values, chosen[t] * features + j) - mean[j]
-                store(centred, j * _TILES_AT_ONCE + t, deviation)
-                store(weighted, j * _TILES_AT_ONCE + t, deviation * load(weights, chosen[t]))
+                store(centred, j * taken + t, deviation)
+                store(weighted, j * taken + t, deviation * load(weights, chosen[t]))
+        for row in range(features * taken, even * taken):
+            store(centred, row, splat(0.0))
+            store(weighted, row, splat(0.0))
         _cross_products(centred, weighted, taken, scatter)
         merge_moments(counts, means, scatters, g, count, mean, scatter)
         taken, count = 0, 0.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from beltwise.detectors.arrays import Bits, Floats, Indices
-from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.kernels.lanes import (
     WIDTH,
     absolute,
@@ -16,35 +16,30 @@ from beltwise.detectors.kernels.lanes import (
     splat,
     store,
 )
+from beltwise.detectors.kernels.threads import in_parallel
+from beltwise.detectors.kernels.transposing import transpose
 
 # Risks that differ by round-off alone are tied, and ties go to the first name.
 _TIE = 1e-13
+_SCORES_FOR_A_THREAD = 1 << 19
+_NO_LOSS, _NO_FLAGS, _NO_PLACES = np.empty((0, 0)), np.empty(0, np.uint8), np.empty(0, np.uint16)
 Weighing = tuple[Floats, Floats, Indices, Indices]
-
-
-@inlined
-def _write_rows(tile: Floats, rows: Floats) -> None:
-    for j in range(rows.shape[1]):
-        for lane in range(len(rows)):
-            rows[lane, j] = tile[j, lane]
 
 
 @kernel
 def weigh(scores: Floats, log_priors: Floats, loss: Floats, flags: Bits, fallback: int, into: Weighing) -> None:
     """From (items, classes) log-likelihoods and (classes, actions) losses: posteriors, risks, classes and actions.
 
-    Without actions, only the posteriors are filled.
+    Without `flags`, only the first two are filled.
     """
-    items, (classes, actions) = len(scores), loss.shape
+    (items, classes), actions = scores.shape, loss.shape[1]
     posteriors, risks, likeliest, cheapest = into
     belief, risk, winners = allocate(classes), allocate(actions), allocate(2)
     for k in range(classes):
         store(belief, k, splat(0.0))
     for start in range(0, items, WIDTH):
         block = scores[start : start + WIDTH]
-        for k in range(classes):
-            for lane in range(len(block)):
-                belief[k, lane] = block[lane, k]
+        transpose(block, belief)
 
         # Scores are levelled first, so that a huge common part cannot round the priors away.
         level = peak = splat(-np.inf)
@@ -72,17 +67,23 @@ def weigh(scores: Floats, log_priors: Floats, loss: Floats, flags: Bits, fallbac
             winner, least = if_less(margin, least, a, winner), if_less(margin, least, expected, least)
         store(winners, 1, winner)
 
-        _write_rows(belief, posteriors[start : start + WIDTH])
-        _write_rows(risk, risks[start : start + WIDTH])
-        for lane in range(len(block) if actions else 0):
+        transpose(belief, posteriors[start : start + WIDTH])
+        transpose(risk, risks[start : start + WIDTH])
+        for lane in range(len(block) if len(flags) else 0):
             likeliest[start + lane] = winners[0, lane]
             cheapest[start + lane] = fallback if flags[start + lane] else winners[1, lane]
 
 
 def weighed(scores: Floats, log_priors: Floats, loss: Floats | None = None) -> tuple[Floats, Floats]:
     """Just the posteriors and, given losses, the risks."""
-    loss = np.empty((len(log_priors), 0)) if loss is None else loss
-    posteriors, risks = np.empty(scores.shape), np.empty((len(scores), loss.shape[1]))
-    unread = np.empty(len(scores) if loss.size else 0, np.uint16)
-    weigh(scores, log_priors, loss, np.zeros(len(unread), np.uint8), 0, (posteriors, risks, unread, unread))
+    losses = _NO_LOSS if loss is None else loss
+    posteriors, risks = np.empty(scores.shape), np.empty((len(scores), losses.shape[1]))
+
+    def work(a: int, b: int) -> None:
+        weigh(scores[a:b], log_priors, losses, _NO_FLAGS, 0, (posteriors[a:b], risks[a:b], _NO_PLACES, _NO_PLACES))
+
+    if scores.size < 2 * _SCORES_FOR_A_THREAD:
+        work(0, len(scores))
+    else:
+        in_parallel(work, len(scores), scores.size // _SCORES_FOR_A_THREAD)
     return posteriors, risks

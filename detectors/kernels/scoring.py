@@ -9,12 +9,12 @@ from beltwise.detectors.arrays import Bits, Floats, Ints
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
 from beltwise.detectors.kernels.densities import Mixtures, add_scores
-from beltwise.detectors.kernels.lanes import WIDTH
+from beltwise.detectors.kernels.lanes import allocate, zero_tiles
 from beltwise.detectors.kernels.online.trackers import Trackers, score_trackers
 from beltwise.detectors.kernels.tiles import tile_rows, untile
 
 _NOVEL, _INFINITE, _BLANK = int(Flag.NOVEL), int(Flag.INFINITE), int(Flag.BLANK)
-_NUMBERS_IN_CACHE = 1 << 14
+_NUMBERS_IN_CACHE, _LEAST_ROWS = 1 << 14, 1024
 
 
 class Scorer(NamedTuple):
@@ -104,23 +104,23 @@ def score_items(
 ) -> None:
     """Fill the last three for the items from `start` up to `stop`. Empty `flags` spare the inspection.
 
-    With empty `bounds`, every row is an item. `discrete` is empty, or for each row the scores of its discrete
-    features and then their number. `terms` is (1 + trackers, items, classes).
+    `rows` are just theirs. With empty `bounds`, every row is an item. `discrete` is empty, or for each row the scores
+    of its discrete features and then their number. `terms` is (1 + trackers, items, classes).
     """
-    classes, scorer = terms.shape[2], Scorer(*scorer_fields)
-    step = max(_NUMBERS_IN_CACHE // max(rows.shape[1], classes) // WIDTH, 4) * WIDTH
+    classes, scorer, last = terms.shape[2], Scorer(*scorer_fields), 0
+    step = max(_NUMBERS_IN_CACHE // max(rows.shape[1], classes) // _LEAST_ROWS, 1) * _LEAST_ROWS
     while start < stop:
-        first, end = start, min(start + step, stop)
-        last, own_bounds = end, bounds
+        end, own_bounds = min(start + step, stop), bounds
         if len(bounds):
-            first, end = bounds[start], start + 1
-            while end < stop and bounds[end + 1] - first <= step:
+            end = start + 1
+            while end < stop and bounds[end + 1] - bounds[start] <= step:
                 end += 1
-            last, own_bounds = bounds[end], bounds[start : end + 1]
+            own_bounds = bounds[start : end + 1]
+        first, last = last, last + (bounds[end] - bounds[start] if len(bounds) else end - start)
         raw, at = (np.empty((len(terms), last - first, classes)), 0) if len(bounds) else (terms, start)
 
         values, observed, log_gain = tile_rows(rows[first:last], scorer.columns, scorer.steps)
-        fused, nearest = np.zeros((len(values), classes, WIDTH)), np.empty(observed.size)
+        fused, nearest = zero_tiles(len(values), classes), allocate(len(values)).reshape(-1)
         for member in range(len(scorer.weights) - 1, -1, -1):  # the first member's distances are the ones that stay
             add_scores(
                 values, observed, Mixtures(*members[member]), scorer.weights[member], scorer.depth, fused, nearest

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.compiling import bare_kernel, inlined, kernel
 from beltwise.detectors.kernels.lanes import (
     WIDTH,
     Lanes,
@@ -20,6 +20,7 @@ from beltwise.detectors.kernels.lanes import (
     splat,
     store,
 )
+from beltwise.detectors.kernels.transposing import transpose
 
 # Far beyond any real value, yet its square, whitened, is still finite.
 _LARGEST = 1e100
@@ -53,19 +54,15 @@ def tile_rows(rows: Floats, columns: Ints, steps: Floats) -> tuple[Floats, Float
     """The fields of `Tiles`. `steps` is (features, 6): centre, gain, power, centre and gain after it, log gain."""
     features, count = len(columns), -(-len(rows) // WIDTH)
     values = allocate(count * features).reshape(count, features, WIDTH)
-    observed, log_gain = np.empty((count, WIDTH)), np.empty((count, WIDTH))
+    observed, log_gain, turned = allocate(count), allocate(count), allocate(rows.shape[1])
     for t in range(count):
-        start = t * WIDTH
-        live = min(WIDTH, len(rows) - start)
+        if len(rows) < (t + 1) * WIDTH:
+            for j in range(features):
+                store(turned, columns[j], splat(steps[j, 0]))
+        transpose(rows[t * WIDTH : (t + 1) * WIDTH], turned)
         present = scaling = splat(0.0)
         for j in range(features):
-            column = np.uint64(columns[j])  # unsigned indices spare the test for negative ones
-            if live < WIDTH:
-                store(values, t * features + j, splat(steps[j, 0]))
-            for lane in range(live):
-                values[t, j, lane] = rows[np.uint64(start + lane), column]
-        for j in range(features):
-            raw = load(values, t * features + j)
+            raw = load(turned, columns[j])
             z = _bounded((raw - steps[j, 0]) * steps[j, 1])
             if steps[j, 2] != 1.0:
                 z = _bounded((_yeo_johnson(z, steps[j, 2]) - steps[j, 3]) * steps[j, 4])
@@ -77,11 +74,10 @@ def tile_rows(rows: Floats, columns: Ints, steps: Floats) -> tuple[Floats, Float
     return values, observed, log_gain
 
 
-@kernel
+@bare_kernel
 def untile(values: Floats, log_gain: Floats, in_raw_units: bool, rows: Floats) -> None:
-    """Write log densities, (tiles, classes, WIDTH), into (rows, classes)."""
+    """Write log densities, (tiles, classes, WIDTH), into (rows, classes). It overwrites them."""
     for t in range(len(values)):
-        start = t * WIDTH
-        for j in range(rows.shape[1]):
-            for lane in range(min(WIDTH, len(rows) - start)):
-                rows[np.uint64(start + lane), j] = values[t, j, lane] + log_gain[t, lane] * in_raw_units
+        for k in range(values.shape[1] if in_raw_units else 0):
+            store(values[t], k, load(values[t], k) + load(log_gain, t))
+        transpose(values[t], rows[t * WIDTH : (t + 1) * WIDTH])

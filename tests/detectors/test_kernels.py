@@ -12,6 +12,9 @@ from scipy.stats import yeojohnson
 
 import beltwise
 from beltwise.detectors.kernels import lanes
+from beltwise.detectors.kernels.densities import padded
+from beltwise.detectors.kernels.factors import factorise
+from beltwise.detectors.kernels.transposing import transpose
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.parts.statistics import Statistics, tiled
 from beltwise.detectors.parts.transform import Transform
@@ -63,6 +66,50 @@ def test_every_kind_of_covariance_marginalises_exactly(covariance, components):
     np.testing.assert_allclose(model.log_likelihood(rows), log_densities(densities_of(model), rows), atol=1e-9)
 
 
+@pytest.mark.parametrize("covariance", ["shared", "diagonal", "full"])
+def test_wide_rows_with_any_share_of_gaps_marginalise_exactly(covariance):
+    rng = np.random.default_rng(4)
+    X, y = draw(rng, random_densities(rng, 110, 2), 900)
+    model, rows = beltwise.fit(X, y, covariance=covariance), with_gaps(rng, X[:40], np.linspace(0, 1, 40)[:, None])
+    expected = log_densities(densities_of(model), rows)
+    np.testing.assert_allclose(model.log_likelihood(rows), expected, rtol=0, atol=1e-9)
+
+
+def awkward_classes(rng, rows):
+    """Features 1 and 2 all but repeat feature 0, and feature 3 tells the classes apart by a million deviations."""
+    y = np.arange(rows) % 3
+    X = rng.normal(size=(rows, 6)) + y[:, None]
+    X[:, 1:3] = X[:, :1] + 1e-4 * rng.normal(size=(rows, 2))
+    X[:, 3] = y + 1e-6 * rng.normal(size=rows)
+    return X, y
+
+
+@pytest.mark.parametrize("covariance", ["shared", "full"])
+@pytest.mark.parametrize("missing", [[0, 1, 3], [1, 2, 3], [0, 1, 2, 3]])
+def test_the_marginal_is_exact_where_the_missing_features_make_the_whole_nearly_singular(covariance, missing):
+    X, y = awkward_classes(np.random.default_rng(5), 900)
+    rows, seen = X[:40].copy(), np.setdiff1d(np.arange(6), missing)
+    rows[:, missing] = np.nan
+    whole, narrow = (beltwise.fit(each, y, covariance=covariance) for each in (X, X[:, seen]))
+    np.testing.assert_allclose(whole.log_likelihood(rows), narrow.log_likelihood(rows[:, seen]), rtol=0, atol=1e-9)
+
+
+def test_a_gap_that_alone_parts_the_classes_leaves_no_round_off_in_a_shared_covariance():
+    X, y = awkward_classes(np.random.default_rng(6), 900)
+    whole, narrow = (beltwise.fit(each, y, covariance="shared") for each in (X[:, 3:], X[:, 4:]))
+    rows = X[:40, 3:] * [np.nan, 1, 1]
+    np.testing.assert_allclose(whole.log_likelihood(rows), narrow.log_likelihood(rows[:, 1:]), rtol=0, atol=1e-8)
+
+
+@pytest.mark.parametrize("covariance", ["shared", "full"])
+def test_a_row_with_gaps_ignores_the_gaps_of_its_neighbours(covariance):
+    rng = np.random.default_rng(7)
+    X, y = awkward_classes(rng, 900)
+    X = np.hstack([X, rng.normal(size=(900, 33))])
+    model, rows = beltwise.fit(X, y, covariance=covariance), with_gaps(rng, X[:150], rng.random((150, 1)) ** 4)
+    assert np.array_equal(model.log_likelihood(rows), np.concatenate([model.log_likelihood(row) for row in rows]))
+
+
 def test_an_automatic_model_is_the_weighted_sum_of_its_members_floored_log_posteriors():
     rng = np.random.default_rng(2)
     X, y = draw(rng, random_densities(rng, 4, 3, 2), 900)
@@ -96,6 +143,29 @@ def test_the_curve_is_yeo_johnsons(power):
     np.testing.assert_allclose(transform.apply(z[:, None])[:, 0], yeojohnson(z, power), rtol=1e-11, atol=1e-12)
 
 
+@njit
+def transpose_into(source, target):
+    transpose(source, target)
+
+
+@given(st.lists(st.integers(0, 11), min_size=4, max_size=4))
+def test_transposing_fills_just_the_places_that_both_have(sizes):
+    source, target = np.random.default_rng(0).random(sizes[:2]), np.zeros(sizes[2:])
+    expected = np.pad(source.T, (0, 11))[: sizes[2], : sizes[3]]
+    transpose_into(source, target)
+    assert np.array_equal(target, expected)
+
+
+@given(seeds, st.integers(1, 100), st.sampled_from([1, 3, 100]))
+def test_the_whitener_is_the_inverse_of_numpys_cholesky_factor(seed, features, block):
+    rng = np.random.default_rng(seed)
+    (gaussian,), group = random_densities(rng, features, 1)["c0"], np.arange(features) // block
+    covariance, whitener = gaussian["covariance"] * (group[:, None] == group), np.zeros((padded(features), features))
+    half_log_determinant, floored = factorise(np.triu(covariance), whitener)
+    np.testing.assert_allclose(whitener[:features], np.linalg.inv(np.linalg.cholesky(covariance)), atol=1e-12)
+    assert (half_log_determinant, floored) == (pytest.approx(np.linalg.slogdet(covariance)[1] / 2), 0)
+
+
 def statistics_of(X, weights):
     width = X.shape[1]
     statistics, identity = (
@@ -106,7 +176,7 @@ def statistics_of(X, weights):
     return statistics
 
 
-@given(seeds, st.integers(1, 9), st.integers(2, 1500), st.floats(0.1, 1))
+@given(seeds, st.integers(1, 40), st.integers(2, 1500), st.floats(0.1, 1))
 def test_merging_and_decay_equal_one_weighted_pass(seed, features, rows, keep):
     rng = np.random.default_rng(seed)
     X, weights, cut = 1e6 + rng.normal(size=(rows, features)), rng.uniform(0.1, 2, rows), rng.integers(1, rows)

@@ -73,15 +73,16 @@ def blend_one(row: Floats, steady: Plain, tracker_fields: Fields, blend_fields: 
     z, white, norm = scratch[0, :features], scratch[1], trackers.log_norm[features]
     if not _standardise(row[0], steps, z):
         return -1
-    for t in range(len(SPECS)):
+    for k in range(len(offset)):
+        place(whitener[k], z, white)
+        notes[0, k] = norm + _heavy_tailed(offset[k : k + 1], log_scale[k : k + 1], white, features)
+    for t in range(len(SPECS)):  # last, so that learning finds their whiteners in the cache
         place(trackers.whitener[t], z, white)
         for k in range(len(offset)):
             own = slice(trackers.bounds[t, k], trackers.bounds[t, k + 1])
             notes[1 + t, k] = norm + _heavy_tailed(trackers.offset[t, own], trackers.log_scale[t, own], white, features)
     best, peak = -1, -np.inf
     for k in range(len(offset)):
-        place(whitener[k], z, white)
-        notes[0, k] = norm + _heavy_tailed(offset[k : k + 1], log_scale[k : k + 1], white, features)
         joint = math.log(blend.priors[k])
         for term in range(1 + len(SPECS)):
             joint += blend.weights[term] * notes[term, k]

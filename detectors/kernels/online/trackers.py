@@ -12,7 +12,7 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, inlined, kernel, summing
 from beltwise.detectors.kernels.densities import Mixtures, add_scores
 from beltwise.detectors.kernels.factors import factorise, overall_variances, place
-from beltwise.detectors.kernels.lanes import WIDTH
+from beltwise.detectors.kernels.lanes import WIDTH, load_part, store_part, zero_tiles
 from beltwise.detectors.kernels.tiles import tile_rows, untile
 
 # Half-life of the means, in labels of their class; shrinkage toward the diagonal; most Gaussians for a class.
@@ -58,7 +58,7 @@ def score_trackers(
             TAILS,
             False,
         )
-        scores = np.zeros((len(values), terms.shape[2], WIDTH))
+        scores = zero_tiles(len(values), terms.shape[2])
         add_scores(values, observed, mixtures, 1.0, np.inf, scores, distances)
         untile(scores, observed, False, terms[1 + t, start : start + rows])
     for row in range(len(distances)):
@@ -160,10 +160,11 @@ def _follow(trackers: Trackers, t: int, z: Floats, complete: bool, k: int, weigh
         if complete:
             keep, gain = 0.5 ** (weight / SCATTER_LIFE), weight * step**2 / (1 + 1 / max(counts[g], 1.0))
             mean, scatter = means[g], trackers.scatter[t]
-            for i in range(features):
-                pull, own, later, centre = gain * (z[i] - mean[i]), scatter[i, i:], z[i:], mean[i:]
-                for j in range(len(own)):
-                    own[j] = keep * own[j] + pull * (later[j] - centre[j])
+            for at in range(0, features, WIDTH):
+                gap = load_part(z, at, features) - load_part(mean, at, features)
+                for i in range(min(at + WIDTH, features)):
+                    pull = gain * (z[i] - mean[i])
+                    store_part(scatter[i], at, features, load_part(scatter[i], at, features) * keep + gap * pull)
             tally[ROWS] = keep * tally[ROWS] + weight
         tally[STALE_ROWS] += weight
         if slots > 1 and misfit > features and weight >= 0.1:
