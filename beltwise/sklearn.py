@@ -1,6 +1,8 @@
 """Beltwise's models as a scikit-learn classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +17,7 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.learning.blocks import taught
 from beltwise.detectors.learning.growth import blank
 from beltwise.detectors.model import Model
-from beltwise.detectors.rows import numbered_features
+from beltwise.detectors.rows import numbered_features, ready_numbers
 from beltwise.detectors.training.estimation.scaling import varying_columns
 from beltwise.detectors.training.fitting import fit
 
@@ -76,7 +78,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X, y, weights = self._examples(X, y, sample_weight, reset=is_first)
         if is_first:
             self.classes_ = unique_labels(y if classes is None else classes)
-        if len(unknown := np.setdiff1d(y if classes is None else np.append(y, classes), self.classes_)):
+        if not np.isin(given := y if classes is None else np.append(y, classes), self.classes_).all():
+            unknown = np.setdiff1d(given, self.classes_)
             raise InputError(f"{listing(unknown.tolist())} is not among `classes`; give all of them in the first call")
         if is_first:
             is_telling = len(np.unique(y)) == len(self.classes_) and len(varying_columns(X)) == X.shape[1]
@@ -88,18 +91,29 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         scores = self._scores(X)
-        posterior = np.zeros((len(scores), len(self.classes_)))
-        posterior[:, self._trained()] = self._rule().posterior(scores)
-        return posterior
+        posterior = self._rule().posterior(scores)
+        if posterior.shape[1] == len(self.classes_):
+            return posterior
+        with_untrained = np.zeros((len(scores), len(self.classes_)))
+        with_untrained[:, self._trained()] = posterior
+        return with_untrained
 
     def predict(self, X: Any) -> Values:
-        scores = self._scores(X)
-        action = self._rule().decide(Evidence(scores, scores[:, 0], np.zeros(len(scores), np.uint8))).action
-        return self.classes_[action]
+        if self.loss is None:  # risks would take the square of the number of classes
+            action = self.predict_proba(X).argmax(axis=1)
+        else:
+            scores = self._scores(X)
+            action = self._rule().decide(Evidence(scores, scores[:, 0], np.zeros(len(scores), np.uint8))).action
+        predicted: Values = self.classes_.take(action)
+        return predicted
 
     def _examples(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Floats, Values, Floats]:
-        X, y = validate_data(self, X, y, reset=reset, **_INPUT)
-        check_classification_targets(y)
+        rows = None if reset else self._plain_rows(X)
+        if rows is not None and type(y) is np.ndarray and y.shape == rows.shape[:1] and y.dtype == self.classes_.dtype:
+            X = np.asarray(rows, float)
+        else:
+            X, y = validate_data(self, X, y, reset=reset, **_INPUT)
+            check_classification_targets(y)
         weights = np.ones(len(y)) if sample_weight is None else check_array(sample_weight, ensure_2d=False, dtype=float)
         if weights.shape != y.shape or (weights < 0).any() or not weights.any():
             raise InputError("sample_weight needs one weight for each row, none negative and not all zero")
@@ -108,15 +122,12 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _train(self, X: Floats, y: Values, weights: Floats) -> Self:
         # scikit-learn promises that a weight of 2 is the same as a repeated row, wherever that stands. So whole
         # weights are written out, and the rows are put in an order of their own before they are dealt into folds.
-        if not (weights % 1).any() and weights.sum() <= max(_MOST_REPEATED_ROWS, len(y)):
-            X, y, weights = (
-                *(np.repeat(each, weights.astype(int), axis=0) for each in (X, y)),
-                np.ones(int(weights.sum())),
-            )
-        order = np.lexsort([np.searchsorted(self.classes_, y), *X.T[:3][::-1]])
+        order = _own_order(X, np.searchsorted(self.classes_, y))
+        if (weights != 1).any() and not (weights % 1).any() and weights.sum() <= max(_MOST_REPEATED_ROWS, len(y)):
+            order, weights = np.repeat(order, weights[order].astype(int)), np.ones(len(y))
         settings: dict[str, Any] = {"covariance": self.covariance, "components": self.components}
         self.model_ = fit(
-            X[order],
+            X.take(order, axis=0),
             y[order],
             weights=weights[order],
             features=self._features(),
@@ -129,31 +140,57 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _features(self) -> list[str]:
         return list(map(str, getattr(self, "feature_names_in_", numbered_features(self.n_features_in_))))
 
-    def _scores(self, X: Any) -> Floats:
-        check_is_fitted(self)
-        return self.model_.log_likelihood(validate_data(self, X, reset=False, **_INPUT))
+    def _plain_rows(self, X: Any) -> Values | None:
+        """Rows that are sure to pass scikit-learn's checks, which take far longer than scoring a few does."""
+        rows = ready_numbers(X, self.model_.features)
+        is_named_alike = hasattr(X, "columns") == hasattr(self, "feature_names_in_")
+        return rows if rows is not None and is_named_alike and len(rows) and not np.isinf(rows).any() else None
 
-    def _trained(self) -> Ints:
+    def _scores(self, X: Any) -> Floats:
+        if not hasattr(self, "model_"):
+            check_is_fitted(self, "model_")
+        rows = self._plain_rows(X)
+        return self.model_.log_likelihood(validate_data(self, X, reset=False, **_INPUT) if rows is None else rows)
+
+    def _trained(self) -> Sequence[int]:
         """The places in `classes_` of the classes that have had rows."""
-        return np.searchsorted(self.classes_, np.array(self.model_.labels, self.classes_.dtype))
+        if len(self.model_.labels) == len(self.classes_):
+            return range(len(self.classes_))
+        return tuple(np.searchsorted(self.classes_, np.array(self.model_.labels, self.classes_.dtype)).tolist())
 
     def _rule(self) -> Rule:
-        """Classes and actions are named by their places, so that an action's index is its class's."""
-        count, labels = len(self.classes_), self.classes_.tolist()
-        names = [f"{place:04}" for place in range(count)]
+        loss = None if self.loss is None else self._table(self.loss, "loss", 2)
+        priors = None if self.priors is None else self._table(self.priors, "priors", 1)
+        return _rule_by_place(len(self.classes_), self._trained(), tuple(self.model_.shares.tolist()), loss, priors)
 
-        def table(given: Any, setting: str, depth: int) -> Any:
-            try:
-                entries = [given[label] for label in labels] if isinstance(given, Mapping) else list(given)
-                return {
-                    name: table(each, setting, depth - 1) if depth > 1 else float(each)
-                    for name, each in zip(names, entries, strict=True)
-                }
-            except (KeyError, TypeError, ValueError):
-                raise InputError(
-                    f"{setting} does not match the classes; give an entry for each of {listing(labels)}"
-                ) from None
+    def _table(self, given: Any, setting: str, depth: int) -> tuple[Any, ...]:
+        """As nested tuples, in the order of `classes_`."""
+        labels = self.classes_.tolist()
+        with suppress(KeyError, TypeError, ValueError):
+            entries = [given[label] for label in labels] if isinstance(given, Mapping) else list(given)
+            if len(entries) == len(labels):
+                return (
+                    tuple(self._table(each, setting, 1) for each in entries)
+                    if depth > 1
+                    else tuple(map(float, entries))
+                )
+        raise InputError(f"{setting} does not match the classes; give an entry for each of {listing(labels)}")
 
-        loss = table(1 - np.eye(count) if self.loss is None else self.loss, "loss", 2)
-        policy = Policy(loss=loss, priors=None if self.priors is None else table(self.priors, "priors", 1))
-        return Rule(policy, [names[place] for place in self._trained()], self.model_.shares)
+
+@lru_cache(maxsize=4)
+def _rule_by_place(count: int, trained: Sequence[int], shares: tuple[float, ...], loss: Any, priors: Any) -> Rule:
+    """Classes and actions are named by their places, so that an action's index is its class's."""
+    names = [f"{place:04}" for place in range(count)]
+
+    def named(entries: Iterable[Any]) -> dict[str, Any]:
+        return dict(zip(names, entries, strict=True))
+
+    policy = Policy(loss=loss and named(map(named, loss)), priors=priors and named(priors))
+    return Rule(policy, [names[place] for place in trained], np.array(shares))
+
+
+def _own_order(X: Floats, y: Ints) -> Ints:
+    """By the first three features, then the label. The first is usually enough, and sorts many times faster alone."""
+    order = np.argsort(X[:, 0])
+    first = X[order, 0]
+    return order if (first[1:] > first[:-1]).all() else np.lexsort([y, *X.T[:3][::-1]])

@@ -61,3 +61,23 @@ def test_a_class_that_first_comes_in_a_later_block_is_learnt():
     np.testing.assert_allclose(
         estimator.predict_proba(X), BayesClassifier("shared").fit(X, y).predict_proba(X), atol=1e-8
     )
+
+
+def test_priors_that_are_edited_in_place_take_effect():
+    estimator = BayesClassifier("shared", priors=np.array([0.9, 0.1])).fit([[0.0], [1], [5], [6]], [0, 0, 1, 1])
+    assert estimator.predict(np.array([[3.0]])) == 0
+    estimator.priors[:] = 0.1, 0.9
+    assert estimator.predict(np.array([[3.0]])) == 1
+
+
+def test_input_that_scikit_learn_refuses_is_refused_after_a_fit_too():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    estimator = BayesClassifier("shared").fit(X, y)
+    for call in (estimator.predict, lambda rows: estimator.partial_fit(rows, y.to_numpy()[: len(rows)])):
+        for rows, cause in ((X * np.inf, "infinity"), (X[:0], "0 sample"), (X[X.columns[::-1]], "same order")):
+            with pytest.raises(ValueError, match=cause):
+                call(rows)
+        with pytest.warns(UserWarning, match="valid feature names"):
+            call(X.to_numpy())
+    with pytest.raises(beltwise.InputError, match="not among"):
+        estimator.partial_fit(X, y.to_numpy() + 1)
