@@ -29,6 +29,7 @@ class BayesClassifier(base.Classifier):
 
     Features are numbers. One that is absent or None is missing, and new ones may appear. Labels may come late:
     what was predicted for a row is kept until its label does, and teaches how far to trust each memory.
+    Labels that read alike, such as 1 and "1", are one class, as on the line. It is predicted as it was first given.
 
     Parameters
     ----------
@@ -80,21 +81,26 @@ class BayesClassifier(base.Classifier):
         self._index()
 
     def predict_proba_one(self, x: Mapping[Any, Any], **kwargs: Any) -> dict[Any, float]:
-        joint = self._joint(x)
-        peak = max(joint, default=0.0)
+        if (learner := self._learner) is None:
+            return {}
+        packed, values = self._packed(x, may_grow=False)
+        joint = self._joint(learner, packed, np.ndarray((1, len(values)), np.float64, packed))
+        peak = max(joint)
         odds = [math.exp(each - peak) for each in joint]
         mass = sum(odds)
         return {label: each / mass for label, each in zip(self._labels, odds, strict=True)}
 
     def predict_one(self, x: Mapping[Any, Any], **kwargs: Any) -> Any:
-        if self._learner is not None:
-            packed, values = self._packed(x, False)
-            k, notes = self._learner.likeliest(np.ndarray((1, len(values)), np.float64, packed))
-            if k >= 0:
-                self._note(packed, notes)
-                return self._labels[k]
-        joint = self._joint(x)
-        return self._labels[joint.index(max(joint))] if joint else None
+        if (learner := self._learner) is None:
+            return None
+        packed, values = self._packed(x, may_grow=False)
+        k, notes = learner.likeliest(row := np.ndarray((1, len(values)), np.float64, packed))
+        if k < 0:
+            joint = self._joint(learner, packed, row)
+            k = joint.index(max(joint))
+        elif notes is not None:
+            self._note(packed, notes)
+        return self._labels[k]
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
         packed, values = self._packed(x, may_grow=True)
@@ -106,6 +112,8 @@ class BayesClassifier(base.Classifier):
             kind = self.covariance or ("full" if self.components else None)
             self._learner = Learner.of(blank(list(map(str, self._keys)), kind))
         learner, row, k = self._learner, np.ndarray((1, len(values)), np.float64, packed), self._places.get(y)
+        if k is None and self._labels and name_of(y) in learner.model.class_names:
+            k = learner.model.class_names.index(name_of(y))
         if k is None:
             label = y.item() if isinstance(y, np.generic) else y
             k = learner.add_class(label if isinstance(label, str | int | float) else name_of(label), row)
@@ -113,25 +121,30 @@ class BayesClassifier(base.Classifier):
             self._noted = {key: np.insert(notes, k, np.nan, axis=1) for key, notes in self._noted.items()}
             self._index()
             return
-        notes = _NO_NOTES
-        if self._is_adaptive and (notes := self._noted.pop(packed, _NO_NOTES)) is _NO_NOTES:
-            notes = learner.notes(learner.model.scores(row)[1], self._settings)[0]
-        learner.learn(Lesson(row, k, notes), self._settings)
+        notes = self._noted.pop(packed, None) if self._is_adaptive else _NO_NOTES
+        learner.learn(Lesson(row, k, self._scores(learner, row)[1] if notes is None else notes), self._settings)
 
-    def _joint(self, x: Mapping[Any, Any]) -> list[float]:
+    def _joint(self, learner: Learner, packed: bytes, row: Floats) -> list[float]:
         """Each class's log-likelihood plus its log prior."""
-        if (learner := self._learner) is None:
-            return []
-        packed, values = self._packed(x, may_grow=False)
-        scores, terms = learner.model.scores(np.ndarray((1, len(values)), np.float64, packed))
-        self._note(packed, learner.notes(terms, self._settings)[0] if self._is_adaptive else None)
-        return list(map(float.__add__, scores.tolist()[0], map(math.log, learner.priors or ())))
+        scores, notes = self._scores(learner, row)
+        if self._is_adaptive:
+            self._note(packed, notes)
+        return list(map(float.__add__, scores.tolist(), map(math.log, learner.priors or ())))
 
-    def _note(self, packed: bytes, notes: Floats | None) -> None:
-        if notes is not None:
-            if len(self._noted) == _PREDICTIONS_KEPT:
-                del self._noted[next(iter(self._noted))]
-            self._noted[packed] = notes
+    def _scores(self, learner: Learner, row: Floats) -> tuple[Floats, Floats]:
+        """Each class's log-likelihood, and the notes that the row's label will need."""
+        if not self._is_adaptive:
+            return learner.model.scores(row)[0][0], _NO_NOTES
+        k, notes = learner.likeliest(row)
+        if k >= 0 and notes is not None:
+            return learner.model.blend @ notes[: len(learner.model.blend)], notes
+        scores, terms = learner.model.scores(row)
+        return scores[0], learner.notes(terms, self._settings)[0]
+
+    def _note(self, packed: bytes, notes: Floats) -> None:
+        if len(self._noted) == _PREDICTIONS_KEPT:
+            del self._noted[next(iter(self._noted))]
+        self._noted[packed] = notes
 
     def _packed(self, x: Mapping[Any, Any], may_grow: bool) -> tuple[bytes, Any]:
         """The row as bytes, and as numbers."""
@@ -141,14 +154,14 @@ class BayesClassifier(base.Classifier):
                 return self._pack(*values), values
         except (KeyError, TypeError, error):
             pass
-        numbers = {key: _number(key, value) for key, value in x.items()}
-        known = set(self._keys)
-        for key in sorted((key for key in x if may_grow and key not in known and math.isfinite(numbers[key])), key=str):
-            self._keys.append(key)
-            if self._learner:
-                self._learner.add_feature(str(key), numbers[key], self._settings)
-            self._noted = {}
-            self._index()
+        numbers = {key: value if type(value) is float else _number(key, value) for key, value in x.items()}
+        for key in sorted(numbers.keys() - self._keys, key=str) if may_grow else ():
+            if math.isfinite(numbers[key]):
+                self._keys.append(key)
+                if self._learner:
+                    self._learner.add_feature(str(key), numbers[key], self._settings)
+                self._noted = {}
+                self._index()
         values = [numbers.get(key, math.nan) for key in self._keys]
         return self._pack(*values), values
 

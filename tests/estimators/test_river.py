@@ -9,6 +9,7 @@ from sklearn.mixture import GaussianMixture
 
 import beltwise
 import beltwise.river
+from beltwise.detectors.learning.learner import Learner
 from beltwise.river import BayesClassifier
 
 
@@ -49,6 +50,15 @@ def test_text_is_refused_with_the_remedy():
         BayesClassifier().learn_one({"colour": "red"}, 1)
 
 
+@pytest.mark.parametrize("settings", [{}, {"covariance": "full"}])
+def test_labels_that_read_alike_are_one_class(settings):
+    X, y = np.random.default_rng(0).normal(size=(60, 2)), [1, "unknown", "1"] * 20
+    mixed = learn_all(BayesClassifier(**settings), X, y)
+    plain = learn_all(BayesClassifier(**settings), X, [1, "unknown", 1] * 20)
+    assert mixed.model.class_names == ("1", "unknown")
+    assert mixed.predict_proba_one({0: 0.5, 1: 0.5}) == plain.predict_proba_one({0: 0.5, 1: 0.5})
+
+
 def test_the_textbook_model_is_the_batch_one_on_both_of_its_paths():
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=3000)
@@ -64,14 +74,17 @@ def test_the_textbook_model_is_the_batch_one_on_both_of_its_paths():
         assert model.predict_one(dict(enumerate(row))) == expected.argmax()
 
 
-def test_the_adaptive_model_learns_and_predicts_alike_on_both_of_its_paths():
+def test_the_adaptive_model_learns_and_predicts_alike_on_both_of_its_paths(monkeypatch):
     rng = np.random.default_rng(1)
     y = rng.integers(4, size=1500)
     X = rng.normal(size=(1500, 7)) + np.sin(np.outer(y + np.arange(1500) / 300, np.arange(7)))
     quick, general = BayesClassifier(), BayesClassifier()
     for row, label in zip(X.tolist(), y.tolist(), strict=True):
         x = dict(enumerate(row))
-        posterior = general.predict_proba_one(x)
+        with monkeypatch.context() as patch:
+            patch.setattr(Learner, "likeliest", lambda *_: (-1, None))
+            posterior = general.predict_proba_one(x)
+        assert quick.predict_proba_one(x) == pytest.approx(posterior, abs=1e-8)
         assert quick.predict_one(x) == max(posterior, key=posterior.get, default=None)
         for model in (quick, general):
             model.learn_one(x, label)
