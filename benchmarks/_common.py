@@ -12,14 +12,18 @@ from threadpoolctl import threadpool_limits
 DATA = Path(os.environ.get("BELTWISE_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 
 
-def best_seconds(*functions, repeats=5):
-    """The shortest time of each function. They take turns, so that a busy spell hits all alike."""
+def best_seconds(*functions, repeats=5, calls=1):
+    """The shortest time of each function, as a mean of so many `calls`.
+
+    They take turns, so that a busy spell hits all alike.
+    """
     best = [np.inf] * len(functions)
     for _ in range(repeats):
         for at, function in enumerate(functions):
             began = time.perf_counter()
-            function()
-            best[at] = min(best[at], time.perf_counter() - began)
+            for _ in range(calls):
+                function()
+            best[at] = min(best[at], (time.perf_counter() - began) / calls)
     return best
 
 

@@ -1,5 +1,6 @@
-"""Batch scoring of textbook models, beside scikit-learn and ONNX Runtime, on one core."""
+"""Batch scoring of textbook models, beside scikit-learn and ONNX Runtime, on one core; then on all."""
 
+import os
 import warnings
 from functools import partial
 
@@ -15,6 +16,7 @@ import beltwise
 from benchmarks._common import best_seconds, gaussian_classes, geometric_mean, one_core, print_table
 
 SHAPES = [(4, 2, 1), (4, 2, 4), (16, 7, 1), (16, 7, 4), (40, 4, 16), (128, 6, 2)]
+OTHER_SHAPES = [(7, 3, 2), (23, 5, 1), (61, 9, 1)]
 BATCHES = (1024, 8192, 65_536)
 """Each system is credited with its best batch size."""
 
@@ -52,42 +54,53 @@ def error_against_scipy(model, X):
     return float(abs(model.log_likelihood(X) - np.transpose([density(label) for label in model.classes])).max())
 
 
-def textbook_rows():
-    rng, over_sklearn = np.random.default_rng(0), []
-    for features, classes, components in SHAPES:
-        X, y = gaussian_classes(rng, features, classes, components, BATCHES[-1])
-        model = beltwise.fit(X, y, components=components, restarts=1, passes=3)
+def blas_rate():
+    """GFLOP/s of dgemm, at the size that suits it best."""
+    squares = [np.random.default_rng(0).normal(size=(2, size, size)) for size in (256, 512, 1024)]
+    seconds = best_seconds(*(partial(np.matmul, *pair, out=np.empty_like(pair[0])) for pair in squares), repeats=9)
+    return max(2 * len(pair[0]) ** 3 / each for pair, each in zip(squares, seconds, strict=True)) / 1e9
+
+
+def textbook(features, classes, components):
+    X, y = gaussian_classes(np.random.default_rng(0), features, classes, components, BATCHES[-1])
+    return beltwise.fit(X, y, components=components, restarts=1, passes=3), X, y
+
+
+def shape_rows(shapes, blas):
+    """The operations counted are those that a triangular product and a squared length need, and no others."""
+    over_sklearn = []
+    for shape in shapes:
+        (model, X, y), (features, classes, components) = textbook(*shape), shape
         own, sklearn, onnx = best_rates([[model.log_likelihood], *peers(X, y, components)], X) / 1e6
         over_sklearn.append(own / sklearn)
-        flops = own / 1e3 * classes * components * features * (features + 3)
-        error = error_against_scipy(model, X[:500])
-        yield (features, classes, components), own, sklearn, onnx, own / sklearn, own / max(sklearn, onnx), flops, error
-    yield "geometric mean", "", "", "", geometric_mean(over_sklearn), "", "", ""
+        flops, error = own / 1e3 * classes * components * features * (features + 3), error_against_scipy(model, X[:500])
+        yield shape, own, sklearn, onnx, own / sklearn, own / max(sklearn, onnx), flops, f"{flops / blas:.0%}", error
+    yield "geometric mean", "", "", "", geometric_mean(over_sklearn), "", "", "", ""
 
 
-def other_rows():
-    """Inputs that the kernel was not shaped for. scikit-learn's QDA takes no missing values."""
-    rng = np.random.default_rng(1)
-    X, y = gaussian_classes(rng, 23, 5, 1, BATCHES[-1])
-    model, peer = beltwise.fit(X, y, covariance="full"), QuadraticDiscriminantAnalysis().fit(X, y)
-    dead, scattered = X.copy(), np.where(rng.random(X.shape) < 0.05, np.nan, X)
-    dead[:, 3] = np.nan
-    cases = {
-        "23 features, posteriors": (model, X, X),
-        "float32": (model, X.astype(np.float32), X.astype(np.float32)),
-        "column-major": (model, np.asfortranarray(X), np.asfortranarray(X)),
-        "one row": (model, X[:1], X[:1]),
-        "a dead channel": (model, dead, X),
-        "5% of cells missing": (model, scattered, X),
-        "the automatic model": (beltwise.fit(X, y), X, X),
-    }
-    for name, (own, rows, for_peer) in cases.items():
-        seconds = best_seconds(partial(own.posterior, rows), partial(peer.predict_proba, for_peer), repeats=9)
-        yield name, len(rows) / seconds[0] / 1e6, len(rows) / seconds[1] / 1e6, seconds[1] / seconds[0]
+def core_rows():
+    for shape, copies in [((4, 2, 1), 64), ((16, 7, 4), 16), ((128, 6, 2), 1)]:
+        model, X, _ = textbook(*shape)
+        rows = np.tile(X, (copies, 1))
+        with one_core():
+            (alone,), expected = best_seconds(partial(model.posterior, rows)), model.posterior(rows)
+        (together,) = best_seconds(partial(model.posterior, rows))
+        is_same = np.array_equal(model.posterior(rows), expected)
+        yield (
+            shape,
+            f"{len(rows):,}",
+            *(len(rows) / 1e6 / each for each in (alone, together)),
+            alone / together,
+            is_same,
+        )
 
 
 def run():
+    header = ["Features, classes, components", "Beltwise", "scikit-learn", "ONNX Runtime", "Over scikit-learn"]
+    header += ["Over the faster", "GFLOP/s", "Share of dgemm", "Error"]
     with one_core():
-        header = ["Features, classes, components", "Beltwise", "scikit-learn", "ONNX Runtime", "Over scikit-learn"]
-        print_table("Batch scoring, M frames/s", [*header, "Over the faster", "GFLOP/s", "Error"], textbook_rows())
-        print_table("Other inputs, M frames/s", ["Input", "Beltwise", "QDA, complete rows", "Ratio"], other_rows())
+        blas = blas_rate()
+        print_table(f"Batch scoring, M frames/s; dgemm does {blas:.1f} GFLOP/s", header, shape_rows(SHAPES, blas))
+        print_table("Other shapes", header, shape_rows(OTHER_SHAPES, blas))
+    header = [header[0], "Rows", "One core", f"{len(os.sched_getaffinity(0))} cores", "Ratio", "Same to the bit"]
+    print_table("Posteriors of a large batch, M frames/s", header, core_rows())

@@ -23,14 +23,15 @@ DELAY, WINDOW, REFIT_EVERY = 50, 1000, 25
 STATED_PEERS = {"outdoor_objects": 0.4931, "insects_2013": 0.1567, "gas_drift": 0.1415, "noaa_weather": 0.2157}
 
 
-def online_error(model, X, y):
-    """The error rate, and the microseconds for a row."""
-    rows, labels, warm = [dict(enumerate(row)) for row in X.tolist()], y.tolist(), len(y) // 10
+def online_error(model, X, y, predict="predict_one"):
+    """The error rate, and the microseconds for a row. A missing value is an absent key."""
+    rows = [{key: value for key, value in enumerate(row) if value == value} for row in X.tolist()]
+    labels, warm, predict = y.tolist(), len(y) // 10, getattr(model, predict)
     for row, label in zip(rows[:warm], labels, strict=False):
         model.learn_one(row, label)
     errors, waiting, began = 0, deque(), time.perf_counter()
     for row, label in zip(rows[warm:], labels[warm:], strict=True):
-        errors += model.predict_one(row) != label
+        errors += predict(row) != label
         waiting.append((row, label))
         if len(waiting) > DELAY:
             model.learn_one(*waiting.popleft())
@@ -60,14 +61,21 @@ def error_rows():
     yield "geometric mean", *[""] * 6, geometric_mean(ratios), "", ""
 
 
+def speeds(X, y, predict="predict_one"):
+    makers = [lambda: BayesClassifier("full"), GaussianNB, BayesClassifier, lambda: ARFClassifier(seed=0)]
+    plain, bayes, adaptive, forest = np.min(
+        [[online_error(make(), X, y, predict)[1] for make in makers] for _ in range(2)], axis=0
+    )
+    return plain, bayes, bayes / plain, adaptive, forest, forest / adaptive
+
+
 def speed_rows():
     for features, classes in [(4, 2), (8, 2), (16, 7), (49, 5), (128, 6)]:
-        X, y = gaussian_classes(np.random.default_rng(0), features, classes, 2, 10_000)
-        makers = [lambda: BayesClassifier("full"), GaussianNB, BayesClassifier, lambda: ARFClassifier(seed=0)]
-        plain, bayes, adaptive, forest = np.min(
-            [[online_error(make(), X, y)[1] for make in makers] for _ in range(2)], axis=0
-        )
-        yield (features, classes), plain, bayes, bayes / plain, adaptive, forest, forest / adaptive
+        yield (features, classes), *speeds(*gaussian_classes(np.random.default_rng(0), features, classes, 2, 10_000))
+    rng = np.random.default_rng(1)
+    X, y = gaussian_classes(rng, 23, 5, 2, 5000)
+    yield "(23, 5), by `predict_proba_one`", *speeds(X, y, "predict_proba_one")
+    yield "(23, 5), 5% of the keys absent", *speeds(np.where(rng.random(X.shape) < 0.05, np.nan, X), y)
 
 
 def run():
