@@ -1,12 +1,13 @@
 """Commands for whoever runs the line. They go through its state folder, and so need its owner's rights."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from beltwise.cli import options as o
-from beltwise.detectors.errors import InputError, suggestion
+from beltwise.cli.terminal import log
+from beltwise.detectors.errors import InputError, listing, suggestion
 
 if TYPE_CHECKING:
     from beltwise.stream.log import Configure
@@ -26,9 +27,16 @@ def apply(
 
     if config_file is None and model is None:
         raise InputError("there is nothing to apply; give a config, --model or both")
-    _configure(
-        state, Configure(read_config(config_file).line if config_file else None, {"": load(model)} if model else {})
-    )
+    config = read_config(config_file)
+    change = Configure(config.line if config_file else None, {"": load(model)} if model else {})
+    running = _configure(_one_line(state), change)
+    if (
+        not model
+        and config.model
+        and config.model.is_file()
+        and _trained(load(config.model).version) != _trained(running)
+    ):
+        log.warning("%s holds another model, which was not applied; --model does that.", config.model)
 
 
 def freeze(
@@ -38,7 +46,7 @@ def freeze(
     from beltwise.stream.clients.control import settings_in_force
     from beltwise.stream.log import Configure
 
-    settings = settings_in_force(state)
+    settings = settings_in_force(_one_line(state))
     _configure(state, Configure(o.overridden(settings, learning=o.overridden(settings.learning, enabled=off))))
 
 
@@ -56,7 +64,7 @@ def rollback(
     from beltwise.stream.service.journalling.keeper import model_versions
     from beltwise.stream.wire.protocol import Ask
 
-    kept = {path.stem: path for path in model_versions(state)}
+    kept = {path.stem: path for path in model_versions(_one_line(state))}
     if not kept:
         raise InputError(f"{state}: it holds no models; name the --state folder of a line that has a journal")
     if show:
@@ -68,18 +76,42 @@ def rollback(
             sep="\n",
         )
         return
-    version = version or f"{ask_service(state, Ask())['model'].partition('+')[0]}+0"
+    version = version or _trained(ask_service(state, Ask())["model"])
     if version not in kept:
         raise InputError(f"{state}: version {version!r} is not kept; {suggestion(version, reversed(kept))}")
     _configure(state, Configure(None, {"": load(kept[version])}))
 
 
-def _configure(state: Path, change: "Configure") -> None:
-    from beltwise.stream.clients.control import configure_service
+def _trained(version: str) -> str:
+    """The version of that model before it learnt anything."""
+    return f"{version.partition('+')[0]}+0"
 
-    answer = configure_service(state, change)
-    learning = "learning" if answer["settings"].get("learning", {}).get("enabled", True) else "frozen"
-    print(f"The line now runs model {answer['model']}, {learning}.")
+
+def _one_line(state: Path) -> Path:
+    from beltwise.plant.folders import lines_in
+
+    if lines := lines_in(state):
+        raise InputError(f"{state} is the folder of a plant; give --state one of {listing(map(str, lines.values()))}")
+    return state
+
+
+def _corrected(status: dict[str, Any]) -> set[str]:
+    """The sources whose drift is being corrected. A model holds nothing of that."""
+    return {source for source, trouble in status["troubled_sources"].items() if trouble["shifts"]}
+
+
+def _configure(state: Path, change: "Configure") -> str:
+    """Returns the version that the line then runs."""
+    from beltwise.stream.clients.control import ask_service, configure_service
+    from beltwise.stream.wire.protocol import Ask
+
+    before, after = ask_service(state, Ask()), configure_service(state, change)
+    is_learning = after["settings"].get("learning", {}).get("enabled", True)
+    print(f"The line now runs model {after['model']}, {'learning' if is_learning else 'frozen'}.")
+    if dropped := sorted(_corrected(before) - _corrected(after)):
+        outlook = "until the line finds it again" if is_learning else "until `beltwise freeze --off`"
+        log.warning("The drift of %s is no longer corrected, %s.", listing(dropped), outlook)
+    return str(after["model"])
 
 
 def export(
@@ -98,14 +130,20 @@ def export(
 
     if what not in ("model", *TABLES):
         raise InputError(f"{what!r} cannot be exported; {suggestion(what, ['model', *TABLES])}")
-    with closing(Journal(state)) as journal:
+    with closing(Journal(_one_line(state))) as journal:
         if what in TABLES:
             with open_writer(output) as writer:
                 TABLES[what](journal, writer)
         elif output is None:
             raise InputError("a model needs a file; give -o")
         else:
-            journal.recover().model.save(output)
+            pipeline = journal.recover()
+            pipeline.model.save(output)
+            print(f"Wrote model {pipeline.model.version} to {output}.")
+            if sources := sorted(_corrected(pipeline.status())):
+                log.warning(
+                    "It lacks the correction for the drift of %s, and expects sensors as in training.", listing(sources)
+                )
 
 
 def forget(
@@ -115,4 +153,4 @@ def forget(
     from beltwise.stream.clients.control import ask_service
     from beltwise.stream.wire.protocol import Control
 
-    ask_service(state, Control(forget=name))
+    ask_service(_one_line(state), Control(forget=name))

@@ -64,7 +64,7 @@ def _pairs(values: dict[str, Any], style: str) -> str:
 def _status_lines(status: dict[str, Any]) -> list[str]:
     journal = "off" if status["journal_bytes"] is None else f"{status['journal_bytes'] / 1e6:,.1f} MB"
     lines = [
-        f"Model {status['model']}; {status['sources']:,} sources; journal {journal}.",
+        f"Model {status['model']}; {status['sources']:,} source{'s' * (status['sources'] != 1)}; journal {journal}.",
         f"Endpoints: {_pairs(status['endpoints'], '')}",
         f"Counts: {_pairs(status['counts'], ',')}",
         f"Undelivered: {status['undelivered']:,}" + ("" if status["admitting"] else "; input is held back"),
@@ -76,12 +76,13 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
         if context["cost"] is None:
             lines.append("The miss rate and the cost are unknown without labels on a fair sample of passed items.")
         else:
-            lines.append(f"Cost an item: {context['cost']:.4g}. Share passed: {_pairs(context['passed'], '.2%')}")
+            lines.append(
+                f"Cost an item: {context['cost']:.4g} since the start. Share passed: {_pairs(context['passed'], '.2%')}"
+            )
     for name, peer in status["peers"].items():
         lines.append(f"Peer {name}: {peer['condition']}, {peer['frames']:,.0f} labelled frames")
     for source, trouble in status["troubled_sources"].items():
-        lines.append(
-            f"{printable(source)}: bad channels {_pairs(trouble['channels'], '')}; "
-            f"shifts in sd {_pairs(trouble['shifts'], '+.2f')}"
-        )
+        faults = [f"{printable(name)} is {health}" for name, health in trouble["channels"].items()]
+        faults += [f"{printable(name)} has moved {shift:+.2f} sd" for name, shift in trouble["shifts"].items()]
+        lines.append(f"Source {printable(source)}: {'; '.join(faults)}")
     return lines
