@@ -11,6 +11,7 @@ from beltwise.console.showing.charts import ScoreCharts
 from beltwise.detectors.arrays import Bools, Floats, Indices
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.errors import listing
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.tuning import Tuner
 from beltwise.stream.evaluation.items import Scored, places
@@ -96,8 +97,22 @@ class Bench:
                 "cost": sweep.charts.cost(choice, threshold, tuned["threshold"] if tuned else None),
                 "det": sweep.charts.det(figures["miss"].value, figures["false_alarm"].value),
             },
-            "notes": [*self.scored.notes, *filter(None, [rule.caution]), *self._notes(sorting)],
+            "notes": [*self.scored.notes, *self.warnings(sorting), *self._notes(sorting)],
         }
+
+    def warnings(self, sorting: Sorting) -> list[str]:
+        """What must be known before a line runs the draft."""
+        rule, model, before = sorting.rule, self.scored.model, self.before.rule
+        warnings = [rule.caution] if rule.caution else []
+        if rule.policy.is_capped:
+            held_back = before.loss.argmin(axis=1) != before.routine
+            if freed := [rule.classes[at] for at in np.flatnonzero(held_back & sorting.good)]:
+                warnings.append(
+                    f"A cap catches {sorting.name!r} alone. {listing(freed)} would pass, and now count as good."
+                )
+            if model and not model.certificate and self.scored.weights is None:
+                warnings.append("The cap is set on these items. Before a line can use it, certify the model on them.")
+        return warnings
 
     def flipped(self, sorting: Sorting, actions: Indices) -> Bools:
         """Where the actions have other names altogether, as under a cap, by whether an item passes."""
@@ -140,16 +155,16 @@ class Bench:
             notes.append(
                 "The threshold is fitted on these items, so the figures are optimistic; see the held-out cost."
             )
-        if rule.policy.is_capped and scored.model:
+        if rule.policy.is_capped and scored.model and scored.weights is not None:
             notes.append(
                 "Under a cap the line decides with the model as it was certified, and not as it has learnt since."
-                if scored.weights is not None
-                else "The cap rests on the model's own held-out items."
-                if scored.model.certificate
-                else "The cap is set on these items. Before a line can use it, certify the model on them."
             )
+        elif rule.policy.is_capped and scored.model and scored.model.certificate:
+            notes.append("The cap rests on the model's own held-out items.")
         if sorting.threshold is None:
             notes.append("No one threshold describes this policy. The charts show the target against the good items.")
+        if sorting.good.sum() > 1 and rule.policy.priors:
+            notes.append("The charts mix the good classes as these items do; the figures go by the policy's shares.")
         if not self.sweep(sorting).tuner.trials.has_both:
             notes.append(f"The charts need labelled items both of {sorting.name!r} and of a good class.")
         return notes

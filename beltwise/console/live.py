@@ -10,6 +10,7 @@ import numpy as np
 from beltwise.console.changes import History
 from beltwise.console.edits import differences
 from beltwise.console.showing.charts import BLUE, VERMILION, Figure, figure, line
+from beltwise.console.trend import cost_chart
 from beltwise.detectors.arrays import Bools
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence
@@ -71,7 +72,7 @@ class Live:
             "sources": status["sources"],
             "troubles": [{"source": source, **trouble} for source, trouble in status["troubled_sources"].items()],
             "events": [{"time": each.time, "kind": each.event, "message": each.message} for each in follower.events],
-            "chart": self._chart(rejected, now),
+            "charts": {"rate": self._rate_chart(rejected, now), "trend": cost_chart(follower)},
             "classes": follower.rule.classes,
             "items": self._items(np.flatnonzero(rejected | (not rejects_only))[::-1][:_ITEMS_SHOWN].tolist()),
             "shadow": self._shadowed(),
@@ -83,7 +84,7 @@ class Live:
             "can_undo": self.history.undoable() is not None,
         }
 
-    def _chart(self, rejected: Bools, now: float) -> Figure:
+    def _rate_chart(self, rejected: Bools, now: float) -> Figure:
         clock, edges = self.follower.circumstances.clock, np.arange(-_SECONDS_DRAWN, 1, 2)
         held = edges[:-1] >= (clock[0] - now if len(clock) else 0)
         data = [

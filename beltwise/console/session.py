@@ -94,10 +94,12 @@ class Session:
         return self._regions.draw(self._draft(request).rule, request.x, request.y)
 
     def plan_save(self, request: Request) -> dict[str, Any]:
-        policy = self._draft(request).rule.policy
+        draft = self._draft(request)
+        policy = draft.rule.policy
+        plan: dict[str, Any] = {"warnings": self._bench.warnings(draft)}
         if self._config is None:
-            return {"toml": changes.as_toml(policy)}
-        return {"path": str(self._config), "differences": differences(read_config(self._config).policy, policy)}
+            return plan | {"toml": changes.as_toml(policy)}
+        return plan | {"path": str(self._config), "differences": differences(read_config(self._config).policy, policy)}
 
     def save(self, request: Request) -> None:
         if self._config is None:
@@ -115,13 +117,13 @@ class Session:
         self._line.label(request.source, request.item, request.label)
 
     def plan_apply(self, request: Request) -> dict[str, Any]:
-        before, after = settings_in_force(self._line.state).policy, self._draft(request).rule
-        known = {*self._bench.sorting(before).rule.actions, UNKNOWN}
-        return {
-            "before": written(before),
-            "differences": differences(before, after.policy),
-            "new_actions": [name for name in after.actions if name not in known],
-        }
+        before, draft = settings_in_force(self._line.state).policy, self._draft(request)
+        known, warnings = {*self._bench.sorting(before).rule.actions, UNKNOWN}, self._bench.warnings(draft)
+        if added := ", ".join(name for name in draft.rule.actions if name not in known):
+            warnings.append(
+                f"The line will send actions that it does not send now: {added}. The actuators must know them."
+            )
+        return {"before": written(before), "differences": differences(before, draft.rule.policy), "warnings": warnings}
 
     def apply(self, request: Request) -> None:
         self._line.history.apply(request.before, self._draft(request).rule.policy, request.who)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from beltwise import Policy
+from beltwise import Policy, fit
 from beltwise.configs.schema import Config, read_config
 from beltwise.console.bench import Bench
 from beltwise.console.changes import save_policy
@@ -62,6 +62,24 @@ def test_a_cap_holds_with_little_to_spare(session, on, rate):
 def test_a_cap_that_needs_more_items_is_refused(session):
     with pytest.raises(InputError, match="needs 2,995 held-out targets"):
         session.view(Request(edit={"cap": {"on": "miss", "rate": 0.001}}))
+
+
+def test_a_cap_warns_of_the_defects_that_it_would_let_pass(draw, tmp_path):
+    table = draw(3000, 0)
+    labels = np.where(table["red"] > 1, "stone", table["label"].to_numpy())
+    table.with_columns(label=labels.astype(str)).write_csv(tmp_path / "three.csv")
+    with open_table(str(tmp_path / "three.csv")) as rows:
+        scored = Run({"": fit(table.drop("label"), labels, covariance="full")}, Config(), rows).scored()
+    defect = {"pass": 5, "eject": 0}
+    session = Session(
+        "", Bench(scored, Policy(loss={"apple": {"pass": 0, "eject": 1}, "grenade": defect, "stone": defect}))
+    )
+    assert session.plan_save(Request())["warnings"] == []
+    view = session.view(Request(target="grenade", edit={"cap": {"on": "miss", "rate": 0.1}}))
+    freed, uncertified = session.plan_save(Request(policy=view["policy"]))["warnings"]
+    assert "'grenade' alone. 'stone' would pass" in freed
+    assert "certify" in uncertified
+    assert freed in view["notes"]
 
 
 def test_the_regions_border_is_where_the_action_changes(session, model, policy):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from beltwise import Policy, Receiver, Sender
+from beltwise import Policy, Receiver, Sender, certify, fit
 from beltwise.console.live import Live
 from beltwise.console.session import Request, Session
 from beltwise.detectors.errors import InputError
@@ -60,6 +60,52 @@ def test_an_audit_is_weighted_back_to_the_whole_line(start_line, held, model, po
         session.apply(Request(policy=draft, before=draft, who="Ada"))
     session.apply(Request(policy=draft, before=policy, who="Ada"))
     assert settings_in_force(tmp_path / "state").learning.audit == 0.2
+
+
+def test_the_cost_chart_weighs_an_audit_and_leaves_out_what_is_unknown(start_line, held, model, policy, tmp_path):
+    endpoint, live = start_line("audit = 0.2"), Live(tmp_path / "state")
+    decisions = exchange(endpoint, held.drop("label"))
+    sent, audited = (np.array([each[key] for each in decisions]) for key in ("action", "audit"))
+    rejected, truth, judged = (sent == "squad") & ~audited, held["label"].to_numpy(), model.decide(held, policy).actions
+    label(endpoint, held, np.flatnonzero(rejected))
+    assert np.isnan(live.view(False)["charts"]["trend"]["data"][0]["y"]).all()
+
+    label(endpoint, held, np.flatnonzero(audited[:1500]))
+    (curve,) = live.view(False)["charts"]["trend"]["data"]
+    assert curve["x"].tolist() == list(range(-3000, 0, 125))
+    assert np.isnan(curve["y"]).tolist() == [False] * 12 + [True] * 12
+    costs = np.array([policy.loss[name][action] for name, action in zip(truth, judged, strict=True)])
+    for stretch, shown in zip(np.arange(1500).reshape(12, -1), curve["y"], strict=False):
+        own, is_reject = costs[stretch], rejected[stretch]
+        assert shown == pytest.approx(np.where(is_reject, own, own[audited[stretch]].mean()).mean())
+
+
+def test_a_cap_set_in_the_console_reaches_the_line(start_line, held, draw, model, policy, tmp_path):
+    fresh, X = draw(3000, 2), held.drop("label")
+    (certified := certify(model, fresh.drop("label"), fresh["label"].to_numpy())).save(tmp_path / "line.model")
+    endpoint = start_line()
+    before = [each["action"] for each in exchange(endpoint, X)]
+    session = Session("", Live(tmp_path / "state"))
+    draft = session.view(Request(edit={"cap": {"on": "miss", "rate": 0.1}}))["policy"]
+    plan = session.plan_apply(Request(policy=draft))
+    assert "does not send now: eject, pass" in plan["warnings"][0]
+    session.apply(Request(policy=draft, before=plan["before"], who="Ada"))
+    capped = np.array([each["action"] for each in exchange(endpoint, X)])
+    assert capped.tolist() == certified.decide(X, Policy(**draft)).actions.tolist()
+    assert 0.03 < (capped[held["label"] == "grenade"] == "pass").mean() < 0.12
+
+    assert session.start(Request())["policy"] == draft
+    assert not session.view(Request())["is_changed"]
+    assert session.live(Request())["items_decided"] == 6000
+    session.undo(Request(who="Ada"))
+    assert [each["action"] for each in exchange(endpoint, X)] == before
+
+
+def test_apply_says_that_it_left_the_configs_model_out(start_line, held, launch, tmp_path):
+    start_line()
+    fit(held.drop("label"), held["label"].to_numpy(), covariance="full").save(tmp_path / "new.model")
+    (tmp_path / "new.toml").write_text('model = "new.model"')
+    launch("apply new.toml --state state", "new.model holds another model, which was not applied")
 
 
 def test_a_journal_is_replayed_under_other_costs(start_line, held, model, policy, command, tmp_path):

@@ -11,6 +11,8 @@ function differenceTable(differences) {
   return rows.length ? table(["Setting", "Now", "After"], rows) : el("p", {}, "Nothing would change.");
 }
 
+const notes = (texts) => texts.map((text) => el("p", { className: "note" }, text));
+
 /** Without `act`, there is nothing to confirm. A failure leaves the dialog open, with its reason. */
 function confirm({ title, body, verb, act, isSigned = false }) {
   fill("dialog-title", title);
@@ -30,22 +32,21 @@ function confirm({ title, body, verb, act, isSigned = false }) {
 }
 
 export async function save(draft) {
-  const { path, differences, toml } = await ask("plan_save", draft);
+  const { path, differences, toml, warnings } = await ask("plan_save", draft);
   if (!path) {
     const hint = el("p", {}, "Copy this into a config, or start the console with --config to save it from here.");
-    return confirm({ title: "The policy", body: [hint, el("pre", {}, toml)] });
+    return confirm({ title: "The policy", body: [hint, el("pre", {}, toml), ...notes(warnings)] });
   }
   const act = differences.length ? () => ask("save", draft) : null;
-  return confirm({ title: `Save to ${path}?`, body: differenceTable(differences), verb: "Save", act });
+  return confirm({ title: `Save to ${path}?`, body: [differenceTable(differences), ...notes(warnings)], verb: "Save", act });
 }
 
 export async function apply(draft, flips, items) {
-  const { before, differences, new_actions: added } = await ask("plan_apply", draft);
-  const warning = `The line will send actions that it does not send now: ${added.join(", ")}. The actuators must know them.`;
+  const { before, differences, warnings } = await ask("plan_apply", draft);
   const body = [
     differenceTable(differences),
     differences.length > 0 && el("p", {}, `Of ${count(items)} recent items, ${count(flips)} would have got another action.`),
-    added.length > 0 && el("p", { className: "note" }, warning),
+    ...notes(warnings),
   ];
   const act = differences.length ? (who) => ask("apply", { ...draft, before, who }) : null;
   return confirm({ title: "Apply this policy to the running line?", body, verb: "Apply", act, isSigned: true });

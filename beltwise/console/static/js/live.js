@@ -107,5 +107,5 @@ export async function showLive() {
   showShadow(line.shadow);
   showAlarms(line);
   showChanges(line);
-  await draw("rate-chart", line.chart);
+  await Promise.all(Object.entries(line.charts).map(([name, figure]) => draw(`${name}-chart`, figure)));
 }

@@ -21,7 +21,7 @@ export function showFigures(view) {
       inForce ? `${aShift(view.cost_in_force)} if left as it is` : `${number(figures.cost.value)} an item`),
     estimateTile("Good items lost a shift", lost, aShift,
       falseAlarm.value !== null && `${percent(falseAlarm.value)} false alarms`),
-    estimateTile("Misses", figures.miss, percent, `${aShift(figures.miss.value * controls.prior)} a shift`),
+    estimateTile(`Misses of ${controls.target}`, figures.miss, percent, `${aShift(figures.miss.value * controls.prior)} a shift`),
     estimateTile("Outgoing defects", figures.outgoing, (share) => number(1e6 * share), "per million passed"),
     estimateTile("Yield", figures.yield, percent, `${aShift(ejected)} held back a shift`),
   );
