@@ -1,42 +1,78 @@
 """The manual's examples run, and its pages agree with the code."""
 
+import json
 import os
 import re
 import runpy
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def blocks(page, language):
-    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+def blocks(name):
+    """Each block's language and code, and the file that its first line says it is, if any."""
+    page = (ROOT / f"docs/{name}.md").read_text(encoding="utf-8")
+    return re.findall(r"```(\w+)\n((?:# (\S+\.\w+)\n)?.*?)```", page, re.DOTALL)
 
 
-@pytest.mark.parametrize("name", ["getting-started", "models", "decisions"])
+def follow(name, folder):
+    """Write a page's files and run its commands, in order and on spare ports. Returns all that they said."""
+    script = "trap 'kill $(jobs -p) 2>&- || true' EXIT\n"
+    for language, code, file in blocks(name):
+        script += f"cat > {file} <<'END'\n{code}END\n" if file else code * (language == "sh")
+    with ExitStack() as stack:
+        addresses = set(re.findall(r"127\.0\.0\.1:\d+", script))
+        spare = {
+            each: stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for each in addresses
+        }
+    script = re.sub(r"127\.0\.0\.1:\d+", lambda found: f"127.0.0.1:{spare[found[0]]}", script)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    run = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, timeout=300, check=False, **pipes
+    )
+    assert run.returncode == 0, run.stdout
+    return run.stdout
+
+
+def lines(path):
+    return path.read_text().splitlines()
+
+
+@pytest.mark.parametrize("name", ["getting-started", "concepts", "models", "decisions"])
 def test_the_python_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = blocks(ROOT / f"docs/{name}.md", "python")
+    code = "\n".join(code for language, code, file in blocks(name) if language == "python" and not file)
     assert "assert" in code
     exec(code, {})
 
 
 def test_the_walk_through_runs(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        endpoint = f"tcp://127.0.0.1:{spare.getsockname()[1]}"
-    script = blocks(ROOT / "docs/getting-started.md", "sh").replace("tcp://127.0.0.1:5555", endpoint)
-    script = "trap 'kill $(jobs -p) 2>&- || true' EXIT\n" + script.replace("run line", f"run line --listen {endpoint}")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True, timeout=240)
-    assert [len((tmp_path / name).read_text().splitlines()) for name in ("decisions.csv", "decisions.jsonl")] == [
-        5001,
-        5000,
-    ]
+    follow("getting-started", tmp_path)
+    assert [len(lines(tmp_path / name)) for name in ("decisions.csv", "decisions.jsonl")] == [5001, 5000]
+    assert lines(tmp_path / "answer.txt") == ["apple pass"]
+
+
+def test_the_drill_goes_as_told(tmp_path):
+    said = follow("simulation", tmp_path)
+    outputs = list(map(json.loads, lines(tmp_path / "decisions.jsonl")))
+    decisions = [each for each in outputs if "item" in each]
+    assert [each["item"] for each in decisions] == list(range(6000))
+    before, frozen, recovered = np.reshape([each["action"] == "eject" for each in decisions], (3, -1)).mean(axis=1)
+    assert max(before, recovered) < 0.1 < 0.5 < frozen
+    assert "red_share" in next(each for each in outputs if each.get("event") == "drift")["message"]
+    assert "red_share has moved" in said
+    assert "It lacks the correction for the drift of 'default'" in said
+    assert "The drift of 'default' is no longer corrected" in said
+    assert len(lines(tmp_path / "changes.csv")) > 1
 
 
 def test_the_config_page_is_what_the_schema_gives():
