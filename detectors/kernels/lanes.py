@@ -136,7 +136,20 @@ def _declare_store(typing_context: Any, array: Any, row: Any, lanes: Any) -> Any
     return (types.none(array, row, _LANES), generate) if is_plain(array) else None
 
 
-# Both see a contiguous array of any shape as rows of WIDTH numbers.
+def _declare_prefetch(typing_context: Any, array: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        first = builder.bitcast(_row_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        hints = list(map(ir.IntType(32), (0, 3, 1)))  # to read, into the nearest cache, data
+        kind = ir.FunctionType(ir.VoidType(), [first.type, *(hint.type for hint in hints)])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(0, 8 * WIDTH, 64):
+            builder.call(function, [builder.gep(first, [ir.IntType(64)(line)]), *hints])
+
+    return (types.none(array, row), generate) if is_plain(array) else None
+
+
+# These see a contiguous array of any shape as rows of WIDTH numbers. Only `prefetch` may name one past its end.
+prefetch: Callable[[Floats, int], None] = intrinsic(_declare_prefetch)
 load: Callable[[Floats, int], Lanes] = intrinsic(_declare_load)
 store: Callable[[Floats, int, Lanes], None] = intrinsic(_declare_store)
 

@@ -17,6 +17,7 @@ from beltwise.detectors.kernels.lanes import (
     log,
     maximum,
     minimum,
+    prefetch,
     splat,
     store,
 )
@@ -24,6 +25,7 @@ from beltwise.detectors.kernels.transposing import transpose
 
 # Far beyond any real value, yet its square, whitened, is still finite.
 _LARGEST = 1e100
+_TILES_AHEAD = 64 // WIDTH
 
 
 class Tiles(NamedTuple):
@@ -62,6 +64,7 @@ def tile_rows(rows: Floats, columns: Ints, steps: Floats) -> tuple[Floats, Float
         transpose(rows[t * WIDTH : (t + 1) * WIDTH], turned)
         present = scaling = splat(0.0)
         for j in range(features):
+            prefetch(rows, (t + _TILES_AHEAD) * rows.shape[1] + j)  # memory is then read while this computes
             raw = load(turned, columns[j])
             z = _bounded((raw - steps[j, 0]) * steps[j, 1])
             if steps[j, 2] != 1.0:

@@ -49,8 +49,8 @@ def _by_squares(side: int) -> Callable[[Floats, Floats, int, int], None]:
 
     @inlined
     def transpose(source: Floats, target: Floats, rows: int, columns: int) -> None:
-        for j in range(0, columns, side):
-            for i in range(0, rows, side):
+        for i in range(0, rows, side):
+            for j in range(0, columns, side):
                 square(source, target, min(i, rows - side), min(j, columns - side))
 
     return transpose
