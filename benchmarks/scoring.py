@@ -61,16 +61,16 @@ def blas_rate():
     return max(2 * len(pair[0]) ** 3 / each for pair, each in zip(squares, seconds, strict=True)) / 1e9
 
 
-def textbook(features, classes, components):
-    X, y = gaussian_classes(np.random.default_rng(0), features, classes, components, BATCHES[-1])
+def textbook(rng, features, classes, components):
+    X, y = gaussian_classes(rng, features, classes, components, BATCHES[-1])
     return beltwise.fit(X, y, components=components, restarts=1, passes=3), X, y
 
 
 def shape_rows(shapes, blas):
     """The operations counted are those that a triangular product and a squared length need, and no others."""
-    over_sklearn = []
+    rng, over_sklearn = np.random.default_rng(0), []
     for shape in shapes:
-        (model, X, y), (features, classes, components) = textbook(*shape), shape
+        (model, X, y), (features, classes, components) = textbook(rng, *shape), shape
         own, sklearn, onnx = best_rates([[model.log_likelihood], *peers(X, y, components)], X) / 1e6
         over_sklearn.append(own / sklearn)
         flops, error = own / 1e3 * classes * components * features * (features + 3), error_against_scipy(model, X[:500])
@@ -80,7 +80,7 @@ def shape_rows(shapes, blas):
 
 def core_rows():
     for shape, copies in [((4, 2, 1), 64), ((16, 7, 4), 16), ((128, 6, 2), 1)]:
-        model, X, _ = textbook(*shape)
+        model, X, _ = textbook(np.random.default_rng(0), *shape)
         rows = np.tile(X, (copies, 1))
         with one_core():
             (alone,), expected = best_seconds(partial(model.posterior, rows)), model.posterior(rows)
