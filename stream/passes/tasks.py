@@ -2,10 +2,12 @@
 
 import os
 import threading
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 T = TypeVar("T")
@@ -28,17 +30,25 @@ def thread_map(workers: int | None = None) -> Iterator[Spread]:
     def spread(function: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
         under_way: deque[Future[T]] = deque()
         for each in zip(*arguments, strict=False):
-            under_way.append(pool.submit(function, *each))
+            under_way.append(pool.submit(_run, function, *each))
             if len(under_way) > count:
                 yield _result_of(under_way.popleft())
         while under_way:
             yield _result_of(under_way.popleft())
 
     try:
-        yield map if count == 1 else spread
+        yield spread if count > 1 else lambda function, *arguments: map(partial(_run, function), *arguments)
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _run(task: Callable[..., T], *arguments: Any) -> T:
+    try:
+        return task(*arguments)
+    except BaseException as error:
+        traceback.clear_frames(error.__traceback__)  # or half-read files stay open for as long as the error is kept
+        raise
 
 
 def _result_of(task: Future[T]) -> T:
