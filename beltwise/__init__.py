@@ -17,10 +17,11 @@ if TYPE_CHECKING:
     from beltwise.detectors.model import Model as Model
     from beltwise.detectors.model_file import load as load
     from beltwise.detectors.training.defining import define as define
-    from beltwise.detectors.training.fitting import certify as certify
     from beltwise.stream.clients.receiver import Receiver as Receiver
     from beltwise.stream.clients.sender import Sender as Sender
     from beltwise.stream.core.pipeline import Pipeline as Pipeline
+    from beltwise.stream.passes.training import fit_files as fit_files
+    from beltwise.stream.teaching.fitting import certify as certify
     from beltwise.stream.teaching.fitting import fit as fit
 
 # Names are imported when first used, so that `--help` and a lone `Sender` do not wait for the compiler.
@@ -34,11 +35,11 @@ _HOMES = {
     "detectors.model_file": ["load"],
     "detectors.decisions.policy": ["Policy"],
     "detectors.training.defining": ["define"],
-    "detectors.training.fitting": ["certify"],
     "stream.clients.receiver": ["Receiver"],
     "stream.clients.sender": ["Sender"],
     "stream.core.pipeline": ["Pipeline"],
-    "stream.teaching.fitting": ["fit"],
+    "stream.passes.training": ["fit_files"],
+    "stream.teaching.fitting": ["certify", "fit"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

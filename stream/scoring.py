@@ -12,14 +12,13 @@ from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.stream.core.layout import MAIN, feed_of
 from beltwise.stream.core.pipeline import Pipeline
-from beltwise.stream.events import DecidedSpans, EventScore, TrueSpans
+from beltwise.stream.events import EventScore, Tally
 from beltwise.stream.log import Block, Entry, Stop
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
 from beltwise.stream.recordings import DecisionTable, table_blocks
 from beltwise.stream.tables import Table, Writer
 
 log = logging.getLogger("beltwise")
-_NO_FAULT = "0"
 
 
 def frozen_pipeline(models: Mapping[str, Model], settings: LineSettings) -> Pipeline:
@@ -70,22 +69,14 @@ class Scorer:
                 written.add(batch)
 
     def events(self, table: Table) -> EventScore:
-        """How the items that it finds match the labelled ones, at the costs of the main policy."""
-        station, label, ids = self._stations[0], self._columns.label, self._columns.item or table.find("item")
-        rule, is_alarm = station.rule, station.segmenting.kind == "alarm"
-        normal = {_NO_FAULT, rule.classes[int(rule.priors.argmax())]}
-        truth, found = TrueSpans(normal if is_alarm else {station.segmenting.hmm.background}), DecidedSpans()
+        """How the items that it finds match the labelled ones."""
+        tally, label = Tally(self.pipeline.layout.stations), self._columns.label
+        ids = self._columns.item or table.find("item")
         for block, texts in self._blocks(table, True, [label, *filter(None, [ids])]):
-            first = truth.frames[block.source] if block.seq is None else block.seq
-            truth.add(block.source, first, texts[label], texts[ids] if ids else None)
-            for output in self._process(block):
-                found.add(output)
-        for output in self._process(Stop()):
-            found.add(output)
-        score = EventScore(rule, is_alarm)
-        for source, spans in truth.spans.items():
-            score.add(spans, found.spans.get(source, []), truth.frames[source])
-        return score
+            for piece in tally.admit(block, texts[label], texts[ids] if ids else None):
+                tally.add(self._process(piece))
+        tally.add(self._process(Stop()))
+        return tally.score()
 
     def _blocks(
         self, table: Table, numbered: bool, also: Sequence[str] = ()

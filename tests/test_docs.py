@@ -1,5 +1,6 @@
 """The manual's examples run, and its pages agree with the code."""
 
+import csv
 import json
 import os
 import re
@@ -47,7 +48,7 @@ def lines(path):
     return path.read_text().splitlines()
 
 
-@pytest.mark.parametrize("name", ["getting-started", "concepts", "models", "decisions"])
+@pytest.mark.parametrize("name", ["getting-started", "concepts", "models", "decisions", "large-data"])
 def test_the_python_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(code for language, code, file in blocks(name) if language == "python" and not file)
@@ -72,7 +73,8 @@ def test_the_drill_goes_as_told(tmp_path):
     assert "red_share has moved" in said
     assert "It lacks the correction for the drift of 'default'" in said
     assert "The drift of 'default' is no longer corrected" in said
-    assert len(lines(tmp_path / "changes.csv")) > 1
+    changes = list(csv.DictReader(lines(tmp_path / "changes.csv")))
+    assert {(change["before"], change["after"]) for change in changes} == {("pass", "eject")}
 
 
 def test_the_config_page_is_what_the_schema_gives():

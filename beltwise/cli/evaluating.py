@@ -70,6 +70,8 @@ def evaluate(
     time: o.TimeColumn = None,
     features: o.FeatureColumns = None,
     ignore: o.IgnoredColumns = None,
+    events: Annotated[bool, Option("--events", help="Cross-validate a feed by event, as `score` prints it.")] = False,
+    rate: o.FrameRate = None,
     as_json: AsJson = False,
     report: Report = None,
     sample: o.SampleRows = None,
@@ -79,16 +81,24 @@ def evaluate(
     """Say what a policy costs on labelled items: held out, cross-validated, or in stream order."""
     from beltwise.console.showing import tables
     from beltwise.stream.passes.evaluating import cross_validated, held_out
+    from beltwise.stream.passes.feed_folds import cross_validated_events
     from beltwise.stream.tables.many import expanded, open_tables, title_of
 
     model, data = _model_and_data(files)
     if (model and (folds or features or ignore)) or (not model and delay is not None):
         raise InputError("give MODEL DATA, which takes --delay; or DATA alone, which takes --folds and --features")
+    if events and (model or report):
+        raise InputError("--events takes DATA alone, and writes no report; for a model, use `beltwise score --events`")
     o.require_apart(report, *expanded(files), config_file)
     columns = {"label": label, "item": item, "group": group, "time": time}
     config = configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
     with o.spreading(workers, cluster, data) as spread, open_tables(data, spread) as table:
         table.require(config.data.label)
+        if events:
+            with progress_bar("Cross-validating") as progress:
+                score = cross_validated_events(table, folds or 5, config, progress)
+            print(json.dumps(score.summary(rate), indent=2))
+            return
         if model:
             models = _models(model, config)
             summary = held_out(table, models, config, spread, delay=delay, target=target, sample=sample)
@@ -186,10 +196,10 @@ def configured(config_file: Path | None, **columns: str | list[str] | None) -> "
     return config.model_copy(update={"data": o.overridden(config.data, **columns)})
 
 
-def run_on(table: "Table", model: Path, config: "Config", delay: int | None = None, keep_frames: bool = False) -> "Run":
+def run_on(table: "Table", model: Path, config: "Config", keep_frames: bool = False) -> "Run":
     from beltwise.stream.evaluation.recording import Run
 
-    return Run(_models(model, config), config, table, delay, keep_frames)
+    return Run(_models(model, config), config, table, keep_frames)
 
 
 def require_table(data: str) -> None:

@@ -9,7 +9,6 @@ from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.stream.core.layout import feed_of
-from beltwise.stream.passes.columns import choose_features as choose_features
 from beltwise.stream.tables import open_table
 
 

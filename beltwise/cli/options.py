@@ -20,6 +20,7 @@ SettingsT = TypeVar("SettingsT", bound="Settings")
 Data = Annotated[str, Argument(metavar="DATA", help="A table: CSV, Parquet, JSON Lines or xlsx; - for standard input.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 ModelOutput = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to write the model.")]
+FrameRate = Annotated[float | None, Option("--rate", min=1e-9, metavar="N", help="With --events: frames a second.")]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A config, as `init` writes it.")]
 LabelColumn = Annotated[str | None, Option("--label", metavar="COLUMN", help="The classes. By default `label`.")]
 ItemColumn = Annotated[str | None, Option("--item", metavar="COLUMN", help="Each run of equal values is one item.")]

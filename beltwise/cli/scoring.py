@@ -21,7 +21,7 @@ def score(
     time: o.TimeColumn = None,
     events: Annotated[bool, Option("--events", help="Print how the items found match the labelled ones.")] = False,
     label: o.LabelColumn = None,
-    rate: Annotated[float | None, Option(min=1e-9, metavar="N", help="With --events: frames a second.")] = None,
+    rate: o.FrameRate = None,
 ) -> None:
     """Decide on every item of a table. The model stays frozen."""
     from beltwise.configs.schema import read_config
@@ -41,6 +41,6 @@ def score(
         else:
             with open_writer(output) as writer:
                 scorer.write(table, writer)
-    for name in ("items_too_short", "frames_lost", "frames_after_decision", "restarts"):
+    for name in ("items_too_short", "frames_lost", "frames_after_decision", "restarts", "times_backwards"):
         if count := scorer.pipeline.counts[name]:
             log.info("%s: %s", name.replace("_", " ").capitalize(), f"{count:,}")

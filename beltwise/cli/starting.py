@@ -92,9 +92,9 @@ def scenario(
     data: o.Data, label: o.LabelColumn = None, features: o.FeatureColumns = None, ignore: o.IgnoredColumns = None
 ) -> None:
     """Print a scenario that resembles a table of your own items."""
-    from beltwise.cli.examples import choose_features
     from beltwise.configs.schema import Columns
     from beltwise.simulators import scenario_from_items
+    from beltwise.stream.passes.columns import choose_features
     from beltwise.stream.tables import open_table
 
     columns = o.overridden(Columns(), label=label, features=o.listed(features), ignore=o.listed(ignore))

@@ -108,18 +108,20 @@ def certify(
     data: o.Data,
     output: o.ModelOutput,
     label: o.LabelColumn = None,
+    group: o.GroupColumn = None,
     config_file: o.ConfigFile = None,
 ) -> None:
-    """Let a model serve a cap on an error rate, from labelled items that it has never seen."""
-    from beltwise.cli.examples import examples_for
+    """Let a model serve a cap on an error rate, from labelled items or a recording that it has never seen."""
     from beltwise.configs.schema import read_config
     from beltwise.detectors.model_file import load
-    from beltwise.detectors.training import fitting
+    from beltwise.stream.passes.certifying import certify_on
+    from beltwise.stream.tables import open_table
 
     config, model = read_config(config_file), load(model_file)
     o.require_apart(output, data, config_file)
-    X, y, items = examples_for(model, data, o.overridden(config.data, label=label), len(model.labels) > 1)
-    _write(fitting.certify(model, X, y, items=items), output, config)
+    config = config.model_copy(update={"data": o.overridden(config.data, label=label, group=group)})
+    with open_table(data) as table:
+        _write(certify_on(table, model, config), output, config)
 
 
 def _write(model: "Model", output: Path, config: "Config") -> None:

@@ -18,8 +18,6 @@ def cross_validate(
     X: Mapping[str, Values], y: Values, folds: int, config: Config, progress: Callable[[int, int], None], **roles: Any
 ) -> tuple[Scored, Values]:
     """The items that were held out, and their actions. `roles` are the `items`, `groups`, `time` and `weights`."""
-    if config.front_end or (config.segmenter and config.segmenter.kind not in ("frame", "key")):
-        raise InputError("folds need ready items, not a raw feed; train on one recording and evaluate on another")
     frames, names, _ = read_frames(X, None, config.training.discrete)
     examples, labels, notes = read_examples(frames, y, **roles)
     if not (splits := examples.folds(folds, np.random.default_rng(config.training.seed))):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from beltwise.configs.line import LineSettings
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.following import Follower
 from beltwise.stream.log import Configure, Entry
@@ -30,7 +31,7 @@ class Rerun(Follower):
         if self._change:
             before = self.pipeline.layout.stations[MAIN]
             self._cuts_anew = not before.cuts_like(self.pipeline.plan(self._change).stations[MAIN])
-            self._process([self._change])
+            self._process([Configure(self._in_place_of(self.pipeline.settings), self._change.models)])
 
     def _take(self, entries: list[Entry]) -> None:
         super()._take([kept for entry in entries if (kept := self._overruled(entry)) is not None])
@@ -38,5 +39,13 @@ class Rerun(Follower):
     def _overruled(self, entry: Entry) -> Entry | None:
         """The change stays in force. Where it cuts other items, a label's item number would name the wrong one."""
         if self._change and isinstance(entry, Configure):
-            return Configure(self._change.settings or entry.settings, {} if self._change.models else entry.models)
+            settings = entry.settings and self._in_place_of(entry.settings)
+            return Configure(settings, {} if self._change.models else entry.models)
         return None if self._cuts_anew and getattr(entry, "item", None) is not None else entry
+
+    def _in_place_of(self, logged: LineSettings) -> LineSettings:
+        """A freeze stands unless the change speaks of it, or its effect would be put down to the change."""
+        if self._change is None or (new := self._change.settings) is None:
+            return logged
+        learning = new.learning.model_copy(update={"enabled": logged.learning.enabled} | new.learning.given)
+        return new.model_copy(update={"learning": learning})

@@ -43,6 +43,12 @@ class TwoWay(NamedTuple):
         }
 
 
+def _most_at_stake(rule: Rule) -> str:
+    """The class that would cost most if every item were passed or, if none would, the rarest."""
+    stakes = rule.priors * (rule.loss[:, rule.routine] - rule.loss.min(axis=1))
+    return rule.classes[int(stakes.argmax() if stakes.any() else rule.priors.argmin())]
+
+
 class Sorting:
     """The classes that call for the target's action are bad, and the rest good. An action that suits any good class
     passes an item.
@@ -54,7 +60,7 @@ class Sorting:
 
     def __init__(self, rule: Rule, target: str | None = None, priors: Floats | None = None) -> None:
         self.rule, self.priors = rule, rule.priors if priors is None else priors
-        self.name = target or rule.policy.target or rule.classes[int(rule.priors.argmin())]
+        self.name = target or rule.policy.target or _most_at_stake(rule)
         if self.name not in rule.classes:
             raise InputError(f"the target {self.name!r} is not a class; {suggestion(self.name, rule.classes)}")
         self.target = rule.classes.index(self.name)

@@ -72,10 +72,12 @@ class Roles(NamedTuple):
     discrete: Sequence[str]
     """The channels that are read as text."""
     labelled: bool
+    seq: str | None = None
+    """A raw feed's frame numbers."""
 
     @property
     def numbers(self) -> list[str]:
-        return [name for name in (*self.channels, self.columns.weight) if name and name not in self.discrete]
+        return [name for name in (*self.channels, self.seq, self.columns.weight) if name and name not in self.discrete]
 
     @property
     def texts(self) -> list[str]:
@@ -94,5 +96,6 @@ class Roles(NamedTuple):
         given = {role: rows.texts[name] for role, name in self._named.items()}
         given |= {"time": typed(given["time"], float)} if self.columns.time else {}
         given |= {"weights": read[self.columns.weight]} if self.columns.weight else {}
+        given |= {"seq": read[self.seq]} if self.seq else {}
         y = typed(rows.texts[self.columns.label], int) if self.labelled else None
         return {name: read[name] for name in self.channels}, y, given

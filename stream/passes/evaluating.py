@@ -19,8 +19,8 @@ from beltwise.stream.evaluation.items import Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled, Playback
 from beltwise.stream.evaluation.summary import Summary, of_decisions
 from beltwise.stream.passes.columns import Roles, choose_features
+from beltwise.stream.passes.feed_folds import cross_validated_feed, needs_a_pipeline
 from beltwise.stream.passes.parts import chains, head_of, naming
-from beltwise.stream.passes.raw import is_raw_feed
 from beltwise.stream.passes.sample import Items, Sample, random_keys, rows_to_hold
 from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, while_wanted
@@ -64,12 +64,14 @@ def cross_validated(
     sample: int | None = None,
 ) -> Summary:
     """On all the items if they fit the sample, and otherwise on the sample, by its weights."""
+    if needs_a_pipeline(config):
+        return cross_validated_feed(table, folds, config, progress, target)
     features, discrete = choose_features(table, config.data, config.training.discrete), config.training.discrete
     roles = Roles(config.data.model_copy(update={"context": None}), features, list(map(table.require, discrete)), True)
     rows, notes = sample or rows_to_hold(len(features)), []
     config = config.model_copy(update={"data": roles.columns})
     head = head_of(table, roles.numbers, roles.texts, rows)
-    if len(head) <= rows or is_raw_feed(config):  # folds refuse a raw feed
+    if len(head) <= rows:
         X, y, given = roles.arguments(head)
     else:
         # A cap is certified on items of equal weight, which rules out favouring the rare classes.

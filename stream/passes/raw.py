@@ -17,8 +17,8 @@ from beltwise.stream.passes.columns import Roles
 from beltwise.stream.passes.parts import Batch, Part, head_of, naming
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import Mark, open_files
-from beltwise.stream.teaching.fitting import _prepared as prepared
-from beltwise.stream.teaching.labelling import by_labels
+from beltwise.stream.teaching.fitting import prepared
+from beltwise.stream.teaching.labelling import by_labels, judged, kept_rows
 from beltwise.stream.teaching.recording import Corrections, Recording
 
 SAMPLES_A_RECORDING = 16
@@ -35,7 +35,8 @@ def corrections_of(config: Config) -> Corrections:
 def is_raw_feed(config: Config) -> bool:
     """Whether an item's frames, or where it ends, depend on more than its own rows."""
     segmenter = config.segmenter or Segmenting()
-    return bool(config.front_end or segmenter.channel or segmenter.kind == "hmm" or corrections_of(config))
+    is_cut = segmenter.channel or segmenter.kind == "hmm" or segmenter.leave_out
+    return bool(config.front_end or is_cut or corrections_of(config))
 
 
 def too_long(what: str, rows: int, remedy: str) -> InputError:
@@ -110,7 +111,8 @@ class RawFeed:
         if self.feed.front_end:
             recording = recording.through(self.feed.front_end, given.get("context"), self.corrections)
         y = rows.texts[columns.label] if self.roles.labelled else None
-        (start, stop, truth), labels, said = by_labels(recording, self.feed.segmenter, y, given.get("items"))
+        found = by_labels(recording, self.feed.segmenter, y, given.get("items"))
+        (start, stop, truth), labels, said = judged(found, recording.holes, self.feed.segmenter)
         frames, lengths = spans(start, stop - start)[0], stop - start
         own = recording.rows[frames]
         made = dict(zip(self.features, recording.columns(self.features, "front_end.keep")[frames].T, strict=True))
@@ -132,7 +134,8 @@ class RawFeed:
         return replace(model, feed=feed, report=(*self.said, *model.report)).identified()
 
     def _recording(self, rows: Chunk) -> tuple[Recording, dict[str, Values]]:
-        X, _, given = self.roles.arguments(rows)
+        X, y, given = self.roles.arguments(rows)
         frames, names, _ = read_frames(X, None, self.roles.discrete)
         given = {role: column for role, column in given.items() if role != "context" or self.corrections}
-        return Recording.of(frames, names, given.get("groups")), given
+        kept = kept_rows(y, self.feed.segmenter)
+        return Recording.of(frames, names, given.get("groups"), given.get("seq"), kept), given

@@ -22,8 +22,10 @@ from beltwise.stream.passes.sample import rows_to_hold
 from beltwise.stream.passes.sparing import spared
 from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, thread_map
+from beltwise.stream.recordings import SEQ
 from beltwise.stream.tables import Chunk, Table, open_tables
 from beltwise.stream.tables.many import File
+from beltwise.stream.teaching.capping import capped
 from beltwise.stream.teaching.fitting import fit
 
 
@@ -95,7 +97,8 @@ def roles_in(table: Table, config: Config, all_good: bool, has_outside_labels: b
     features = choose_features(table, columns, config.training.discrete)
     watched = Feed(front_end=config.front_end, segmenter=segmenter).watched
     channels = list(dict.fromkeys([*features, *(name for name in watched if table.find(name))]))
-    return Roles(columns, channels, list(map(table.require, config.training.discrete)), labelled), features
+    seq = table.find(SEQ) if is_raw_feed(config) and table.find(SEQ) not in channels else None
+    return Roles(columns, channels, list(map(table.require, config.training.discrete)), labelled, seq), features
 
 
 def segmenting_of(config: Config) -> Segmenting:
@@ -136,6 +139,6 @@ def _in_passes(
         if certifying:
             X, y, given = whole.arguments(certifying)
             model = certify(model, X, y, items=given.get("items"))
-            model.rule(policy)
     model = replace(model, report=(*whole.said, *[FOLLOWS_THE_ORDER] * reading.is_serial, *model.report))
-    return raw.remembered_by(model) if raw else model
+    with naming(name):
+        return capped(raw.remembered_by(model), raw.feed, policy) if raw else capped(model, Feed(), policy)

@@ -83,7 +83,7 @@ def fit(
     recording, features = _recording(frames, inputs, feed, per_row), list(features or inputs)
     said: list[str] = []
     if feed.front_end or corrections:
-        feed, recording, features, said = _prepared(feed, recording, features, discrete, per_row, corrections)
+        feed, recording, features, said = prepared(feed, recording, features, discrete, per_row, corrections)
     frames, options = recording.columns(features, "front_end.keep"), options | {"features": features}
 
     if order is not None:
@@ -191,7 +191,7 @@ def _columns(given: Mapping[str, Any], rows: int) -> dict[str, Values]:
     return {name: column_of(column, name, rows) for name, column in given.items() if column is not None}
 
 
-def _prepared(
+def prepared(
     feed: Feed,
     raw: Recording,
     features: list[str],

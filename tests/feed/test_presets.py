@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -93,3 +94,73 @@ def test_the_service_decides_as_score_does(command, cli, belt):
         finally:
             service.send_signal(signal.SIGTERM)
     assert [(each["first"], each["last"], each["action"]) for each in map(json.loads, watched.splitlines())] == expected
+
+
+def set_lines(*starts):
+    """Take the # off some lines of the config."""
+    text = Path("line/beltwise.toml").read_text()
+    for start in starts:
+        assert f"# {start}" in text
+        text = text.replace(f"# {start}", start)
+    Path("line/beltwise.toml").write_text(text)
+
+
+def test_a_label_is_left_out_of_training_scoring_and_folds(command, belt):
+    table = recording("samples", 0, belt)[0]
+    setup = table[1280:1920].with_columns(label=0 * pl.col("label"))  # it shakes just as an event does
+    pl.concat([setup, table]).write_csv("known.csv")
+    command("init line --preset samples")
+    set_lines("leave_out")
+    command("train known.csv -o line.model --config line")
+    for words in ("score line.model known.csv", "evaluate known.csv --folds 3"):
+        total = json.loads(command(f"{words} --config line --events --rate 64"))
+        assert (total["items"], total["found_once"], total["false_alarms_an_hour"]) == (6, 6, 0)
+
+
+@pytest.mark.parametrize("preset", ["gate", "hmm", "trigger"])
+def test_a_raw_feed_is_cross_validated_and_certified(command, belt, preset):
+    recording(preset, 0, belt)[0].write_csv("known.csv")
+    recording(preset, 1, belt)[0].write_csv("unseen.csv")
+    command(f"init line --preset {preset}")
+    figures = json.loads(command("evaluate known.csv --config line --folds 3 --json"))
+    assert figures["items"] == 300
+    command("train known.csv -o line.model --config line --covariance full")
+    assert "Certified on 300 items" in command("certify line.model unseen.csv -o line.model")
+
+
+def test_folds_of_a_raw_feed_hold_whole_groups_out(command, belt):
+    table = recording("gate", 0, belt)[0].drop("item")
+    swapped = table.with_columns(pl.col("label").replace({"apple": "grenade", "grenade": "apple"}))
+    pl.concat([table.with_columns(batch=pl.lit("a")), swapped.with_columns(batch=pl.lit("b"))]).write_csv("known.csv")
+    command("init line --preset gate")
+    assert json.loads(command("evaluate known.csv --config line --group batch --events"))["cost_an_item"] > 0.9
+
+
+def test_training_reads_the_frame_numbers(command, belt):
+    table = recording("gate", 0, belt)[0].with_row_index("seq")
+    table.filter(pl.col("seq") != belt(300).spans[5][0] + 1).write_csv("known.csv")
+    command("init line --preset gate")
+    assert "Left out 1 of the items, for lost frames" in command("train known.csv -o line.model --config line")
+
+
+def test_good_data_alone_gives_capped_alarms(command):
+    for seed, name in enumerate(("good", "later")):
+        (a, b), label = episodes(seed, 500, 2)
+        pl.DataFrame({"a": a + 8 * seed * label, "b": b, "label": seed * label}).write_csv(f"{name}.csv")
+    command("init line --preset alarm")
+    set_lines("target", "max_false_alarm")
+    command("train good.csv --all-good -o line.model --config line")
+    total = json.loads(command("score line.model later.csv --config line --events"))
+    assert total["found_once"] == 2
+    assert total["frame_false_alarm_rate"] < 0.05
+
+
+def test_events_are_charged_by_their_own_context(command, line):
+    line.model.save("line.model")
+    Path("line.toml").write_text(
+        'data.context = "lane"\nsegmenter = { kind = "gate", channel = "x", on = 3, off = 2 }\ncontexts.home = {}\n'
+        'contexts.export.policy = { target = "high", miss = 50, false_alarm = 5 }'
+    )
+    rows = [f"{x},{label},{lane}" for lane in ("home", "export") for x, label in ((0, ""), (4, "high"), (0, ""))]
+    Path("frames.csv").write_text("\n".join(["x,label,lane", *rows]))
+    assert json.loads(command("score line.model frames.csv --config line.toml --events"))["cost"] == 1 + 50
