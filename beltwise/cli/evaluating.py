@@ -166,6 +166,8 @@ def replay(
     said = "{changed:,} items change. The runs found {items_before:,} and {items_after:,}.".format_map(figures)
     if strangers := figures["uncharged_labels"]:
         more.append(f"Items labelled {listing(strangers)} are not charged, as the policy has no costs for them.")
+    if figures["drops_priors"]:
+        more.append("The old policy states priors and the new one does not, so some changes come from that.")
     _print(said, tables.of_replay(figures, changes, listed), more)
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.learning import online_em
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import sealed
@@ -23,9 +23,12 @@ def joined(taught: Taught) -> tuple[Floats, Floats]:
 
 def pull_in_glitches(taught: Taught, model: Model) -> bool:
     """Changes the rows in place, and says whether there were any."""
-    rows, _ = joined(taught)
+    rows: Floats = np.concatenate([item for item, _ in taught])
+    columns = model.transform.columns[_may_hold_glitches(rows)[model.transform.columns]]
+    if not len(columns):
+        return False
     known = np.isfinite(rows).sum(axis=0)
-    columns = model.transform.columns[known[model.transform.columns] >= LEAST_ROWS]
+    columns = columns[known[columns] >= LEAST_ROWS]
     centre = _quantile(rows[:, columns], known[columns], 0.5)
     deviation = abs(rows[:, columns] - centre)
     usual = _quantile(deviation, known[columns], 0.75)
@@ -47,6 +50,14 @@ def teach_afresh(model: Model, taught: Taught, k: int) -> None:
         member.statistics.scatters[member.slots(k)] = 0
     online_em.step(model, sealed(rows[:1]), np.zeros(1), k, 1e-9)  # brings the factors up to date
     online_em.step(model, sealed(rows), weights, k, 1.0)
+
+
+def _may_hold_glitches(rows: Floats) -> Bools:
+    """For each column, without sorting. Beside a glitch three rows in four lie in a narrow band, so fewer pairs than
+    a quarter of the rows can be further apart than that is wide."""
+    half, band = len(rows) // 2, (np.fmax.reduce(rows) - np.fmin.reduce(rows)) * (2 / _GLITCH)
+    suspects: Bools = (abs(rows[:half] - rows[len(rows) - half :]) > band).sum(axis=0) < len(rows) / 4
+    return suspects
 
 
 def _quantile(values: Floats, known: Ints, share: float) -> Floats:

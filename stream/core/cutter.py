@@ -40,7 +40,7 @@ class Cutter:
             raise Refused("messages_of_wrong_width", f"frames have shape {block.x.shape}; send {layout.channels}")
         if block.key is not None or block.time is not None or block.position is not None:
             _require_tags(block)
-        source = self._state.sources.get(block.source) or self._new_source(block.source)
+        source = self._state.sources.get(block.source) or self._new_source(block)
         fresh, lost = source.admit(block, counts)
         if fresh is None:  # a repeat changes nothing, not even the context
             return
@@ -110,9 +110,10 @@ class Cutter:
         silent = source.heard + settings.patience if source.segmenter.is_busy else math.inf
         return min(silent, item.due(settings)) if item else silent
 
-    def _new_source(self, name: str) -> Source:
-        sources, most = self._state.sources, self._state.settings.max_sources
+    def _new_source(self, block: Block) -> Source:
+        name, sources, most = block.source, self._state.sources, self._state.settings.max_sources
         if len(sources) >= most:
+            self.counts["frames_refused"] += len(block.x)
             raise Refused("sources_refused", f"{name!r} would be source number {most + 1:,}; raise max_sources")
         sources[name] = Source(name, len(sources), EachFrame(), None)
         self._restart(sources[name], MAIN, None)
@@ -183,6 +184,11 @@ class Cutter:
         if self.segmenting.kind in ("alarm", "hmm"):  # there, an item can last for hours after its decision
             item = self._source.next_item - 1
             self._say("ended", f"item {item} has ended", {"item": item, "first": first, "last": last})
+
+    def note_keyless(self, frames: int) -> None:
+        if not self.counts["frames_without_key"]:
+            self._say("no_key", "frames without a key are each an item; give the frames of one item the same key", {})
+        self.counts["frames_without_key"] += frames
 
     def levels(self, block: Block) -> Floats:
         return block.x[:, self._station.level].copy()

@@ -31,6 +31,7 @@ class Difference:
     prices: tuple[dict[_Outcome, float], ...] = ()
     """Under each policy, of the outcomes that it has costs for."""
     uncharged: frozenset[str] = frozenset()
+    drops_priors: bool = False
 
     def changes(self, pieces: Iterable[tuple[int, Labelled]]) -> Iterator[Changes]:
         """Takes pieces of the old run, 0, and of the new, 1. They wait only until the other run has caught up."""
@@ -57,6 +58,7 @@ class Difference:
         )
         self.keeps_actions = set(old.costs[old.classes[0]]) <= set(new.actions)
         self.uncharged = frozenset(label for label in labels if label and label not in new.costs)
+        self.drops_priors = old.policy.states_priors and not new.policy.states_priors
 
     def _settled(self, old: Decided, new: Decided) -> tuple[Ints, Ints]:
         """The rows of each whose partners cannot be among later items."""
@@ -135,6 +137,7 @@ class Comparison:
             "cost_after": after,
             "cost_change": after - before,
             "uncharged_labels": sorted({label for each in differences for label in each.uncharged}),
+            "drops_priors": any(each.drops_priors for each in differences),
             "charged_by": "the new policy" if self._alike else "each run's own policy",
         }
 
@@ -145,7 +148,8 @@ class Comparison:
 def _joined(earlier: Labelled | None, piece: Labelled) -> Labelled:
     if earlier is None or not len(earlier.labels):
         return piece
-    decided = Decided._make(map(np.concatenate, zip(earlier.decided, piece.decided, strict=True)))
+    columns: Iterable[Any] = zip(earlier.decided, piece.decided, strict=True)
+    decided = Decided._make(map(np.concatenate, columns))
     return Labelled(decided, np.concatenate([earlier.labels, piece.labels]))
 
 

@@ -44,8 +44,9 @@ class Rerun(Follower):
         return None if self._cuts_anew and getattr(entry, "item", None) is not None else entry
 
     def _in_place_of(self, logged: LineSettings) -> LineSettings:
-        """A freeze stands unless the change speaks of it, or its effect would be put down to the change."""
+        """A freeze and the peers stand unless the change names them, or their effect would be put down to it."""
         if self._change is None or (new := self._change.settings) is None:
             return logged
-        learning = new.learning.model_copy(update={"enabled": logged.learning.enabled} | new.learning.given)
+        standing = {"enabled": logged.learning.enabled, "peers": logged.learning.peers}
+        learning = new.learning.model_copy(update=standing | new.learning.given)
         return new.model_copy(update={"learning": learning})

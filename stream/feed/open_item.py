@@ -43,6 +43,9 @@ class Outlet(Protocol):
     def note_end(self, first: int, last: int) -> None:
         """The latest item, which was decided early, has ended."""
 
+    def note_keyless(self, frames: int) -> None:
+        """These had no key, where keys make the items."""
+
     def levels(self, block: Block) -> Floats:
         """The channel that a gate or trigger watches."""
 

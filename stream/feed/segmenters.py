@@ -100,6 +100,8 @@ class ByKey(_Segmenter):
         keys = block.key if isinstance(block.key, list) else [block.key] * len(block.x)
         if not keys:
             return
+        if None in keys:
+            outlet.note_keyless(keys.count(None))
         if self.item and self.item.head.key != keys[0]:
             self._close(outlet)
         self.headless = keys[0] is not None and (self.headless or keys[0] == self.unfinished)

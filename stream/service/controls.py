@@ -85,4 +85,5 @@ def warm_up(pipeline: Pipeline) -> None:
             Block(x, context, context=context, key=[0, 0, *range(len(x) - 2)], end=True)
             for x in (frames, sealed(frames))
         ]
+        scratch.state.products[station.product].watcher.has_moved = True  # as after a change of lamp
         scratch.process([blocks[0], *labels, blocks[1], Stop()])

@@ -199,7 +199,7 @@ class Service:
             if isinstance(output, Refusal):
                 self._complaints.log(output.reason, output.message)
             elif isinstance(output, Event) and output.event != "ended":
-                self._complaints.log(output.event, output.message)
+                self._complaints.log(output.event, output.message, about=output.detail.get("of"))
         return [output for output in outputs if not isinstance(output, Refusal)]
 
     def _store(self, entries: list[Entry] | None, records: list[Record]) -> None:

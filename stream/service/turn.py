@@ -14,19 +14,20 @@ class Complaints:
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-        self._quiet_until: dict[str, float] = {}
-        self._unsaid: Counter[str] = Counter()
+        self._quiet_until: dict[object, float] = {}
+        self._unsaid: Counter[object] = Counter()
 
     def count(self, reason: str, message: str, times: int = 1) -> None:
         self.counts[reason] += times
         self.log(reason, message)
 
-    def log(self, reason: str, message: str, level: int = logging.WARNING) -> None:
-        if (now := time.monotonic()) < self._quiet_until.get(reason, 0):
-            self._unsaid[reason] += 1
+    def log(self, reason: str, message: str, level: int = logging.WARNING, about: str | None = None) -> None:
+        kind = reason, about
+        if (now := time.monotonic()) < self._quiet_until.get(kind, 0):
+            self._unsaid[kind] += 1
             return
-        self._quiet_until[reason] = now + _SECONDS_BETWEEN_COMPLAINTS
-        more = f" (and {unsaid} more like it)" if (unsaid := self._unsaid.pop(reason, 0)) else ""
+        self._quiet_until[kind] = now + _SECONDS_BETWEEN_COMPLAINTS
+        more = f" (and {unsaid} more like it)" if (unsaid := self._unsaid.pop(kind, 0)) else ""
         # A sender's text must not forge a line of the log.
         printable = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in message)
         logging.getLogger("beltwise").log(level, "%s%s", printable, more, extra={"reason": reason})

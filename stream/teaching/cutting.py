@@ -25,6 +25,9 @@ class _Collector:
     def note_end(self, first: int, last: int) -> None:
         pass
 
+    def note_keyless(self, frames: int) -> None:
+        pass
+
     def levels(self, block: Block) -> Floats:
         return block.x[:, 0].copy()
 

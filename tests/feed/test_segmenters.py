@@ -150,3 +150,9 @@ def test_time_that_runs_backwards_is_counted(line, push, times, size):
     for at in range(0, 6, size):
         push(pipeline, [5] * size, time=times[at : at + size])
     assert pipeline.counts["times_backwards"] == 2
+
+
+def test_frames_that_lack_the_key_are_counted_and_explained_once():
+    pipeline = beltwise.Pipeline(beltwise.fit([[0.0], [1], [5], [7]], [0, 0, 1, 1]), segmenter={"kind": "key"})
+    assert len(pipeline.push([[0.0], [1]]) + pipeline.push([0.0])) == pipeline.counts["frames_without_key"] == 3
+    assert [event.event for event in pipeline.events] == ["no_key"]

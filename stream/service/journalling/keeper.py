@@ -7,6 +7,7 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
@@ -24,6 +25,7 @@ def claim_folder(folder: Path, stack: ExitStack) -> None:
     """Make the folder if need be, and keep other services out of it."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        TemporaryFile(dir=folder).close()  # SQLite would report a read-only folder as a damaged journal
         lock = stack.enter_context((folder / "lock").open("a"))
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
