@@ -21,6 +21,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.settings import Settings
 
 ContentT = TypeVar("ContentT")
+_SMALL = 256
 
 
 @cache
@@ -30,9 +31,14 @@ def element_type(annotation: Any) -> np.dtype[Any]:
     return element.newbyteorder("<")
 
 
+def content_of(array: Any) -> bytes | memoryview:
+    """To copy a small array is quicker than to make a view of it."""
+    return array.tobytes() if array.size < _SMALL else np.ascontiguousarray(array).data
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return value.shape, np.ascontiguousarray(value).data
+        return value.shape, content_of(value)
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, Settings):

@@ -38,6 +38,10 @@ class Source(Struct):
 
         Returns what is left, and how many frames were lost before it: None after a restart, when nobody can know.
         """
+        if block.epoch == self.epoch and self.expected is not None and block.seq in (None, self.expected):
+            fresh = replace(block, seq=self.expected) if block.seq is None else block
+            self.expected += len(block.x)
+            return fresh, 0
         same_epoch, numbered = block.epoch == self.epoch, block.seq is not None
         expected = self.expected if same_epoch else dict(self.earlier_epochs).get(block.epoch)  # type: ignore[arg-type]
         seq = block.seq if block.seq is not None else expected or 0

@@ -25,16 +25,13 @@ class _Collector:
     def note_end(self, first: int, last: int) -> None:
         pass
 
-    def note_keyless(self, frames: int) -> None:
-        pass
-
     def levels(self, block: Block) -> Floats:
         return block.x[:, 0].copy()
 
     def _needs_a_model(self, *arguments: object) -> NoReturn:
         raise AssertionError("a gate asks nothing of a model")
 
-    add_frames = preview = steady_items = abnormal = _needs_a_model
+    add_frames = note_keyless = preview = steady_items = abnormal = _needs_a_model
     model = property(_needs_a_model)
 
 

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from beltwise.detectors.archive import element_type
+from beltwise.detectors.archive import content_of, element_type
 from beltwise.detectors.kernels.risks import weighed
 from beltwise.stream.outputs import Decisions, Event
 
@@ -15,7 +15,7 @@ def _array(annotation: Any, content: bytes) -> Any:
     return np.frombuffer(content, element_type(annotation))
 
 
-_encode = msgspec.msgpack.Encoder(enc_hook=memoryview).encode
+_encode = msgspec.msgpack.Encoder(enc_hook=content_of).encode
 _DECODER: msgspec.msgpack.Decoder[Decisions | Event] = msgspec.msgpack.Decoder(Decisions | Event, dec_hook=_array)
 decode_columns = _DECODER.decode
 encode_json = msgspec.json.Encoder().encode

@@ -23,6 +23,7 @@ _Tally: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
 _Tag: TypeAlias = Text | Whole | float | None
 
 MALFORMED, WRONG_WIDTH = "messages_malformed", "messages_of_wrong_width"
+_FLOAT64 = np.dtype(np.float64)
 _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 
 
@@ -136,7 +137,9 @@ class Decoder:
                 raise ValueError("it has neither x nor label")
             return np.empty((0, len(self.channels)))
         if type(x) is bytes and not names and message.width == len(self.channels) and message.dtype == "float64":
-            return np.frombuffer(x).reshape(-1, message.width)  # the usual block needs none of the checks below
+            rows, left_over = divmod(len(x), 8 * message.width)
+            if not left_over:  # the usual block needs none of the checks below
+                return np.ndarray((rows, message.width), _FLOAT64, x)
         if isinstance(x, dict):
             self._require_names(x)
             values = [x[name] for name in self.channels]
