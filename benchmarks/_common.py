@@ -42,11 +42,15 @@ def geometric_mean(values):
     return float(np.exp(np.log(values).mean()))
 
 
+def _written(cell):
+    return str(cell) if not isinstance(cell, float) else f"{cell:,.0f}" if abs(cell) >= 1000 else f"{cell:.4g}"
+
+
 def print_table(title, header, rows):
     """As Markdown, a row at a time."""
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
-        print("|", " | ".join(f"{cell:.4g}" if isinstance(cell, float) else str(cell) for cell in row), "|", flush=True)
+        print("|", " | ".join(map(_written, row)), "|", flush=True)
 
 
 def has_data():

@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 
 import msgspec
 import numpy as np
@@ -16,10 +16,10 @@ from beltwise.stream.wire.columns import decode_columns
 from benchmarks import _line
 from benchmarks._common import best_seconds, print_table
 
-TRIPS, WARMING, LABEL_DELAY, RATE = 10_000, 500, 50, 1000
+TRIPS, TRIPS_A_TURN, WARMING, LABEL_DELAY, RATE = 10_000, 250, 500, 50, 1000
 
 
-def _one_at_a_time(into, out, bodies, labels):
+def _one_at_a_time(into, out, bodies):
     for body in bodies:
         began = time.perf_counter()
         into.send(body)
@@ -61,35 +61,44 @@ def _console(server):
         yield
 
 
-def _trips(serving, form, manner=_one_at_a_time, labelled=False, beside=nullcontext):
-    """Microseconds at the median, p99 and p99.9."""
-    X, y = _line.rows()
-    bodies = [_line.message(X[at : at + 1], form) for at in range(WARMING + TRIPS)]
-    with (
-        serving as server,
-        _line.connected(zmq.PUSH, server.endpoints["pull"]) as into,
-        _line.connected(zmq.PULL, server.endpoints["push"]) as out,
-        beside(server),
-    ):
-        seconds = list(manner(into, out, bodies, y if labelled else None))
-    return (1e6 * np.percentile(seconds[WARMING:], [50, 99, 99.9])).tolist()
+def _opened(stack, serving, form):
+    """The server, the sockets into it and out of it, and what to send."""
+    server, X = stack.enter_context(serving), _line.rows()[0]
+    into = stack.enter_context(_line.connected(zmq.PUSH, server.endpoints["pull"]))
+    out = stack.enter_context(_line.connected(zmq.PULL, server.endpoints["push"]))
+    return server, into, out, [_line.message(X[at : at + 1], form) for at in range(WARMING + TRIPS)]
+
+
+def _against_the_first(timed):
+    spans = {name: 1e6 * np.percentile(seconds[WARMING:], [50, 99, 99.9]) for name, seconds in timed.items()}
+    return [(name, *span.tolist(), span[0] - next(iter(spans.values()))[0]) for name, span in spans.items()]
 
 
 def _round_trips(model):
-    echo = _trips(_line.peer("echo"), "raw")
-    yield "bare echo", *echo, 0.0
-    for name, serving, form in (
-        ("glue", _line.peer("raw"), "raw"),
-        ("msgpack, journal off", _line.service(model, False), "msgpack"),
-        ("JSON, journal off", _line.service(model, False), "json"),
-        ("msgpack, journal on", _line.service(model, True), "msgpack"),
-    ):
-        trips = _trips(serving, form)
-        yield name, *trips, trips[0] - echo[0]
-    echo = _trips(_line.peer("echo"), "raw", _paced)
-    yield "bare echo at 1,000 items/s", *echo, 0.0
-    trips = _trips(_line.service(model, True), "json", _paced, labelled=True, beside=_console)
-    yield "JSON at 1,000 items/s, journal on, every item labelled, console on", *trips, trips[0] - echo[0]
+    """The paths take turns, since the time to wake a process drifts by more than they differ."""
+    with ExitStack() as stack:
+        paths = {
+            "bare echo": _opened(stack, _line.peer("echo"), "raw"),
+            "glue": _opened(stack, _line.peer("raw"), "raw"),
+            "msgpack, journal off": _opened(stack, _line.service(model, False), "msgpack"),
+            "JSON, journal off": _opened(stack, _line.service(model, False), "json"),
+            "msgpack, journal on": _opened(stack, _line.service(model, True), "msgpack"),
+        }
+        timed = {name: [] for name in paths}
+        for at in range(0, WARMING + TRIPS, TRIPS_A_TURN):
+            for name, (_, into, out, bodies) in paths.items():
+                timed[name] += _one_at_a_time(into, out, bodies[at : at + TRIPS_A_TURN])
+    return _against_the_first(timed)
+
+
+def _paced_trips(model):
+    with ExitStack() as stack:
+        echo = _paced(*_opened(stack, _line.peer("echo"), "raw")[1:], None)
+        server, *path = _opened(stack, _line.service(model, True), "json")
+        with _console(server):
+            line = _paced(*path, _line.rows()[1])
+    title = "JSON at 1,000 items/s, journal on, every item labelled, console on"
+    return _against_the_first({"bare echo at 1,000 items/s": echo, title: line})
 
 
 def _first_decision(model):
@@ -118,5 +127,5 @@ def _starts(model):
 def run():
     model = _line.textbook_model()
     header = ["Path", "Median, us", "p99, us", "p99.9, us", "Median less the echo's, us"]
-    print_table("Round trip of one frame", header, _round_trips(model))
+    print_table("Round trip of one frame", header, _round_trips(model) + _paced_trips(model))
     print_table("Start, with the kernels compiled", ["Work", "Seconds"], _starts(model))

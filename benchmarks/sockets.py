@@ -3,6 +3,7 @@
 import sqlite3
 import tempfile
 from contextlib import closing
+from statistics import median
 
 import zmq
 
@@ -11,7 +12,7 @@ from beltwise.stream.wire.columns import decode_columns
 from benchmarks import _line
 from benchmarks._common import print_table
 
-SIZES = (1, 64, 1024)
+SIZES, ROUNDS, GLUE = (1, 64, 1024), 3, "glue, raw arrays"
 STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 8 * _line.CLASSES + 33
 """The frame; its likelihoods; and its numbers, class, action and flags."""
 
@@ -44,23 +45,29 @@ def _bare_sqlite(frames_a_commit=8192):
         return _line.rate(lambda: db.execute("INSERT INTO log VALUES (?)", [content]).rowcount * frames_a_commit)
 
 
-def _rows(sizes):
-    model = _line.textbook_model()
-    for size in sizes:
-        yield size, "bare echo", "", _plain(_line.peer("echo"), size, "raw", lambda _, size=size: size) / 1e3, ""
-        glue = _plain(_line.peer("raw"), size, "raw", lambda body: len(body) // 8)
-        yield size, "glue, raw arrays", "", glue / 1e3, 1.0
-        rate = _plain(_line.peer("json"), size, "json", lambda _: 1)
-        yield size, "glue, JSON", "", rate / 1e3, rate / glue
+def _round(model):
+    """Frames a second, by size, path and journal."""
+    for size in SIZES:
+        yield (size, "bare echo", ""), _plain(_line.peer("echo"), size, "raw", lambda _, size=size: size)
+        yield (size, GLUE, ""), _plain(_line.peer("raw"), size, "raw", lambda body: len(body) // 8)
+        yield (size, "glue, JSON", ""), _plain(_line.peer("json"), size, "json", lambda _: 1)
         for journal in ("off", "on"):
             for form, count in (("msgpack", lambda body: len(decode_columns(body))), ("json", lambda _: 1)):
                 rate = _plain(_line.service(model, journal == "on"), size, form, count)
-                yield size, f"pull and push, {form}", journal, rate / 1e3, rate / glue
+                yield (size, f"pull and push, {form}", journal), rate
             rate = _acknowledged(_line.service(model, journal == "on", ["listen"]), size)
-            yield size, "Sender and Receiver", journal, rate / 1e3, rate / glue
-    yield "", "bare SQLite, the same bytes", "", _bare_sqlite() / 1e3, ""
+            yield (size, "Sender and Receiver", journal), rate
+    yield (SIZES[-1], "bare SQLite, the same bytes", ""), _bare_sqlite()
 
 
-def run(sizes=SIZES):
-    header = ["Frames a message", "Path", "Journal", "Thousand frames/s", "Times the glue on raw arrays"]
-    print_table("Socket to socket: 16 features, 7 classes, loopback TCP", header, _rows(sizes))
+def _rows():
+    model = _line.textbook_model()
+    rounds = [dict(_round(model)) for _ in range(ROUNDS)]
+    rates = {path: sorted(each[path] / 1e3 for each in rounds) for path in rounds[0]}
+    for path, own in rates.items():
+        yield *path, median(own), f"{own[0]:.0f} to {own[-1]:.0f}", median(own) / median(rates[path[0], GLUE, ""])
+
+
+def run():
+    header = ["Frames a message", "Path", "Journal", "Thousand frames/s", "Range", "Times the glue on raw arrays"]
+    print_table("Socket to socket: 16 features, 7 classes, loopback TCP", header, _rows())
