@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 import sys
 from typing import Annotated, Any
 
@@ -21,6 +22,8 @@ from beltwise.cli import (
 from beltwise.cli.terminal import set_up_log
 from beltwise.detectors.errors import InputError
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""At Python's 700, much of a short command goes on searching the libraries for garbage as they load."""
 _PANELS: dict[str, list[Any]] = {
     "Begin": [demo.demo, starting.init],
     "Models": [training.train, training.define, training.certify, scoring.score, inspecting.explain],
@@ -63,6 +66,7 @@ def _options(
 
 def main() -> None:
     """Bad input exits with 2, and any other failure with 1. Either gets one line."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     set_up_log()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
@@ -75,6 +79,7 @@ def main() -> None:
         code = _complain(f"{getattr(error, 'format_message', error.__str__)()} See --help.", 2)
     except (InputError, OSError) as error:
         code = _complain(str(error), 2 if isinstance(error, InputError) else 1)
+    gc.freeze()  # or the exit would search all that was imported for garbage
     sys.exit(code)
 
 

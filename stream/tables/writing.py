@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Protocol
@@ -37,8 +38,9 @@ class _Csv(Writer):
 
     def _append(self, frame: pl.DataFrame) -> None:
         frame = frame.with_columns(guarded(pl.col(pl.String)).name.keep())
-        # Not written by polars, which would hide a closed pipe in an error of its own.
-        self._file.write(frame.write_csv(include_header=False, separator=self._separator).encode())
+        # Not to the file, since polars would hide a closed pipe in an error of its own.
+        frame.write_csv(text := BytesIO(), include_header=False, separator=self._separator)
+        self._file.write(text.getbuffer())
         self._file.flush()
 
 
