@@ -46,12 +46,13 @@ class Examples:
     def take(self, items: Ints) -> "Examples":
         rows, bounds = (items, None) if self.bounds is None else spans(self.bounds[items], self.lengths[items])
         groups, times = (None if column is None else column[items] for column in (self.groups, self.times))
-        return Examples(self.rows[rows], bounds, self.truth[items], self.weights[items], self.classes, groups, times)
+        taken = self.rows.take(rows, axis=0)
+        return Examples(taken, bounds, self.truth[items], self.weights[items], self.classes, groups, times)
 
     def of_class(self, k: int) -> tuple[Floats, Floats]:
         """The rows of one class, and their weights."""
         own = self.take(np.flatnonzero(self.truth == k))
-        return own.rows, np.repeat(own.weights, own.lengths)
+        return own.rows, own.weights if own.bounds is None else np.repeat(own.weights, own.lengths)
 
     def described(self, item_features: Sequence[ItemFeature], discrete: Ints) -> "Examples":
         """With one row that stands for each item, if there are `item_features`."""
@@ -110,7 +111,8 @@ class Examples:
         """Deal the groups out like cards, one class after another, which keeps the mix of each fold."""
         groups = np.arange(len(self)) if self.groups is None else self.groups
         _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
-        order = np.lexsort((rng.random(len(firsts)), self.truth[firsts]))
+        order = np.argsort(rng.random(len(firsts)))
+        order = order[np.argsort(self.truth[firsts[order]].astype(np.int16), kind="stable")]  # short keys sort by radix
         fold = np.empty(len(firsts), np.int64)
         fold[order] = np.arange(len(firsts)) % count
         return fold[group]

@@ -1,12 +1,14 @@
 """`fit` and `certify`."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.decisions.caps import Certificate
@@ -94,7 +96,7 @@ def fit(
         return study, study.choose(lambda: progress(next(done), steps) if progress else None)
 
     # The matrices are small, and the threads of numpy's and scipy's two BLAS libraries spin in each other's way.
-    with threadpool_limits(1, "blas"):
+    with _blas(len(sys.modules)).limit(limits=1):
         best = studied(descriptions[0], len(labels) > 1)
         for description in descriptions[1:]:
             best = _better(best, studied(description, True))
@@ -109,6 +111,12 @@ def fit(
     if progress:
         progress(steps, steps)
     return model
+
+
+@lru_cache(maxsize=1)
+def _blas(modules: int) -> Any:
+    """The search for the libraries takes longer than a small fit, and only an import of more `modules` adds one."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 def certify(model: Model, X: Any, y: Any = None, *, items: Any = None) -> Model:

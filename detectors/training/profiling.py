@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.parts.profile import CLIP, Profile
 from beltwise.detectors.training.examples import Examples
 
 _ROWS_A_CLASS, _LEAST_ITEMS, _LEAST_LEVELS, _STEPS = 20_000, 20, 8, 6
+_FIRST_ITEMS, _NUMBERS_IN_CACHE = 64, 1 << 16
 
 
 def profile_of(model: Model, examples: Examples, seed: int) -> Profile:
@@ -18,13 +20,33 @@ def profile_of(model: Model, examples: Examples, seed: int) -> Profile:
     centre, spread = np.zeros((2, examples.classes, means.shape[1]))
     for k in range(examples.classes):
         chosen = typical & (examples.truth == k)
-        own = np.sort(means[chosen if chosen.sum() >= _LEAST_ITEMS else examples.truth == k], axis=0)
-        guides = (np.diff(own, axis=0) > 0).sum(axis=0) >= min(_LEAST_LEVELS, max(len(own) - 1, 1))
+        own = means.compress(chosen if chosen.sum() >= _LEAST_ITEMS else examples.truth == k, axis=0).T
+        guides = _has_levels(own, min(_LEAST_LEVELS, max(own.shape[1] - 1, 1)))
         guides[model.discrete.columns if model.discrete else []] = False
-        own = own[:, guides]
-        middle, width = np.nanmean(own, axis=0), np.nanstd(own, axis=0)
-        for _ in range(_STEPS):
-            residuals = np.clip((own - middle) / width, -CLIP, CLIP)
-            middle, width = middle + width * np.nanmean(residuals, axis=0), width * np.nanstd(residuals, axis=0)
-        centre[k, guides], spread[k, guides] = middle, width
+        columns, band = np.flatnonzero(guides), _NUMBERS_IN_CACHE // own.shape[1] + 1
+        for some in np.split(columns, range(band, len(columns), band)):
+            centre[k, some], spread[k, some] = _clipped_moments(np.ascontiguousarray(own[some]))
     return Profile(centre, spread)
+
+
+def _has_levels(values: Floats, least: int) -> Bools:
+    """Which of (features, items) take more than `least` values. Most show it in their first few items."""
+    has = np.zeros(len(values), bool)
+    for items in (_FIRST_ITEMS, None):
+        has[~has] = (np.diff(np.sort(values[~has, :items])) > 0).sum(axis=1) >= least
+    return has
+
+
+def _clipped_moments(values: Floats) -> tuple[Floats, Floats]:
+    """For (features, items), the means and deviations that stay the same when the values are clipped by them."""
+    gaps = np.flatnonzero(np.isnan(values))
+    counts = values.shape[1] - np.bincount(gaps // values.shape[1], minlength=len(values))
+    clipped, middle, width = np.empty_like(values), np.zeros(len(values)), np.full(len(values), np.inf)
+    for _ in range(1 + _STEPS):
+        values.clip((middle - CLIP * width)[:, None], (middle + CLIP * width)[:, None], out=clipped)
+        clipped.put(gaps, 0)
+        middle = clipped.sum(axis=1) / counts
+        clipped -= middle[:, None]
+        clipped.put(gaps, 0)
+        width = np.sqrt(np.einsum("ij,ij->i", clipped, clipped) / counts)
+    return middle, width

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -67,6 +68,17 @@ def ranked(values: Values, name: str) -> tuple[list[Any], Ints]:
     return plain, np.array([place.get(value, -1) for value in listed], np.int64)
 
 
+def faulty_rows(frames: Floats) -> tuple[Bools, Bools]:
+    """The rows that hold an infinite value, or one as good as that; and those that hold no value."""
+    is_infinite, is_empty = np.zeros(len(frames), bool), np.zeros(len(frames), bool)
+    is_plain = np.einsum("ij,ij->i", frames, frames) < _LARGEST_VALUE**2  # one quick pass clears most rows
+    if not is_plain.all():
+        suspects = frames[~is_plain]
+        is_infinite[~is_plain] = ((suspects > _LARGEST_VALUE) | (suspects < -_LARGEST_VALUE)).any(axis=1)
+        is_empty[~is_plain] = np.isnan(suspects).all(axis=1)
+    return is_infinite, is_empty
+
+
 def read_items(
     frames: Floats,
     y: Any,
@@ -82,7 +94,7 @@ def read_items(
     bounds = None if items is None else runs(column_of(items, "items", rows), rows)
     bounds = None if bounds is None or len(bounds) > rows else bounds
     starts = np.arange(rows) if bounds is None else bounds[:-1]
-    own = np.maximum.reduceat(truth, starts)  # the label may stand on just one of an item's rows
+    own = truth if bounds is None else np.maximum.reduceat(truth, starts)  # just one of its rows may have the label
     if bounds is not None and len(clashes := np.flatnonzero((truth >= 0) & (truth != np.repeat(own, np.diff(bounds))))):
         row = (clashes[0] if places is None else places[clashes[0]]) + 1
         raise InputError(f"the item that holds row {row} has two different labels; give it one")
@@ -93,11 +105,12 @@ def read_items(
         None if given is None else ranked(column_of(given, name, rows)[starts], name)[1] + 1
         for given, name in ((groups, "groups"), (time, "time"))
     )
+    is_infinite, is_empty = faulty_rows(frames)
     faults = {
         "no label": own < 0,
         "a weight of zero": weight == 0,
-        "an infinite value": np.logical_or.reduceat((abs(frames) > _LARGEST_VALUE).any(axis=1), starts),
-        "no usable feature": np.logical_and.reduceat(np.isnan(frames).all(axis=1), starts),
+        "an infinite value": is_infinite if bounds is None else np.logical_or.reduceat(is_infinite, starts),
+        "no usable feature": is_empty if bounds is None else np.logical_and.reduceat(is_empty, starts),
     }
     return Examples(frames, bounds, own, weight, len(labels), group, rank), labels, faults
 
@@ -118,10 +131,10 @@ def read_examples(
         examples = examples.take(np.flatnonzero(~np.any(list(faults.values()), axis=0)))
     if not len(examples):
         raise InputError(f"no item is left to train on. {' '.join(said)}")
-    present, truth = np.unique(examples.truth, return_inverse=True)
-    if lost := [label for index, label in enumerate(labels) if index not in present]:
-        said.append(f"No item is left of {listing(lost)}.")
-    labels = [labels[index] for index in present]
+    present = np.bincount(examples.truth, minlength=len(labels)) > 0
+    if not present.all():
+        said.append(f"No item is left of {listing(list(compress(labels, ~present)))}.")
+    labels, truth = list(compress(labels, present)), (np.cumsum(present) - 1)[examples.truth]
     check_classes(labels, len(examples))
     return replace(examples, truth=truth, classes=len(labels)), tuple(labels), said
 

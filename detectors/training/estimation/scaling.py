@@ -1,5 +1,6 @@
 """Fitting the transform of each feature. Nothing here depends on a feature's unit or offset."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,30 +13,45 @@ from beltwise.detectors.training.examples import Examples
 _POWERS = np.array([1e-6, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2 - 1e-6])
 _NATS_FOR_A_CURVE = 3.0
 _FRAMES_OF_PRIOR = 10
-_ROWS_FOR_QUANTILES = 50_000
+_ROWS_FOR_QUANTILES, _FIRST_ROWS = 50_000, 64
 
 
 def varying_columns(rows: Floats) -> Ints:
     """Those that vary by more than round-off."""
-    least, most = np.fmin.reduce(rows), np.fmax.reduce(rows)
-    return np.flatnonzero(most - least > 8 * np.finfo(float).eps * abs(most))
+    for some in (rows[:_FIRST_ROWS], rows):  # usually all of them do so at once
+        least, most = np.fmin.reduce(some), np.fmax.reduce(some)
+        if (varies := most - least > 8 * np.finfo(float).eps * abs(most)).all():
+            break
+    return np.flatnonzero(varies)
 
 
 def robust_transform(rows: Floats, columns: Ints, one_scale: bool = False) -> Transform:
     """By the median and the quartiles. `one_scale` keeps the raw geometry, which a spherical covariance needs."""
     centre, scale = np.empty((2, len(columns)))
     for at, column in enumerate(columns):
-        values = rows[:, column][~np.isnan(rows[:, column])]
-        low, centre[at], high = np.percentile(values[:: len(values) // _ROWS_FOR_QUANTILES + 1], [25, 50, 75])
+        values = np.ascontiguousarray(rows[:, column])
+        values = values[~gaps] if (gaps := np.isnan(values)).any() else values
+        low, centre[at], high = _quartiles(values[:: len(values) // _ROWS_FOR_QUANTILES + 1])
         deviations = abs(values - centre[at])
         # A feature that mostly rests has no quartile range, and a lone glitch must not set the scale either.
-        typical = np.minimum(deviations, np.percentile(deviations[deviations > 0], 99, method="lower")).mean()
+        moving = np.count_nonzero(deviations > 0)
+        rank = len(values) - moving + int((moving - 1) * 0.99)
+        typical = np.minimum(deviations, np.partition(deviations, rank)[rank]).sum() / len(values)
         scale[at] = (
             max((high - low) / 1.349, typical / 4)
             if high > low
             else np.sqrt(typical * np.median(deviations[deviations > 0]))
         )
     return Transform.linear(columns, centre, np.full_like(scale, scale.max(initial=0)) if one_scale else scale)
+
+
+def _quartiles(values: Floats) -> Iterator[float]:
+    """As `np.percentile` gives them, which takes several times as long as a whole sort."""
+    ordered, last = np.sort(values), len(values) - 1
+    for quarters in (1, 2, 3):
+        at, rest = divmod(last * quarters, 4)
+        below, above = ordered.item(at), ordered.item(min(at + 1, last))
+        yield below + (above - below) * (rest / 4) if rest < 2 else above - (above - below) * (1 - rest / 4)
 
 
 def curved_transform(linear: Transform, examples: Examples) -> Transform:
