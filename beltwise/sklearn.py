@@ -1,8 +1,8 @@
 """Beltwise's models as a scikit-learn classifier."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +19,8 @@ from beltwise.detectors.learning.growth import blank
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import numbered_features, ready_numbers
 from beltwise.detectors.training.estimation.scaling import varying_columns
-from beltwise.detectors.training.fitting import fit
+from beltwise.detectors.training.fitting import fit, fit_for_scores
+from beltwise.detectors.training.reading import ranked
 
 _MOST_REPEATED_ROWS = 1_000_000
 _INPUT = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
@@ -44,7 +45,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     Attributes
     ----------
     model_ : beltwise.Model
-        For the service, and for novelty, which `predict` leaves out since it must name a class.
+        For the service, and for novelty, which `predict` leaves out since it must name a class. With one
+        textbook Gaussian for each class, its limit of novelty, profile and report take most of the work and change no
+        prediction. They wait until it is first read or pickled, and until then the estimator keeps a copy of the rows.
     """
 
     def __init__(
@@ -63,9 +66,28 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = True
         return tags
 
+    def __getstate__(self) -> Any:
+        self._complete()  # so that no training row is stored
+        return super().__getstate__()
+
+    @property
+    def model_(self) -> Model:
+        check_is_fitted(self, "_model")
+        self._complete()
+        return self._model
+
+    @model_.setter
+    def model_(self, model: Model) -> None:
+        self._model = model
+        self._whole_fit: Callable[[], Model] | None = None
+
+    def _complete(self) -> None:
+        if whole_fit := getattr(self, "_whole_fit", None):
+            self.model_ = whole_fit()
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X, y, weights = self._examples(X, y, sample_weight, reset=True)
-        self.classes_: Values = unique_labels(y)
+        self.classes_: Values = unique_labels(y) if y.dtype == object else np.array(ranked(y, "y")[0], y.dtype)
         return self._train(X, y, weights)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -74,7 +96,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         A first block that lacks a class, or in which a feature is constant, cannot choose. The model then has one
         Gaussian for each class, unless `components` says otherwise.
         """
-        is_first = not hasattr(self, "model_")
+        is_first = not hasattr(self, "_model")
         X, y, weights = self._examples(X, y, sample_weight, reset=is_first)
         if is_first:
             self.classes_ = unique_labels(y if classes is None else classes)
@@ -85,8 +107,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             is_telling = len(np.unique(y)) == len(self.classes_) and len(varying_columns(X)) == X.shape[1]
             if is_telling or (self.components or 1) > 1:
                 return self._train(X, y, weights)
-            self.model_: Model = blank(self._features(), self.covariance or ("full" if self.components else None))
-        self.model_ = taught(self.model_, X, y, weights)
+            self.model_ = blank(self._features(), self.covariance or ("full" if self.components else None))
+        self._complete()
+        self.model_ = taught(self._model, X, y, weights)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
@@ -108,9 +131,10 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return predicted
 
     def _examples(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Floats, Values, Floats]:
-        rows = None if reset else self._plain_rows(X)
-        if rows is not None and type(y) is np.ndarray and y.shape == rows.shape[:1] and y.dtype == self.classes_.dtype:
-            X = np.asarray(rows, float)
+        is_plain = type(y) is np.ndarray and (y.dtype.kind in "biuU" if reset else y.dtype == self.classes_.dtype)
+        rows = None if not is_plain else _plain_matrix(X) if reset else self._plain_rows(X)
+        if rows is not None and y.shape == rows.shape[:1]:
+            X = np.asarray(validate_data(self, rows, skip_check_array=True) if reset else rows, float)
         else:
             X, y = validate_data(self, X, y, reset=reset, **_INPUT)
             check_classification_targets(y)
@@ -122,18 +146,21 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _train(self, X: Floats, y: Values, weights: Floats) -> Self:
         # scikit-learn promises that a weight of 2 is the same as a repeated row, wherever that stands. So whole
         # weights are written out, and the rows are put in an order of their own before they are dealt into folds.
-        order = _own_order(X, np.searchsorted(self.classes_, y))
+        order = _own_order(X, y)
         if (weights != 1).any() and not (weights % 1).any() and weights.sum() <= max(_MOST_REPEATED_ROWS, len(y)):
             order, weights = np.repeat(order, weights[order].astype(int)), np.ones(len(y))
-        settings: dict[str, Any] = {"covariance": self.covariance, "components": self.components}
-        self.model_ = fit(
-            X.take(order, axis=0),
-            y[order],
-            weights=weights[order],
-            features=self._features(),
-            seed=self.random_state or 0,
-            **settings,
-        )
+        settings: dict[str, Any] = {
+            "covariance": self.covariance,
+            "components": self.components,
+            "seed": self.random_state or 0,
+            "weights": weights[order],
+            "features": self._features(),
+        }
+        X, y = X.take(order, axis=0), y[order]
+        if model := fit_for_scores(X, y, **settings):
+            self._model, self._whole_fit = model, partial(fit, X, y, **settings)
+        else:
+            self.model_ = fit(X, y, **settings)
         self._rule()
         return self
 
@@ -141,27 +168,26 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return list(map(str, getattr(self, "feature_names_in_", numbered_features(self.n_features_in_))))
 
     def _plain_rows(self, X: Any) -> Values | None:
-        """Rows that are sure to pass scikit-learn's checks, which take far longer than scoring a few does."""
-        rows = ready_numbers(X, self.model_.features)
+        """A `_plain_matrix` with the features that were fitted."""
         is_named_alike = hasattr(X, "columns") == hasattr(self, "feature_names_in_")
-        return rows if rows is not None and is_named_alike and len(rows) and not np.isinf(rows).any() else None
+        return _plain_matrix(ready_numbers(X, self._model.features)) if is_named_alike else None
 
     def _scores(self, X: Any) -> Floats:
-        if not hasattr(self, "model_"):
-            check_is_fitted(self, "model_")
+        if not hasattr(self, "_model"):
+            check_is_fitted(self, "_model")
         rows = self._plain_rows(X)
-        return self.model_.log_likelihood(validate_data(self, X, reset=False, **_INPUT) if rows is None else rows)
+        return self._model.log_likelihood(validate_data(self, X, reset=False, **_INPUT) if rows is None else rows)
 
     def _trained(self) -> Sequence[int]:
         """The places in `classes_` of the classes that have had rows."""
-        if len(self.model_.labels) == len(self.classes_):
+        if len(self._model.labels) == len(self.classes_):
             return range(len(self.classes_))
-        return tuple(np.searchsorted(self.classes_, np.array(self.model_.labels, self.classes_.dtype)).tolist())
+        return tuple(np.searchsorted(self.classes_, np.array(self._model.labels, self.classes_.dtype)).tolist())
 
     def _rule(self) -> Rule:
         loss = None if self.loss is None else self._table(self.loss, "loss", 2)
         priors = None if self.priors is None else self._table(self.priors, "priors", 1)
-        return _rule_by_place(len(self.classes_), self._trained(), tuple(self.model_.shares.tolist()), loss, priors)
+        return _rule_by_place(len(self.classes_), self._trained(), tuple(self._model.shares.tolist()), loss, priors)
 
     def _table(self, given: Any, setting: str, depth: int) -> tuple[Any, ...]:
         """As nested tuples, in the order of `classes_`."""
@@ -189,8 +215,14 @@ def _rule_by_place(count: int, trained: Sequence[int], shares: tuple[float, ...]
     return Rule(policy, [names[place] for place in trained], np.array(shares))
 
 
-def _own_order(X: Floats, y: Ints) -> Ints:
+def _plain_matrix(X: Any) -> Values | None:
+    """Rows that are sure to pass scikit-learn's checks, which take far longer than scoring a few does."""
+    is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"
+    return X if is_matrix and not np.isinf(X).any() else None
+
+
+def _own_order(X: Floats, y: Values) -> Ints:
     """By the first three features, then the label. The first is usually enough, and sorts many times faster alone."""
     order = np.argsort(X[:, 0])
     first = X[order, 0]
-    return order if (first[1:] > first[:-1]).all() else np.lexsort([y, *X.T[:3][::-1]])
+    return order if (first[1:] > first[:-1]).all() else np.lexsort([ranked(y, "y")[1], *X.T[:3][::-1]])

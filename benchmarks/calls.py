@@ -90,17 +90,24 @@ def fit_rows(X, y):
     def mixtures(rows, labels):
         return [GaussianMixture(3, random_state=0).fit(rows[labels == k]) for k in range(CLASSES)]
 
+    def whole(rows, labels):
+        """With the novelty limit, the profile and the report, which no peer has and which `model_` waits for."""
+        return BayesClassifier("full").fit(rows, labels).model_
+
+    qda = QuadraticDiscriminantAnalysis().fit
     cases = [
-        ("diagonal", BayesClassifier("diagonal"), "GaussianNB", GaussianNB().fit),
-        ("shared", BayesClassifier("shared"), "LDA, by least squares", LinearDiscriminantAnalysis("lsqr").fit),
-        ("full", BayesClassifier("full"), "QDA", QuadraticDiscriminantAnalysis().fit),
-        ("3 components", BayesClassifier(components=3), "GaussianMixture for each class", mixtures),
-        ("automatic model", BayesClassifier(), "the same", mixtures),
+        ("diagonal", BayesClassifier("diagonal").fit, "GaussianNB", GaussianNB().fit),
+        ("shared", BayesClassifier("shared").fit, "LDA, by least squares", LinearDiscriminantAnalysis("lsqr").fit),
+        ("full", BayesClassifier("full").fit, "QDA", qda),
+        ("full, then reading `model_`", whole, "QDA", qda),
+        ("full, by `beltwise.fit`", partial(beltwise.fit, covariance="full"), "QDA", qda),
+        ("3 components", BayesClassifier(components=3).fit, "GaussianMixture for each class", mixtures),
+        ("automatic model", BayesClassifier().fit, "the same", mixtures),
     ]
     for name, own, peer_name, peer in cases:
         cells = []
         for size in (1000, len(y)):
-            seconds = best_seconds(*(partial(fit, X[:size], y[:size]) for fit in (own.fit, peer)), repeats=2)
+            seconds = best_seconds(*(partial(fit, X[:size], y[:size]) for fit in (own, peer)), repeats=2)
             cells += [seconds[0] * 1e3, seconds[1] / seconds[0]]
         yield name, peer_name, *cells
 

@@ -15,11 +15,12 @@ from beltwise.detectors.decisions.caps import Certificate
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
-from beltwise.detectors.names import name_of
+from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Novelty
 from beltwise.detectors.parts.items import ItemFeature
 from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_rows
+from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.passes import Population
 from beltwise.detectors.training.profiling import profile_of
@@ -78,9 +79,7 @@ def fit(
     if len(labels) == 1 and time is None and groups is None and is_serial(examples.first_rows):
         examples = replace(examples, times=np.arange(len(examples)))
         said.append(FOLLOWS_THE_ORDER)
-    shares, none = examples.class_weights / examples.weights.sum(), np.empty(0)
-    empty = Transform.linear(np.empty(0, np.int64), none, none)
-    blank = Model(names, labels, shares, empty, (), Novelty(none), categories=categories)
+    blank = replace(_blank(names, labels, examples), categories=categories)
     spare = None
     if policy and policy.is_capped:
         examples, spare = map(examples.take, set_aside(examples, training.seed))
@@ -111,6 +110,28 @@ def fit(
     if progress:
         progress(steps, steps)
     return model
+
+
+def fit_for_scores(X: Any, y: Any, *, weights: Any, features: Sequence[str], **settings: Any) -> Model | None:
+    """A model with just the scores of `fit`'s, to the bit, and no limit of novelty, profile, report or id.
+
+    None where that would need the cross-validation too: to choose, to calibrate, or for the draws that start EM.
+    """
+    training = Training(**settings)
+    is_plain = (training.components or 1) == 1 and not (training.calibration or training.discrete)
+    if not (training.is_textbook and is_plain) or training.item_features:
+        return None
+    frames, names, _ = read_frames(X, features, ())
+    examples, labels, _ = read_examples(frames, y, weights=weights)
+    candidates = Candidates(examples, examples, np.empty(0, np.int64), training, curved=False)
+    members = tuple(candidates.fitted(examples, candidates.recipes, is_final=True))
+    novelty = Novelty(np.zeros(len(candidates.transform.columns) + 1), np.inf)
+    return replace(_blank(names, labels, examples), transform=candidates.transform, members=members, novelty=novelty)
+
+
+def _blank(features: tuple[str, ...], labels: tuple[Label, ...], examples: Examples) -> Model:
+    shares, none = examples.class_weights / examples.weights.sum(), np.empty(0)
+    return Model(features, labels, shares, Transform.linear(np.empty(0, np.int64), none, none), (), Novelty(none))
 
 
 @lru_cache(maxsize=1)

@@ -93,7 +93,7 @@ class Study:
         if discrete := self.candidates.counted(self.examples, passes):
             discrete = replace(discrete, weight=choice.weights[-1])
         features, rate, held = len(self.blank.transform.columns), self.settings.novelty_rate, self.held
-        different = len(np.unique(self._tested))
+        different = int(np.count_nonzero(np.bincount(self._tested)))
         novelty, said = calibrated_novelty(features, rate, choice.strangeness, held.weights, held.times, different)
         model = replace(self.blank, members=members, discrete=discrete, calibration=choice.calibration, novelty=novelty)
         return model, [*said, *(passes.describe(len(self.examples)) if passes else ())]

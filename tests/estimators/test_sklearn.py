@@ -1,3 +1,6 @@
+import copy
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import beltwise
+from beltwise.detectors.archive import pack
 from beltwise.sklearn import BayesClassifier
 
 
@@ -81,3 +85,41 @@ def test_input_that_scikit_learn_refuses_is_refused_after_a_fit_too():
             call(X.to_numpy())
     with pytest.raises(beltwise.InputError, match="not among"):
         estimator.partial_fit(X, y.to_numpy() + 1)
+
+
+@pytest.mark.parametrize("settings", [{"covariance": "spherical"}, {"covariance": "full"}, {"components": 2}])
+def test_the_model_is_the_whole_one_however_late_it_is_read(settings):
+    rng = np.random.default_rng(2)
+    y = rng.integers(3, size=600)
+    X = rng.standard_t(3, size=(600, 4)) + y[:, None]
+    X, y = X[order := np.argsort(X[:, 0])], y[order]
+    X[::9, 2] = np.nan
+    expected, rows = beltwise.fit(X, y, **settings), X.copy()
+    estimator = BayesClassifier(**settings).fit(X, y)
+    X[:], y[:] = 0, 0
+    estimator.set_params(covariance="diagonal", random_state=1)
+    before = estimator.predict_proba(rows)
+    assert (estimator.model_.version, estimator.model_.report) == (expected.version, expected.report)
+    assert (estimator.predict_proba(rows) == before).all()
+
+
+def test_a_stored_estimator_holds_the_whole_model_and_no_training_rows():
+    X, y = np.random.default_rng(3).normal(size=(20_000, 10)), np.arange(20_000) % 2
+    estimator = BayesClassifier("shared").fit(X, y)
+    beltwise.fit(X, y, covariance="shared")  # compiling is not to be counted
+    tracemalloc.start()
+    stored = copy.deepcopy(estimator)  # by the protocol that pickle uses
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < X.nbytes / 4
+    assert stored.model_.decide(X[:1] + 99).flags == [("novel",)]
+
+
+def test_partial_fit_keeps_the_limit_of_novelty_and_leaves_earlier_models_as_they_were():
+    X, y = load_wine(return_X_y=True)
+    estimator = BayesClassifier("full").fit(X[::2], y[::2])
+    earlier = estimator.partial_fit(X[1::4], y[1::4]).model_
+    stored = pack(earlier)
+    assert estimator.partial_fit(X[3::4], y[3::4]).model_.members[0].class_counts.sum() == len(y)
+    assert estimator.model_.decide(X[:1] * 9).flags == [("novel",)]
+    assert pack(earlier) == stored
