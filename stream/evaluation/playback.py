@@ -1,7 +1,7 @@
 """A labelled recording through the pipeline, a piece at a time: frozen, or learning from labels that come late."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
+from beltwise.detectors.training.reading import MOST_CLASSES
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Decided
@@ -64,6 +65,12 @@ def by_source(decided: Decided) -> dict[str, Ints]:
     for start, stop in pairwise(runs(decided.source, len(decided.source)).tolist()):
         parts[decided.source[start]].append(np.arange(start, stop))
     return {source: np.concatenate(own) for source, own in parts.items()}
+
+
+def require_few_labels(labels: Iterable[str | None], table: str) -> None:
+    """Each different one is counted apart, which takes memory."""
+    if len(set(labels)) > 2 * MOST_CLASSES:
+        raise InputError(f"{table}: the labels have thousands of different values; check the label column")
 
 
 class Playback(Scorer):

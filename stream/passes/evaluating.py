@@ -13,10 +13,9 @@ from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
-from beltwise.detectors.training.reading import MOST_CLASSES
 from beltwise.stream.evaluation.folds import cross_validate
 from beltwise.stream.evaluation.items import Scored, places, require_classes
-from beltwise.stream.evaluation.playback import Labelled, Playback
+from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
 from beltwise.stream.evaluation.summary import Summary, of_decisions
 from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.feed_folds import cross_validated_feed, needs_a_pipeline
@@ -112,8 +111,7 @@ def _outcomes(playback: Playback, table: Table, chain: int, rows: int) -> Sample
         keys, ones = random_keys(0, chain, seen + np.arange(size)), np.ones(size, np.int64)
         drawn.add(strata, Items(Chunk(decided.scores, {"flags": decided.flags}), ones, stratum, keys, np.ones(size)))
         seen += size
-        if len({label for label, *_ in drawn.strata}) > 2 * MOST_CLASSES:
-            raise InputError(f"{table.name}: the labels have thousands of different values; check the label column")
+        require_few_labels((label for label, *_ in drawn.strata), table.name)
     drawn.trim()
     return drawn
 

@@ -71,8 +71,7 @@ class Reading:
 
     def judged(self, part: Part, chain: int) -> Iterator[Judged]:
         """`chain` is the number of the part's chain of files."""
-        ready = ((batch, list[str]()) for batch in part.batches(self.roles.numbers, self.roles.texts, self.ids))
-        for batch, said in self.raw.batches(part, chain) if self.raw else ready:
+        for batch, said in self._batches(part, chain):
             with naming(title_of([file.name for file in part.files])):
                 judged = self._judged(batch, chain, said)
             yield judged
@@ -103,6 +102,11 @@ class Reading:
             else:
                 chosen |= numbers_in(times) >= spare.since
         return chosen & ~np.isin(items.keys, spare.lent)
+
+    def _batches(self, part: Part, chain: int) -> Iterator[tuple[Batch, list[str]]]:
+        if self.raw:
+            return self.raw.batches(part, chain)
+        return ((batch, []) for batch in part.batches(self.roles.numbers, self.roles.texts, self.ids))
 
     def _judged(self, batch: Batch, chain: int, said: list[str]) -> Judged:
         roles, rows, places = self.roles, batch.rows, batch.first + np.arange(len(batch.rows))

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -59,5 +59,6 @@ def _answer(part: Part, chain: int, copy: Path | None, reading: Reading, packed:
     # The first pass to parse a part leaves a binary copy for the rest. On another machine the folder is absent.
     if copy and copy.parent.is_dir():
         batches = spooled(copy, Examples) if copy.exists() else spooling(batches, copy)
-    total = _merged(map(question.answer, while_wanted(batches)))
+    with closing(while_wanted(batches)) as wanted:
+        total = _merged(map(question.answer, wanted))
     return total and pack(total)

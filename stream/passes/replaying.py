@@ -1,7 +1,7 @@
 """Replaying many tables or journals. Each is a task, and its changes wait on disk until all are done."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,9 +14,8 @@ from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
-from beltwise.detectors.training.reading import MOST_CLASSES
 from beltwise.stream.core.layout import MAIN
-from beltwise.stream.evaluation.playback import Labelled, Playback
+from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
 from beltwise.stream.evaluation.replay import CHANGE_COLUMNS, Changes, Comparison, Difference
 from beltwise.stream.evaluation.rerun import Rerun
 from beltwise.stream.log import Configure
@@ -123,14 +122,14 @@ def _of_files(
 def _abreast(runs: Sequence[Playback], table: Table, difference: Difference) -> Iterator[tuple[int, Labelled]]:
     """The pieces of both runs, each time of the one that is behind."""
     playing = {number: while_wanted(run.play(table)) for number, run in enumerate(runs)}
-    while playing:
-        number = min(playing, key=lambda number: runs[number].rows)
-        if piece := next(playing[number], None):
-            yield number, piece
-        else:
-            del playing[number]
-        if len({label for label, _ in difference.outcomes[number]}) > 2 * MOST_CLASSES:
-            raise InputError(f"{table.name}: the labels have thousands of different values; check the label column")
+    with closing(playing[0]), closing(playing[1]):
+        while playing:
+            number = min(playing, key=lambda number: runs[number].rows)
+            if piece := next(playing[number], None):
+                yield number, piece
+            else:
+                del playing[number]
+            require_few_labels((label for label, _ in difference.outcomes[number]), table.name)
 
 
 def _of_journal(folder: Path, change: bytes, spool: Path | None, listed: int) -> tuple[Difference, Changes]:

@@ -4,7 +4,7 @@ import os
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
@@ -57,9 +57,16 @@ def _result_of(task: Future[T]) -> T:
     return task.result()
 
 
-def while_wanted(steps: Iterable[T]) -> Iterator[T]:
-    """A long task takes its steps through this, so that Ctrl-C or another's error need not wait for its end."""
-    for step in steps:
-        if (abandoned := getattr(_thread, "abandoned", None)) and abandoned.is_set():
-            raise CancelledError
-        yield step
+def while_wanted(steps: Iterable[T]) -> Generator[T, None, None]:
+    """A long task takes its steps through this, so that Ctrl-C or another's error need not wait for its end.
+
+    Whoever keeps it in a variable must close it. A traceback keeps that variable, and so the files of the `steps`.
+    """
+    try:
+        for step in steps:
+            if (abandoned := getattr(_thread, "abandoned", None)) and abandoned.is_set():
+                raise CancelledError
+            yield step
+    finally:
+        if isinstance(steps, Generator):
+            steps.close()

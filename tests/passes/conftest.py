@@ -1,4 +1,6 @@
+import gc
 import random
+import tempfile
 
 import numpy as np
 import polars as pl
@@ -15,6 +17,16 @@ def small_chunks(monkeypatch, tmp_path):
     monkeypatch.setattr(delimited, "BLOCK_SIZE", 30_000)
     monkeypatch.setattr(formats, "_BATCH_CELLS", 4000)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def scratch(monkeypatch, tmp_path):
+    """The temporary folder, with no garbage collector to empty it."""
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    gc.disable()
+    yield folder
+    gc.enable()
 
 
 @pytest.fixture

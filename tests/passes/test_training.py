@@ -11,6 +11,7 @@ from sklearn.mixture import GaussianMixture
 import beltwise
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.training.passes import Question
 from beltwise.stream.passes.tasks import thread_map
 from beltwise.stream.passes.training import fit_files
 
@@ -203,10 +204,29 @@ def test_an_anomaly_detector_notices_a_serial_feed(draw, scatter):
         (lambda t: t, "--label g --features a,label", "the feature 'label' holds text; name it in --discrete"),
     ],
 )
-def test_bad_files_are_named(command, draw, scatter, change, options, said):
+def test_bad_files_are_named(command, draw, scatter, scratch, change, options, said):
     table = scatter(draw(3000).with_columns(item=pl.int_range(3000), g=0, coarse=pl.col("a").round(1)))
     change(table[:50]).write_csv("late.csv")
     Path("gate.toml").write_text('segmenter = { kind = "gate", channel = "a", on = 1, off = 0 }')
     Path("hmm.toml").write_text('segmenter.kind = "hmm"')
-    with pytest.raises(InputError, match=said):
+    with pytest.raises(InputError, match=said) as kept:
         command(f"train data late.csv -o model {options}")
+    assert not list(scratch.iterdir()), kept
+
+
+def test_an_error_leaves_no_file_open_under_any_map(draw, scatter, scratch):
+    scatter(draw(3000).with_columns(item=pl.when(pl.int_range(3000) != 300).then(pl.int_range(3000))))
+    with pytest.raises(InputError, match="row 301 has a label but no item") as kept:
+        fit_files("data", {"data": {"item": "item"}}, sample=100, spread=map)
+    assert not list(scratch.iterdir()), kept
+
+
+def test_a_failed_pass_leaves_no_file_open(draw, scatter, scratch, monkeypatch):
+    def fail(*arguments):
+        raise MemoryError
+
+    scatter(draw(3000))
+    monkeypatch.setattr(Question, "answer", fail)
+    with pytest.raises(MemoryError) as kept:
+        fit_files("data", FULL, sample=100, spread=map)
+    assert not list(scratch.iterdir()), kept
