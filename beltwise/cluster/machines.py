@@ -10,6 +10,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from beltwise.cluster.joining import result_of
 from beltwise.detectors.errors import InputError, listing, suggestion
+from beltwise.plant.folders import holds_a_line
 
 CORES_RESERVED = 0.1
 """For each line. Ray does not hold it to that; it only keeps a machine from being crowded."""
@@ -22,7 +23,7 @@ def _name(node: dict[str, Any]) -> str:
 
 
 def _holds(folders: Sequence[str]) -> list[bool]:
-    return [Path(folder, "lock").exists() for folder in folders]
+    return [holds_a_line(Path(folder)) for folder in folders]
 
 
 class Machines:

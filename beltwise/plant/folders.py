@@ -19,9 +19,14 @@ class Line(NamedTuple):
     state: Path
 
 
+def holds_a_line(state: Path) -> bool:
+    """Whether a service has ever claimed this very folder."""
+    return (state / "lock").exists()
+
+
 def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:
     """Each is named after its file or, if that has the usual name, after its folder."""
-    if (state / "lock").exists():
+    if holds_a_line(state):
         raise InputError(f"{state} holds a single line; move all that into a subfolder of the line's name")
     lines: dict[str, Line] = {}
     for path in config_files:
@@ -47,7 +52,7 @@ def link(state: Path, lines: Mapping[str, Line]) -> None:
 
 def lines_in(state: Path) -> dict[str, Path]:
     """Nothing, if it is the folder of a single line."""
-    locks = [] if (state / "lock").exists() else sorted(state.glob("*/lock"))
+    locks = [] if holds_a_line(state) else sorted(state.glob("*/lock"))
     return {lock.parent.name: lock.parent for lock in locks}
 
 

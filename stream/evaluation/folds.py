@@ -1,6 +1,6 @@
 """Cross-validation: each item is decided by a model that was trained without it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,13 @@ from beltwise.configs.schema import Config
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.training.fitting import fit
+from beltwise.detectors.training.fitting import Progress, fit
 from beltwise.detectors.training.reading import read_examples, read_frames
 from beltwise.stream.evaluation.items import Scored, require_classes
 
 
 def cross_validate(
-    X: Mapping[str, Values], y: Values, folds: int, config: Config, progress: Callable[[int, int], None], **roles: Any
+    X: Mapping[str, Values], y: Values, folds: int, config: Config, progress: Progress, **roles: Any
 ) -> tuple[Scored, Values]:
     """The items that were held out, and their actions. `roles` are the `items`, `groups`, `time` and `weights`."""
     frames, names, _ = read_frames(X, None, config.training.discrete)

@@ -1,7 +1,7 @@
 """Evaluating on files. Every count is exact; measures of the scores rest on a sample once they outgrow it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count, repeat
 
@@ -13,6 +13,7 @@ from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
+from beltwise.detectors.training.fitting import Progress
 from beltwise.stream.evaluation.folds import cross_validate
 from beltwise.stream.evaluation.items import Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
@@ -57,7 +58,7 @@ def cross_validated(
     folds: int,
     config: Config,
     spread: Spread,
-    progress: Callable[[int, int], None],
+    progress: Progress,
     *,
     target: str | None = None,
     sample: int | None = None,

@@ -1,6 +1,6 @@
 """Cross-validation of a raw feed. Each fold is trained whole, and what it left out goes through the pipeline."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
+from beltwise.detectors.training.fitting import Progress
 from beltwise.detectors.training.reading import ranked
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Scored, places, require_classes
@@ -25,7 +26,6 @@ from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.table import FirstCells
 from beltwise.stream.teaching.fitting import fit
 
-Progress = Callable[[int, int], None]
 _LEEWAY = 0.1
 """How far a cut may move, as a share of a fold, so as not to cut an item."""
 

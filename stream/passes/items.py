@@ -21,9 +21,9 @@ from beltwise.stream.passes.raw import RawFeed
 from beltwise.stream.passes.sample import Items, random_keys
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import title_of
+from beltwise.stream.teaching.labelling import IDS_RECUR
 
 _ROWS_A_CHAIN = 2**36
-_IDS_RECUR = "Item ids recur, and each run of one counts as an item; sort the rows if that is wrong."
 
 
 class Spare(NamedTuple):
@@ -124,7 +124,7 @@ class Reading:
         if np.any(unwanted):
             items = items.take(np.flatnonzero(~np.any(unwanted, axis=0)))
         counts = Counter({cause: int(fault.sum()) for cause, fault in faults.items()})
-        return Judged(batch, classes, items, counts, said + [_IDS_RECUR] * ids_recur)
+        return Judged(batch, classes, items, counts, said + [IDS_RECUR] * ids_recur)
 
     def _in_items(self, batch: Batch) -> tuple[Ints, Ints, bool]:
         """The rows that training takes of the items, the item of each, and whether few of the ids differ."""

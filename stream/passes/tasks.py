@@ -20,22 +20,28 @@ _MOST_WORKERS_UNASKED = 8
 _thread = threading.local()
 
 
+def ordered_map(submit: Callable[..., T], result_of: Callable[[T], Any], most_under_way: int) -> Spread:
+    """`submit(function, *arguments)` starts a task, and `result_of` waits for what that returned."""
+
+    def spread(function: Callable[..., Any], *arguments: Iterable[Any]) -> Iterator[Any]:
+        under_way: deque[T] = deque()
+        for each in zip(*arguments, strict=False):
+            under_way.append(submit(function, *each))
+            if len(under_way) >= most_under_way:
+                yield result_of(under_way.popleft())
+        while under_way:
+            yield result_of(under_way.popleft())
+
+    return spread
+
+
 @contextmanager
 def thread_map(workers: int | None = None) -> Iterator[Spread]:
     """Threads are enough, since the kernels and polars release the GIL."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count, abandoned = workers or min(cores, _MOST_WORKERS_UNASKED), threading.Event()
     pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_thread, "abandoned", abandoned))
-
-    def spread(function: Callable[..., T], *arguments: Iterable[Any]) -> Iterator[T]:
-        under_way: deque[Future[T]] = deque()
-        for each in zip(*arguments, strict=False):
-            under_way.append(pool.submit(_run, function, *each))
-            if len(under_way) > count:
-                yield _result_of(under_way.popleft())
-        while under_way:
-            yield _result_of(under_way.popleft())
-
+    spread = ordered_map(partial(pool.submit, _run), _result_of, count + 1)
     try:
         yield spread if count > 1 else lambda function, *arguments: map(partial(_run, function), *arguments)
     finally:

@@ -16,6 +16,7 @@ from beltwise.stream.feedback.pending import seconds_of
 from beltwise.stream.teaching.cutting import gated
 from beltwise.stream.teaching.recording import Recording
 
+IDS_RECUR = "Item ids recur, and each run of one counts as an item; sort the rows if that is wrong."
 _NO_CLASS = -1
 
 
@@ -71,7 +72,7 @@ def by_labels(recording: Recording, segmenting: Segmenting, y: Values | None, it
             truth = np.where(ids >= 0, truth, _NO_CLASS)
         spans = _runs_of(ids, truth, recording)
         if items is not None and len(np.unique(ids[spans.start])) < len(spans.start) / 2:
-            said.append("Item ids recur, and each run of one counts as an item; sort the rows if that is wrong.")
+            said.append(IDS_RECUR)
     if (unlabelled := (spans.truth < 0).sum()) and segmenting.kind != "hmm":
         said.append(f"Left out {unlabelled:,} of the items, for no label.")
     return _found(spans, labels, said)
