@@ -23,12 +23,13 @@ def apply(
     """Give a running line new settings, a new model or both, without a restart or a lost frame."""
     from beltwise.configs.schema import read_config
     from beltwise.detectors.model_file import load
+    from beltwise.stream.core.layout import MAIN
     from beltwise.stream.log import Configure
 
     if config_file is None and model is None:
         raise InputError("there is nothing to apply; give a config, --model or both")
     config = read_config(config_file)
-    change = Configure(config.line if config_file else None, {"": load(model)} if model else {})
+    change = Configure(config.line if config_file else None, {MAIN: load(model)} if model else {})
     running = _configure(_one_line(state), change)
     if (
         not model
@@ -60,6 +61,7 @@ def rollback(
 
     from beltwise.detectors.model_file import load
     from beltwise.stream.clients.control import ask_service
+    from beltwise.stream.core.layout import MAIN
     from beltwise.stream.log import Configure
     from beltwise.stream.service.journalling.keeper import model_versions
     from beltwise.stream.wire.protocol import Ask
@@ -79,7 +81,7 @@ def rollback(
     version = version or _trained(ask_service(state, Ask())["model"])
     if version not in kept:
         raise InputError(f"{state}: version {version!r} is not kept; {suggestion(version, reversed(kept))}")
-    _configure(state, Configure(None, {"": load(kept[version])}))
+    _configure(state, Configure(None, {MAIN: load(kept[version])}))
 
 
 def _trained(version: str) -> str:

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 SettingsT = TypeVar("SettingsT", bound="Settings")
 
+
+def ray_option(meaning: str) -> Any:
+    return Option("--ray", metavar="ADDRESS", help=meaning)
+
+
 Data = Annotated[str, Argument(metavar="DATA", help="A table: CSV, Parquet, JSON Lines or xlsx; - for standard input.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 ModelOutput = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to write the model.")]
@@ -36,7 +41,7 @@ ServerKey = Annotated[Path | None, Option("--server-key", metavar="FILE", help="
 Timeout = Annotated[float | None, Option(min=0, metavar="SECONDS", help="Give up after so long without progress.")]
 Rate = Annotated[float | None, Option(min=1e-3, metavar="N", help="Frames a second. By default as fast as they go.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads. By default one for each core, up to 8.")]
-Cluster = Annotated[str | None, Option("--ray", metavar="ADDRESS", help="Run the tasks on this Ray cluster.")]
+Cluster = Annotated[str | None, ray_option("Run the tasks on this Ray cluster.")]
 SampleRows = Annotated[int | None, Option("--sample", min=1, metavar="ROWS", help="The most rows to hold in memory.")]
 DEFAULT_STATE = Path("beltwise-state")
 

@@ -29,15 +29,15 @@ def run(
     pull: Annotated[str | None, Option(metavar="ENDPOINT", help="Bind an input for plain ZeroMQ peers.")] = None,
     push: Annotated[str | None, Option(metavar="ENDPOINT", help="Bind an output for them.")] = None,
     metrics_port: Annotated[int | None, Option(min=1, max=65535, metavar="N", help="For Prometheus.")] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Start or update them on this cluster.")] = None,
+    cluster: Annotated[str | None, o.ray_option("Start or update them on this cluster.")] = None,
     no_journal: Annotated[bool, Option("--no-journal", help="Store nothing: faster, but a stop loses all.")] = False,
     json_log: Annotated[bool, Option("--json-log", help="Log as JSON lines.")] = False,
     line: Annotated[str | None, Option(hidden=True, help="Its name, when a supervisor runs it.")] = None,
 ) -> None:
     """Serve one line or several until SIGINT or SIGTERM, then finish what has arrived."""
     files = config_files or []
-    signals = _signals(supervised=line is not None) if ray is None else []
-    set_up_log("json" if json_log else "timed" if ray is None else "plain", line)
+    signals = _signals(supervised=line is not None) if cluster is None else []
+    set_up_log("json" if json_log else "timed" if cluster is None else "plain", line)
     if len(files) > 1 and (listen or pull or push):
         raise InputError("several lines cannot share an endpoint; give each its own, under [service] in its config")
 
@@ -45,11 +45,12 @@ def run(
     from beltwise.plant import folders
 
     given: dict[str, Any] = {"listen": listen, "pull": pull, "push": push, "journal": False if no_journal else None}
-    if ray is not None:
+    if cluster is not None:
         if not files or metrics_port:
             raise InputError("on Ray each line needs a config, which names it and gives its service.metrics_port")
         lines = folders.planned(files, state or o.DEFAULT_STATE)
-        _run_on_ray(ray, {name: _launch(each.config, model, state=each.state, **given) for name, each in lines.items()})
+        launches = {name: _launch(each.config, model, state=each.state, **given) for name, each in lines.items()}
+        _run_on_ray(cluster, launches)
     elif len(files) > 1:
         from beltwise.plant.supervisor import supervise
 
@@ -66,12 +67,12 @@ def run(
 
 def stop(
     names: Annotated[list[str], Argument(metavar="NAME ...", help="The lines, as `status --ray` names them.")],
-    ray: Annotated[str, Option(metavar="ADDRESS", help="The cluster's head.")],
+    cluster: Annotated[str, o.ray_option("The cluster's head.")],
 ) -> None:
     """Stop lines on a Ray cluster. Each finishes what has arrived, and keeps its journal."""
     from beltwise.cluster.joining import joined
 
-    with joined(ray):
+    with joined(cluster):
         from beltwise.cluster import lines
 
         lines.stop(names)
@@ -113,8 +114,9 @@ def _run_on_ray(address: str, launches: Mapping[str, "Launch"]) -> None:
 
 def _launch(config: "Config", model: Path | None, **service: Any) -> "Launch":
     from beltwise.plant.launch import Launch
+    from beltwise.stream.core.layout import MAIN
 
-    models = {"": _main_model(model or config.model, config), **o.context_models(config)}
+    models = {MAIN: _main_model(model or config.model, config), **o.context_models(config)}
     return Launch(models, config.line, o.overridden(config.service, **service))
 
 

@@ -12,7 +12,7 @@ from beltwise.detectors.errors import listing, printable
 def status(
     endpoint: Annotated[str | None, Argument(metavar="[ENDPOINT]", help="Ask on --listen, not by the folder.")] = None,
     state: o.State = o.DEFAULT_STATE,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="List the lines of this cluster.")] = None,
+    cluster: Annotated[str | None, o.ray_option("List the lines of this cluster.")] = None,
     as_json: Annotated[bool, Option("--json", help="Everything, as JSON.")] = False,
     key: o.Key = None,
     server_key: o.ServerKey = None,
@@ -23,10 +23,10 @@ def status(
     from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
     from beltwise.stream.wire.protocol import Ask
 
-    if ray is not None:
+    if cluster is not None:
         from beltwise.cluster.joining import joined
 
-        with joined(ray):
+        with joined(cluster):
             from beltwise.cluster.lines import reports
 
             places = reports()

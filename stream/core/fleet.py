@@ -28,12 +28,12 @@ def news(state: State, peer: str, shares: Mapping[str, Share]) -> Iterator[tuple
                 yield name, own[0] if own else None
 
 
-def fit(state: State, peer: str, shares: Mapping[str, Share]) -> bool:
+def can_take(state: State, peer: str, shares: Mapping[str, Share]) -> bool:
     return all(not share or share.fits(state.products[name].learner.model) for name, share in news(state, peer, shares))
 
 
 def take(entry: Pooling, desk: LabelDesk, counts: Counter[str]) -> None:
-    """The shares must `fit`."""
+    """Only shares that it `can_take`."""
     state, changed = desk.state, set()
     for peer, shares in sorted(entry.shares.items()):
         for name, share in news(state, peer, shares):

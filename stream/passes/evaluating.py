@@ -21,7 +21,7 @@ from beltwise.stream.evaluation.summary import Summary, of_decisions
 from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.feed_folds import cross_validated_feed, needs_a_pipeline
 from beltwise.stream.passes.parts import chains, head_of, naming
-from beltwise.stream.passes.sample import Items, Sample, random_keys, rows_to_hold
+from beltwise.stream.passes.sample import KeyedItems, Sample, random_keys, rows_to_hold
 from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, while_wanted
 from beltwise.stream.passes.training import reading_of
@@ -110,7 +110,9 @@ def _outcomes(playback: Playback, table: Table, chain: int, rows: int) -> Sample
         size, decided = len(piece.labels), piece.decided
         strata, stratum = _strata(piece, playback)
         keys, ones = random_keys(0, chain, seen + np.arange(size)), np.ones(size, np.int64)
-        drawn.add(strata, Items(Chunk(decided.scores, {"flags": decided.flags}), ones, stratum, keys, np.ones(size)))
+        drawn.add(
+            strata, KeyedItems(Chunk(decided.scores, {"flags": decided.flags}), ones, stratum, keys, np.ones(size))
+        )
         seen += size
         require_few_labels((label for label, *_ in drawn.strata), table.name)
     drawn.trim()

@@ -18,7 +18,7 @@ from beltwise.detectors.training.reading import ranked, read_items
 from beltwise.stream.passes.columns import Roles, numbers_in
 from beltwise.stream.passes.parts import Batch, Part, item_starts, naming
 from beltwise.stream.passes.raw import RawFeed
-from beltwise.stream.passes.sample import Items, random_keys
+from beltwise.stream.passes.sample import KeyedItems, random_keys
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import title_of
 from beltwise.stream.teaching.labelling import IDS_RECUR
@@ -40,7 +40,7 @@ class Spare(NamedTuple):
 class Judged(NamedTuple):
     batch: Batch
     classes: list[Any]
-    items: Items
+    items: KeyedItems
     """The usable ones. The last column of their numbers is each row's place in the order of all the files."""
     faults: Counter[str]
     said: list[str]
@@ -86,13 +86,13 @@ class Reading:
         bounds = np.append(items.starts, len(items.rows)) if len(items.rows) > len(truth) else None
         return Examples(self._frames(items.rows, blank), bounds, truth, items.weights, len(known))
 
-    def times(self, items: Items) -> Values | None:
+    def times(self, items: KeyedItems) -> Values | None:
         """Of each item: numbers, or the text of the time column."""
         if time := self.roles.columns.time:
             return items.rows.texts[time][items.starts]
         return items.rows.numbers[items.starts, -1] if self.is_serial else None
 
-    def are_spare(self, items: Items, spare: Spare) -> Bools:
+    def are_spare(self, items: KeyedItems, spare: Spare) -> Bools:
         chosen: Bools = np.isin(items.keys, spare.keys)
         if group := self.roles.columns.group:
             chosen |= np.array([name in spare.groups for name in items.rows.texts[group][items.starts]], bool)
@@ -119,7 +119,7 @@ class Reading:
         found, classes, faults = read_items(self._frames(rows), y, item, weights, places=places)
         rows = Chunk(np.column_stack([rows.numbers, places + chain * _ROWS_A_CHAIN]), rows.texts)
         keys = random_keys(self.seed, chain, places[np.cumsum(found.lengths) - found.lengths])
-        items, unwanted = Items(rows, found.lengths, found.truth, keys, found.weights), list(faults.values())
+        items, unwanted = KeyedItems(rows, found.lengths, found.truth, keys, found.weights), list(faults.values())
         unwanted += [self.are_spare(items, self.spare)] if self.spare else []
         if np.any(unwanted):
             items = items.take(np.flatnonzero(~np.any(unwanted, axis=0)))

@@ -33,7 +33,9 @@ def random_keys(seed: int, stream: int, places: Ints) -> Floats:
     return keys
 
 
-class Items(NamedTuple):
+class KeyedItems(NamedTuple):
+    """Items as a sample takes them, each with its random key."""
+
     rows: Chunk
     lengths: Ints
     """(items,): each has so many of the rows, one after another."""
@@ -45,9 +47,9 @@ class Items(NamedTuple):
     def starts(self) -> Ints:
         return np.cumsum(self.lengths) - self.lengths
 
-    def take(self, chosen: Ints) -> "Items":
+    def take(self, chosen: Ints) -> "KeyedItems":
         rows, _ = spans(self.starts[chosen], self.lengths[chosen])
-        return Items(
+        return KeyedItems(
             self.rows[rows], self.lengths[chosen], self.stratum[chosen], self.keys[chosen], self.weights[chosen]
         )
 
@@ -56,18 +58,18 @@ class Sample:
     """The strata share the rows equally, and what a small one cannot use goes to the rest.
 
     Attributes:
-        strata: Each one's place in the arrays below, and in `Items.stratum`.
+        strata: Each one's place in the arrays below, and in `KeyedItems.stratum`.
         counts, weights: Of all the items that were offered.
         ceilings: A stratum holds every item whose key is lower.
     """
 
     def __init__(self, rows: int) -> None:
         self._most_rows, self._rows = rows, 0
-        self._pieces: list[Items] = []
+        self._pieces: list[KeyedItems] = []
         self.strata: dict[Any, int] = {}
         self.counts, self.weights, self.ceilings = np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
 
-    def add(self, strata: Sequence[Hashable], items: Items) -> None:
+    def add(self, strata: Sequence[Hashable], items: KeyedItems) -> None:
         """The items' `stratum` counts among `strata`."""
         size = len(strata)
         counts, weights = np.bincount(items.stratum, minlength=size), np.bincount(items.stratum, items.weights, size)
@@ -79,7 +81,7 @@ class Sample:
     def change_rows(self, change: Callable[[Chunk], Chunk]) -> None:
         self._pieces = [piece._replace(rows=change(piece.rows)) for piece in self._pieces]
 
-    def drawn(self) -> Items:
+    def drawn(self) -> KeyedItems:
         """In the order in which they came. Some must have been offered."""
         self.trim()
         return self._pieces[0]
@@ -100,11 +102,11 @@ class Sample:
             over = (before >= share) & (np.arange(len(keys)) - first >= _LEAST_ITEMS)
             np.minimum.at(self.ceilings, stratum[over], keys[over])
         columns = list(zip(*map(self._under_the_ceilings, self._pieces), strict=True))
-        self._pieces = [Items(Chunk.joined(columns[0]), *map(np.concatenate, columns[1:]))]
+        self._pieces = [KeyedItems(Chunk.joined(columns[0]), *map(np.concatenate, columns[1:]))]
         self._rows = len(self._pieces[0].rows)
 
     def _take(
-        self, strata: Sequence[Hashable], pieces: list[Items], counts: Ints, weights: Floats, ceilings: Floats
+        self, strata: Sequence[Hashable], pieces: list[KeyedItems], counts: Ints, weights: Floats, ceilings: Floats
     ) -> None:
         places = np.array([self.strata.setdefault(name, len(self.strata)) for name in strata], np.int64)
         new = (0, len(self.strata) - len(self.counts))
@@ -119,6 +121,6 @@ class Sample:
         if self._rows > 1.5 * self._most_rows:  # with some slack, sorting is rare
             self.trim()
 
-    def _under_the_ceilings(self, items: Items) -> Items:
+    def _under_the_ceilings(self, items: KeyedItems) -> KeyedItems:
         kept = items.keys < self.ceilings[items.stratum]
         return items if kept.all() else items.take(np.flatnonzero(kept))

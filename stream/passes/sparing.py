@@ -7,11 +7,11 @@ from beltwise.detectors.training.fitting import set_aside
 from beltwise.detectors.training.reading import ranked
 from beltwise.stream.passes.columns import typed
 from beltwise.stream.passes.items import Spare
-from beltwise.stream.passes.sample import Items
+from beltwise.stream.passes.sample import KeyedItems
 from beltwise.stream.passes.survey import Survey
 
 
-def spared(survey: Survey, target: str | None) -> tuple[Items, Spare]:
+def spared(survey: Survey, target: str | None) -> tuple[KeyedItems, Spare]:
     """The items that certify, and what training must therefore leave out."""
     reading, sample, starts = survey.reading, survey.sample, survey.drawn().starts
     items, group = sample.drawn(), reading.roles.columns.group

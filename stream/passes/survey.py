@@ -13,7 +13,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.training.reading import MOST_CLASSES, check_classes, left_out
 from beltwise.stream.passes.items import Reading
 from beltwise.stream.passes.parts import Part, divided, naming
-from beltwise.stream.passes.sample import Items, Sample
+from beltwise.stream.passes.sample import KeyedItems, Sample
 from beltwise.stream.passes.tasks import Spread
 from beltwise.stream.tables.many import File
 
@@ -58,7 +58,7 @@ class Survey:
         if len(self.notes) > _MOST_NOTES:
             self.notes[_MOST_NOTES:] = ["There is more of that kind in other files."]
 
-    def drawn(self, whole: "Survey | None" = None) -> Items:
+    def drawn(self, whole: "Survey | None" = None) -> KeyedItems:
         """The sample, weighted so that each class counts as it does here, or in the `whole`."""
         if not self.sample.counts.any():
             raise InputError(f"no item is left to train on. {' '.join(self.said)}")
@@ -67,7 +67,7 @@ class Survey:
         held = np.bincount(items.stratum, items.weights)
         return items._replace(weights=items.weights * (wanted[items.stratum] / held[items.stratum]))
 
-    def arguments(self, items: Items) -> tuple[dict[str, Values], Values | None, dict[str, Any]]:
+    def arguments(self, items: KeyedItems) -> tuple[dict[str, Values], Values | None, dict[str, Any]]:
         """X, y, and the other arguments of `fit` for some of the sample."""
         X, y, given = self.reading.roles.arguments(items.rows)
         given["weights"] = np.repeat(items.weights, items.lengths)

@@ -95,7 +95,7 @@ class Peers:
                     shares = {} if reply.stream == self._own.stream else unpack(reply.body, dict[str, Share])
                     peer.newest = replace(reply, body=None)
                     peer.shares = {context: replace(share, **place) for context, share in shares.items()}
-            is_fit = fleet.fit(state, name, peer.shares)
+            is_fit = fleet.can_take(state, name, peer.shares)
         except (msgspec.MsgspecError, ValueError, TypeError, RecursionError):
             is_fit = False
         peer.condition = self._condition(peer, state) if is_fit else "unfit"

@@ -242,8 +242,8 @@ def test_a_share_that_no_frames_could_give_is_refused(plant, fault):
     counts, means, scatters = statistics[0]
     spoilt = {"shape": {"means": means[:, :2]}, "nan": {"means": means * np.nan}, "count": {"counts": -counts}}
     statistics[0] = statistics[0]._replace(**spoilt.get(fault, {"scatters": -scatters}))
-    assert not fleet.fit(plant["a"].state, "b", entry.shares["b"])
-    assert fleet.fit(plant["a"].state, "b", report(plant["b"], "b").shares["b"])
+    assert not fleet.can_take(plant["a"].state, "b", entry.shares["b"])
+    assert fleet.can_take(plant["a"].state, "b", report(plant["b"], "b").shares["b"])
 
 
 def test_lines_whose_shapes_would_part_cannot_pool():

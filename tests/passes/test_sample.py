@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
-from beltwise.stream.passes.sample import Items, Sample, random_keys
+from beltwise.stream.passes.sample import KeyedItems, Sample, random_keys
 from beltwise.stream.passes.tasks import thread_map, while_wanted
 from beltwise.stream.tables import Chunk
 
@@ -15,7 +15,9 @@ def test_a_sample_is_each_kinds_lowest_keys_however_it_was_gathered(pieces):
     keys, whole = random_keys(0, 0, np.arange(20_000)), Sample(600)
     for rows in np.array_split(np.arange(20_000), pieces):
         part = Sample(600)
-        part.add("abc", Items(Chunk(rows[:, None] * 1.0, {}), np.ones_like(rows), kind[rows], keys[rows], rows * 1.0))
+        part.add(
+            "abc", KeyedItems(Chunk(rows[:, None] * 1.0, {}), np.ones_like(rows), kind[rows], keys[rows], rows * 1.0)
+        )
         part.trim()
         whole.merge(part)
     share = (600 - (kind == 2).sum()) // 2
