@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from beltwise.stream.clients.receiver import Receiver as Receiver
     from beltwise.stream.clients.sender import Sender as Sender
     from beltwise.stream.core.pipeline import Pipeline as Pipeline
-    from beltwise.stream.passes.training import fit_files as fit_files
+    from beltwise.stream.passes.training.fitting import fit_files as fit_files
     from beltwise.stream.teaching.fitting import certify as certify
     from beltwise.stream.teaching.fitting import fit as fit
 
@@ -38,7 +38,7 @@ _HOMES = {
     "stream.clients.receiver": ["Receiver"],
     "stream.clients.sender": ["Sender"],
     "stream.core.pipeline": ["Pipeline"],
-    "stream.passes.training": ["fit_files"],
+    "stream.passes.training.fitting": ["fit_files"],
     "stream.teaching.fitting": ["certify", "fit"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)

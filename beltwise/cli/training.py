@@ -37,7 +37,7 @@ def train(
 ) -> None:
     """Train a model on tables. It chooses by itself, unless --covariance or --components asks for a textbook one."""
     from beltwise.configs.schema import read_config
-    from beltwise.stream.passes.training import fit_files
+    from beltwise.stream.passes.training.fitting import fit_files
     from beltwise.stream.tables.many import expanded
 
     config = read_config(config_file)

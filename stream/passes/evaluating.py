@@ -22,9 +22,9 @@ from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.feed_folds import cross_validated_feed, needs_a_pipeline
 from beltwise.stream.passes.parts import chains, head_of, naming
 from beltwise.stream.passes.sample import KeyedItems, Sample, random_keys, rows_to_hold
-from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, while_wanted
-from beltwise.stream.passes.training import reading_of
+from beltwise.stream.passes.training.fitting import reading_of
+from beltwise.stream.passes.training.survey import Survey
 from beltwise.stream.tables import Chunk, Table, Tables
 from beltwise.stream.tables.many import File, open_files
 

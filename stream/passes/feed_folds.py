@@ -19,8 +19,8 @@ from beltwise.stream.evaluation.playback import Playback
 from beltwise.stream.evaluation.summary import Summary, of_decisions
 from beltwise.stream.events import EventScore
 from beltwise.stream.passes.parts import naming
-from beltwise.stream.passes.raw import is_raw_feed
-from beltwise.stream.passes.training import roles_in
+from beltwise.stream.passes.training.fitting import roles_in
+from beltwise.stream.passes.training.raw import is_raw_feed
 from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.table import FirstCells

@@ -13,7 +13,7 @@ from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.training.passes import Question
 from beltwise.stream.passes.tasks import thread_map
-from beltwise.stream.passes.training import fit_files
+from beltwise.stream.passes.training.fitting import fit_files
 
 FEATURES, FULL = ["a", "b", "c"], {"training": {"covariance": "full"}}
 

@@ -6,9 +6,9 @@ from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.fitting import set_aside
 from beltwise.detectors.training.reading import ranked
 from beltwise.stream.passes.columns import typed
-from beltwise.stream.passes.items import Spare
 from beltwise.stream.passes.sample import KeyedItems
-from beltwise.stream.passes.survey import Survey
+from beltwise.stream.passes.training.reading import Spare
+from beltwise.stream.passes.training.survey import Survey
 
 
 def spared(survey: Survey, target: str | None) -> tuple[KeyedItems, Spare]:

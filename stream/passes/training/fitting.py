@@ -14,14 +14,14 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, certify, is_serial
 from beltwise.detectors.training.reading import read_frames
 from beltwise.stream.passes.columns import Roles, choose_features
-from beltwise.stream.passes.items import Reading
 from beltwise.stream.passes.parts import chains, head_of, item_starts, naming
-from beltwise.stream.passes.population import population_of
-from beltwise.stream.passes.raw import SAMPLES_A_RECORDING, RawFeed, is_raw_feed, too_long
 from beltwise.stream.passes.sample import rows_to_hold
-from beltwise.stream.passes.sparing import spared
-from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, thread_map
+from beltwise.stream.passes.training.population import population_of
+from beltwise.stream.passes.training.raw import SAMPLES_A_RECORDING, RawFeed, is_raw_feed, too_long
+from beltwise.stream.passes.training.reading import Reading
+from beltwise.stream.passes.training.sparing import spared
+from beltwise.stream.passes.training.survey import Survey
 from beltwise.stream.recordings import SEQ
 from beltwise.stream.tables import Chunk, Table, open_tables
 from beltwise.stream.tables.many import File

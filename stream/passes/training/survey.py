@@ -11,10 +11,10 @@ import numpy as np
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.training.reading import MOST_CLASSES, check_classes, left_out
-from beltwise.stream.passes.items import Reading
 from beltwise.stream.passes.parts import Part, divided, naming
 from beltwise.stream.passes.sample import KeyedItems, Sample
 from beltwise.stream.passes.tasks import Spread
+from beltwise.stream.passes.training.reading import Reading
 from beltwise.stream.tables.many import File
 
 _MOST_NOTES = 8

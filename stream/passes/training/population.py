@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.passes import Answer, Population, Question
-from beltwise.stream.passes.items import Reading
 from beltwise.stream.passes.parts import Part
 from beltwise.stream.passes.spool import spooled, spooling
-from beltwise.stream.passes.survey import Survey
 from beltwise.stream.passes.tasks import Spread, while_wanted
+from beltwise.stream.passes.training.reading import Reading
+from beltwise.stream.passes.training.survey import Survey
 
 
 @contextmanager

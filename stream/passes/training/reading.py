@@ -17,8 +17,8 @@ from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.reading import ranked, read_items
 from beltwise.stream.passes.columns import Roles, numbers_in
 from beltwise.stream.passes.parts import Batch, Part, item_starts, naming
-from beltwise.stream.passes.raw import RawFeed
 from beltwise.stream.passes.sample import KeyedItems, random_keys
+from beltwise.stream.passes.training.raw import RawFeed
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import title_of
 from beltwise.stream.teaching.labelling import IDS_RECUR
