@@ -47,3 +47,11 @@ class Guard(Struct):
         floor = max(noise, _LEAST_NOISE) / max(len(anchor.labels) - 1, 1)
         for step in (np.log((trained + floor) / (np.array(adapted) + floor)) - _NATS_ALLOWED_A_LABEL) * weights:
             self.excess = max(0.0, self.excess + float(step))
+
+
+def belief_in(scores: Floats, priors: list[float], k: int) -> float:
+    """The posterior of class k. A score of NaN is a class that was not known."""
+    own, pairs = scores.item(k), zip(scores.tolist(), priors, strict=True)
+    if math.isnan(own):
+        return own
+    return priors[k] / sum(prior * math.exp(min(score - own, 700)) for score, prior in pairs if score == score)

@@ -14,8 +14,8 @@ from beltwise.detectors.kernels.factors import Shrinkage
 from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted_terms
 from beltwise.detectors.kernels.online.single import Plain, blend_one, likeliest_class, update_class
 from beltwise.detectors.kernels.online.trackers import track
-from beltwise.detectors.learning import growth, online_em, tracking, youth
-from beltwise.detectors.learning.guard import Guard
+from beltwise.detectors.learning import growth, online_em, pooling, tracking, youth
+from beltwise.detectors.learning.guard import Guard, belief_in
 from beltwise.detectors.learning.pooling import Pool, Share
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
@@ -116,10 +116,8 @@ class Learner(Struct, dict=True):
     @property
     def share(self) -> Share | None:
         """For its peers. A class that began here is held back until a glitch among its rows would be seen."""
-        if self.pool is None:
-            return None
         untried = [name for name, taught in self.young.items() if len(taught) < youth.LEAST_ROWS]
-        return Share(self.pool.own.origin, {n: part for n, part in self.pool.own.classes.items() if n not in untried})
+        return self.pool.own.without(untried) if self.pool else None
 
     def join(self, peers: list[str]) -> None:
         """Pool with just these from here on."""
@@ -133,21 +131,12 @@ class Learner(Struct, dict=True):
 
     @property
     def can_pool(self) -> bool:
-        """Whether each class has the Gaussians that it was trained with, or one if it is new."""
-        if self.guard is None:
-            return False
-        anchor, sizes = self.guard.anchor, np.diff(self.model.members[0].bounds)
-        trained = dict(zip(anchor.class_names, np.diff(anchor.members[0].bounds), strict=True))
-        return all(size == trained.get(name, 1) for name, size in zip(self.model.class_names, sizes, strict=True))
+        return self.guard is not None and pooling.keeps_its_gaussians(self.model, self.guard.anchor)
 
     def repool(self) -> None:
-        """A new class has no training share, so it gets its share of all lines' frames, up to an equal one."""
         assert self.pool is not None
         self.pool.pour_into(self.model)
-        counts, shares, is_new = self.model.members[0].class_counts, self.model.shares, np.equal(self.trained, 0)
-        if is_new.any():
-            shares[is_new] = np.minimum(counts / counts.sum(), 1 / len(counts))[is_new]
-            shares[~is_new] *= (1 - shares[is_new].sum()) / shares[~is_new].sum()
+        pooling.share_out(self.model, np.equal(self.trained, 0))
         self._count_update()
 
     def is_adaptive(self, settings: Learning) -> bool:
@@ -182,7 +171,7 @@ class Learner(Struct, dict=True):
             self._start_tracking()
         if self.blend is None:
             priors = (self.priors or self.model.shares.tolist()) if guard else []
-            belief = _belief(lesson.notes[0], priors, k) if guard else math.nan
+            belief = belief_in(lesson.notes[0], priors, k) if guard else math.nan
             if weight > 0 and not self._update_in_place(rows, k, weight, settings):
                 self._teach(rows, np.array([weight]), k, weight, settings, lesson.is_novel)
         else:
@@ -217,8 +206,8 @@ class Learner(Struct, dict=True):
         if self.blend is not None:
             self._track(rows, k, -weight, age)
             self.blend.tallies[-1, k] = max(self.blend.tallies[-1, k] - weight, 0)
-        _remove(self.young.get(self.model.class_names[k], []), rows)
-        if _remove(self.waiting[k], rows):
+        youth.remove(self.young.get(self.model.class_names[k], []), rows)
+        if youth.remove(self.waiting[k], rows):
             return
         left = weight * 0.5 ** (age / (settings.half_life or math.inf))
         reach = online_em.reach_once_learnt(self.model, left, k) if self._is_bounded(k) else math.inf
@@ -358,19 +347,3 @@ class Learner(Struct, dict=True):
         member = growth.pruned(self.model.members[0], k, ripe)
         self.ripe[k] = int(np.diff(member.bounds)[k])
         self._become(replace(self.model, members=(member,)))
-
-
-def _remove(taught: youth.Taught, rows: Floats) -> bool:
-    for at, (item, _) in enumerate(taught):
-        if np.array_equal(item, rows, equal_nan=True):
-            del taught[at]
-            return True
-    return False
-
-
-def _belief(scores: Floats, priors: list[float], k: int) -> float:
-    """The posterior of class k. A score of NaN is a class that was not known."""
-    own, pairs = scores.item(k), zip(scores.tolist(), priors, strict=True)
-    if math.isnan(own):
-        return own
-    return priors[k] / sum(prior * math.exp(min(score - own, 700)) for score, prior in pairs if score == score)

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.archive import pack
-from beltwise.detectors.arrays import Floats
+from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.kernels.factors import refresh
 from beltwise.detectors.learning import online_em
 from beltwise.detectors.model import Model
@@ -69,6 +69,9 @@ class Share(Struct):
     """How far that journal was committed."""
     run: int = 0
     """Tells one start of the line from another, since going back to a backup lowers the position."""
+
+    def without(self, names: list[str]) -> "Share":
+        return Share(self.origin, {name: part for name, part in self.classes.items() if name not in names})
 
     def fits(self, model: Model) -> bool:
         """The kernels trust shapes, so a share must earn that trust. A class that is new has single Gaussians."""
@@ -152,3 +155,18 @@ class Pool(Struct):
     def _parts(self, name: str) -> list[Part]:
         shares = [self.own, *(self.others[peer] for peer in sorted(self.others))]
         return [share.classes[name] for share in shares if name in share.classes]
+
+
+def keeps_its_gaussians(model: Model, anchor: Model) -> bool:
+    """Whether each class has those that it was trained with, or one if it is new."""
+    sizes = np.diff(model.members[0].bounds)
+    trained = dict(zip(anchor.class_names, np.diff(anchor.members[0].bounds), strict=True))
+    return all(size == trained.get(name, 1) for name, size in zip(model.class_names, sizes, strict=True))
+
+
+def share_out(model: Model, is_new: Bools) -> None:
+    """A new class has no training share, so it gets its share of all lines' frames, up to an equal one."""
+    counts, shares = model.members[0].class_counts, model.shares
+    if is_new.any():
+        shares[is_new] = np.minimum(counts / counts.sum(), 1 / len(counts))[is_new]
+        shares[~is_new] *= (1 - shares[is_new].sum()) / shares[~is_new].sum()

@@ -21,6 +21,15 @@ def joined(taught: Taught) -> tuple[Floats, Floats]:
     return np.concatenate(items), np.repeat(weights, list(map(len, items)))
 
 
+def remove(taught: Taught, rows: Floats) -> bool:
+    """Says whether the item was there."""
+    for at, (item, _) in enumerate(taught):
+        if np.array_equal(item, rows, equal_nan=True):
+            del taught[at]
+            return True
+    return False
+
+
 def pull_in_glitches(taught: Taught, model: Model) -> bool:
     """Changes the rows in place, and says whether there were any."""
     rows: Floats = np.concatenate([item for item, _ in taught])
