@@ -55,7 +55,7 @@ def train(
     training = o.overridden(
         config.training, covariance=covariance, components=components, discrete=o.listed(discrete), seed=seed
     )
-    o.require_apart(output, *expanded(data), config_file)
+    o.require_apart(output, *expanded(data), config_file, ranges, order)
     with o.spreading(workers, cluster, data) as spread, progress_bar("Training") as progress:
         model = fit_files(
             data,

@@ -77,6 +77,8 @@ def test_a_written_down_model_is_explained_and_certified(cli, table, tmp_path):
         (["train", "absent.csv", "-o", "m"], "", "absent.csv: No such file"),
         (["train", "items.csv", "-o", "m", "--label", "lable"], "", "no column 'lable'; did you mean 'label'?"),
         (["train", "items.csv", "-o", "items.csv"], "", "is also an input"),
+        (["train", "items.csv", "--ranges", "line.toml", "-o", "line.toml"], "", "is also an input"),
+        (["train", "items.csv", "--order", "line.toml", "-o", "line.toml"], "", "is also an input"),
         (["train", "items.csv"], "", "Missing option"),
         (["score", "items.csv", "items.csv"], "", "not a whole Beltwise model file"),
         (["run", "line.toml"], "[polcy]", "line.toml: unknown key 'polcy'; did you mean 'policy'?"),
