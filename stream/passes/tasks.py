@@ -41,7 +41,7 @@ def thread_map(workers: int | None = None) -> Iterator[Spread]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count, abandoned = workers or min(cores, _MOST_WORKERS_UNASKED), threading.Event()
     pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_thread, "abandoned", abandoned))
-    spread = ordered_map(partial(pool.submit, _run), _result_of, count + 1)
+    spread = ordered_map(lambda *task: pool.submit(_run, *task), _result_of, count + 1)
     try:
         yield spread if count > 1 else lambda function, *arguments: map(partial(_run, function), *arguments)
     finally:
