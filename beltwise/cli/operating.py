@@ -10,6 +10,8 @@ from beltwise.cli.terminal import log
 from beltwise.detectors.errors import InputError, listing, suggestion
 
 if TYPE_CHECKING:
+    from beltwise.configs.schema import Config
+    from beltwise.detectors.model import Model
     from beltwise.stream.log import Configure
 
 
@@ -29,8 +31,8 @@ def apply(
     if config_file is None and model is None:
         raise InputError("there is nothing to apply; give a config, --model or both")
     config = read_config(config_file)
-    change = Configure(config.line if config_file else None, {MAIN: load(model)} if model else {})
-    running = _configure(_one_line(state), change)
+    models = ({MAIN: load(model)} if model else {}) | _new_context_models(config, _one_line(state))
+    running = _configure(state, Configure(config.line if config_file else None, models))
     if (
         not model
         and config.model
@@ -82,6 +84,16 @@ def rollback(
     if version not in kept:
         raise InputError(f"{state}: version {version!r} is not kept; {suggestion(version, reversed(kept))}")
     _configure(state, Configure(None, {MAIN: load(kept[version])}))
+
+
+def _new_context_models(config: "Config", state: Path) -> dict[str, "Model"]:
+    """A context that already has its own goes on with that, and so keeps what it has learnt."""
+    from beltwise.detectors.model_file import load
+    from beltwise.stream.clients.control import settings_in_force
+
+    files = {name: context.model for name, context in config.contexts.items() if context.model}
+    served = {name for name, context in settings_in_force(state).contexts.items() if context.model} if files else ()
+    return {name: load(file) for name, file in files.items() if name not in served}
 
 
 def _trained(version: str) -> str:

@@ -89,6 +89,20 @@ def test_label_freeze_and_rollback(running, command, ipc, model, tmp_path):
         command("rollback", "nonsense")
 
 
+def test_apply_brings_a_new_contexts_model_and_keeps_what_it_learns(running, command, ipc, model, tmp_path):
+    model.save("pears.model")
+    (tmp_path / "line.toml").write_text('contexts.pears.model = "pears.model"')
+    command("apply", "line.toml")
+    with Sender(ipc(), "lane") as sender:
+        sender.send([0, 0], context="pears")
+        sender.label(0, "apple")
+    command("apply", "line.toml")
+    with Sender(ipc(), "lane") as sender:
+        sender.send([0, 0])
+    versions = [json.loads(line)["model"] for line in command("watch", ipc(), "--count", 6).splitlines()]
+    assert versions[-2:] == [model.version, f"{model.training_id}+1"]
+
+
 def test_apply_takes_effect_at_once_and_outlives_a_restart(running, serve, command, ipc, tmp_path):
     config = tmp_path / "costs.toml"
     config.write_text('[policy]\ntarget = "pear"\nmiss = 10\nfalse_alarm = 1')
