@@ -9,6 +9,7 @@ from beltwise.console.live import Live
 from beltwise.console.session import Request, Session
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.plant.folders import lines_in, statuses
+from beltwise.stream.core.layout import MAIN
 
 _SITTINGS_KEPT = 4
 
@@ -36,7 +37,7 @@ class Plant:
             "rate": None if then is None else max(items - before, 0) / (now - then),
             "labels": status["counts"].get("labels", 0),
             "pooled": sum(peer["frames"] for peer in status["peers"].values()) if status["peers"] else None,
-            "cost": status["contexts"][""]["cost"],
+            "cost": status["contexts"][MAIN]["cost"],
             "undelivered": status["undelivered"],
             "troubles": ["input is held back"] * (not status["admitting"])
             + [f"sensor {source}" for source in status["troubled_sources"]]
