@@ -91,7 +91,7 @@ def evaluate(
         raise InputError("--events takes DATA alone, and writes no report; for a model, use `beltwise score --events`")
     o.require_apart(report, *expanded(files), config_file)
     columns = {"label": label, "item": item, "group": group, "time": time}
-    config = configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
+    config = o.configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
     with o.spreading(workers, cluster, data) as spread, open_tables(data, spread) as table:
         table.require(config.data.label)
         if events:
@@ -149,7 +149,7 @@ def replay(
             figures, changes = replay_journals(list(map(Path, files)), change, spread, listed, output)
         else:
             columns, model = {"label": label, "item": item, "group": group}, Path(files[0])
-            old = new = configured(config_file, **columns)
+            old = new = o.configured(config_file, **columns)
             if stated:
                 data = o.overridden(stated.data, **columns) if "data" in stated.model_fields_set else old.data
                 new = stated.model_copy(update={"data": data})
@@ -189,13 +189,6 @@ def _models(model: Path, config: "Config") -> dict[str, "Model"]:
     from beltwise.stream.core.layout import MAIN
 
     return {MAIN: load(model), **o.context_models(config)}
-
-
-def configured(config_file: Path | None, **columns: str | list[str] | None) -> "Config":
-    from beltwise.configs.schema import read_config
-
-    config = read_config(config_file)
-    return config.model_copy(update={"data": o.overridden(config.data, **columns)})
 
 
 def run_on(table: "Table", model: Path, config: "Config", keep_frames: bool = False) -> "Run":

@@ -55,6 +55,15 @@ def overridden(settings: SettingsT, **options: Any) -> SettingsT:
     return type(settings)(**settings.given | {name: value for name, value in options.items() if value is not None})
 
 
+def configured(config_file: Path | None, **columns: str | list[str] | None) -> "Config":
+    """With these settings of `data`. Either of `features` and `ignore` replaces the config's choice of features."""
+    from beltwise.configs.schema import read_config
+
+    config = read_config(config_file)
+    anew: dict[str, Any] = {"features": None, "ignore": []} if columns.get("features") or columns.get("ignore") else {}
+    return config.model_copy(update={"data": overridden(config.data.model_copy(update=anew), **columns)})
+
+
 def context_models(config: "Config") -> dict[str, "Model"]:
     from beltwise.detectors.model_file import load
 

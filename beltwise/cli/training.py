@@ -36,22 +36,11 @@ def train(
     cluster: o.Cluster = None,
 ) -> None:
     """Train a model on tables. It chooses by itself, unless --covariance or --components asks for a textbook one."""
-    from beltwise.configs.schema import read_config
     from beltwise.stream.passes.training.fitting import fit_files
     from beltwise.stream.tables.many import expanded
 
-    config = read_config(config_file)
-    if features or ignore:  # either replaces the config's choice of features
-        config = config.model_copy(update={"data": config.data.model_copy(update={"features": None, "ignore": []})})
-    columns = o.overridden(
-        config.data,
-        label=label,
-        item=item,
-        group=group,
-        time=time,
-        features=o.listed(features),
-        ignore=o.listed(ignore),
-    )
+    columns = {"label": label, "item": item, "group": group, "time": time}
+    config = o.configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
     training = o.overridden(
         config.training, covariance=covariance, components=components, discrete=o.listed(discrete), seed=seed
     )
@@ -59,7 +48,7 @@ def train(
     with o.spreading(workers, cluster, data) as spread, progress_bar("Training") as progress:
         model = fit_files(
             data,
-            config.model_copy(update={"data": columns, "training": training}),
+            config.model_copy(update={"training": training}),
             all_good=all_good,
             sample=sample,
             spread=spread,

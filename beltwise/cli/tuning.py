@@ -54,7 +54,7 @@ def tune(
     if len(files) != 1 and (llr or key or weight or target):
         raise InputError("--target, --llr, --key and --weight are for a file of scores; leave them out")
     config_file = config_file / CONFIG_NAME if config_file and config_file.is_dir() else config_file
-    config = e.configured(config_file, label=label, item=item, group=group)
+    config = o.configured(config_file, label=label, item=item, group=group)
     with listen(port) as listener:
         subject: Bench | Live
         if state and lines_in(state):

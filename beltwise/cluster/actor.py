@@ -10,12 +10,11 @@ from typing import Any
 
 import ray
 
-from beltwise.detectors.archive import Format, pack, unpack
+from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.errors import InputError
 from beltwise.plant.folders import status_or_none
-from beltwise.plant.launch import Launch
+from beltwise.plant.launch import LAUNCH_FORMAT, Launch
 
-LAUNCH_FORMAT = Format("launch", 1, "give `beltwise run --ray` the line's config again")
 _SECONDS_BEFORE_A_RESTART = 5.0
 _log = logging.getLogger("beltwise")
 

@@ -7,11 +7,13 @@ from msgspec import Struct
 
 from beltwise.configs.line import LineSettings
 from beltwise.configs.service import Serving
+from beltwise.detectors.archive import Format
 from beltwise.detectors.model import Model
 from beltwise.plant.folders import status_or_none
 from beltwise.stream.service.metrics import serving_metrics
 from beltwise.stream.service.service import Service
 
+LAUNCH_FORMAT = Format("launch", 1, "give `beltwise run --ray` the line's config again")
 _log = logging.getLogger("beltwise")
 
 

@@ -25,7 +25,7 @@ def serve(model, settings, stop):
 
 
 def main():
-    shutil.rmtree(FOLDER, ignore_errors=True)
+    shutil.rmtree(FOLDER / "state", ignore_errors=True)
     (FOLDER / "state").mkdir(parents=True)
     y = np.arange(120) % 2
     X, labels = np.random.default_rng(0).normal(size=(120, 2)) + 3 * y[:, None], np.array(["apple", "grenade"])[y]

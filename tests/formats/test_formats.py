@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import beltwise
+from beltwise.plant.launch import LAUNCH_FORMAT, Launch
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.service.journalling.journal import Journal
 
@@ -50,6 +51,14 @@ def test_the_last_snapshot_goes_on_where_the_line_stopped(state):
     assert pipeline.label(key="a", label="apple", source="belt")
     assert pipeline.counts["labels_learnt"] == 2
     assert pipeline.push([0, 0], "belt")[0]["item"] == 6
+
+
+def test_a_pooling_line_keeps_its_own_labels_and_its_peers_and_its_launch(tmp_path):
+    with closing(Journal(shutil.copytree(FOLDER / "pooling", tmp_path / "state"))) as journal:
+        assert journal.recover().model.members[0].class_counts == pytest.approx([60, 62], abs=0.01)
+    launch = LAUNCH_FORMAT.read(FOLDER / "pooling/launch", Launch)
+    assert (launch.line.learning.peers, launch.service.listen) == (["a", "b"], "5555")
+    np.testing.assert_allclose(launch.models[""].posterior(EXPECTED["frames"]), EXPECTED["posterior"], rtol=1e-9)
 
 
 def test_newer_formats_are_refused(state):

@@ -139,3 +139,11 @@ def test_replay_charges_the_item_that_another_gate_misses(command, held, tmp_pat
         (9, "grenade", "squad", None)
     ]
     assert (missed["cost_change"], added["cost_change"], added["changes"][0]["before"]) == (500, -500, None)
+
+
+def test_features_on_the_command_line_replace_the_configs_choice(command, held, tmp_path):
+    first, second = held.columns[:2]
+    (tmp_path / "fewer.toml").write_text(f'data.ignore = ["{first}"]')
+    chosen = command("evaluate held.csv --json --config fewer.toml --features", first)
+    assert chosen == command("evaluate held.csv --json --ignore", ",".join(set(held.columns) - {first, "label"}))
+    assert chosen != command("evaluate held.csv --json --features", second)
