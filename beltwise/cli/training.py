@@ -54,7 +54,7 @@ def train(
             spread=spread,
             on_features=lambda names: print(f"Features ({len(names)}): {', '.join(names)}"),
             progress=progress,
-            **_outside_labels(ranges, order, columns),
+            **_outside_labels(ranges, order, config.data),
         )
     _write(model, output, config)
 
