@@ -17,7 +17,7 @@ def _service_rows(model, total):
     with (
         _line.service(model, True, ["listen"]) as server,
         beltwise.Receiver(server.endpoints["listen"]) as receiver,
-        _line.flood(server, _line.rows()[0][:1024], "sender"),
+        _line.flood(server, 1024, "sender"),
     ):
         frames = 0
         for share in (0.01, 0.1, 0.25, 0.5, 0.75, 1):
