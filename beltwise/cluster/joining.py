@@ -2,14 +2,26 @@
 
 import logging
 import socket
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 from typing import Any
 
 from beltwise.detectors.errors import InputError
 
 _SECONDS_TO_CONNECT = 5.0
+
+
+class _OwnOutput:
+    """Ray's threads print their news, such as a lost machine, to standard output, where it would spoil a report."""
+
+    def __init__(self) -> None:
+        self._stdout, self._thread = sys.stdout, threading.current_thread()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stdout if threading.current_thread() is self._thread else sys.stderr, name)
 
 
 @contextmanager
@@ -21,17 +33,18 @@ def joined(address: str) -> Iterator[None]:
         _require_listener(address)
     import ray
 
-    try:
-        ray.init(address, namespace="beltwise", log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-        remedy = "run this on a machine of the cluster, with its token"
-        raise InputError(f"--ray {address}: {error!s:.300}; {remedy}") from None
-    try:
-        yield
-    except ray.exceptions.RayError as error:
-        raise OSError(f"Ray failed: {str(error).strip().splitlines()[-1]:.300}") from None
-    finally:
-        ray.shutdown()
+    with redirect_stdout(_OwnOutput()):
+        try:
+            ray.init(address, namespace="beltwise", log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
+            remedy = "run this on a machine of the cluster, with its token"
+            raise InputError(f"--ray {address}: {error!s:.300}; {remedy}") from None
+        try:
+            yield
+        except ray.exceptions.RayError as error:
+            raise OSError(f"Ray failed: {str(error).strip().splitlines()[-1]:.300}") from None
+        finally:
+            ray.shutdown()
 
 
 def result_of(promise: Any, seconds: float | None = None) -> Any:

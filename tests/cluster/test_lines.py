@@ -85,9 +85,11 @@ def test_every_item_gets_one_decision_though_the_driver_a_process_and_a_machine_
             until(lambda: all(status["counts"].get("items") for status in plant.listing()["lines"].values()))
             os.kill(places[spared]["pid"], signal.SIGKILL)
             plant.cut_power(lost)
-            until(lambda: "its machine is lost" in plant.listing()["places"]["beans"]["trouble"])
-            assert "is lost" in plant.beltwise("run", "beans.toml", "--state=state", expect=2)
-            plant.start(lost)
+            try:
+                until(lambda: "its machine is lost" in plant.listing()["places"]["beans"]["trouble"])
+                assert "is lost" in plant.beltwise("run", "beans.toml", "--state=state", expect=2)
+            finally:
+                plant.start(lost)
         finally:
             enough.set()
     for name in PORTS:

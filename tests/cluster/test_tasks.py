@@ -45,9 +45,13 @@ def test_training_gives_the_same_model_though_a_worker_is_lost_in_a_task(cluster
         assert process.stdout.readline().startswith("Features")
         until(lambda: is_at_work(cluster, "south"))
         cluster.cut_power("south")
-        complaint = process.communicate()[1]
+        try:
+            printed, complaint = process.communicate(timeout=240)
+        finally:
+            process.kill()
     cluster.start("south")
     assert process.returncode == 0, complaint
+    assert "marked dead" not in printed
     assert (cluster.shared / "spread.model").read_bytes() == (cluster.shared / "alone.model").read_bytes()
 
 
