@@ -57,13 +57,14 @@ class LineActor:
         if ray.get_runtime_context().was_current_actor_reconstructed:
             self._resume()
 
-    def launch(self, state: str, packed: bytes) -> str:
+    def launch(self, packed: bytes) -> str:
         """Start the line or restart it, if anything has changed. One that cannot start leaves the old one running."""
-        if Path(state) != self._file.parent:
+        launch = unpack(packed, Launch)
+        if (state := launch.service.state) != self._file.parent:
             raise InputError(f"its journal is in {self._file.parent}, not in {state}; name that folder, or stop it")
         if self._run and pack(self._run.launch) == packed and not self._run.ended.done():
             return "unchanged"
-        launch, was_running = unpack(packed, Launch), self._run is not None or self._restart is not None
+        was_running = self._run is not None or self._restart is not None
         is_new = not self._file.parent.exists()
         self.stop()
         try:

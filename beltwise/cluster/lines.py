@@ -41,9 +41,7 @@ def run(launches: Mapping[str, Launch]) -> Iterator[tuple[str, str, str | Except
         lasting: dict[str, Any] = {"name": f"{line}/{machine}", "lifetime": "detached", "max_restarts": -1}
         kind: Any = ray.remote(num_cpus=CORES_RESERVED, **lasting, **machines.pin(machine))(LineActor)
         actors[line] = kind.remote(str(new[line].state))
-    promises = {
-        line: actors[line].launch.remote(str(each.service.state), pack(each)) for line, each in launches.items()
-    }
+    promises = {line: actors[line].launch.remote(pack(each)) for line, each in launches.items()}
     for line, promise in promises.items():
         outcome: str | Exception
         try:

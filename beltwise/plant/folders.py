@@ -29,14 +29,16 @@ def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:
     if holds_a_line(state):
         raise InputError(f"{state} holds a single line; move all that into a subfolder of the line's name")
     lines: dict[str, Line] = {}
+    taken: set[Path] = set()
     for path in config_files:
         config, whole = read_config(path.absolute()), path.resolve()
         name = whole.name if whole.is_dir() else whole.parent.name if whole.name == CONFIG_NAME else whole.stem
         folder = config.service.state if "state" in config.service.model_fields_set else state.absolute() / name
         if name in lines:
             raise InputError(f"two lines would be named {name!r}; rename a config or its folder")
-        if any(line.state.resolve() == folder.resolve() for line in lines.values()):
+        if (real := folder.resolve()) in taken:
             raise InputError(f"two lines would keep their state in {folder}; give each its own service.state")
+        taken.add(real)
         lines[name] = Line(path.absolute(), config, folder)
     return lines
 

@@ -136,7 +136,7 @@ class Learner(Struct, dict=True):
     def repool(self) -> None:
         assert self.pool is not None
         self.pool.pour_into(self.model)
-        pooling.share_out(self.model, np.equal(self.trained, 0))
+        pooling.settle_new_shares(self.model, np.equal(self.trained, 0))
         self._count_update()
 
     def is_adaptive(self, settings: Learning) -> bool:

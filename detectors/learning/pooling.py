@@ -164,7 +164,7 @@ def keeps_its_gaussians(model: Model, anchor: Model) -> bool:
     return all(size == trained.get(name, 1) for name, size in zip(model.class_names, sizes, strict=True))
 
 
-def share_out(model: Model, is_new: Bools) -> None:
+def settle_new_shares(model: Model, is_new: Bools) -> None:
     """A new class has no training share, so it gets its share of all lines' frames, up to an equal one."""
     counts, shares = model.members[0].class_counts, model.shares
     if is_new.any():

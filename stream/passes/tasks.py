@@ -1,6 +1,5 @@
 """Where tasks run. A task is a module-level function of plain arguments, and is safe to run twice."""
 
-import os
 import threading
 import traceback
 from collections import deque
@@ -9,6 +8,8 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
+
+from beltwise.detectors.kernels.threads import usable_cores
 
 T = TypeVar("T")
 
@@ -38,8 +39,7 @@ def ordered_map(submit: Callable[..., T], result_of: Callable[[T], Any], most_un
 @contextmanager
 def thread_map(workers: int | None = None) -> Iterator[Spread]:
     """Threads are enough, since the kernels and polars release the GIL."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count, abandoned = workers or min(cores, _MOST_WORKERS_UNASKED), threading.Event()
+    count, abandoned = workers or min(usable_cores(), _MOST_WORKERS_UNASKED), threading.Event()
     pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_thread, "abandoned", abandoned))
     spread = ordered_map(lambda *task: pool.submit(_run, *task), _result_of, count + 1)
     try:
