@@ -48,7 +48,7 @@ def _on_a_line(folder, model):
                 ("watch", "watch", endpoint, f"--count={rows}"),
                 ("status", "status", state),
                 ("export decisions", "export", "decisions", state),
-                ("replay of the journal", "replay", server.state, f"--new-model={folder}/line.model"),
+                ("replay of the journal", "replay", state, f"--new-model={folder}/line.model"),
                 ("simulate, to Parquet", "simulate", "apples", f"--items={rows // 11}", "-o", folder / "line.parquet"),
             ):
                 yield title, f"{rows:,}", *best_seconds(_process("beltwise", *arguments), repeats=1)

@@ -12,6 +12,7 @@ from beltwise.cli import (
     evaluating,
     inspecting,
     operating,
+    replaying,
     scoring,
     serving,
     starting,
@@ -27,7 +28,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _PANELS: dict[str, list[Any]] = {
     "Begin": [demo.demo, starting.init],
     "Models": [training.train, training.define, training.certify, scoring.score, inspecting.explain],
-    "Costs and thresholds": [tuning.tune, evaluating.evaluate, evaluating.replay, evaluating.metrics],
+    "Costs and thresholds": [tuning.tune, evaluating.evaluate, replaying.replay, evaluating.metrics],
     "The line": [serving.run, serving.stop, connecting.send, connecting.watch, connecting.label],
     "Simulation": [connecting.simulate, starting.scenario],
     "Operation": [

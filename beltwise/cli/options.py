@@ -43,6 +43,7 @@ Rate = Annotated[float | None, Option(min=1e-3, metavar="N", help="Frames a seco
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads. By default one for each core, up to 8.")]
 Cluster = Annotated[str | None, ray_option("Run the tasks on this Ray cluster.")]
 SampleRows = Annotated[int | None, Option("--sample", min=1, metavar="ROWS", help="The most rows to hold in memory.")]
+AsJson = Annotated[bool, Option("--json", help="Print every figure, as JSON.")]
 DEFAULT_STATE = Path("beltwise-state")
 
 
@@ -68,6 +69,14 @@ def context_models(config: "Config") -> dict[str, "Model"]:
     from beltwise.detectors.model_file import load
 
     return {name: load(context.model) for name, context in config.contexts.items() if context.model}
+
+
+def models_of(main: Path, config: "Config") -> dict[str, "Model"]:
+    """By context."""
+    from beltwise.detectors.model_file import load
+    from beltwise.stream.core.layout import MAIN
+
+    return {MAIN: load(main), **context_models(config)}
 
 
 def spreading(workers: int | None, cluster: str | None, paths: Sequence[str]) -> AbstractContextManager["Spread"]:

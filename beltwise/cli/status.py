@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from beltwise.cli import options as o
 from beltwise.detectors.errors import listing, printable
@@ -13,7 +13,7 @@ def status(
     endpoint: Annotated[str | None, Argument(metavar="[ENDPOINT]", help="Ask on --listen, not by the folder.")] = None,
     state: o.State = o.DEFAULT_STATE,
     cluster: Annotated[str | None, o.ray_option("List the lines of this cluster.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Everything, as JSON.")] = False,
+    as_json: o.AsJson = False,
     key: o.Key = None,
     server_key: o.ServerKey = None,
 ) -> None:

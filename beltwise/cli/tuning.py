@@ -49,8 +49,8 @@ def tune(
     files = files or []
     if len(files) > 2 or (files and state):
         raise InputError("give a model and its data, or a file of scores, or --state; just one of the three")
-    for data in files[-1:]:
-        e.require_table(data)
+    if files:
+        e.model_and_data(files)
     if len(files) != 1 and (llr or key or weight or target):
         raise InputError("--target, --llr, --key and --weight are for a file of scores; leave them out")
     config_file = config_file / CONFIG_NAME if config_file and config_file.is_dir() else config_file
@@ -65,7 +65,7 @@ def tune(
         if state:
             title, subject = f"Line in {state}", Live(state)
         elif len(files) == 2:
-            title, subject = " on ".join(Path(name).name for name in files), _on_a_table(*files, config=config)
+            title, subject = " on ".join(Path(name).name for name in files), _on_a_table(files[0], files[1], config)
         elif files:
             file = read_scores(files[0], target or config.policy.target, key, score, config.data.label, weight)
             policy = _for_scores(config.policy, file.names[1])
@@ -80,16 +80,16 @@ def _for_scores(policy: "Policy", target: str) -> "Policy":
     return policy if has_costs else o.overridden(policy, target=target, miss=1, false_alarm=1)
 
 
-def _on_a_table(*files: str, config: "Config") -> "Bench":
+def _on_a_table(model: str, data: str, config: "Config") -> "Bench":
     from beltwise.console.bench import Bench
     from beltwise.detectors.decisions.policy import Policy
+    from beltwise.stream.evaluation.recording import scored_recording
     from beltwise.stream.tables import open_table
 
     # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.
     scoring = config.model_copy(update={"policy": Policy()}) if config.policy.is_capped else config
-    with open_table(files[1]) as table:
-        table.require(config.data.label)
-        return Bench(e.run_on(table, Path(files[0]), scoring, keep_frames=True).scored(), config.policy)
+    with open_table(data) as table:
+        return Bench(scored_recording(o.models_of(Path(model), config), scoring, table), config.policy)
 
 
 def _simulated(config: "Config") -> "Bench":

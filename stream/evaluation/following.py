@@ -18,7 +18,7 @@ from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.stream.core.layout import MAIN
-from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, waiting
+from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, rules_of, waiting
 from beltwise.stream.feedback import pending
 from beltwise.stream.feedback.pending import seconds_of
 from beltwise.stream.log import Configure, Entry, Labelling
@@ -44,7 +44,7 @@ class Circumstances(NamedTuple):
 
 
 class Follower:
-    """Holds the latest items of the main context.
+    """Holds the latest items that the main model and policy decided.
 
     Attributes:
         seen: How many of them there have been since it began, held or not.
@@ -90,6 +90,8 @@ class Follower:
         """Labels count within each stratum of the audit, so that neither its bias nor late labels bend the rates."""
         decided, chance, rule = self.decided, self.circumstances.chance, self.rule
         product = self.pipeline.state.products[MAIN]
+        if len(rule.classes) < 2 and product.learner.guard is None:
+            raise InputError("the line started from nothing, and has not learnt two classes yet; send it labels first")
         require_classes(rule.classes)
         labels = np.array(list(map(self._labels.get, zip(decided.source, decided.item.tolist(), strict=True))), object)
         truth, passed = places(labels, rule.classes), chance < 1
@@ -151,13 +153,16 @@ class Follower:
     def _process(self, entries: list[Entry]) -> None:
         routine = self.rule.actions[self.rule.routine]
         for output in self.pipeline.process(entries) if entries else ():
-            if isinstance(output, Decisions) and not output.context:
+            if isinstance(output, Decisions) and (not output.context or self._follows(output.context)):
                 self._fresh.append((output, _circumstances(output, routine)))
                 self.seen += len(output)
             elif isinstance(output, Event) and output.event != "ended":
                 self.events.append(output)
         if self.rule.classes != self._classes:  # older scores say nothing of the new classes
             self._forget()
+
+    def _follows(self, context: str) -> bool:
+        return context not in rules_of(self.pipeline)
 
     def _note(self, labelling: Labelling) -> None:
         product = self.pipeline.state.products[MAIN]

@@ -17,8 +17,6 @@ from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Labelling
 from beltwise.stream.outputs import Decisions
 
-UNLABELLED = -1
-
 
 @dataclass(frozen=True, eq=False)
 class Scored:
@@ -27,7 +25,7 @@ class Scored:
     """The priors of a policy that states none."""
     evidence: Evidence
     truth: Ints
-    """(items,): class indices, or UNLABELLED."""
+    """(items,): class indices, or -1 without a label."""
     source: Values
     item: Ints
     weights: Floats | None = None
@@ -59,6 +57,7 @@ class Decided(NamedTuple):
     action: Values
     flags: Bits
     scores: Floats
+    context: Values
 
     @classmethod
     def of(cls, batches: Sequence[Decisions], classes: Sequence[str]) -> "Decided":
@@ -78,10 +77,11 @@ class Decided(NamedTuple):
                 actions[batch.action],
                 batch.flags,
                 scores,
+                np.full(len(batch), batch.context or MAIN, object),
             )
 
         names, numbers = np.empty(0, object), np.empty(0, np.int64)
-        none = cls(names, numbers, numbers, numbers, names, np.empty(0, np.uint8), np.empty((0, len(classes))))
+        none = cls(names, numbers, numbers, numbers, names, np.empty(0, np.uint8), np.empty((0, len(classes))), names)
         return cls._make(map(np.concatenate, zip(none, *map(columns, batches), strict=True)))
 
     @property
@@ -94,6 +94,16 @@ def places(names: Values, known: Sequence[str]) -> Ints:
     """Each name's index, or -1."""
     index = {name: at for at, name in enumerate(known)}
     return np.fromiter((index.get(name, -1) for name in names), np.int64, len(names))
+
+
+def rules_of(pipeline: Pipeline) -> dict[str, Rule]:
+    """The main context's, and those of the contexts with their own policy or model. Others decide as the main one."""
+    contexts = pipeline.settings.contexts
+    return {
+        name: station.rule
+        for name, station in pipeline.layout.stations.items()
+        if name == MAIN or station.product != MAIN or contexts[name].policy
+    }
 
 
 def waiting(pipeline: Pipeline, labelling: Labelling) -> list[int]:
@@ -111,5 +121,6 @@ def frames_of(pipeline: Pipeline, source: str, item: int) -> Floats | None:
 def require_classes(classes: Sequence[str]) -> None:
     if len(classes) < 2:
         raise InputError(
-            "the model knows one class, so it has no costs to weigh; give --events, to `score` or `evaluate`"
+            "the model knows one class, so it has no costs to weigh. Set its limit with training.novelty_rate or "
+            "policy.max_false_alarm, and count its alarms on a labelled recording with `beltwise score --events`"
         )

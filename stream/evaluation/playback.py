@@ -16,7 +16,7 @@ from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.reading import MOST_CLASSES
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
-from beltwise.stream.evaluation.items import Decided
+from beltwise.stream.evaluation.items import Decided, places, rules_of
 from beltwise.stream.log import Block, Entry, Labelling, Stop
 from beltwise.stream.outputs import Decisions, Refusal
 from beltwise.stream.recordings import SEQ
@@ -35,6 +35,11 @@ class Labelled(NamedTuple):
 
     def take(self, rows: slice | Ints) -> "Labelled":
         return Labelled(Decided._make(column[rows] for column in self.decided), self.labels[rows])
+
+    @classmethod
+    def joined(cls, pieces: Iterable["Labelled"]) -> "Labelled":
+        decided, labels = zip(*pieces, strict=True)
+        return cls(Decided._make(map(np.concatenate, zip(*decided, strict=True))), np.concatenate(labels))
 
 
 class _Truth:
@@ -98,12 +103,22 @@ class Playback(Scorer):
         return self.pipeline.layout.stations[MAIN].rule
 
     @property
+    def rules(self) -> dict[str, Rule]:
+        """As `rules_of`. A table without a column of contexts meets only the main one."""
+        return rules_of(self.pipeline) if self._columns.context else {MAIN: self.rule}
+
+    @property
+    def classes(self) -> list[str]:
+        """Of all the `rules`."""
+        return list(dict.fromkeys(name for rule in self.rules.values() for name in rule.classes))
+
+    @property
     def ids(self) -> list[str]:
         """The columns in which a change ends an item."""
         return [name for name in (self._columns.item, self._columns.group) if name and self._columns.item]
 
     def play(self, table: Table) -> Iterator[Labelled]:
-        """Each piece has scores for the classes that the `rule` knows at that moment."""
+        """Each piece has scores for the `classes` of that moment."""
         entries: list[Entry] = []
         size = 0
         for step in self._steps(table):
@@ -114,6 +129,17 @@ class Playback(Scorer):
                 entries, size = [], 0
         yield self._piece([*entries, Stop()], table.name)
 
+    def by_rule(self, piece: Labelled) -> dict[str, Labelled]:
+        """The items that each of the `rules` decided, with scores for its own classes."""
+        if len(rules := self.rules) == 1:
+            return {MAIN: piece}
+        which, parts = np.maximum(places(piece.decided.context, list(rules)), 0), {}
+        for at, (name, rule) in enumerate(rules.items()):
+            decided, labels = piece.take(np.flatnonzero(which == at))
+            scores = decided.scores.take(places(np.array(rule.classes, object), self.classes), axis=1)
+            parts[name] = Labelled(decided._replace(scores=scores), labels)
+        return parts
+
     def notes(self, strangers: Counter[tuple[str | None, str]]) -> list[str]:
         """For a report. `strangers` counts the items whose label is no class, by that label and their action."""
         notes = [
@@ -123,15 +149,13 @@ class Playback(Scorer):
         ]
         if late := self.pipeline.counts["labels_too_late"]:
             notes.append(f"{late:,} labels came too late to teach; raise learning.wait_frames.")
-        if len(self.pipeline.layout.stations) > 1:
-            notes.append("Each context decided by its own settings, and all are charged by the main policy.")
         return notes
 
     def _steps(self, table: Table) -> Iterator[Block]:
-        is_cut = any(station.segmenting.kind != "frame" or station.front for station in self._stations)
         label, ids = table.find(self._columns.label), self._columns.item or table.find("item")
         ends: dict[str, int] = defaultdict(int)
-        for block, texts in self._blocks(table, is_cut, [name for name in (label, ids if is_cut else None) if name]):
+        also = [name for name in (label, ids if self._is_cut else None) if name]
+        for block, texts in self._blocks(table, self._is_cut, also):
             block.seq = ends[block.source] if block.seq is None else block.seq
             if block.seq < ends[block.source]:
                 raise InputError(
@@ -154,7 +178,7 @@ class Playback(Scorer):
 
     def _piece(self, entries: list[Entry], name: str) -> Labelled:
         if self._delay is None:
-            decided = Decided.of(self._decided(entries, name), self.rule.classes)
+            decided = Decided.of(self._decided(entries, name), self.classes)
             return Labelled(decided, self._truth.of(decided))
         batches, labels = [], [np.empty(0, object)]
         for entry in entries:
@@ -162,7 +186,7 @@ class Playback(Scorer):
             for batch in self._decided([*filter(None, labellings), entry], name):
                 batches.append(batch)
                 labels.append(self._await_labels(batch))
-        return Labelled(Decided.of(batches, self.rule.classes), np.concatenate(labels))
+        return Labelled(Decided.of(batches, self.classes), np.concatenate(labels))
 
     def _await_labels(self, batch: Decisions) -> Values:
         """Returns the true labels. With an audit, only those that it would bring to an inspector will teach."""

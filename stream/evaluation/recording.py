@@ -4,57 +4,49 @@ from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 
-import numpy as np
-
 from beltwise.configs.schema import Config
 from beltwise.detectors.decisions.caps import Certificate
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
+from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
-from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes
-from beltwise.stream.evaluation.playback import Playback
+from beltwise.stream.evaluation.items import Scored, frames_of, places, require_classes
+from beltwise.stream.evaluation.playback import Labelled, Playback
 from beltwise.stream.tables import Table
 
 
-class Run(Playback):
-    """
-    Args:
-        models: By context.
-        keep_frames: Keep every item's frames, for `Scored.frames`.
-
-    Attributes:
-        labels: For each decision, the label of the middle one of its labelled frames, or None.
-    """
-
-    def __init__(self, models: Mapping[str, Model], config: Config, table: Table, keep_frames: bool = False) -> None:
-        super().__init__(models, config)
-        self._name, line = table.name, self.pipeline.settings
-        if not (rows := sum(map(len, table.chunks()))):
-            raise InputError(f"{table.name}: it has no rows; give some items")
-        if keep_frames:
-            learning = line.learning.model_copy(update={"wait_frames": rows + 1})
-            self.pipeline = Pipeline.of(models, line.model_copy(update={"learning": learning}))
-        decided, labels = zip(*self.play(table), strict=True)
-        self.decided = Decided._make(map(np.concatenate, zip(*decided, strict=True)))
-        self.labels = np.concatenate(labels)
-
-    def scored(self) -> Scored:
-        """A cap on a model that has no certificate is set on these items."""
-        decided, classes, model = self.decided, self.rule.classes, self.pipeline.model
-        require_classes(classes)
-        truth, evidence = places(self.labels, classes), decided.evidence
-        if not (known := truth >= 0).any():
-            raise InputError(f"{self._name}: no item has a label among {listing(classes)}; check the label column")
-        own = Certificate(truth[known], evidence.scores[known], evidence.strangeness[known], evidence.flags[known])
-        return Scored(
-            classes,
-            model.shares,
-            evidence,
-            truth,
-            decided.source,
-            decided.item,
-            certificate=model.certificate or own,
-            model=model,
-            frames=partial(frames_of, self.pipeline),
-            notes=tuple(self.notes(Counter(zip(self.labels[~known], decided.action[~known], strict=True)))),
-        )
+def scored_recording(models: Mapping[str, Model], config: Config, table: Table) -> Scored:
+    """Of the items that the main model and policy decide. A cap on a model without a certificate is set on them."""
+    playback = Playback(models, config)
+    require_classes(classes := playback.rule.classes)
+    table.require(config.data.label)
+    if not (rows := sum(map(len, table.chunks()))):
+        raise InputError(f"{table.name}: it has no rows; give some items")
+    line = playback.pipeline.settings
+    keeping_frames = line.learning.model_copy(update={"wait_frames": rows + 1})
+    playback.pipeline = pipeline = Pipeline.of(models, line.model_copy(update={"learning": keeping_frames}))
+    parts = playback.by_rule(Labelled.joined(playback.play(table)))
+    (decided, labels), model = parts.pop(MAIN), pipeline.model
+    truth, evidence = places(labels, classes), decided.evidence
+    notes = [
+        f"Left out {len(part.labels):,} items of the context {name!r}, which has its own policy or model."
+        for name, part in parts.items()
+        if len(part.labels)
+    ]
+    if not (known := truth >= 0).any():
+        whose = " of the main context" * bool(notes)
+        raise InputError(f"{table.name}: no item{whose} has a label among {listing(classes)}; check the label column")
+    notes += playback.notes(Counter(zip(labels[~known], decided.action[~known], strict=True)))
+    own = Certificate(truth[known], evidence.scores[known], evidence.strangeness[known], evidence.flags[known])
+    return Scored(
+        classes,
+        model.shares,
+        evidence,
+        truth,
+        decided.source,
+        decided.item,
+        certificate=model.certificate or own,
+        model=model,
+        frames=partial(frames_of, pipeline),
+        notes=tuple(notes),
+    )

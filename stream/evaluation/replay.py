@@ -1,7 +1,7 @@
 """Two runs of one recording, side by side."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -9,14 +9,15 @@ import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.decisions.rule import Rule
+from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Decided
 from beltwise.stream.evaluation.playback import Labelled, by_source
 
 Changes: TypeAlias = dict[str, list[Any]]
 """A table of the items whose action differs. An item that only one run found has no action in the other."""
-CHANGE_COLUMNS = ("source", "item", "first", "last", "label", "before", "after")
-_Outcome: TypeAlias = tuple[str | None, str | None]
-"""A label and an action."""
+CHANGE_COLUMNS = ("source", "item", "first", "last", "context", "label", "before", "after")
+_Outcome: TypeAlias = tuple[str, str | None, str]
+"""A context, a label and an action."""
 
 
 @dataclass
@@ -37,8 +38,8 @@ class Difference:
         """Takes pieces of the old run, 0, and of the new, 1. They wait only until the other run has caught up."""
         waiting: list[Labelled | None] = [None, None]
         for run, piece in pieces:
-            self.outcomes[run].update(zip(piece.labels.tolist(), piece.decided.action.tolist(), strict=True))
-            waiting[run] = _joined(waiting[run], piece)
+            earlier = waiting[run]
+            waiting[run] = Labelled.joined([earlier, piece]) if earlier and len(earlier.labels) else piece
             old, new = waiting
             if old and new:
                 done = self._settled(old.decided, new.decided)
@@ -49,16 +50,18 @@ class Difference:
         assert new is not None
         yield self._compared(old, new)
 
-    def price(self, old: Rule, new: Rule) -> None:
-        """Once the runs are over."""
-        labels, actions = ({outcome[at] for run in self.outcomes for outcome in run if outcome[at]} for at in (0, 1))
-        self.prices = tuple(
-            {(label, action): rule.cost_of(label, action) for label in rule.costs for action in actions if action}
-            for rule in (old, new)
-        )
-        self.keeps_actions = set(old.costs[old.classes[0]]) <= set(new.actions)
-        self.uncharged = frozenset(label for label in labels if label and label not in new.costs)
-        self.drops_priors = old.policy.states_priors and not new.policy.states_priors
+    def price(self, old: Mapping[str, Rule], new: Mapping[str, Rule]) -> None:
+        """Once the runs are over. The rules are by context, and the main one stands in for any that has none."""
+        self.prices = {}, {}
+        for outcome in {*self.outcomes[0], *self.outcomes[1]}:
+            context, label, action = outcome
+            was, now = rules = old.get(context, old[MAIN]), new.get(context, new[MAIN])
+            for prices, rule in zip(self.prices, rules, strict=True):
+                if label is not None and label in rule.costs:
+                    prices[outcome] = rule.cost_of(label, action)
+            self.keeps_actions &= set(was.costs[was.classes[0]]) <= set(now.actions)
+            self.uncharged |= {label} if label and label not in now.costs else set()
+            self.drops_priors |= was.policy.states_priors and not now.policy.states_priors
 
     def _settled(self, old: Decided, new: Decided) -> tuple[Ints, Ints]:
         """The rows of each whose partners cannot be among later items."""
@@ -80,6 +83,12 @@ class Difference:
         same_cuts = all(np.array_equal(a, b) for a, b in zip(old[:4], new[:4], strict=True))
         self.same_cuts &= same_cuts
         partner = np.arange(len(old.item)) if same_cuts else _partners(old, new)
+        # Where only one run tells contexts apart, both its item and the other's are of the context that it names.
+        paired, contexts = np.flatnonzero(partner >= 0), (old.context.copy(), new.context.copy())
+        named = new.context[partner[paired]]
+        contexts[0][paired] = contexts[1][partner[paired]] = np.where(named == MAIN, old.context[paired], named)
+        for outcomes, context, run in zip(self.outcomes, contexts, (before, after), strict=True):
+            outcomes.update(zip(context.tolist(), run.labels.tolist(), run.decided.action.tolist(), strict=True))
         added = np.flatnonzero(np.bincount(partner + 1, minlength=len(new.item) + 1)[1:] == 0)
         pairs = np.append(np.arange(len(partner)), np.full(len(added), -1)), np.append(partner, added)
         actions = [_picked(run.action, rows) for run, rows in zip((old, new), pairs, strict=True)]
@@ -87,7 +96,7 @@ class Difference:
         old_rows, new_rows = (rows[differs] for rows in pairs)
         columns = [
             np.concatenate([a[old_rows[old_rows >= 0]], b[new_rows[old_rows < 0]]])
-            for a, b in zip((*old[:4], before.labels), (*new[:4], after.labels), strict=True)
+            for a, b in zip((*old[:4], contexts[0], before.labels), (*new[:4], contexts[1], after.labels), strict=True)
         ]
         columns += [each[differs] for each in actions]
         changes = {name: column.tolist() for name, column in zip(CHANGE_COLUMNS, columns, strict=True)}
@@ -102,15 +111,18 @@ class Comparison:
     def __init__(self, differences: Sequence[Difference]) -> None:
         self._differences = differences
         self.same_cuts = all(each.same_cuts for each in differences)
+        self._has_contexts = any(context for each in differences for run in each.outcomes for context, *_ in run)
         self._alike = self.same_cuts and all(each.keeps_actions for each in differences)
 
     def charged(self, difference: Difference, changes: Changes) -> dict[str, Values]:
         """With the change in cost of each: NaN without an action, or without a label that has costs."""
+        items = changes["context"], changes["label"]
         was, now = (
-            np.array([prices.get(outcome, np.nan) for outcome in zip(changes["label"], changes[run], strict=True)])
+            np.array([prices.get(outcome, np.nan) for outcome in zip(*items, changes[run], strict=True)])
             for prices, run in zip(self._prices(difference), ("before", "after"), strict=True)
         )
-        kinds = {name: np.int64 if name in ("item", "first", "last") else object for name in changes}
+        shown = [name for name in changes if name != "context" or self._has_contexts]
+        kinds = {name: np.int64 if name in ("item", "first", "last") else object for name in shown}
         return {name: np.array(changes[name], kind) for name, kind in kinds.items()} | {"cost_change": now - was}
 
     def cost(self, run: int) -> float:
@@ -143,14 +155,6 @@ class Comparison:
 
     def _prices(self, difference: Difference) -> tuple[dict[_Outcome, float], dict[_Outcome, float]]:
         return difference.prices[1 if self._alike else 0], difference.prices[1]
-
-
-def _joined(earlier: Labelled | None, piece: Labelled) -> Labelled:
-    if earlier is None or not len(earlier.labels):
-        return piece
-    columns: Iterable[Any] = zip(earlier.decided, piece.decided, strict=True)
-    decided = Decided._make(map(np.concatenate, columns))
-    return Labelled(decided, np.concatenate([earlier.labels, piece.labels]))
 
 
 def _without(piece: Labelled, rows: Ints) -> Labelled:

@@ -13,7 +13,7 @@ from beltwise.stream.service.journalling.journal import Journal
 
 
 class Rerun(Follower):
-    """All that the journal holds of the main context, with its labels, and learning as the line did.
+    """All that the journal holds of the main model's items, with their labels, and learning as the line did.
 
     Attributes:
         labels: For each decision, its label or None.
@@ -35,6 +35,9 @@ class Rerun(Follower):
 
     def _take(self, entries: list[Entry]) -> None:
         super()._take([kept for entry in entries if (kept := self._overruled(entry)) is not None])
+
+    def _follows(self, context: str) -> bool:
+        return context not in self.pipeline.state.products
 
     def _overruled(self, entry: Entry) -> Entry | None:
         """The change stays in force. Where it cuts other items, a label's item number would name the wrong one."""

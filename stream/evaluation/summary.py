@@ -1,16 +1,19 @@
 """What `metrics` and `evaluate` find, as plain values."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Indices, Ints, Values
 from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.detection import Stakes, measures
 from beltwise.detectors.metrics.trials import Trials
 from beltwise.detectors.metrics.tuning import Tuner
+from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Scored, places
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.evaluation.sorting import Sorting, TwoWay
@@ -85,7 +88,7 @@ def of_decisions(
     notes = [*scored.notes, *filter(None, [rule.caution])]
     notes += [f"No item is a {name!r}." for name, total in zip(rule.classes, totals, strict=True) if not total]
     if strays := counted(known & (taken < 0)):
-        notes.append(f"Left out {strays:,} items, for an action that the main policy lacks.")
+        notes.append(f"Left out {strays:,} items, for an action that the policy lacks by the end.")
     is_two_way = rule.loss.shape == (2, 2) and not rule.policy.is_capped
     figures = {
         "items": counted(truth >= 0),
@@ -106,3 +109,39 @@ def of_decisions(
         "notes": notes,
     }
     return Summary(figures, trials, sorting.threshold, two_way, sorting.names)
+
+
+def of_contexts(
+    parts: Mapping[str, tuple[Scored, Values]], rules: Mapping[str, Rule], target: str | None, is_census: bool = False
+) -> dict[str, Summary]:
+    """Each context's items and their actions, charged by its own rule. `target` is for those that know that class."""
+    usable = {name: part for name, part in parts.items() if len(rules[name].classes) > 1 and (part[0].truth >= 0).any()}
+    if not usable:
+        classes = sorted({name for context in parts for name in rules[context].classes})
+        raise InputError(f"no item has a label among {listing(classes)}; check the label column")
+    knowing = [name for name in usable if target in rules[name].classes] or list(usable)
+    summaries = {
+        name: of_decisions(*part, rules[name], target if name in knowing else None, is_census)
+        for name, part in usable.items()
+    }
+    next(iter(summaries.values())).figures["notes"] += [
+        f"Left out {context_title(name)}: its model knows one class, or none of its labels."
+        for name in parts
+        if name not in usable
+    ]
+    return summaries
+
+
+def context_title(name: str) -> str:
+    return f"the context {name!r}" if name else "the main context"
+
+
+def pooled(summaries: Mapping[str, Summary]) -> dict[str, Any]:
+    """The figures of the main context, if that is all. Otherwise the totals, and each context's under its name."""
+    contexts = {name: summary.figures for name, summary in summaries.items()}
+    if list(contexts) == [MAIN]:
+        return contexts[MAIN]
+    items, flagged = (np.array([each[key] for each in contexts.values()]) for key in ("items", "flagged"))
+    value, low, high = np.array([each["cost"] for each in contexts.values()]).T * items / items.sum()
+    cost = value.sum() + np.array([0, -np.linalg.norm(value - low), np.linalg.norm(high - value)])
+    return {"items": items.sum(), "flagged": flagged.sum(), "cost": Estimate(*cost), "contexts": contexts}

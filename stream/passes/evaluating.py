@@ -1,23 +1,25 @@
 """Evaluating on files. Every count is exact; measures of the scores rest on a sample once they outgrow it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count, repeat
 
 import numpy as np
 
 from beltwise.configs.schema import Config
 from beltwise.detectors.archive import pack, unpack
-from beltwise.detectors.arrays import Values
-from beltwise.detectors.decisions.rule import Evidence
-from beltwise.detectors.errors import InputError, listing
+from beltwise.detectors.arrays import Ints, Values
+from beltwise.detectors.decisions.rule import Evidence, Rule
+from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.fitting import Progress
+from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.folds import cross_validate
 from beltwise.stream.evaluation.items import Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
-from beltwise.stream.evaluation.summary import Summary, of_decisions
+from beltwise.stream.evaluation.summary import Summary, of_contexts, of_decisions
 from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.feed_folds import cross_validated_feed, needs_a_pipeline
 from beltwise.stream.passes.parts import chains, head_of, naming
@@ -38,19 +40,25 @@ def held_out(
     delay: int | None = None,
     target: str | None = None,
     sample: int | None = None,
-) -> Summary:
-    """Frozen, each file is a task. Learning from labels `delay` items late is one pass, in this process."""
+) -> dict[str, Summary]:
+    """By context, as `rules_of` tells them apart.
+
+    Frozen, each file is a task. Learning from labels `delay` items late is one pass, in this process.
+    """
     playback = Playback(models, config, delay)
     require_classes(playback.rule.classes)
-    rows = sample or rows_to_hold(len(playback.rule.classes))
+    rows = max((sample or rows_to_hold(len(playback.classes))) // len(playback.rules), 1)
     if delay is None:
-        linked, drawn = chains(table.files, playback.ids, spread), Sample(rows)
-        for other in spread(_of_files, linked, count(), repeat(pack(dict(models))), repeat(config), repeat(rows)):
-            drawn.merge(other)
+        linked, drawn = chains(table.files, playback.ids, spread), {name: Sample(rows) for name in playback.rules}
+        for others in spread(_of_files, linked, count(), repeat(pack(dict(models))), repeat(config), repeat(rows)):
+            for name, other in others.items():
+                drawn[name].merge(other)
     else:
         drawn = _outcomes(playback, table, 0, rows)
-    scored, actions = _scored(drawn, playback, table.name)
-    return of_decisions(scored, actions, playback.rule, target, is_census=True)
+    if not (parts := {name: _scored(own, playback, name) for name, own in drawn.items() if own.strata}):
+        raise InputError(f"{table.name}: it has no rows, or no item was found in them; give some items")
+    with naming(table.name):
+        return of_contexts(parts, playback.rules, target, is_census=True)
 
 
 def cross_validated(
@@ -62,7 +70,7 @@ def cross_validated(
     *,
     target: str | None = None,
     sample: int | None = None,
-) -> Summary:
+) -> dict[str, Summary]:
     """On all the items if they fit the sample, and otherwise on the sample, by its weights."""
     if needs_a_pipeline(config):
         return cross_validated_feed(table, folds, config, progress, target)
@@ -88,42 +96,44 @@ def cross_validated(
     assert y is not None
     with naming(table.name):
         scored, actions = cross_validate(X, y, folds, config, progress, **given)
-    return of_decisions(replace(scored, notes=(*notes, *scored.notes)), actions, scored.rule(config.policy), target)
+    scored = replace(scored, notes=(*notes, *scored.notes))
+    return {MAIN: of_decisions(scored, actions, scored.rule(config.policy), target)}
 
 
-def _of_files(files: Sequence[File], chain: int, models: bytes, config: Config, rows: int) -> Sample:
+def _of_files(files: Sequence[File], chain: int, models: bytes, config: Config, rows: int) -> dict[str, Sample]:
     with open_files(files) as table:
         table.require(config.data.label)
         return _outcomes(Playback(unpack(models, dict[str, Model]), config, quiet=True), table, chain, rows)
 
 
-def _outcomes(playback: Playback, table: Table, chain: int, rows: int) -> Sample:
+def _outcomes(playback: Playback, table: Table, chain: int, rows: int) -> dict[str, Sample]:
     """The items' scores and flags. A stratum is a label, an action, the likeliest class, and whether it is flagged.
 
     So whatever counts those is exact, and rare errors are all kept.
     """
-    drawn, classes, seen = Sample(rows), playback.rule.classes, 0
-    for piece in while_wanted(playback.play(table)):
-        if classes != playback.rule.classes:  # a label brought a new one, which was impossible before
-            columns, classes = places(np.array(playback.rule.classes, object), classes), playback.rule.classes
-            drawn.change_rows(lambda old, columns=columns: _widened(old, columns))  # type: ignore[misc]
-        size, decided = len(piece.labels), piece.decided
-        strata, stratum = _strata(piece, playback)
-        keys, ones = random_keys(0, chain, seen + np.arange(size)), np.ones(size, np.int64)
-        drawn.add(
-            strata, KeyedItems(Chunk(decided.scores, {"flags": decided.flags}), ones, stratum, keys, np.ones(size))
-        )
-        seen += size
-        require_few_labels((label for label, *_ in drawn.strata), table.name)
-    drawn.trim()
-    return drawn
+    samples = {name: Sample(rows) for name in playback.rules}
+    classes = {name: rule.classes for name, rule in playback.rules.items()}
+    for whole in while_wanted(playback.play(table)):
+        for name, piece in playback.by_rule(whole).items():
+            drawn, rule, size = samples[name], playback.rules[name], len(piece.labels)
+            if classes[name] != rule.classes:  # a label brought a new one, which was impossible before
+                drawn.change_rows(partial(_widened, columns=places(np.array(rule.classes, object), classes[name])))
+                classes[name] = rule.classes
+            strata, stratum = _strata(piece, rule)
+            keys = random_keys(0, chain, drawn.counts.sum() + np.arange(size))
+            scores = Chunk(piece.decided.scores, {"flags": piece.decided.flags})
+            drawn.add(strata, KeyedItems(scores, np.ones(size, np.int64), stratum, keys, np.ones(size)))
+            require_few_labels((label for label, *_ in drawn.strata), table.name)
+    for drawn in samples.values():
+        drawn.trim()
+    return samples
 
 
-def _strata(piece: Labelled, playback: Playback) -> tuple[list[tuple[object, ...]], Values]:
-    decided, known = piece.decided, dict[tuple[object, ...], int]()
-    columns = piece.labels, decided.action, playback.rule.decide(decided.evidence).likeliest, decided.flags != 0
+def _strata(piece: Labelled, rule: Rule) -> tuple[list[tuple[object, ...]], Ints]:
+    decided, known = piece.decided, defaultdict[tuple[object, ...], int](count().__next__)
+    columns = piece.labels, decided.action, rule.decide(decided.evidence).likeliest, decided.flags != 0
     outcomes = zip(*(column.tolist() for column in columns), strict=True)
-    stratum = np.array([known.setdefault(outcome, len(known)) for outcome in outcomes], np.int64)
+    stratum = np.fromiter(map(known.__getitem__, outcomes), np.int64, len(piece.labels))
     return list(known), stratum
 
 
@@ -131,13 +141,11 @@ def _widened(rows: Chunk, columns: Values) -> Chunk:
     return Chunk(np.column_stack([rows.numbers, np.full(len(rows), -np.inf)]).take(columns, axis=1), rows.texts)
 
 
-def _scored(drawn: Sample, playback: Playback, name: str) -> tuple[Scored, Values]:
-    classes, items = playback.rule.classes, drawn.drawn()
+def _scored(drawn: Sample, playback: Playback, context: str) -> tuple[Scored, Values]:
+    pipeline, items = playback.pipeline, drawn.drawn()
+    classes, product = playback.rules[context].classes, pipeline.layout.stations[context].product
     labels, actions = (np.array([stratum[at] for stratum in drawn.strata], object) for at in (0, 1))
-    if not (known := places(labels, classes) >= 0).any():
-        if not len(labels):
-            raise InputError(f"{name}: it has no rows, or no item was found in them; give some items")
-        raise InputError(f"{name}: no item has a label among {listing(classes)}; check the label column")
+    known = places(labels, classes) >= 0
     strangers = Counter[tuple[str | None, str]]()
     for label, action, size in zip(labels[~known], actions[~known], drawn.counts[~known].tolist(), strict=True):
         strangers[label, action] += size
@@ -151,7 +159,7 @@ def _scored(drawn: Sample, playback: Playback, name: str) -> tuple[Scored, Value
     size = len(items.keys)
     scored = Scored(
         classes,
-        playback.pipeline.model.shares,
+        pipeline.models[product].shares,
         Evidence(items.rows.numbers, np.zeros(size), items.rows.texts["flags"]),
         places(labels, classes)[items.stratum],
         np.full(size, "item", object),

@@ -7,7 +7,6 @@ import numpy as np
 
 from beltwise.configs.schema import Config
 from beltwise.detectors.arrays import Bools, Ints, Values
-from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
@@ -15,8 +14,8 @@ from beltwise.detectors.training.fitting import Progress
 from beltwise.detectors.training.reading import ranked
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Scored, places, require_classes
-from beltwise.stream.evaluation.playback import Playback
-from beltwise.stream.evaluation.summary import Summary, of_decisions
+from beltwise.stream.evaluation.playback import Labelled, Playback
+from beltwise.stream.evaluation.summary import Summary, of_contexts
 from beltwise.stream.events import EventScore
 from beltwise.stream.passes.parts import naming
 from beltwise.stream.passes.training.fitting import roles_in
@@ -31,34 +30,43 @@ _LEEWAY = 0.1
 
 
 def needs_a_pipeline(config: Config) -> bool:
-    """Whether items have to be found before they can be held out."""
-    return is_raw_feed(config) or bool(config.segmenter and config.segmenter.kind not in ("frame", "key"))
+    """Whether items have to be found before they can be held out, or the main policy is not for all of them."""
+    is_cut = config.segmenter and config.segmenter.kind not in ("frame", "key")
+    has_rivals = config.data.context and any(each.policy or each.model for each in config.contexts.values())
+    return bool(is_raw_feed(config) or is_cut or has_rivals)
 
 
-def cross_validated_feed(table: Table, folds: int, config: Config, progress: Progress, target: str | None) -> Summary:
+def cross_validated_feed(
+    table: Table, folds: int, config: Config, progress: Progress, target: str | None
+) -> dict[str, Summary]:
     """Of the items that the segmenter finds. Those that it misses show only by event."""
-    pieces, models = list[tuple[Values, ...]](), list[Model]()
+    pieces, models = list[Labelled](), list[Model]()
     for model, held in _folds(table, folds, config, progress):
         require_classes(model.class_names)
         if models and model.class_names != models[0].class_names:
             raise InputError(f"{table.name}: some class occurs in just one fold; record more of it, or use fewer folds")
         models.append(model)
-        pieces += [(*piece.decided, piece.labels) for piece in Playback({MAIN: model}, config, quiet=True).play(held)]
-    source, _, _, _, actions, flags, scores, labels = map(np.concatenate, zip(*pieces, strict=True))
-    truth = places(labels, models[0].class_names)
-    if not (truth >= 0).any():
+        playback = Playback({MAIN: model}, config, quiet=True)
+        pieces += playback.play(held)
+    classes, shares = model.class_names, np.mean([model.shares for model in models], axis=0)
+    whole, parts, rules = Labelled.joined(pieces), {}, {}
+    if not (places(whole.labels, classes) >= 0).any():
         raise InputError(f"{table.name}: no labelled item was found in any fold; check the segmenter")
-    scored = Scored(
-        models[0].class_names,
-        np.mean([model.shares for model in models], axis=0),
-        Evidence(scores, np.zeros(len(flags)), flags),
-        truth,
-        source,
-        np.arange(len(truth)),
-        certificate=models[-1].certificate,
-        notes=(f"{(truth < 0).sum():,} decisions had no label. --events counts what was missed, split or made up.",),
-    )
-    return of_decisions(scored, actions, scored.rule(config.policy), target)
+    for name, (decided, labels) in playback.by_rule(whole).items():
+        if len(truth := places(labels, classes)):
+            note = f"{(truth < 0).sum():,} decisions had no label. --events counts what was missed, split or made up."
+            scored = Scored(
+                classes,
+                shares,
+                decided.evidence,
+                truth,
+                decided.source,
+                decided.item,
+                certificate=model.certificate,
+                notes=(note,),
+            )
+            parts[name], rules[name] = (scored, decided.action), scored.rule(playback.rules[name].policy)
+    return of_contexts(parts, rules, target)
 
 
 def cross_validated_events(table: Table, folds: int, config: Config, progress: Progress) -> EventScore:
@@ -70,6 +78,8 @@ def cross_validated_events(table: Table, folds: int, config: Config, progress: P
 
 
 def _folds(table: Table, folds: int, config: Config, progress: Progress) -> Iterator[tuple[Model, Table]]:
+    if own_models := [name for name, context in config.contexts.items() if context.model]:
+        raise InputError(f"folds train one model, and contexts.{own_models[0]} has its own; give MODEL before the data")
     roles, features = roles_in(table, config, all_good=False, has_outside_labels=False)
     X, y, given = roles.arguments(table.read(roles.numbers, roles.texts))
     assert y is not None

@@ -15,6 +15,7 @@ from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.stream.core.layout import MAIN
+from beltwise.stream.evaluation.items import rules_of
 from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
 from beltwise.stream.evaluation.replay import CHANGE_COLUMNS, Changes, Comparison, Difference
 from beltwise.stream.evaluation.rerun import Rerun
@@ -115,7 +116,7 @@ def _of_files(
     difference, runs = Difference(), [Playback(each.models, each.config, quiet=True) for each in settings]
     with open_files(files) as table:
         first = _kept(difference.changes(_abreast(runs, table, difference)), spool, listed)
-    difference.price(runs[0].rule, runs[1].rule)
+    difference.price(runs[0].rules, runs[1].rules)
     return difference, first
 
 
@@ -129,7 +130,7 @@ def _abreast(runs: Sequence[Playback], table: Table, difference: Difference) -> 
                 yield number, piece
             else:
                 del playing[number]
-            require_few_labels((label for label, _ in difference.outcomes[number]), table.name)
+            require_few_labels((label for _, label, _ in difference.outcomes[number]), table.name)
 
 
 def _of_journal(folder: Path, change: bytes, spool: Path | None, listed: int) -> tuple[Difference, Changes]:
@@ -137,7 +138,7 @@ def _of_journal(folder: Path, change: bytes, spool: Path | None, listed: int) ->
     after = Rerun(folder, unpack(change, Configure), before.position)
     pieces = enumerate(Labelled(run.decided, run.labels) for run in (before, after))
     first = _kept(difference.changes(pieces), spool, listed)
-    difference.price(before.rule, after.rule)
+    difference.price(rules_of(before.pipeline), rules_of(after.pipeline))
     return difference, first
 
 

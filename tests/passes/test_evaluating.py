@@ -114,9 +114,14 @@ def test_journals_are_pooled(figures):
     for name in ("one", "two"):
         shutil.copytree(Path(__file__).parents[1] / "formats" / "format-1" / "state", name)
     Path("c.toml").write_text('policy = { target = "grenade", miss = 1, false_alarm = 1 }')
-    one, both = (figures(f"replay {folders} --new-config c.toml") for folders in ("one", "one two"))
+    one, both = (
+        figures(f"replay {folders} --new-config c.toml") for folders in ("--state one", "--state one --state two")
+    )
     assert both["items_before"] == 2 * one["items_before"] > 0
     assert both["changes"] == [{"file": name} | change for name in ("one", "two") for change in one["changes"]] != []
+    for name in ("one", "two"):
+        Path(shutil.move(name, Path("beltwise-state", name)), "lock").touch()
+    assert figures("replay --new-config c.toml")["moves"] == both["moves"]  # a plant, in the usual folder
 
 
 def test_reports_do_not_depend_on_where_tasks_run(figures, draw, scatter, unruly_map, monkeypatch):
@@ -142,6 +147,9 @@ def test_reports_do_not_depend_on_where_tasks_run(figures, draw, scatter, unruly
         ("evaluate line data --ray auto --workers 2", "give one of them"),
         ("replay line data short.csv --new-config new.toml", "short.csv has no column 'b'"),
         ("replay data whole.csv --new-config new.toml", "give a model and its data"),
+        ("replay data --new-config new.toml", "folder as --state"),
+        ("replay --config old.toml --new-config new.toml", "holds its own settings"),
+        ("replay --state empty --new-config new.toml", "empty: it holds no journal"),
         ("replay line empty --new-config new.toml", "empty holds no file"),
     ],
 )

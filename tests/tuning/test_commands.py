@@ -147,3 +147,17 @@ def test_features_on_the_command_line_replace_the_configs_choice(command, held, 
     chosen = command("evaluate held.csv --json --config fewer.toml --features", first)
     assert chosen == command("evaluate held.csv --json --ignore", ",".join(set(held.columns) - {first, "label"}))
     assert chosen != command("evaluate held.csv --json --features", second)
+
+
+def test_the_console_says_how_to_tune_a_model_of_one_class(command, held, tmp_path):
+    (good := held.drop("label")).write_csv(tmp_path / "good.csv")
+    beltwise.fit(good, covariance="full").save(tmp_path / "good.model")
+    with pytest.raises(InputError, match=r"one class.*max_false_alarm.*score --events"):
+        command("tune good.model good.csv")
+
+
+@pytest.mark.parametrize("name", ["evaluate", "tune"])
+def test_a_model_alone_is_known_under_any_name(command, model, tmp_path, name):
+    model.save(tmp_path / "line")
+    with pytest.raises(InputError, match="line is a model; give a table"):
+        command(f"{name} line")

@@ -13,7 +13,7 @@ from beltwise.console.bench import Bench
 from beltwise.console.changes import save_policy
 from beltwise.console.session import Request, Session
 from beltwise.detectors.errors import InputError
-from beltwise.stream.evaluation.recording import Run
+from beltwise.stream.evaluation.recording import scored_recording
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.tables import open_table
 
@@ -21,7 +21,7 @@ from beltwise.stream.tables import open_table
 @pytest.fixture
 def session(held, model, policy, tmp_path):
     with open_table(str(tmp_path / "held.csv")) as table:
-        scored = Run({"": model}, Config(), table, keep_frames=True).scored()
+        scored = scored_recording({"": model}, Config(), table)
     return Session("", Bench(scored, policy), tmp_path / "line.toml")
 
 
@@ -69,7 +69,7 @@ def test_a_cap_warns_of_the_defects_that_it_would_let_pass(draw, tmp_path):
     labels = np.where(table["red"] > 1, "stone", table["label"].to_numpy())
     table.with_columns(label=labels.astype(str)).write_csv(tmp_path / "three.csv")
     with open_table(str(tmp_path / "three.csv")) as rows:
-        scored = Run({"": fit(table.drop("label"), labels, covariance="full")}, Config(), rows).scored()
+        scored = scored_recording({"": fit(table.drop("label"), labels, covariance="full")}, Config(), rows)
     defect = {"pass": 5, "eject": 0}
     session = Session(
         "", Bench(scored, Policy(loss={"apple": {"pass": 0, "eject": 1}, "grenade": defect, "stone": defect}))

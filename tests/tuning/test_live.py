@@ -115,12 +115,12 @@ def test_a_journal_is_replayed_under_other_costs(start_line, held, model, policy
     (tmp_path / "dearer.toml").write_text((tmp_path / "line.toml").read_text().replace("500", "5000"))
     dearer = Policy(priors=policy.priors, loss=policy.loss | {"grenade": {"jam": 5000, "squad": 0}})
     after = model.decide(X, dearer).actions
-    replayed = json.loads(command("replay state --new-config dearer.toml --json"))
+    replayed = json.loads(command("replay --state state --new-config dearer.toml --json"))
     assert [change["item"] for change in replayed["changes"]] == np.flatnonzero(before != after).tolist() != []
     assert replayed["cost_after"] == sum(
         dearer.loss[truth][action] for truth, action in zip(held["label"], after, strict=True)
     )
-    assert json.loads(command("replay state --new-model line.model --json"))["changed"] == 0
+    assert json.loads(command("replay --state state --new-model line.model --json"))["changed"] == 0
     median, slow = ask_service(tmp_path / "state", Ask())["turn_seconds"]
     assert 0 < median <= slow
 

@@ -1,12 +1,15 @@
 """Figures as tables of text, for the terminal and the reports alike."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from beltwise.detectors.arrays import Values
-from beltwise.detectors.errors import printable
+from beltwise.detectors.errors import listing, printable
 from beltwise.detectors.metrics.confusion import Estimate
+from beltwise.detectors.metrics.detection import Stakes
+from beltwise.stream.evaluation.summary import Summary, context_title
 
 _DETECTION = {
     "act_dcf": "Actual DCF, normalised",
@@ -21,6 +24,19 @@ _DETECTION = {
 class TextTable(NamedTuple):
     header: list[str]
     rows: list[list[str]]
+
+
+class Section(NamedTuple):
+    """A part of a report."""
+
+    said: str
+    tables: list[TextTable]
+    notes: Sequence[str] = ()
+    summary: Summary | None = None
+    """What its charts are drawn from."""
+
+    def __str__(self) -> str:
+        return "\n\n".join([self.said, *map(_aligned, self.tables), *self.notes])
 
 
 def number(value: float | None, percent: bool = False) -> str:
@@ -46,14 +62,35 @@ def _detection(figures: dict[str, Any]) -> TextTable:
     return TextTable([f"Detecting {figures['target']}", "Value"], rows)
 
 
-def of_scores(figures: dict[str, Any]) -> list[TextTable]:
-    detection = _detection(figures)
+def of_scores(summary: Summary, stakes: Stakes) -> Section:
+    figures, detection = summary.figures, _detection(summary.figures)
     detection.rows.insert(2, ["Threshold of that minimum", number(figures["tuned_threshold"])])
     header = [f"At the Bayes threshold, {number(figures['threshold'])}", "Value", "95% interval"]
-    return [TextTable(header, _errors(figures)), detection]
+    said = (
+        f"{figures['targets']:,} targets and {figures['others']:,} others; "
+        f"prior {stakes.prior:g}, miss {stakes.miss:g}, false alarm {stakes.false_alarm:g}."
+    )
+    return Section(said, [TextTable(header, _errors(figures)), detection], figures["notes"], summary)
 
 
-def of_decisions(figures: dict[str, Any]) -> list[TextTable]:
+def of_evaluation(figures: dict[str, Any], summaries: Mapping[str, Summary]) -> list[Section]:
+    """`figures` are the `pooled` ones."""
+    said = "{items:,} items, {method}; {flagged:,} flagged.".format_map(figures)
+    if "contexts" not in figures:
+        return [Section(said, _of_decisions(figures), figures["notes"], *summaries.values())]
+    costs, sections = [_estimate("All", figures["cost"], percent=False)], []
+    for name, summary in summaries.items():
+        own = summary.figures
+        costs.append(_estimate(f"In {context_title(name)}", own["cost"], percent=False))
+        title = f"In {context_title(name)}: {own['items']:,} items; {own['flagged']:,} flagged."
+        sections.append(Section(title, _of_decisions(own), own["notes"], summary))
+    return [
+        Section(said, [TextTable(["Cost an item, by each one's policy", "Value", "95% interval"], costs)]),
+        *sections,
+    ]
+
+
+def _of_decisions(figures: dict[str, Any]) -> list[TextTable]:
     rows = [
         _estimate("Cost an item", figures["cost"], percent=False),
         ["Cost of the best constant action", number(figures["constant_cost"]), ""],
@@ -76,22 +113,27 @@ def of_decisions(figures: dict[str, Any]) -> list[TextTable]:
     ]
 
 
-def of_replay(figures: dict[str, Any], changes: dict[str, Values], limit: int) -> list[TextTable]:
+def of_replay(figures: dict[str, Any], changes: dict[str, Values], notes: Sequence[str]) -> Section:
     def cell(value: Any) -> str:
         return "-" if value is None or value != value else number(value) if isinstance(value, float) else str(value)
 
     costs = [[part.capitalize(), number(figures[f"cost_{part}"])] for part in ("before", "after", "change")]
     moves = [[cell(move["before"]), cell(move["after"]), f"{move['items']:,}"] for move in figures["moves"]]
-    listed = [list(map(cell, row)) for row in zip(*(column[:limit] for column in changes.values()), strict=True)]
+    listed = [list(map(cell, row)) for row in zip(*changes.values(), strict=True)]
     tables = [
         TextTable([f"Cost, by {figures['charged_by']}", "Total"], costs),
         TextTable(["Before", "After", "Items"], moves),
         TextTable([name.replace("_", " ").capitalize() for name in changes], listed),
     ]
-    return [table for table in tables if table.rows]
+    said = "{changed:,} items change. The runs found {items_before:,} and {items_after:,}.".format_map(figures)
+    if labels := figures["uncharged_labels"]:
+        notes = [*notes, f"Items labelled {listing(labels)} are not charged, as the policy has no costs for them."]
+    if figures["drops_priors"]:
+        notes = [*notes, "The old policy states priors and the new one does not, so some changes come from that."]
+    return Section(said, [table for table in tables if table.rows], notes)
 
 
-def aligned(table: TextTable) -> str:
+def _aligned(table: TextTable) -> str:
     """For a terminal, where a name must not pass for a control sequence."""
     rows = [list(map(printable, row)) for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
