@@ -18,9 +18,9 @@ from beltwise.detectors.learning.blocks import taught
 from beltwise.detectors.learning.growth import blank
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import numbered_features, ready_numbers
+from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.estimation.scaling import varying_columns
 from beltwise.detectors.training.fitting import fit, fit_for_scores
-from beltwise.detectors.training.reading import ranked
 
 _MOST_REPEATED_ROWS = 1_000_000
 _INPUT = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}

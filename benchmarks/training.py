@@ -11,10 +11,10 @@ import numpy as np
 from sklearn.mixture import GaussianMixture
 
 import beltwise
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.parts.statistics import tiled
 from beltwise.detectors.parts.transform import Transform
-from beltwise.detectors.training.estimation.em import ClassFrames, Effort, em_pass, fit_member
+from beltwise.detectors.training.estimation.em import ClassFrames, Effort, expect, fit_member, maximise
 from benchmarks._common import DATA, best_seconds, gaussian_classes, has_data, one_core, print_table, read_data
 from benchmarks._mixture_grid import grid_of_mixtures
 
@@ -29,7 +29,7 @@ def em_rows():
         peer = GaussianMixture(components, max_iter=1, random_state=0).fit(X)
 
         def own_pass(member=member, frames=frames):
-            return em_pass(member, frames, np.ones(1, bool))[0].mixtures
+            return maximise(member, expect(frames, member, np.ones(1, bool)))[0].mixtures
 
         def peer_pass(peer=peer, X=X):
             peer._m_step(X, peer._e_step(X)[1])

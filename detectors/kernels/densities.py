@@ -9,8 +9,8 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
-from beltwise.detectors.kernels.gaps import marginal_distances
-from beltwise.detectors.kernels.lanes import (
+from beltwise.detectors.kernels.missing.gaps import marginal_distances
+from beltwise.detectors.kernels.vectors.lanes import (
     WIDTH,
     Lanes,
     allocate,
@@ -25,7 +25,7 @@ from beltwise.detectors.kernels.lanes import (
     store,
     total,
 )
-from beltwise.detectors.kernels.products import BLOCK, moved_length, whiten
+from beltwise.detectors.kernels.vectors.products import BLOCK, moved_length, whiten
 
 
 def padded(features: int) -> int:

@@ -4,7 +4,8 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bits, Floats, Indices
 from beltwise.detectors.kernels.compiling import kernel
-from beltwise.detectors.kernels.lanes import (
+from beltwise.detectors.kernels.threads import in_parallel
+from beltwise.detectors.kernels.vectors.lanes import (
     WIDTH,
     absolute,
     allocate,
@@ -16,8 +17,7 @@ from beltwise.detectors.kernels.lanes import (
     splat,
     store,
 )
-from beltwise.detectors.kernels.threads import in_parallel
-from beltwise.detectors.kernels.transposing import transpose
+from beltwise.detectors.kernels.vectors.transposing import transpose
 
 # Risks that differ by round-off alone are tied, and ties go to the first name.
 _TIE = 1e-13

@@ -6,7 +6,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import bare_kernel, inlined, kernel
-from beltwise.detectors.kernels.lanes import (
+from beltwise.detectors.kernels.vectors.lanes import (
     WIDTH,
     Lanes,
     absolute,
@@ -21,7 +21,7 @@ from beltwise.detectors.kernels.lanes import (
     splat,
     store,
 )
-from beltwise.detectors.kernels.transposing import transpose
+from beltwise.detectors.kernels.vectors.transposing import transpose
 
 # Far beyond any real value, yet its square, whitened, is still finite.
 _LARGEST = 1e100

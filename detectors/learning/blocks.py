@@ -9,7 +9,7 @@ from beltwise.detectors.learning import growth, online_em
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import sealed
-from beltwise.detectors.training.reading import faulty_rows, ranked
+from beltwise.detectors.training.data.reading import faulty_rows, ranked
 
 
 def taught(model: Model, rows: Floats, y: Values, weights: Floats) -> Model:

@@ -10,8 +10,8 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.decisions.policy import UNKNOWN
-from beltwise.detectors.kernels.expectation import share_out
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.fitting.expectation import share_out
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.online.trackers import TAILS
 from beltwise.detectors.learning import tracking
 from beltwise.detectors.model import Model

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from beltwise.detectors.archive import copied
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.densities import Mixtures
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted_terms
 from beltwise.detectors.kernels.online.single import Plain, blend_one, likeliest_class, update_class
 from beltwise.detectors.kernels.online.trackers import track

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.factors import refresh
-from beltwise.detectors.kernels.online.teaching import Moments, absorb, bounded_tiles, teach
+from beltwise.detectors.kernels.fitting.factors import refresh
+from beltwise.detectors.kernels.online.teaching import WeightedTiles, absorb, bounded_tiles, teach
 from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.statistics import Statistics
@@ -70,7 +70,7 @@ def reach_once_learnt(model: Model, weight: float, k: int) -> float:
     return float(kept**2 * spanned * reach / (max(spanned - weight, 0) + weight * kept * reach))
 
 
-def _frames(model: Model, rows: Floats, weights: Floats, k: int, reach: float) -> Moments:
+def _frames(model: Model, rows: Floats, weights: Floats, k: int, reach: float) -> WeightedTiles:
     transform, first = model.transform, model.members[0]
     return bounded_tiles(
         rows, weights, transform.columns, transform.steps, first.mixtures, first.statistics.means, k, reach

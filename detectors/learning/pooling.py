@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from beltwise.detectors.archive import pack
 from beltwise.detectors.arrays import Bools, Floats
-from beltwise.detectors.kernels.factors import refresh
+from beltwise.detectors.kernels.fitting.factors import refresh
 from beltwise.detectors.learning import online_em
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.statistics import Statistics

@@ -9,8 +9,8 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.densities import Mixtures, padded
-from beltwise.detectors.kernels.expectation import gather
-from beltwise.detectors.kernels.factors import Shrinkage, refresh
+from beltwise.detectors.kernels.fitting.expectation import gather
+from beltwise.detectors.kernels.fitting.factors import Shrinkage, refresh
 from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.parts.statistics import Statistics
 

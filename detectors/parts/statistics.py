@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats
-from beltwise.detectors.kernels.lanes import WIDTH
-from beltwise.detectors.kernels.moments import add_moments, merge_moments
+from beltwise.detectors.kernels.fitting.moments import add_moments, merge_moments
+from beltwise.detectors.kernels.vectors.lanes import WIDTH
 
 
 class Statistics(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
 from beltwise.detectors.errors import listing
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Novelty

@@ -20,11 +20,11 @@ from beltwise.detectors.parts.calibration import Novelty
 from beltwise.detectors.parts.items import ItemFeature
 from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_rows
+from beltwise.detectors.training.data.examples import Examples
+from beltwise.detectors.training.data.reading import read_examples, read_frames
 from beltwise.detectors.training.estimation.candidates import Candidates
-from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.passes import Population
 from beltwise.detectors.training.profiling import profile_of
-from beltwise.detectors.training.reading import read_examples, read_frames
 from beltwise.detectors.training.report import describe
 from beltwise.detectors.training.settings import Training
 from beltwise.detectors.training.study import Choice, Study

@@ -10,9 +10,9 @@ from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.member import Member
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, Expectation, expect, iterate
-from beltwise.detectors.training.estimation.gaps import completed, split_transformed
-from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.estimation.filling import completed, split_transformed
 
 
 class Answer(NamedTuple):

@@ -6,7 +6,7 @@ from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.parts.profile import CLIP, Profile
-from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.data.examples import Examples
 
 _ROWS_A_CLASS, _LEAST_ITEMS, _LEAST_LEVELS, _STEPS = 20_000, 20, 8, 6
 _FIRST_ITEMS, _NUMBERS_IN_CACHE = 64, 1 << 16

@@ -9,10 +9,10 @@ from beltwise.detectors.arrays import Bits, Bools, Floats
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import listing, printable
-from beltwise.detectors.kernels.factors import pooled_share
+from beltwise.detectors.kernels.fitting.factors import pooled_share
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
-from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.passes import Population
 from beltwise.detectors.training.study import Choice, Study
 

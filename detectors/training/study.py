@@ -12,10 +12,10 @@ from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.calibration import Calibration, Novelty
 from beltwise.detectors.parts.items import ItemFeature
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.estimation.recipes import Recipe
-from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.novelty import calibrated_novelty
 from beltwise.detectors.training.passes import Passes, Population
 from beltwise.detectors.training.settings import Training

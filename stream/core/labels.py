@@ -9,7 +9,7 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.learning.learner import Lesson
-from beltwise.detectors.training.reading import MOST_CLASSES
+from beltwise.detectors.training.data.reading import MOST_CLASSES
 from beltwise.stream.core.layout import MAIN, Layout, Station
 from beltwise.stream.core.product import Product
 from beltwise.stream.core.state import State

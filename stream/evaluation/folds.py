@@ -9,8 +9,8 @@ from beltwise.configs.schema import Config
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.training.data.reading import read_examples, read_frames
 from beltwise.detectors.training.fitting import Progress, fit
-from beltwise.detectors.training.reading import read_examples, read_frames
 from beltwise.stream.evaluation.items import Scored, require_classes
 
 

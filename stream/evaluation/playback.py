@@ -13,7 +13,7 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
-from beltwise.detectors.training.reading import MOST_CLASSES
+from beltwise.detectors.training.data.reading import MOST_CLASSES
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Decided, places, rules_of

@@ -10,8 +10,8 @@ from beltwise.detectors.arrays import Bools, Ints, Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
+from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.fitting import Progress
-from beltwise.detectors.training.reading import ranked
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled, Playback

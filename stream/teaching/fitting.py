@@ -16,8 +16,8 @@ from beltwise.detectors.parts.items import spans
 from beltwise.detectors.rows import as_rows, named_columns
 from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
+from beltwise.detectors.training.data.reading import column_of, read_frames
 from beltwise.detectors.training.emissions import STRETCHES
-from beltwise.detectors.training.reading import column_of, read_frames
 from beltwise.stream.core.layout import feed_of
 from beltwise.stream.feed.windows import window_names
 from beltwise.stream.teaching import labelling

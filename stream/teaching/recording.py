@@ -12,7 +12,7 @@ from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
-from beltwise.detectors.training.reading import ranked
+from beltwise.detectors.training.data.reading import ranked
 from beltwise.stream.feed.front_end import Front
 from beltwise.stream.log import Block
 

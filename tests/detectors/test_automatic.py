@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 import beltwise
 from beltwise import InputError, Policy
 from beltwise.detectors.decisions.caps import items_needed, upper_limit
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.fusion import fuse
-from beltwise.detectors.training.examples import Examples
 from tests.reference import draw, normals, random_densities, with_gaps
 
 

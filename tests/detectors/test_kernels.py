@@ -11,10 +11,10 @@ from scipy.special import log_softmax
 from scipy.stats import yeojohnson
 
 import beltwise
-from beltwise.detectors.kernels import lanes
 from beltwise.detectors.kernels.densities import padded
-from beltwise.detectors.kernels.factors import factorise
-from beltwise.detectors.kernels.transposing import transpose
+from beltwise.detectors.kernels.fitting.factors import factorise
+from beltwise.detectors.kernels.vectors import lanes
+from beltwise.detectors.kernels.vectors.transposing import transpose
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.parts.statistics import Statistics, tiled
 from beltwise.detectors.parts.transform import Transform

@@ -5,8 +5,8 @@ import pytest
 
 import beltwise
 from beltwise.detectors.parts.profile import CLIP
+from beltwise.detectors.training.data.reading import faulty_rows
 from beltwise.detectors.training.estimation.scaling import robust_transform, varying_columns
-from beltwise.detectors.training.reading import faulty_rows
 
 
 @pytest.mark.parametrize("rows", [2, 7, 100, 101])

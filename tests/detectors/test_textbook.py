@@ -11,10 +11,10 @@ from sklearn.mixture import GaussianMixture
 
 import beltwise
 from beltwise import InputError
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.parts.transform import Transform
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.em import ClassFrames, Effort, converge, fit_member
-from beltwise.detectors.training.examples import Examples
 from tests.reference import draw, log_densities, random_densities, with_gaps
 
 EVERY_MODEL = [{}, *({"covariance": kind} for kind in ("shared", "diagonal", "full")), {"components": 2}]

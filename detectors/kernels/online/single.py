@@ -10,9 +10,10 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
-from beltwise.detectors.kernels.factors import place
+from beltwise.detectors.kernels.fitting.factors import place
 from beltwise.detectors.kernels.online.blending import PRIOR_LIVES, Blend
-from beltwise.detectors.kernels.online.trackers import SPECS, TAILS, Trackers, squared_gap
+from beltwise.detectors.kernels.online.trackers import SPECS, TAILS, Trackers
+from beltwise.detectors.kernels.vectors.products import squared_gap
 
 Plain: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 """Transform steps; counts, means and scatters; whiteners, offsets and log scales; and (3, features) of scratch."""

@@ -7,12 +7,15 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
 from beltwise.detectors.kernels.densities import Mixtures
-from beltwise.detectors.kernels.expectation import gather, share_out
-from beltwise.detectors.kernels.factors import Shrinkage, refresh
-from beltwise.detectors.kernels.lanes import WIDTH
+from beltwise.detectors.kernels.fitting.expectation import gather, share_out
+from beltwise.detectors.kernels.fitting.factors import Shrinkage, refresh
 from beltwise.detectors.kernels.tiles import tile_rows
+from beltwise.detectors.kernels.vectors.lanes import WIDTH
 
 Moments = tuple[Floats, Floats, Floats]
+"""Counts, means and scatters."""
+WeightedTiles = tuple[Floats, Floats, Floats]
+"""Values, each frame's count of observed features, and its weight."""
 
 
 @inlined
@@ -25,9 +28,9 @@ def _pull(values: Floats, row: int, centre: Floats, kept: float) -> None:
 @kernel
 def bounded_tiles(
     rows: Floats, weights: Floats, columns: Ints, steps: Floats, mixtures: Mixtures, means: Floats, k: int, reach: float
-) -> tuple[Floats, Floats, Floats]:
-    """Tiles, observed counts and tiled weights. A row whose squared distance from class k exceeds `reach` is pulled
-    in to that, so that none has unbounded influence. `weights` has one for each row, or one for all."""
+) -> WeightedTiles:
+    """A row whose squared distance from class k exceeds `reach` is pulled in to that, so that none has unbounded
+    influence. `weights` has one for each row, or one for all."""
     values, observed, _ = tile_rows(rows, columns, steps)
     tiled = np.zeros(observed.shape)
     for row in range(len(rows)):
@@ -45,7 +48,7 @@ def bounded_tiles(
 
 @kernel
 def absorb(
-    frames: Moments,
+    frames: WeightedTiles,
     mixtures: Mixtures,
     moments: Moments,
     shrinkage: Shrinkage,

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import Fields, inlined, kernel, summing
+from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
 from beltwise.detectors.kernels.densities import Mixtures, add_scores
-from beltwise.detectors.kernels.factors import factorise, overall_variances, place
-from beltwise.detectors.kernels.lanes import WIDTH, load_part, store_part, zero_tiles
+from beltwise.detectors.kernels.fitting.factors import factorise, overall_variances, place
 from beltwise.detectors.kernels.tiles import tile_rows, untile
+from beltwise.detectors.kernels.vectors.lanes import WIDTH, load_part, store_part, zero_tiles
+from beltwise.detectors.kernels.vectors.products import squared_gap
 
 # Half-life of the means, in labels of their class; shrinkage toward the diagonal; most Gaussians for a class.
 SPECS = ((500.0, 0.0, 1.0), (4.0, 0.1, 1.0), (60.0, 0.0, 16.0))
@@ -93,14 +94,6 @@ def refactorise(trackers: Trackers, t: int) -> None:
         place(trackers.whitener[t], trackers.means[t, g], trackers.offset[t, g])
     for k in range(trackers.bounds.shape[1] - 1):
         _weigh(trackers, t, k)
-
-
-@summing
-def squared_gap(one: Floats, other: Floats) -> float:
-    squared = 0.0
-    for j in range(len(one)):
-        squared += (one[j] - other[j]) ** 2
-    return squared
 
 
 @inlined

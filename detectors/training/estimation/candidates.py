@@ -7,8 +7,9 @@ import numpy as np
 from beltwise.detectors.arrays import Ints
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, fit_member
-from beltwise.detectors.training.estimation.gaps import blind_gaussian, completed, split_transformed
+from beltwise.detectors.training.estimation.filling import blind_gaussian, completed, split_transformed
 from beltwise.detectors.training.estimation.recipes import Recipe, automatic_recipes, cautious_shrinkage
 from beltwise.detectors.training.estimation.scaling import (
     curved_transform,
@@ -16,7 +17,6 @@ from beltwise.detectors.training.estimation.scaling import (
     standardised,
     varying_columns,
 )
-from beltwise.detectors.training.examples import Examples
 from beltwise.detectors.training.passes import Passes
 from beltwise.detectors.training.settings import Training
 

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.statistics import Statistics, tiled
 from beltwise.detectors.parts.transform import Transform
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.seeding import clusters
-from beltwise.detectors.training.examples import Examples
 
 _FRAMES_A_COMPONENT = 2
 _SEEDING_FRAMES = 2000
@@ -109,10 +109,6 @@ def maximise(member: Member, found: Expectation) -> tuple[Member, Floats]:
     for k in map(int, np.flatnonzero(seen)):
         statistics.replace_with(found.statistics, member.slots(k))
     return replace(member, statistics=statistics), found.log_density / np.where(seen, found.weight, 1)
-
-
-def em_pass(member: Member, frames: list[ClassFrames], active: Bools) -> tuple[Member, Floats]:
-    return maximise(member, expect(frames, member, active))
 
 
 def fit_member(

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.training.estimation.fusion import balanced, log_softmax
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.parts.transform import Transform
-from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.data.examples import Examples
 
 # Beyond 0 and 2 the curve is bounded, and a wild value on that side would no longer look novel.
 _POWERS = np.array([1e-6, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2 - 1e-6])

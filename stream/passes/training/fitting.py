@@ -11,8 +11,8 @@ from beltwise.configs.feed import Feed, Segmenting
 from beltwise.configs.schema import Config, read_config
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
+from beltwise.detectors.training.data.reading import read_frames
 from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, certify, is_serial
-from beltwise.detectors.training.reading import read_frames
 from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.parts import chains, head_of, item_starts, naming
 from beltwise.stream.passes.sample import rows_to_hold

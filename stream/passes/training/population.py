@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from beltwise.detectors.archive import pack, unpack
-from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.passes import Answer, Population, Question
 from beltwise.stream.passes.parts import Part
 from beltwise.stream.passes.spool import spooled, spooling

@@ -11,8 +11,8 @@ from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import spans
+from beltwise.detectors.training.data.reading import read_frames
 from beltwise.detectors.training.emissions import STRETCHES
-from beltwise.detectors.training.reading import read_frames
 from beltwise.stream.passes.columns import Roles
 from beltwise.stream.passes.parts import Batch, Part, head_of, naming
 from beltwise.stream.tables import Chunk

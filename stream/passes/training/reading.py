@@ -13,8 +13,8 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import spans
 from beltwise.detectors.rows import encode_levels
-from beltwise.detectors.training.examples import Examples
-from beltwise.detectors.training.reading import ranked, read_items
+from beltwise.detectors.training.data.examples import Examples
+from beltwise.detectors.training.data.reading import ranked, read_items
 from beltwise.stream.passes.columns import Roles, numbers_in
 from beltwise.stream.passes.parts import Batch, Part, item_starts, naming
 from beltwise.stream.passes.sample import KeyedItems, random_keys

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.data.examples import Examples
+from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.fitting import set_aside
-from beltwise.detectors.training.reading import ranked
 from beltwise.stream.passes.columns import typed
 from beltwise.stream.passes.sample import KeyedItems
 from beltwise.stream.passes.training.reading import Spare

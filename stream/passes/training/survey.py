@@ -10,7 +10,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.training.reading import MOST_CLASSES, check_classes, left_out
+from beltwise.detectors.training.data.reading import MOST_CLASSES, check_classes, left_out
 from beltwise.stream.passes.parts import Part, divided, naming
 from beltwise.stream.passes.sample import KeyedItems, Sample
 from beltwise.stream.passes.tasks import Spread

@@ -4,7 +4,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import inlined, kernel
-from beltwise.detectors.kernels.lanes import WIDTH, allocate, load, multiply_add, splat, store, total
+from beltwise.detectors.kernels.vectors.lanes import WIDTH, allocate, load, multiply_add, splat, store, total
 
 _TILES_AT_ONCE = 16
 _ROWS_IN_CACHE = (24 << 10) // (8 * WIDTH)

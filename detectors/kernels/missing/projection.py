@@ -10,7 +10,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
-from beltwise.detectors.kernels.lanes import WIDTH, allocate, if_less, load, multiply_add, splat, store, total
+from beltwise.detectors.kernels.vectors.lanes import WIDTH, allocate, if_less, load, multiply_add, splat, store, total
 
 
 @inlined

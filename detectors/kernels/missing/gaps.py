@@ -12,7 +12,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
-from beltwise.detectors.kernels.lanes import (
+from beltwise.detectors.kernels.missing.projection import marginalise
+from beltwise.detectors.kernels.vectors.lanes import (
     WIDTH,
     Lanes,
     absolute,
@@ -30,9 +31,8 @@ from beltwise.detectors.kernels.lanes import (
     total,
     zero_tiles,
 )
-from beltwise.detectors.kernels.products import BLOCK, add_products, dot, moved_length, whiten
-from beltwise.detectors.kernels.projection import marginalise
-from beltwise.detectors.kernels.transposing import transpose
+from beltwise.detectors.kernels.vectors.products import BLOCK, add_products, dot, moved_length, whiten
+from beltwise.detectors.kernels.vectors.transposing import transpose
 
 _MOST_GROWTH = 1e4
 """By how much round-off may be magnified before a lane is redone."""

@@ -5,8 +5,8 @@ from typing import TypeAlias
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.compiling import inlined
-from beltwise.detectors.kernels.lanes import WIDTH, Lanes, load, load_part, multiply_add, splat, store, total
+from beltwise.detectors.kernels.compiling import inlined, summing
+from beltwise.detectors.kernels.vectors.lanes import WIDTH, Lanes, load, load_part, multiply_add, splat, store, total
 
 BLOCK = 4
 """Rows of a matrix that are applied together. Whiteners and offsets are padded with zeros to a multiple of it."""
@@ -81,3 +81,11 @@ def dot(one: Floats, other: Floats) -> float:
     for at in range(0, len(one), WIDTH):
         sums = multiply_add(load_part(one, at, len(one)), load_part(other, at, len(one)), sums)
     return total(sums)
+
+
+@summing
+def squared_gap(one: Floats, other: Floats) -> float:
+    squared = 0.0
+    for j in range(len(one)):
+        squared += (one[j] - other[j]) ** 2
+    return squared

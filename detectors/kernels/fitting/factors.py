@@ -8,7 +8,7 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel, summing
 from beltwise.detectors.kernels.densities import Mixtures
-from beltwise.detectors.kernels.lanes import (
+from beltwise.detectors.kernels.vectors.lanes import (
     WIDTH,
     absolute,
     allocate,
@@ -20,7 +20,7 @@ from beltwise.detectors.kernels.lanes import (
     store_part,
     total,
 )
-from beltwise.detectors.kernels.products import BLOCK, add_products, store_block
+from beltwise.detectors.kernels.vectors.products import BLOCK, add_products, store_block
 
 # A feature that the others determine keeps this share of its variance, so that densities stay finite.
 _LEAST_SHARE = 1e-9

@@ -6,14 +6,14 @@ Exact EM would cost a pass over the gaps for each of dozens of Gaussians. Scorin
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.expectation import fill_gaps
-from beltwise.detectors.kernels.factors import Shrinkage
+from beltwise.detectors.kernels.fitting.expectation import fill_gaps
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.statistics import Statistics, tiled
 from beltwise.detectors.parts.transform import Transform, untiled
+from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.em import ClassFrames
-from beltwise.detectors.training.examples import Examples
 
 
 def blind_gaussian(tiles: Tiles, rows: int) -> Member:

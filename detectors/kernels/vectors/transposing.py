@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import inlined
-from beltwise.detectors.kernels.lanes import is_plain
+from beltwise.detectors.kernels.vectors.lanes import is_plain
 
 
 def _shuffled(builder: Any, vectors: list[Any]) -> list[Any]:

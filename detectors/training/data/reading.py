@@ -13,7 +13,7 @@ from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.rows import as_matrix, as_rows, is_missing, named_columns, numbered_features
-from beltwise.detectors.training.examples import Examples
+from beltwise.detectors.training.data.examples import Examples
 
 GOOD = "good"
 """The one class of a model that was given no labels."""

@@ -5,8 +5,10 @@ import numpy as np
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.kernels.densities import Mixtures, log_terms
-from beltwise.detectors.kernels.gaps import marginal_distances
-from beltwise.detectors.kernels.lanes import (
+from beltwise.detectors.kernels.fitting.moments import add_moments
+from beltwise.detectors.kernels.missing.gaps import marginal_distances
+from beltwise.detectors.kernels.missing.projection import missing_features, project_out, span, zero_filled
+from beltwise.detectors.kernels.vectors.lanes import (
     WIDTH,
     allocate,
     exp,
@@ -19,9 +21,7 @@ from beltwise.detectors.kernels.lanes import (
     store,
     total,
 )
-from beltwise.detectors.kernels.moments import add_moments
-from beltwise.detectors.kernels.products import whiten
-from beltwise.detectors.kernels.projection import missing_features, project_out, span, zero_filled
+from beltwise.detectors.kernels.vectors.products import whiten
 
 _TILES_AT_ONCE = 2048 // WIDTH
 

@@ -1,0 +1,1 @@
+"""From frames to statistics, and from statistics to factors."""

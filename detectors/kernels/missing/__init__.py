@@ -1,0 +1,1 @@
+"""Two ways to marginalise missing features: a quick one, and one that is always sound."""

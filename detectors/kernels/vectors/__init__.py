@@ -1,0 +1,1 @@
+"""The vector type, and the arithmetic on it that all kernels share."""

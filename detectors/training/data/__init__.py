@@ -1,0 +1,1 @@
+"""What training is given, read and checked."""
