@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -15,25 +16,29 @@ from beltwise.detectors.errors import InputError, suggestion
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="Gets the file beltwise.toml.")],
     data: Annotated[str | None, Option("--from", metavar="DATA", help="A labelled table, for its classes.")] = None,
-    good: Annotated[str | None, Option(metavar="CLASS", help="The class that should pass.")] = None,
+    good: Annotated[
+        str | None, Option(metavar="CLASS", help="The class to pass. Without it, each class gets a bin.")
+    ] = None,
     mix: Annotated[str | None, Option(metavar="A=0.99,B=0.01", help="Each class's share on the line.")] = None,
     preset: Annotated[
         str, Option(metavar="KIND", help="The feed: items, gate, trigger, hmm, state, samples or alarm.")
     ] = "items",
     label: o.LabelColumn = None,
 ) -> None:
-    """Write a commented config. With data, it has pass and eject losses to fill in, and asks for the line's mix."""
+    """Write a commented config. With data, it has losses to fill in, and asks for the line's mix."""
     from beltwise.configs.schema import CONFIG_NAME
     from beltwise.configs.starter import starter_config
 
     path = folder / CONFIG_NAME
     if path.exists():
         raise InputError(f"{path} exists already; edit it, or choose another folder")
-    if (data is None) != (good is None) or (mix and data is None):
-        raise InputError("--from and --good go together, and --mix needs both; give them all")
+    if data is None and (good is not None or mix):
+        raise InputError("--good and --mix name a table's classes; give that as --from")
     shares, item = _survey(data, label or "label") if data else ({}, None)
     if good is not None and good not in shares:
         raise InputError(f"{data}: no row has the label {good!r}; {suggestion(good, shares)}")
+    if data and good is None and len(shares) < 2:
+        raise InputError(f"{data}: sorting into bins takes two classes or more; add some, or name the one as --good")
     priors = _parsed(mix, shares) if mix else _asked(shares) if len(shares) > 1 and sys.stdin.isatty() else None
     text = starter_config(preset, label, shares, good, priors)
     try:
@@ -42,14 +47,17 @@ def init(
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}; choose a folder that you can write to") from None
     print(f"Wrote {path}.")
+    if data and good is None:
+        print(f"It sorts into {len(shares):,} bins, one for each class. To pass one and eject the rest, give --good.")
     if len(shares) > 1:
         print(
             "Fill in the losses." + ("" if priors else " Set policy.priors to the line's mix: a table rarely has it.")
         )
     if "FILL IN" in text and not shares:
         print("Set the lines that are marked FILL IN.")
-    table = data or ("GOOD_DATA --all-good" if preset == "alarm" else "DATA")
-    print(f"Next: beltwise train {table} -o {folder / 'line.model'} --config {path}, then beltwise run {path}")
+    table = quote(data) if data else "GOOD_DATA --all-good" if preset == "alarm" else "DATA"
+    model, config = quote(str(folder / "line.model")), quote(str(path))
+    print(f"Next: beltwise train {table} -o {model} --config {config}, then beltwise run {config}")
     if item and preset == "items":
         print(
             f"If several rows make one item, give train --item {item}, and --ignore any column that only finds items."

@@ -42,6 +42,18 @@ def test_init_train_and_score_agree_with_python(cli, table, tmp_path):
     np.testing.assert_allclose(scored["posterior_good"], outcome.posterior[:, 1])
 
 
+def test_init_without_a_good_class_sorts_into_bins(cli, tmp_path):
+    rng, names = np.random.default_rng(0), np.array(["grade A", 'grade "B"', "1"])
+    k = rng.integers(3, size=600)
+    pl.DataFrame({"size": rng.normal(9 * k), "label": names[k]}).write_csv(tmp_path / "items.csv")
+    assert "3 bins" in cli("init", "line", "--from", "items.csv").stdout
+    loss = tomllib.loads((tmp_path / "line/beltwise.toml").read_text())["policy"]["loss"]
+    assert loss == {name: {other: int(other != name) for other in names} for name in names}
+    cli("train", "items.csv", "-o", "model", "--config", "line", "--covariance", "shared")
+    actions = pl.read_csv(io.StringIO(cli("score", "model", "items.csv", "--config", "line").stdout))["action"]
+    assert (actions.to_numpy() == names[k]).mean() > 0.99
+
+
 def test_init_asks_for_the_mix_on_a_terminal(cli, table, tmp_path):
     keyboard, terminal = pty.openpty()
     os.write(keyboard, b"2\n98\n")
@@ -86,6 +98,8 @@ def test_a_written_down_model_is_explained_and_certified(cli, table, tmp_path):
         (["run", "line.toml"], "model = ", "line.toml: Invalid value"),
         (["run"], "", "there is no model"),
         (["init", "x", "--from", "items.csv", "--good", "god"], "", "did you mean 'good'?"),
+        (["init", "x", "--good", "good"], "", "give that as --from"),
+        (["init", "x", "--from", "line.toml"], "label\ngood\ngood\n", "takes two classes"),
     ],
 )
 def test_bad_input_gets_one_line_and_exit_2(cli, table, tmp_path, arguments, config, message):
