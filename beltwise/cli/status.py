@@ -61,6 +61,16 @@ def _pairs(values: dict[str, Any], style: str) -> str:
     return ", ".join(f"{printable(name)} {value:{style}}" for name, value in values.items()) or "none"
 
 
+def _cost_lines(context: dict[str, Any]) -> list[str]:
+    if context["cost"] is None:
+        return ["The miss rate and the cost are unknown without labels on a fair sample of passed items."]
+    recent = "unknown" if context["recent_cost"] is None else f"{context['recent_cost']:.4g}"
+    return [
+        f"Cost an item: {recent} over the latest {context['recent_items']:,}, {context['cost']:.4g} since the start",
+        f"Share passed: {_pairs(context['passed'], '.2%')}",
+    ]
+
+
 def _status_lines(status: dict[str, Any]) -> list[str]:
     journal = "off" if status["journal_bytes"] is None else f"{status['journal_bytes'] / 1e6:,.1f} MB"
     lines = [
@@ -71,16 +81,11 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
     ]
     lines += [f"Named receivers, behind by: {_pairs(status['receivers'], ',')}"] * bool(status["receivers"])
     for name, context in status["contexts"].items():
-        lines += [f"Context {name}:"] * bool(name)
+        lines += [f"Context {printable(name)}:"] * bool(name)
         lines += [f"Priors: {_pairs(context['priors'], '.3g')}", f"Actions: {_pairs(context['actions'], ',')}"]
-        if context["cost"] is None:
-            lines.append("The miss rate and the cost are unknown without labels on a fair sample of passed items.")
-        else:
-            lines.append(
-                f"Cost an item: {context['cost']:.4g} since the start. Share passed: {_pairs(context['passed'], '.2%')}"
-            )
+        lines += _cost_lines(context)
     for name, peer in status["peers"].items():
-        lines.append(f"Peer {name}: {peer['condition']}, {peer['frames']:,.0f} labelled frames")
+        lines.append(f"Peer {printable(name)}: {peer['condition']}, {peer['frames']:,.0f} labelled frames")
     for source, trouble in status["troubled_sources"].items():
         faults = [f"{printable(name)} is {health}" for name, health in trouble["channels"].items()]
         faults += [f"{printable(name)} has moved {shift:+.2f} sd" for name, shift in trouble["shifts"].items()]

@@ -38,6 +38,7 @@ class Plant:
             "labels": status["counts"].get("labels", 0),
             "pooled": sum(peer["frames"] for peer in status["peers"].values()) if status["peers"] else None,
             "cost": status["contexts"][MAIN]["cost"],
+            "recent_cost": status["contexts"][MAIN]["recent_cost"],
             "undelivered": status["undelivered"],
             "troubles": ["input is held back"] * (not status["admitting"])
             + [f"sensor {source}" for source in status["troubled_sources"]]

@@ -30,7 +30,9 @@ def _context(state: State, station: Station) -> dict[str, Any]:
     product, rule = state.products[station.product], station.rule
     fair = not product.selection.relies_on(state.settings.learning.audit) and product.selection.chances is None
     priors = dict(zip(rule.classes, rule.priors.tolist(), strict=True))
-    return {"priors": priors, **product.card.report(station.context, rule, fair)}
+    recent = product.card.recent(station.context, product.pending, product.label_names)
+    whole, latest = (card.report(station.context, rule, fair) for card in (product.card, recent))
+    return {"priors": priors, **whole, "recent_cost": latest["cost"], "recent_items": sum(latest["actions"].values())}
 
 
 def _troubles(state: State, layout: Layout) -> Any:

@@ -150,8 +150,13 @@ class Pending(Struct):
 
     @property
     def unlabelled(self) -> int:
-        places = np.arange(self.span[0], self.span[1]) % self.ledger.shape[1]
-        return int(np.count_nonzero(self.ledger[LABEL, places] == UNLABELLED))
+        return int(np.count_nonzero(self.latest(LABEL, self.capacity) == UNLABELLED))
+
+    def latest(self, field: int, most: int) -> Ints:
+        """One field of the newest items, oldest first."""
+        count, size = min(self.span.item(1) - self.span.item(0), most), len(self.frames)
+        row, start = self.ledger[field], (self.span.item(1) - count) % size
+        return np.concatenate([row[start : start + count], row[: max(start + count - size, 0)]])
 
     def add(self, items: Items, frames: Floats, facts: Facts, decided: Ints) -> int:
         """Also counts them in `decided`, by outcome and class. Returns how many items this pushed out unlabelled."""

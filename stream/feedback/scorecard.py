@@ -2,6 +2,7 @@
 bend them; what no label or lab count covers is reported as unknown."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,10 @@ from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bools, Ints
 from beltwise.detectors.decisions.rule import Rule
+from beltwise.stream.feedback.pending import LABEL, OUTCOME, UNLABELLED, Pending
 
 _NEGLIGIBLE_SHARE = 0.01
+_RECENT_LABELS, _MOST_RECENT_ITEMS = 1000, 100_000
 
 
 class Outcome(NamedTuple):
@@ -50,6 +53,17 @@ class Scorecard(Struct):
     def passed_share(self, k: int) -> float:
         column = self.decided[:, k]
         return float(column[self.is_routine].sum() / max(column.sum(), 1))
+
+    def recent(self, context: str, pending: Pending, label_names: Sequence[str]) -> "Scorecard":
+        """Of the context's items back to its thousandth latest label, if they still wait. It has no lab counts."""
+        outcome, label = (pending.latest(column, _MOST_RECENT_ITEMS) for column in (OUTCOME, LABEL))
+        is_own = np.array([each.context == context for each in self.outcomes], bool).take(outcome)
+        rows = np.flatnonzero(is_own & (label != UNLABELLED))[-_RECENT_LABELS:]
+        labelled: list[dict[str, int]] = [{} for _ in self.outcomes]
+        for (at, name), count in Counter(zip(outcome[rows].tolist(), label[rows].tolist(), strict=True)).items():
+            labelled[at][label_names[name]] = count
+        decided = np.bincount(outcome[rows[0] if len(rows) == _RECENT_LABELS else 0 :], minlength=len(self.outcomes))
+        return Scorecard(decided[:, None], self.outcomes, self.is_routine, labelled, [{} for _ in self.outcomes])
 
     def report(self, context: str, rule: Rule, labels_are_fair: bool) -> dict[str, Any]:
         """`labels_are_fair` says that passed items are labelled as readily as others, with no audit."""

@@ -167,6 +167,18 @@ def test_a_labs_count_gives_the_miss_rate():
     assert report["cost"] == pytest.approx((3 * 100 + 72) / 1000)
 
 
+@pytest.mark.parametrize(("wait_frames", "recent_items"), [(None, 1000), (700, 700)])
+def test_the_recent_cost_forgets_an_early_fault(wait_frames, recent_items):
+    pipeline = Pipeline(trained("full"), POLICY, learning={"enabled": False, "wait_frames": wait_frames})
+    assert pipeline.status()["contexts"][""]["recent_cost"] is None
+    for at in range(2000):  # misses at first, and later only a false alarm in ten
+        pipeline.push(MEANS["grenade" if at >= 1000 and at % 10 == 0 else "apple"])
+        pipeline.label(at, "grenade" if at < 100 else "apple")
+    report = pipeline.status()["contexts"][""]
+    assert (report["recent_items"], report["recent_cost"]) == (recent_items, pytest.approx(0.1))
+    assert report["cost"] == pytest.approx((100 * 100 + 100) / 2000)
+
+
 @given(st.integers(0, 1000), st.sampled_from([None, "full"]))
 def test_any_cutting_and_any_restore_give_the_same_decisions_while_learning(seed, covariance):
     rng, (X, y) = np.random.default_rng(seed), items(seed, 1300, 0.1)

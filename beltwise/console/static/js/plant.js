@@ -3,14 +3,14 @@
 import { ask, coalesced } from "./api.js";
 import { $, count, el, fill, number, sentence, table, tags, tile } from "./page.js";
 
-const HEADER = ["Line", "Model", "Items a second", "Items", "Labels", "Pooled frames", "Cost an item", "Undelivered", "Troubles"];
+const HEADER = ["Line", "Model", "Items a second", "Items", "Labels", "Pooled frames", "Cost an item", "Of late", "Undelivered", "Troubles"];
 const TROUBLES_SHOWN = 4;
 
-function row({ name, model, rate, items, labels, pooled, cost, undelivered, troubles }) {
+function row({ name, model, rate, items, labels, pooled, cost, recent_cost: recentCost, undelivered, troubles }) {
   const link = el("a", { href: `./?${new URLSearchParams({ line: name })}` }, name);
   if (!model) return [link, ...Array(HEADER.length - 2).fill("–"), tags(["does not answer"])];
   const more = troubles.length > TROUBLES_SHOWN && ` and ${troubles.length - TROUBLES_SHOWN} more`;
-  const figures = [number(rate), count(items), count(labels), number(pooled), number(cost), count(undelivered)];
+  const figures = [number(rate), count(items), count(labels), number(pooled), number(cost), number(recentCost), count(undelivered)];
   return [link, model, ...figures, [...tags(troubles.slice(0, TROUBLES_SHOWN)), more]];
 }
 
