@@ -1,18 +1,17 @@
 """Items that have been cut and wait to be scored together."""
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec import Struct
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import kernel
+from beltwise.detectors.kernels.compiling import bare_kernel
 from beltwise.stream.core.source import Source
 from beltwise.stream.log import TAGS, Block, Tag
 
 _RUN_FIELDS = 9
 
 
-class Items(NamedTuple):
+class Items(Struct, gc=False):
     frames: Floats
     bounds: Ints
     """Item i has the frames from bounds[i] up to bounds[i + 1]."""
@@ -35,25 +34,24 @@ class Items(NamedTuple):
         if (start, stop) == (0, len(self.number)):
             return self
         bounds = self.bounds[start : stop + 1]
-        source, slot, number, first, last, flags = (column[start:stop] for column in self[2:8])
+        columns = self.source, self.slot, self.number, self.first, self.last, self.flags
+        source, slot, number, first, last, flags = (column[start:stop] for column in columns)
         tags = {name: values[start:stop] for name, values in self.tags.items()}
         frames = self.frames[bounds[0] : bounds[-1]]
         return Items(frames, bounds - bounds[0], source, slot, number, first, last, flags, self.sources, tags)
 
 
-@kernel
-def _expand(runs: Ints, items: int) -> Ints:
+@bare_kernel
+def _expand(runs: Ints, bounds: Ints, columns: Ints) -> None:
     """Runs of like items into the integer columns of `Items`, as rows."""
-    columns, at = np.empty((7, items + 1), np.int64), 0
-    columns[0, 0] = 0
+    at = bounds[0] = 0
     for run in range(0, len(runs), _RUN_FIELDS):
         count, length, source, slot, number, first, last, flags, stride = runs[run : run + _RUN_FIELDS]
         for step in range(count):
-            columns[0, at + 1] = columns[0, at] + length
-            columns[1, at], columns[2, at], columns[3, at], columns[6, at] = source, slot, number + step, flags
-            columns[4, at], columns[5, at] = first + step * stride, last + step * stride
+            bounds[at + 1] = bounds[at] + length
+            columns[0, at], columns[1, at], columns[2, at], columns[5, at] = source, slot, number + step, flags
+            columns[3, at], columns[4, at] = first + step * stride, last + step * stride
             at += 1
-    return columns
 
 
 class Backlog:
@@ -82,10 +80,10 @@ class Backlog:
     def gather(self) -> Items:
         blocks = self._blocks
         frames = blocks[0].x if len(blocks) == 1 else np.concatenate([block.x for block in blocks])
-        columns = _expand(np.array(self._runs), self.items)
-        source, slot, number, first, last, flags = columns[1:, :-1]
-        tags = {name: column for name in TAGS if self._tagged and (column := self._column(name))}
-        return Items(frames, columns[0], source, slot, number, first, last, flags, self._sources, tags)
+        bounds, rows = np.empty(self.items + 1, np.int64), np.empty((6, self.items), np.int64)
+        _expand(np.array(self._runs), bounds, rows)
+        tags = {name: column for name in TAGS if (column := self._column(name))} if self._tagged else {}
+        return Items(frames, bounds, rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], self._sources, tags)
 
     def _column(self, name: str) -> list[Tag] | None:
         given = [getattr(block, name) for block in self._blocks]

@@ -101,9 +101,11 @@ def _record(
         for column in range(0 if len(facts.terms) else width):
             own[TERMS + column] = np.nan
         # By a class drawn from its posterior. The likeliest would hide every miss.
-        k, left = 0, number[item] * _GOLDEN % 1.0
-        while k + 1 < facts.posterior.shape[1] and left >= facts.posterior[item, k]:
-            k, left = k + 1, left - facts.posterior[item, k]
+        k, left = 0, number[item] * _GOLDEN
+        left -= np.floor(left)
+        for earlier in range(facts.posterior.shape[1] - 1):
+            left -= facts.posterior[item, earlier]
+            k += left >= 0
         decided[facts.outcome[item], k] += 1
         newest, head, frames = newest + 1, head + 1 if head + 1 < size else 0, frames + length
     span[0], span[1], span[2] = oldest, newest, frames
@@ -162,12 +164,17 @@ class Pending(Struct):
         """Also counts them in `decided`, by outcome and class. Returns how many items this pushed out unlabelled."""
         size = len(self.frames)
         if size < self.capacity and size < (needed := self.span.item(2) + len(frames)):
-            more = (0, min(2 * needed, self.capacity) - size)
-            self.frames, self.notes = np.pad(self.frames, (more, (0, 0))), np.pad(self.notes, (more, (0, 0)))
-            self.ledger = np.pad(self.ledger, ((0, 0), more))
+            self._grow(min(2 * needed, self.capacity))
         keys = np.array(list(map(key_code, items.tags["key"]))) if "key" in items.tags else _NO_KEYS
         rings = self.frames, self.ledger, self.notes, self.span
         return _record(rings, (frames, items.bounds, items.slot, items.number, keys), facts[:], decided)
+
+    def _grow(self, size: int) -> None:
+        """New zeros cost nothing until they are written, whereas padding would stall the line."""
+        frames, notes, ledger = self.frames, self.notes, self.ledger
+        self.frames, self.notes = np.zeros((size, frames.shape[1])), np.zeros((size, notes.shape[1]))
+        self.ledger, used = np.zeros((len(ledger), size), np.int64), len(frames)
+        self.frames[:used], self.notes[:used], self.ledger[:, :used] = frames, notes, ledger
 
     def resized(self, capacity: int) -> "Pending":
         """With as many of the newest items as fit."""

@@ -143,7 +143,7 @@ class Watcher(Struct):
             for alarm, column, what in zip(
                 alarms, (w.ILL_FOR_ALARM, w.REJECTS), ("ill-fitting", "rejected"), strict=True
             ):
-                if (usual := alarm.rings(count := tally[column])) is not None:
+                if (usual := alarm.rings(count := tally.item(column))) is not None:
                     findings.append(self._drift(slot, model, what, usual / w.ALARM_WINDOW, count / w.ALARM_WINDOW))
         level, usual_level = self.windows.levels[slot]
         usual_level += (level - usual_level) / min(tally.item(w.SEEN) // w.ALARM_WINDOW, _WINDOWS_FOR_THE_USUAL)
@@ -155,7 +155,7 @@ class Watcher(Struct):
         means = zip(model.features, ((level - usual) / w.ALARM_WINDOW).tolist(), strict=True)
         moved = {name: round(by, 2) for name, by in means if abs(by) >= _NAMED_RESIDUAL}
         cause = f"features moved: {_listed(moved)}" if moved else "no feature has moved"
-        detail = {"of": what, "before": before, "now": float(now), "features": moved}
+        detail = {"of": what, "before": before, "now": now, "features": moved}
         return Finding("drift", f"{what} items went from {before:.1%} to {now:.1%}; {cause}", detail)
 
 
