@@ -1,6 +1,6 @@
 """The entries of the ordered log that a pipeline consumes. The journal stores them field by field, in this order."""
 
-from datetime import date
+from datetime import date, datetime
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +38,17 @@ def plain_tags(given: Any, frames: int) -> Tags:
     if isinstance(given, np.ndarray) and given.dtype.kind in "iufU":
         return given.tolist()  # type: ignore[no-any-return]
     return [plain_tags(tag, 1) for tag in given]  # type: ignore[misc]
+
+
+def seconds_of(time: Tag, otherwise: float = np.nan) -> float:
+    """A sender's time as a number, whether it is one or ISO 8601 text."""
+    try:
+        return otherwise if time is None else float(time)
+    except (ValueError, OverflowError):
+        try:
+            return datetime.fromisoformat(str(time)).timestamp()
+        except (ValueError, OverflowError):
+            return otherwise
 
 
 class _Entry(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):

@@ -55,12 +55,6 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
     basis: Floats | None = None
     """The rule's, from which the journal gets the posteriors and risks back. It is not sent."""
 
-    def __post_init__(self) -> None:
-        if self.risk.ndim == 1:  # as it comes off the wire
-            self.log_likelihood, self.posterior, self.risk = (
-                table.reshape(len(self), -1) for table in (self.log_likelihood, self.posterior, self.risk)
-            )
-
     def __len__(self) -> int:
         return len(self.item)
 

@@ -15,7 +15,6 @@ from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.layout import MAIN, Layout, Station
 from beltwise.stream.core.source import Source
 from beltwise.stream.core.state import State
-from beltwise.stream.core.times import steps_back
 from beltwise.stream.feed.segmenters import EachFrame, new_segmenter
 from beltwise.stream.feedback.windows import SCALES, SEEN
 from beltwise.stream.log import Block
@@ -44,7 +43,7 @@ class Cutter:
         fresh, lost = source.admit(block, counts)
         if fresh is None:  # a repeat changes nothing, not even the context
             return
-        if fresh.time is not None and len(fresh.x) and (steps := steps_back(source, fresh.time)):
+        if fresh.time is not None and len(fresh.x) and (steps := source.steps_back(fresh.time)):
             counts["times_backwards"] += steps
         self._source, station = source, layout.stations.get(source.context)
         if station and station is not self._station:

@@ -19,6 +19,7 @@ from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.selection import draws
 from beltwise.stream.feedback.watcher import Finding
 from beltwise.stream.feedback.windows import NAMED
+from beltwise.stream.log import seconds_of
 from beltwise.stream.outputs import Decisions, Event
 
 if TYPE_CHECKING:
@@ -182,6 +183,4 @@ _CERTAIN, _NO_NOTES = np.ones(1), np.empty((0, 0, 0))
 def _times(decisions: Decisions) -> Floats:
     """One for each item, or one for all."""
     clock = decisions.clock
-    return np.array(
-        [clock] if decisions.time is None else [p.seconds_of(time, clock) for time in decisions.time], float
-    )
+    return np.array([clock] if decisions.time is None else [seconds_of(time, clock) for time in decisions.time], float)

@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 
+import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from beltwise.stream.feed.front_end import FrontState
 from beltwise.stream.feed.segmenters import Segmenter
-from beltwise.stream.log import Block
+from beltwise.stream.log import Block, Tags, seconds_of
 
 _EPOCHS_KEPT = 8
 _LARGEST_COUNT = 2**63 - 1
@@ -67,6 +68,20 @@ class Source(Struct):
             counts["restarts"] += 1
             return block, None
         return block, 0 if expected is None else seq - expected
+
+    def steps_back(self, times: Tags) -> int:
+        """How often a block's times run backwards. What is missing, or is no time, is passed over."""
+        if not isinstance(times, list) or len(times) == 1:
+            before, now = self.time, seconds_of(times[0] if isinstance(times, list) else times)
+            self.time = before if math.isnan(now) else now
+            return int(now < before)
+        try:
+            seconds = np.array(times, float)
+        except (ValueError, OverflowError):
+            seconds = np.array(list(map(seconds_of, times)))
+        seconds = np.append(self.time, seconds[~np.isnan(seconds)])
+        self.time = float(seconds[-1])
+        return int(np.count_nonzero(seconds[1:] < seconds[:-1]))
 
     def _change_epoch(self, epoch: str | int | None) -> None:
         if self.epoch is not None and self.expected is not None:

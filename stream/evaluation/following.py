@@ -20,8 +20,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, rules_of, waiting
 from beltwise.stream.feedback import pending
-from beltwise.stream.feedback.pending import seconds_of
-from beltwise.stream.log import Configure, Entry, Labelling
+from beltwise.stream.log import Configure, Entry, Labelling, seconds_of
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.service.journalling.journal import Journal, Point
 

@@ -1,7 +1,6 @@
 """Decided items that may yet get a label, in rings of fixed size."""
 
 import hashlib
-from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
@@ -29,17 +28,6 @@ def key_code(key: Tag) -> int:
     if key is None:
         return 0
     return int.from_bytes(hashlib.blake2b(name_of(key).encode(), digest_size=8).digest(), signed=True)
-
-
-def seconds_of(time: Tag, otherwise: float = np.nan) -> float:
-    """A sender's time as a number, whether it is one or ISO 8601 text."""
-    try:
-        return otherwise if time is None else float(time)
-    except (ValueError, OverflowError):
-        try:
-            return datetime.fromisoformat(str(time)).timestamp()
-        except (ValueError, OverflowError):
-            return otherwise
 
 
 def default_capacity(features: int, notes: int) -> int:

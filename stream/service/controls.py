@@ -13,10 +13,10 @@ from beltwise.detectors.rows import sealed
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Block, Configure, Entry, Labelling, Stop
 from beltwise.stream.outputs import Refused
+from beltwise.stream.service.delivery.outbox import Marks
+from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal
-from beltwise.stream.service.outbox import Marks
 from beltwise.stream.service.peers import Peers
-from beltwise.stream.service.receivers import Receivers
 from beltwise.stream.wire.protocol import Control
 
 _FRAMES_TO_WARM = 600

@@ -19,19 +19,19 @@ from beltwise.detectors.archive import pack
 from beltwise.detectors.model import Model
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure, Entry, Stop, Tick
-from beltwise.stream.outputs import Decisions, Event, Output, Refusal
+from beltwise.stream.outputs import Event, Output, Refusal
 from beltwise.stream.service.controls import admit_control, resume, warm_up
-from beltwise.stream.service.gateway import Gateway
-from beltwise.stream.service.inputs import PlainInput
+from beltwise.stream.service.delivery.dispatch import Dispatch
+from beltwise.stream.service.delivery.outbox import Outbox
+from beltwise.stream.service.delivery.receivers import Receivers
+from beltwise.stream.service.intake.gateway import Gateway
+from beltwise.stream.service.intake.inputs import PlainInput
+from beltwise.stream.service.intake.senders import Senders
 from beltwise.stream.service.journalling.journal import Journal, Record
 from beltwise.stream.service.journalling.keeper import Keeper, claim_folder
-from beltwise.stream.service.outbox import Outbox
 from beltwise.stream.service.peers import Peers
-from beltwise.stream.service.publishers import Push, Tap
-from beltwise.stream.service.receivers import Receivers
-from beltwise.stream.service.senders import Senders
 from beltwise.stream.service.turn import Complaints
-from beltwise.stream.wire.endpoints import Socket, Sockets, control_endpoint
+from beltwise.stream.wire.endpoints import IN, OUT, Sockets, control_endpoint
 from beltwise.stream.wire.messages import Decoder
 from beltwise.stream.wire.protocol import Control, Fetch, Shares
 
@@ -39,7 +39,7 @@ _BEAT = 0.05
 """Seconds between turns when nothing comes, and the most that a turn counts as having listened."""
 _SECONDS_TO_DRAIN, _SECONDS_BETWEEN_ATTEMPTS = 3.0, 0.5
 _TURNS_TIMED = 1000
-_IN, _OUT = int(zmq.POLLIN), int(zmq.POLLOUT)
+_BEAT_MS = int(_BEAT * 1000)
 _log = logging.getLogger("beltwise")
 
 
@@ -95,16 +95,17 @@ class Service:
         self._gateway = Gateway(sockets, self._senders, self._receivers, complaints, self._admit)
         with control_endpoint(settings.state) as control:
             self._control, _ = self._gateway.open(control, private=True)
-        self._routers, self.endpoints = [self._control], {}
+        self._routers, self.endpoints = [(self._control, IN)], {}
         if settings.listen_endpoint:
             router, self.endpoints["listen"] = self._gateway.open(settings.listen_endpoint)
-            self._routers.append(router)
-        self._inputs = [PlainInput(each, sockets, decoder, complaints) for each in settings.plain_inputs]
-        self._push = Push(settings.push, settings, sockets, outbox, complaints) if settings.push else None
-        self._tap = Tap(settings.tap, sockets) if settings.tap else None
-        for number, (each, opened) in enumerate(zip(settings.plain_inputs, self._inputs, strict=True), 1):
+            self._routers.append((router, IN))
+        inputs = [PlainInput(each, sockets, decoder, complaints) for each in settings.plain_inputs]
+        for number, (each, opened) in enumerate(zip(settings.plain_inputs, inputs, strict=True), 1):
             self.endpoints[each.socket if each.socket not in self.endpoints else f"input {number}"] = opened.endpoint
-        self.endpoints |= {role: out.endpoint for role, out in (("push", self._push), ("tap", self._tap)) if out}
+        self._inputs = {each.socket: each for each in inputs}
+        self._ways_in = [(socket, IN) for socket in self._inputs] + self._routers
+        self._dispatch = Dispatch(settings, outbox, self._receivers, sockets, complaints)
+        self.endpoints |= self._dispatch.endpoints
         self._step([*self._changes])
 
     def run(self, stopping: Callable[[], bool]) -> None:
@@ -118,12 +119,12 @@ class Service:
             pass
         self._step([Stop()])
         deadline = time.monotonic() + _SECONDS_TO_DRAIN
-        while self._awaited() < self._outbox.end and time.monotonic() < deadline:
+        while self._dispatch.awaited < self._outbox.end and time.monotonic() < deadline:
             self._turn(admitting=False)
         self._store(None, [])
         if self._keeper:
             self._keeper.snapshot(self.pipeline)
-        elif undelivered := self._outbox.end - min(self._needed(), self._awaited()):
+        elif undelivered := self._outbox.end - self._dispatch.needed:
             _log.warning("%d decisions were never delivered, and without a journal they are lost.", undelivered)
 
     def status(self) -> dict[str, Any]:
@@ -132,7 +133,7 @@ class Service:
         return status | {
             "endpoints": self.endpoints,
             "admitting": self._admitting,
-            "undelivered": self._outbox.end - self._needed(),
+            "undelivered": self._outbox.end - self._dispatch.needed,
             "receivers": {name: self._outbox.end - acked for name, acked in self._receivers.named.items()},
             "peers": self._peers.status(self.pipeline.state),
             "turn_seconds": np.quantile(self._turn_seconds, [0.5, 0.99]).tolist() if self._turn_seconds else None,
@@ -141,36 +142,34 @@ class Service:
 
     def _turn(self, admitting: bool = True) -> bool:
         """Returns whether any input came."""
-        admitting = admitting and self._admitting
-        inputs, push = self._inputs if admitting else [], self._push
-        watched: list[tuple[Socket, int]] = [(each.socket, _IN) for each in inputs]
-        watched += [(router, _IN) for router in self._routers]
+        admitting, push = admitting and self._admitting, self._dispatch.push
+        watched = self._ways_in if admitting else self._routers
         if push and push.sent < self._outbox.end:
-            watched.append((push.socket, _OUT))
-        ready = dict(zmq.zmq_poll(watched, int(_BEAT * 1000)))
+            watched = [*watched, (push.socket, OUT)]
+        ready: list[tuple[Any, int]] = zmq.zmq_poll(watched, _BEAT_MS)
 
-        now = time.monotonic()
+        now, heard = time.monotonic(), False
         # Time spent stalled or holding input back is not a source's silence.
         entries: list[Entry] = [Tick(time.time(), min(now - self._ticked, 2 * _BEAT) * admitting)]
         self._ticked = now
-        for each in inputs:
-            if each.socket in ready:
-                each.drain(entries)
+        for socket, events in ready:
+            if plain := self._inputs.get(socket):
+                heard, in_columns = True, plain.drain(entries)
                 if push:
-                    push.answer_in_kind(each.in_columns, self.pipeline.settings.max_sources)
-                each.in_columns.clear()
-        for router in self._routers:
-            if router in ready:
-                self._gateway.drain(router, entries, admitting, router is self._control)
-        self._step(entries if len(entries) > 1 or (admitting and self.pipeline.is_waiting) else [])
+                    push.answer_in_kind(in_columns, self.pipeline.state.settings.max_sources)
+            elif events == IN:
+                self._gateway.drain(socket, entries, admitting, socket is self._control)
         if len(entries) > 1:
+            self._step(entries)
             self._turn_seconds.append(time.monotonic() - now)
+        else:
+            self._step(entries if admitting and self.pipeline.is_waiting else [])
         if now - self._tended > _BEAT:
             self._tended = now
             self._tend(idle=not ready)
             if admitting and (news := self._peers.gather(self.pipeline.state, now)):
                 self._step([Tick(time.time(), 0.0), *news])
-        return len(entries) > 1 or any(each.socket in ready for each in inputs)
+        return heard or len(entries) > 1
 
     def _step(self, entries: list[Entry]) -> None:
         if self._keeper and self._gateway.owes_an_answer and any(isinstance(each, Configure) for each in entries):
@@ -179,28 +178,30 @@ class Service:
         began = time.perf_counter()
         outputs = self.pipeline.process(entries) if entries else []
         work, self._steps = time.perf_counter() - began, self._steps + bool(entries)
-        records = self._outbox.number(self._reported(outputs))
+        records = self._records(outputs)
         if entries or self._gateway.owes_an_answer:
             self._store(entries, records)
-        self._outbox.add(records)
-        if self._push:
-            self._push.deliver()
-        self._receivers.deliver()
+        self._dispatch.deliver(records)
         self._senders.acknowledge(outputs)
         self._gateway.answer(self.status, self._shares)
-        for each in self._inputs:
+        for each in self._inputs.values():
             each.answer(outputs)
-        if self._tap and records:
-            self._tap.publish(records)
-        self._make_room(work)
+        needed = self._dispatch.release()
+        self._admitting = self._keeper.tend(self.pipeline, work, needed) if self._keeper else not self._outbox.is_full
 
-    def _reported(self, outputs: list[Output]) -> list[Decisions | Event]:
+    def _records(self, outputs: list[Output]) -> list[Record]:
+        """Number the decisions and events. Refusals are only logged."""
+        records, start = [], self._outbox.end
         for output in outputs:
             if isinstance(output, Refusal):
                 self._complaints.log(output.reason, output.message)
-            elif isinstance(output, Event) and output.event != "ended":
+                continue
+            if isinstance(output, Event) and output.event != "ended":
                 self._complaints.log(output.event, output.message, about=output.detail.get("of"))
-        return [output for output in outputs if not isinstance(output, Refusal)]
+            stop = start + (1 if isinstance(output, Event) else len(output.item))
+            records.append(Record(start, stop, output))
+            start = stop
+        return records
 
     def _store(self, entries: list[Entry] | None, records: list[Record]) -> None:
         """Nothing is sent or acknowledged until this returns, however long a full disk makes it wait."""
@@ -218,33 +219,15 @@ class Service:
                 time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
         unsaved.clear()
 
-    def _awaited(self) -> int:
-        """The first output that a reader who is present has yet to take."""
-        return min([self._outbox.end, *self._receivers.present, *([self._push.sent] if self._push else [])])
-
-    def _needed(self) -> int:
-        """The first output that must not be dropped."""
-        claimed = self._receivers.claimed
-        needed = min([self._awaited(), *self._receivers.named.values()])
-        if self._settings.has_plain_output or (claimed is None and self._journal):
-            return needed
-        return min(needed, claimed or 0)  # receivers are the only way out, so the next one is waited for
-
-    def _make_room(self, work: float) -> None:
-        needed, outbox = self._needed(), self._outbox
-        unclaimed = (self._receivers.claimed or 0) if "listen" in self.endpoints else outbox.end
-        outbox.release(self._awaited() if self._journal else min(needed, unclaimed), needed)
-        self._admitting = self._keeper.tend(self.pipeline, work, needed) if self._keeper else not outbox.is_full
-
     def _tend(self, idle: bool) -> None:
-        for each in self._inputs:
+        for each in self._inputs.values():
             each.tend()
         self._receivers.tend()
-        if self._push:
-            self._push.beat(self._heartbeat)
+        if self._dispatch.push:
+            self._dispatch.push.beat(self._heartbeat)
         if idle:
             self._store(None, [])
-        if not self._admitting and (undelivered := self._outbox.end - self._needed()):
+        if not self._admitting and (undelivered := self._outbox.end - self._dispatch.needed):
             self._complaints.log("held", f"Input is held back until {undelivered:,} decisions have been read.")
 
     def _admit(self, control: Control) -> list[Entry]:

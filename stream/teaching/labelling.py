@@ -12,7 +12,7 @@ from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.chains import Spans, align
 from beltwise.detectors.training.data.reading import GOOD, ranked
-from beltwise.stream.feedback.pending import seconds_of
+from beltwise.stream.log import seconds_of
 from beltwise.stream.teaching.cutting import gated
 from beltwise.stream.teaching.recording import Recording
 

@@ -16,13 +16,25 @@ def _array(annotation: Any, content: bytes) -> Any:
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=content_of).encode
+_encode_few = msgspec.msgpack.Encoder(enc_hook=np.ndarray.tobytes).encode  # it copies, but runs no Python
+_FEW = 64
 _DECODER: msgspec.msgpack.Decoder[Decisions | Event] = msgspec.msgpack.Decoder(Decisions | Event, dec_hook=_array)
-decode_columns = _DECODER.decode
 encode_json = msgspec.json.Encoder().encode
 
 
+def decode_columns(content: bytes | msgspec.Raw) -> Decisions | Event:
+    output = _DECODER.decode(content)
+    if isinstance(output, Decisions):
+        output.log_likelihood, output.posterior, output.risk = (
+            table.reshape(len(output), -1) for table in (output.log_likelihood, output.posterior, output.risk)
+        )
+    return output
+
+
 def encode_columns(output: Decisions | Event) -> bytes:
-    return _encode(output if isinstance(output, Event) else replace(output, basis=None))
+    if isinstance(output, Event):
+        return _encode(output)
+    return (_encode_few if len(output.item) < _FEW else _encode)(replace(output, basis=None))
 
 
 def encode_compactly(output: Decisions | Event) -> bytes:

@@ -16,7 +16,7 @@ from beltwise.configs.service import Serving
 from beltwise.detectors.errors import InputError
 
 Socket: TypeAlias = zmq.Socket[bytes]
-NOBLOCK = int(zmq.NOBLOCK)  # pyzmq's enum costs more than a small send
+NOBLOCK, IN, OUT = map(int, (zmq.NOBLOCK, zmq.POLLIN, zmq.POLLOUT))  # pyzmq's enums cost more than a small send
 send: Callable[[Socket, bytes, int], object] = zmq.backend.Socket.send  # and so does its wrapper of this
 
 _MORE = int(zmq.SNDMORE) | NOBLOCK

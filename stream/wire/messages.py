@@ -12,8 +12,7 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import listing
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import Categories, as_matrix, as_rows
-from beltwise.stream.feedback.pending import seconds_of
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Sample
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Sample, seconds_of
 from beltwise.stream.outputs import Refused
 
 Text: TypeAlias = Annotated[str, Meta(max_length=256)]

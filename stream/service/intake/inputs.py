@@ -11,26 +11,20 @@ from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
 from beltwise.stream.outputs import Decisions, Output, Refusal, Refused
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints, oversize
 from beltwise.stream.wire.columns import encode_json
-from beltwise.stream.wire.endpoints import NOBLOCK, Sockets, attach, full_endpoint
+from beltwise.stream.wire.endpoints import IN, NOBLOCK, Sockets, attach, full_endpoint
 from beltwise.stream.wire.joining import Joiner
 from beltwise.stream.wire.messages import MALFORMED, Decoder, is_msgpack, widened
 
 _SOCKET_TYPES = {"pull": zmq.PULL, "sub": zmq.SUB, "rep": zmq.REP}
-_EVENTS = int(zmq.EVENTS)
 _TOPIC_BYTES, _TOPICS_KEPT = 256, 1024
 
 
 class PlainInput:
-    """
-    Attributes:
-        in_columns: Whether each source heard in this turn spoke msgpack, and so is to be answered in columns.
-    """
-
     def __init__(self, settings: Input, sockets: Sockets, decoder: Decoder, complaints: Complaints) -> None:
         self._settings, self._decoder, self._complaints = settings, decoder, complaints
         self._limit, self._source = sockets.max_message_bytes, settings.source or DEFAULT_SOURCE
         self._joiner, self._is_simplest = Joiner(decoder), (settings.socket, settings.format) == ("pull", "messages")
-        self.in_columns: dict[str, bool] = {}
+        self._in_columns: dict[str, bool] = {}
         self._leftovers: dict[str, bytes] = {}
         self._request: tuple[int, Entry] | None = None
         self.socket = sockets.create(_SOCKET_TYPES[settings.socket])
@@ -46,11 +40,12 @@ class PlainInput:
         else:
             self.endpoint = sockets.bind(self.socket, settings.bind or "")
 
-    def drain(self, entries: list[Entry]) -> None:
-        receive, take, volume = self.socket.recv, self._take, 0
+    def drain(self, entries: list[Entry]) -> dict[str, bool]:
+        """Returns whether each source that was heard spoke msgpack, and so is to be answered in columns."""
+        receive, take, volume, self._in_columns = self.socket.recv, self._take, 0, {}
         for count in range(1 if self._settings.socket == "rep" else MESSAGES_A_TURN):
             # On an idle line the first message is the only one, and asking is quicker than an exception.
-            if volume > BYTES_A_TURN or (count == 1 and not self.socket.get(_EVENTS)):
+            if volume > BYTES_A_TURN or (count == 1 and not zmq.zmq_poll([(self.socket, IN)], 0)):
                 break
             try:
                 volume += len(body := receive(NOBLOCK))
@@ -62,6 +57,7 @@ class PlainInput:
                 if self._settings.socket == "rep":
                     self.socket.send(encode_json({"error": refusal.args[1]}))
         self._joiner.settle()
+        return self._in_columns
 
     def _take(self, body: bytes, entries: list[Entry]) -> int:
         """Returns the bytes of the message's further parts."""
@@ -75,7 +71,7 @@ class PlainInput:
             entries.append(entry := self._decode([body, *rest]))
             self._request = (len(entries) - 1, entry) if self._settings.socket == "rep" else None
         if type(entry) is Block:
-            self.in_columns[entry.source] = self._is_simplest and is_msgpack(body)
+            self._in_columns[entry.source] = self._is_simplest and is_msgpack(body)
         return more
 
     def answer(self, outputs: Sequence[Output]) -> None:

@@ -7,8 +7,8 @@ import zmq
 
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Refused
-from beltwise.stream.service.receivers import Receivers
-from beltwise.stream.service.senders import Senders
+from beltwise.stream.service.delivery.receivers import Receivers
+from beltwise.stream.service.intake.senders import Senders
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints
 from beltwise.stream.wire.endpoints import NOBLOCK, Socket, Sockets, route
 from beltwise.stream.wire.messages import MALFORMED

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Output, Refusal, Refused
-from beltwise.stream.service.outbox import Marks
+from beltwise.stream.service.delivery.outbox import Marks
 from beltwise.stream.service.turn import Complaints, oversize
 from beltwise.stream.wire.endpoints import Socket, route
 from beltwise.stream.wire.joining import Joiner
@@ -44,6 +44,8 @@ class Senders:
 
     def note(self) -> None:
         """Before the entries are read, and so before the commit: a post and the count of it are stored together."""
+        if not self._receipts:
+            return
         self._joiner.settle()
         for peer, (_, receipt) in self._receipts.items():
             self._posted.pop(peer, None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from beltwise.stream.service.outbox import Outbox
+from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.endpoints import Socket, route
 from beltwise.stream.wire.protocol import Ack, Delivery, Subscribe, Subscribed, encode
@@ -44,10 +44,11 @@ class Receivers:
         """The first output that no receiver has acknowledged, once there has been a receiver."""
         return self._marks.values.get("claimed")
 
-    @property
-    def present(self) -> list[int]:
-        """The positions of the receivers that are connected."""
-        return [reader.acked for reader in self._readers.values()]
+    def slowest(self, position: int) -> int:
+        """The least of this position and those of the receivers that are connected."""
+        for reader in self._readers.values():
+            position = min(position, reader.acked)
+        return position
 
     def subscribe(self, router: Socket, peer: bytes, request: Subscribe) -> None:
         known, outbox = self._readers.get(peer), self._outbox

@@ -2,10 +2,9 @@
 
 import secrets
 from bisect import bisect_right
-from collections.abc import Iterable
 from operator import attrgetter
 
-from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.outputs import Event
 from beltwise.stream.service.journalling.journal import Journal, Record
 
 _RECORD_BYTES = 2000
@@ -62,15 +61,6 @@ class Outbox:
     @property
     def is_full(self) -> bool:
         return self._bytes > self._limit
-
-    def number(self, outputs: Iterable[Decisions | Event]) -> list[Record]:
-        """Nobody sees these until they are added."""
-        records, start = [], self.end
-        for output in outputs:
-            stop = start + (1 if isinstance(output, Event) else len(output.item))
-            records.append(Record(start, stop, output))
-            start = stop
-        return records
 
     def add(self, records: list[Record]) -> None:
         if records:

@@ -8,8 +8,8 @@ import zmq
 
 from beltwise.configs.service import Serving
 from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.journalling.journal import Record
-from beltwise.stream.service.outbox import Outbox
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.columns import encode_columns, encode_json
 from beltwise.stream.wire.endpoints import NOBLOCK, Sockets, send
@@ -17,6 +17,7 @@ from beltwise.stream.wire.endpoints import NOBLOCK, Sockets, send
 _QUEUE = 512
 _JSON_AT_ONCE, _BACKLOG_A_TURN = 256, 4096
 _COLUMN_BYTES = 256 << 10
+_MS_FOR_ROOM = 2
 
 
 class Push:
@@ -25,7 +26,7 @@ class Push:
     def __init__(self, endpoint: str, settings: Serving, sockets: Sockets, outbox: Outbox, complaints: Complaints):
         self._settings, self._outbox, self._complaints = settings, outbox, complaints
         self.socket = sockets.create(zmq.PUSH)
-        self.socket.sndhwm = _QUEUE
+        self.socket.sndhwm, self.socket.sndtimeo = _QUEUE, _MS_FOR_ROOM
         self.endpoint = sockets.bind(self.socket, endpoint)
         self.sent = outbox.oldest_from(outbox.marks.values.get("push", outbox.end))
         outbox.marks.set("push", self.sent)
@@ -45,7 +46,8 @@ class Push:
         try:
             while self.sent - before < allowed and (record := self._outbox.at(self.sent)):
                 self.sent = record.start
-                self._send(record)
+                # A peer that has just taken some is worth a short wait, or input would crowd its decisions out.
+                self._send(record, 0 if self.sent > before else NOBLOCK)
         except zmq.Again:
             pass
         if self.sent > before:
@@ -58,12 +60,12 @@ class Push:
             self._last_sent = time.monotonic()
             self.socket.send(encode_json(Event("heartbeat", "The service is running.", time.time())), NOBLOCK)
 
-    def _send(self, record: Record) -> None:
+    def _send(self, record: Record, flags: int) -> None:
         """Send the record, or as much of its beginning as is treated alike."""
         batch = record.output
         if isinstance(batch, Event):
             if self._settings.push_events:
-                self.socket.send(encode_json(batch), NOBLOCK)
+                send(self.socket, encode_json(batch), flags)
             self.sent += 1
             return
         if batch.expires is not None:
@@ -80,12 +82,12 @@ class Push:
         if binary:
             if (most := _COLUMN_BYTES // (16 * len(batch.classes) + 8 * len(batch.actions) + 40) + 1) < len(batch.item):
                 batch = batch[:most]
-            send(self.socket, record.packed if batch is record.output else encode_columns(batch), NOBLOCK)
+            send(self.socket, record.packed if batch is record.output else encode_columns(batch), flags)
             self.sent += len(batch)
             return
         socket = self.socket
         for body in map(encode_json, batch[:_JSON_AT_ONCE].records()):
-            send(socket, body, NOBLOCK)
+            send(socket, body, flags)
             self.sent += 1
 
 

@@ -1,0 +1,1 @@
+"""The ways out, and what waits for them."""

@@ -1,0 +1,55 @@
+"""All the ways out together, and which outputs they are still owed."""
+
+from beltwise.configs.service import Serving
+from beltwise.stream.service.delivery.outbox import Outbox
+from beltwise.stream.service.delivery.publishers import Push, Tap
+from beltwise.stream.service.delivery.receivers import Receivers
+from beltwise.stream.service.journalling.journal import Record
+from beltwise.stream.service.turn import Complaints
+from beltwise.stream.wire.endpoints import Sockets
+
+
+class Dispatch:
+    def __init__(
+        self, settings: Serving, outbox: Outbox, receivers: Receivers, sockets: Sockets, complaints: Complaints
+    ) -> None:
+        self._outbox, self._receivers = outbox, receivers
+        self.push = Push(settings.push, settings, sockets, outbox, complaints) if settings.push else None
+        self._tap = Tap(settings.tap, sockets) if settings.tap else None
+        self.endpoints = {role: out.endpoint for role, out in (("push", self.push), ("tap", self._tap)) if out}
+        self._is_journalled, self._listens = settings.journal, bool(settings.listen_endpoint)
+        self._has_plain_output = settings.has_plain_output
+
+    @property
+    def awaited(self) -> int:
+        """The first output that a reader who is present has yet to take."""
+        return self._receivers.slowest(self.push.sent if self.push else self._outbox.end)
+
+    @property
+    def needed(self) -> int:
+        """The first output that must not be dropped."""
+        needed = self.awaited
+        for acked in self._receivers.named.values():
+            needed = min(needed, acked)
+        if self._has_plain_output or ((claimed := self._receivers.claimed) is None and self._is_journalled):
+            return needed
+        return min(needed, claimed or 0)  # receivers are the only way out, so the next one is waited for
+
+    def deliver(self, records: list[Record]) -> None:
+        """These, once they are stored, and whatever still waits."""
+        self._outbox.add(records)
+        if self.push:
+            self.push.deliver()
+        self._receivers.deliver()
+        if self._tap and records:
+            self._tap.publish(records)
+
+    def release(self) -> int:
+        """Free the memory of what has been taken. Returns the first output that is still needed."""
+        wanted = needed = self.needed
+        if self._is_journalled:
+            wanted = self.awaited
+        elif self._listens:  # while there is room, a receiver that comes late misses nothing
+            wanted = min(needed, self._receivers.claimed or 0)
+        self._outbox.release(wanted, needed)
+        return needed

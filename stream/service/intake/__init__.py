@@ -1,0 +1,1 @@
+"""The ways in: plain sockets, and the acknowledged one."""
