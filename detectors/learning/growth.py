@@ -110,6 +110,28 @@ def _with_gaussian(member: Member, k: int, mean: Floats, is_new_class: bool = Fa
     return replace(member, bounds=bounds, statistics=Statistics(*arrays), nudges=nudges)
 
 
+def is_thin(model: Model) -> bool:
+    """Whether a maximum-likelihood covariance lacks frames, for which the pooled one stands in."""
+    member, features = model.members[0], len(model.transform.columns)
+    counts, shrinkage = member.statistics.counts, member.shrinkage
+    freedom = counts.sum() - len(counts) if shrinkage.pooled == 1 else counts.min() - 1
+    return not (shrinkage.prior or shrinkage.floor) and bool(freedom < (1 if member.is_diagonal else features))
+
+
+def steadied(model: Model) -> Model:
+    """For a thin model that is to learn. Just when it had enough frames to do without the stand-in, its covariance
+    would be all but singular, and far worse than before."""
+    return replace(model, members=(_with_fading_prior(model.members[0], len(model.transform.columns) + 2),))
+
+
+def _with_fading_prior(member: Member, fade: float) -> Member:
+    """It weakens beyond `fade` frames, so that grown Gaussians stay as they were."""
+    if member.shrinkage.prior:
+        return member
+    prior = member.statistics.means.shape[1] + 2.0
+    return replace(member, shrinkage=member.shrinkage._replace(prior=prior, fade=float(fade)))
+
+
 def frames_to_ripen(features: int) -> int:
     return 10 * (features + 1)
 
@@ -117,17 +139,14 @@ def frames_to_ripen(features: int) -> int:
 def with_birth(model: Model, row: Floats, k: int, weight: float, most: int) -> Model | None:
     """With a new Gaussian at a row that fits none of its class's, if there is room and the class is known well."""
     member, tiles, features = model.members[0], model.transform.tiles(row), len(model.transform.columns)
-    counts, shrinkage, ripe = member.statistics.counts[member.slots(k)], member.shrinkage, frames_to_ripen(features)
+    counts, ripe = member.statistics.counts[member.slots(k)], frames_to_ripen(features)
     if len(counts) >= most or counts.sum() < ripe or tiles.observed[0, 0] < features:
         return None
-    if (
-        share_out(tiles.values, tiles.observed, tiles.observed, member.mixtures, k)[1][0, 0]
-        <= model.novelty.allowance[-1]
-    ):
+    _, squared, _ = share_out(tiles.values, tiles.observed, tiles.observed, member.mixtures, k)
+    if squared[0, 0] <= model.novelty.allowance[-1]:
         return None
-    if not shrinkage.prior:  # a newborn needs one. It fades, so the grown ones stay as they were
-        member = replace(member, shrinkage=shrinkage._replace(prior=features + 2.0, fade=float(ripe)))
-    return replace(model, members=(_with_gaussian(member, k, tiles.values[0, :, 0], count=weight),))
+    born = _with_gaussian(_with_fading_prior(member, ripe), k, tiles.values[0, :, 0], count=weight)
+    return replace(model, members=(born,))
 
 
 def pruned(member: Member, k: int, ripe: int) -> Member:

@@ -2,30 +2,25 @@
 
 import math
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from msgspec import Struct, structs
 
 from beltwise.detectors.archive import copied
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.densities import Mixtures
-from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted_terms
-from beltwise.detectors.kernels.online.single import Plain, blend_one, likeliest_class, update_class
+from beltwise.detectors.kernels.online.single import blend_one, likeliest_class
 from beltwise.detectors.kernels.online.trackers import track
-from beltwise.detectors.learning import growth, online_em, pooling, tracking, youth
+from beltwise.detectors.learning import growth, pooling, tracking, youth
 from beltwise.detectors.learning.guard import Guard, belief_in
+from beltwise.detectors.learning.members import Members
 from beltwise.detectors.learning.pooling import Pool, Share
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
 from beltwise.detectors.rows import sealed
 
-_MOST_IN_A_BLOCK, _FRAMES_PER_WAITING_ONE = 64, 32
-_FRAMES_BEFORE_BOUNDS = 20
 _LEAST_PRIOR = 0.1
-_QUICK_UPDATES = 1024
 
 
 class Lesson(Struct, gc=False):
@@ -42,44 +37,20 @@ class Lesson(Struct, gc=False):
     is_novel: bool = False
 
 
-class Learner(Struct, dict=True):
-    """Its `model` is private and changes in place; `snapshot` makes one to keep."""
+class Learner(Members, kw_only=True):
+    """Around the trained members: the trackers and their blend, the guard, new classes and the peers.
 
-    model: Model
+    Its `model` is private and changes in place; `snapshot` makes one to keep.
+    """
+
     guard: Guard | None
     """None for a model that began with nothing."""
     blend: Blend | None
-    waiting: list[youth.Taught]
-    """For each class, rows and weights that the trained members have yet to see. Beside the trackers, they can
-    learn in blocks, which spares most of their factorisations."""
-    trained: list[float]
-    """For each class, the frames that it began with."""
-    taught: list[float]
-    """And the summed weight of its labels since."""
-    ripe: list[int]
-    """For each class, how many Gaussians are old enough to be merged."""
     updates: int
     skipped: int = 0
     """Update counts that an earlier learner has used, so that no version is given to two models."""
-    unpooled: float = 0.0
-    """The weight of the labels that other classes' factors have not seen."""
     young: dict[str, youth.Taught] = {}
     """All that has been taught to each class that began on the line, until it knows what is far from it."""
-    factors: list[Mixtures] = []
-    """The members'. They are state, since they may lag, and updates in place round differently."""
-    pool: Pool | None = None
-    """While the line has peers."""
-
-    if TYPE_CHECKING:  # derived, and so not stored
-        _arrays: ClassVar[Plain]
-        _is_plain: ClassVar[bool]
-        """Whether the model is just one full Gaussian for each class, on all the features."""
-
-    def __post_init__(self) -> None:
-        for member, saved in zip(self.model.members, self.factors, strict=False):
-            for target, source in zip(member.mixtures[1:4], saved[1:4], strict=True):
-                target[:] = source
-        self._become(self.model)
 
     @classmethod
     def of(cls, model: Model, after: "Learner | None" = None) -> "Learner":
@@ -183,11 +154,7 @@ class Learner(Struct, dict=True):
             if (weight := weight * credence) > 0:
                 self._track(rows, k, weight, 0.0)
                 self.waiting[k].append((rows.copy(), weight))
-            seen = self.trained[k] + self.taught[k]
-            needs_bound = lesson.is_novel and not self._is_bounded(k)
-            block = 1 if self.pool else min(seen / _FRAMES_PER_WAITING_ONE, _MOST_IN_A_BLOCK)  # peers should not wait
-            if needs_bound or len(self.waiting[k]) >= block:
-                self._teach_waiting(k, settings, needs_bound)
+            self._teach_if_due(k, settings, lesson.is_novel)
         self.taught[k] += weight
         self._count_update()
         if self.young and weight > 0:
@@ -207,13 +174,7 @@ class Learner(Struct, dict=True):
             self._track(rows, k, -weight, age)
             self.blend.tallies[-1, k] = max(self.blend.tallies[-1, k] - weight, 0)
         youth.remove(self.young.get(self.model.class_names[k], []), rows)
-        if youth.remove(self.waiting[k], rows):
-            return
-        left = weight * 0.5 ** (age / (settings.half_life or math.inf))
-        reach = online_em.reach_once_learnt(self.model, left, k) if self._is_bounded(k) else math.inf
-        if self.pool:
-            self.pool.note(self.model, rows, np.array([-left]), k, 1.0, reach)
-        online_em.take_back(self.model, rows, left, k, reach)
+        self._take_back(rows, k, weight * settings.kept_after(age))
 
     def add_class(self, label: Label, rows: Floats) -> int:
         """Begin a class with this item. Returns its place."""
@@ -255,22 +216,13 @@ class Learner(Struct, dict=True):
         if self.guard and self.updates == self.guard.anchor.updates:
             return self.guard.anchor
         copy = copied(structs.replace(self, guard=None, pool=None))
-        for k in range(len(copy.taught)):
-            copy._teach_waiting(k, settings)
-            if copy._grows(settings):
-                copy._prune(k, int(np.diff(copy.model.members[0].bounds)[k]))
+        copy._catch_up(settings)
         shares = self.model.shares if self.priors is None else np.array(self.priors) / sum(self.priors)
         return copied(replace(copy.model, shares=shares, updates=self.updates, certificate=None))
 
-    def _become(self, model: Model) -> None:
-        self.model, self.factors, first = model, [member.mixtures for member in model.members], model.members[0]
-        _, whitener, offset, log_scale, *_ = first.mixtures
-        arrays = model.transform.steps, *first.statistics, whitener, offset, log_scale, np.zeros((3, offset.shape[1]))
-        extras = model.calibration or model.discrete or model.trackers or model.item_features
-        is_whole = first.bounds[-1] == len(model.labels) and len(model.transform.columns) == len(model.features)
-        vars(self).update(_arrays=arrays, _is_plain=is_whole and not extras and first.shrinkage == Shrinkage())
-
     def _count_update(self) -> None:
+        if self.guard and self.updates == self.guard.anchor.updates and growth.is_thin(self.guard.anchor):
+            self._become(growth.steadied(self.model))
         self.updates, self.skipped = self.updates + self.skipped + 1, 0
 
     def _start_tracking(self) -> None:
@@ -284,25 +236,12 @@ class Learner(Struct, dict=True):
         assert model.trackers is not None
         track(model.trackers[:], rows, model.transform.columns, model.transform.steps, k, weight, age)
 
-    def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning) -> bool:
-        """The quick way, where it applies. Now and then it is passed over, so that round-off cannot build up."""
-        applies = self._is_plain and len(rows) == 1 and not (settings.max_components or self.pool)
-        if not applies or self.taught[k] % _QUICK_UPDATES < weight:
-            return False
-        keep = 0.5 ** (weight / settings.half_life) if settings.half_life else 1.0
-        return update_class(rows, self._arrays, k, weight, keep, self.model.novelty.reach)
-
-    def _teach_waiting(self, k: int, settings: Learning, is_novel: bool = False) -> None:
-        if waiting := self.waiting[k]:
-            (rows, by_row), self.waiting[k] = youth.joined(waiting), []
-            self._teach(sealed(rows), by_row, k, sum(weight for _, weight in waiting), settings, is_novel)
-
     def _look_back(self, rows: Floats, k: int, weight: float) -> None:
         name = self.model.class_names[k]
         if (taught := self.young.get(name)) is None:
             return
         taught.append((rows.copy(), weight))
-        if len(taught) > _FRAMES_BEFORE_BOUNDS + len(self.model.transform.columns):
+        if len(taught) > self._frames_before_bounds:
             del self.young[name]
         if youth.pull_in_glitches(taught, self.model):
             self.waiting[k] = []
@@ -317,33 +256,3 @@ class Learner(Struct, dict=True):
             self.pool.pour_into(self.model)
         if self.model.trackers is not None:
             self._become(replace(self.model, trackers=tracking.start_trackers(self.model.members[0])))
-
-    def _is_bounded(self, k: int) -> bool:
-        """A class of a few frames does not yet know what is far from it."""
-        return self.trained[k] + self.taught[k] >= _FRAMES_BEFORE_BOUNDS + len(self.model.transform.columns)
-
-    def _teach(self, rows: Floats, weights: Floats, k: int, labels: float, settings: Learning, is_novel: bool) -> None:
-        if settings.max_components and self._grows(settings):
-            wait = growth.frames_to_ripen(len(self.model.transform.columns))
-            if self.taught[k] // wait < (self.taught[k] + labels) // wait:
-                self._prune(k, self.ripe[k])
-            if len(rows) == 1 and (born := growth.with_birth(self.model, rows, k, labels, settings.max_components)):
-                self._become(born)
-                return
-        keep = 0.5 ** (labels / settings.half_life) if settings.half_life else 1.0
-        self.unpooled += labels
-        seen = sum(self.trained) + sum(self.taught)
-        alone = self.blend is not None and self.unpooled * _FRAMES_PER_WAITING_ONE < seen
-        self.unpooled *= alone
-        reach = self.model.novelty.reach if is_novel or self._is_bounded(k) else math.inf
-        if self.pool:
-            self.pool.note(self.model, rows, weights, k, keep, reach)
-        online_em.step(self.model, rows, weights, k, keep, reach, alone)
-
-    def _grows(self, settings: Learning) -> bool:
-        return bool(settings.max_components) and self.model.calibration is None
-
-    def _prune(self, k: int, ripe: int) -> None:
-        member = growth.pruned(self.model.members[0], k, ripe)
-        self.ripe[k] = int(np.diff(member.bounds)[k])
-        self._become(replace(self.model, members=(member,)))

@@ -11,8 +11,7 @@ from msgspec import Struct, field
 
 from beltwise.detectors.archive import pack
 from beltwise.detectors.arrays import Bools, Floats
-from beltwise.detectors.kernels.fitting.factors import refresh
-from beltwise.detectors.learning import online_em
+from beltwise.detectors.learning.online_em import Addition
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.statistics import Statistics
 
@@ -114,10 +113,9 @@ class Pool(Struct):
         if share is not None:
             self.others = {n: each for n, each in self.others.items() if each.stream != share.stream} | {peer: share}
 
-    def note(self, model: Model, rows: Floats, weights: Floats, k: int, keep: float, reach: float) -> None:
-        """Just before the model learns these rows or, with a negative weight, takes them back."""
-        name = model.class_names[k]
-        fresh = Part(*online_em.expected(model, rows, weights, k, reach))
+    def note(self, name: str, addition: Addition, keep: float = 1.0) -> None:
+        """What a label of this line adds to a class that it decays by `keep`; or, if negative, takes back."""
+        fresh = Part(*addition)
         if not all(np.isfinite(array).all() for each in fresh.statistics for array in each):
             return
         forgotten = -math.log(max(keep, 1 / _LARGEST))
@@ -125,7 +123,7 @@ class Pool(Struct):
         part = self.own.classes[name].at(age) if name in self.own.classes else fresh.scaled(0.0)
         part.merge(fresh)
         part.forgotten, part.age = part.forgotten + forgotten, age
-        if weights[0] < 0:
+        if fresh.frames < 0:
             np.maximum(part.levels, 0, out=part.levels)
             for left, taken in zip(part.statistics, fresh.statistics, strict=True):
                 left.mend(-_LEAST_LEFT * taken.counts)
@@ -150,7 +148,7 @@ class Pool(Struct):
                 if model.discrete:
                     model.discrete.counts[:, k] = total.levels
         for member in model.members:
-            refresh(member.mixtures, *member.statistics, member.shrinkage, member.nudges, -1, False)
+            member.refresh()
 
     def _parts(self, name: str) -> list[Part]:
         shares = [self.own, *(self.others[peer] for peer in sorted(self.others))]

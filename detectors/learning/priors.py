@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from beltwise.detectors.arrays import Floats
+from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.kernels.risks import weighed
 
 WINDOW = 1000
@@ -36,7 +36,7 @@ class PriorTracker(Struct):
     def room(self) -> int:
         return WINDOW - self.filled
 
-    def add(self, scores: Floats, flagged: np.typing.NDArray[np.bool_]) -> None:
+    def add(self, scores: Floats, flagged: Bools) -> None:
         """At most `room` items. The priors move when the window is full."""
         self.window[self.filled : self.filled + len(scores)] = np.where(flagged[:, None], np.nan, scores)
         self.filled = (self.filled + len(scores)) % WINDOW

@@ -43,6 +43,10 @@ class Learning(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """For the audit's draws."""
 
+    def kept_after(self, labels: float) -> float:
+        """The share of a class's earlier frames that still counts after so many of its labels."""
+        return 0.5 ** (labels / self.half_life) if self.half_life else 1.0
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.peers and self.max_components:

@@ -80,6 +80,10 @@ class Member:
         """For each covariance, how many features were given a floor because the others determine them."""
         return self._factors[1]
 
+    def refresh(self, changed: int = -1) -> None:
+        """Redo the factors, after the statistics of the `changed` class, or of all, were edited in place."""
+        refresh(self.mixtures, *self.statistics, self.shrinkage, self.nudges, changed, False)
+
     def covariances(self) -> Floats:
         """(Gaussians, features, features), in transformed units."""
         whiteners = self.mixtures.whitener[:, : self.statistics.means.shape[1]]

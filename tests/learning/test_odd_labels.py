@@ -149,3 +149,16 @@ def test_the_store_of_waiting_items_keeps_its_size_when_more_is_noted():
     pipeline.configure(learning={"adaptive": True})
     pipeline.process([Block(items(1, 400_000)[0])])
     assert len(pipeline.save()) < 34e6
+
+
+@pytest.mark.parametrize("rows", [10, 25])
+def test_a_full_model_with_fewer_rows_than_features_learns_without_falling_back(rows):
+    rng = np.random.default_rng(0)
+    means, mixing = 0.4 * rng.normal(size=(3, 30)), np.eye(30) + 0.1 * rng.normal(size=(3, 30, 30))
+    y = np.arange(3 * rows + 900) % 3
+    X, y = means[y] + np.einsum("nij,nj->ni", mixing[y], rng.normal(size=(len(y), 30))), np.array(["a", "b", "c"])[y]
+    model = beltwise.fit(X[: 3 * rows], y[: 3 * rows], covariance="full")
+    X, y = X[3 * rows :], y[3 * rows :]
+    actions, events = run(Pipeline(model), X, y, delay=1, block=5)
+    assert not events_named(events, "fell_back")
+    assert (actions != y).mean() < (model.decide(X).classes != y).mean() / 2

@@ -1,0 +1,133 @@
+"""The part of the learner that teaches the trained members: at once, in blocks, or by a rank-one update."""
+
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+from msgspec import Struct
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.densities import Mixtures
+from beltwise.detectors.kernels.fitting.factors import Shrinkage
+from beltwise.detectors.kernels.online.single import Plain, update_class
+from beltwise.detectors.learning import growth, online_em, youth
+from beltwise.detectors.learning.pooling import Pool
+from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.model import Model
+from beltwise.detectors.rows import sealed
+
+_MOST_IN_A_BLOCK, _FRAMES_PER_WAITING_ONE = 64, 32
+_FRAMES_BEFORE_BOUNDS = 20
+_QUICK_UPDATES = 1024
+
+
+class Members(Struct, dict=True, kw_only=True):
+    """The base of `Learner`, whose stored form has these fields beside its own."""
+
+    model: Model
+    waiting: list[youth.Taught]
+    """For each class, rows and weights that the trained members have yet to see. Beside the trackers, they can
+    learn in blocks, which spares most of their factorisations."""
+    trained: list[float]
+    """For each class, the frames that it began with."""
+    taught: list[float]
+    """And the summed weight of its labels since."""
+    ripe: list[int]
+    """For each class, how many Gaussians are old enough to be merged."""
+    unpooled: float = 0.0
+    """The weight of the labels that other classes' factors have not seen."""
+    factors: list[Mixtures] = []
+    """They are state, since they may lag, and updates in place round differently."""
+    pool: Pool | None = None
+    """While the line has peers."""
+
+    if TYPE_CHECKING:  # derived, and so not stored
+        _arrays: ClassVar[Plain]
+        _is_plain: ClassVar[bool]
+        """Whether the model is just one full Gaussian for each class, on all the features."""
+
+    def __post_init__(self) -> None:
+        for member, saved in zip(self.model.members, self.factors, strict=False):
+            for target, source in zip(member.mixtures[1:4], saved[1:4], strict=True):
+                target[:] = source
+        self._become(self.model)
+
+    def _become(self, model: Model) -> None:
+        self.model, self.factors, first = model, [member.mixtures for member in model.members], model.members[0]
+        _, whitener, offset, log_scale, *_ = first.mixtures
+        arrays = model.transform.steps, *first.statistics, whitener, offset, log_scale, np.zeros((3, offset.shape[1]))
+        extras = model.calibration or model.discrete or model.trackers or model.item_features
+        is_whole = first.bounds[-1] == len(model.labels) and len(model.transform.columns) == len(model.features)
+        vars(self).update(_arrays=arrays, _is_plain=is_whole and not extras and first.shrinkage == Shrinkage())
+
+    @property
+    def _frames_before_bounds(self) -> int:
+        """A class of fewer does not yet know what is far from it."""
+        return _FRAMES_BEFORE_BOUNDS + len(self.model.transform.columns)
+
+    def _is_bounded(self, k: int) -> bool:
+        return self.trained[k] + self.taught[k] >= self._frames_before_bounds
+
+    def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning) -> bool:
+        """The quick way, where it applies. Now and then it is passed over, so that round-off cannot build up."""
+        applies = self._is_plain and len(rows) == 1 and not (settings.max_components or self.pool)
+        if not applies or self.taught[k] % _QUICK_UPDATES < weight:
+            return False
+        return update_class(rows, self._arrays, k, weight, settings.kept_after(weight), self.model.novelty.reach)
+
+    def _teach_if_due(self, k: int, settings: Learning, is_novel: bool) -> None:
+        seen, needs_bound = self.trained[k] + self.taught[k], is_novel and not self._is_bounded(k)
+        block = 1 if self.pool else min(seen / _FRAMES_PER_WAITING_ONE, _MOST_IN_A_BLOCK)  # peers should not wait
+        if needs_bound or len(self.waiting[k]) >= block:
+            self._teach_waiting(k, settings, needs_bound)
+
+    def _teach_waiting(self, k: int, settings: Learning, is_novel: bool = False) -> None:
+        if waiting := self.waiting[k]:
+            (rows, by_row), self.waiting[k] = youth.joined(waiting), []
+            self._teach(sealed(rows), by_row, k, sum(weight for _, weight in waiting), settings, is_novel)
+
+    def _catch_up(self, settings: Learning) -> None:
+        """Teach all that waits, and merge the Gaussians that have not earned their place."""
+        for k in range(len(self.taught)):
+            self._teach_waiting(k, settings)
+            if self._grows(settings):
+                self._prune(k, int(np.diff(self.model.members[0].bounds)[k]))
+
+    def _teach(self, rows: Floats, weights: Floats, k: int, labels: float, settings: Learning, is_novel: bool) -> None:
+        if settings.max_components and self._grows(settings):
+            wait = growth.frames_to_ripen(len(self.model.transform.columns))
+            if self.taught[k] // wait < (self.taught[k] + labels) // wait:
+                self._prune(k, self.ripe[k])
+            if len(rows) == 1 and (born := growth.with_birth(self.model, rows, k, labels, settings.max_components)):
+                self._become(born)
+                return
+        model, keep, tiles = self.model, settings.kept_after(labels), None
+        self.unpooled += labels
+        seen = sum(self.trained) + sum(self.taught)
+        alone = model.trackers is not None and self.unpooled * _FRAMES_PER_WAITING_ONE < seen
+        self.unpooled *= alone
+        reach = model.novelty.reach if is_novel or self._is_bounded(k) else math.inf
+        if self.pool:
+            tiles = online_em.bounded(model, rows, weights, k, reach)
+            self.pool.note(model.class_names[k], online_em.expected(model, rows, weights, k, tiles), keep)
+        online_em.step(model, rows, weights, k, keep, reach, alone, tiles)
+
+    def _take_back(self, rows: Floats, k: int, weight: float) -> None:
+        """`weight` is what is left of the label's."""
+        if youth.remove(self.waiting[k], rows):
+            return
+        model, weights = self.model, np.array([-weight])
+        reach = online_em.reach_once_learnt(model, weight, k) if self._is_bounded(k) else math.inf
+        taken = online_em.expected(model, rows, weights, k, online_em.bounded(model, rows, weights, k, reach))
+        if self.pool:
+            self.pool.note(model.class_names[k], taken)
+        online_em.take_back(model, taken, k)
+
+    def _grows(self, settings: Learning) -> bool:
+        return bool(settings.max_components) and self.model.calibration is None
+
+    def _prune(self, k: int, ripe: int) -> None:
+        member = growth.pruned(self.model.members[0], k, ripe)
+        self.ripe[k] = int(np.diff(member.bounds)[k])
+        self._become(replace(self.model, members=(member,)))
