@@ -109,8 +109,7 @@ class BayesClassifier(base.Classifier):
         if not values:
             return
         if self._learner is None:
-            kind = self.covariance or ("full" if self.components else None)
-            self._learner = Learner.of(blank(list(map(str, self._keys)), kind))
+            self._learner = Learner.of(blank(list(map(str, self._keys)), self.covariance, self.components))
         learner, row, k = self._learner, np.ndarray((1, len(values)), np.float64, packed), self._places.get(y)
         if k is None and self._labels and name_of(y) in learner.model.class_names:
             k = learner.model.class_names.index(name_of(y))

@@ -107,7 +107,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             is_telling = len(np.unique(y)) == len(self.classes_) and len(varying_columns(X)) == X.shape[1]
             if is_telling or (self.components or 1) > 1:
                 return self._train(X, y, weights)
-            self.model_ = blank(self._features(), self.covariance or ("full" if self.components else None))
+            self.model_ = blank(self._features(), self.covariance, self.components)
         self._complete()
         self.model_ = taught(self._model, X, y, weights)
         return self

@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -21,11 +22,17 @@ from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
 from beltwise.detectors.parts.profile import Profile
 from beltwise.detectors.parts.statistics import Statistics
 from beltwise.detectors.parts.transform import Transform
+from beltwise.detectors.training.data.reading import check_features
+from beltwise.detectors.training.settings import Training
 
 
-def blank(features: Sequence[str], covariance: str | None = None) -> Model:
-    """A model that has seen nothing. It finds every item novel until its first label, and none after it."""
-    width = len(features)
+def blank(features: Sequence[str], covariance: Any = None, components: int | None = None) -> Model:
+    """A model that has seen nothing. It finds every item novel until its first label, and none after it.
+
+    `covariance` or `components` makes it a textbook model. Either way, each class begins with one Gaussian.
+    """
+    check_features(features)
+    width, covariance = len(features), Training(covariance=covariance, components=components).textbook_covariance
     statistics = Statistics.empty(1, width)
     statistics.counts[0] = 1
     if covariance is None:

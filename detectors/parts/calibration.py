@@ -45,14 +45,18 @@ class Novelty:
     """What held-out items needed beyond that."""
 
     @property
+    def _margin(self) -> float:
+        return self.limit if math.isfinite(self.limit) else 0.0
+
+    @property
     def ill_fit(self) -> float:
         """The strangeness that about one normal item in a hundred exceeds."""
-        return float((self.limit if math.isfinite(self.limit) else 0) - 0.3 * self.allowance[-1])
+        return float(self._margin - 0.3 * self.allowance[-1])
 
     @cached_property
     def reach(self) -> float:
         """The squared distance from its class at which a labelled frame's influence stops growing."""
-        return float(4 * self.allowance[-1] + (self.limit if math.isfinite(self.limit) else 0))
+        return float(4 * self.allowance[-1] + self._margin)
 
     @classmethod
     def textbook(cls, features: int, rate: float) -> "Novelty":

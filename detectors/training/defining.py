@@ -17,6 +17,7 @@ from beltwise.detectors.parts.statistics import Statistics
 from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import numbered_features
 from beltwise.detectors.settings import Settings
+from beltwise.detectors.training.data.reading import check_features, ranked
 
 Rows: TypeAlias = tuple[tuple[float, ...], ...]
 
@@ -66,8 +67,9 @@ class Definition(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        check_features(self.features)
         for name, components in self.densities.items():
-            if any({len(each.mean), len(each.covariance)} != {len(set(self.features))} for each in components):
+            if any({len(each.mean), len(each.covariance)} != {len(self.features)} for each in components):
                 raise ValueError(
                     f"densities.{name}: a size is wrong; give one entry for each of {listing(self.features)}"
                 )
@@ -76,7 +78,7 @@ class Definition(Settings):
         return self
 
     def model(self, labels: Sequence[Label] | None = None) -> Model:
-        labels = sorted(labels or self.densities)
+        labels, _ = ranked(np.array(labels or list(self.densities), object), "densities")
         classes, width = [self.densities[name_of(label)] for label in labels], len(self.features)
         shares = [np.array([each.share for each in own]) / sum(each.share for each in own) for own in classes]
         # With fewer frames than this, a Gaussian would be regularised, and no longer be the one written down.

@@ -44,6 +44,10 @@ class Training(Settings):
     def is_textbook(self) -> bool:
         return self.covariance is not None or self.components is not None
 
+    @property
+    def textbook_covariance(self) -> str | None:
+        return self.covariance or ("full" if self.components else None)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         for name in ("prior_strength", "restarts", "passes", "tolerance"):

@@ -192,3 +192,19 @@ def test_unusable_items_are_left_out_and_counted(table):
 def test_bad_input_is_refused(X, y, settings, message):
     with pytest.raises(InputError, match=message):
         beltwise.fit(X, y, **settings)
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: beltwise.blank(["a"], "ful"), "covariance"),
+        (lambda: beltwise.blank(["a", "a"]), "its own name"),
+        (lambda: beltwise.blank([]), "0 features"),
+        (lambda: beltwise.define({"x": {"mean": 0, "covariance": 1}}, features=["a", "a"]), "its own name"),
+        (lambda: beltwise.define({label: {"mean": 0, "covariance": 1} for label in ("x", 1)}), "mixes kinds"),
+        (lambda: beltwise.fit([[1], [2]], [0, 1], weights=["a", "b"]), "a weight"),
+    ],
+)
+def test_every_way_to_a_model_refuses_bad_input_by_name(call, cause):
+    with pytest.raises(beltwise.InputError, match=cause):
+        call()

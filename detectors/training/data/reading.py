@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -33,8 +34,7 @@ def read_frames(
             raise InputError(f"X has shape {X.shape}; give (rows, features)")
         columns = dict(zip(features or numbered_features(X.shape[1]), X.T, strict=False))
     names = tuple(map(str, features or columns))
-    if not 0 < len(names) <= MOST_FEATURES or len(set(names)) < len(names):
-        raise InputError(f"there are {len(names)} features; give 1 to {MOST_FEATURES:,}, each with its own name")
+    check_features(names)
     categories = {}
     for name in discrete:
         if name not in names or name not in columns:
@@ -43,6 +43,11 @@ def read_frames(
         if values.dtype == object and any(isinstance(value, str) for value in values):
             categories[name] = tuple(sorted({name_of(value) for value in values if not is_missing(value)}))
     return as_rows(X, names, categories), names, categories
+
+
+def check_features(names: Sequence[str]) -> None:
+    if not 0 < len(names) <= MOST_FEATURES or len(set(names)) < len(names):
+        raise InputError(f"there are {len(names)} features; give 1 to {MOST_FEATURES:,}, each with its own name")
 
 
 def column_of(given: Any, name: str, rows: int) -> Values:
@@ -79,6 +84,14 @@ def faulty_rows(frames: Floats) -> tuple[Bools, Bools]:
     return is_infinite, is_empty
 
 
+def _weights(given: Values) -> Floats:
+    with suppress(TypeError, ValueError):
+        weights = given.astype(float, copy=False)
+        if ((weights >= 0) & (weights < 1e12)).all():
+            return weights
+    raise InputError("a weight is negative, missing or huge; weights count items, so give numbers near 1")
+
+
 def read_items(
     frames: Floats,
     y: Any,
@@ -98,9 +111,7 @@ def read_items(
     if bounds is not None and len(clashes := np.flatnonzero((truth >= 0) & (truth != np.repeat(own, np.diff(bounds))))):
         row = (clashes[0] if places is None else places[clashes[0]]) + 1
         raise InputError(f"the item that holds row {row} has two different labels; give it one")
-    weight = np.ones(len(starts)) if weights is None else column_of(weights, "weights", rows)[starts].astype(float)
-    if not ((weight >= 0) & (weight < 1e12)).all():
-        raise InputError("a weight is negative, missing or huge; weights count items, so give numbers near 1")
+    weight = np.ones(len(starts)) if weights is None else _weights(column_of(weights, "weights", rows)[starts])
     group, rank = (
         None if given is None else ranked(column_of(given, name, rows)[starts], name)[1] + 1
         for given, name in ((groups, "groups"), (time, "time"))

@@ -42,8 +42,7 @@ class Candidates:
         self.convergence: Convergence | None = None
         columns = np.setdiff1d(varying_columns(examples.rows), discrete)
         self.transform = robust_transform(examples.rows, columns, one_scale=settings.covariance == "spherical")
-        if settings.is_textbook:
-            kind = settings.covariance or "full"
+        if kind := settings.textbook_covariance:
             shrinkage = TEXTBOOK_SHRINKAGE[kind]._replace(prior=settings.prior_strength)
             self.recipes = [Recipe(f"{kind} covariance", shrinkage, settings.components or 1)]
         else:
