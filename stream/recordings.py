@@ -64,7 +64,7 @@ def _frames(chunk: Chunk, channels: Sequence[str], numbers: list[str], categorie
 def texts_of(values: Any, rows: int) -> Values:
     """A column of text from one value, or from one for each row."""
     if not isinstance(values, list | np.ndarray):
-        return np.full(rows, None if values is None else str(values), object)
+        return np.array([None if values is None else str(values)], object).repeat(rows)  # `full` would copy the text
     return np.array([None if value is None else str(value) for value in values], object)
 
 

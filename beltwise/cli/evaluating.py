@@ -35,12 +35,13 @@ def metrics(
 ) -> None:
     """Measure any detector's scores, read as log-likelihood ratios: DCF, EER and Cllr."""
     from beltwise.console.showing import tables
-    from beltwise.detectors.decisions.policy import Policy
     from beltwise.detectors.metrics.detection import Stakes
-    from beltwise.stream.evaluation.score_files import read_scores
-    from beltwise.stream.evaluation.summary import of_scores
+    from beltwise.stream.evaluation.score_files import of_scores, read_scores
 
-    Policy(target="target", prior=prior, miss=miss, false_alarm=false_alarm)
+    if not 0 < prior < 1:
+        raise InputError(f"--prior: {prior:g} is not a share; give a number between 0 and 1")
+    if not (0 < miss <= 1e100 and 0 < false_alarm <= 1e100):
+        raise InputError("a cost is not above 0, or is huge; give --miss and --false-alarm what each error costs")
     o.require_apart(report, scores, key)
     file = read_scores(scores, target, key, score, label or "label", weight)
     summary = of_scores(file, stakes := Stakes(prior, miss, false_alarm))
@@ -118,7 +119,7 @@ def _is_model(name: str) -> bool:
 
 
 def _show(title: str, figures: dict[str, Any], sections: list["Section"], as_json: bool, report: Path | None) -> None:
-    from beltwise.stream.evaluation.summary import plain
+    from beltwise.stream.evaluation.figures import plain
 
     if report:
         from beltwise.console.showing.report import write_report

@@ -40,7 +40,7 @@ def replay(
     from beltwise.detectors.model_file import load
     from beltwise.plant.folders import lines_in
     from beltwise.stream.core.layout import MAIN
-    from beltwise.stream.evaluation.summary import plain
+    from beltwise.stream.evaluation.figures import plain
     from beltwise.stream.log import Configure
     from beltwise.stream.passes.replaying import Setting, replay_journals, replay_tables
     from beltwise.stream.tables.many import expanded, open_tables

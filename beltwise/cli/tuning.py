@@ -43,6 +43,7 @@ def tune(
     from beltwise.console.plant import Plant
     from beltwise.console.server import listen, serve
     from beltwise.console.session import Session
+    from beltwise.console.subjects import scored_file
     from beltwise.plant.folders import lines_in
     from beltwise.stream.evaluation.score_files import read_scores
 
@@ -69,7 +70,7 @@ def tune(
         elif files:
             file = read_scores(files[0], target or config.policy.target, key, score, config.data.label, weight)
             policy = _for_scores(config.policy, file.names[1])
-            title, subject = Path(files[0]).name, Bench(file.scored(files[0], llr), policy)
+            title, subject = Path(files[0]).name, Bench(scored_file(file, files[0], llr), policy)
         else:
             title, subject = "Simulated apples and grenades", _simulated(config)
         serve(Session(title, subject, config_file), listener, lambda address: _announce(address, browser))
@@ -82,8 +83,8 @@ def _for_scores(policy: "Policy", target: str) -> "Policy":
 
 def _on_a_table(model: str, data: str, config: "Config") -> "Bench":
     from beltwise.console.bench import Bench
+    from beltwise.console.subjects import scored_recording
     from beltwise.detectors.decisions.policy import Policy
-    from beltwise.stream.evaluation.recording import scored_recording
     from beltwise.stream.tables import open_table
 
     # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.

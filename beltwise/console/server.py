@@ -19,7 +19,7 @@ from beltwise.console.plant import Plant
 from beltwise.console.showing.charts import PLOTLY
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.settings import one_line_errors
-from beltwise.stream.evaluation.summary import plain
+from beltwise.stream.evaluation.figures import plain
 
 _LOOPBACK = ("127.0.0.1", "localhost")
 _HEADERS = {

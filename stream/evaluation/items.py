@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +78,7 @@ class Decided(NamedTuple):
                 actions[batch.action],
                 batch.flags,
                 scores,
-                np.full(len(batch), batch.context or MAIN, object),
+                np.array([batch.context or MAIN], object).repeat(len(batch)),
             )
 
         names, numbers = np.empty(0, object), np.empty(0, np.int64)
@@ -93,7 +94,7 @@ class Decided(NamedTuple):
 def places(names: Values, known: Sequence[str]) -> Ints:
     """Each name's index, or -1."""
     index = {name: at for at, name in enumerate(known)}
-    return np.fromiter((index.get(name, -1) for name in names), np.int64, len(names))
+    return np.fromiter(map(index.get, names.tolist(), repeat(-1)), np.int64, len(names))
 
 
 def rules_of(pipeline: Pipeline) -> dict[str, Rule]:

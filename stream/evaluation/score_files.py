@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Values
-from beltwise.detectors.decisions.caps import Certificate
-from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError, listing, suggestion
-from beltwise.detectors.metrics.trials import Trials
-from beltwise.detectors.metrics.tuning import as_likelihood_ratios
-from beltwise.stream.evaluation.items import Scored
+from beltwise.detectors.metrics.confusion import Confusion, Estimate
+from beltwise.detectors.metrics.detection import Stakes, measures
+from beltwise.detectors.metrics.tuning import Tuner
+from beltwise.stream.evaluation.figures import Summary, TwoWay
 from beltwise.stream.tables import open_table
 
 _USUAL_TARGETS = ("1", "target", "tgt", "true", "True", "TRUE")
@@ -28,27 +27,25 @@ class ScoreFile(NamedTuple):
     """Of the others, and of the target."""
     notes: tuple[str, ...]
 
-    def scored(self, name: str, calibrated: bool) -> Scored:
-        """Unless they are `calibrated`, the scores are fitted to the labels."""
-        trials = Trials(self.scores, self.is_target, self.weights)
-        if not trials.has_both:
-            raise InputError(f"{name}: all its items are of one class; a threshold needs targets and others")
-        ratios = np.clip(self.scores, -1e100, 1e100) if calibrated else as_likelihood_ratios(self.scores, trials)
-        none, truth = np.zeros(len(ratios)), self.is_target.astype(np.int64)
-        evidence = Evidence(np.column_stack([none, ratios]), none, none.astype(np.uint8))
-        shares = np.array([trials.others.total, trials.targets.total])
-        return Scored(
-            self.names,
-            shares / shares.sum(),
-            evidence,
-            truth,
-            np.full(len(truth), "row", object),
-            self.rows + 1,
-            self.weights,
-            certificate=Certificate(truth, *evidence) if self.weights is None else None,
-            raw_scores=None if calibrated else self.scores,
-            notes=self.notes,
-        )
+
+def of_scores(file: ScoreFile, stakes: Stakes) -> Summary:
+    tuner = Tuner(file.scores, file.is_target, file.weights)
+    trials, tuned = tuner.trials, tuner.tune(stakes)
+    rates = Confusion.of(file.is_target * 1, (file.scores >= stakes.threshold) * 1, (2, 2), file.weights).rates
+    figures = {
+        "target": file.names[1],
+        "targets": len(trials.targets.scores),
+        "others": len(trials.others.scores),
+        "threshold": stakes.threshold,
+        "miss": Estimate(*(part[1, 0] for part in rates)),
+        "false_alarm": Estimate(*(part[0, 1] for part in rates)),
+        **measures(trials, stakes),
+        "tuned_threshold": tuned.threshold,
+        "held_out_dcf": tuned.held_out,
+        "notes": [*file.notes, *["All items are of one class, so most figures are unknown."] * (not trials.has_both)],
+    }
+    choice = TwoWay(np.array([[0, stakes.false_alarm], [stakes.miss, 0]]), stakes.prior)
+    return Summary(figures, trials, stakes.threshold, choice, file.names)
 
 
 def read_scores(
@@ -65,22 +62,23 @@ def read_scores(
         numbers, labels = _joined_lists(data, key)
     else:
         numbers, labels = _from_tables(data, key, [score, *filter(None, [weight])], label)
-    rows = np.flatnonzero(np.not_equal(labels, None))  # type: ignore[call-overload]
+    found = set(labels.tolist())
+    rows = np.flatnonzero(np.not_equal(labels, np.array(None))) if None in found else np.arange(len(labels))
     if not len(rows):
         raise InputError(f"{data}: no row has a label; give each score its true class")
-    if len(blank := rows[np.isnan(numbers[rows]).any(axis=1)]):
+    if len(blank := rows[np.isnan(numbers.take(rows, axis=0)).any(axis=1)]):
         what = "score or weight" if weight else "score"
         raise InputError(f"{data}, row {blank[0] + 1}: the {what} is missing; fill it in, or remove the row")
     if weight and len(bad := rows[~((numbers[rows, 1] >= 0) & (numbers[rows, 1] < 1e100))]):
         raise InputError(f"{data}, row {bad[0] + 1}: the weight is negative or huge; give the items that it stands for")
-    classes = sorted(set(labels[rows]))
+    classes = sorted(found - {None})
     target = _target(data, target, classes)
     others = [name for name in classes if name != target]
     notes = [f"Left out {len(labels) - len(rows):,} rows, for no label."] * (len(rows) < len(labels))
     notes += [f"The classes {listing(others)} all count as others."] * (len(others) > 1)
     names = others[0] if len(others) == 1 else f"not {target}", target
     weights = numbers[rows, 1] if weight else None
-    return ScoreFile(numbers[rows, 0], labels[rows] == target, weights, rows, names, tuple(notes))
+    return ScoreFile(numbers[rows, 0], (labels == target)[rows], weights, rows, names, tuple(notes))
 
 
 def _target(data: str, given: str | None, classes: list[str]) -> str:

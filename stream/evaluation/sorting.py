@@ -1,7 +1,5 @@
 """Any loss matrix, read as a sorter that should catch one class."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats
@@ -9,38 +7,9 @@ from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
-from beltwise.detectors.metrics.detection import Stakes
 from beltwise.detectors.metrics.tuning import Tuner
+from beltwise.stream.evaluation.figures import TwoWay
 from beltwise.stream.evaluation.items import Scored
-
-
-class TwoWay(NamedTuple):
-    """The choice between passing and catching, with the good classes taken as one."""
-
-    loss: Floats
-    """(good and target, passed and caught)"""
-    prior: float
-
-    @property
-    def priors(self) -> Floats:
-        return np.array([1 - self.prior, self.prior])
-
-    @property
-    def stakes(self) -> Stakes | None:
-        """None if one action is never worse than the other, so that there is nothing to choose."""
-        miss, false_alarm = self.loss[1, 0] - self.loss[1, 1], self.loss[0, 1] - self.loss[0, 0]
-        return Stakes(self.prior, miss, false_alarm) if min(miss, false_alarm) > 0 and 0 < self.prior < 1 else None
-
-    def tuned(self, tuner: Tuner) -> dict[str, float] | None:
-        """The best threshold for these items, with costs in the policy's own unit."""
-        if (stakes := self.stakes) is None or not tuner.trials.has_both:
-            return None
-        best, floor = tuner.tune(stakes), self.priors @ self.loss.diagonal()
-        return {
-            "threshold": best.threshold,
-            "optimistic_cost": floor + best.optimistic * stakes.constant_cost,
-            "held_out_cost": floor + best.held_out * stakes.constant_cost,
-        }
 
 
 def _most_at_stake(rule: Rule) -> str:

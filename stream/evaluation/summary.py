@@ -1,8 +1,7 @@
-"""What `metrics` and `evaluate` find, as plain values."""
+"""What `evaluate` finds."""
 
-import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,54 +10,10 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.detection import Stakes, measures
-from beltwise.detectors.metrics.trials import Trials
-from beltwise.detectors.metrics.tuning import Tuner
 from beltwise.stream.core.layout import MAIN
+from beltwise.stream.evaluation.figures import Summary, context_title
 from beltwise.stream.evaluation.items import Scored, places
-from beltwise.stream.evaluation.score_files import ScoreFile
-from beltwise.stream.evaluation.sorting import Sorting, TwoWay
-
-
-class Summary(NamedTuple):
-    figures: dict[str, Any]
-    trials: Trials
-    threshold: float | None
-    choice: TwoWay
-    names: tuple[str, str]
-    """Of the others, and of the target."""
-
-
-def plain(value: Any) -> Any:
-    """Ready for JSON, where a number that is unknown or infinite is null."""
-    if isinstance(value, Estimate):
-        value = value._asdict()
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {name: plain(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def of_scores(file: ScoreFile, stakes: Stakes) -> Summary:
-    tuner = Tuner(file.scores, file.is_target, file.weights)
-    trials, tuned = tuner.trials, tuner.tune(stakes)
-    rates = trials.confusion(np.array([stakes.threshold])).rates
-    figures = {
-        "target": file.names[1],
-        "targets": len(trials.targets.scores),
-        "others": len(trials.others.scores),
-        "threshold": stakes.threshold,
-        "miss": Estimate(*(part[0, 1, 0] for part in rates)),
-        "false_alarm": Estimate(*(part[0, 0, 1] for part in rates)),
-        **measures(trials, stakes),
-        "tuned_threshold": tuned.threshold,
-        "held_out_dcf": tuned.held_out,
-        "notes": [*file.notes, *["All items are of one class, so most figures are unknown."] * (not trials.has_both)],
-    }
-    choice = TwoWay(np.array([[0, stakes.false_alarm], [stakes.miss, 0]]), stakes.prior)
-    return Summary(figures, trials, stakes.threshold, choice, file.names)
+from beltwise.stream.evaluation.sorting import Sorting
 
 
 def of_decisions(
@@ -130,10 +85,6 @@ def of_contexts(
         if name not in usable
     ]
     return summaries
-
-
-def context_title(name: str) -> str:
-    return f"the context {name!r}" if name else "the main context"
 
 
 def pooled(summaries: Mapping[str, Summary]) -> dict[str, Any]:

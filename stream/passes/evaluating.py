@@ -16,10 +16,11 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.fitting import Progress
 from beltwise.stream.core.layout import MAIN
+from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.folds import cross_validate
 from beltwise.stream.evaluation.items import Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
-from beltwise.stream.evaluation.summary import Summary, of_contexts, of_decisions
+from beltwise.stream.evaluation.summary import of_contexts, of_decisions
 from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.feed_folds import cross_validated_feed, needs_a_pipeline
 from beltwise.stream.passes.parts import chains, head_of, naming

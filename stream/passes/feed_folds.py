@@ -13,9 +13,10 @@ from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.fitting import Progress
 from beltwise.stream.core.layout import MAIN
+from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.items import Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled, Playback
-from beltwise.stream.evaluation.summary import Summary, of_contexts
+from beltwise.stream.evaluation.summary import of_contexts
 from beltwise.stream.events import EventScore
 from beltwise.stream.passes.parts import naming
 from beltwise.stream.passes.training.fitting import roles_in

@@ -93,9 +93,11 @@ class Sample:
         columns = list(zip(*self._pieces, strict=True))
         lengths, stratum, keys = map(np.concatenate, columns[1:4])
         if self._rows > self._most_rows:
-            order = np.lexsort((keys, stratum))
+            order = np.argsort(keys)  # and then by radix, which together is several times faster than `lexsort`
+            order = order[np.argsort(stratum[order].astype(np.min_scalar_type(len(self.strata))), kind="stable")]
             lengths, stratum, keys = lengths[order], stratum[order], keys[order]
-            first, before = np.searchsorted(stratum, stratum), np.cumsum(lengths) - lengths
+            sizes = np.bincount(stratum)
+            first, before = np.repeat(np.cumsum(sizes) - sizes, sizes), np.cumsum(lengths) - lengths
             before -= before[first]  # the rows of its own stratum that an item has to wait for
             turns = np.argsort(before, kind="stable")
             share = before[turns[np.searchsorted(np.cumsum(lengths[turns]), self._most_rows, side="right")]]

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import polars as pl
@@ -46,6 +48,8 @@ def test_scores_find_their_key_in_any_order(command, tmp_path, scores, key):
         ("score,label\n1,1\n,0\n", "", "row 2: the score is missing"),
         ("score,label,w\n1,1,1\n2,0,-1\n", "--weight w", "row 2: the weight is negative"),
         ("score,label\n1,1\n2,0\n", "--prior 1", "prior"),
+        ("score,label\n1,1\n2,0\n", "--miss nan", "a cost is not above 0"),
+        ("score,label\n1,1\n2,0\n", "--false-alarm 0", "a cost is not above 0"),
         ("score,label\n1,1\n2,0\n", "--html scores", "would be lost"),
         ("a b 1\n", "--key key", "have no score, such as 'a', 'c'"),
         ("a b 1\na c 2\na b 3\n", "--key key", "row 3: the trial 'a', 'b' is in row 1 too"),
@@ -56,6 +60,14 @@ def test_bad_scores_are_refused(command, tmp_path, scores, options, said):
     (tmp_path / "key").write_text("a b target\na c nontarget\n")
     with pytest.raises(InputError, match=said):
         command(f"metrics scores {options}")
+
+
+def test_metrics_does_not_load_the_compiler(tmp_path):
+    (tmp_path / "scores").write_text("score,label\n1,1\n-2,0\n")
+    line = [sys.executable, "-X", "importtime", "-m", "beltwise", "metrics", tmp_path / "scores"]
+    imported = subprocess.run(line, check=True, capture_output=True, text=True).stderr
+    assert "polars" in imported
+    assert "numba" not in imported
 
 
 def test_one_class_gives_nulls_and_a_report(command, tmp_path):

@@ -12,8 +12,8 @@ from beltwise.configs.schema import Config, read_config
 from beltwise.console.bench import Bench
 from beltwise.console.changes import save_policy
 from beltwise.console.session import Request, Session
+from beltwise.console.subjects import scored_file, scored_recording
 from beltwise.detectors.errors import InputError
-from beltwise.stream.evaluation.recording import scored_recording
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.tables import open_table
 
@@ -93,7 +93,7 @@ def test_uncalibrated_scores_get_the_best_threshold_on_their_own_scale():
     rng = np.random.default_rng(0)
     labels = rng.random(1000) < 0.3
     scores = expit(rng.normal(size=1000) + 2 * labels)
-    scored = ScoreFile(scores, labels, None, np.arange(1000), ("ok", "bad"), ()).scored("", calibrated=False)
+    scored = scored_file(ScoreFile(scores, labels, None, np.arange(1000), ("ok", "bad"), ()), "", calibrated=False)
     view = Session("", Bench(scored, Policy(target="bad", prior=0.1, miss=20, false_alarm=1))).view(Request())
 
     def cost(threshold):

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.metrics.detection import bayes_error, reliability
 from beltwise.detectors.metrics.trials import Trials
-from beltwise.stream.evaluation.sorting import TwoWay
+from beltwise.stream.evaluation.figures import TwoWay
 
 Figure: TypeAlias = dict[str, Any]
 

@@ -10,7 +10,7 @@ from string import Template
 from beltwise.console.showing.charts import PLOTLY, Figure, ScoreCharts
 from beltwise.console.showing.tables import Section, TextTable
 from beltwise.detectors.archive import replacing
-from beltwise.stream.evaluation.summary import Summary, plain
+from beltwise.stream.evaluation.figures import Summary, plain
 
 _STATIC = files("beltwise.console") / "static"
 

@@ -9,7 +9,7 @@ from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import listing, printable
 from beltwise.detectors.metrics.confusion import Estimate
 from beltwise.detectors.metrics.detection import Stakes
-from beltwise.stream.evaluation.summary import Summary, context_title
+from beltwise.stream.evaluation.figures import Summary, context_title
 
 _DETECTION = {
     "act_dcf": "Actual DCF, normalised",

@@ -1,17 +1,23 @@
-"""A labelled recording, decided by a frozen model and held in memory with its frames, for the console."""
+"""What the console tunes on when there is no line: a labelled recording with its frames, or a file of scores."""
 
 from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 
+import numpy as np
+
 from beltwise.configs.schema import Config
 from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError, listing
+from beltwise.detectors.metrics.trials import Trials
+from beltwise.detectors.metrics.tuning import as_likelihood_ratios
 from beltwise.detectors.model import Model
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Scored, frames_of, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled, Playback
+from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.tables import Table
 
 
@@ -49,4 +55,27 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
         model=model,
         frames=partial(frames_of, pipeline),
         notes=tuple(notes),
+    )
+
+
+def scored_file(file: ScoreFile, name: str, calibrated: bool) -> Scored:
+    """Unless they are `calibrated`, the scores are fitted to the labels."""
+    trials = Trials(file.scores, file.is_target, file.weights)
+    if not trials.has_both:
+        raise InputError(f"{name}: all its items are of one class; a threshold needs targets and others")
+    ratios = np.clip(file.scores, -1e100, 1e100) if calibrated else as_likelihood_ratios(file.scores, trials)
+    none, truth = np.zeros(len(ratios)), file.is_target.astype(np.int64)
+    evidence = Evidence(np.column_stack([none, ratios]), none, none.astype(np.uint8))
+    shares = np.array([trials.others.total, trials.targets.total])
+    return Scored(
+        file.names,
+        shares / shares.sum(),
+        evidence,
+        truth,
+        np.full(len(truth), "row", object),
+        file.rows + 1,
+        file.weights,
+        certificate=Certificate(truth, *evidence) if file.weights is None else None,
+        raw_scores=None if calibrated else file.scores,
+        notes=file.notes,
     )
