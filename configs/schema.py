@@ -57,8 +57,10 @@ class Config(LineSettings):
         )
 
 
-def read_config(path: Path | None) -> Config:
+def config_at(path: Path) -> Path:
     """A folder stands for the config that `beltwise init` wrote into it."""
-    if path is None:
-        return Config()
-    return read_settings(path / CONFIG_NAME if path.is_dir() else path, Config)
+    return path / CONFIG_NAME if path.is_dir() else path
+
+
+def read_config(path: Path | None) -> Config:
+    return Config() if path is None else read_settings(config_at(path), Config)

@@ -48,14 +48,13 @@ class Scorer:
         line = settings.model_copy(update={"segmenter": segmenter})
         self.pipeline = frozen_pipeline({MAIN: model, **(models or {})}, line)
         self._stations, self._quiet = list(self.pipeline.layout.stations.values()), quiet
-        # Where each row is an item, a `seq` column may be anything: the rows could be shuffled.
-        self._is_cut = any(station.segmenting.kind != "frame" or station.front for station in self._stations)
         for station in self._stations:
             if station.rule.caution and not quiet:
                 log.warning("%s", station.rule.caution)
 
     def decisions(self, table: Table) -> Iterator[Decisions]:
-        for block, _ in self._blocks(table, self._is_cut):
+        # Where each row is an item, a `seq` column may be anything: the rows could be shuffled.
+        for block, _ in self._blocks(table, self.pipeline.layout.is_sequential):
             yield from (output for output in self._process(block) if isinstance(output, Decisions))
         yield from (output for output in self._process(Stop()) if isinstance(output, Decisions))
 

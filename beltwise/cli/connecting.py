@@ -37,9 +37,8 @@ def send(
     with open_table(data) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
         line, pacer = sender.line(), Pacer(sender, rate)
         columns = o.overridden(given, item=item or given.item or line["item_column"], group=group, time=time)
-        numbered = line["segmenter"] != "frame"
         for block, _ in table_blocks(
-            table, line["channels"], line["categories"], columns, numbered=numbered, source=source
+            table, line["channels"], line["categories"], columns, numbered=line["is_sequential"], source=source
         ):
             pacer.send(block)
     log.info("Sent %s frames.", f"{pacer.frames:,}")
@@ -138,6 +137,8 @@ def simulate(
 
     if (to is None) == (output is None):
         raise InputError("the frames go to a service or to a file; give one of --to and -o")
+    if output and (rate or real_time):
+        raise InputError("--rate and --real-time pace what is sent, and a file is written at once; leave them out")
     line = simulators.load_scenario(scenario)
     stretches = simulators.simulate(line, items, seed)
     if to is None:

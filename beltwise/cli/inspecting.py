@@ -19,23 +19,23 @@ def explain(
     data: Annotated[str | None, Argument(metavar="[DATA]", help="A table that the model has not seen.")] = None,
     decision: Annotated[int | None, Option(min=0, metavar="N", help="Explain this item of DATA.")] = None,
     label: o.LabelColumn = None,
+    item: o.ItemColumn = None,
     config_file: o.ConfigFile = None,
 ) -> None:
     """Describe a model. With labelled data, rank its features; with --decision, say what drove that one."""
     from beltwise.cli.examples import examples_for
-    from beltwise.configs.schema import read_config
     from beltwise.detectors.explaining import attribution
     from beltwise.detectors.model_file import load
     from beltwise.detectors.parts.items import runs
 
-    config, model = read_config(config_file), load(model_file)
+    config, model = o.configured(config_file, label=label, item=item), load(model_file)
     if data is None:
         if decision is not None:
             raise InputError("--decision numbers an item of a table; give DATA too")
         print(f"Model {model.version}. Features: {', '.join(model.features)}")
         print(*model.report, *model.rule(config.policy).describe(), *_closed_forms(model, config.policy), sep="\n")
         return
-    X, y, items = examples_for(model, data, o.overridden(config.data, label=label), decision is None)
+    X, y, items = examples_for(model, data, config.data, decision is None)
     if decision is None:
         print(f"{'Without the feature':30} {'cost rises by':>14} {'log loss by':>12}")
         for feature, cost, log_loss in attribution.rank_features(model, X, y, config.policy, items=items):

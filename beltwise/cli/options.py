@@ -96,7 +96,11 @@ def spreading(workers: int | None, cluster: str | None, paths: Sequence[str]) ->
 
 def require_apart(output: Path | None, *inputs: str | Path | None) -> None:
     """Before the work, so that neither that nor an input is lost."""
-    if output and any(each and Path(each).resolve() == output.resolve() for each in inputs):
+    if output is None:
+        return
+    from beltwise.configs.schema import config_at
+
+    if any(each and config_at(Path(each)).resolve() == output.resolve() for each in inputs):
         raise InputError(f"{output} is also an input, and would be lost; write to another file")
-    if output and (output.is_dir() or not output.resolve().parent.is_dir()):
+    if output.is_dir() or not output.resolve().parent.is_dir():
         raise InputError(f"{output} cannot be written; name a file in a folder that exists")

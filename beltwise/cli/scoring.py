@@ -24,17 +24,15 @@ def score(
     rate: o.FrameRate = None,
 ) -> None:
     """Decide on every item of a table. The model stays frozen."""
-    from beltwise.configs.schema import read_config
     from beltwise.detectors.model_file import load
     from beltwise.stream.scoring import Scorer
     from beltwise.stream.tables import open_table, open_writer
 
-    config, model = read_config(config_file), load(model_file)
+    config, model = o.configured(config_file, item=item, group=group, time=time, label=label), load(model_file)
     o.require_apart(output, model_file, data, config_file)
     if output and events:
         raise InputError("--events prints a summary and no decisions; leave out -o")
-    columns = o.overridden(config.data, item=item, group=group, time=time, label=label)
-    scorer = Scorer(model, config.line, columns, o.context_models(config))
+    scorer = Scorer(model, config.line, config.data, o.context_models(config))
     with open_table(data) as table:
         if events:
             print(json.dumps(scorer.events(table).summary(rate), indent=2))

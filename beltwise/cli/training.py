@@ -80,7 +80,9 @@ def _outside_labels(ranges: str | None, order: str | None, columns: "Columns") -
 
 
 def define(
-    file: Annotated[Path, Argument(help="TOML with features, [[densities.CLASS]] and, if you like, [mix].")],
+    file: Annotated[
+        Path, Argument(metavar="FILE", help="TOML with features, [[densities.CLASS]] and, if you like, [mix].")
+    ],
     output: o.ModelOutput,
 ) -> None:
     """Make a model from means and covariances that you write down."""
@@ -97,18 +99,17 @@ def certify(
     data: o.Data,
     output: o.ModelOutput,
     label: o.LabelColumn = None,
+    item: o.ItemColumn = None,
     group: o.GroupColumn = None,
     config_file: o.ConfigFile = None,
 ) -> None:
     """Let a model serve a cap on an error rate, from labelled items or a recording that it has never seen."""
-    from beltwise.configs.schema import read_config
     from beltwise.detectors.model_file import load
     from beltwise.stream.passes.certifying import certify_on
     from beltwise.stream.tables import open_table
 
-    config, model = read_config(config_file), load(model_file)
+    config, model = o.configured(config_file, label=label, item=item, group=group), load(model_file)
     o.require_apart(output, data, config_file)
-    config = config.model_copy(update={"data": o.overridden(config.data, label=label, group=group)})
     with open_table(data) as table:
         _write(certify_on(table, model, config), output, config)
 

@@ -37,7 +37,7 @@ def tune(
     browser: Annotated[bool, Option(help="Open a browser, when run from a terminal on a desktop.")] = True,
 ) -> None:
     """Open a console that shows what a threshold would cost, and applies it to a running line."""
-    from beltwise.configs.schema import CONFIG_NAME
+    from beltwise.configs.schema import config_at
     from beltwise.console.bench import Bench
     from beltwise.console.live import Live
     from beltwise.console.plant import Plant
@@ -54,7 +54,7 @@ def tune(
         e.model_and_data(files)
     if len(files) != 1 and (llr or key or weight or target):
         raise InputError("--target, --llr, --key and --weight are for a file of scores; leave them out")
-    config_file = config_file / CONFIG_NAME if config_file and config_file.is_dir() else config_file
+    config_file = config_file and config_at(config_file)
     config = o.configured(config_file, label=label, item=item, group=group)
     with listen(port) as listener:
         subject: Bench | Live

@@ -14,6 +14,7 @@ import tomlkit
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.model import Model
 from beltwise.simulators import Scenario, simulate
+from beltwise.simulators.scenario import loss_rows
 from beltwise.stream.clients.receiver import Receiver
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.teaching.fitting import fit
@@ -56,10 +57,9 @@ class Line:
         self.cost = self.expected_cost = self.ideal_cost = 0.0
         self.news: deque[str] = deque()
         self._began = self._latest = 0.0
-        self._loss = np.array([[row[action] for action in sorted(row)] for _, row in sorted(scenario.loss.items())])
-        self._routine = self._loss[
-            scenario.classes.index(max(scenario.priors, key=scenario.priors.__getitem__))
-        ].argmin()
+        self._loss = np.array(loss_rows(scenario.loss, scenario.classes))
+        commonest = max(scenario.priors, key=scenario.priors.__getitem__)
+        self._routine = self._loss[scenario.classes.index(commonest)].argmin()
         self._stretches = simulate(scenario, items, _LINE_SEED)
         self._truth = next(self._stretches).items
 
@@ -108,15 +108,10 @@ class Line:
                 self._truth = next(self._stretches).items
                 continue
             places, action = numbers[now] - self._truth.number[0], actions[now]
-            losses, expected = (
-                self._loss[self._truth.truth[places]],
-                self._truth.expected_losses(self._scenario.loss)[places],
-            )
-            passed, should_pass, rows = (
-                action == self._routine,
-                losses.argmin(axis=1) == self._routine,
-                np.arange(len(action)),
-            )
+            losses = self._loss[self._truth.truth[places]]
+            expected = self._truth.expected_losses(self._scenario.loss)[places]
+            passed, should_pass = action == self._routine, losses.argmin(axis=1) == self._routine
+            rows = np.arange(len(action))
             self.items += len(action)
             self.misses += int((passed & ~should_pass).sum())
             self.false_alarms += int((~passed & should_pass).sum())

@@ -63,6 +63,7 @@ class Layout:
             except InputError as error:
                 raise InputError(f"contexts.{name}: {error}" if name else str(error)) from None
         self.channels = tuple(dict.fromkeys(name for station in self.stations.values() for name in station.inputs))
+        self.is_sequential = any(each.segmenting.kind != "frame" or each.front for each in self.stations.values())
         self.categories: dict[str, tuple[str, ...]] = {}
         for station in self.stations.values():
             station.columns = _places(station.inputs, self.channels)

@@ -18,6 +18,7 @@ def status_of(state: State, layout: Layout) -> dict[str, Any]:
         "categories": layout.categories,
         "item_column": feed_of(learner.model).item_column,
         "segmenter": layout.stations[MAIN].segmenting.kind,
+        "is_sequential": layout.is_sequential,
         "settings": state.settings.model_dump(mode="json", exclude_unset=True),
         "sources": len(state.sources),
         "counts": {name: int(count) for name, count in sorted(state.counts.items()) if count},

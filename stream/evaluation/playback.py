@@ -154,8 +154,9 @@ class Playback(Scorer):
     def _steps(self, table: Table) -> Iterator[Block]:
         label, ids = table.find(self._columns.label), self._columns.item or table.find("item")
         ends: dict[str, int] = defaultdict(int)
-        also = [name for name in (label, ids if self._is_cut else None) if name]
-        for block, texts in self._blocks(table, self._is_cut, also):
+        numbered = self.pipeline.layout.is_sequential
+        also = [name for name in (label, ids if numbered else None) if name]
+        for block, texts in self._blocks(table, numbered, also):
             block.seq = ends[block.source] if block.seq is None else block.seq
             if block.seq < ends[block.source]:
                 raise InputError(

@@ -5,18 +5,16 @@ from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.kernels.compiling import kernel
+from beltwise.stream.draws import uniform_at
 from beltwise.stream.feedback.pending import OUTCOME, Pending, key_code
 
 _LIFE, _SURE, _MATERIAL_SHARE, _MOST_WEIGHT = 20_000, 3.5, 0.05, 3.0
 
 
 def draws(seed: int, sources: list[str], source: Ints, item: Ints) -> Floats:
-    """A uniform number for each item that depends on nothing but the seed, its source and its number (SplitMix64)."""
+    """A uniform number for each item that depends on nothing but the seed, its source and its number."""
     keys = np.array([key_code(f"{seed} {name}") for name in sources]).view(np.uint64)
-    mixed = keys[source] + item.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return (mixed >> np.uint64(11)) * 2.0**-53
+    return uniform_at(item, keys[source])
 
 
 @kernel

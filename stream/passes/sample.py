@@ -11,6 +11,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.parts.items import spans
+from beltwise.stream.draws import uniform_at
 from beltwise.stream.tables import Chunk
 
 _CELLS, _LEAST_ROWS, _MOST_ROWS = 4_000_000, 20_000, 500_000
@@ -24,13 +25,8 @@ def rows_to_hold(columns: int) -> int:
 
 
 def random_keys(seed: int, stream: int, places: Ints) -> Floats:
-    """Uniform on [0, 1), by splitmix64. An item's key follows from its place, so any task can draw it again."""
-    bits = places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    bits += np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
-    keys: Floats = ((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) * 2.0**-53
-    return keys
+    """An item's key follows from its place, so any task can draw it again."""
+    return uniform_at(places, np.random.SeedSequence([seed, stream]).generate_state(1, np.uint64))
 
 
 class KeyedItems(NamedTuple):

@@ -77,6 +77,8 @@ def test_a_written_down_model_is_explained_and_certified(cli, table, tmp_path):
     assert "(line): -3 weight +4.5 = 0" in cli("explain", "model").stdout
     assert cli("explain", "model", "items.csv").stdout.splitlines()[1].startswith("weight")
     assert cli("explain", "model", "items.csv", "--decision", 7).stdout.splitlines()[2].split()[0] == "weight"
+    table.with_columns(pair=pl.col("id") // 2).write_csv(tmp_path / "pairs.csv")
+    assert "has 750 items" in cli("explain", "model", "pairs.csv", "--item", "pair", "--decision", 750, expect=2).stderr
     assert "not certified" in cli("score", "model", "items.csv", "--config", "cap.toml", expect=2).stderr
     cli("certify", "model", "items.csv", "-o", "model")
     actions = pl.read_csv(io.StringIO(cli("score", "model", "items.csv", "--config", "cap.toml").stdout))["action"]
@@ -91,6 +93,8 @@ def test_a_written_down_model_is_explained_and_certified(cli, table, tmp_path):
         (["train", "items.csv", "-o", "items.csv"], "", "is also an input"),
         (["train", "items.csv", "--ranges", "line.toml", "-o", "line.toml"], "", "is also an input"),
         (["train", "items.csv", "--order", "line.toml", "-o", "line.toml"], "", "is also an input"),
+        (["train", "items.csv", "--config", ".", "-o", "beltwise.toml"], "", "is also an input"),
+        (["simulate", "apples", "-o", "apples.csv", "--real-time"], "", "a file is written at once"),
         (["train", "items.csv"], "", "Missing option"),
         (["score", "items.csv", "items.csv"], "", "not a whole Beltwise model file"),
         (["run", "line.toml"], "[polcy]", "line.toml: unknown key 'polcy'; did you mean 'policy'?"),
@@ -104,6 +108,7 @@ def test_a_written_down_model_is_explained_and_certified(cli, table, tmp_path):
 )
 def test_bad_input_gets_one_line_and_exit_2(cli, table, tmp_path, arguments, config, message):
     (tmp_path / "line.toml").write_text(config)
+    (tmp_path / "beltwise.toml").write_text("# The defaults")
     (line,) = cli(*arguments, expect=2).stderr.splitlines()
     assert message in line
 

@@ -182,3 +182,11 @@ def test_the_console_shows_a_plant_and_tunes_one_of_its_lines(launch, held, page
     page.get_by_role("link", name="All lines").click()
     page.get_by_role("link", name="rice").click()
     expect(page.locator("#subject")).to_contain_text("Line rice · 0 items")
+
+
+def test_send_shows_a_front_end_the_frames_that_a_table_lacks(launch, command, held, tmp_path):
+    (tmp_path / "c.toml").write_text("front_end.stuck_frames = 5")
+    held[:20].with_columns(seq=np.r_[:10, 40:50]).write_csv(tmp_path / "gap.csv")
+    to = launch("run c.toml --model line.model --state state --listen tcp://127.0.0.1:*", r"tcp://[\d.]+:\d+")
+    command(f"send gap.csv --timeout 60 --to {to}")
+    assert ask_service(tmp_path / "state", Ask())["counts"]["frames_lost"] == 30
