@@ -6,20 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from beltwise.cli import (
-    connecting,
-    demo,
-    evaluating,
-    inspecting,
-    operating,
-    replaying,
-    scoring,
-    serving,
-    starting,
-    status,
-    training,
-    tuning,
-)
+from beltwise.cli import demo, starting
+from beltwise.cli.costs import evaluating, replaying, tuning
+from beltwise.cli.line import connecting, operating, serving, status
+from beltwise.cli.models import inspecting, scoring, training
 from beltwise.cli.terminal import set_up_log
 from beltwise.detectors.errors import InputError
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from beltwise.cli import evaluating as e
 from beltwise.cli import options as o
+from beltwise.cli.costs import evaluating as e
 from beltwise.detectors.errors import InputError
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ def explain(
     config_file: o.ConfigFile = None,
 ) -> None:
     """Describe a model. With labelled data, rank its features; with --decision, say what drove that one."""
-    from beltwise.cli.examples import examples_for
+    from beltwise.cli.models.examples import examples_for
     from beltwise.detectors.explaining import attribution
     from beltwise.detectors.model_file import load
     from beltwise.detectors.parts.items import runs

@@ -1,0 +1,1 @@
+"""Commands that say what decisions cost, and tune them."""

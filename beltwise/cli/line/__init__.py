@@ -1,0 +1,1 @@
+"""Commands that run a line, feed it and operate it."""

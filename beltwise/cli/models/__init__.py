@@ -1,0 +1,1 @@
+"""Commands that make, use and explain a model."""
