@@ -3,7 +3,7 @@
 import { ask, coalesced } from "./api.js";
 import { $, count, el, fill, number, sentence, table, tags, tile } from "./page.js";
 
-const HEADER = ["Line", "Model", "Items a second", "Items", "Labels", "Pooled frames", "Cost an item", "Of late", "Undelivered", "Troubles"];
+const HEADER = ["Line", "Model", "Items a second", "Items", "Labels", "Pooled frames", "Cost an item", "Recent cost", "Undelivered", "Troubles"];
 const TROUBLES_SHOWN = 4;
 
 function row({ name, model, rate, items, labels, pooled, cost, recent_cost: recentCost, undelivered, troubles }) {
