@@ -10,4 +10,5 @@ def uniform_at(places: Ints, keys: Values) -> Floats:
     bits = keys + places.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
         bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return (bits >> np.uint64(11)) * 2.0**-53
+    uniform: Floats = (bits >> np.uint64(11)) * 2.0**-53
+    return uniform
