@@ -73,7 +73,9 @@ class BayesClassifier(base.Classifier):
         return self._learner.snapshot(self._settings)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_pick", "_pack", "_places")}
+        state = {
+            name: value for name, value in vars(self).items() if name not in ("_pick", "_pack", "_places", "_absent")
+        }
         return state | {"_learner": self._learner and pack(self._learner)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -104,10 +106,9 @@ class BayesClassifier(base.Classifier):
 
     def learn_one(self, x: Mapping[Any, Any], y: Any) -> None:
         packed, values = self._packed(x, may_grow=True)
-        if not math.isfinite(sum(values)) and (any(map(math.isinf, values)) or all(map(math.isnan, values))):
+        size = math.hypot(*values)  # infinite if any value is, even beside NaN
+        if not 0 < size < math.inf and (size == math.inf or all(map(math.isnan, values))):
             return  # such a row teaches nothing
-        if not values:
-            return
         if self._learner is None:
             self._learner = Learner.of(blank(list(map(str, self._keys)), self.covariance, self.components))
         learner, row, k = self._learner, np.ndarray((1, len(values)), np.float64, packed), self._places.get(y)
@@ -148,8 +149,9 @@ class BayesClassifier(base.Classifier):
     def _packed(self, x: Mapping[Any, Any], may_grow: bool) -> tuple[bytes, Any]:
         """The row as bytes, and as numbers."""
         try:
-            if len(x) == len(self._keys):
-                values = self._pick(x)
+            known = x if len(x) == len(self._keys) else {**self._absent, **x}
+            if len(known) == len(self._keys):
+                values = self._pick(known)
                 return self._pack(*values), values
         except (KeyError, TypeError, error):
             pass
@@ -166,6 +168,7 @@ class BayesClassifier(base.Classifier):
 
     def _index(self) -> None:
         self._places = {label: k for k, label in enumerate(self._labels)}
+        self._absent = dict.fromkeys(self._keys, math.nan)
         self._pick, self._pack = itemgetter(*self._keys or [None]), Struct(f"{len(self._keys)}d").pack
         self._is_adaptive = self._learner is not None and self._learner.is_adaptive(self._settings)
 
@@ -173,5 +176,5 @@ class BayesClassifier(base.Classifier):
 def _number(key: Hashable, value: Any) -> float:
     try:
         return math.nan if is_missing(value) else float(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"feature {key!r}: {value!r:.40} is not a number; encode it, as OneHotEncoder does") from None

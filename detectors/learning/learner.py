@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from beltwise.detectors.archive import copied
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted_terms
-from beltwise.detectors.kernels.online.single import blend_one, likeliest_class
+from beltwise.detectors.kernels.online.single import blend_one, blend_with_gaps, likeliest_class
 from beltwise.detectors.kernels.online.trackers import track
 from beltwise.detectors.learning import growth, pooling, tracking, youth
 from beltwise.detectors.learning.guard import Guard, belief_in
@@ -127,13 +127,15 @@ class Learner(Members, kw_only=True):
         return terms.reshape(terms.shape[1], 1, terms.shape[2])
 
     def likeliest(self, row: Floats) -> tuple[int, Floats | None]:
-        """For a model that began with nothing, quickly: a complete row's class, or else -1, and any notes on it."""
+        """For a model that began with nothing, quickly: a row's class, or else -1, and any notes on it."""
         if self._is_plain and not self.guard:
             return likeliest_class(row, self._arrays), None
         if self.guard or self.blend is None or self.model.trackers is None:
             return -1, None
         notes = np.empty((tracking.TERMS, len(self.taught)))
-        return blend_one(row, self._arrays, self.model.trackers[:], self.blend[:], notes), notes
+        given = row, self._arrays, self.model.trackers[:], self.blend[:], notes
+        k = blend_one(*given)
+        return blend_with_gaps(*given) if k < 0 else k, notes
 
     def learn(self, lesson: Lesson, settings: Learning) -> float:
         """Returns the weight that the label got, after any doubt about it."""

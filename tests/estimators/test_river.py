@@ -74,13 +74,15 @@ def test_the_textbook_model_is_the_batch_one_on_both_of_its_paths():
         assert model.predict_one(dict(enumerate(row))) == expected.argmax()
 
 
-def test_the_adaptive_model_learns_and_predicts_alike_on_both_of_its_paths(monkeypatch):
+@pytest.mark.parametrize(("features", "absent"), [(7, 0), (7, 0.3), (37, 0.05)])
+def test_the_adaptive_model_learns_and_predicts_alike_on_both_of_its_paths(monkeypatch, features, absent):
     rng = np.random.default_rng(1)
     y = rng.integers(4, size=1500)
-    X = rng.normal(size=(1500, 7)) + np.sin(np.outer(y + np.arange(1500) / 300, np.arange(7)))
+    X = rng.normal(size=(1500, features)) + np.sin(np.outer(y + np.arange(1500) / 300, np.arange(features)))
+    X[rng.random(X.shape) < absent] = np.nan
     quick, general = BayesClassifier(), BayesClassifier()
     for row, label in zip(X.tolist(), y.tolist(), strict=True):
-        x = dict(enumerate(row))
+        x = {key: value for key, value in enumerate(row) if value == value}
         with monkeypatch.context() as patch:
             patch.setattr(Learner, "likeliest", lambda *_: (-1, None))
             posterior = general.predict_proba_one(x)

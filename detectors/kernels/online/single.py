@@ -1,6 +1,6 @@
-"""One complete row at a time, with no tile to fill: the commonest online cases.
+"""One row at a time, with no tile to fill: the commonest online cases.
 
-Wherever a gap or a regularisation could be at work, these decline, and the general kernels take over.
+Each declines a row that it cannot take exactly, and the general kernels then take over.
 """
 
 import math
@@ -8,11 +8,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined, kernel
 from beltwise.detectors.kernels.fitting.factors import place
+from beltwise.detectors.kernels.missing.projection import missing_features, project_out, span
 from beltwise.detectors.kernels.online.blending import PRIOR_LIVES, Blend
 from beltwise.detectors.kernels.online.trackers import SPECS, TAILS, Trackers
+from beltwise.detectors.kernels.vectors.lanes import WIDTH
 from beltwise.detectors.kernels.vectors.products import squared_gap
 
 Plain: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
@@ -65,6 +67,20 @@ def _heavy_tailed(offsets: Floats, log_scales: Floats, white: Floats, features: 
     return peak + math.log(mass)
 
 
+@inlined
+def _blended_class(blend: Blend, notes: Floats) -> int:
+    """The likeliest, by the scores in `notes`. It fills in their terms of the priors."""
+    best, peak = -1, -np.inf
+    for k in range(notes.shape[1]):
+        joint = math.log(blend.priors[k])
+        for term in range(1 + len(SPECS)):
+            joint += blend.weights[term] * notes[term, k]
+        for life in range(len(PRIOR_LIVES)):
+            notes[1 + len(SPECS) + life, k] = blend.log_shares[life, k]
+        best, peak = (k, joint) if joint > peak else (best, peak)
+    return best
+
+
 @bare_kernel
 def blend_one(row: Floats, steady: Plain, tracker_fields: Fields, blend_fields: Fields, notes: Floats) -> int:
     """For an adaptive model that began with nothing: fill the (terms, classes) `notes`, and return the likeliest
@@ -82,15 +98,51 @@ def blend_one(row: Floats, steady: Plain, tracker_fields: Fields, blend_fields: 
         for k in range(len(offset)):
             own = slice(trackers.bounds[t, k], trackers.bounds[t, k + 1])
             notes[1 + t, k] = norm + _heavy_tailed(trackers.offset[t, own], trackers.log_scale[t, own], white, features)
-    best, peak = -1, -np.inf
+    return _blended_class(blend, notes)
+
+
+@kernel
+def _marginal_scores(
+    whitener: Floats, offsets: Floats, log_scales: Floats, bounds: Ints, z: Floats, missing: Ints, scores: Floats
+) -> None:
+    """`_heavy_tailed` for each class in `bounds`, with the `missing` features' columns projected out."""
+    basis, triangle = span(whitener, missing)
+    white, amounts, lift = np.zeros(len(whitener)), np.empty(len(missing) + 1), 0.0
+    for m in range(len(missing)):
+        lift -= math.log(triangle[m, m])
+    place(whitener, z, white)
+    left = np.zeros((bounds[-1], basis.shape[1], WIDTH))
+    flat, origin = left.reshape(len(left), -1), np.zeros(len(z))
+    for g in range(len(left)):
+        own, offset = flat[g], offsets[g]
+        for j in range(len(z)):
+            own[j] = offset[j] - white[j]
+        project_out(basis, len(basis), left[g], amounts)
+    for k in range(len(scores)):
+        slots = slice(bounds[k], bounds[k + 1])
+        scores[k] = lift + _heavy_tailed(flat[slots], log_scales[slots], origin, len(z) - len(missing))
+
+
+@kernel
+def blend_with_gaps(row: Floats, steady: Plain, tracker_fields: Fields, blend_fields: Fields, notes: Floats) -> int:
+    """Like `blend_one`, for a row with missing values. It is -1 if all are, or if one is infinite."""
+    steps, _, _, _, whitener, offset, log_scale, scratch = steady
+    trackers, z = Trackers(*tracker_fields), scratch[0, : len(steps)]
+    missing, filled = missing_features(row.reshape(-1, 1), 0), row[0].copy()
+    for j in missing:
+        filled[j] = steps[j, 0]
+    if len(missing) == len(z) or not _standardise(filled, steps, z):
+        return -1
+    one_gaussian = np.arange(2)
     for k in range(len(offset)):
-        joint = math.log(blend.priors[k])
-        for term in range(1 + len(SPECS)):
-            joint += blend.weights[term] * notes[term, k]
-        for life in range(len(PRIOR_LIVES)):
-            notes[1 + len(SPECS) + life, k] = blend.log_shares[life, k]
-        best, peak = (k, joint) if joint > peak else (best, peak)
-    return best
+        _marginal_scores(whitener[k], offset[k:], log_scale[k:], one_gaussian, z, missing, notes[0, k : k + 1])
+    for t in range(len(SPECS)):
+        own = trackers.whitener[t], trackers.offset[t], trackers.log_scale[t], trackers.bounds[t]
+        _marginal_scores(*own, z, missing, notes[1 + t])
+    for term in range(1 + len(SPECS)):
+        for k in range(len(offset)):
+            notes[term, k] += trackers.log_norm[len(z) - len(missing)]
+    return _blended_class(Blend(*blend_fields), notes)
 
 
 @inlined
