@@ -100,9 +100,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         X, y, weights = self._examples(X, y, sample_weight, reset=is_first)
         if is_first:
             self.classes_ = unique_labels(y if classes is None else classes)
-        if not np.isin(given := y if classes is None else np.append(y, classes), self.classes_).all():
-            unknown = np.setdiff1d(given, self.classes_)
-            raise InputError(f"{listing(unknown.tolist())} is not among `classes`; give all of them in the first call")
+        given, places = ranked(y if classes is None else np.append(y, classes), "y")
+        if unknown := sorted(set(given).difference(self.classes_.tolist())) or [None] * int(places.min() < 0):
+            raise InputError(f"{listing(unknown)} is not among `classes`; give all of them in the first call")
         if is_first:
             is_telling = len(np.unique(y)) == len(self.classes_) and len(varying_columns(X)) == X.shape[1]
             if is_telling or (self.components or 1) > 1:
@@ -145,22 +145,22 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _train(self, X: Floats, y: Values, weights: Floats) -> Self:
         # scikit-learn promises that a weight of 2 is the same as a repeated row, wherever that stands. So whole
-        # weights are written out, and the rows are put in an order of their own before they are dealt into folds.
-        order = _own_order(X, y)
+        # weights are written out, and rows that are to be drawn from are first put in an order of their own.
         if (weights != 1).any() and not (weights % 1).any() and weights.sum() <= max(_MOST_REPEATED_ROWS, len(y)):
-            order, weights = np.repeat(order, weights[order].astype(int)), np.ones(len(y))
+            X, y = (np.repeat(each, weights.astype(int), axis=0) for each in (X, y))
+            weights = np.ones(len(y))
         settings: dict[str, Any] = {
             "covariance": self.covariance,
             "components": self.components,
             "seed": self.random_state or 0,
-            "weights": weights[order],
             "features": self._features(),
         }
-        X, y = X.take(order, axis=0), y[order]
-        if model := fit_for_scores(X, y, **settings):
-            self._model, self._whole_fit = model, partial(fit, X, y, **settings)
+        if model := fit_for_scores(X, y, weights=weights, **settings):
+            self._model = model
+            self._whole_fit = partial(fit, X.copy(), y.copy(), weights=weights.copy(), **settings)
         else:
-            self.model_ = fit(X, y, **settings)
+            order = _own_order(X, y)
+            self.model_ = fit(X.take(order, axis=0), y[order], weights=weights[order], **settings)
         self._rule()
         return self
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Values
-from beltwise.detectors.learning import growth, online_em
+from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.learning import growth
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
+from beltwise.detectors.parts.transform import is_complete
 from beltwise.detectors.rows import sealed
 from beltwise.detectors.training.data.reading import faulty_rows, ranked
 
@@ -22,13 +23,25 @@ def taught(model: Model, rows: Floats, y: Values, weights: Floats) -> Model:
     truth[np.logical_or(*faulty_rows(rows)) | (weights <= 0)] = -1
     for place, label in enumerate(labels):
         chosen = (truth == place).nonzero()[0]
-        own, own_weights = rows.take(chosen, axis=0), weights[chosen]
-        if len(own) and (model.is_blank or name_of(label) not in model.class_names):
-            model, _ = growth.with_class(model, label, own[0], own_weights[0])
-            own, own_weights = own[1:], own_weights[1:]
-        if len(own):
-            online_em.step(model, sealed(own), own_weights, model.class_names.index(name_of(label)), 1.0)
+        if len(chosen) and (model.is_blank or name_of(label) not in model.class_names):
+            model, _ = growth.with_class(model, label, rows[chosen[0]], weights[chosen[0]])
+            chosen = chosen[1:]
+        if len(chosen):
+            _add(model, rows, weights, chosen, model.class_names.index(name_of(label)))
     counts = model.members[0].class_counts
     members = tuple(map(replace, model.members))  # without the factors, which a stored model would not have either
     shares, updates = counts / counts.sum(), model.updates + len(y)
     return replace(model, members=members, shares=shares, updates=updates, certificate=None)
+
+
+def _add(model: Model, rows: Floats, weights: Floats, chosen: Ints, k: int) -> None:
+    """The first step of EM, in place. The factors stay as they were when first needed, as in a pass of training."""
+    for tiles, own_weights in model.transform.in_parts(rows, weights, chosen):
+        complete = is_complete(tiles)
+        for member in model.members:
+            if complete and member.bounds[k + 1] - member.bounds[k] == 1:  # which needs no factors at all
+                member.statistics.add(member.bounds[k], tiles.values, own_weights)
+            else:
+                member.gather(tiles, own_weights, k, member.statistics)
+    if model.discrete:
+        model.discrete.count(rows[chosen], weights[chosen], k)

@@ -1,5 +1,6 @@
 """The frozen transform of each continuous feature."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,7 +8,10 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.tiles import Tiles, tile_rows
+from beltwise.detectors.parts.statistics import tiled
 from beltwise.detectors.rows import sealed
+
+_ROWS_IN_A_PART = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +39,19 @@ class Transform:
     def tiles(self, rows: Floats) -> Tiles:
         return Tiles(*tile_rows(sealed(rows), self.columns, self.steps))
 
+    def in_parts(self, rows: Floats, weights: Floats, chosen: Ints) -> Iterator[tuple[Tiles, Floats]]:
+        """The `chosen` rows' tiles and tiled weights, few enough at a time to stay in the cache."""
+        for start in range(0, len(chosen), _ROWS_IN_A_PART):
+            some = chosen[start : start + _ROWS_IN_A_PART]
+            yield self.tiles(rows.take(some, axis=0)), tiled(weights[some])
+
     def apply(self, rows: Floats) -> Floats:
         """(rows, features), transformed."""
         return untiled(self.tiles(rows).values, len(rows))
+
+
+def is_complete(tiles: Tiles) -> bool:
+    return bool(tiles.observed.sum() == tiles.values.size)
 
 
 def untiled(values: Floats, rows: int) -> Floats:

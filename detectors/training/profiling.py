@@ -1,8 +1,11 @@
 """Measuring a model's profile, on the items that the line will measure drift on: those that fit their class."""
 
+import math
+
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats
+from beltwise.detectors.kernels.compiling import kernel, summing
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.parts.profile import CLIP, Profile
@@ -25,7 +28,7 @@ def profile_of(model: Model, examples: Examples, seed: int) -> Profile:
         guides[model.discrete.columns if model.discrete else []] = False
         columns, band = np.flatnonzero(guides), _NUMBERS_IN_CACHE // own.shape[1] + 1
         for some in np.split(columns, range(band, len(columns), band)):
-            centre[k, some], spread[k, some] = _clipped_moments(np.ascontiguousarray(own[some]))
+            centre[k, some], spread[k, some] = _clipped_moments(np.array(own[some], float, order="C"))
     return Profile(centre, spread)
 
 
@@ -37,16 +40,27 @@ def _has_levels(values: Floats, least: int) -> Bools:
     return has
 
 
+@summing
+def _clipped_sums(values: Floats, low: float, high: float, origin: float) -> tuple[float, float, float]:
+    """The count of the values that are present, and the sum and the sum of squares of them less the `origin`."""
+    count = summed = squared = 0.0
+    for at in range(len(values)):
+        value = values[at]
+        step = min(max(value, low), high) - origin if value == value else 0.0
+        count, summed, squared = count + (value == value), summed + step, squared + step * step
+    return count, summed, squared
+
+
+@kernel
 def _clipped_moments(values: Floats) -> tuple[Floats, Floats]:
     """For (features, items), the means and deviations that stay the same when the values are clipped by them."""
-    gaps = np.flatnonzero(np.isnan(values))
-    counts = values.shape[1] - np.bincount(gaps // values.shape[1], minlength=len(values))
-    clipped, middle, width = np.empty_like(values), np.zeros(len(values)), np.full(len(values), np.inf)
-    for _ in range(1 + _STEPS):
-        values.clip((middle - CLIP * width)[:, None], (middle + CLIP * width)[:, None], out=clipped)
-        clipped.put(gaps, 0)
-        middle = clipped.sum(axis=1) / counts
-        clipped -= middle[:, None]
-        clipped.put(gaps, 0)
-        width = np.sqrt(np.einsum("ij,ij->i", clipped, clipped) / counts)
-    return middle, width
+    middles, widths = np.empty(len(values)), np.empty(len(values))
+    for j in range(len(values)):
+        middle, width = 0.0, np.inf
+        for _ in range(1 + _STEPS):
+            low, high = middle - CLIP * width, middle + CLIP * width
+            count, summed, _ = _clipped_sums(values[j], low, high, middle)
+            middle += summed / count
+            width = math.sqrt(_clipped_sums(values[j], low, high, middle)[2] / count)
+        middles[j], widths[j] = middle, width
+    return middles, widths

@@ -123,3 +123,20 @@ def test_partial_fit_keeps_the_limit_of_novelty_and_leaves_earlier_models_as_the
     assert estimator.partial_fit(X[3::4], y[3::4]).model_.members[0].class_counts.sum() == len(y)
     assert estimator.model_.decide(X[:1] * 9).flags == [("novel",)]
     assert pack(earlier) == stored
+
+
+def test_a_missing_label_is_refused_in_a_later_block():
+    estimator = BayesClassifier("shared").fit(np.array([[0.0], [1], [5], [6]]), np.array([0.0, 0, 1, 1]))
+    with pytest.raises(beltwise.InputError, match="not among"):
+        estimator.partial_fit(np.array([[0.0], [1]]), np.array([0.0, np.nan]))
+
+
+@pytest.mark.parametrize("covariance", ["spherical", "shared", "diagonal", "full"])
+def test_one_gaussian_a_class_is_the_model_of_the_rows_as_given(covariance):
+    rng = np.random.default_rng(4)
+    y = rng.integers(2, size=9000)
+    X = rng.normal(size=(9000, 3)) + y[:, None]
+    estimator = BayesClassifier(covariance).fit(X, y)
+    before, expected = estimator.predict_proba(X), beltwise.fit(X, y, covariance=covariance)
+    assert estimator.model_.version == expected.version
+    assert (before == expected.posterior(X)).all()

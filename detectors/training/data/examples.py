@@ -35,6 +35,13 @@ class Examples:
     def lengths(self) -> Ints:
         return np.ones(len(self), np.int64) if self.bounds is None else np.diff(self.bounds)
 
+    @cached_property
+    def by_row(self) -> tuple[Ints, Floats]:
+        """Each row's class and weight."""
+        if self.bounds is None:
+            return self.truth, self.weights
+        return np.repeat(self.truth, self.lengths), np.repeat(self.weights, self.lengths)
+
     @property
     def first_rows(self) -> Floats:
         return self.rows if self.bounds is None else self.rows[self.bounds[:-1]]
@@ -51,8 +58,9 @@ class Examples:
 
     def of_class(self, k: int) -> tuple[Floats, Floats]:
         """The rows of one class, and their weights."""
-        own = self.take(np.flatnonzero(self.truth == k))
-        return own.rows, own.weights if own.bounds is None else np.repeat(own.weights, own.lengths)
+        truth, weights = self.by_row
+        chosen = np.flatnonzero(truth == k)
+        return self.rows.take(chosen, axis=0), weights[chosen]
 
     def described(self, item_features: Sequence[ItemFeature], discrete: Ints) -> "Examples":
         """With one row that stands for each item, if there are `item_features`."""
@@ -109,8 +117,9 @@ class Examples:
 
     def _shuffled_folds(self, count: int, rng: np.random.Generator) -> Ints:
         """Deal the groups out like cards, one class after another, which keeps the mix of each fold."""
-        groups = np.arange(len(self)) if self.groups is None else self.groups
-        _, firsts, group = np.unique(groups, return_index=True, return_inverse=True)
+        firsts = group = np.arange(len(self))
+        if self.groups is not None:
+            _, firsts, group = np.unique(self.groups, return_index=True, return_inverse=True)
         order = np.argsort(rng.random(len(firsts)))
         order = order[np.argsort(self.truth[firsts[order]].astype(np.int16), kind="stable")]  # short keys sort by radix
         fold = np.empty(len(firsts), np.int64)

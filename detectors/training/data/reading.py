@@ -59,6 +59,9 @@ def column_of(given: Any, name: str, rows: int) -> Values:
 
 def ranked(values: Values, name: str) -> tuple[list[Any], Ints]:
     """The distinct values, sorted, and each value's place among them: -1 where it is missing."""
+    if values.dtype.kind == "i" and len(values) and values.min() >= 0 and values.max() < MOST_CLASSES:
+        occurs = np.bincount(values) > 0  # class numbers, which are quicker to count than to sort
+        return occurs.nonzero()[0].tolist(), (occurs.cumsum() - 1)[values]
     if values.dtype != object:
         distinct, places = np.unique(values, return_inverse=True)
         present = distinct == distinct

@@ -8,7 +8,7 @@ from beltwise.detectors.arrays import Ints
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
 from beltwise.detectors.training.data.examples import Examples
-from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, fit_member
+from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, fit_if_complete, fit_member
 from beltwise.detectors.training.estimation.filling import blind_gaussian, completed, split_transformed
 from beltwise.detectors.training.estimation.recipes import Recipe, automatic_recipes, cautious_shrinkage
 from beltwise.detectors.training.estimation.scaling import (
@@ -34,13 +34,14 @@ class Candidates:
         curved: Whether an automatic model evens out skew.
 
     Attributes:
-        convergence: Of the latest textbook fit.
+        convergence: Of the latest textbook fit, if it took EM.
     """
 
     def __init__(self, examples: Examples, sample: Examples, discrete: Ints, settings: Training, curved: bool) -> None:
         self._settings, self._rng = settings, np.random.default_rng([settings.seed, 1])
         self.convergence: Convergence | None = None
-        columns = np.setdiff1d(varying_columns(examples.rows), discrete)
+        columns = varying_columns(examples.rows)
+        columns = np.setdiff1d(columns, discrete) if len(discrete) else columns
         self.transform = robust_transform(examples.rows, columns, one_scale=settings.covariance == "spherical")
         if kind := settings.textbook_covariance:
             shrinkage = TEXTBOOK_SHRINKAGE[kind]._replace(prior=settings.prior_strength)
@@ -76,10 +77,13 @@ class Candidates:
             if passes:
                 fitted[components], _ = passes.refine(fitted[components], _EFFORT_AFTER_A_SAMPLE, filler)
         some = z.thinned(self._rng)
-        truth, weights = np.repeat(some.truth, some.lengths), np.repeat(some.weights, some.lengths)
-        return [recipe.member(fitted[recipe.components], some.rows, truth, weights) for recipe in recipes]
+        return [recipe.member(fitted[recipe.components], some.rows, *some.by_row) for recipe in recipes]
 
     def _textbook(self, examples: Examples, recipe: Recipe, is_final: bool, passes: Passes | None) -> Member:
+        is_one_pass = recipe.components == 1 and not passes
+        if is_one_pass and (member := fit_if_complete(examples, self.transform, recipe.shrinkage)):
+            self.convergence = None
+            return member
         settings, frames = self._settings, ClassFrames.split(examples, self.transform)
         effort = Effort(settings.restarts, settings.passes, settings.tolerance) if is_final else _EFFORT_FOR_A_FOLD
         components = np.full(examples.classes, recipe.components)

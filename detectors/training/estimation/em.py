@@ -12,7 +12,7 @@ from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.statistics import Statistics, tiled
-from beltwise.detectors.parts.transform import Transform
+from beltwise.detectors.parts.transform import Transform, is_complete
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.seeding import clusters
 
@@ -53,7 +53,11 @@ class ClassFrames:
 
     @cached_property
     def complete(self) -> bool:
-        return bool((self.tiles.observed == self.tiles.values.shape[1]).all())
+        return is_complete(self.tiles)
+
+    @cached_property
+    def weight(self) -> float:
+        return float(self.weights.sum())
 
     @cached_property
     def lightest(self) -> float:
@@ -96,19 +100,30 @@ def expect(frames: list[ClassFrames], member: Member, active: Bools) -> Expectat
     found = Expectation(
         statistics, np.zeros(classes), np.zeros(classes), np.full(classes, np.inf), np.zeros(classes, bool)
     )
-    for k in map(int, np.flatnonzero(active)):
+    for k in active.nonzero()[0].tolist():
         if (own := frames[k]).weights.size:
             found.log_density[k] = member.gather(own.tiles, own.weights, k, statistics)
-            found.weight[k], found.lightest[k], found.has_gaps[k] = own.weights.sum(), own.lightest, not own.complete
+            found.weight[k], found.lightest[k], found.has_gaps[k] = own.weight, own.lightest, not own.complete
     return found
 
 
 def maximise(member: Member, found: Expectation) -> tuple[Member, Floats]:
     """EM's second step. Returns the new member, and each class's mean log density under the old."""
-    statistics, seen = member.statistics.copy(), found.weight > 0
-    for k in map(int, np.flatnonzero(seen)):
-        statistics.replace_with(found.statistics, member.slots(k))
+    statistics, seen = found.statistics.copy(), found.weight > 0
+    for k in (~seen).nonzero()[0].tolist():
+        statistics.replace_with(member.statistics, member.slots(k))
     return replace(member, statistics=statistics), found.log_density / np.where(seen, found.weight, 1)
+
+
+def fit_if_complete(examples: Examples, transform: Transform, shrinkage: Shrinkage) -> Member | None:
+    """One Gaussian for each class. Without gaps that needs no EM, so the frames' tiles need not be kept."""
+    statistics, (truth, weights) = Statistics.empty(examples.classes, len(transform.columns)), examples.by_row
+    for k in range(examples.classes):
+        for tiles, own_weights in transform.in_parts(examples.rows, weights, (truth == k).nonzero()[0]):
+            if not is_complete(tiles):
+                return None
+            statistics.add(k, tiles.values, own_weights)
+    return Member(np.arange(examples.classes + 1), statistics, shrinkage)
 
 
 def fit_member(
@@ -154,7 +169,7 @@ def iterate(
         member, new_fit = maximise(member, found)
         passes += 1
         moved, fit = abs(new_fit - fit) > effort.tolerance, np.where(active, new_fit, fit)
-        for k in map(int, np.flatnonzero(active & mixed)):
+        for k in (active & mixed).nonzero()[0].tolist():
             if repairs < member.bounds[-1] and passes < effort.passes and _reseed_starved(member, k, found.lightest[k]):
                 repairs, fit[k], moved[k] = repairs + 1, -np.inf, True
         active = active & moved & (mixed | found.has_gaps)
@@ -170,10 +185,10 @@ def _seeded(frames: list[ClassFrames], bounds: Ints, shrinkage: Shrinkage, rng: 
         tiles, lanes = np.nonzero(own.weights)
         some = rng.permutation(len(tiles))[: max(_SEEDING_FRAMES, 20 * count)]
         tiles, lanes = tiles[some], lanes[some]
-        weights = own.weights[tiles, lanes] * (own.weights.sum() / own.weights[tiles, lanes].sum())
+        weights = own.weights[tiles, lanes] * (own.weight / own.weights[tiles, lanes].sum())
         cluster = clusters(own.filled[tiles, :, lanes], weights, count, rng)
+        shares = np.zeros(own.weights.shape)
         for component in range(count):
-            shares = np.zeros_like(own.weights)
             shares[tiles, lanes] = weights * (cluster == component)
             statistics.add(first + component, own.filled, shares)
     return Member(bounds, statistics, shrinkage)
@@ -190,10 +205,10 @@ def _best_of(trials: list[tuple[Member, Convergence]]) -> Member:
 
 def _reseed_starved(member: Member, k: int, lightest: float) -> bool:
     """Give a component that has lost its frames one half of the class's largest, in place."""
-    counts, means, scatters = (array[member.slots(k)] for array in member.statistics)
-    starved, largest = counts.argmin(), counts.argmax()
-    if counts[starved] >= 0.5 * lightest:
+    if min(member.statistics.counts[member.slots(k)].tolist()) >= 0.5 * lightest:
         return False
+    counts, means, scatters = member.statistics.part(member.slots(k))
+    starved, largest = counts.argmin(), counts.argmax()
     variances, axes = np.linalg.eigh(scatters[largest] / counts[largest])
     step = axes[:, -1] * np.sqrt(max(variances[-1], 0) / 2)
     counts[[starved, largest]] = counts[largest] / 2

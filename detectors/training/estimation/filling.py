@@ -11,7 +11,7 @@ from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.tiles import Tiles
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.statistics import Statistics, tiled
-from beltwise.detectors.parts.transform import Transform, untiled
+from beltwise.detectors.parts.transform import Transform, is_complete, untiled
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.em import ClassFrames
 
@@ -27,7 +27,7 @@ def completed(transform: Transform, rows: Floats, filler: Member | None = None) 
     """Transformed rows with each gap filled by its conditional mean: under `filler`, or the rows' own Gaussian."""
     tiles = transform.tiles(rows)
     values = tiles.values
-    if tiles.observed.min() < len(transform.columns):
+    if not is_complete(tiles):
         mixtures = (filler or blind_gaussian(tiles, len(rows))).mixtures
         values, _ = fill_gaps(values, tiles.observed, tiled(np.ones(len(rows))), mixtures, 0)
     return untiled(values, len(rows))

@@ -1,19 +1,22 @@
 """Fitting the transform of each feature. Nothing here depends on a feature's unit or offset."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.parts.transform import Transform
+from beltwise.detectors.rows import sealed
 from beltwise.detectors.training.data.examples import Examples
 
 # Beyond 0 and 2 the curve is bounded, and a wild value on that side would no longer look novel.
 _POWERS = np.array([1e-6, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2 - 1e-6])
 _NATS_FOR_A_CURVE = 3.0
 _FRAMES_OF_PRIOR = 10
-_ROWS_FOR_QUANTILES, _FIRST_ROWS = 50_000, 64
+_ROWS_FOR_QUARTILES, _FIRST_ROWS = 50_000, 64
+_MOST_DEVIATION = 4
+"""The scale is raised until the mean deviation, with glitches pulled in, is at most this many of it."""
 
 
 def varying_columns(rows: Floats) -> Ints:
@@ -27,37 +30,57 @@ def varying_columns(rows: Floats) -> Ints:
 
 def robust_transform(rows: Floats, columns: Ints, one_scale: bool = False) -> Transform:
     """By the median and the quartiles. `one_scale` keeps the raw geometry, which a spherical covariance needs."""
-    centre, scale = np.empty((2, len(columns)))
-    for at, column in enumerate(columns):
-        values = np.ascontiguousarray(rows[:, column])
-        values = values[~gaps] if (gaps := np.isnan(values)).any() else values
-        low, centre[at], high = _quartiles(values[:: len(values) // _ROWS_FOR_QUANTILES + 1])
-        deviations = abs(values - centre[at])
-        # A feature that mostly rests has no quartile range, and a lone glitch must not set the scale either.
-        moving = np.count_nonzero(deviations > 0)
-        rank = len(values) - moving + int((moving - 1) * 0.99)
-        typical = np.minimum(deviations, np.partition(deviations, rank)[rank]).sum() / len(values)
-        scale[at] = (
-            max((high - low) / 1.349, typical / 4)
-            if high > low
-            else np.sqrt(typical * np.median(deviations[deviations > 0]))
-        )
+    centre, scale = _by_quartiles(rows)
+    # Quartiles will do for a feature without gaps, unless most of its spread lies beyond them.
+    will_do = _summed_deviations(sealed(rows), centre) / len(rows) < _MOST_DEVIATION * scale
+    for column in columns[~will_do[columns]]:
+        centre[column], scale[column] = _by_deviations(np.ascontiguousarray(rows[:, column]))
+    centre, scale = centre[columns], scale[columns]
     return Transform.linear(columns, centre, np.full_like(scale, scale.max(initial=0)) if one_scale else scale)
 
 
-def _quartiles(values: Floats) -> Iterator[float]:
-    """As `np.percentile` gives them, which takes several times as long as a whole sort."""
-    ordered, last = np.sort(values), len(values) - 1
-    for quarters in (1, 2, 3):
+def _by_quartiles(rows: Floats) -> tuple[Floats, Floats]:
+    """Each column's centre and scale. `np.percentile` gives the same, but takes several times as long as a sort."""
+    ordered = rows[:: len(rows) // _ROWS_FOR_QUARTILES + 1].T.copy()
+    ordered.sort()
+    last = ordered.shape[1] - 1
+
+    def quartile(quarters: int) -> Floats:
         at, rest = divmod(last * quarters, 4)
-        below, above = ordered.item(at), ordered.item(min(at + 1, last))
-        yield below + (above - below) * (rest / 4) if rest < 2 else above - (above - below) * (1 - rest / 4)
+        below, above = ordered[:, at], ordered[:, min(at + 1, last)]
+        step = above - below
+        between: Floats = below + step * (rest / 4) if rest < 2 else above - step * (1 - rest / 4)
+        return between
+
+    return quartile(2), (quartile(3) - quartile(1)) / 1.349
+
+
+@kernel
+def _summed_deviations(rows: Floats, centre: Floats) -> Floats:
+    sums = np.zeros(len(centre))
+    for row in range(len(rows)):
+        for j in range(len(centre)):
+            sums[j] += abs(rows[row, j] - centre[j])
+    return sums
+
+
+def _by_deviations(values: Floats) -> tuple[float, float]:
+    """A feature that mostly rests has no quartile range, and a lone glitch must not set its scale either."""
+    values = values[~np.isnan(values)]
+    (centre,), (scale,) = _by_quartiles(values[:, None])
+    deviations = abs(values - centre)
+    moving = np.count_nonzero(deviations > 0)
+    rank = len(values) - moving + int((moving - 1) * 0.99)
+    typical = np.minimum(deviations, np.partition(deviations, rank)[rank]).sum() / len(values)
+    if scale > 0:
+        return centre, max(scale, typical / _MOST_DEVIATION)
+    return centre, np.sqrt(typical * np.median(deviations[deviations > 0]))
 
 
 def curved_transform(linear: Transform, examples: Examples) -> Transform:
     """Give each feature the Yeo-Johnson power under which its classes look most normal."""
     z = linear.apply(examples.rows)
-    seen, membership = ~np.isnan(z), np.eye(examples.classes)[np.repeat(examples.truth, examples.lengths)].T
+    seen, membership = ~np.isnan(z), np.eye(examples.classes)[examples.by_row[0]].T
     counts, stretch = membership @ seen, np.nansum(np.sign(z) * np.log1p(abs(z)), axis=0)
     fits = []
     for power in _POWERS:

@@ -3,6 +3,8 @@
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.vectors.products import squared_gap
 
 _LLOYD_STEPS = 5
 _CANDIDATES = 3
@@ -10,28 +12,59 @@ _CANDIDATES = 3
 
 def clusters(points: Floats, weights: Floats, count: int, rng: np.random.Generator) -> Ints:
     """Each point's cluster, by greedy k-means++ and a few of Lloyd's steps, in units of each feature's own spread."""
-    points = points - points.mean(axis=0)
-    points /= np.maximum(points.std(axis=0), 1e-9)
-    norms = np.einsum("ij,ij->i", points, points)
+    points = np.subtract(points, np.einsum("ij->j", points) / len(points), order="C")
+    points /= np.maximum(np.sqrt(np.einsum("ij,ij->j", points, points) / len(points)), 1e-9)
+    chosen = _spread_out(points, weights, count, rng.random(1 + _CANDIDATES * (count - 1)))
+    return _lloyd(points, weights, points[chosen])
 
-    def distances(centres: Floats) -> Floats:
-        squared: Floats = np.einsum("ij,ij->i", centres, centres)[:, None] - 2 * centres @ points.T + norms
-        return np.maximum(squared, 0)
 
-    def draw(odds: Floats, size: int) -> Ints:
-        cumulative = np.cumsum(odds)
-        return np.asarray(np.searchsorted(cumulative, rng.random(size) * cumulative[-1]))
+@inlined
+def _drawn(weights: Floats, odds: Floats, draw: float) -> int:
+    """A point, by its weight times its odds. `draw` is uniform on 0 to 1."""
+    mass = passed = 0.0
+    for at in range(len(weights)):
+        mass += weights[at] * odds[at]
+    for at in range(len(weights)):
+        passed += weights[at] * odds[at]
+        if passed >= draw * mass:
+            return at
+    return len(weights) - 1
 
-    centres = points[draw(weights, 1)]
-    nearest = distances(centres)[0]
-    for _ in range(count - 1):
-        candidates = points[draw(weights * nearest, _CANDIDATES)]
-        outcomes = np.minimum(distances(candidates), nearest)
-        best = np.argmin(outcomes @ weights)
-        centres, nearest = np.vstack([centres, candidates[best]]), outcomes[best]
-    for _ in range(_LLOYD_STEPS):
-        members = (distances(centres).argmin(axis=0) == np.arange(count)[:, None]) * weights
-        mass = members.sum(axis=1)
-        centres[mass > 0] = members[mass > 0] @ points / mass[mass > 0, None]
-    cluster: Ints = distances(centres).argmin(axis=0)
+
+@kernel
+def _spread_out(points: Floats, weights: Floats, count: int, draws: Floats) -> Ints:
+    """Each next centre is the best of a few points, drawn by their squared distance from the centres so far."""
+    chosen, nearest = np.zeros(count, np.int64), np.ones(len(points))
+    chosen[0] = _drawn(weights, nearest, draws[0])
+    for c in range(1, count):
+        for at in range(len(points)):
+            squared = squared_gap(points[at], points[chosen[c - 1]])
+            nearest[at] = squared if c == 1 else min(nearest[at], squared)
+        least = np.inf
+        for draw in draws[1 + _CANDIDATES * (c - 1) : 1 + _CANDIDATES * c]:
+            candidate, left = _drawn(weights, nearest, draw), 0.0
+            for at in range(len(points)):
+                left += weights[at] * min(nearest[at], squared_gap(points[at], points[candidate]))
+            if left < least:
+                chosen[c], least = candidate, left
+    return chosen
+
+
+@kernel
+def _lloyd(points: Floats, weights: Floats, centres: Floats) -> Ints:
+    cluster = np.zeros(len(points), np.int64)
+    for _ in range(_LLOYD_STEPS + 1):
+        sums, mass = np.zeros(centres.shape), np.zeros(len(centres))
+        for at in range(len(points)):
+            point, least, own = points[at], np.inf, 0
+            for c in range(len(centres)):
+                squared = squared_gap(point, centres[c])
+                own, least = (c, squared) if squared < least else (own, least)
+            cluster[at], summed, weight = own, sums[own], weights[at]
+            mass[own] += weight
+            for j in range(len(point)):
+                summed[j] += weight * point[j]
+        for c in range(len(centres)):
+            for j in range(centres.shape[1] if mass[c] > 0 else 0):
+                centres[c, j] = sums[c, j] / mass[c]
     return cluster
