@@ -34,14 +34,16 @@ def measurable(frames: Floats) -> Floats:
     return np.where(abs(frames) < _LARGEST_VALUE, frames, np.nan)
 
 
-def best_path(graph: Graph, emissions: Floats, start: Floats, end: Floats | float = 0.0) -> tuple[Ints, Ints]:
-    """The likeliest states and arcs, with no limit on the lag. `start` and `end` are log weights of the states
-    before the first frame and at the last."""
-    scores, choices = start.copy(), np.empty((len(emissions) + 1, len(start)), np.uint16)
-    advance(graph, emissions, scores, choices, 0)
-    states, arcs = np.empty((2, len(emissions)), np.int64)
-    trace(graph, choices[:-1], int(np.argmax(scores + end)), states, arcs)
-    return states, arcs
+def best_path(
+    graph: Graph, emissions: Floats, start: Floats, end: Floats | float = 0.0, lag: int | None = None
+) -> tuple[Ints, Ints]:
+    """The likeliest states and arcs, by default with no limit on the lag. `start` and `end` are log weights of the
+    states before the first frame and at the last."""
+    scores, choices = start.copy(), np.empty((lag or len(emissions) + 1, len(start)), np.uint16)
+    final_states, final_arcs, waiting = advance(graph, emissions, scores, choices, 0)
+    states, arcs = np.empty((2, waiting), np.int64)
+    trace(graph, choices[:waiting], int(np.argmax(scores + end)), states, arcs)
+    return np.concatenate([final_states, states]), np.concatenate([final_arcs, arcs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +61,10 @@ class Chain:
     """(phases,): the chance of one more frame, once the least is over."""
     follow: Floats
     """(kinds, kinds): the chance that a kind comes after another."""
+    inertia: float = 1.0
+    """The weight of those chances against the emissions. Above 1, so many frames count as one independent frame."""
+    toll: float = 0.0
+    """What each frame in an item pays, in the emissions' nats. It moves the border with the background."""
 
     @cached_property
     def phase(self) -> Ints:
@@ -77,7 +83,9 @@ class Chain:
             else:
                 onward = zip(entries, (1 - stay) * self.follow[kind], strict=True)
                 arcs += [Arc(entry, last, chance, True) for entry, chance in onward if chance > 0]
-        return build_graph(arcs, self.phase.tolist())
+        graph, opens = build_graph(arcs, self.phase.tolist())
+        enters_item = np.repeat(self.kind[self.phase] != BACKGROUND, np.diff(graph.bounds))
+        return graph._replace(log_odds=self.inertia * graph.log_odds - self.toll * enters_item), opens
 
     @property
     def graph(self) -> Graph:

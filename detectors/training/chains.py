@@ -91,7 +91,7 @@ def _phases(frames: int, spans: Spans, states: int) -> Ints:
 
 
 def fit_finder(
-    frames: Floats, spans: Spans, classes: int, states: int, min_frames: int | None, **training: Any
+    frames: Floats, spans: Spans, classes: int, states: int, min_frames: int | None, lag: int, **training: Any
 ) -> Finder:
     """`training` is passed to `fit_emissions`."""
     phase, lengths, count = _phases(len(frames), spans, states), spans.stop - spans.start, 1 + classes * states
@@ -123,4 +123,4 @@ def fit_finder(
             least[phases[np.argmax(mean_lengths[phases] / least[phases])]] += 1
     stay = np.clip(1 - 1 / np.maximum(mean_lengths - least + 1, 1), 0.05, 1 - 1e-9)
     chain = Chain(kind, least, stay, follow / follow.sum(axis=1, keepdims=True))
-    return Finder(chain, fit_emissions(frames, phase, chain, **training))
+    return fit_emissions(frames, phase, chain, lag, **training)

@@ -2,6 +2,7 @@
 
 Frames come in thousands, but their states in far fewer runs. Counted by frames, any channel that drifts seems to tell
 the states apart, and any flexible density seems worth having. So the evidence is counted by stretches.
+For the same reason, and since no density is quite right, the chain's weight and border are then set by how it decodes.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.errors import listing
-from beltwise.detectors.model import Model
+from beltwise.detectors.model import Finder, Model
 from beltwise.detectors.parts.chain import BACKGROUND, Chain, best_path, measurable
 from beltwise.detectors.training.estimation.fusion import balanced
 from beltwise.detectors.training.fitting import fit
@@ -22,6 +23,9 @@ _FOLDS, _MOST_FRAMES_A_STRETCH = 4, 5000
 _RIDGE = 1e-3
 _FRAMES_A_BORDER = 4
 """A border between touching items that is missed or made up spoils more than one frame."""
+_INERTIAS, _TOLL_SHARES = np.array([1, 2, 4, 8]), np.linspace(-0.75, 0.75, 7)
+_TOLERANCE = 0.15
+"""Errors come in runs, so a setting with this share more of them than the best is not much less likely to be right."""
 _DENSITIES = {"shared": "one covariance", "full": "a covariance for each state", None: "the automatic model"}
 
 
@@ -47,8 +51,14 @@ def phase_scores(model: Model, frames: Floats, phases: int) -> Floats:
 
 
 def fit_emissions(
-    frames: Floats, phase: Ints, chain: Chain, by_frame: dict[str, Any], features: Sequence[str], **settings: Any
-) -> Model:
+    frames: Floats,
+    phase: Ints,
+    chain: Chain,
+    lag: int,
+    by_frame: dict[str, Any],
+    features: Sequence[str],
+    **settings: Any,
+) -> Finder:
     """`by_frame` and `settings` are for `fit`. A textbook model that they ask for is taken as it is."""
     continuous = np.flatnonzero([name not in settings.get("discrete", ()) for name in features])
 
@@ -62,24 +72,28 @@ def fit_emissions(
             return quick_fit(own, phase[rows], **given | {"covariance": form.covariance})
         return fit(own, phase[rows], novelty_rate=0, **given)
 
-    trial, form, said = _Trial(frames, phase, chain, fitted), _Form(len(continuous), None), []
+    trial, form, said = _Trial(frames, phase, chain, lag, fitted), _Form(len(continuous), None), []
     if is_chosen := trial.folds and len(continuous) and not (settings.get("covariance") or settings.get("components")):
         form = trial.choose(len(continuous))
     model = fitted(form, slice(None))
     if is_chosen:
+        chain = trial.tuned(model)
         used = [name for at, name in enumerate(features) if at in model.transform.columns or at not in continuous]
         which = "every feature" if len(used) == len(features) else f"{len(used)} of the features, {listing(used)}"
         said = [f"The HMM finds items by {which}, with {_DENSITIES[form.covariance]}."]
-    return replace(model, profile=None, report=tuple(said))
+    return Finder(chain, replace(model, profile=None, report=tuple(said)))
 
 
 class _Trial:
     """Folds are unbroken quarters of the recording, so no chance enters, and drift shows as it will on the line."""
 
-    def __init__(self, frames: Floats, phase: Ints, chain: Chain, fitted: Callable[[_Form, Ints], Model]) -> None:
-        self._frames, self._phase, self._chain, self._fitted = frames, phase, chain, fitted
+    def __init__(
+        self, frames: Floats, phase: Ints, chain: Chain, lag: int, fitted: Callable[[_Form, Ints], Model]
+    ) -> None:
+        self._frames, self._phase, self._chain, self._lag, self._fitted = frames, phase, chain, lag, fitted
         self._weights = balanced(phase, np.ones(len(phase)))
         stretches = [rows[:_MOST_FRAMES_A_STRETCH] for rows in np.array_split(np.arange(len(phase)), STRETCHES)]
+        self._rows = np.concatenate(stretches)
         self.folds: list[tuple[Ints, list[Ints]]] = []
         for start in range(0, STRETCHES, size := STRETCHES // _FOLDS):
             known = np.concatenate(stretches[:start] + stretches[start + size :])
@@ -96,21 +110,51 @@ class _Trial:
         automatic = plain._replace(covariance=None)
         return _plainest({plain: errors[plain], automatic: self._errors(automatic)})
 
-    def _errors(self, form: _Form) -> Floats:
-        """For each held-out stretch, the weight of its frames that are decoded as the wrong kind.
+    def tuned(self, model: Model) -> Chain:
+        """The chain, with the middle of the inertias and tolls that decode well. The very best would hug one class."""
+        chain, true = self._chain, self._phase[self._rows]
+        scores, inside = phase_scores(model, self._frames[self._rows], len(chain.kind)), true != BACKGROUND
+        if inside.all() or not inside.any():
+            return chain
+        lead = scores[:, BACKGROUND + 1 :].max(axis=1) - scores[:, BACKGROUND]
+        usual = np.where(_TOLL_SHARES > 0, np.median(lead[inside]), -np.median(lead[~inside]))
+        tolls = _TOLL_SHARES * np.maximum(usual, 0)
+        # Halfway to balanced, and counted against what is found, or finding few would do best where items are rare.
+        weights = np.where(inside, 1, np.sqrt(inside.sum() / (~inside).sum()))
+        errors = np.empty((len(_INERTIAS), len(tolls)))
+        for row, column in np.ndindex(errors.shape):
+            decoded = self._decoded(replace(chain, inertia=_INERTIAS[row], toll=tolls[column]), scores)
+            found = (np.count_nonzero(decoded[inside] != BACKGROUND) + 1) / inside.sum()
+            errors[row, column] = _wrong(chain, decoded, true, weights).sum() / found
+        belief = np.exp((errors.min() - errors) / (_TOLERANCE * errors.min() + 1))
+        belief /= belief.sum()
+        inertia = np.exp(belief.sum(axis=1) @ np.log(_INERTIAS))
+        toll = np.interp(belief.sum(axis=0) @ _TOLL_SHARES, _TOLL_SHARES, tolls)
+        return replace(chain, inertia=float(inertia), toll=float(toll))
 
-        Phases are only training's own guess, so they count just where they tell touching items apart.
-        """
+    def _decoded(self, chain: Chain, scores: Floats) -> Ints:
+        """With the line's lag, which decides how faint an item can be and still be found."""
+        return chain.phase[best_path(chain.graph, scores, np.zeros(len(chain.phase)), lag=self._lag)[0]]
+
+    def _errors(self, form: _Form) -> Floats:
+        """For each held-out stretch."""
         chain, errors = self._chain, []
         for known, stretches in self.folds:
             model, held = self._fitted(form, known), np.concatenate(stretches)
-            scores = phase_scores(model, self._frames[held], len(chain.kind))
-            decoded = chain.phase[best_path(chain.graph, scores, np.zeros(len(chain.phase)))[0]]
-            true = self._phase[held]
-            wrong = (chain.kind[decoded] != chain.kind[true]) * self._weights[held]
-            wrong += _FRAMES_A_BORDER * (_touches(chain, decoded) != _touches(chain, true))
+            decoded = self._decoded(chain, phase_scores(model, self._frames[held], len(chain.kind)))
+            wrong = _wrong(chain, decoded, self._phase[held], self._weights[held])
             errors += [part.sum() for part in np.split(wrong, np.cumsum([len(rows) for rows in stretches[:-1]]))]
         return np.array(errors)
+
+
+def _wrong(chain: Chain, decoded: Ints, true: Ints, weights: Floats) -> Floats:
+    """The weight of each frame that is decoded as the wrong kind.
+
+    Phases are only training's own guess, so they count just where they tell touching items apart.
+    """
+    borders = _touches(chain, decoded) != _touches(chain, true)
+    wrong: Floats = (chain.kind[decoded] != chain.kind[true]) * weights + _FRAMES_A_BORDER * borders
+    return wrong
 
 
 def _touches(chain: Chain, phase: Ints) -> Bools:

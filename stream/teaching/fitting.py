@@ -258,5 +258,5 @@ def _finder(
         return None
     hmm, training = segmenting.hmm, {name: options[name] for name in _FOR_EMISSIONS if name in options}
     return fit_finder(
-        frames, found.spans, len(found.labels), hmm.states, hmm.min_frames, by_frame=per_frame, **training
+        frames, found.spans, len(found.labels), hmm.states, hmm.min_frames, hmm.lag, by_frame=per_frame, **training
     )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import beltwise
 
@@ -48,6 +49,25 @@ def test_states_that_only_a_mixture_tells_apart_get_one():
     model, wrong = trained_and_wrong(X[:, None], y)
     assert "automatic" in model.report[0]
     assert wrong < 0.03
+
+
+def test_the_border_moves_clear_of_a_background_that_is_not_gaussian():
+    """A lamp, and daylight that is mostly nil but sometimes nearly as bright."""
+    rng = np.random.default_rng(0)
+    y, daylight = states(rng), np.maximum(np.sin(np.arange(3 * KNOWN) / 150), 0) ** 8
+    X = np.where(y, 1 + 0.1 * rng.exponential(size=len(y)), 0.85 * daylight)
+    model, wrong = trained_and_wrong(X[:, None], y)
+    assert model.finder.chain.toll > 0
+    assert wrong < trained_and_wrong(X[:, None], y, covariance="full")[1] / 3
+
+
+def test_correlated_frames_do_not_count_as_independent_evidence():
+    rng = np.random.default_rng(0)
+    y = states(rng)
+    X = 2 * y + lfilter([0.6], [1, -0.8], rng.normal(size=len(y)))
+    model, wrong = trained_and_wrong(X[:, None], y)
+    assert model.finder.chain.inertia > 2
+    assert wrong < 0.7 * trained_and_wrong(X[:, None], y, covariance="shared")[1]
 
 
 def test_a_textbook_model_is_taken_as_asked():

@@ -1,5 +1,6 @@
 """Decoding, against hmmlearn and against a plain reference that keeps whole paths."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -75,6 +76,19 @@ def test_bounded_lag_never_revises_and_keeps_minimum_durations(lag):
     starts = np.flatnonzero(CHAIN.segments(states, arcs)[1])
     kinds, lengths = CHAIN.kind[CHAIN.phase[states[starts[:-1]]]], np.diff(starts)
     assert [lengths[kinds == kind].min() for kind in range(3)] == [1, 4, 3]
+
+
+def test_the_best_path_with_a_lag_is_the_one_that_the_line_makes_final():
+    emissions = np.random.default_rng(0).normal(size=(200, 4))
+    states, final = best_path(CHAIN.graph, emissions, np.zeros(len(CHAIN.phase)), lag=6)[0], lagged(emissions, 6, 7)[0]
+    assert len(states) == len(emissions)
+    np.testing.assert_array_equal(states[: len(final)], final)
+
+
+def test_inertia_and_toll_amount_to_scaling_and_shifting_the_emissions():
+    emissions, start = 4 * np.random.default_rng(0).normal(size=(500, 4)), np.zeros(len(CHAIN.phase))
+    expected, _ = best_path(CHAIN.graph, (emissions - [0, 1.5, 1.5, 1.5]) / 3, start)
+    np.testing.assert_array_equal(best_path(replace(CHAIN, inertia=3, toll=1.5).graph, emissions, start)[0], expected)
 
 
 def test_the_arcs_out_of_each_state_add_up_to_one():
