@@ -229,6 +229,8 @@ class Pipeline:
             if not (old and new and old.cuts_like(new) and (same_states or new.segmenting.kind != "hmm")):
                 disturbed.append((source, old))
                 self._cutter.close(source)
+            elif old.front and new.front and source.front:
+                new.front.take_over(old.front, source.front)
         self._cutter.flush()
         state.settings = settings = change.settings or state.settings
         used = {station.product for station in after.values()}

@@ -110,6 +110,11 @@ class Front:
         """No window may span lost frames."""
         state.samples = state.samples[:0]
 
+    def take_over(self, other: "Front", state: FrontState) -> None:
+        """Samples with a baseline taken off and samples without must not share a window, which would show a step."""
+        if bool(self._follower) != bool(other._follower):
+            self.interrupt(state)
+
     def apply(self, block: Block, state: FrontState, report: Callable[[str, str], None]) -> Block:
         """`report(channel, health)` hears of each change in a channel's health."""
         assert block.seq is not None
