@@ -18,8 +18,6 @@ from beltwise.stream.tables import open_table
 from benchmarks._common import has_data, print_table, read_data
 
 SKAB_TRAINING_ROWS, DAPHNET_RATE = 400, 64
-SKAB_NOVELTY_RATE = 0.03
-"""For the target's allowance of 20% false alarms. It gave up to 16% on held-out good data with injected faults."""
 TRAINING_ITEMS, LINE_ITEMS, SEEDS = 20_000, 20_000, 10
 
 
@@ -69,17 +67,17 @@ def occupancy():
     return "occupancy", f"{total['frame_errors']} frame errors", f"scikit-learn's LDA: {peer}", "At most 130"
 
 
-def skab(title, **settings):
+def skab():
     scores, recordings = [], read_data("skab")[2].partition_by("batch")
     for table in recordings:
-        model = trained("alarm", features_of(table[:SKAB_TRAINING_ROWS]), **settings)
+        model = trained("alarm", features_of(table[:SKAB_TRAINING_ROWS]))
         scores.append(events(model, table[SKAB_TRAINING_ROWS:]))
     healthy = scores.pop([table["batch"][0] for table in recordings].index("anomaly-free")).summary(1)
     total = pooled(scores, 1)
     result = f"F1 {total['frame_f1']:.3f} at {total['frame_false_alarm_rate']:.1%} false alarms; {_found(total, 1)}"
     ringing = f"rings {healthy['frame_false_alarm_rate']:.1%} of the time; {healthy['false_alarms']} alarms"
     return [
-        (title, result, "Best published: 0.78 at 14%", "0.80 at no more than 20%"),
+        ("skab", result, "Best published: 0.78 at 14%", "0.80 at no more than 20%"),
         ("The same on anomaly-free (used in choosing the preset)", ringing, "", ""),
     ]
 
@@ -141,8 +139,7 @@ def line(name, preset, seeds=range(SEEDS)):
 def run():
     if has_data():
         header = ["File", "Beltwise", "Reference", "Target"]
-        pumps = skab("skab") + skab(f"skab, novelty_rate {SKAB_NOVELTY_RATE}", novelty_rate=SKAB_NOVELTY_RATE)
-        print_table("Real frame streams", header, [vowels(), occupancy(), *pumps, daphnet()])
+        print_table("Real frame streams", header, [vowels(), occupancy(), *skab(), daphnet()])
     print_table(
         f"Items cut from the frame stream: {SEEDS} seeds, frozen models. On apples: 99.5% found once, within 10%",
         ["Scenario", "Preset", "Found once", "Expected cost an item", "Ideal", "Excess"],

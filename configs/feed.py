@@ -11,7 +11,7 @@ from beltwise.detectors.decisions.policy import Name, Rate
 from beltwise.detectors.settings import Settings
 
 Frames = Annotated[int, Field(gt=0, le=1_000_000)]
-WindowFeature = Literal["mean", "spread", "energy", "slope", "min", "max", "difference", "roughness"]
+WindowFeature = Literal["mean", "deviation", "spread", "energy", "slope", "min", "max", "difference", "roughness"]
 
 
 class Channel(Settings):
@@ -60,7 +60,11 @@ class Baseline(Settings):
     wandering_frames: PositiveInt | None = None
     """Replaces `frames` for the channels that wander in training, which are thus judged by their changes."""
     hold: PositiveFloat | None = None
-    """Stand still while a channel is this many of its standard deviations away, so that a fault is not absorbed."""
+    """Stand still while a channel's recent mean is this many of its standard deviations away, so that a fault is not
+    absorbed. A channel whose level varies in training by more than its noise explains gets more room."""
+    dead_band: bool = False
+    """Within `hold`, subtract a channel's recent mean in place of its level. A shift then shows either whole or not
+    at all, and the model judges the rest by its changes."""
     accept_frames: PositiveInt | None = None
     """A step just beyond `hold` becomes the new level after so many frames, one twice as large after four times as
     many, and so on. By default none ever does."""
@@ -77,7 +81,7 @@ class Window(Settings):
     """Samples between windows."""
     features: list[WindowFeature] = ["mean", "spread"]
     """For each channel. `difference` is the last sample less the first, and `roughness` the mean squared step.
-    `spread`, `energy` and `roughness` are logs."""
+    `spread` is the log of the standard `deviation`, and `energy` and `roughness` are logs too."""
     bands: list[tuple[NonNegativeFloat, PositiveFloat]] = []
     """[low, high) frequency ranges, whose log power is taken for each channel."""
     rate: PositiveFloat = 1.0

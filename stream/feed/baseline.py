@@ -10,6 +10,7 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
 
 _LEVEL, _COUNT, _DEPARTURE, _HELD, _FORMER = range(5)
+_FRAMES, _RECENT, _REACH, _ACCEPT_FRAMES, _DEAD_BAND = range(5)
 _RELEASE = 0.5
 _FRAMES_A_RECENT_FRAME = 40
 
@@ -33,22 +34,23 @@ def _holds(own: Floats, reach: float, accept_frames: float) -> bool:
 
 @kernel
 def _subtract(x: Floats, columns: Ints, paces: Floats, presence: int, empty: float, state: Floats) -> None:
-    """`paces` is (channels, 4): frames, recent frames, reach, and the frames after which a step is accepted."""
     for frame in range(len(x)):
         follows = presence < 0 or x[frame, presence] <= empty
         for j in columns:
-            own = state[j]
+            own, pace = state[j], paces[j]
             if follows and math.isfinite(x[frame, j]):
                 if own[_COUNT]:
                     # Clipped, so that one wild reading cannot hold the level for long. A mean of one forgets at once.
-                    most = paces[j, 1] * paces[j, 2] * 2 if paces[j, 1] > 1 else np.inf
+                    most = pace[_RECENT] * pace[_REACH] * 2 if pace[_RECENT] > 1 else np.inf
                     felt = min(max(x[frame, j] - own[_LEVEL], -most), most)
-                    own[_DEPARTURE] += (felt - own[_DEPARTURE]) / paces[j, 1]
-                own[_HELD] = own[_HELD] + 1 if _holds(own, paces[j, 2], paces[j, 3]) else 0
+                    own[_DEPARTURE] += (felt - own[_DEPARTURE]) / pace[_RECENT]
+                own[_HELD] = own[_HELD] + 1 if _holds(own, pace[_REACH], pace[_ACCEPT_FRAMES]) else 0
                 if not own[_HELD]:
-                    own[_COUNT] = min(own[_COUNT] + 1, paces[j, 0])
+                    own[_COUNT] = min(own[_COUNT] + 1, pace[_FRAMES])
                     own[_LEVEL] += (x[frame, j] - own[_LEVEL]) / own[_COUNT]
             x[frame, j] -= own[_LEVEL] if own[_COUNT] else np.nan
+            if pace[_DEAD_BAND] and not own[_HELD]:
+                x[frame, j] -= own[_DEPARTURE]
 
 
 class Follower:
@@ -59,11 +61,13 @@ class Follower:
         self._presence = -1 if settings.presence is None else column(settings.presence, "baseline.presence")
         followed = {column(name, "baseline.channels"): name for name in settings.channels or ()}
         self._columns = np.array(list(followed), np.int64)
-        self._paces, self._start = np.zeros((channels, 4)), np.tile([0, 0, 0, 0, np.nan], (channels, 1))
+        self._paces, self._start = np.zeros((channels, 5)), np.tile([0, 0, 0, 0, np.nan], (channels, 1))
         for at, name in followed.items():
             level = settings.levels.get(name) or Level(frames=settings.frames)
             recent = level.recent or max(level.frames // _FRAMES_A_RECENT_FRAME, 1)
-            self._paces[at] = level.frames, recent, level.reach or np.inf, settings.accept_frames or np.inf
+            # A mean of one reading would leave nothing of it.
+            dead_band = settings.dead_band and level.reach is not None and recent > 1
+            self._paces[at] = level.frames, recent, level.reach or np.inf, settings.accept_frames or np.inf, dead_band
             if level.start is not None:
                 self._start[at, [_LEVEL, _COUNT]] = level.start, level.frames
 

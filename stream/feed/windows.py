@@ -43,6 +43,7 @@ def _describe(window: Window, samples: Floats) -> Floats:
     ramp = (np.arange(window.length) - (window.length - 1) / 2) / window.rate
     features: dict[str, Callable[[], Floats]] = {
         "mean": lambda: mean,
+        "deviation": lambda: np.sqrt((centred * centred).mean(axis=-1)),
         "spread": lambda: _log_power((centred * centred).mean(axis=-1)) / 2,
         "energy": lambda: _log_power((samples * samples).mean(axis=-1)),
         "slope": lambda: (centred * ramp).sum(axis=-1) / (ramp * ramp).sum(),

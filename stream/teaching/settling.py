@@ -9,7 +9,7 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, listing
 from beltwise.stream.teaching.recording import Recording
 
-_WANDER_FRAMES, _WANDER_SHARE = 20, 0.5
+_WANDER_FRAMES, _WANDERS = 20, 10
 _FRAMES_A_RECENT_FRAME = 20
 
 
@@ -33,7 +33,7 @@ def settled(
         corrected = through(front_end.model_copy(update={"baseline": None, "derived": {}, "window": None}))
         readings = dict(zip(channels, _followed(corrected, channels, baseline).T, strict=True))
         parts = {name: [readings[name][part] for part in corrected.parts] for name in channels}
-        wandering = [name for name in channels if baseline.wandering_frames and _wanders(parts[name])]
+        wandering = [name for name in channels if baseline.wandering_frames and _unrest(parts[name]) > _WANDERS]
         levels = {name: _level(parts[name], baseline, name in wandering) for name in channels}
         said += [f"These wander, and are judged by their changes: {listing(wandering)}."] if wandering else []
     baseline = baseline.model_copy(update={"channels": channels, "levels": levels | baseline.levels})
@@ -55,13 +55,13 @@ def _means(readings: Floats, frames: int) -> Floats:
     return np.convolve(readings, np.full(frames, 1 / frames), "valid") if len(readings) >= frames else np.empty(0)
 
 
-def _wanders(parts: list[Floats]) -> bool:
-    """Whether the level varies nearly as much as the readings do. For noise it would be a twentieth."""
+def _unrest(parts: list[Floats]) -> float:
+    """The level's variance over what noise would give it: from 1, up to `_WANDER_FRAMES` where there is no noise."""
     level = spread = 0.0
     for part in parts:
         if len(means := _means(part, _WANDER_FRAMES)):
             level, spread = level + len(means) * means.var(), spread + len(means) * _means(part, 1).var()
-    return level > _WANDER_SHARE * spread
+    return max(_WANDER_FRAMES * level / spread, 1.0) if spread else 1.0
 
 
 def _level(parts: list[Floats], baseline: Baseline, wanders: bool) -> Level:
@@ -70,6 +70,9 @@ def _level(parts: list[Floats], baseline: Baseline, wanders: bool) -> Level:
     means = np.concatenate([_means(part, recent) for part in parts])
     if not baseline.hold or not len(means) or not np.ptp(means):
         return Level(frames=frames)
+    reach = baseline.hold * means.std()
+    if wanders:
+        return Level(frames=frames, reach=reach, recent=recent)
     # A steady channel starts where it was in training, or a fault that is there from the first frame would be absorbed.
-    start = None if wanders else means.mean()
-    return Level(frames=frames, start=start, reach=baseline.hold * means.std(), recent=recent)
+    # A level that stirs in a short recording goes further in a long one, and would be held for nothing.
+    return Level(frames=frames, start=means.mean(), reach=reach * np.sqrt(_unrest(parts)), recent=recent)

@@ -12,11 +12,15 @@ def machine(frames, seed):
     return np.column_stack([50 + noise[:, 0], 3 + 0.1 * noise[:, 1], noise[:, 2].cumsum() + noise[:, 3]])
 
 
-@pytest.fixture(scope="module")
-def model():
+def trained(frames):
     config = read_config(PRESETS / "feeds" / "alarm.toml")
     settings = config.training.model_dump(exclude_unset=True)
-    return beltwise.fit(machine(1000, 0), front_end=config.front_end, segmenter=config.segmenter, **settings)
+    return beltwise.fit(frames, front_end=config.front_end, segmenter=config.segmenter, **settings)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return trained(machine(1000, 0))
 
 
 def ringing(model, frames):
@@ -46,6 +50,27 @@ def test_a_lasting_fault_gives_one_alarm_that_stays_on_until_it_is_over(model, c
 
 def test_a_fault_that_is_there_from_the_first_frame_rings(model):
     assert (ringing(model, machine(2000, 3) + np.array([5, 0, 0]))[20:] == 0).all()
+
+
+def test_a_channel_that_gets_three_times_as_noisy_rings(model):
+    frames = machine(2000, 6)
+    frames[500:, 0] += 2 * (frames[500:, 0] - 50)
+    assert (ringing(model, frames)[520:] >= 0).mean() > 0.9
+
+
+def test_a_level_that_stirs_in_training_gets_more_room():
+    noise, swell = np.random.default_rng(0).normal(size=(2, 3000)), np.sin(np.arange(3000) / 30)
+    frames = np.column_stack([noise[0], noise[1] + 0.7 * swell])
+    model = trained(frames[:400])
+    frames[:, 1] += 1.3 * swell
+    assert (ringing(model, frames[400:]) >= 0).mean() < 0.05
+
+
+def test_units_and_offsets_change_no_alarm(model):
+    frames, scale = machine(3000, 7), np.array([1e-4, -300, 7])
+    frames[1000:1500, 1] += 0.2
+    rescaled = trained(machine(1000, 0) * scale + 9)
+    np.testing.assert_array_equal(ringing(rescaled, frames * scale + 9), ringing(model, frames))
 
 
 @pytest.fixture

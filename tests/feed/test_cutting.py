@@ -30,6 +30,7 @@ FRONT_ENDS = {
         "baseline": {"presence": "presence", "frames": 80, "hold": 3},
         "derived": {"ratio": "weight / (30 + diameter)"},
     },
+    "dead band": {"baseline": {"presence": "presence", "frames": 80, "hold": 3, "dead_band": True}},
     "windows": {"window": {"length": 3, "step": 2, "features": ["mean", "slope"], "bands": [(0.3, 0.5)]}},
 }
 SOURCES, FRAMES = 5, 120

@@ -26,6 +26,7 @@ def band(samples, low, high):
 
 WINDOW_FEATURES = {
     "mean": np.mean,
+    "deviation": np.std,
     "spread": lambda w: np.log(np.std(w)),
     "energy": lambda w: np.log(np.mean(w**2)),
     "slope": lambda w: stats.linregress(np.arange(len(w)) / 50, w).slope,
@@ -41,7 +42,7 @@ WINDOW_FEATURES = {
 @pytest.mark.parametrize("name", WINDOW_FEATURES)
 def test_window_features_equal_their_definitions(name):
     a, b = np.random.default_rng(0).normal(3, 2, (2, 100))
-    window = {"length": 20, "step": 7, "rate": 50, "features": list(WINDOW_FEATURES)[:8], "bands": [(2, 10), (10, 24)]}
+    window = {"length": 20, "step": 7, "rate": 50, "features": list(WINDOW_FEATURES)[:9], "bands": [(2, 10), (10, 24)]}
     made, _ = through({"a": a, "b": b}, window=window)
     assert made[f"{name}(b)"] == pytest.approx([WINDOW_FEATURES[name](b[at : at + 20]) for at in range(0, 81, 7)])
 
@@ -98,6 +99,17 @@ def test_noise_does_not_let_a_held_baseline_creep_up_on_a_fault():
     a = 1.2 + np.random.default_rng(0).normal(0, 0.25, 5000)
     levels = {"a": {"frames": 200, "start": 0, "reach": 1}}
     assert through({"a": a}, baseline={"channels": ["a"], "levels": levels})[0]["a"][-100:].mean() > 1
+
+
+def test_a_dead_band_shows_a_shift_whole_or_not_at_all():
+    a, levels = np.repeat([0, 0.8, 0, 1.5], 300), {"a": {"frames": 1000, "start": 0, "reach": 1, "recent": 5}}
+    plain, banded = (
+        through({"a": a}, baseline={"channels": ["a"], "levels": levels, "dead_band": dead_band})[0]["a"]
+        for dead_band in (False, True)
+    )
+    assert plain[330:600].min() > 0.5
+    assert abs(banded[330:600]).max() < 0.01
+    np.testing.assert_array_equal(banded[930:], plain[930:])
 
 
 def test_derived_features_build_on_each_other():
