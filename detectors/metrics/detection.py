@@ -8,7 +8,7 @@ from scipy.special import expit, logit, xlogy
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.metrics.confusion import ratio
-from beltwise.detectors.metrics.trials import Curve, Side, Trials
+from beltwise.detectors.metrics.trials import ErrorRates, Side, Trials
 
 _SCORES_IN_CACHE = 1 << 15
 
@@ -29,7 +29,7 @@ class Stakes(NamedTuple):
         """Of the better of detecting all and detecting none."""
         return np.minimum(self.prior * self.miss, (1 - self.prior) * self.false_alarm)
 
-    def dcf(self, rates: Curve) -> Any:
+    def dcf(self, rates: ErrorRates) -> Any:
         """Normalised: 1 is no better than a constant decision."""
         cost = self.prior * self.miss * rates.miss + (1 - self.prior) * self.false_alarm * rates.false_alarm
         return cost / self.constant_cost

@@ -11,7 +11,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.metrics.confusion import Confusion, ratio
 
 
-class Curve(NamedTuple):
+class ErrorRates(NamedTuple):
     """Error rates at rising thresholds. An item at or above a threshold counts as detected."""
 
     threshold: Floats
@@ -78,10 +78,10 @@ class Trials:
     def has_both(self) -> bool:
         return self.targets.total > 0 and self.others.total > 0
 
-    def at(self, thresholds: Any) -> Curve:
+    def at(self, thresholds: Any) -> ErrorRates:
         targets, others = self.targets, self.others
         miss = ratio(targets.below(thresholds), targets.total)
-        return Curve(thresholds, miss, ratio(others.total - others.below(thresholds), others.total))
+        return ErrorRates(thresholds, miss, ratio(others.total - others.below(thresholds), others.total))
 
     def confusion(self, thresholds: Floats) -> Confusion:
         """(thresholds, 2, 2): the others, then the targets; passed, then detected."""
@@ -89,7 +89,7 @@ class Trials:
         heaviest = heaviest.max(axis=1, keepdims=True)
         return Confusion(weight, square, np.where(heaviest > 0, heaviest, heaviest.max(initial=0) or 1))
 
-    def curve(self, points: int | None = None) -> Curve:
+    def curve(self, points: int | None = None) -> ErrorRates:
         """The ROC or DET at every distinct score or, for drawing, at about `points` that crowd towards the ends."""
         sides = [side.scores for side in (self.targets, self.others) if len(side.scores)]
         if points is not None:
@@ -98,11 +98,11 @@ class Trials:
         return self.at(np.unique(np.concatenate([*sides, [np.inf]])))
 
     @cached_property
-    def hull(self) -> Curve:
+    def hull(self) -> ErrorRates:
         """The corners of the ROC's convex hull, from detecting all to detecting none. Between two lies one bin of the
         isotonic fit of the labels to the scores."""
         if not self.has_both:
-            return Curve(*np.full((3, 2), np.nan))
+            return ErrorRates(*np.full((3, 2), np.nan))
         targets, others = self.targets, self.others
         # A corner can lie only just below a target that comes next after one of the others.
         passed = np.searchsorted(others.scores, targets.scores)
@@ -118,7 +118,7 @@ class Trials:
         above, beneath = targets.scores[missed[corners[1:-1] - 1]], others.scores[passed[corners[1:-1] - 1] - 1]
         middle = np.nan_to_num(above) / 2 + np.nan_to_num(beneath) / 2
         between = np.where(np.isfinite(above) & np.isfinite(beneath) & (middle > beneath), middle, above)
-        return Curve(
+        return ErrorRates(
             np.concatenate([[-np.inf], between, [np.inf]]),
             target_edges[corners] / targets.total,
             1 - other_edges[corners] / others.total,

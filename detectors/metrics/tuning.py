@@ -8,7 +8,7 @@ import numpy as np
 from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.metrics.confusion import ratio
 from beltwise.detectors.metrics.detection import Stakes
-from beltwise.detectors.metrics.trials import Curve, Trials
+from beltwise.detectors.metrics.trials import ErrorRates, Trials
 
 _FOLDS = 5
 _SUREST = 100.0
@@ -46,10 +46,12 @@ class Tuner:
             passed += test.others.below(threshold)
         threshold = _best(trials.hull, stakes)
         rates = ratio(missed, trials.targets.total), 1 - ratio(passed, trials.others.total)
-        return Tuned(threshold, float(stakes.dcf(trials.at(threshold))), float(stakes.dcf(Curve(np.empty(0), *rates))))
+        return Tuned(
+            threshold, float(stakes.dcf(trials.at(threshold))), float(stakes.dcf(ErrorRates(np.empty(0), *rates)))
+        )
 
 
-def _best(hull: Curve, stakes: Stakes) -> float:
+def _best(hull: ErrorRates, stakes: Stakes) -> float:
     return float(hull.threshold[stakes.dcf(hull).argmin()])
 
 
