@@ -184,6 +184,8 @@ class Learner(Members, kw_only=True):
         was_blank = self.model.is_blank
         first = rows[np.isnan(rows).sum(axis=1).argmin()]
         model, k = growth.with_class(self.model, label, first)
+        if self.guard and growth.is_thin(model):
+            model = growth.steadied(model)
         self._become(model)
         self.young[model.class_names[k]] = [(first[None].copy(), 1.0)]
         if was_blank:

@@ -151,12 +151,25 @@ def test_the_store_of_waiting_items_keeps_its_size_when_more_is_noted():
     assert len(pipeline.save()) < 34e6
 
 
-@pytest.mark.parametrize("rows", [10, 25])
-def test_a_full_model_with_fewer_rows_than_features_learns_without_falling_back(rows):
+def three_wide_classes(count):
+    """They take turns, and have 30 features."""
     rng = np.random.default_rng(0)
     means, mixing = 0.4 * rng.normal(size=(3, 30)), np.eye(30) + 0.1 * rng.normal(size=(3, 30, 30))
-    y = np.arange(3 * rows + 900) % 3
-    X, y = means[y] + np.einsum("nij,nj->ni", mixing[y], rng.normal(size=(len(y), 30))), np.array(["a", "b", "c"])[y]
+    y = np.arange(count) % 3
+    return means[y] + np.einsum("nij,nj->ni", mixing[y], rng.normal(size=(count, 30))), np.array(["a", "b", "c"])[y]
+
+
+def test_a_new_class_of_a_full_model_is_still_found_when_its_frames_first_suffice():
+    X, y = three_wide_classes(3180)
+    known = np.flatnonzero(y[:3000] != "c")
+    pipeline = Pipeline(beltwise.fit(X[known], y[known], covariance="full"), learning={"new_classes": True})
+    actions, _ = run(pipeline, X[3000:], y[3000:], delay=1, block=5)
+    assert (actions[y[3000:] == "c"][30:] == "c").mean() > 0.6
+
+
+@pytest.mark.parametrize("rows", [10, 25])
+def test_a_full_model_with_fewer_rows_than_features_learns_without_falling_back(rows):
+    X, y = three_wide_classes(3 * rows + 900)
     model = beltwise.fit(X[: 3 * rows], y[: 3 * rows], covariance="full")
     X, y = X[3 * rows :], y[3 * rows :]
     actions, events = run(Pipeline(model), X, y, delay=1, block=5)
