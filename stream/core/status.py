@@ -33,7 +33,8 @@ def _context(state: State, station: Station) -> dict[str, Any]:
     priors = dict(zip(rule.classes, rule.priors.tolist(), strict=True))
     recent = product.card.recent(station.context, product.pending, product.label_names)
     whole, latest = (card.report(station.context, rule, fair) for card in (product.card, recent))
-    return {"priors": priors, **whole, "recent_cost": latest["cost"], "recent_items": sum(latest["actions"].values())}
+    lately = {"recent_cost": latest["cost"], "recent_items": sum(latest["actions"].values())}
+    return {"model": product.learner.version, "priors": priors, **whole, **lately}
 
 
 def _troubles(state: State, layout: Layout) -> Any:

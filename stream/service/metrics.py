@@ -33,8 +33,9 @@ def _readings(status: dict[str, Any] | None) -> Iterator[_Reading]:
             yield "actions", "counter", {"context": name, "action": action}, count
         for label, share in (context["passed"] or {}).items():
             yield "passed_share", "gauge", {"context": name, "class": label}, share
-        if context["cost"] is not None:
-            yield "cost_an_item", "gauge", {"context": name}, context["cost"]
+        for cost in ("cost", "recent_cost"):
+            if context[cost] is not None:
+                yield f"{cost}_an_item", "gauge", {"context": name}, context[cost]
 
 
 class _Collector:

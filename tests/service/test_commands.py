@@ -103,6 +103,24 @@ def test_apply_brings_a_new_contexts_model_and_keeps_what_it_learns(running, com
     assert versions[-2:] == [model.version, f"{model.training_id}+1"]
 
 
+def test_apply_replaces_a_contexts_own_model(running, command, ipc, model, tmp_path, caplog):
+    model.save("pears.model")
+    (tmp_path / "line.toml").write_text('contexts.pears.model = "pears.model"\ncontexts.left = {}')
+    command("apply", "line.toml")
+    retrained = beltwise.fit(np.eye(2), ["pear", "stone"], features=model.features, covariance="spherical")
+    retrained.save("pears.model")
+    command("apply", "line.toml")
+    assert "--model with --context pears does that" in caplog.text
+    with pytest.raises(InputError, match="'left' has no model of its own"):
+        command("apply", "--model", "pears.model", "--context", "left")
+    assert retrained.version in command("apply", "--model", "pears.model", "--context", "pears")
+    with Sender(ipc(), "lane") as sender:
+        sender.send([1, 0], context="pears")
+    decision = json.loads(command("watch", ipc(), "--count", 5).splitlines()[-1])
+    assert (decision["model"], decision["class"]) == (retrained.version, "pear")
+    assert json.loads(command("status", "--json"))["model"].startswith(model.training_id)
+
+
 def test_apply_takes_effect_at_once_and_outlives_a_restart(running, serve, command, ipc, tmp_path):
     config = tmp_path / "costs.toml"
     config.write_text('[policy]\ntarget = "pear"\nmiss = 10\nfalse_alarm = 1')
@@ -143,7 +161,10 @@ def test_status(running, command, ipc):
         command("status")
 
 
-def test_metrics(running):
+def test_metrics(running, ipc):
+    with Sender(ipc()) as sender:
+        for item in range(4):
+            sender.label(item, "apple")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(InputError, match="choose another"), serving_metrics(port, lambda: {None: running.status()}):
@@ -155,3 +176,4 @@ def test_metrics(running):
         connection.request("GET", "/metrics")
         lines = connection.getresponse().read().decode().splitlines()
     assert {"beltwise_items_total 4.0", 'beltwise_actions_total{action="apple",context=""} 3.0'} <= set(lines)
+    assert 'beltwise_recent_cost_an_item{context=""} 0.25' in lines

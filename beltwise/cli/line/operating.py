@@ -10,8 +10,7 @@ from beltwise.cli.terminal import log
 from beltwise.detectors.errors import InputError, listing, suggestion
 
 if TYPE_CHECKING:
-    from beltwise.configs.schema import Config
-    from beltwise.detectors.model import Model
+    from beltwise.configs.line import LineSettings
     from beltwise.stream.log import Configure
 
 
@@ -20,26 +19,30 @@ def apply(
         Path | None, Argument(metavar="[CONFIG]", help="Its policy and the line's other settings.")
     ] = None,
     model: Annotated[Path | None, Option("--model", metavar="MODEL", help="A model to go on with.")] = None,
+    context: Annotated[str, Option(metavar="NAME", help="The context whose own model --model replaces.")] = "",
     state: o.State = o.DEFAULT_STATE,
 ) -> None:
     """Give a running line new settings, a new model or both, without a restart or a lost frame."""
     from beltwise.configs.schema import read_config
     from beltwise.detectors.model_file import load
+    from beltwise.stream.clients.control import settings_in_force
     from beltwise.stream.core.layout import MAIN
     from beltwise.stream.log import Configure
 
-    if config_file is None and model is None:
-        raise InputError("there is nothing to apply; give a config, --model or both")
-    config = read_config(config_file)
-    models = ({MAIN: load(model)} if model else {}) | _new_context_models(config, _one_line(state))
+    if model is None and (context or config_file is None):
+        raise InputError("there is nothing to apply; give " + ("--model" if context else "a config, --model or both"))
+    config, models = read_config(config_file), {context: load(model)} if model else {}
+    files, served = _context_files(config), _context_files(settings_in_force(_one_line(state)))
+    if context and context not in (own := files if config_file else served):
+        remedy = suggestion(context, own) if own else f"apply a config that sets contexts.{context}.model"
+        raise InputError(f"--context: {context!r} has no model of its own; {remedy}")
+    # A context that already has its own model goes on with that, and so keeps what it has learnt.
+    models |= {name: load(file) for name, file in files.items() if name not in served and name not in models}
     running = _configure(state, Configure(config.line if config_file else None, models))
-    if (
-        not model
-        and config.model
-        and config.model.is_file()
-        and _trained(load(config.model).version) != _trained(running)
-    ):
-        log.warning("%s holds another model, which was not applied; --model does that.", config.model)
+    for name, file in {MAIN: config.model, **files}.items():
+        if name not in models and file and file.is_file() and _trained(load(file).version) != _trained(running[name]):
+            options = "--model" if name == MAIN else f"--model with --context {name}"
+            log.warning("%s holds another model, which was not applied; %s does that.", file, options)
 
 
 def freeze(
@@ -86,14 +89,8 @@ def rollback(
     _configure(state, Configure(None, {MAIN: load(kept[version])}))
 
 
-def _new_context_models(config: "Config", state: Path) -> dict[str, "Model"]:
-    """A context that already has its own goes on with that, and so keeps what it has learnt."""
-    from beltwise.detectors.model_file import load
-    from beltwise.stream.clients.control import settings_in_force
-
-    files = {name: context.model for name, context in config.contexts.items() if context.model}
-    served = {name for name, context in settings_in_force(state).contexts.items() if context.model} if files else ()
-    return {name: load(file) for name, file in files.items() if name not in served}
+def _context_files(settings: "LineSettings") -> dict[str, Path]:
+    return {name: context.model for name, context in settings.contexts.items() if context.model}
 
 
 def _trained(version: str) -> str:
@@ -114,18 +111,21 @@ def _corrected(status: dict[str, Any]) -> set[str]:
     return {source for source, trouble in status["troubled_sources"].items() if trouble["shifts"]}
 
 
-def _configure(state: Path, change: "Configure") -> str:
-    """Returns the version that the line then runs."""
+def _configure(state: Path, change: "Configure") -> dict[str, str]:
+    """Returns the version that each context then runs."""
     from beltwise.stream.clients.control import ask_service, configure_service
     from beltwise.stream.wire.protocol import Ask
 
     before, after = ask_service(state, Ask()), configure_service(state, change)
     is_learning = after["settings"].get("learning", {}).get("enabled", True)
     print(f"The line now runs model {after['model']}, {'learning' if is_learning else 'frozen'}.")
+    running = {name: context["model"] for name, context in after["contexts"].items()}
+    for name in filter(None, change.models):
+        print(f"The context {name!r} now runs model {running[name]}.")
     if dropped := sorted(_corrected(before) - _corrected(after)):
         outlook = "until the line finds it again" if is_learning else "until `beltwise freeze --off`"
         log.warning("The drift of %s is no longer corrected, %s.", listing(dropped), outlook)
-    return str(after["model"])
+    return running
 
 
 def export(

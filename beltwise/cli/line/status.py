@@ -81,7 +81,7 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
     ]
     lines += [f"Named receivers, behind by: {_pairs(status['receivers'], ',')}"] * bool(status["receivers"])
     for name, context in status["contexts"].items():
-        lines += [f"Context {printable(name)}:"] * bool(name)
+        lines += [f"Context {printable(name)}, with model {context['model']}:"] * bool(name)
         lines += [f"Priors: {_pairs(context['priors'], '.3g')}", f"Actions: {_pairs(context['actions'], ',')}"]
         lines += _cost_lines(context)
     for name, peer in status["peers"].items():
