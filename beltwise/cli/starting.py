@@ -35,6 +35,8 @@ def init(
     if data is None and (good is not None or mix):
         raise InputError("--good and --mix name a table's classes; give that as --from")
     shares, item = _survey(data, label or "label") if data else ({}, None)
+    if data and not shares:
+        raise InputError(f"{data}: no row has a label; fill in their classes, or name another column as --label")
     if good is not None and good not in shares:
         raise InputError(f"{data}: no row has the label {good!r}; {suggestion(good, shares)}")
     if data and good is None and len(shares) < 2:

@@ -104,6 +104,7 @@ def test_a_written_down_model_is_explained_and_certified(cli, table, tmp_path):
         (["init", "x", "--from", "items.csv", "--good", "god"], "", "did you mean 'good'?"),
         (["init", "x", "--good", "good"], "", "give that as --from"),
         (["init", "x", "--from", "line.toml"], "label\ngood\ngood\n", "takes two classes"),
+        (["init", "x", "--from", "line.toml"], "size,label\n1,\n", "no row has a label"),
     ],
 )
 def test_bad_input_gets_one_line_and_exit_2(cli, table, tmp_path, arguments, config, message):
