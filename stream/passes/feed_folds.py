@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from beltwise.configs.schema import Config
 from beltwise.detectors.arrays import Bools, Ints, Values
@@ -84,6 +85,9 @@ def _folds(table: Table, folds: int, config: Config, progress: Progress) -> Iter
     roles, features = roles_in(table, config, all_good=False, has_outside_labels=False)
     X, y, given = roles.arguments(table.read(roles.numbers, roles.texts))
     assert y is not None
+    filled = {}
+    if column := config.data.context:
+        filled[column] = given["context"] = _carried_on(given["context"], given.get("groups"))
     options: dict[str, Any] = config.training.model_dump(exclude_unset=True) | {"discrete": list(roles.discrete)}
     options |= {"front_end": config.front_end, "segmenter": config.segmenter, "contexts": config.contexts}
     fold = _by_group(given["groups"], folds) if "groups" in given else np.zeros(len(y), np.int64)
@@ -98,8 +102,15 @@ def _folds(table: Table, folds: int, config: Config, progress: Progress) -> Iter
         with naming(table.name):
             frames = {name: column[known] for name, column in X.items()}
             model = fit(frames, y[known], features=features, policy=config.policy, **own)
-        yield model, _Rows(table, ~known)
+        yield model, _Rows(table, ~known, filled)
         progress(done, len(numbers))
+
+
+def _carried_on(contexts: Values, groups: Values | None) -> Values:
+    """A context holds for its source until another is named, which may be in an earlier fold."""
+    source = 0 if groups is None else ranked(groups, "groups")[1]
+    rows = pl.DataFrame({"context": pl.Series(contexts.tolist(), dtype=pl.String)}).with_columns(source=source)
+    return rows.select(pl.col("context").forward_fill().over("source")).to_series().to_numpy()
 
 
 def _by_group(groups: Values, folds: int) -> Ints:
@@ -119,17 +130,19 @@ def _by_stretch(ids: Ints, folds: int) -> Ints:
 
 
 class _Rows(Table):
-    """Some rows of another table."""
+    """Some rows of another table, in which the `texts` replace whole columns."""
 
-    def __init__(self, table: Table, chosen: Bools) -> None:
+    def __init__(self, table: Table, chosen: Bools, texts: dict[str, Values]) -> None:
         self.name, self.columns, self._table, self._chosen = table.name, table.columns, table, chosen
+        self._texts = texts
 
     def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
         done = 0
         for chunk in self._table.chunks(numbers, texts):
-            rows, done = np.flatnonzero(self._chosen[done : done + len(chunk)]), done + len(chunk)
-            if len(rows):
-                yield chunk[rows]
+            span, done = slice(done, done + len(chunk)), done + len(chunk)
+            replaced = {name: column[span] for name, column in self._texts.items() if name in texts}
+            if len(rows := np.flatnonzero(self._chosen[span])):
+                yield Chunk(chunk.numbers, chunk.texts | replaced)[rows]
 
     def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
         return self._table.first_cells(columns)
