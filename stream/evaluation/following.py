@@ -157,18 +157,22 @@ class Follower:
                 self.seen += len(output)
             elif isinstance(output, Event) and output.event != "ended":
                 self.events.append(output)
-        if self.rule.classes != self._classes:  # older scores say nothing of the new classes
-            self._forget()
+        if self.rule.classes != self._classes:
+            self._meet_new_classes()
+
+    def _meet_new_classes(self) -> None:
+        """Older scores say nothing of them."""
+        self._forget()
 
     def _follows(self, context: str) -> bool:
         return context not in rules_of(self.pipeline)
 
     def _note(self, labelling: Labelling) -> None:
-        product = self.pipeline.state.products[MAIN]
-        for serial in waiting(self.pipeline, labelling):
-            facts = product.pending.get(serial).facts
-            if facts[pending.LABEL] != pending.UNLABELLED:
-                self._labels[labelling.source, int(facts[pending.NUMBER])] = product.label_names[facts[pending.LABEL]]
+        for name, product in self.pipeline.state.products.items():
+            for serial in waiting(self.pipeline, labelling, name):
+                number, label = product.pending.get(serial).facts[[pending.NUMBER, pending.LABEL]].tolist()
+                if label != pending.UNLABELLED:
+                    self._labels[labelling.source, number] = product.label_names[label]
 
     def _gather(self) -> None:
         if not self._fresh:

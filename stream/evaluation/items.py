@@ -107,10 +107,10 @@ def rules_of(pipeline: Pipeline) -> dict[str, Rule]:
     }
 
 
-def waiting(pipeline: Pipeline, labelling: Labelling) -> list[int]:
-    """The serials of the main model's items that a label would reach."""
+def waiting(pipeline: Pipeline, labelling: Labelling, product: str = MAIN) -> list[int]:
+    """The serials of that model's items that a label would reach."""
     source = pipeline.state.sources.get(labelling.source)
-    return list(pipeline.state.products[MAIN].pending.find(source.slot, labelling)) if source else []
+    return list(pipeline.state.products[product].pending.find(source.slot, labelling)) if source else []
 
 
 def frames_of(pipeline: Pipeline, source: str, item: int) -> Floats | None:

@@ -13,7 +13,9 @@ from beltwise.stream.service.journalling.journal import Journal
 
 
 class Rerun(Follower):
-    """All that the journal holds of the main model's items, with their labels, and learning as the line did.
+    """All the items that the journal holds, with their labels, and learning as the line did.
+
+    As with `apply`, a context's model in the `change` is only for a context that has none of its own yet.
 
     Attributes:
         labels: For each decision, its label or None.
@@ -29,21 +31,28 @@ class Rerun(Follower):
     def _begin(self, journal: Journal) -> None:
         super()._begin(journal)
         if self._change:
-            before = self.pipeline.layout.stations[MAIN]
-            self._cuts_anew = not before.cuts_like(self.pipeline.plan(self._change).stations[MAIN])
-            self._process([Configure(self._in_place_of(self.pipeline.settings), self._change.models)])
+            before, served = self.pipeline.layout.stations[MAIN], self.pipeline.state.products.keys() - {MAIN}
+            models = {name: model for name, model in self._change.models.items() if name not in served}
+            change = Configure(self._in_place_of(self.pipeline.settings), models)
+            self._cuts_anew = not before.cuts_like(self.pipeline.plan(change).stations[MAIN])
+            self._process([change])
 
     def _take(self, entries: list[Entry]) -> None:
         super()._take([kept for entry in entries if (kept := self._overruled(entry)) is not None])
 
     def _follows(self, context: str) -> bool:
-        return context not in self.pipeline.state.products
+        return True
+
+    def _meet_new_classes(self) -> None:
+        """Only actions are compared, and the earlier ones stand."""
 
     def _overruled(self, entry: Entry) -> Entry | None:
         """The change stays in force. Where it cuts other items, a label's item number would name the wrong one."""
         if self._change and isinstance(entry, Configure):
             settings = entry.settings and self._in_place_of(entry.settings)
-            return Configure(settings, {} if self._change.models else entry.models)
+            wanted = {MAIN} - self._change.models.keys()
+            wanted |= {name for name, context in (settings or self.pipeline.settings).contexts.items() if context.model}
+            return Configure(settings, {name: model for name, model in entry.models.items() if name in wanted})
         return None if self._cuts_anew and getattr(entry, "item", None) is not None else entry
 
     def _in_place_of(self, logged: LineSettings) -> LineSettings:

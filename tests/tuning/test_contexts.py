@@ -73,6 +73,13 @@ def test_cross_validated(command, model, lanes):
     assert export["cost"]["value"] == pytest.approx(total_cost(model, lanes["export"], EXPORT) / 1000, rel=0.2)
 
 
+def test_a_context_that_is_named_once_holds_into_the_next_fold(command, lanes, tmp_path):
+    line, table = "evaluate lanes.csv --config lanes.toml --folds 7 --json", pl.read_csv(tmp_path / "lanes.csv")
+    whole, lane = command(line), pl.col("lane")
+    table.with_columns(pl.when(lane.ne_missing(lane.shift())).then(lane)).write_csv(tmp_path / "lanes.csv")
+    assert command(line) == whole
+
+
 @pytest.mark.parametrize("recording", ["line.model lanes.csv --config lanes.toml", "--state state"])
 def test_replayed(command, launch, model, lanes, tmp_path, recording):
     (tmp_path / "new.toml").write_text(CONFIG.replace("90", "9"))
@@ -90,6 +97,28 @@ def test_replayed(command, launch, model, lanes, tmp_path, recording):
     assert found["cost_after"] == total_cost(model, lanes["left"], HOME) + after
     assert found["cost_change"] == sum(change["cost_change"] for change in found["changes"]) == after - before < 0
     assert {change["context"] for change in found["changes"]} == {"export"}
+
+
+def test_a_journal_is_replayed_whole_after_a_context_and_a_class_were_added(command, launch, model, lanes, tmp_path):
+    model.save(tmp_path / "pears.model")
+    (tmp_path / "lanes.toml").write_text(config := "contexts.left = {}\nlearning.new_classes = true\n")
+    (tmp_path / "pears.toml").write_text(config + PEARS)
+    (tmp_path / "wary.toml").write_text(config + PEARS.replace("{}", "{ priors = { apple = 0.1, grenade = 0.9 } }"))
+    to = launch("run lanes.toml --model line.model --state state --listen tcp://127.0.0.1:*", r"tcp://[\d.]+:\d+")
+    frames = lanes["left"][:200].select(model.features).to_numpy()
+    with beltwise.Sender(to, timeout=60) as sender:
+        sender.send(frames, context="left")
+        sender.label(0, "plum")
+    command("apply pears.toml --state state")
+    with beltwise.Sender(to, timeout=60) as sender:
+        sender.send(frames, context="pears")
+        for item, label in enumerate(lanes["left"]["label"][:200], 200):
+            sender.label(item, label)
+    for change in ("--new-config pears.toml", "--new-model line.model"):
+        found = json.loads(command(f"replay --state state {change} --json"))
+        assert (found["items_before"], found["items_after"], found["changed"]) == (400, 400, 0)
+    changes = json.loads(command("replay --state state --new-config wary.toml --json"))["changes"]
+    assert {(each["context"], abs(each["cost_change"])) for each in changes} == {("pears", 1)}
 
 
 def test_the_console_takes_the_items_of_the_main_policy(lanes, tmp_path):

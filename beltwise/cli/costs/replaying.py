@@ -66,7 +66,8 @@ def replay(
                 figures, changes = replay_tables(table, *settings, spread, listed, output)
         else:
             folders = [line for state in states or [o.DEFAULT_STATE] for line in lines_in(state).values() or [state]]
-            change = Configure(stated.line if stated else None, {MAIN: load(new_model)} if new_model else {})
+            models = ({MAIN: load(new_model)} if new_model else {}) | (o.context_models(stated) if stated else {})
+            change = Configure(stated.line if stated else None, models)
             figures, changes = replay_journals(folders, change, spread, listed, output)
     notes = [f"Those are the first {listed:,}; -o writes all."] * (figures["changed"] > listed and not output)
     if as_json:
