@@ -14,7 +14,8 @@ from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.core.state import State
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
-from beltwise.stream.wire.columns import decode_compact, encode_columns, encode_compactly
+from beltwise.stream.service.journalling.compact import compacted, expanded
+from beltwise.stream.wire.columns import encode_columns
 
 JOURNAL_FORMAT = 1
 SNAPSHOT_FORMAT = Format("snapshot", 1, "restore the folder from a backup, or start with another --state")
@@ -107,7 +108,7 @@ class Journal:
         end = self.end
         with self._transaction() as db:
             if entries is not None:
-                rows = [(record.stop, record.start, encode_compactly(record.output)) for record in records]
+                rows = [(record.stop, record.start, compacted(record.output)) for record in records]
                 volume = end.volume + len(entries) + sum(len(content) + _ROW_BYTES for _, _, content in rows)
                 end = Point(end.position + 1, volume + _ROW_BYTES, records[-1].stop if records else end.outputs)
                 db.execute("INSERT INTO log VALUES (?, ?, ?)", (end.position, end.volume, entries))
@@ -133,7 +134,7 @@ class Journal:
         query = "SELECT start, stop, content FROM outputs WHERE stop > ? ORDER BY stop LIMIT ?"
         with self._one_line_errors():
             for first, stop, content in self._db.execute(query, (start, limit)):
-                yield Record(first, stop, decode_compact(content))
+                yield Record(first, stop, expanded(content))
 
     def turns(self, after: Point) -> Iterator[list[Entry]]:
         query = "SELECT position, entries FROM log WHERE position > ? ORDER BY position"
