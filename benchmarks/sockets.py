@@ -13,8 +13,8 @@ from benchmarks import _line
 from benchmarks._common import print_table
 
 SIZES, ROUNDS, GLUE = (1, 64, 1024), 3, "glue, raw arrays"
-STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 8 * _line.CLASSES + 33
-"""The frame; its likelihoods; and its numbers, class, action and flags."""
+STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 8 * _line.CLASSES + 5
+"""The frame; its likelihoods; and its class, action and flags."""
 
 
 def _plain(serving, size, form, count):

@@ -88,9 +88,9 @@ def test_a_failed_start_leaves_no_trace(serve, model, other_model):
 
 
 def test_the_size_limit_drops_only_what_every_known_receiver_has(serve, ipc, until, command):
-    served = serve(journal_megabytes=0.5)
+    served = serve(journal_megabytes=0.28)
     feed(ipc(), 20)
-    until(lambda: served.status()["journal_bytes"] <= 0.5e6)
+    until(lambda: served.status()["journal_bytes"] <= 0.28e6)
     with Receiver(ipc(), name="gate") as receiver:
         oldest = int(receiver.receive(30, limit=1).item[0])
     assert oldest > 10_000
@@ -99,7 +99,7 @@ def test_the_size_limit_drops_only_what_every_known_receiver_has(serve, ipc, unt
             sender.send(FRAMES)
         until(lambda: not served.status()["admitting"])
         served.stop()
-        served = serve(journal_megabytes=0.5)
+        served = serve(journal_megabytes=0.28)
         with Receiver(ipc(), name="gate", timeout=30) as receiver:
             assert [each["item"] for each in islice(receiver, 29_999 - oldest)] == list(range(oldest + 1, 30_000))
     with pytest.raises(InputError, match="did you mean 'gate'"):
