@@ -56,7 +56,9 @@ def cross_validated_feed(
         raise InputError(f"{table.name}: no labelled item was found in any fold; check the segmenter")
     for name, (decided, labels) in playback.by_rule(whole).items():
         if len(truth := places(labels, classes)):
-            note = f"{(truth < 0).sum():,} decisions had no label. --events counts what was missed, split or made up."
+            note = "--events counts what was missed, split or made up."
+            if unlabelled := (truth < 0).sum():
+                note = f"{unlabelled:,} decisions had no label. {note}"
             scored = Scored(
                 classes,
                 shares,

@@ -25,7 +25,7 @@ def unguarded(text: pl.Series) -> pl.Series:
 
 
 def trimmed(text: pl.Series) -> pl.Series:
-    return text.str.strip_chars("\0").str.strip_chars().str.normalize("NFC")
+    return text.str.strip_chars("\0").str.strip_chars().str.replace_all("\xa0", " ", literal=True).str.normalize("NFC")
 
 
 def is_among(text: pl.Series, words: list[str]) -> pl.Series:

@@ -195,11 +195,12 @@ def test_a_workbook_keeps_every_digit_and_warns_of_other_sheets(file):
         ("c;x\n1,0;1\n0,50;1\n", ["1", "0.5"]),
         ("c\n0\nNA\n1\n", ["0", None, "1"]),
         ("c\nNone\n?\ncafe\u0301\n", ["None", None, "caf\xe9"]),
+        ("c\ngrade\xa0A\ngrade A\xa0\n", ["grade A", "grade A"]),
         ('{"c": 1}\n{"c": 1.0}\n{"x": 1}\n{"c": "a"}\n', ["1", "1", None, "a"]),
         (saved(pl.DataFrame({"c": [1.0, np.nan, 0.5]}).write_parquet), ["1", None, "0.5"]),
         (saved(pl.DataFrame({"c": [1, None, 2**62 + 1]}).write_parquet), ["1", None, str(2**62 + 1)]),
     ],
-    ids=["CSV", "decimal commas", "NA among numbers", "words", "JSON Lines", "Parquet floats", "Parquet integers"],
+    ids=["CSV", "decimal commas", "NA among numbers", "words", "spaces", "JSON Lines", "Parquet floats", "Parquet ids"],
 )
 def test_a_value_has_one_spelling(file, content, expected):
     assert read(file(content), [], ["c"]).texts["c"].tolist() == expected
