@@ -11,7 +11,7 @@ from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.model_file import checked
 from beltwise.detectors.rows import sealed
 from beltwise.stream.core.pipeline import Pipeline
-from beltwise.stream.log import Block, Configure, Entry, Labelling, Stop
+from beltwise.stream.log import Block, Configure, Labelling, Stop
 from beltwise.stream.outputs import Refused
 from beltwise.stream.service.delivery.outbox import Marks
 from beltwise.stream.service.delivery.receivers import Receivers
@@ -50,7 +50,7 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
     return pipeline, [Configure(launched.settings, models)]
 
 
-def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers, peers: Peers) -> list[Entry]:
+def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers, peers: Peers) -> list[Configure]:
     """Raises `Refused` for a change that the running line cannot take."""
     if control.forget is not None:
         if control.forget not in receivers.named:

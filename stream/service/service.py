@@ -84,7 +84,7 @@ class Service:
         if self._journal:
             self.pipeline, self._changes = resume(self._journal, self.pipeline, self._outbox.marks)
             self._keeper = Keeper(self._journal, settings.journal_megabytes * 1e6, stack)
-            self._keeper.snapshot(self.pipeline)
+            self._keeper.prepare_for(self._changes, self.pipeline)
 
     def _open_sockets(self, stack: ExitStack) -> None:
         settings, complaints, outbox = self._settings, self._complaints, self._outbox
@@ -172,8 +172,6 @@ class Service:
         return heard or len(entries) > 1
 
     def _step(self, entries: list[Entry]) -> None:
-        if self._keeper and self._gateway.owes_an_answer and any(isinstance(each, Configure) for each in entries):
-            self._keeper.snapshot(self.pipeline)  # so that the model which is replaced can be gone back to
         self._senders.note()
         began = time.perf_counter()
         outputs = self.pipeline.process(entries) if entries else []
@@ -230,8 +228,11 @@ class Service:
         if not self._admitting and (undelivered := self._outbox.end - self._dispatch.needed):
             self._complaints.log("held", f"Input is held back until {undelivered:,} decisions have been read.")
 
-    def _admit(self, control: Control) -> list[Entry]:
-        return admit_control(control, self.pipeline, self._receivers, self._peers)
+    def _admit(self, control: Control) -> list[Configure]:
+        changes = admit_control(control, self.pipeline, self._receivers, self._peers)
+        if changes and self._keeper:
+            self._keeper.prepare_for(changes, self.pipeline)
+        return changes
 
     def _shares(self, asked: Fetch) -> Shares:
         position = self._journal.end.position if self._journal else self._steps

@@ -121,6 +121,25 @@ def test_apply_replaces_a_contexts_own_model(running, command, ipc, model, tmp_p
     assert json.loads(command("status", "--json"))["model"].startswith(model.training_id)
 
 
+def test_each_context_goes_back_to_its_own_versions(running, command, ipc, model, tmp_path):
+    pears = beltwise.fit(np.eye(2), ["pear", "stone"], features=model.features, covariance="spherical")
+    pears.save("pears.model")
+    (tmp_path / "line.toml").write_text('contexts."../pears".model = "pears.model"')
+    command("apply", "line.toml")
+    with Sender(ipc(), "lane") as sender:
+        sender.send([1, 0], context="../pears")
+        sender.label(0, "pear")
+    command("export", "model", "-o", "learnt.model", "--context", "../pears")
+    assert beltwise.load("learnt.model").version == f"{pears.training_id}+1"
+    assert f"'../pears' now runs model {pears.version}" in command("rollback", "--context", "../pears")
+    assert pears.version in command("rollback", "--list", "--context", "../pears")
+    assert pears.training_id not in command("rollback", "--list")
+    with pytest.raises(InputError, match="is not kept"):
+        command("rollback", pears.version)
+    with pytest.raises(InputError, match="no model of 'plums'"):
+        command("rollback", "--context", "plums")
+
+
 def test_apply_takes_effect_at_once_and_outlives_a_restart(running, serve, command, ipc, tmp_path):
     config = tmp_path / "costs.toml"
     config.write_text('[policy]\ntarget = "pear"\nmiss = 10\nfalse_alarm = 1')

@@ -1,5 +1,6 @@
 """Commands for whoever runs the line. They go through its state folder, and so need its owner's rights."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,13 +14,15 @@ if TYPE_CHECKING:
     from beltwise.configs.line import LineSettings
     from beltwise.stream.log import Configure
 
+_Context = Annotated[str, Option(metavar="NAME", help="Means this context's own model, and not the main one.")]
+
 
 def apply(
     config_file: Annotated[
         Path | None, Argument(metavar="[CONFIG]", help="Its policy and the line's other settings.")
     ] = None,
     model: Annotated[Path | None, Option("--model", metavar="MODEL", help="A model to go on with.")] = None,
-    context: Annotated[str, Option(metavar="NAME", help="The context whose own model --model replaces.")] = "",
+    context: _Context = "",
     state: o.State = o.DEFAULT_STATE,
 ) -> None:
     """Give a running line new settings, a new model or both, without a restart or a lost frame."""
@@ -33,9 +36,7 @@ def apply(
         raise InputError("there is nothing to apply; give " + ("--model" if context else "a config, --model or both"))
     config, models = read_config(config_file), {context: load(model)} if model else {}
     files, served = _context_files(config), _context_files(settings_in_force(_one_line(state)))
-    if context and context not in (own := files if config_file else served):
-        remedy = suggestion(context, own) if own else f"apply a config that sets contexts.{context}.model"
-        raise InputError(f"--context: {context!r} has no model of its own; {remedy}")
+    _require_own_model(context, files if config_file else served)
     # A context that already has its own model goes on with that, and so keeps what it has learnt.
     models |= {name: load(file) for name, file in files.items() if name not in served and name not in models}
     running = _configure(state, Configure(config.line if config_file else None, models))
@@ -59,38 +60,44 @@ def freeze(
 def rollback(
     version: Annotated[str | None, Argument(metavar="[VERSION]", help="By default the model as trained.")] = None,
     show: Annotated[bool, Option("--list", help="Only list the versions that are kept.")] = False,
+    context: _Context = "",
     state: o.State = o.DEFAULT_STATE,
 ) -> None:
     """Take a running line back to an earlier version of its model."""
     from datetime import datetime
 
+    from beltwise.configs.line import LineSettings
     from beltwise.detectors.model_file import load
     from beltwise.stream.clients.control import ask_service
-    from beltwise.stream.core.layout import MAIN
     from beltwise.stream.log import Configure
-    from beltwise.stream.service.journalling.keeper import model_versions
+    from beltwise.stream.service.journalling.versions import model_versions
     from beltwise.stream.wire.protocol import Ask
 
-    kept = {path.stem: path for path in model_versions(_one_line(state))}
+    kept = {path.stem: path for path in model_versions(_one_line(state), context)}
     if not kept:
+        if context:
+            raise InputError(f"--context: no model of {context!r} is kept in {state}; name one that has its own model")
         raise InputError(f"{state}: it holds no models; name the --state folder of a line that has a journal")
     if show:
-        print(
-            *(
-                f"{name}  {datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M:%S}"
-                for name, path in kept.items()
-            ),
-            sep="\n",
-        )
+        for name, path in kept.items():
+            print(f"{name}  {datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M:%S}")
         return
-    version = version or _trained(ask_service(state, Ask())["model"])
+    status = ask_service(state, Ask())
+    _require_own_model(context, _context_files(LineSettings(**status["settings"])))
+    version = version or _trained(status["contexts"][context]["model"])
     if version not in kept:
         raise InputError(f"{state}: version {version!r} is not kept; {suggestion(version, reversed(kept))}")
-    _configure(state, Configure(None, {MAIN: load(kept[version])}))
+    _configure(state, Configure(None, {context: load(kept[version])}))
 
 
 def _context_files(settings: "LineSettings") -> dict[str, Path]:
     return {name: context.model for name, context in settings.contexts.items() if context.model}
+
+
+def _require_own_model(context: str, owners: Collection[str]) -> None:
+    if context and context not in owners:
+        remedy = suggestion(context, owners) if owners else f"apply a config that sets contexts.{context}.model"
+        raise InputError(f"--context: {context!r} has no model of its own; {remedy}")
 
 
 def _trained(version: str) -> str:
@@ -133,6 +140,7 @@ def export(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="For a table, by default stdout.")
     ] = None,
+    context: _Context = "",
     state: o.State = o.DEFAULT_STATE,
 ) -> None:
     """Write the learnt model, or a table from the journal as CSV or Parquet. The line may be running."""
@@ -144,6 +152,8 @@ def export(
 
     if what not in ("model", *TABLES):
         raise InputError(f"{what!r} cannot be exported; {suggestion(what, ['model', *TABLES])}")
+    if context and what in TABLES:
+        raise InputError(f"--context chooses a model; leave it out, since the {what} of all contexts are one table")
     with closing(Journal(_one_line(state))) as journal:
         if what in TABLES:
             with open_writer(output) as writer:
@@ -152,8 +162,9 @@ def export(
             raise InputError("a model needs a file; give -o")
         else:
             pipeline = journal.recover()
-            pipeline.model.save(output)
-            print(f"Wrote model {pipeline.model.version} to {output}.")
+            _require_own_model(context, _context_files(pipeline.settings))
+            (model := pipeline.models[context]).save(output)
+            print(f"Wrote model {model.version} to {output}.")
             if sources := sorted(_corrected(pipeline.status())):
                 log.warning(
                     "It lacks the correction for the drift of %s, and expects sensors as in training.", listing(sources)

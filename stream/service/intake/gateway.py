@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 import zmq
 
-from beltwise.stream.log import Entry
+from beltwise.stream.log import Configure, Entry
 from beltwise.stream.outputs import Refused
 from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.intake.senders import Senders
@@ -35,7 +35,7 @@ class Gateway:
         senders: Senders,
         receivers: Receivers,
         complaints: Complaints,
-        admit: Callable[[Control], list[Entry]],
+        admit: Callable[[Control], list[Configure]],
     ) -> None:
         self._sockets, self._senders, self._receivers = sockets, senders, receivers
         self._complaints, self._admit = complaints, admit

@@ -1,24 +1,24 @@
-"""Housekeeping in the state folder: the lock, snapshots, the size limit and the versions of the model."""
+"""Housekeeping in the state folder: the lock, snapshots and the size limit."""
 
 import fcntl
 import logging
 import sqlite3
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.model import Model
 from beltwise.stream.core.pipeline import Pipeline
+from beltwise.stream.log import Configure
 from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal, Point
+from beltwise.stream.service.journalling.versions import keep_version
 
 _STRETCHES = 4
 """The journal is dropped a stretch at a time, so that what is left always begins with a snapshot."""
 _REPLAY_SECONDS, _SECONDS_BETWEEN_SNAPSHOTS, _SECONDS_BEFORE_A_RETRY = 10.0, 600.0, 5.0
-_VERSIONS_KEPT = 50
 
 
 def claim_folder(folder: Path, stack: ExitStack) -> None:
@@ -32,23 +32,8 @@ def claim_folder(folder: Path, stack: ExitStack) -> None:
         raise InputError(f"{folder}: another service is using it; stop that one, or choose another --state") from None
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}; choose a --state folder that you can write to") from None
-    for draft in (*folder.glob(".*.snapshot.*"), *folder.glob("models/.*.model.*")):  # left by a crash
+    for draft in (*folder.glob(".*.snapshot.*"), *folder.glob("models/**/.*.model.*")):  # left by a crash
         draft.unlink()
-
-
-def model_versions(folder: Path) -> list[Path]:
-    """Oldest first."""
-    return sorted(folder.glob("models/*.model"), key=lambda path: path.stat().st_mtime_ns)
-
-
-def keep_version(folder: Path, model: Model) -> None:
-    path = folder / "models" / f"{model.version}.model"
-    if path.exists():
-        return
-    path.parent.mkdir(exist_ok=True)
-    model.save(path)
-    for old in [path for path in model_versions(folder) if not path.stem.endswith("+0")][:-_VERSIONS_KEPT]:
-        old.unlink()
 
 
 class Keeper:
@@ -92,6 +77,14 @@ class Keeper:
             self._begin(pipeline)
             self._collect(must_succeed=not self._points)
 
+    def prepare_for(self, changes: list[Configure], pipeline: Pipeline) -> None:
+        """Keep the models that will be replaced, and those that replace them, so that a rollback finds both."""
+        self.snapshot(pipeline)
+        with suppress(InputError, OSError):  # the next snapshot tries again, and reports it
+            for change in changes:
+                for context, model in change.models.items():
+                    keep_version(self._journal.folder, context, model)
+
     def _stretch_start(self) -> Point:
         """The newest snapshot may be only a recent one, which the next will replace."""
         points = self._points
@@ -100,12 +93,12 @@ class Keeper:
 
     def _begin(self, pipeline: Pipeline) -> None:
         point, state = self._journal.end, pack(pipeline.state)
-        anchors = [each.learner.guard.anchor for each in pipeline.state.products.values() if each.learner.guard]
-        models = [*anchors, *pipeline.models.values()]
+        guards = {context: product.learner.guard for context, product in pipeline.state.products.items()}
+        models = [*((context, guard.anchor) for context, guard in guards.items() if guard), *pipeline.models.items()]
 
         def write() -> Point:
-            for model in models:
-                keep_version(self._journal.folder, model)
+            for context, model in models:
+                keep_version(self._journal.folder, context, model)
             SNAPSHOT_FORMAT.write(self._journal.snapshot_path(point), state)
             return point
 

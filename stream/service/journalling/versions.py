@@ -1,0 +1,28 @@
+"""The versions of its models that a line can go back to."""
+
+import zlib
+from pathlib import Path
+
+from beltwise.detectors.model import Model
+
+_KEPT = 50
+
+
+def model_versions(state: Path, context: str) -> list[Path]:
+    """Oldest first."""
+    return sorted(_shelf(state, context).glob("*.model"), key=lambda path: path.stat().st_mtime_ns)
+
+
+def keep_version(state: Path, context: str, model: Model) -> None:
+    path = _shelf(state, context) / f"{model.version}.model"
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    model.save(path)
+    for old in [path for path in model_versions(state, context) if not path.stem.endswith("+0")][:-_KEPT]:
+        old.unlink()
+
+
+def _shelf(state: Path, context: str) -> Path:
+    """A context's name is any text, and so cannot name a folder."""
+    return state / "models" / (f"context-{zlib.crc32(context.encode()):08x}" if context else "")
