@@ -8,23 +8,21 @@ import numpy as np
 
 from beltwise.configs.feed import Feed, FrontEnd, Segmenting
 from beltwise.configs.line import Context, LineSettings
-from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Finder, Model
-from beltwise.detectors.parts.items import spans
 from beltwise.detectors.rows import as_rows, named_columns
 from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
 from beltwise.detectors.training.data.reading import column_of, read_frames
 from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.stream.core.layout import feed_of
-from beltwise.stream.feed.windows import window_names
 from beltwise.stream.teaching import labelling
 from beltwise.stream.teaching.capping import capped, caps_novelty
 from beltwise.stream.teaching.labelling import Found
-from beltwise.stream.teaching.recording import Corrections, Recording
-from beltwise.stream.teaching.settling import settled
+from beltwise.stream.teaching.preparing import Raw, corrections_in, remembering
+from beltwise.stream.teaching.recording import Recording
 
 _ENOUGH_GROUPS = 3
 _FOR_EMISSIONS = ("covariance", "components", "discrete", "seed", "features")
@@ -67,23 +65,23 @@ def fit(
     }
     line, seq, policy = LineSettings(**given), options.pop("seq", None), options.get("policy")
     feed = Feed(front_end=line.front_end, segmenter=line.segmenter or Segmenting())
-    context, corrections = _corrections(context, line)
+    corrections = corrections_in(line.contexts, context is not None)
     _require_one_way(feed.segmenter, y, items, ranges, order)
     if caps_novelty(policy) and y is None and ranges is None and order is None:
         options["novelty_rate"] = 0
-    if _is_ready(feed) and all(each is None for each in (ranges, items, context)):
+    if _is_ready(feed) and ranges is None and items is None and not corrections:
         return capped(fitting.fit(X, y, **options), feed, policy)
 
     features, discrete = options.pop("features", None), options.get("discrete", ())
     frames, inputs, categories = read_frames(X, _inputs(X, features, feed), discrete)
     per_row = {name: options.pop(name, None) for name in ("weights", "groups", "time")}
-    per_row = _columns(per_row | {"y": y, "items": items, "context": context, "seq": seq}, len(frames))
+    per_row |= {"y": y, "items": items, "context": context if corrections else None, "seq": seq}
+    per_row = _columns(per_row, len(frames))
     if ranges is not None:
         per_row |= labelling.within(ranges, per_row.get("time", np.arange(len(frames))))
-    recording, features = _recording(frames, inputs, feed, per_row), list(features or inputs)
-    said: list[str] = []
-    if feed.front_end or corrections:
-        feed, recording, features, said = prepared(feed, recording, features, discrete, per_row, corrections)
+    raw = Raw(frames, inputs, per_row, feed, corrections)
+    features, said = raw.settle(list(features or inputs), discrete)
+    feed, recording = raw.feed, raw.fronted()
     frames, options = recording.columns(features, "front_end.keep"), options | {"features": features}
 
     if order is not None:
@@ -94,14 +92,8 @@ def fit(
     judged = labelling.judged(found, recording.holes, feed.segmenter)
     model = _classifier(frames, judged, feed.segmenter, per_frame, options)
     finder = _finder(frames, found, feed.segmenter, per_frame, options)
-    model = replace(
-        model,
-        feed=feed.model_dump(mode="json", exclude_unset=True),
-        finder=finder,
-        categories=categories,
-        report=(*said, *judged.said, *(finder.emissions.report if finder else ()), *model.report),
-    )
-    return capped(model.identified(), feed, policy)
+    said += [*judged.said, *(finder.emissions.report if finder else ())]
+    return capped(remembering(replace(model, finder=finder, categories=categories), feed, said), feed, policy)
 
 
 def certify(
@@ -122,7 +114,7 @@ def certify(
     the cap of a `policy` becomes the limit of novelty.
     """
     feed, given = feed_of(model), dict[str, Any](contexts=contexts or {})
-    context, corrections = _corrections(context, LineSettings(**given))
+    corrections = corrections_in(LineSettings(**given).contexts, context is not None)
     if feed.segmenter.kind == "frame" and items is not None:
         feed = feed.model_copy(update={"segmenter": feed.segmenter.model_copy(update={"kind": "key"})})
     if feed.segmenter.kind == "key" and items is None:  # as on the line, a frame without a key is an item
@@ -132,13 +124,9 @@ def certify(
     _require_one_way(feed.segmenter, y, items, None, None)
     inputs = channels_of(model)
     frames = as_rows(X, inputs, model.categories)
-    per_row = _columns({"y": y, "items": items, "groups": groups, "seq": seq, "context": context}, len(frames))
-    recording = _recording(frames, inputs, feed, per_row)
-    if feed.front_end or corrections:
-        recording = recording.through(feed.front_end or FrontEnd(), per_row.get("context"), corrections)
-    found = labelling.by_labels(recording, feed.segmenter, per_row.get("y"), per_row.get("items"))
-    found = labelling.judged(found, recording.holes, feed.segmenter)
-    rows, labels, ids = _examples(found)
+    per_row = {"y": y, "items": items, "groups": groups, "seq": seq, "context": context if corrections else None}
+    recording, found = Raw(frames, inputs, _columns(per_row, len(frames)), feed, corrections).items()
+    rows, labels, ids = found.examples()
     frames = recording.columns(model.features, "the model's features")[rows]
     coded = replace(model, categories={}, report=(*model.report, *found.said))  # the levels are numbers by now
     certified = fitting.certify(coded, frames, None if y is None else labels, items=ids)
@@ -155,17 +143,6 @@ def channels_of(model: Model) -> tuple[str, ...]:
 def _is_ready(feed: Feed) -> bool:
     """Whether each row is an item just as it stands."""
     return feed.segmenter.kind == "frame" and not feed.front_end and not feed.segmenter.leave_out
-
-
-def _corrections(context: Any, line: LineSettings) -> tuple[Any, Corrections]:
-    """Contexts matter to training only if some of them correct a channel."""
-    corrections = {name: each.channels for name, each in line.contexts.items()}
-    return (context, corrections) if context is not None and any(corrections.values()) else (None, {})
-
-
-def _recording(frames: Floats, inputs: tuple[str, ...], feed: Feed, per_row: Mapping[str, Values]) -> Recording:
-    kept = labelling.kept_rows(per_row.get("y"), feed.segmenter)
-    return Recording.of(frames, inputs, per_row.get("groups"), per_row.get("seq"), kept)
 
 
 def _require_one_way(segmenting: Segmenting, y: Any, items: Any, ranges: Any, order: Any) -> None:
@@ -191,26 +168,6 @@ def _columns(given: Mapping[str, Any], rows: int) -> dict[str, Values]:
     return {name: column_of(column, name, rows) for name, column in given.items() if column is not None}
 
 
-def prepared(
-    feed: Feed,
-    raw: Recording,
-    features: list[str],
-    discrete: Sequence[str],
-    per_row: Mapping[str, Values],
-    corrections: Corrections,
-) -> tuple[Feed, Recording, list[str], list[str]]:
-    """The feed with its front end settled, the recording after it, the model's features, and lines for the report."""
-
-    def through(front_end: FrontEnd) -> Recording:
-        return raw.through(front_end, per_row.get("context"), corrections)
-
-    front_end, said = settled(feed, features, discrete, through)
-    made = [*features, *front_end.derived]
-    features = front_end.keep or (window_names(front_end.window, made) if front_end.window else made)
-    feed = feed.model_copy(update={"front_end": front_end, "inputs": list(raw.names)})
-    return feed, through(front_end), features, said
-
-
 def _for_validation(
     recording: Recording, feed: Feed, per_row: Mapping[str, Values], classes: int, policy: Policy | None
 ) -> dict[str, Values]:
@@ -229,17 +186,10 @@ def _for_validation(
     return per_frame | {"groups": frames * STRETCHES // len(frames)}
 
 
-def _examples(found: Found) -> tuple[Ints, Values, Ints]:
-    """The items' frames, one after another, with the label and the number of each one's item."""
-    start, stop, truth = found.spans
-    item = np.repeat(np.arange(len(start)), stop - start)
-    return spans(start, stop - start)[0], np.array(found.labels, object)[truth[item]], item
-
-
 def _classifier(
     frames: Floats, found: Found, segmenting: Segmenting, per_frame: dict[str, Values], options: dict[str, Any]
 ) -> Model:
-    rows, labels, item = _examples(found)
+    rows, labels, item = found.examples()
     options = options | {name: column[rows] for name, column in per_frame.items()}
     return fitting.fit(
         frames[rows],

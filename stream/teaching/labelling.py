@@ -10,6 +10,7 @@ from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
+from beltwise.detectors.parts.items import spans as frames_of
 from beltwise.detectors.training.chains import Spans, align
 from beltwise.detectors.training.data.reading import GOOD, ranked
 from beltwise.stream.log import seconds_of
@@ -26,6 +27,12 @@ class Found(NamedTuple):
     """The classes that have an item. The spans hold indices into these."""
     said: list[str]
     """Lines for the report."""
+
+    def examples(self) -> tuple[Ints, Values, Ints]:
+        """The items' frames, one after another, with the label and the number of each one's item."""
+        start, stop, truth = self.spans
+        item = np.repeat(np.arange(len(start)), stop - start)
+        return frames_of(start, stop - start)[0], np.array(self.labels, object)[truth[item]], item
 
 
 def within(ranges: Sequence[tuple[Any, Any, Any]], stamps: Values) -> dict[str, Values]:

@@ -27,6 +27,7 @@ from beltwise.stream.tables import Chunk, Table, open_tables
 from beltwise.stream.tables.many import File
 from beltwise.stream.teaching.capping import capped
 from beltwise.stream.teaching.fitting import fit
+from beltwise.stream.teaching.preparing import remembering
 
 
 def fit_files(
@@ -141,4 +142,6 @@ def _in_passes(
             model = certify(model, X, y, items=given.get("items"))
     model = replace(model, report=(*whole.said, *[FOLLOWS_THE_ORDER] * reading.is_serial, *model.report))
     with naming(name):
-        return capped(raw.remembered_by(model), raw.feed, policy) if raw else capped(model, Feed(), policy)
+        return (
+            capped(remembering(model, raw.feed, raw.said), raw.feed, policy) if raw else capped(model, Feed(), policy)
+        )

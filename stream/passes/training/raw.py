@@ -1,25 +1,21 @@
 """Raw feeds in passes. Each file is a recording, which a task holds whole and turns into rows of ready items."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from beltwise.configs.feed import Feed, Segmenting
 from beltwise.configs.schema import Columns, Config
-from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.model import Model
-from beltwise.detectors.parts.items import spans
 from beltwise.detectors.training.data.reading import read_frames
 from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.stream.passes.columns import Roles
 from beltwise.stream.passes.parts import Batch, Part, head_of, naming
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import Mark, open_files
-from beltwise.stream.teaching.fitting import prepared
-from beltwise.stream.teaching.labelling import by_labels, judged, kept_rows
-from beltwise.stream.teaching.recording import Corrections, Recording
+from beltwise.stream.teaching.preparing import Raw, corrections_in
+from beltwise.stream.teaching.recording import Corrections
 
 SAMPLES_A_RECORDING = 16
 """A recording cannot be thinned, so it may have this many times the rows of a sample."""
@@ -28,8 +24,7 @@ _LABEL, _ITEM, _GROUP, _TIME, _WEIGHT = " label", " item", " group", " time", " 
 
 
 def corrections_of(config: Config) -> Corrections:
-    corrections = {name: context.channels for name, context in config.contexts.items()}
-    return corrections if config.data.context and any(corrections.values()) else {}
+    return corrections_in(config.contexts, bool(config.data.context))
 
 
 def is_raw_feed(config: Config) -> bool:
@@ -61,15 +56,11 @@ class RawFeed:
     def settled_on(
         cls, head: Chunk, roles: Roles, features: list[str], config: Config, segmenting: Segmenting, most_rows: int
     ) -> "RawFeed":
-        raw = cls(
-            roles, Feed(front_end=config.front_end, segmenter=segmenting), corrections_of(config), features, most_rows
-        )
-        if not (config.front_end or raw.corrections):
-            return raw
-        recording, given = raw._recording(head)
-        feed, _, features, said = prepared(raw.feed, recording, features, roles.discrete, given, raw.corrections)
+        feed, corrections = Feed(front_end=config.front_end, segmenter=segmenting), corrections_of(config)
+        raw = _raw(head, roles, feed, corrections)
+        features, said = raw.settle(features, roles.discrete)
         said += [f"That was settled on the first {len(head):,} rows."] * bool(said)
-        return replace(raw, feed=feed, features=features, said=said)
+        return cls(roles, raw.feed, corrections, features, most_rows, said)
 
     @property
     def is_windowed(self) -> bool:
@@ -107,35 +98,21 @@ class RawFeed:
             yield Batch(Mark(), 0, ready), [f"{table.name}: {line}" for line in said]
 
     def ready(self, rows: Chunk, chain: int) -> tuple[Chunk, list[str]]:
-        columns, (recording, given) = self.roles.columns, self._recording(rows)
-        if self.feed.front_end:
-            recording = recording.through(self.feed.front_end, given.get("context"), self.corrections)
-        y = rows.texts[columns.label] if self.roles.labelled else None
-        found = by_labels(recording, self.feed.segmenter, y, given.get("items"))
-        (start, stop, truth), labels, said = judged(found, recording.holes, self.feed.segmenter)
-        frames, lengths = spans(start, stop - start)[0], stop - start
+        columns, (recording, found) = self.roles.columns, _raw(rows, self.roles, self.feed, self.corrections).items()
+        frames, labels, item = found.examples()
         own = recording.rows[frames]
         made = dict(zip(self.features, recording.columns(self.features, "front_end.keep")[frames].T, strict=True))
-        stretches = chain * STRETCHES + start * STRETCHES // len(recording.rows)
-        texts = {
-            _LABEL: np.repeat(np.array(labels, object)[truth], lengths),
-            _ITEM: np.repeat(np.arange(len(lengths)), lengths),
-            _GROUP: rows.texts[columns.group][own] if columns.group else np.repeat(stretches, lengths),
-        }
+        stretches = chain * STRETCHES + found.spans.start[item] * STRETCHES // len(recording.rows)
+        texts = {_LABEL: labels, _ITEM: item, _GROUP: rows.texts[columns.group][own] if columns.group else stretches}
         texts |= {_TIME: rows.texts[columns.time][own]} if columns.time else {}
         for name in set(self.roles.discrete) & set(made):  # as text again, since each file numbered its own levels
             texts[name] = np.where(np.isnan(made.pop(name)), np.array(None), rows.texts[name][own])
-        numbers = [*made.values(), *([given["weights"][own]] if columns.weight else [])]
-        return Chunk(np.array(numbers).reshape(-1, len(own)).T, texts), said
+        weights = [rows.numbers[own, self.roles.numbers.index(columns.weight)]] if columns.weight else []
+        return Chunk(np.array([*made.values(), *weights]).reshape(-1, len(own)).T, texts), found.said
 
-    def remembered_by(self, model: Model) -> Model:
-        """A model of the ready items becomes one of the feed."""
-        feed = self.feed.model_dump(mode="json", exclude_unset=True)
-        return replace(model, feed=feed, report=(*self.said, *model.report)).identified()
 
-    def _recording(self, rows: Chunk) -> tuple[Recording, dict[str, Values]]:
-        X, y, given = self.roles.arguments(rows)
-        frames, names, _ = read_frames(X, None, self.roles.discrete)
-        given = {role: column for role, column in given.items() if role != "context" or self.corrections}
-        kept = kept_rows(y, self.feed.segmenter)
-        return Recording.of(frames, names, given.get("groups"), given.get("seq"), kept), given
+def _raw(rows: Chunk, roles: Roles, feed: Feed, corrections: Corrections) -> Raw:
+    X, _, given = roles.arguments(rows)
+    frames, names, _ = read_frames(X, None, roles.discrete)
+    labels = {"y": rows.texts[roles.columns.label]} if roles.labelled else {}  # as text, as the ready rows have them
+    return Raw(frames, names, given | labels, feed, corrections)
