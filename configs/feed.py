@@ -95,7 +95,11 @@ class Window(Settings):
             raise ValueError("there is nothing to compute; give features or bands")
         for low, high in self.bands:
             if not any(low <= line * self.rate / self.length < high for line in range(self.length // 2 + 1)):
-                raise ValueError(f"the band [{low:g}, {high:g}] holds no frequency; check rate, or lengthen the window")
+                raise ValueError(
+                    f"the band [{low:g}, {high:g}] holds no frequency, since a window's are "
+                    f"{self.rate / self.length:.3g} apart and end at {self.rate / 2:g}; "
+                    "suit the bands and the length to the rate"
+                )
         return self
 
 

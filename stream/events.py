@@ -16,7 +16,7 @@ from beltwise.stream.core.layout import MAIN, Station
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Decisions, Event, Output
 
-_NO_FAULT = "0"
+NO_FAULT = "0"
 
 
 class Span(NamedTuple):
@@ -202,7 +202,7 @@ class Tally:
 
 def _background(station: Station) -> set[str | None]:
     if station.segmenting.kind == "alarm":
-        return {_NO_FAULT, station.rule.classes[int(station.rule.priors.argmax())]}
+        return {NO_FAULT, station.rule.classes[int(station.rule.priors.argmax())]}
     return {station.segmenting.hmm.background}
 
 

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from beltwise.configs.feed import Segmenting
 from beltwise.configs.line import LineSettings
 from beltwise.configs.schema import Columns
@@ -12,7 +14,7 @@ from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.stream.core.layout import MAIN, feed_of
 from beltwise.stream.core.pipeline import Pipeline
-from beltwise.stream.events import EventScore, Tally
+from beltwise.stream.events import NO_FAULT, EventScore, Tally
 from beltwise.stream.log import Block, Entry, Stop
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
 from beltwise.stream.recordings import DecisionTable, table_blocks
@@ -71,8 +73,15 @@ class Scorer:
         """How the items that it finds match the labelled ones."""
         tally, label = Tally(self.pipeline.layout.stations), self._columns.label
         ids = self._columns.item or table.find("item")
-        for block, texts in self._blocks(table, True, [label, *filter(None, [ids])]):
-            for piece in tally.admit(block, texts[label], texts[ids] if ids else None):
+        # A healthy recording has nothing to label, and is the plainest test of an alarm. A misspelt name is not.
+        are_alarms = all(station.segmenting.kind == "alarm" for station in self._stations)
+        if is_healthy := are_alarms and label == Columns().label and not table.find(label):
+            log.warning(
+                "%s has no column %r, so every alarm counts as false; --label names another.", table.name, label
+            )
+        for block, texts in self._blocks(table, True, [*[label] * (not is_healthy), *filter(None, [ids])]):
+            labels = np.full(len(block.x), NO_FAULT, object) if is_healthy else texts[label]
+            for piece in tally.admit(block, labels, texts[ids] if ids else None):
                 tally.add(self._process(piece))
         tally.add(self._process(Stop()))
         return tally.score()

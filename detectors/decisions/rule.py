@@ -162,7 +162,7 @@ class Rule:
         stated = self.policy.states_priors
         origin = "from the policy" if stated else "the training shares; set policy.priors if the line's mix differs"
         priors = ", ".join(f"{name} {prior:.3g}" for name, prior in zip(self.classes, self.priors, strict=True))
-        lines = [f"Priors: {priors} ({origin})."]
+        lines = [f"Priors: {priors} ({origin})."] if len(self.classes) > 1 else []
         if self.threshold:
             name, action, threshold = self.threshold
             score = f"the log-likelihood ratio of {name!r}" if name in self.classes else "strangeness"

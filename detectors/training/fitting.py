@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,6 +39,7 @@ _DESCRIPTIONS: tuple[tuple[ItemFeature, ...], ...] = (
     ("start", "middle", "end", "length"),
 )
 FOLLOWS_THE_ORDER = "Each item resembles the one before it, so validation follows the order of the rows."
+_CERTIFIED = "Certified on"
 _NOISE = 0.03
 _MOST_COLUMNS = 600
 _SERIAL_CORRELATION = 0.5
@@ -66,7 +67,8 @@ def fit(
         groups: (rows,). Items of one group are held out together.
         time: (rows,). Validation then trains on the past and tests on what follows.
         features: Names for the columns of an array, or the columns to take of a data frame.
-        policy: Used for the report. With a cap, a third of the items are set aside to certify it.
+        policy: Used for the report. With a cap, a third of the items are set aside to certify it; whether
+            they suffice is for the caller to say, who knows if they overlap.
         whole_items: False if the line decides items before they end, which rules out their length and shape.
         population: All the items, of which these are a weighted sample. The members are then fitted on all.
         settings: Those of `Training`, such as `covariance` and `components`.
@@ -106,7 +108,6 @@ def fit(
     model = replace(model.identified(), report=(*said, *describe(model, *best, policy, population), *on_fitting))
     if spare is not None:
         model = _certified(model, spare)
-        model.rule(policy)
     if progress:
         progress(steps, steps)
     return model
@@ -159,8 +160,9 @@ def labelled(model: Model, X: Any, y: Any, items: Any) -> Examples:
 
 def _certified(model: Model, held: Examples) -> Model:
     certificate = Certificate(held.truth, *model.assess(held.rows, held.bounds))
-    said = f"Certified on {len(held):,} items that it had not seen."
-    return replace(model, certificate=certificate, report=(*model.report, said))
+    on_training = takewhile(lambda line: not line.startswith(_CERTIFIED), model.report)  # the rest is outdated
+    said = f"{_CERTIFIED} {len(held):,} items that it had not seen."
+    return replace(model, certificate=certificate, report=(*on_training, said))
 
 
 def set_aside(examples: Examples, seed: int) -> tuple[Ints, Ints]:

@@ -65,7 +65,8 @@ def _on_the_data(model: Model, study: Study, population: Population | None) -> l
 
 def _on_the_members(model: Model, study: Study, choice: Choice) -> list[str]:
     said = [
-        f"Member: {recipe.name} ({member.bounds[-1]} Gaussians, weight {member.weight:.2f})."
+        f"Member: {recipe.name} ({member.bounds[-1]} Gaussian{'s' * int(member.bounds[-1] > 1)}, "
+        f"weight {member.weight:.2f})."
         for recipe, member in zip(choice.recipes, model.members, strict=True)
     ]
     if model.discrete:

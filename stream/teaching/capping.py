@@ -6,7 +6,7 @@ from typing import TypeGuard
 import numpy as np
 
 from beltwise.configs.feed import Feed
-from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.caps import Certificate, items_needed
 from beltwise.detectors.decisions.policy import PASS, Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import Flag
@@ -31,6 +31,8 @@ def capped(model: Model, feed: Feed, policy: Policy | None) -> Model:
         certificate = Certificate(**{name: column[::step].copy() for name, column in vars(certificate).items()})
         said = f"Windows overlap, so one in {step} counts toward a cap: {len(certificate.truth):,}."
         model = replace(model, certificate=certificate, report=(*model.report, said))
+    if window and step > 1 and len(model.labels) == 1 and caps_novelty(policy):
+        _require_windows(len(certificate.truth), window.length, step * window.step, policy)
     try:
         if len(model.labels) == 1 and caps_novelty(policy):
             model = _limited(model, certificate, policy)
@@ -40,6 +42,18 @@ def capped(model: Model, feed: Feed, policy: Policy | None) -> Model:
             raise
         raise InputError(f"{error} (each is a window of {window.length} frames, with no overlap)") from None
     return model
+
+
+def _require_windows(windows: int, length: int, apart: int, policy: Policy) -> None:
+    """The user has rows, so the remedy is in rows. Training holds a third of them out."""
+    rate = policy.max_false_alarm or 0.0
+    if windows < (needed := items_needed(rate, policy.confidence)):
+        rows = (needed + 1) * apart
+        raise InputError(
+            f"policy: a cap of {rate:g} at {policy.confidence:.0%} confidence needs {needed:,} held-out items, and "
+            f"there are {windows:,}; each is a window of {length} frames with no overlap, so train on about "
+            f"{3 * rows:,} rows or certify on {rows:,}, or replace the cap by the estimate training.novelty_rate"
+        )
 
 
 def _limited(model: Model, certificate: Certificate, policy: Policy) -> Model:

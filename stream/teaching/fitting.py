@@ -10,8 +10,9 @@ from beltwise.configs.feed import Feed, FrontEnd, Segmenting
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.decisions.policy import Policy
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.model import Finder, Model
+from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows, named_columns
 from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
@@ -88,6 +89,7 @@ def fit(
         found = labelling.by_order(recording, frames, feed.segmenter, order, per_row.get("groups"))
     else:
         found = labelling.by_labels(recording, feed.segmenter, per_row.get("y"), per_row.get("items"))
+    _require_background(found, len(frames), feed.segmenter)
     per_frame = _for_validation(recording, feed, per_row, len(found.labels), policy)
     judged = labelling.judged(found, recording.holes, feed.segmenter)
     model = _classifier(frames, judged, feed.segmenter, per_frame, options)
@@ -128,9 +130,11 @@ def certify(
     recording, found = Raw(frames, inputs, _columns(per_row, len(frames)), feed, corrections).items()
     rows, labels, ids = found.examples()
     frames = recording.columns(model.features, "the model's features")[rows]
-    coded = replace(model, categories={}, report=(*model.report, *found.said))  # the levels are numbers by now
-    certified = fitting.certify(coded, frames, None if y is None else labels, items=ids)
-    return capped(replace(certified, categories=model.categories), feed, policy)
+    coded = replace(model, categories={})  # the levels are numbers by now
+    model = replace(
+        fitting.certify(coded, frames, None if y is None else labels, items=ids), categories=model.categories
+    )
+    return capped(replace(model, report=(*model.report, *found.said)), feed, policy)
 
 
 def channels_of(model: Model) -> tuple[str, ...]:
@@ -152,6 +156,12 @@ def _require_one_way(segmenting: Segmenting, y: Any, items: Any, ranges: Any, or
         raise InputError(f"segmenter: the kind {segmenting.kind!r} needs to know the items; name their column")
     if segmenting.kind == "hmm" and all(way is None for way in (y, items, ranges, order)):
         raise InputError("segmenter: an HMM must be shown where the items are; give labels, ranges or their order")
+
+
+def _require_background(found: Found, frames: int, segmenting: Segmenting) -> None:
+    name, names = segmenting.hmm.background, list(map(name_of, found.labels))
+    if segmenting.kind == "hmm" and name is not None and (found.spans.stop - found.spans.start).sum() == frames:
+        raise InputError(f"segmenter.hmm.background: no frame has the label {name!r}; {suggestion(name, names)}")
 
 
 def _inputs(X: Any, features: Sequence[str] | None, feed: Feed) -> Sequence[str] | None:

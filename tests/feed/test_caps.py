@@ -43,6 +43,27 @@ def test_overlapping_windows_do_not_pass_for_independent_items():
         beltwise.fit(noise(600, 0), policy=cap(0.05), **WINDOWS)
 
 
+@pytest.mark.parametrize("rows", [100, 400])
+def test_too_short_a_recording_is_told_how_many_rows_suffice(rows):
+    with pytest.raises(InputError, match=r"train on about 1,800 rows or certify on 600, .*training\.novelty_rate"):
+        beltwise.fit(noise(rows, 0), policy=cap(0.05), **WINDOWS)
+    model = beltwise.fit(noise(1800, 0), policy=cap(0.05), **WINDOWS)
+    certify(model, noise(600, 1), policy=cap(0.05))
+
+
+def test_one_label_throughout_is_capped_as_good_data_is():
+    frames = noise(3000, 0) * np.repeat([1, 2], [2000, 1000])[:, None]  # the held-out third is novel
+    bare, labelled = (beltwise.fit(frames, y, policy=cap(0.05), **WINDOWS) for y in (None, np.zeros(3000, int)))
+    assert labelled.novelty.limit == pytest.approx(bare.novelty.limit)
+
+
+def test_the_report_tells_only_of_the_latest_certificate():
+    model = beltwise.fit(noise(3000, 0), policy=cap(0.05), **WINDOWS)
+    report = certify(model, noise(2009, 1), policy=cap(0.05)).report
+    assert len(report) == len(model.report)
+    assert "Certified on 2,000 items that it had not seen." in report
+
+
 def test_certifying_anew_moves_the_limit_either_way():
     model, rates = beltwise.fit(noise(2000, 0), novelty_rate=0.05, **WINDOWS), []
     for rate in (0.01, 0.2):

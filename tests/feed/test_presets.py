@@ -155,6 +155,42 @@ def test_good_data_alone_gives_capped_alarms(command):
     assert total["frame_false_alarm_rate"] < 0.05
 
 
+def test_an_alarm_needs_no_label_column_to_train_or_to_count_false_alarms(cli, command):
+    (a, b), label = episodes(0, 100, 2)
+    pl.DataFrame({"a": a, "b": b}).write_csv("good.csv")
+    pl.DataFrame({"a": a + 8 * label, "b": b, "fault": label}).write_csv("later.csv")
+    command("init line --preset alarm")
+    train = ["train", "-o", "line.model", "--config", "line"]
+    assert "give --all-good" in cli(*train, "good.csv", expect=2).stderr
+    assert "'fault' has several values" in cli(*train, "later.csv", "--all-good", "--label", "fault").stderr
+    trained = cli(*train, "good.csv", "--all-good")
+    assert "several values" not in trained.stderr
+    assert "priors" not in trained.stdout
+    assert "(1 Gaussian," in trained.stdout
+    score = ["score", "line.model", "later.csv", "--events"]
+    scored = cli(*score)
+    assert "every alarm counts as false" in scored.stderr
+    total = json.loads(scored.stdout)
+    assert total["items"] == 0
+    assert total["false_alarms"] == total["decisions"] >= 2
+    assert "did you mean 'fault'" in cli(*score, "--label", "falt", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('background = "1"', 'background = "walk"', "no frame has the label 'walk'; use one of '1', '2'"),
+        ("rate = 64", "rate = 1000", "are 3.91 apart and end at 500; suit the bands"),
+    ],
+)
+def test_a_line_that_is_filled_in_wrongly_is_named(cli, command, belt, old, new, said):
+    recording("samples", 0, belt)[0].write_csv("known.csv")
+    command("init line --preset samples")
+    config = Path("line/beltwise.toml")
+    config.write_text(config.read_text().replace(old, new))
+    assert said in cli("train", "known.csv", "-o", "line.model", "--config", "line", expect=2).stderr
+
+
 def test_events_are_charged_by_their_own_context(command, line):
     line.model.save("line.model")
     Path("line.toml").write_text(

@@ -1,5 +1,6 @@
 """Training on files: in memory if they fit the sample, and otherwise in passes."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -28,6 +29,8 @@ from beltwise.stream.tables.many import File
 from beltwise.stream.teaching.capping import capped
 from beltwise.stream.teaching.fitting import fit
 from beltwise.stream.teaching.preparing import remembering
+
+log = logging.getLogger("beltwise")
 
 
 def fit_files(
@@ -59,6 +62,8 @@ def fit_files(
         listed = [paths] if isinstance(paths, str | PathLike) else paths
         table = stack.enter_context(open_tables([fspath(path) for path in listed], spread))
         has_outside_labels = any(options.get(way) is not None for way in ("ranges", "order"))
+        if not has_outside_labels:
+            _check_labels(table, config, all_good)
         roles, features = roles_in(table, config, all_good, has_outside_labels)
         rows, segmenting = sample or rows_to_hold(len(roles.channels)), segmenting_of(config)
         # An HMM and outside labels are of the whole stream, and a lone recording has to be held anyway.
@@ -86,6 +91,18 @@ def fit_files(
     if roles.columns.item and model.feed["segmenter"]["kind"] in ("key", "trigger"):
         model = replace(model, feed=model.feed | {"item_column": roles.columns.item})
     return model
+
+
+def _check_labels(table: Table, config: Config, all_good: bool) -> None:
+    """Catches `all_good` where it was forgotten, and where it would teach faults as normal."""
+    label = table.find(config.data.label)
+    if not (label or all_good) and segmenting_of(config).kind == "alarm":
+        raise InputError(
+            f"{table.name} has no column {config.data.label!r}; if all its rows are healthy give --all-good, "
+            "and otherwise name the column as --label"
+        )
+    if label and all_good and table.first_cells([label])[label].cells.n_unique() > 1:
+        log.warning("--all-good takes every row for good, though %r has several values; remove any faulty rows.", label)
 
 
 def roles_in(table: Table, config: Config, all_good: bool, has_outside_labels: bool) -> tuple[Roles, list[str]]:
