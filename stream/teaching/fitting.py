@@ -21,7 +21,7 @@ from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.stream.core.layout import feed_of
 from beltwise.stream.teaching import labelling
 from beltwise.stream.teaching.capping import capped, caps_novelty
-from beltwise.stream.teaching.labelling import Found
+from beltwise.stream.teaching.labelling import Found, never_left_out
 from beltwise.stream.teaching.preparing import Raw, corrections_in, remembering
 from beltwise.stream.teaching.recording import Recording
 
@@ -94,7 +94,11 @@ def fit(
     judged = labelling.judged(found, recording.holes, feed.segmenter)
     model = _classifier(frames, judged, feed.segmenter, per_frame, options)
     finder = _finder(frames, found, feed.segmenter, per_frame, options)
-    said += [*judged.said, *(finder.emissions.report if finder else ())]
+    said += [
+        *never_left_out(per_row.get("y"), feed.segmenter),
+        *judged.said,
+        *(finder.emissions.report if finder else ()),
+    ]
     return capped(remembering(replace(model, finder=finder, categories=categories), feed, said), feed, policy)
 
 

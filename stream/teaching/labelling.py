@@ -7,7 +7,7 @@ import numpy as np
 
 from beltwise.configs.feed import Segmenting
 from beltwise.detectors.arrays import Bools, Floats, Ints, Values
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.parts.items import spans as frames_of
@@ -60,6 +60,15 @@ def kept_rows(y: Values | None, segmenting: Segmenting) -> Bools | None:
     if not kept.any():
         raise InputError("segmenter.leave_out: that leaves no frame; name fewer labels")
     return kept
+
+
+def never_left_out(y: Values | None, segmenting: Segmenting) -> list[str]:
+    """Lines for the report. A misspelt label would otherwise become a class unnoticed."""
+    if y is None or not segmenting.leave_out:
+        return []
+    names = list(map(name_of, ranked(y, "y")[0]))
+    absent = [name for name in segmenting.leave_out if name not in names]
+    return [f"segmenter.leave_out: no frame has the label {name!r}; {suggestion(name, names)}" for name in absent]
 
 
 def by_labels(recording: Recording, segmenting: Segmenting, y: Values | None, items: Values | None) -> Found:

@@ -42,6 +42,8 @@ def test_a_label_that_is_left_out_is_no_class_and_joins_no_window():
     X = np.insert(two_levels(), 200, np.full((50, 1), 5e5), axis=0)
     model = beltwise.fit(X, y, front_end=WINDOW, segmenter={"leave_out": ["setup"]}, covariance="full")
     assert "Trained on 392 items: a 196, b 196." in model.report
+    misspelt = beltwise.fit(X, y, front_end=WINDOW, segmenter={"leave_out": ["set-up"]}, covariance="full")
+    assert "segmenter.leave_out: no frame has the label 'set-up'; did you mean 'setup'?" in misspelt.report
 
 
 @pytest.mark.parametrize(
