@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from beltwise.detectors.archive import pack, unpack
-from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.model_file import checked
 from beltwise.detectors.rows import sealed
 from beltwise.stream.core.pipeline import Pipeline
@@ -40,6 +40,9 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
     if not changed:
         _log.info("Resuming from %s with model %s.", journal.folder, pipeline.model.version)
         return pipeline, []
+    if set(pipeline.channels).isdisjoint(launched.channels):
+        message = "%s is of a line whose frames held %s. If this is another line, stop it and give it its own --state."
+        _log.warning(message, journal.folder, listing(pipeline.channels))
     _log.info("Resuming from %s, with new %s.", journal.folder, " and ".join(sorted(map(str.strip, changed))))
     models = {
         name: model

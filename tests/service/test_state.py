@@ -58,7 +58,7 @@ def other_model():
     return beltwise.fit(np.random.default_rng(2).normal(size=(60, 3)), ["x", "y", "z"] * 20, covariance="shared")
 
 
-def test_a_restart_keeps_what_was_learnt_until_the_model_or_the_settings_change(serve, ipc, model, other_model):
+def test_a_restart_keeps_what_was_learnt_until_the_model_or_the_settings_change(serve, ipc, model, other_model, caplog):
     served = serve()
     with Sender(ipc()) as sender:
         sender.send(FRAMES)
@@ -70,7 +70,9 @@ def test_a_restart_keeps_what_was_learnt_until_the_model_or_the_settings_change(
         status = (served := serve(line=line)).status()
         assert (status["model"], status["settings"]) == (learnt, line)
     served.stop()
+    assert "another line" not in caplog.text
     served = serve(other_model)
+    assert "If this is another line" in caplog.text
     with Sender(ipc()) as sender, Receiver(ipc(), timeout=30) as receiver:
         sender.send([0, 0, 0])
         decisions = list(islice(receiver, 1001))
