@@ -18,7 +18,7 @@ from beltwise.stream.core.state import State
 from beltwise.stream.feed.segmenters import EachFrame, new_segmenter
 from beltwise.stream.feedback.windows import SCALES, SEEN
 from beltwise.stream.log import Block
-from beltwise.stream.outputs import Event, Output, Refused
+from beltwise.stream.outputs import Event, Hurry, Output, Refused
 
 
 class Cutter:
@@ -90,10 +90,10 @@ class Cutter:
         """After a change of settings that a source's front end or segmenter cannot outlive."""
         self._restart(source, source.context if len(self._layout().stations) > 1 else MAIN, before)
 
-    def flush(self) -> None:
+    def flush(self, hurry: Hurry = None) -> None:
         if self._backlog.items:
             items, self._backlog, state = self._backlog.gather(), Backlog(), self._state
-            self._outputs += self._decider.decide(items, state.clock, self.counts)
+            self._outputs += self._decider.decide(items, state.clock, self.counts, hurry)
 
     @property
     def _decider(self) -> Decider:

@@ -20,7 +20,7 @@ from beltwise.stream.feedback.selection import draws
 from beltwise.stream.feedback.watcher import Finding
 from beltwise.stream.feedback.windows import NAMED
 from beltwise.stream.log import seconds_of
-from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.outputs import Decisions, Event, Hurry
 
 if TYPE_CHECKING:
     from beltwise.stream.core.product import Product
@@ -84,7 +84,7 @@ class Decider:
         frames = self._corrected(frames, np.array([0, len(frames)]), np.array([slot]))
         return self._rule.decide(self._model.assess(frames, bounds))
 
-    def decide(self, items: Items, clock: float, counts: Counter[str]) -> list[Decisions | Event]:
+    def decide(self, items: Items, clock: float, counts: Counter[str], hurry: Hurry) -> list[Decisions | Event]:
         """A correction or the priors may change after any item. The items after it are then scored again."""
         product, model, done = self._product, self._model, 0
         tracker = product.prior_trackers[self._context] if self._tracks_priors else None
@@ -96,8 +96,10 @@ class Decider:
             if np.count_nonzero(part.flags):
                 np.bitwise_or(evidence.flags, part.flags, out=evidence.flags, casting="unsafe")
             verdicts = self._rule.decide(evidence)
-            taken, findings = self._watch(part, frames, bounds, evidence, verdicts)
             decisions = self._decisions(part, evidence, verdicts, clock)
+            if hurry and len(items.number) == 1:  # what follows can change only later items
+                hurry(decisions)
+            taken, findings = self._watch(part, frames, bounds, evidence, verdicts)
             if taken < len(part.number):
                 part, decisions, terms = part.part(0, taken), decisions[:taken], terms[:, :taken].copy()
             self._remember(part, frames, terms, decisions, counts)
@@ -151,7 +153,7 @@ class Decider:
             passed = verdicts.action == self._rule.routine
             drawn = draws(self._learning.seed, decisions.sources, items.source, items.number) < audit
             decisions.chance, decisions.audit = np.where(passed, audit, 1.0), passed & drawn
-            decisions.action[decisions.audit] = self._audit_action
+            decisions.action = np.where(decisions.audit, np.uint16(self._audit_action), verdicts.action)
         if deadline := self._deadline:
             began = _times(decisions) if deadline.counted_from == "time" else np.array([clock])
             decisions.expires = np.full(len(decisions), deadline.seconds) + began

@@ -34,7 +34,7 @@ from beltwise.stream.log import (
     Tick,
     plain_tags,
 )
-from beltwise.stream.outputs import Decisions, Event, Output, Refusal, Refused
+from beltwise.stream.outputs import Decisions, Event, Hurry, Output, Refusal, Refused
 
 _EVENTS_KEPT = 1000
 
@@ -115,8 +115,11 @@ class Pipeline:
     def status(self) -> dict[str, Any]:
         return status_of(self.state, self.layout)
 
-    def process(self, entries: Iterable[Entry]) -> list[Output]:
-        """An entry that cannot be taken is counted, and gives a `Refusal`."""
+    def process(self, entries: Iterable[Entry], hurry: Hurry = None) -> list[Output]:
+        """An entry that cannot be taken is counted, and gives a `Refusal`.
+
+        If the first output is a lone item's, `hurry` may get it early, before the item is watched and remembered.
+        """
         cutter = self._cutter
         for index, entry in enumerate(entries):
             try:
@@ -128,7 +131,7 @@ class Pipeline:
             except Refused as refusal:
                 self.counts[refusal.args[0]] += 1
                 self._outputs.append(Refusal(index, *refusal.args))
-        cutter.flush()
+        cutter.flush(None if self._outputs else hurry)
         outputs, self._outputs[:] = self._outputs[:], ()
         return outputs
 

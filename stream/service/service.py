@@ -19,7 +19,7 @@ from beltwise.detectors.archive import pack
 from beltwise.detectors.model import Model
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure, Entry, Stop, Tick
-from beltwise.stream.outputs import Event, Output, Refusal
+from beltwise.stream.outputs import Decisions, Event, Output, Refusal
 from beltwise.stream.service.controls import admit_control, resume, warm_up
 from beltwise.stream.service.delivery.dispatch import Dispatch
 from beltwise.stream.service.delivery.outbox import Outbox
@@ -173,10 +173,10 @@ class Service:
 
     def _step(self, entries: list[Entry]) -> None:
         self._senders.note()
-        began = time.perf_counter()
-        outputs = self.pipeline.process(entries) if entries else []
+        began, numbered = time.perf_counter(), self._outbox.end
+        outputs = self.pipeline.process(entries, None if self._journal else self._hurry) if entries else []
         work, self._steps = time.perf_counter() - began, self._steps + bool(entries)
-        records = self._records(outputs)
+        records = self._records(outputs[1:] if self._outbox.end > numbered else outputs)
         if entries or self._gateway.owes_an_answer:
             self._store(entries, records)
         self._dispatch.deliver(records)
@@ -186,6 +186,10 @@ class Service:
             each.answer(outputs)
         needed = self._dispatch.release()
         self._admitting = self._keeper.tend(self.pipeline, work, needed) if self._keeper else not self._outbox.is_full
+
+    def _hurry(self, decision: Decisions) -> None:
+        """With nothing to store, an idle line's answer need not wait for the bookkeeping."""
+        self._dispatch.deliver(self._records([decision]))
 
     def _records(self, outputs: list[Output]) -> list[Record]:
         """Number the decisions and events. Refusals are only logged."""

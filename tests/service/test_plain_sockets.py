@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 import zmq
 
+from beltwise import Pipeline
 from beltwise.configs.line import LineSettings
 from beltwise.configs.service import Serving
+from beltwise.stream.log import Block
+from beltwise.stream.outputs import Event
 from beltwise.stream.service.service import Service
 
 APPLE, GRENADE = [0.0, 0.5], [6.0, 5.5]
@@ -34,6 +37,24 @@ def test_the_three_line_exchange(line, model, until):
     assert list(decision["posterior"].values()) == pytest.approx(model.posterior([APPLE])[0])
     into.send_json({"source": "line-1", "item": 0, "label": "apple"})
     until(lambda: served.count("labels_learnt") == 1)
+
+
+def test_without_a_journal_lone_items_get_what_a_block_would(line, model):
+    """Each is answered before it is watched, yet the drift is found at the same item."""
+    settings = {"learning": {"audit": 0.2, "audit_action": "grenade", "drifting": ["weight"]}}
+    frames = np.random.default_rng(0).normal(size=(200, 2)) + np.repeat([[0, 0], [2, 0]], 100, axis=0)
+    outputs = Pipeline(model, **settings).process([Block(frames)])
+    assert any(isinstance(output, Event) for output in outputs)
+    served, into, out = line(line=settings, journal=False, push_events=True)
+    sent = iter(frames.tolist())
+    for output in outputs:
+        if isinstance(output, Event):
+            assert out.recv_json()["message"] == output.message
+            continue
+        for expected in output:
+            into.send_json({"x": next(sent)})
+            assert out.recv_json() | {"time": 0} == expected | {"time": 0}
+    assert (served.count("items"), out.poll(0)) == (200, 0)
 
 
 def test_names_missing_values_and_tags(line):
