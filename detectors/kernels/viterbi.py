@@ -23,12 +23,17 @@ class Graph(NamedTuple):
     """(states,): the column of the emission scores that each state reads."""
 
 
+@inlined
+def _trace(graph: Graph, choices: Choices, state: int, states: Ints, arcs: Ints) -> None:
+    for frame in range(len(choices) - 1, -1, -1):
+        arc = graph.bounds[np.uint64(state)] + choices[frame, np.uint64(state)]
+        states[frame], arcs[frame], state = state, arc, graph.origin[np.uint64(arc)]
+
+
 @kernel
 def trace(graph: Graph, choices: Choices, state: int, states: Ints, arcs: Ints) -> None:
     """Follow `choices`, (frames, states), back from `state`, noting each frame's state and the arc that led to it."""
-    for frame in range(len(choices) - 1, -1, -1):
-        states[frame], arcs[frame] = state, graph.bounds[state] + choices[frame, state]
-        state = graph.origin[arcs[frame]]
+    _trace(graph, choices, state, states, arcs)
 
 
 @inlined
@@ -46,6 +51,24 @@ def _step(graph: Graph, emission: Floats, before: Floats, after: Floats, choice:
         before[state] = after[state] - peak
 
 
+@inlined
+def _settle(graph: Graph, scores: Floats, choices: Choices, ancestors: Ints, states: Ints, arcs: Ints) -> None:
+    """The best path through the older frames of `choices` becomes `states` and `arcs`, and the newer move up."""
+    best, older = 0, len(states)
+    for state in range(len(scores)):
+        ancestors[state], best = state, state if scores[state] > scores[best] else best
+    for frame in range(len(choices) - 1, older - 1, -1):  # all states in step, so that none waits for its own loads
+        for state in range(len(scores)):
+            at = np.uint64(ancestors[state])
+            ancestors[state] = graph.origin[np.uint64(graph.bounds[at] + choices[frame, at])]
+    _trace(graph, choices[:older], ancestors[best], states, arcs)
+    for state in range(len(scores)):
+        scores[state] = scores[state] if ancestors[state] == ancestors[best] else -np.inf
+    for frame in range(len(choices) - older):
+        for state in range(len(scores)):
+            choices[frame, state] = choices[older + frame, state]
+
+
 @kernel
 def advance(graph: Graph, emissions: Floats, scores: Floats, choices: Choices, waiting: int) -> tuple[Ints, Ints, int]:
     """Take more frames, updating `scores`, (states,), and `choices`, (lag, states), of which `waiting` are in use.
@@ -55,21 +78,11 @@ def advance(graph: Graph, emissions: Floats, scores: Floats, choices: Choices, w
     """
     lag, half = len(choices), (len(choices) + 1) // 2
     states, arcs = np.empty(waiting + len(emissions), np.int64), np.empty(waiting + len(emissions), np.int64)
-    after, final = np.empty_like(scores), 0
+    after, ancestors, final = np.empty_like(scores), np.empty(len(scores), np.int64), 0
     for frame in range(len(emissions)):
         _step(graph, emissions[frame], scores, after, choices[waiting])
         waiting += 1
-        if waiting < lag:
-            continue
-        trace(graph, choices, int(np.argmax(scores)), states[final:], arcs[final:])
-        final, waiting = final + half, lag - half
-        for state in range(len(scores)):
-            ancestor = state
-            for back in range(lag - 1, half - 1, -1):
-                ancestor = graph.origin[graph.bounds[ancestor] + choices[back, ancestor]]
-            if ancestor != states[final - 1]:
-                scores[state] = -np.inf
-        for kept in range(waiting):
-            for state in range(len(scores)):
-                choices[kept, state] = choices[half + kept, state]
+        if waiting == lag:
+            _settle(graph, scores, choices, ancestors, states[final : final + half], arcs[final : final + half])
+            final, waiting = final + half, lag - half
     return states[:final], arcs[:final], waiting
