@@ -12,7 +12,11 @@ import pytest
 
 import beltwise
 from beltwise import InputError, Receiver, Sender
-from beltwise.stream.service.journalling.journal import Journal
+from beltwise.detectors.archive import pack
+from beltwise.stream.log import Tick
+from beltwise.stream.outputs import Event
+from beltwise.stream.service.journalling import keeper
+from beltwise.stream.service.journalling.journal import Journal, Record
 from benchmarks.soak import soak
 
 FRAMES = np.random.default_rng(1).normal(size=(1000, 2))
@@ -113,8 +117,37 @@ def test_the_size_limit_drops_only_what_every_known_receiver_has(serve, ipc, unt
         assert journal.recover().counts["items"] == 30_000
 
 
+def test_old_rows_go_a_few_at_a_time_and_no_further_than_asked(tmp_path):
+    with closing(Journal(tmp_path, writable=True)) as journal:
+        ends = []
+        for number in range(60):
+            journal.commit(pack([Tick(number)]), [Record(number, number + 1, Event("drift", "x" * 900, 0))], {})
+            ends.append(journal.end)
+        point = ends[49]
+        assert not journal.drop_before(point, 10_000)
+        with closing(Journal(tmp_path)) as stored:
+            assert (next(stored.records()).start, next(journal.records()).start) == (10, 50)
+        assert [journal.drop_before(point, 10_000) for _ in range(5)] == [False] * 4 + [True]
+    with closing(Journal(tmp_path)) as stored:
+        assert [record.start for record in stored.records()] == list(range(50, 60))
+        assert [entries[0].clock for entries in stored.turns(point)] == list(range(50, 60))
+
+
+def test_an_idle_line_finishes_dropping(serve, ipc, until, monkeypatch):
+    monkeypatch.setattr(keeper, "_LEAST_DROPPED", 1)
+    monkeypatch.setattr(keeper, "_DROPPED_FOR_A_BYTE", 0)
+    served = serve(journal_megabytes=0.2)
+    feed(ipc(), 20)
+
+    def begins_at_its_snapshot():
+        with closing(Journal(served.state)) as journal:
+            return next(journal.records()).start == journal.snapshots()[0].outputs > 10_000
+
+    until(begins_at_its_snapshot)
+
+
 def test_a_failure_to_prune_does_not_stop_the_line(serve, ipc, monkeypatch):
-    def fail(journal, point):
+    def fail(journal, point, most_bytes):
         failures.append(point)
         raise sqlite3.OperationalError("database or disk is full")
 

@@ -64,7 +64,7 @@ class Journal:
     """Opened `writable` by the service alone. Others may read it meanwhile, but it grows until they close."""
 
     def __init__(self, folder: Path, writable: bool = False) -> None:
-        self.folder, path = folder, folder / "journal.db"
+        self.folder, self._forgotten, path = folder, 0, folder / "journal.db"
         if not writable and not path.is_file():
             raise InputError(f"{folder}: it holds no journal; name the --state folder of `beltwise run`")
         with self._one_line_errors():
@@ -120,20 +120,27 @@ class Journal:
                     db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (name, value))
         self.end = end
 
-    def drop_before(self, point: Point) -> None:
-        """Forget all that a snapshot at `point` makes needless."""
-        for older in self.snapshots():  # first, so that no snapshot outlives the log that follows it
-            if older < point:
-                self.snapshot_path(older).unlink()
+    def drop_before(self, point: Point, most_bytes: int) -> bool:
+        """Forget what a snapshot at `point` makes needless, up to about so much a table. Returns if that was all."""
+        is_all, self._forgotten = True, point.outputs  # a new reader must not start on rows that are about to go
         with self._transaction() as db:
-            db.execute("DELETE FROM log WHERE position <= ?", (point.position,))
-            db.execute("DELETE FROM outputs WHERE stop <= ?", (point.outputs,))
+            for table, key, blob, last in (
+                ("log", "position", "entries", point.position),
+                ("outputs", "stop", "content", point.outputs),
+            ):
+                query, room = f"SELECT {key}, length({blob}) FROM {table} WHERE {key} <= ? ORDER BY {key}", most_bytes
+                for reached, length in db.execute(query, (last,)):
+                    if (room := room - length - _ROW_BYTES) < 0:
+                        last, is_all = reached, False
+                        break
+                db.execute(f"DELETE FROM {table} WHERE {key} <= ?", (last,))
+        return is_all
 
     def records(self, start: int = 0, limit: int = -1) -> Iterator[Record]:
         """From the one that holds output `start`, or from the oldest."""
         query = "SELECT start, stop, content FROM outputs WHERE stop > ? ORDER BY stop LIMIT ?"
         with self._one_line_errors():
-            for first, stop, content in self._db.execute(query, (start, limit)):
+            for first, stop, content in self._db.execute(query, (max(start, self._forgotten), limit)):
                 yield Record(first, stop, expanded(content))
 
     def turns(self, after: Point) -> Iterator[list[Entry]]:

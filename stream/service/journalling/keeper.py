@@ -18,6 +18,8 @@ from beltwise.stream.service.journalling.versions import keep_version
 
 _STRETCHES = 4
 """The journal is dropped a stretch at a time, so that what is left always begins with a snapshot."""
+_LEAST_DROPPED, _DROPPED_FOR_A_BYTE = 128 << 10, 4
+"""After each turn. To delete a stretch's rows at once would stall the line for most of a second."""
 _REPLAY_SECONDS, _SECONDS_BETWEEN_SNAPSHOTS, _SECONDS_BEFORE_A_RETRY = 10.0, 600.0, 5.0
 
 
@@ -43,6 +45,7 @@ class Keeper:
         self._writer = stack.enter_context(ThreadPoolExecutor(1, "beltwise snapshots"))
         self._writing: Future[Point] | None = None
         self._work, self._taken, self._retry = 0.0, time.monotonic(), 0.0
+        self._is_dropping, self._volume = False, journal.end.volume
 
     @property
     def size(self) -> int:
@@ -62,11 +65,12 @@ class Keeper:
         if (overdue or stretch) and not self._writing and end > self._points[-1] and now > self._retry:
             self._begin(pipeline)
         while self.size > self._limit and len(self._points) > 1 and self._points[1].outputs <= needed:
-            try:
-                self._journal.drop_before(self._points[1])
-            except sqlite3.OperationalError as error:  # a full disk; the next drop takes these rows too
-                logging.getLogger("beltwise").error("Old records could not be dropped: %s", error)
-            del self._points[0]
+            # The snapshot goes first, so that none outlives the log that follows it.
+            self._journal.snapshot_path(self._points.pop(0)).unlink(missing_ok=True)
+            self._is_dropping = True
+        if self._is_dropping:
+            self._drop(_LEAST_DROPPED + _DROPPED_FOR_A_BYTE * (end.volume - self._volume))
+        self._volume = end.volume
         return self.size <= self._limit
 
     def snapshot(self, pipeline: Pipeline) -> None:
@@ -84,6 +88,13 @@ class Keeper:
             for change in changes:
                 for context, model in change.models.items():
                     keep_version(self._journal.folder, context, model)
+
+    def _drop(self, most_bytes: int) -> None:
+        try:
+            self._is_dropping = not self._journal.drop_before(self._points[0], most_bytes)
+        except sqlite3.OperationalError as error:  # a full disk; the next stretch takes these rows too
+            self._is_dropping = False
+            logging.getLogger("beltwise").error("Old records could not be dropped: %s", error)
 
     def _stretch_start(self) -> Point:
         """The newest snapshot may be only a recent one, which the next will replace."""
