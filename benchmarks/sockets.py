@@ -15,34 +15,44 @@ from benchmarks._common import print_table
 SIZES, ROUNDS, GLUE = (1, 64, 1024), 3, "glue, raw arrays"
 STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 8 * _line.CLASSES + 5
 """The frame; its likelihoods; and its class, action and flags."""
+JOURNAL_BYTES, SECONDS_TO_FILL = 1e9, 6.0
+"""A line spends its life with a full journal, which reuses its pages. How fast a file grows varies twofold."""
 
 
-def _plain(serving, size, form, count):
+def _plain(serving, size, form, count, warming=0.5):
     with (
         serving as server,
         _line.connected(zmq.PULL, server.endpoints["push"]) as out,
         _line.flood(server, size, form),
     ):
-        return _line.rate(lambda: count(out.recv()))
+        return _line.rate(lambda: count(out.recv()), warming=warming)
 
 
-def _acknowledged(serving, size):
+def _acknowledged(serving, size, warming):
     with (
         serving as server,
         beltwise.Receiver(server.endpoints["listen"]) as receiver,
         _line.flood(server, size, "sender"),
     ):
-        return _line.rate(lambda: len(receiver.receive(60)))
+        return _line.rate(lambda: len(receiver.receive(60)), warming=warming)
 
 
 def _bare_sqlite(frames_a_commit=8192):
-    """Synced commits of as many bytes as the journal stores, a turn's worth at a time."""
+    """Synced commits of as many bytes as the journal stores, a turn's worth at a time, kept to its size."""
     with tempfile.TemporaryDirectory() as folder, closing(sqlite3.connect(f"{folder}/db", isolation_level=None)) as db:
         db.executescript(
-            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE log (b BLOB)"
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
+            "CREATE TABLE log (b BLOB)"
         )
         content = bytes(frames_a_commit * STORED_BYTES_A_FRAME)
-        return _line.rate(lambda: db.execute("INSERT INTO log VALUES (?)", [content]).rowcount * frames_a_commit)
+        kept = int(JOURNAL_BYTES / len(content))
+
+        def commit():
+            if (row := db.execute("INSERT INTO log VALUES (?)", [content]).lastrowid) % (kept // 4) == 0:
+                db.execute("DELETE FROM log WHERE rowid <= ?", [row - kept * 3 // 4])
+            return frames_a_commit
+
+        return _line.rate(commit, warming=SECONDS_TO_FILL)
 
 
 def _round(model):
@@ -52,10 +62,11 @@ def _round(model):
         yield (size, GLUE, ""), _plain(_line.peer("raw"), size, "raw", lambda body: len(body) // 8)
         yield (size, "glue, JSON", ""), _plain(_line.peer("json"), size, "json", lambda _: 1)
         for journal in ("off", "on"):
+            warming = SECONDS_TO_FILL if journal == "on" and size > 1 else 0.5
             for form, count in (("msgpack", lambda body: len(decode_columns(body))), ("json", lambda _: 1)):
-                rate = _plain(_line.service(model, journal == "on"), size, form, count)
+                rate = _plain(_line.service(model, journal == "on"), size, form, count, warming)
                 yield (size, f"pull and push, {form}", journal), rate
-            rate = _acknowledged(_line.service(model, journal == "on", ["listen"]), size)
+            rate = _acknowledged(_line.service(model, journal == "on", ["listen"]), size, warming)
             yield (size, "Sender and Receiver", journal), rate
     yield (SIZES[-1], "bare SQLite, the same bytes", ""), _bare_sqlite()
 
