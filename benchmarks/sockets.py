@@ -41,8 +41,8 @@ def _bare_sqlite(frames_a_commit=8192):
     """Synced commits of as many bytes as the journal stores, a turn's worth at a time, kept to its size."""
     with tempfile.TemporaryDirectory() as folder, closing(sqlite3.connect(f"{folder}/db", isolation_level=None)) as db:
         db.executescript(
-            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = OFF;"
-            "CREATE TABLE log (b BLOB)"
+            "PRAGMA page_size = 16384; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "PRAGMA secure_delete = OFF; CREATE TABLE log (b BLOB)"
         )
         content = bytes(frames_a_commit * STORED_BYTES_A_FRAME)
         kept = int(JOURNAL_BYTES / len(content))
