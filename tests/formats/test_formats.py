@@ -12,6 +12,7 @@ import pytest
 import beltwise
 from beltwise.plant.launch import LAUNCH_FORMAT, Launch
 from beltwise.stream.outputs import Decisions
+from beltwise.stream.service.journalling.compact import expanded
 from beltwise.stream.service.journalling.journal import Journal
 
 FOLDER = Path(__file__).parent / "format-1"
@@ -59,6 +60,14 @@ def test_a_pooling_line_keeps_its_own_labels_and_its_peers_and_its_launch(tmp_pa
     launch = LAUNCH_FORMAT.read(FOLDER / "pooling/launch", Launch)
     assert (launch.line.learning.peers, launch.service.listen) == (["a", "b"], "5555")
     np.testing.assert_allclose(launch.models[""].posterior(EXPECTED["frames"]), EXPECTED["posterior"], rtol=1e-9)
+
+
+def test_a_row_that_holds_its_numbering_as_runs():
+    """Two sources sent the first frame 150 times each, one of them from number 1,000."""
+    decisions = expanded((FOLDER / "numbered-in-runs.row").read_bytes())
+    expected = [(source, n, seq + n, seq + n) for source, seq in (("a", 1000), ("b", 0)) for n in range(150)]
+    assert [(each["source"], each["item"], each["first"], each["last"]) for each in decisions] == expected
+    np.testing.assert_allclose(decisions.posterior, EXPECTED["posterior"][:1] * 300, rtol=1e-9)
 
 
 def test_newer_formats_are_refused(state):
