@@ -21,8 +21,6 @@ def column_decoder(schema: Any) -> Callable[[bytes | msgspec.Raw], Any]:
 
 
 encode_arrays = msgspec.msgpack.Encoder(enc_hook=content_of).encode
-_encode_few = msgspec.msgpack.Encoder(enc_hook=np.ndarray.tobytes).encode  # it copies, but runs no Python
-_FEW = 64
 _decode = column_decoder(Decisions | Event)
 encode_json = msgspec.json.Encoder().encode
 
@@ -37,6 +35,4 @@ def decode_columns(content: bytes | msgspec.Raw) -> Decisions | Event:
 
 
 def encode_columns(output: Decisions | Event) -> bytes:
-    if isinstance(output, Event):
-        return encode_arrays(output)
-    return (_encode_few if len(output.item) < _FEW else encode_arrays)(replace(output, basis=None))
+    return encode_arrays(output if isinstance(output, Event) else replace(output, basis=None))
