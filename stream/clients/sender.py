@@ -16,7 +16,8 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_matrix, is_missing, named_columns
 from beltwise.stream.clients.connection import PATIENCE, Connection, KeyFile, deadline_after
-from beltwise.stream.log import DEFAULT_SOURCE, Tag, plain_tags
+from beltwise.stream.log import DEFAULT_SOURCE
+from beltwise.stream.tags import Tag, plain_tags
 from beltwise.stream.wire.messages import Message
 from beltwise.stream.wire.protocol import Ask, Post, Receipt, encode
 

@@ -19,8 +19,8 @@ from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.selection import draws
 from beltwise.stream.feedback.watcher import Finding
 from beltwise.stream.feedback.windows import NAMED
-from beltwise.stream.log import seconds_of
 from beltwise.stream.outputs import Decisions, Event, Hurry
+from beltwise.stream.tags import seconds_of
 
 if TYPE_CHECKING:
     from beltwise.stream.core.product import Product

@@ -21,20 +21,9 @@ from beltwise.stream.core.layout import MAIN, Layout
 from beltwise.stream.core.product import Product
 from beltwise.stream.core.state import State
 from beltwise.stream.core.status import status_of
-from beltwise.stream.log import (
-    DEFAULT_SOURCE,
-    Block,
-    Configure,
-    Entry,
-    Labelling,
-    Pooling,
-    Sample,
-    Stop,
-    Tag,
-    Tick,
-    plain_tags,
-)
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Configure, Entry, Labelling, Pooling, Sample, Stop, Tick
 from beltwise.stream.outputs import Decisions, Event, Hurry, Output, Refusal, Refused
+from beltwise.stream.tags import Tag, plain_tags
 
 _EVENTS_KEPT = 1000
 
@@ -102,6 +91,12 @@ class Pipeline:
     def models(self) -> dict[str, Model]:
         """Snapshots of all that has been learnt, by context."""
         return {name: each.learner.snapshot(self.settings.learning) for name, each in self.state.products.items()}
+
+    @property
+    def versions(self) -> list[tuple[str, Model]]:
+        """The models that a rollback may ask for, each with its context: as trained, and as learnt."""
+        guards = {context: product.learner.guard for context, product in self.state.products.items()}
+        return [*((context, guard.anchor) for context, guard in guards.items() if guard), *self.models.items()]
 
     @property
     def model(self) -> Model:

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from beltwise.stream.feed.front_end import FrontState
 from beltwise.stream.feed.segmenters import Segmenter
-from beltwise.stream.log import Block, Tags, seconds_of
+from beltwise.stream.log import Block
+from beltwise.stream.tags import Tags, seconds_of
 
 _EPOCHS_KEPT = 8
 _LARGEST_COUNT = 2**63 - 1

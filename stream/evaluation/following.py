@@ -20,9 +20,10 @@ from beltwise.detectors.errors import InputError
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, rules_of, waiting
 from beltwise.stream.feedback import pending
-from beltwise.stream.log import Configure, Entry, Labelling, seconds_of
+from beltwise.stream.log import Configure, Entry, Labelling
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.service.journalling.journal import Journal, Point
+from beltwise.stream.tags import seconds_of
 
 WINDOW = 200_000
 _EVENTS_KEPT = 30

@@ -13,7 +13,8 @@ from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.kernels.viterbi import Choices, advance, trace
 from beltwise.detectors.parts.chain import measurable
 from beltwise.stream.feed.open_item import OpenItem, Outlet, take_whole
-from beltwise.stream.log import Block, Tag
+from beltwise.stream.log import Block
+from beltwise.stream.tags import Tag
 
 
 class _Segmenter(Struct, tag=True, kw_only=True):

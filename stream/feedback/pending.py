@@ -11,7 +11,8 @@ from beltwise.detectors.arrays import Bits, Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
 from beltwise.stream.core.backlog import Items
-from beltwise.stream.log import Labelling, Tag
+from beltwise.stream.log import Labelling
+from beltwise.stream.tags import Tag
 
 SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL = range(8)
 TIME, CHANCE, WEIGHT, TAUGHT, TERMS = range(5)

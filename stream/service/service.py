@@ -20,7 +20,7 @@ from beltwise.detectors.model import Model
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure, Entry, Stop, Tick
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
-from beltwise.stream.service.controls import admit_control, resume, warm_up
+from beltwise.stream.service.controls import admit_control
 from beltwise.stream.service.delivery.dispatch import Dispatch
 from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.delivery.receivers import Receivers
@@ -29,8 +29,10 @@ from beltwise.stream.service.intake.inputs import PlainInput
 from beltwise.stream.service.intake.senders import Senders
 from beltwise.stream.service.journalling.journal import Journal, Record
 from beltwise.stream.service.journalling.keeper import Keeper, claim_folder
+from beltwise.stream.service.journalling.resuming import resume
 from beltwise.stream.service.peers import Peers
 from beltwise.stream.service.turn import Complaints
+from beltwise.stream.service.warming import warm_up
 from beltwise.stream.wire.endpoints import IN, OUT, Sockets, control_endpoint
 from beltwise.stream.wire.messages import Decoder
 from beltwise.stream.wire.protocol import Control, Fetch, Shares

@@ -13,7 +13,7 @@ from beltwise.detectors.parts.items import runs
 from beltwise.detectors.parts.items import spans as frames_of
 from beltwise.detectors.training.chains import Spans, align
 from beltwise.detectors.training.data.reading import GOOD, ranked
-from beltwise.stream.log import seconds_of
+from beltwise.stream.tags import seconds_of
 from beltwise.stream.teaching.cutting import gated
 from beltwise.stream.teaching.recording import Recording
 

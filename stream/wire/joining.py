@@ -4,7 +4,8 @@ from array import array
 
 import numpy as np
 
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Tags
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
+from beltwise.stream.tags import Tags
 from beltwise.stream.wire.messages import Decoder, Message, parse
 
 _UNTAGGED = (None, None, None)

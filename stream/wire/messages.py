@@ -12,8 +12,9 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import listing
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import Categories, as_matrix, as_rows
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Sample, seconds_of
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Sample
 from beltwise.stream.outputs import Refused
+from beltwise.stream.tags import seconds_of
 
 Text: TypeAlias = Annotated[str, Meta(max_length=256)]
 Whole: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]

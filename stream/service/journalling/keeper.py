@@ -9,7 +9,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure
@@ -103,9 +102,7 @@ class Keeper:
         return points[-2] if is_recent else points[-1]
 
     def _begin(self, pipeline: Pipeline) -> None:
-        point, state = self._journal.end, pack(pipeline.state)
-        guards = {context: product.learner.guard for context, product in pipeline.state.products.items()}
-        models = [*((context, guard.anchor) for context, guard in guards.items() if guard), *pipeline.models.items()]
+        point, state, models = self._journal.end, pipeline.save(), pipeline.versions
 
         def write() -> Point:
             for context, model in models:
