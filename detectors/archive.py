@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -101,6 +101,7 @@ class Format:
 
     kind: str
     version: int
+    """The one that is written. Every earlier one is read too."""
     remedy: str
     """What to do when such a file cannot be read."""
 
@@ -110,14 +111,18 @@ class Format:
             file.writelines([header.encode(), body])
 
     def read(self, path: Path, schema: type[ContentT]) -> ContentT:
+        return self.load(path, lambda body: unpack(body, schema))
+
+    def load(self, path: Path, decode: Callable[[bytes], ContentT]) -> ContentT:
+        """`decode` gets the body once its checksum has passed."""
         try:
             with path.open("rb") as file:
                 header = re.fullmatch(rb"beltwise (\w+) format (\d+) crc32 (\w{8})\n", file.readline(100))
                 if not header or header[1].decode() != self.kind:
                     raise InputError(f"{path}: it is not a whole Beltwise {self.kind} file; {self.remedy}")
-                if (version := int(header[2])) != self.version:
+                if (version := int(header[2])) > self.version:
                     raise InputError(
-                        f"{path}: it has format {version}, and this release reads format {self.version}; "
+                        f"{path}: it has format {version}, and this release reads up to {self.version}; "
                         "upgrade Beltwise"
                     )
                 body = file.read()
@@ -126,6 +131,6 @@ class Format:
         if header[3].decode() != f"{zlib.crc32(body):08x}":
             raise InputError(f"{path}: it is cut short or damaged; {self.remedy}")
         try:
-            return unpack(body, schema)
+            return decode(body)
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise InputError(f"{path}: its content is invalid ({error}); {self.remedy}") from None

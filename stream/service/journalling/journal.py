@@ -11,14 +11,13 @@ from msgspec import Struct
 from beltwise.detectors.archive import Format, unpack
 from beltwise.detectors.errors import InputError
 from beltwise.stream.core.pipeline import Pipeline
-from beltwise.stream.core.state import State
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.service.journalling.compact import compacted, expanded
 from beltwise.stream.wire.columns import encode_columns
 
 JOURNAL_FORMAT = 1
-SNAPSHOT_FORMAT = Format("snapshot", 1, "restore the folder from a backup, or start with another --state")
+SNAPSHOT_FORMAT = Format("snapshot", 2, "restore the folder from a backup, or start with another --state")
 _ROW_BYTES = 64
 _PRAGMAS = (
     *("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "secure_delete = OFF"),
@@ -159,7 +158,7 @@ class Journal:
         return self.folder / f"{point.position}-{point.volume}-{point.outputs}.snapshot"
 
     def restore(self, point: Point) -> Pipeline:
-        return Pipeline.from_state(SNAPSHOT_FORMAT.read(self.snapshot_path(point), State))
+        return SNAPSHOT_FORMAT.load(self.snapshot_path(point), Pipeline.restore)
 
     def recover(self) -> Pipeline:
         """The pipeline at the end of the log, from the newest snapshot that can be read."""
