@@ -17,7 +17,7 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.learning.blocks import taught
 from beltwise.detectors.learning.growth import blank
 from beltwise.detectors.model import Model
-from beltwise.detectors.rows import numbered_features, ready_numbers
+from beltwise.detectors.rows import numbered_features, ready_numbers, sealed
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.estimation.scaling import varying_columns
 from beltwise.detectors.training.fitting import fit, fit_for_scores
@@ -35,9 +35,10 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         This or `components` selects just that textbook model. With neither, `fit` chooses and calibrates.
     components : int, optional
         Gaussians for each class.
-    loss : array of shape (classes, classes), or nested mapping, optional
-        `loss[true class][predicted class]`, in the order of `classes_` or by label. By default every error costs 1.
-    priors : array of shape (classes,), or mapping, optional
+    loss : array of shape (classes, classes), nested mapping or data frame, optional
+        `loss[true class][predicted class]`, in the order of `classes_` or by label; a data frame has a row for each
+        true class. By default every error costs 1.
+    priors : array of shape (classes,), mapping or Series, optional
         By default the training shares. Neither this nor `loss` needs a new fit when it is changed.
     random_state : int
         The seed.
@@ -109,7 +110,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 return self._train(X, y, weights)
             self.model_ = blank(self._features(), self.covariance, self.components)
         self._complete()
-        self.model_ = taught(self._model, X, y, weights)
+        self.model_ = taught(self._model, sealed(self._model.frames_of(X)), y, weights)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
@@ -170,7 +171,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _plain_rows(self, X: Any) -> Values | None:
         """A `_plain_matrix` with the features that were fitted."""
         is_named_alike = hasattr(X, "columns") == hasattr(self, "feature_names_in_")
-        return _plain_matrix(ready_numbers(X, self._model.features)) if is_named_alike else None
+        return _plain_matrix(ready_numbers(X, self._model.inputs)) if is_named_alike else None
 
     def _scores(self, X: Any) -> Floats:
         if not hasattr(self, "_model"):
@@ -193,7 +194,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """As nested tuples, in the order of `classes_`."""
         labels = self.classes_.tolist()
         with suppress(KeyError, TypeError, ValueError):
-            entries = [given[label] for label in labels] if isinstance(given, Mapping) else list(given)
+            is_pandas = hasattr(given, "loc")
+            by_label = given.loc if is_pandas else given
+            entries = [by_label[label] for label in labels] if is_pandas or isinstance(given, Mapping) else list(given)
             if len(entries) == len(labels):
                 return (
                     tuple(self._table(each, setting, 1) for each in entries)

@@ -26,7 +26,8 @@ from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Calibration, Novelty
 from beltwise.detectors.parts.chain import Chain
 from beltwise.detectors.parts.discrete import Discrete
-from beltwise.detectors.parts.items import ItemFeature, describe_items, runs
+from beltwise.detectors.parts.front_end import RowFrontEnd
+from beltwise.detectors.parts.items import ItemFeature, describe_items, judged_frames
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.profile import Profile
 from beltwise.detectors.parts.transform import Transform
@@ -51,8 +52,9 @@ class Outcome(NamedTuple):
 class Model:
     """An immutable snapshot. Get one from `fit`, `define`, `load` or `Pipeline.model`.
 
-    `X` is an array of (rows, features) in the order of `features`, or a data frame with those columns. NaN is a
-    missing value. With `items`, one id for each row, each run of equal ids is one item and gets one row of output.
+    `X` is an array of (rows, features) in the order of `inputs`, or anything that names those columns. NaN is a
+    missing value. With `items`, one id for each row, each run of equal ids is one item and gets one row of output;
+    a row without an id lies between items. `X` goes through the front end, unless that needs a `Pipeline`.
     """
 
     features: tuple[str, ...]
@@ -98,6 +100,17 @@ class Model:
     def class_names(self) -> tuple[str, ...]:
         return tuple(map(name_of, self.labels))
 
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns of `X`: the raw channels if there is a front end, and otherwise the features."""
+        return tuple(self.feed.get("inputs") or self.features)
+
+    @property
+    def early_frames(self) -> int | None:
+        """An item is judged on at most so many frames, as in training."""
+        frames: int | None = self.feed.get("segmenter", {}).get("early_frames")
+        return frames
+
     @property
     def is_blank(self) -> bool:
         """Whether it has yet to see a label, so that every item is novel."""
@@ -134,6 +147,17 @@ class Model:
         """With a training id that follows from the content, so that the same training gives the same id."""
         content = pack(replace(self, training_id="", report=(), certificate=None))
         return replace(self, training_id=hashlib.blake2b(content, digest_size=6).hexdigest())
+
+    def without_front_end(self) -> "Model":
+        """The same model, for features that have been made already."""
+        feed = {name: value for name, value in self.feed.items() if name not in ("front_end", "inputs")}
+        return replace(self, feed=feed)
+
+    def frames_of(self, X: Any) -> Values:
+        """(rows, features), as they leave the front end."""
+        front_end = self._front_end  # its refusal says more than one about columns would
+        readings = as_numbers(X, self.inputs, self.categories)
+        return front_end.apply(readings) if front_end else readings
 
     def rows_of(self, frames: Floats, bounds: Ints | None) -> tuple[Floats, Ints | None]:
         """The rows that stand for some items. Without `bounds`, every frame or row is an item."""
@@ -208,9 +232,14 @@ class Model:
         padded = tuple(each[:] for each in members + members[:1] * padding)
         return scorer[:], padded, self.trackers and self.trackers[:], _WORK_FOR_A_THREAD // work + 1
 
+    @cached_property
+    def _front_end(self) -> RowFrontEnd | None:
+        settings = self.feed.get("front_end")
+        return None if settings is None else RowFrontEnd(settings, self.inputs, self.features)
+
     def _read(self, X: Any, items: Sequence[Any] | None) -> tuple[Floats, Ints | None]:
-        frames = as_numbers(X, self.features, self.categories)
-        return frames, None if items is None else runs(items, len(frames))
+        frames = self.frames_of(X)
+        return (frames, None) if items is None else judged_frames(frames, items, self.early_frames)
 
     def _cautioned(self, policy: Policy | None) -> Rule:
         """The latest rule is kept, since making one takes longer than scoring a row."""

@@ -1,7 +1,8 @@
 """Users' arrays and data frames as the rows that the kernels read."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,16 +46,56 @@ def encode_levels(values: Values | Sequence[Any], levels: Sequence[str]) -> Floa
     return np.array([math.nan if is_missing(value) else codes.get(name_of(value), math.nan) for value in values])
 
 
-def named_columns(table: Any) -> dict[str, Any] | None:
-    """The columns of a data frame or a mapping, or None for anything else."""
-    if isinstance(table, Mapping):
-        return {str(name): column for name, column in table.items()}
-    if not hasattr(table, "columns"):
+def named_values(row: Any) -> dict[str, Any] | None:
+    """The entries of a mapping, a pandas Series, a named tuple or a record array, or None for anything else."""
+    if hasattr(row, "keys"):
+        names = row.keys()
+        values = [row[name] for name in names]
+    elif names := getattr(row, "_fields", None):
+        values = list(row)
+    elif names := getattr(getattr(row, "dtype", None), "names", None):
+        values = [row[name] for name in names]
+    else:
         return None
-    columns = {str(name): table[name] for name in table.columns}
-    if len(columns) < len(table.columns):
+    return _by_name(names, values)
+
+
+def named_columns(table: Any, features: Collection[str] = ()) -> dict[str, Any] | None:
+    """The columns of a table or a row that names them, or None if it has only their order.
+
+    A pandas Series is one row if its index holds text or several `features`, and otherwise a column of rows.
+    """
+    if hasattr(table, "columns"):
+        names = table.column_names if hasattr(type(table), "column_names") else table.columns  # the first is Arrow's
+        return _by_name(names, [table[name] for name in names])
+    if type(table) in (list, tuple):
+        return _columns_of_rows(table, features)
+    if hasattr(table, "iloc") and not _is_one_row(table.index, features):
+        return None
+    return named_values(table)
+
+
+def _by_name(names: Iterable[Any], values: list[Any]) -> dict[str, Any]:
+    named = dict(zip(map(str, names), values, strict=True))
+    if len(named) < len(values):
         raise InputError("two columns of X have the same name; rename one")
-    return columns
+    return named
+
+
+def _is_one_row(index: Any, features: Collection[str]) -> bool:
+    if len(features) == 1:  # the index may as well hold the ids of many items
+        return index.inferred_type == "string" and any(name in index for name in features)
+    return index.inferred_type == "string" or (bool(features) and set(features) <= set(map(str, index)))
+
+
+def _columns_of_rows(rows: Sequence[Any], features: Collection[str]) -> dict[str, Any] | None:
+    """A name that only some rows have is missing in the others."""
+    if not rows or type(rows[0]) in (list, float, int) or named_columns(rows[0], features) is None:
+        return None
+    named = [row for row in (named_columns(row, features) for row in rows) if row is not None]
+    if len(named) < len(rows):
+        raise InputError("only some rows of X name their values; name them in all rows, or in none")
+    return {name: [row.get(name) for row in named] for name in dict.fromkeys(chain.from_iterable(named))}
 
 
 def as_matrix(table: Any) -> Values:
@@ -96,15 +137,24 @@ def ready_numbers(table: Any, features: Sequence[str]) -> Values | None:
     return table if table.shape[1:] == (len(features),) and table.dtype.kind in "biuf" else None
 
 
+def _holds_mappings(table: Any) -> bool:
+    """Whether its names come in no order that could be relied on."""
+    return isinstance(table[0] if type(table) in (list, tuple) else table, Mapping)
+
+
 def as_numbers(table: Any, features: Sequence[str], categories: Categories) -> Values:
     """Like `as_rows`, but not yet `sealed`: of any numeric type and layout, so that it need not be a copy."""
     if not categories and (ready := ready_numbers(table, features)) is not None:
         return ready
-    named = named_columns(table)
+    named = named_columns(table, features)
     if named is not None and (absent := [feature for feature in features if feature not in named]):
-        if isinstance(table, Mapping) or tuple(features) != numbered_features(len(features)):
+        # Only a model that was trained without names may take other names by position.
+        has_names = tuple(features) != numbered_features(len(features))
+        if has_names or len(absent) < len(features) or _holds_mappings(table):
             raise InputError(f"X lacks the features {listing(absent)}; add them, as NaN if they were not measured")
-        named = None
+        if len(named) != len(features):
+            raise InputError(f"X has {len(named)} columns; give {len(features)} features: {listing(features)}")
+        named = dict(zip(features, named.values(), strict=True))
     if named is not None:
         columns = [np.atleast_1d(as_matrix(named[feature])) for feature in features]
     else:

@@ -9,7 +9,7 @@ import numpy as np
 from beltwise.console.bench import Bench
 from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.decisions.rule import Verdicts
-from beltwise.detectors.explaining.attribution import explain
+from beltwise.detectors.explaining.attribution import explain_frames
 from beltwise.detectors.flags import flag_names
 from beltwise.stream.evaluation.sorting import Sorting
 
@@ -69,7 +69,8 @@ class Review:
         scored = self._scored
         if scored.model is None or (frames := scored.frames(scored.source[row], int(scored.item[row]))) is None:
             return []
-        found = explain(replace(scored.model, certificate=scored.certificate), frames, self._sorting.rule.policy)
+        model = replace(scored.model, certificate=scored.certificate)
+        found = explain_frames(model, frames, self._sorting.rule.policy)
         return [
             {"feature": name, "weight": abs(weight), "favours": found.likeliest if weight > 0 else found.rival}
             for name, weight in islice(found.evidence.items(), _FEATURES_SHOWN)

@@ -1,6 +1,7 @@
 """What each feature contributes, measured by leaving it out. Marginalising does that exactly, for any model."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import flag_names
 from beltwise.detectors.model import Model
-from beltwise.detectors.rows import as_rows
+from beltwise.detectors.parts.calibration import Novelty
+from beltwise.detectors.rows import sealed
 from beltwise.detectors.training.estimation.fusion import log_softmax
 from beltwise.detectors.training.fitting import labelled
 from beltwise.detectors.training.report import mean_cost
@@ -27,7 +29,7 @@ class Explanation(NamedTuple):
     evidence: dict[str, float]
     """How far the log-likelihood ratio of the two would fall without each feature; strongest first."""
     strangeness: dict[str, float]
-    """Likewise for the squared distance from the nearest class."""
+    """Likewise for the squared distance from the nearest class. A missing or constant feature has 0 in both."""
 
 
 class Importance(NamedTuple):
@@ -50,19 +52,24 @@ def _strongest_first(names: tuple[str, ...], amounts: Floats) -> dict[str, float
 
 
 def explain(model: Model, item: Any, policy: Policy | None = None) -> Explanation:
-    """The features that drove the decision on one item: a frame, or (frames, features)."""
-    frames, rule = as_rows(item, model.features, model.categories), model.rule(policy)
+    """The features that drove the decision on one item: a frame, or (frames, inputs)."""
+    return explain_frames(model, sealed(model.frames_of(item)[: model.early_frames]), policy)
+
+
+def explain_frames(model: Model, frames: Floats, policy: Policy | None = None) -> Explanation:
+    """Likewise for an item's frames as a pipeline keeps them: after the front end, and with levels as numbers."""
+    rule = model.rule(policy)
     if not len(frames):
         raise InputError("the item has no frames; give at least one")
     variants = np.concatenate([frames, *_without_each(frames)])
-    evidence = model.assess(variants, np.arange(0, len(variants) + 1, len(frames)))
+    bounds = np.arange(0, len(variants) + 1, len(frames))
+    evidence = model.assess(variants, bounds)
     verdicts = rule.decide(evidence)
     first, *others = np.argsort(-(evidence.scores[0] + rule.log_priors), kind="stable")
     ratios = evidence.scores[:, first] - evidence.scores[:, others[0] if others else first]
-    allowance = model.novelty.allowance
-    distances = np.maximum(
-        evidence.strangeness + np.append(allowance[-1], np.full(frames.shape[1], allowance[-2:][0])), 0
-    )
+    # Strangeness is the squared distance less an allowance, which varies with the number of features present.
+    without_allowance = replace(model, novelty=Novelty(np.zeros_like(model.novelty.allowance)))
+    distances = np.maximum(without_allowance.assess(variants, bounds).strangeness, 0)
     return Explanation(
         rule.classes[verdicts.likeliest[0]],
         rule.actions[verdicts.action[0]],

@@ -8,7 +8,7 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.kernels.items import SUMMARIES, summarise
-from beltwise.detectors.rows import sealed
+from beltwise.detectors.rows import is_missing, sealed
 
 ItemFeature: TypeAlias = Literal["mean", "spread", "min", "max", "start", "middle", "end", "length"]
 
@@ -25,6 +25,22 @@ def spans(starts: Ints, lengths: Ints) -> tuple[Ints, Ints]:
     """The row numbers of some items, one after another, and the items' bounds among them."""
     bounds = np.concatenate([[0], np.cumsum(lengths)])
     return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths), bounds
+
+
+def judged_frames(frames: Values, ids: Sequence[Any], most: int | None) -> tuple[Values, Ints]:
+    """The first `most` frames of each item, and the items' bounds. A frame with a missing or empty id is in none."""
+    keys = np.asarray(ids)
+    bounds = runs(keys, len(frames))
+    starts, lengths = bounds[:-1], np.diff(bounds)
+    if keys.dtype.kind not in "biu":
+        is_item = np.array([not is_missing(key) and key != "" for key in keys[starts].tolist()], bool)
+        starts, lengths = starts[is_item], lengths[is_item]
+    if most:
+        lengths = np.minimum(lengths, most)
+    if lengths.sum() == len(frames):
+        return frames, bounds
+    rows, bounds = spans(starts, lengths)
+    return frames[rows], bounds
 
 
 def describe_items(

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self, TypeAlias
 import numpy as np
 from pydantic import AfterValidator, Field, PositiveFloat, field_validator, model_validator
 
-from beltwise.detectors.errors import listing
+from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label, name_of
@@ -15,7 +15,7 @@ from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.profile import Profile
 from beltwise.detectors.parts.statistics import Statistics
 from beltwise.detectors.parts.transform import Transform
-from beltwise.detectors.rows import numbered_features
+from beltwise.detectors.rows import named_columns, numbered_features
 from beltwise.detectors.settings import Settings
 from beltwise.detectors.training.data.reading import check_features, ranked
 
@@ -105,6 +105,15 @@ class Definition(Settings):
         ).identified()
 
 
+def _in_order(given: Any, features: Sequence[str]) -> Any:
+    """A mean or a covariance in the order of the features, if it names its entries."""
+    if (named := named_columns(given, features)) is None:
+        return given
+    if set(named) != set(features):
+        raise InputError(f"densities: a mean or covariance names {listing(named)}; give those as `features`")
+    return [_in_order(named[name], features) for name in features]
+
+
 def define(
     densities: Mapping[Any, Any],
     mix: Mapping[Any, float] | None = None,
@@ -115,19 +124,25 @@ def define(
 
     Args:
         densities: For each class, `{"mean": ..., "covariance": ...}`, or a list of those, each with a `"share"`.
-            With one feature, plain numbers will do.
+            With one feature, plain numbers will do. A pandas Series or data frame is read by name.
+        features: By default those that a mean names, or else x0, x1 and so on.
         settings: `frames` and `novelty_rate`, as in `Definition`.
     """
+    components = {
+        name_of(label): [given] if isinstance(given, Mapping) else given for label, given in densities.items()
+    }
+    means = (named_columns(each.get("mean")) for own in components.values() for each in own)
+    features = list(next(filter(None, means), ())) if features is None else list(features)
 
     def plain(component: Mapping[str, Any]) -> dict[str, Any]:
         depths = {"mean": 1, "covariance": 2}
-        return {key: np.array(value, ndmin=depths.get(key, 0)).tolist() for key, value in component.items()}
+        return {
+            key: np.array(_in_order(value, features), ndmin=depths.get(key, 0)).tolist()
+            for key, value in component.items()
+        }
 
-    listed = {
-        name_of(label): [plain(each) for each in ([given] if isinstance(given, Mapping) else given)]
-        for label, given in densities.items()
-    }
+    listed = {name: list(map(plain, own)) for name, own in components.items()}
     width = max((len(each.get("mean", ())) for own in listed.values() for each in own), default=0)
-    shares = mix and {name_of(label): share for label, share in mix.items()}
+    shares = None if mix is None else {name_of(label): share for label, share in mix.items()}
     fields: dict[str, Any] = {"features": features or numbered_features(width), "densities": listed, "mix": shares}
     return Definition(**fields, **settings).model(list(densities))

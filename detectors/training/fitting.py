@@ -19,7 +19,7 @@ from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Novelty
 from beltwise.detectors.parts.items import ItemFeature
 from beltwise.detectors.parts.transform import Transform
-from beltwise.detectors.rows import as_rows
+from beltwise.detectors.rows import sealed
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import read_examples, read_frames
 from beltwise.detectors.training.estimation.candidates import Candidates
@@ -148,7 +148,7 @@ def certify(model: Model, X: Any, y: Any = None, *, items: Any = None) -> Model:
 
 def labelled(model: Model, X: Any, y: Any, items: Any) -> Examples:
     """Examples with the model's own features and classes."""
-    frames = as_rows(X, model.features, model.categories)
+    frames = sealed(model.frames_of(X))
     if y is None and len(model.labels) > 1:
         raise InputError("the labels are missing; give each item's class")
     examples, labels, _ = read_examples(frames, np.full(len(frames), model.labels[0]) if y is None else y, items=items)

@@ -134,18 +134,17 @@ def certify(
     recording, found = Raw(frames, inputs, _columns(per_row, len(frames)), feed, corrections).items()
     rows, labels, ids = found.examples()
     frames = recording.columns(model.features, "the model's features")[rows]
-    coded = replace(model, categories={})  # the levels are numbers by now
-    model = replace(
-        fitting.certify(coded, frames, None if y is None else labels, items=ids), categories=model.categories
-    )
-    return capped(replace(model, report=(*model.report, *found.said)), feed, policy)
+    coded = replace(model.without_front_end(), categories={})  # the levels are numbers by now
+    certified = fitting.certify(coded, frames, None if y is None else labels, items=ids)
+    model = replace(model, certificate=certified.certificate, report=(*certified.report, *found.said))
+    return capped(model, feed, policy)
 
 
 def channels_of(model: Model) -> tuple[str, ...]:
     """The raw channels that a model's feed reads."""
     feed = feed_of(model)
     watched = [] if feed.front_end else feed.watched  # a front end has them among its inputs or outputs
-    return tuple(dict.fromkeys([*(feed.inputs or model.features), *watched]))
+    return tuple(dict.fromkeys([*model.inputs, *watched]))
 
 
 def _is_ready(feed: Feed) -> bool:

@@ -19,14 +19,15 @@ class Labelled(NamedTuple):
 
 
 def examples_for(model: Model, data: str, columns: Columns, need_labels: bool) -> Labelled:
-    """The model's own features, from a table whose rows need no front end or segmenter."""
+    """The model's inputs, from a table whose items can be read without a pipeline."""
     feed = feed_of(model)
-    if feed.front_end or feed.segmenter.kind not in ("frame", "key", "alarm"):
-        raise InputError("this needs a table of the model's own features and items, and the model reads a raw feed")
+    has_memory = feed.front_end and (feed.front_end.baseline or feed.front_end.window)
+    if has_memory or feed.segmenter.kind not in ("frame", "key", "alarm"):
+        raise InputError("this needs a table of items, and the model reads a raw feed; `beltwise tune` explains those")
     item = columns.item or feed.item_column
     with open_table(data) as table:
         label = table.require(columns.label) if need_labels else table.find(columns.label)
-        numbers = [name for name in model.features if name not in model.categories]
+        numbers = [name for name in model.inputs if name not in model.categories]
         chunk = table.read(numbers, [*model.categories, *filter(None, (label, item))])
     rows = np.not_equal(chunk.texts[item], None) if item else slice(None)  # type: ignore[call-overload]
     X = {

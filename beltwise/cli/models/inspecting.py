@@ -41,16 +41,17 @@ def explain(
         for feature, cost, log_loss in attribution.rank_features(model, X, y, config.policy, items=items):
             print(f"{feature:30} {cost:14.4g} {log_loss:12.4g}")
         return
-    rows = len(X[model.features[0]])
+    rows = len(X[model.inputs[0]])
     bounds = range(rows + 1) if items is None else runs(items, rows).tolist()
     if decision >= len(bounds) - 1:
         raise InputError(f"{data} has {len(bounds) - 1:,} items, counted from 0; choose one of them")
-    frames = {name: X[name][bounds[decision] : bounds[decision + 1]] for name in model.features}
+    frames = {name: X[name][bounds[decision] : bounds[decision + 1]] for name in model.inputs}
     found = attribution.explain(model, frames, config.policy)
     print(f"Item {decision}: class {found.likeliest!r}, action {found.action!r}", *found.flags, sep=", flagged ")
     by_distance = found.rival is None or "novel" in found.flags
     print("Distance from every class:" if by_distance else f"Evidence for it against {found.rival!r}, in nats:")
-    for feature, amount in list((found.strangeness if by_distance else found.evidence).items())[:_FEATURES_SHOWN]:
+    amounts = found.strangeness if by_distance else found.evidence
+    for feature, amount in [(feature, amount) for feature, amount in amounts.items() if amount][:_FEATURES_SHOWN]:
         print(f"  {feature:30} {amount:+10.3g}")
 
 

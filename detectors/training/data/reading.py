@@ -26,6 +26,8 @@ def read_frames(
     X: Any, features: Sequence[str] | None, discrete: Sequence[str]
 ) -> tuple[Floats, tuple[str, ...], dict[str, tuple[str, ...]]]:
     """The frames, the names of their features, and the levels of those that are text."""
+    if hasattr(X, "iloc") and X.ndim == 1:  # a pandas Series is a column here, since one row could train nothing
+        X = X.to_numpy()
     columns = named_columns(X)
     if columns is None:
         X = as_matrix(X)
