@@ -155,9 +155,9 @@ class Model:
 
     def frames_of(self, X: Any) -> Values:
         """(rows, features), as they leave the front end."""
-        front_end = self._front_end  # its refusal says more than one about columns would
-        readings = as_numbers(X, self.inputs, self.categories)
-        return front_end.apply(readings) if front_end else readings
+        if self._front_end:
+            return self._front_end.frames_of(X, self.categories)
+        return as_numbers(X, self.features, self.categories)
 
     def rows_of(self, frames: Floats, bounds: Ints | None) -> tuple[Floats, Ints | None]:
         """The rows that stand for some items. Without `bounds`, every frame or row is an item."""

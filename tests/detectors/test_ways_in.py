@@ -53,6 +53,12 @@ def test_a_front_end_that_depends_on_earlier_frames_is_refused(front_end):
             ask(np.ones((10, 2)))
 
 
+def test_features_of_windows_are_known_by_their_names():
+    model = beltwise.fit(X, np.sort(Y), front_end={"window": {"length": 4}}, covariance="full")
+    ready = dict.fromkeys(model.features, 1.0)
+    assert np.array_equal(model.posterior(ready), model.without_front_end().posterior(ready))
+
+
 def test_items_are_cut_as_the_pipeline_cuts_them():
     ids = np.where(np.arange(600) % 6 < 5, np.arange(600) // 6, None)
     labels = np.where(np.not_equal(ids, None), np.arange(600) // 6 % 2, None)

@@ -170,7 +170,7 @@ def test_each_file_of_a_raw_feed_is_a_recording(draw, feed):
     assert (passes.features, passes.feed, passes.categories) == (memory.features, memory.feed, memory.categories)
     probes = rng.integers(2, size=(50, len(memory.features)))
     probes = dict(zip(memory.features, probes.T, strict=True)) | {"e": rng.choice(list("xyz"), 50)}
-    np.testing.assert_allclose(passes.posterior(probes), memory.posterior(probes), atol=1e-9)
+    np.testing.assert_allclose(*(each.without_front_end().posterior(probes) for each in (passes, memory)), atol=1e-9)
     assert "On all" in passes.report[-1]
 
 
