@@ -1,14 +1,16 @@
 """Any detector's scores: a table with labels, or a score file and its trial key."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Values
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
-from beltwise.detectors.metrics.detection import Stakes, measures
+from beltwise.detectors.metrics.detection import Stakes, equal_error_rate, measures
+from beltwise.detectors.metrics.scales import is_inverted, why_no_ratios
+from beltwise.detectors.metrics.trials import Trials
 from beltwise.detectors.metrics.tuning import Tuner
 from beltwise.stream.evaluation.figures import Summary, TwoWay
 from beltwise.stream.tables import open_table
@@ -28,11 +30,12 @@ class ScoreFile(NamedTuple):
     notes: tuple[str, ...]
 
 
-def of_scores(file: ScoreFile, stakes: Stakes) -> Summary:
+def of_scores(file: ScoreFile, stakes: Stakes, are_ratios: bool = False) -> Summary:
+    """Unless told that they `are_ratios`, scores that cannot be get only the figures that rest on their order."""
     tuner = Tuner(file.scores, file.is_target, file.weights)
     trials, tuned = tuner.trials, tuner.tune(stakes)
     rates = Confusion.of(file.is_target * 1, (file.scores >= stakes.threshold) * 1, (2, 2), file.weights).rates
-    figures = {
+    figures: dict[str, Any] = {
         "target": file.names[1],
         "targets": len(trials.targets.scores),
         "others": len(trials.others.scores),
@@ -44,6 +47,13 @@ def of_scores(file: ScoreFile, stakes: Stakes) -> Summary:
         "held_out_dcf": tuned.held_out,
         "notes": [*file.notes, *["All items are of one class, so most figures are unknown."] * (not trials.has_both)],
     }
+    if not are_ratios and (cause := why_no_ratios(trials)):
+        unknown = Estimate(np.nan, np.nan, np.nan)
+        figures |= {"miss": unknown, "false_alarm": unknown, "act_dcf": np.nan, "cllr": np.nan}
+        figures["notes"].append(
+            f"These scores are no log-likelihood ratios: {cause}. So the rates at the Bayes threshold, the actual DCF "
+            "and Cllr are unknown, and the other figures hold. --llr takes them for such ratios all the same."
+        )
     choice = TwoWay(np.array([[0, stakes.false_alarm], [stakes.miss, 0]]), stakes.prior)
     return Summary(figures, trials, stakes.threshold, choice, file.names)
 
@@ -55,6 +65,7 @@ def read_scores(
     score: str = "score",
     label: str = "label",
     weight: str | None = None,
+    negate: bool = False,
 ) -> ScoreFile:
     if key is not None and _is_list(data):
         if weight:
@@ -78,7 +89,15 @@ def read_scores(
     notes += [f"The classes {listing(others)} all count as others."] * (len(others) > 1)
     names = others[0] if len(others) == 1 else f"not {target}", target
     weights = numbers[rows, 1] if weight else None
-    return ScoreFile(numbers[rows, 0], (labels == target)[rows], weights, rows, names, tuple(notes))
+    scores, is_target = -numbers[rows, 0] if negate else numbers[rows, 0], (labels == target)[rows]
+    if is_inverted(Trials(scores, is_target, weights)):
+        eer = equal_error_rate(Trials(-scores, is_target, weights))
+        notes.insert(
+            0,
+            f"Low scores mean the target {target!r} here, and these figures take high ones for it. "
+            f"{'Leave out' if negate else 'Give'} --negate, for an equal error rate of {eer:.1%}, or check --target.",
+        )
+    return ScoreFile(scores, is_target, weights, rows, names, tuple(notes))
 
 
 def _target(data: str, given: str | None, classes: list[str]) -> str:

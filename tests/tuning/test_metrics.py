@@ -1,7 +1,9 @@
 import itertools
+import json
 import math
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,3 +135,29 @@ def test_the_interval_of_a_cost_holds_under_a_thin_audit():
         cost = Confusion.of(seen, action, (2, 2), np.where(action, 1.0, 50.0)).mean(loss, priors)
         covered += cost.low <= 0.95 * 0.02 * 10 + 0.05 * 0.1 * 500 <= cost.high
     assert covered >= 190
+
+
+def measured(command, scores, is_target, options=""):
+    pl.DataFrame({"score": scores, "label": is_target * 1}).write_csv("scores.csv")
+    return json.loads(command(f"metrics scores.csv --json {options}"))
+
+
+IS_TARGET = np.arange(400) % 4 == 0
+RATIOS = 3 * np.random.default_rng(0).normal(size=400) + np.where(IS_TARGET, 4.5, -4.5)
+
+
+def test_it_is_said_when_low_scores_mean_the_target(command):
+    upright = measured(command, RATIOS, IS_TARGET)
+    assert not upright["notes"]
+    assert not measured(command, np.random.default_rng(1).normal(size=400), IS_TARGET)["notes"]
+    assert measured(command, -RATIOS, IS_TARGET)["notes"][0].startswith("Low scores mean the target")
+    assert measured(command, -RATIOS, IS_TARGET, "--negate") == upright
+
+
+@pytest.mark.parametrize("scale", [lambda x: 1 / (1 + np.exp(-x)), np.exp, lambda x: -np.log1p(np.exp(-x))])
+def test_scores_that_are_no_ratios_get_only_the_figures_of_their_order(command, scale):
+    figures = measured(command, scale(RATIOS), IS_TARGET, "--html report.html")
+    assert "no log-likelihood ratios" in figures["notes"][0]
+    assert figures["false_alarm"]["value"] is figures["act_dcf"] is figures["cllr"] is None
+    assert figures["eer"] == measured(command, RATIOS, IS_TARGET)["eer"]
+    assert measured(command, scale(RATIOS), IS_TARGET, "--llr")["act_dcf"] == 1

@@ -17,6 +17,8 @@ Target = Annotated[str | None, Option("--target", metavar="CLASS", help="The cla
 TrialKey = Annotated[Path | None, Option("--key", metavar="FILE", help="The scores' labels, by trial.")]
 ScoreColumn = Annotated[str, Option("--score", metavar="COLUMN", help="The scores.")]
 WeightColumn = Annotated[str | None, Option("--weight", metavar="COLUMN", help="How many items a row stands for.")]
+AreRatios = Annotated[bool, Option("--llr", help="The SCORES are calibrated log-likelihood ratios.")]
+Negate = Annotated[bool, Option("--negate", help="Low scores mean the target, so change their sign.")]
 Report = Annotated[Path | None, Option("--html", metavar="FILE", help="Also write a report with charts.")]
 
 
@@ -30,6 +32,8 @@ def metrics(
     score: ScoreColumn = "score",
     label: o.LabelColumn = None,
     weight: WeightColumn = None,
+    negate: Negate = False,
+    llr: AreRatios = False,
     as_json: o.AsJson = False,
     report: Report = None,
 ) -> None:
@@ -43,8 +47,8 @@ def metrics(
     if not (0 < miss <= 1e100 and 0 < false_alarm <= 1e100):
         raise InputError("a cost is not above 0, or is huge; give --miss and --false-alarm what each error costs")
     o.require_apart(report, scores, key)
-    file = read_scores(scores, target, key, score, label or "label", weight)
-    summary = of_scores(file, stakes := Stakes(prior, miss, false_alarm))
+    file = read_scores(scores, target, key, score, label or "label", weight, negate)
+    summary = of_scores(file, stakes := Stakes(prior, miss, false_alarm), llr)
     _show(Path(scores).name, summary.figures, [tables.of_scores(summary, stakes)], as_json, report)
 
 

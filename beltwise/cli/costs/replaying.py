@@ -69,7 +69,9 @@ def replay(
             models = ({MAIN: load(new_model)} if new_model else {}) | (o.context_models(stated) if stated else {})
             change = Configure(stated.line if stated else None, models)
             figures, changes = replay_journals(folders, change, spread, listed, output)
-    notes = [f"Those are the first {listed:,}; -o writes all."] * (figures["changed"] > listed and not output)
+    notes = [f"Only the first {listed:,} changes are listed; -o writes all."] * (
+        figures["changed"] > listed and not output
+    )
     if as_json:
         rows = [dict(zip(changes, row, strict=True)) for row in zip(*changes.values(), strict=True)]
         print(json.dumps(plain(figures | {"changes": rows}), indent=2))

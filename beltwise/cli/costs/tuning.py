@@ -27,7 +27,8 @@ def tune(
     config_file: Annotated[Path | None, Option("--config", metavar="FILE", help="To start from and save to.")] = None,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="By default a free one.", show_default=False)] = 0,
     target: e.Target = None,
-    llr: Annotated[bool, Option("--llr", help="The SCORES are calibrated log-likelihood ratios.")] = False,
+    llr: e.AreRatios = False,
+    negate: e.Negate = False,
     key: e.TrialKey = None,
     score: e.ScoreColumn = "score",
     weight: e.WeightColumn = None,
@@ -52,8 +53,8 @@ def tune(
         raise InputError("give a model and its data, or a file of scores, or --state; just one of the three")
     if files:
         e.model_and_data(files)
-    if len(files) != 1 and (llr or key or weight or target):
-        raise InputError("--target, --llr, --key and --weight are for a file of scores; leave them out")
+    if len(files) != 1 and (llr or negate or key or weight or target):
+        raise InputError("--target, --llr, --negate, --key and --weight are for a file of scores; leave them out")
     config_file = config_file and config_at(config_file)
     config = o.configured(config_file, label=label, item=item, group=group)
     with listen(port) as listener:
@@ -68,7 +69,7 @@ def tune(
         elif len(files) == 2:
             title, subject = " on ".join(Path(name).name for name in files), _on_a_table(files[0], files[1], config)
         elif files:
-            file = read_scores(files[0], target or config.policy.target, key, score, config.data.label, weight)
+            file = read_scores(files[0], target or config.policy.target, key, score, config.data.label, weight, negate)
             policy = _for_scores(config.policy, file.names[1])
             title, subject = Path(files[0]).name, Bench(scored_file(file, files[0], llr), policy)
         else:

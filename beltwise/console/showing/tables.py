@@ -36,7 +36,7 @@ class Section(NamedTuple):
     """What its charts are drawn from."""
 
     def __str__(self) -> str:
-        return "\n\n".join([self.said, *map(_aligned, self.tables), *self.notes])
+        return "\n\n".join([self.said, *self.notes, *map(_aligned, self.tables)])
 
 
 def number(value: float | None, percent: bool = False) -> str:
