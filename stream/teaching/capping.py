@@ -11,6 +11,7 @@ from beltwise.detectors.decisions.policy import PASS, Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.model import Model
+from beltwise.detectors.training.recovering import CAP_SETS_NOVELTY
 
 _NOVEL = np.uint8(Flag.NOVEL)
 
@@ -67,5 +68,5 @@ def _limited(model: Model, certificate: Certificate, policy: Policy) -> Model:
         model,
         novelty=replace(model.novelty, limit=limit),
         certificate=replace(certificate, flags=certificate.flags | _NOVEL * (certificate.strangeness > limit)),
-        report=(*model.report, "Novelty: the cap sets the limit, in place of any rate."),
+        report=(*model.report, CAP_SETS_NOVELTY),
     ).identified()
