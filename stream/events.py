@@ -1,14 +1,16 @@
 """Scoring by event: how well decided items match the true ones, where neither's borders are given."""
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import pairwise
+from itertools import count, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Ints, Values
+from beltwise.detectors.arrays import Bools, Ints, Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.parts.items import runs
@@ -28,6 +30,8 @@ class Span(NamedTuple):
     """A true item's class, or a decided item's action."""
     decided: int = 0
     """The last frame that the decision rests on."""
+    serial: int = 0
+    """The decision's place among all those of a recording."""
 
 
 class TrueSpans:
@@ -49,6 +53,8 @@ class TrueSpans:
         self.frames[source] += len(labels)
         for start, stop in pairwise(np.union1d(runs(labels, len(labels)), runs(ids, len(ids))).tolist()):
             run = labels[start], ids[start]
+            if run[0] is None and run[1] is not None and run[1] == self._latest.get(source, (None, None))[1]:
+                continue  # only some of an item's frames need have its label
             if labels[start] not in self._background:
                 begun = spans.pop().first if self._latest.get(source) == run else first + start
                 spans.append(Span(begun, first + stop - 1, labels[start]))
@@ -62,14 +68,15 @@ class TrueSpans:
 class DecidedSpans:
     """Gathers a pipeline's decisions by source. An item that was decided early lasts until it ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, serials: Iterator[int]) -> None:
+        self._serials = serials
         self.spans: dict[str, list[Span]] = {}
 
     def add(self, output: Output) -> None:
         if isinstance(output, Decisions):
             columns = (output.source, output.first, output.last, output.action)
             for source, first, last, action in zip(*(column.tolist() for column in columns), strict=True):
-                span = Span(first, last, output.actions[action], last)
+                span = Span(first, last, output.actions[action], last, next(self._serials))
                 self.spans.setdefault(output.sources[source], []).append(span)
         elif isinstance(output, Event) and output.event == "ended" and output.source in self.spans:
             spans = self.spans[output.source]
@@ -88,12 +95,41 @@ def _best_overlaps(spans: Sequence[Span], others: Sequence[Span]) -> tuple[Ints,
     return best, shared
 
 
+class Match(NamedTuple):
+    """How the true items and the decisions of one source overlap."""
+
+    cover: Ints
+    """For each true item, the decision that covers most of it, or -1."""
+    owner: Ints
+    """For each decision, the true item that it overlaps most, or -1."""
+
+    @classmethod
+    def of(cls, truths: Sequence[Span], decisions: Sequence[Span]) -> "Match":
+        return cls(_best_overlaps(truths, decisions)[0], _best_overlaps(decisions, truths)[0])
+
+    @property
+    def owned(self) -> Ints:
+        """For each true item, how many decisions it owns."""
+        return np.bincount(self.owner[self.owner >= 0], minlength=len(self.cover))
+
+    @property
+    def is_spare(self) -> Bools:
+        """For each decision, whether it has no item, or only one that another decision covers better."""
+        is_spare: Bools = np.append(self.cover, -1)[self.owner] != np.arange(len(self.owner))
+        return is_spare
+
+
+def spare_cost(rule: Rule, action: str) -> float:
+    """A decision without an item of its own costs what its action does for the commonest class."""
+    return rule.cost_of(rule.classes[int(rule.priors.argmax())], action)
+
+
 class EventScore:
     """Adds up over recordings.
 
     A true item gets the action of the decision that covers most of it, and one that nothing covers passes by.
-    A decision without an item of its own costs what its action does for the commonest class. Where the model has
-    a single class, every decision is an alarm: a missed event costs `miss`, and a phantom `false_alarm`, or 1.
+    Where the model has a single class, every decision is an alarm: a missed event costs `miss`, and a phantom
+    `false_alarm`, or 1.
     `cost_of(name, action)` replaces the rule's costs for the true items, as a simulator's expected losses do.
     """
 
@@ -112,25 +148,24 @@ class EventScore:
 
     def add(self, truths: Sequence[Span], decisions: Sequence[Span], frames: int) -> None:
         rule, counts = self._rule, self._counts
-        (owner, _), (cover, _) = _best_overlaps(decisions, truths), _best_overlaps(truths, decisions)
-        owned = np.bincount(owner[owner >= 0], minlength=len(truths))
+        match = Match.of(truths, decisions)
         only_alarms, routine = self._is_alarm or len(rule.classes) == 1, rule.actions[rule.routine]
-        for truth, own, covering in zip(truths, owned, cover, strict=True):
+        for truth, own, covering in zip(truths, match.owned, match.cover, strict=True):
             counts["found_once" if own == 1 else "split" if own else "merged" if covering >= 0 else "missed"] += 1
             if only_alarms:
                 self._cost += (rule.policy.miss or 1.0) * (covering < 0)
             else:
                 self._cost += self._cost_of(truth.name, decisions[covering].name if covering >= 0 else routine)
         earliest: dict[int, int] = {}
-        for at, (decision, item) in enumerate(zip(decisions, owner.tolist(), strict=True)):
+        for decision, item, is_spare in zip(decisions, match.owner.tolist(), match.is_spare, strict=True):
             if item >= 0:
                 earliest.setdefault(item, max(decision.decided - truths[item].first, 0))
             counts["phantoms"] += item < 0
             counts["false_alarms"] += item < 0 and (only_alarms or decision.name != routine)
             if only_alarms:
                 self._cost += (rule.policy.false_alarm or 1.0) * (item < 0)
-            elif item < 0 or cover[item] != at:
-                self._cost += rule.cost_of(rule.classes[int(rule.priors.argmax())], decision.name)
+            elif is_spare:
+                self._cost += spare_cost(rule, decision.name)
         self._delays += earliest.values()
         # An alarm rings from its decision on, not from the frame that began its on delay.
         raised = [span._replace(first=span.decided) for span in decisions] if self._is_alarm else decisions
@@ -161,13 +196,14 @@ class Tally:
     def __init__(self, stations: Mapping[str, Station]) -> None:
         self._stations = stations
         self._truth = {name: TrueSpans(_background(station)) for name, station in stations.items()}
-        self._found = {name: DecidedSpans() for name in stations}
+        serials = count()
+        self._found = {name: DecidedSpans(serials) for name in stations}
         self._context: dict[str, str] = {}
         self._decided_in: dict[str | None, str] = {}
         self._next: Counter[str] = Counter()
 
-    def admit(self, block: Block, labels: Values, ids: Values | None) -> list[Block]:
-        """Note the true items. Returns what is for the pipeline: the frames whose label is not to be left out."""
+    def admit(self, block: Block, labels: Values, ids: Values | None) -> list[tuple[Block, slice]]:
+        """Note the true items. Returns the parts of the block whose label is not to be left out, and their rows."""
         source, before = block.source, self._context.get(block.source, MAIN)
         is_named = block.context is not None and block.context in self._stations
         context = self._context[source] = str(block.context) if is_named else before
@@ -179,7 +215,8 @@ class Tally:
                 truth.break_off(source)
             if not is_left_out[start]:
                 truth.add(source, first + start, labels[start:stop], None if ids is None else ids[start:stop])
-                pieces.append(block.reframed(block.x[start:stop], first + start, slice(start, stop)))
+                rows = slice(start, stop)
+                pieces.append((block.reframed(block.x[rows], first + start, rows), rows))
         return pieces
 
     def add(self, outputs: Sequence[Output]) -> None:
@@ -190,14 +227,45 @@ class Tally:
             elif isinstance(output, Event):
                 self._found[self._decided_in.get(output.source, MAIN)].add(output)
 
-    def score(self) -> EventScore:
+    def settled(self, is_over: bool = False) -> Iterator[tuple[str, str, list[Span], list[Span]]]:
+        """Takes out the true items and the decisions that nothing later can overlap, by context and source."""
+        for context, truth in self._truth.items():
+            for source, truths in truth.spans.items():
+                decisions = self._found[context].spans.get(source, [])
+                known, made = (len(truths), len(decisions)) if is_over else _before_a_clean_border(truths, decisions)
+                if known or made:
+                    yield context, source, truths[:known], decisions[:made]
+                    del truths[:known], decisions[:made]
+
+    def score(self, rules: Mapping[str, Rule] | None = None) -> EventScore:
+        """With `rules`, of just their contexts, and charged by them."""
         scores = []
-        for context, station in self._stations.items():
-            scores.append(EventScore(station.rule, station.segmenting.kind == "alarm"))
+        for context, rule in (rules or {name: station.rule for name, station in self._stations.items()}).items():
+            scores.append(EventScore(rule, self._stations[context].segmenting.kind == "alarm"))
             truth, found = self._truth[context], self._found[context]
             for source, spans in truth.spans.items():
                 scores[-1].add(spans, found.spans.get(source, []), truth.frames[source])
         return sum(scores[1:], scores[0])
+
+
+def can_miss_items(station: Station) -> bool:
+    """Whether a true item might get no decision of its own."""
+    segmenting = station.segmenting
+    if segmenting.kind == "key":
+        return segmenting.min_frames > 1 or bool(station.front and station.front.settings.window)
+    return segmenting.kind != "frame"
+
+
+def _before_a_clean_border(truths: list[Span], decisions: list[Span]) -> tuple[int, int]:
+    """How many of each lie before the latest frame that no span reaches across. The last of each may yet grow."""
+    for made in range(len(decisions) - 1, -1, -1):
+        border = decisions[made].first
+        known = bisect_left(truths, border, hi=max(len(truths) - 1, 0), key=attrgetter("last"))
+        if truths:
+            border = min(border, truths[known].first)
+        if not made or decisions[made - 1].last < border:
+            return known, made
+    return 0, 0
 
 
 def _background(station: Station) -> set[str | None]:

@@ -9,6 +9,7 @@ from beltwise.configs.feed import Segmenting
 from beltwise.configs.line import LineSettings
 from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
@@ -69,8 +70,8 @@ class Scorer:
             for batch in self.decisions(table):
                 written.add(batch)
 
-    def events(self, table: Table) -> EventScore:
-        """How the items that it finds match the labelled ones."""
+    def events(self, table: Table, rules: Mapping[str, Rule] | None = None) -> EventScore:
+        """How the items that it finds match the labelled ones. `rules` are as for `Tally.score`."""
         tally, label = Tally(self.pipeline.layout.stations), self._columns.label
         ids = self._columns.item or table.find("item")
         # A healthy recording has nothing to label, and is the plainest test of an alarm. A misspelt name is not.
@@ -81,10 +82,10 @@ class Scorer:
             )
         for block, texts in self._blocks(table, True, [*[label] * (not is_healthy), *filter(None, [ids])]):
             labels = np.full(len(block.x), NO_FAULT, object) if is_healthy else texts[label]
-            for piece in tally.admit(block, labels, texts[ids] if ids else None):
+            for piece, _ in tally.admit(block, labels, texts[ids] if ids else None):
                 tally.add(self._process(piece))
         tally.add(self._process(Stop()))
-        return tally.score()
+        return tally.score(rules)
 
     def _blocks(
         self, table: Table, numbered: bool, also: Sequence[str] = ()

@@ -38,7 +38,7 @@ class Bench:
         # A rule with a cap sorts the held-out items, which is too slow to repeat.
         self._rule = lru_cache(16)(lambda text: scored.rule(Policy.model_validate_json(text)))
         self.before = self.sorting(policy)
-        self.actions_before = self.before.rule.decide(scored.evidence).action
+        self.actions_before = scored.decide(self.before.rule).action
         self._confusion_before = self._confusion(self.before.rule, self.actions_before)
         raw = scored.raw_scores
         self._ladder = None if raw is None else (np.sort(self.sweep(self.before).ratios), np.sort(raw))
@@ -67,14 +67,13 @@ class Bench:
 
     def view(self, sorting: Sorting) -> dict[str, Any]:
         rule, sweep, choice, known = sorting.rule, self.sweep(sorting), sorting.two_way, self.scored.misses_known
-        actions = rule.decide(self.scored.evidence).action
+        actions = self.scored.decide(rule).action
         confusion, threshold = self._confusion(rule, actions), self._shown(sorting.threshold)
-        figures, tuned = sorting.figures(confusion), choice.tuned(sweep.tuner) if known else None
+        figures, spare = sorting.figures(confusion), self.scored.spare_cost(rule, actions, rule.actions)
+        figures["cost"] = figures["cost"].plus(spare)
+        tuned = choice.tuned(sweep.tuner, spare.value) if known else None
         if not known:
             figures |= dict.fromkeys(_NEEDS_MISSES, Estimate(np.nan, np.nan, np.nan))
-        # The policy in force is charged at the draft's costs and priors, or the two would not compare.
-        is_comparable = known and set(self.before.rule.actions) <= {*rule.actions, "unknown"}
-        losses = np.array([[rule.cost_of(name, each) for each in self.before.rule.actions] for name in rule.classes])
         return {
             "policy": edits.written(rule.policy),
             "is_changed": rule.policy != self.policy,
@@ -83,7 +82,7 @@ class Bench:
             "catching": rule.actions[sorting.catching],
             "fallback": rule.actions[rule.fallback],
             "figures": figures,
-            "cost_in_force": self._confusion_before.mean(losses, rule.priors).value if is_comparable else None,
+            "cost_in_force": self._cost_in_force(rule),
             "tuned": tuned,
             "flips": np.count_nonzero(self.flipped(sorting, actions)),
             "confusion": {
@@ -97,7 +96,7 @@ class Bench:
                 "cost": sweep.charts.cost(choice, threshold, tuned["threshold"] if tuned else None),
                 "det": sweep.charts.det(figures["miss"].value, figures["false_alarm"].value),
             },
-            "notes": [*self.scored.notes, *self.warnings(sorting), *self._notes(sorting)],
+            "notes": [*self.scored.all_notes, *self.warnings(sorting), *self._notes(sorting)],
         }
 
     def warnings(self, sorting: Sorting) -> list[str]:
@@ -122,6 +121,15 @@ class Bench:
         was, now = (before.passing, sorting.passing[actions]) if is_renamed else (same, actions)
         flipped: Bools = was.take(self.actions_before) != now
         return flipped
+
+    def _cost_in_force(self, draft: Rule) -> float | None:
+        """At the draft's costs and priors, or the two would not compare."""
+        actions = self.before.rule.actions
+        if not (self.scored.misses_known and set(actions) <= {*draft.actions, "unknown"}):
+            return None
+        losses = np.array([[draft.cost_of(name, action) for action in actions] for name in draft.classes])
+        spare = self.scored.spare_cost(draft, self.actions_before, actions)
+        return float(self._confusion_before.mean(losses, draft.priors).value + spare.value)
 
     def _confusion(self, rule: Rule, actions: Indices) -> Confusion:
         return Confusion.of(self.scored.truth, actions, (len(rule.classes), len(rule.actions)), self.scored.weights)

@@ -11,6 +11,7 @@ from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.decisions.rule import Verdicts
 from beltwise.detectors.explaining.attribution import explain_frames
 from beltwise.detectors.flags import flag_names
+from beltwise.stream.evaluation.items import Fate
 from beltwise.stream.evaluation.sorting import Sorting
 
 _LISTED, _FEATURES_SHOWN = 12, 3
@@ -19,7 +20,7 @@ _LISTED, _FEATURES_SHOWN = 12, 3
 class Review:
     def __init__(self, bench: Bench, sorting: Sorting) -> None:
         self._bench, self._sorting, self._scored = bench, sorting, bench.scored
-        self._verdicts, self._ratios = sorting.rule.decide(bench.scored.evidence), bench.sweep(sorting).ratios
+        self._verdicts, self._ratios = bench.scored.decide(sorting.rule), bench.sweep(sorting).ratios
         self._flips = np.flatnonzero(bench.flipped(sorting, self._verdicts.action))
 
     def lists(self) -> dict[str, Any]:
@@ -42,7 +43,7 @@ class Review:
             margins = abs(self._ratios - self._sorting.threshold)
         else:
             margins = np.ptp(np.sort(verdicts.risk, axis=1)[:, :2], axis=1)
-        return np.where(self._scored.evidence.flags, np.inf, margins)
+        return np.where((self._scored.evidence.flags != 0) | self._scored.having(Fate.MISSED), np.inf, margins)
 
     def _table(self, rows: Ints) -> dict[str, Values]:
         scored, truth = self._scored, self._scored.truth[rows]

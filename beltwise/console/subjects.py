@@ -15,15 +15,16 @@ from beltwise.detectors.metrics.tuning import as_likelihood_ratios
 from beltwise.detectors.model import Model
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
-from beltwise.stream.evaluation.items import Scored, frames_of, places, require_classes
-from beltwise.stream.evaluation.playback import Labelled, Playback
+from beltwise.stream.evaluation.items import Fate, Scored, frames_of, places, require_classes
+from beltwise.stream.evaluation.playback import Labelled
 from beltwise.stream.evaluation.score_files import ScoreFile
+from beltwise.stream.evaluation.true_items import TrueItemPlayback
 from beltwise.stream.tables import Table
 
 
 def scored_recording(models: Mapping[str, Model], config: Config, table: Table) -> Scored:
     """Of the items that the main model and policy decide. A cap on a model without a certificate is set on them."""
-    playback = Playback(models, config)
+    playback = TrueItemPlayback(models, config)
     require_classes(classes := playback.rule.classes)
     table.require(config.data.label)
     if not (rows := sum(map(len, table.chunks()))):
@@ -42,8 +43,9 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
     if not (known := truth >= 0).any():
         whose = " of the main context" * bool(notes)
         raise InputError(f"{table.name}: no item{whose} has a label among {listing(classes)}; check the label column")
-    notes += playback.notes(Counter(zip(labels[~known], decided.action[~known], strict=True)))
-    own = Certificate(truth[known], evidence.scores[known], evidence.strangeness[known], evidence.flags[known])
+    strange, found = ~known & (decided.fate != Fate.SPARE), known & (decided.fate == Fate.FOUND)
+    notes += playback.notes(Counter(zip(labels[strange], decided.action[strange], strict=True)))
+    own = Certificate(truth[found], evidence.scores[found], evidence.strangeness[found], evidence.flags[found])
     return Scored(
         classes,
         model.shares,
@@ -55,6 +57,7 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
         model=model,
         frames=partial(frames_of, pipeline),
         notes=tuple(notes),
+        fate=decided.fate,
     )
 
 

@@ -22,6 +22,13 @@ class Estimate(NamedTuple):
     def scaled(self, factor: float) -> "Estimate":
         return Estimate(*(part * factor for part in self))
 
+    def plus(self, other: "Estimate") -> "Estimate":
+        """The sum of two independent estimates, whose intervals join in quadrature."""
+        value = self.value + other.value
+        down = np.hypot(self.value - self.low, other.value - other.low)
+        up = np.hypot(self.high - self.value, other.high - other.value)
+        return Estimate(value, value - down, value + up)
+
 
 def ratio(part: Any, whole: Any) -> Any:
     """NaN where the whole is nothing."""

@@ -29,11 +29,11 @@ class TwoWay(NamedTuple):
         miss, false_alarm = self.loss[1, 0] - self.loss[1, 1], self.loss[0, 1] - self.loss[0, 0]
         return Stakes(self.prior, miss, false_alarm) if min(miss, false_alarm) > 0 and 0 < self.prior < 1 else None
 
-    def tuned(self, tuner: Tuner) -> dict[str, float] | None:
-        """The best threshold for these items, with costs in the policy's own unit."""
+    def tuned(self, tuner: Tuner, spare_cost: float) -> dict[str, float] | None:
+        """The best threshold for these items, with costs in the policy's own unit that include `spare_cost`."""
         if (stakes := self.stakes) is None or not tuner.trials.has_both:
             return None
-        best, floor = tuner.tune(stakes), self.priors @ self.loss.diagonal()
+        best, floor = tuner.tune(stakes), self.priors @ self.loss.diagonal() + spare_cost
         return {
             "threshold": best.threshold,
             "optimistic_cost": floor + best.optimistic * stakes.constant_cost,

@@ -17,8 +17,9 @@ from beltwise.detectors.training.data.reading import MOST_CLASSES
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Decided, places, rules_of
+from beltwise.stream.events import can_miss_items
 from beltwise.stream.log import Block, Entry, Labelling, Stop
-from beltwise.stream.outputs import Decisions, Refusal
+from beltwise.stream.outputs import Decisions, Output, Refusal
 from beltwise.stream.recordings import SEQ
 from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import Table
@@ -113,6 +114,12 @@ class Playback(Scorer):
         return list(dict.fromkeys(name for rule in self.rules.values() for name in rule.classes))
 
     @property
+    def segmented_contexts(self) -> set[str]:
+        """Those of the table in which the decisions need not be the true items."""
+        stations = self.pipeline.layout.stations
+        return {name for name in (stations if self._columns.context else [MAIN]) if can_miss_items(stations[name])}
+
+    @property
     def ids(self) -> list[str]:
         """The columns in which a change ends an item."""
         return [name for name in (self._columns.item, self._columns.group) if name and self._columns.item]
@@ -199,8 +206,11 @@ class Playback(Scorer):
         self._due += [None if label is None else Labelling(label, source, item) for label, source, item in rows]
         return labels
 
+    def _outputs(self, entries: list[Entry]) -> list[Output]:
+        return self.pipeline.process(entries)
+
     def _decided(self, entries: list[Entry], name: str) -> list[Decisions]:
-        outputs = self.pipeline.process(entries)
+        outputs = self._outputs(entries)
         for output in outputs:
             if isinstance(output, Refusal) and not isinstance(entries[output.entry], Labelling):
                 raise InputError(f"{name}: {output.message}")

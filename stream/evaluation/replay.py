@@ -1,7 +1,7 @@
 """Two runs of one recording, side by side."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -29,6 +29,8 @@ class Difference:
     same_cuts: bool = True
     keeps_actions: bool = True
     """Whether the new policy has a loss for every old action."""
+    same_contexts: bool = True
+    """False if costs are by true item, and only one run tells the contexts apart that have their own losses."""
     prices: tuple[dict[_Outcome, float], ...] = ()
     """Under each policy, of the outcomes that it has costs for."""
     uncharged: frozenset[str] = frozenset()
@@ -105,14 +107,17 @@ class Difference:
 
 
 class Comparison:
-    """Of some recordings together. Both runs are charged by the new policy's losses, unless it lacks an old action or
-    the items are cut anew."""
+    """Of some recordings together.
+
+    Attributes:
+        shares_losses: Both runs are charged by the new policy, unless it lacks an old action or the items are cut anew.
+    """
 
     def __init__(self, differences: Sequence[Difference]) -> None:
         self._differences = differences
         self.same_cuts = all(each.same_cuts for each in differences)
         self._has_contexts = any(context for each in differences for run in each.outcomes for context, *_ in run)
-        self._alike = self.same_cuts and all(each.keeps_actions for each in differences)
+        self.shares_losses = self.same_cuts and all(each.keeps_actions and each.same_contexts for each in differences)
 
     def charged(self, difference: Difference, changes: Changes) -> dict[str, Values]:
         """With the change in cost of each: NaN without an action, or without a label that has costs."""
@@ -125,14 +130,14 @@ class Comparison:
         kinds = {name: np.int64 if name in ("item", "first", "last") else object for name in shown}
         return {name: np.array(changes[name], kind) for name, kind in kinds.items()} | {"cost_change": now - was}
 
-    def cost(self, run: int) -> float:
-        """Of the items that it found. NaN if none has a label with costs."""
+    def cost(self, run: int, without: Collection[str] = ()) -> float:
+        """Of the items that it found, but for those of some contexts. NaN if none has a label with costs."""
         costs = [
             count * prices[outcome]
             for each in self._differences
             for prices in [self._prices(each)[run]]
             for outcome, count in each.outcomes[run].items()
-            if outcome in prices
+            if outcome in prices and outcome[0] not in without
         ]
         return float(sum(costs)) if costs else np.nan
 
@@ -150,11 +155,11 @@ class Comparison:
             "cost_change": after - before,
             "uncharged_labels": sorted({label for each in differences for label in each.uncharged}),
             "drops_priors": any(each.drops_priors for each in differences),
-            "charged_by": "the new policy" if self._alike else "each run's own policy",
+            "charged_by": "the new policy" if self.shares_losses else "each run's own policy",
         }
 
     def _prices(self, difference: Difference) -> tuple[dict[_Outcome, float], dict[_Outcome, float]]:
-        return difference.prices[1 if self._alike else 0], difference.prices[1]
+        return difference.prices[1 if self.shares_losses else 0], difference.prices[1]
 
 
 def _without(piece: Labelled, rows: Ints) -> Labelled:

@@ -9,7 +9,7 @@ from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.tuning import Tuner
 from beltwise.stream.evaluation.figures import TwoWay
-from beltwise.stream.evaluation.items import Scored
+from beltwise.stream.evaluation.items import Fate, Scored
 
 
 def _most_at_stake(rule: Rule) -> str:
@@ -67,13 +67,15 @@ class Sorting:
         return TwoWay(np.array(rows), float(self.priors[target] / (self.priors[target] + self.priors[good].sum() or 1)))
 
     def ratios(self, scored: Scored) -> Floats:
-        """Each item's log-likelihood ratio of the target to the other classes."""
-        return Rule(Policy(target=self.name), scored.classes, scored.shares).alarm_scores(scored.evidence)
+        """Each item's log-likelihood ratio of the target to the other classes. NaN for one that was missed."""
+        ratios = Rule(Policy(target=self.name), scored.classes, scored.shares).alarm_scores(scored.evidence)
+        return np.where(scored.having(Fate.MISSED), np.nan, ratios)
 
     def tuner(self, scored: Scored, scores: Floats, with_flags: bool) -> Tuner:
-        """For targets and good items. `with_flags` puts flagged items beyond every threshold, as the fallback does."""
+        """For targets and good items. `with_flags` puts flagged and missed items beyond every threshold."""
         if with_flags:
             scores = np.where(scored.evidence.flags, -np.inf if self.passing[self.rule.fallback] else np.inf, scores)
+            scores[scored.having(Fate.MISSED)] = -np.inf
         is_target = scored.truth == self.target
         own = (is_target | np.append(self.good, False)[scored.truth]) & ~np.isnan(scores)
         return Tuner(scores[own], is_target[own], None if scored.weights is None else scored.weights[own])

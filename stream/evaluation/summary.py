@@ -1,6 +1,7 @@
 """What `evaluate` finds."""
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -40,14 +41,16 @@ def of_decisions(
     guesses = tabled(scored.truth, rule.decide(scored.evidence).likeliest, classes)
     ratios, two_way = sorting.ratios(scored), sorting.two_way
     trials = sorting.tuner(scored, ratios, with_flags=False).trials
-    notes = [*scored.notes, *filter(None, [rule.caution])]
+    notes = [*scored.all_notes, *filter(None, [rule.caution])]
     notes += [f"No item is a {name!r}." for name, total in zip(rule.classes, totals, strict=True) if not total]
     if strays := counted(known & (taken < 0)):
         notes.append(f"Left out {strays:,} items, for an action that the policy lacks by the end.")
     is_two_way = rule.loss.shape == (2, 2) and not rule.policy.is_capped
+    rates, spare = sorting.figures(confusion), scored.spare_cost(rule, taken, rule.actions)
     figures = {
         "items": counted(truth >= 0),
         "flagged": counted(known & (scored.evidence.flags != 0)),
+        **scored.segmenting_errors(),
         "priors": dict(zip(rule.classes, sorting.priors, strict=True)),
         "priors_from": "the policy" if stated else "these items",
         "confusion": {
@@ -58,9 +61,9 @@ def of_decisions(
         "constant_cost": (sorting.priors @ rule.loss).min(),
         "target": sorting.name,
         "threshold": sorting.threshold,
-        **sorting.figures(confusion),
+        **rates | {"cost": rates["cost"].plus(spare)},
         **measures(trials, two_way.stakes or Stakes()),
-        "tuned": two_way.tuned(sorting.tuner(scored, ratios, with_flags=True)) if is_two_way else None,
+        "tuned": two_way.tuned(sorting.tuner(scored, ratios, with_flags=True), spare.value) if is_two_way else None,
         "notes": notes,
     }
     return Summary(figures, trials, sorting.threshold, two_way, sorting.names)
@@ -92,7 +95,7 @@ def pooled(summaries: Mapping[str, Summary]) -> dict[str, Any]:
     contexts = {name: summary.figures for name, summary in summaries.items()}
     if list(contexts) == [MAIN]:
         return contexts[MAIN]
-    items, flagged = (np.array([each[key] for each in contexts.values()]) for key in ("items", "flagged"))
-    value, low, high = np.array([each["cost"] for each in contexts.values()]).T * items / items.sum()
-    cost = value.sum() + np.array([0, -np.linalg.norm(value - low), np.linalg.norm(high - value)])
-    return {"items": items.sum(), "flagged": flagged.sum(), "cost": Estimate(*cost), "contexts": contexts}
+    counted = ("items", "flagged", "missed", "merged", "spare")
+    totals = {key: sum(each[key] for each in contexts.values()) for key in counted}
+    cost = reduce(Estimate.plus, (each["cost"].scaled(each["items"] / totals["items"]) for each in contexts.values()))
+    return totals | {"cost": cost, "contexts": contexts}

@@ -18,9 +18,10 @@ from beltwise.detectors.training.fitting import Progress
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.folds import cross_validate
-from beltwise.stream.evaluation.items import Scored, places, require_classes
+from beltwise.stream.evaluation.items import Fate, Scored, places, require_classes, widened
 from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
 from beltwise.stream.evaluation.summary import of_contexts, of_decisions
+from beltwise.stream.evaluation.true_items import TrueItemPlayback
 from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.feed_folds import cross_validated_feed, needs_a_pipeline
 from beltwise.stream.passes.parts import chains, head_of, naming
@@ -46,7 +47,7 @@ def held_out(
 
     Frozen, each file is a task. Learning from labels `delay` items late is one pass, in this process.
     """
-    playback = Playback(models, config, delay)
+    playback = TrueItemPlayback(models, config, delay)
     require_classes(playback.rule.classes)
     rows = max((sample or rows_to_hold(len(playback.classes))) // len(playback.rules), 1)
     if delay is None:
@@ -104,11 +105,11 @@ def cross_validated(
 def _of_files(files: Sequence[File], chain: int, models: bytes, config: Config, rows: int) -> dict[str, Sample]:
     with open_files(files) as table:
         table.require(config.data.label)
-        return _outcomes(Playback(unpack(models, dict[str, Model]), config, quiet=True), table, chain, rows)
+        return _outcomes(TrueItemPlayback(unpack(models, dict[str, Model]), config, quiet=True), table, chain, rows)
 
 
 def _outcomes(playback: Playback, table: Table, chain: int, rows: int) -> dict[str, Sample]:
-    """The items' scores and flags. A stratum is a label, an action, the likeliest class, and whether it is flagged.
+    """The items' scores and flags. A stratum is a label, an action, the likeliest class, being flagged, and a fate.
 
     So whatever counts those is exact, and rare errors are all kept.
     """
@@ -118,7 +119,7 @@ def _outcomes(playback: Playback, table: Table, chain: int, rows: int) -> dict[s
         for name, piece in playback.by_rule(whole).items():
             drawn, rule, size = samples[name], playback.rules[name], len(piece.labels)
             if classes[name] != rule.classes:  # a label brought a new one, which was impossible before
-                drawn.change_rows(partial(_widened, columns=places(np.array(rule.classes, object), classes[name])))
+                drawn.change_rows(partial(_widened, known=classes[name], classes=rule.classes))
                 classes[name] = rule.classes
             strata, stratum = _strata(piece, rule)
             keys = random_keys(0, chain, drawn.counts.sum() + np.arange(size))
@@ -132,23 +133,24 @@ def _outcomes(playback: Playback, table: Table, chain: int, rows: int) -> dict[s
 
 def _strata(piece: Labelled, rule: Rule) -> tuple[list[tuple[object, ...]], Ints]:
     decided, known = piece.decided, defaultdict[tuple[object, ...], int](count().__next__)
-    columns = piece.labels, decided.action, rule.decide(decided.evidence).likeliest, decided.flags != 0
+    columns = piece.labels, decided.action, rule.decide(decided.evidence).likeliest, decided.flags != 0, decided.fate
     outcomes = zip(*(column.tolist() for column in columns), strict=True)
     stratum = np.fromiter(map(known.__getitem__, outcomes), np.int64, len(piece.labels))
     return list(known), stratum
 
 
-def _widened(rows: Chunk, columns: Values) -> Chunk:
-    return Chunk(np.column_stack([rows.numbers, np.full(len(rows), -np.inf)]).take(columns, axis=1), rows.texts)
+def _widened(rows: Chunk, known: Sequence[str], classes: Sequence[str]) -> Chunk:
+    return Chunk(widened(rows.numbers, known, classes), rows.texts)
 
 
 def _scored(drawn: Sample, playback: Playback, context: str) -> tuple[Scored, Values]:
     pipeline, items = playback.pipeline, drawn.drawn()
     classes, product = playback.rules[context].classes, pipeline.layout.stations[context].product
     labels, actions = (np.array([stratum[at] for stratum in drawn.strata], object) for at in (0, 1))
-    known = places(labels, classes) >= 0
+    fates = np.array([stratum[-1] for stratum in drawn.strata], np.uint8)
+    strange = (places(labels, classes) < 0) & (fates != Fate.SPARE)
     strangers = Counter[tuple[str | None, str]]()
-    for label, action, size in zip(labels[~known], actions[~known], drawn.counts[~known].tolist(), strict=True):
+    for label, action, size in zip(labels[strange], actions[strange], drawn.counts[strange].tolist(), strict=True):
         strangers[label, action] += size
     notes, weights, held = playback.notes(strangers), None, np.bincount(items.stratum)
     if (held < drawn.counts).any():
@@ -167,5 +169,6 @@ def _scored(drawn: Sample, playback: Playback, context: str) -> tuple[Scored, Va
         np.arange(size),
         weights,
         notes=tuple(notes),
+        fate=fates[items.stratum],
     )
     return scored, actions[items.stratum]

@@ -15,9 +15,10 @@ from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.fitting import Progress
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.figures import Summary
-from beltwise.stream.evaluation.items import Scored, places, require_classes
-from beltwise.stream.evaluation.playback import Labelled, Playback
+from beltwise.stream.evaluation.items import Fate, Scored, places, require_classes
+from beltwise.stream.evaluation.playback import Labelled
 from beltwise.stream.evaluation.summary import of_contexts
+from beltwise.stream.evaluation.true_items import TrueItemPlayback
 from beltwise.stream.events import EventScore
 from beltwise.stream.passes.parts import naming
 from beltwise.stream.passes.training.fitting import roles_in
@@ -41,14 +42,13 @@ def needs_a_pipeline(config: Config) -> bool:
 def cross_validated_feed(
     table: Table, folds: int, config: Config, progress: Progress, target: str | None
 ) -> dict[str, Summary]:
-    """Of the items that the segmenter finds. Those that it misses show only by event."""
     pieces, models = list[Labelled](), list[Model]()
     for model, held in _folds(table, folds, config, progress):
         require_classes(model.class_names)
         if models and model.class_names != models[0].class_names:
             raise InputError(f"{table.name}: some class occurs in just one fold; record more of it, or use fewer folds")
         models.append(model)
-        playback = Playback({MAIN: model}, config, quiet=True)
+        playback = TrueItemPlayback({MAIN: model}, config, quiet=True)
         pieces += playback.play(held)
     classes, shares = model.class_names, np.mean([model.shares for model in models], axis=0)
     whole, parts, rules = Labelled.joined(pieces), {}, {}
@@ -56,9 +56,7 @@ def cross_validated_feed(
         raise InputError(f"{table.name}: no labelled item was found in any fold; check the segmenter")
     for name, (decided, labels) in playback.by_rule(whole).items():
         if len(truth := places(labels, classes)):
-            note = "--events counts what was missed, split or made up."
-            if unlabelled := (truth < 0).sum():
-                note = f"{unlabelled:,} decisions had no label. {note}"
+            unlabelled = ((truth < 0) & (decided.fate != Fate.SPARE)).sum()
             scored = Scored(
                 classes,
                 shares,
@@ -67,7 +65,8 @@ def cross_validated_feed(
                 decided.source,
                 decided.item,
                 certificate=model.certificate,
-                notes=(note,),
+                notes=(f"Left out {unlabelled:,} items, for no label that the model knows.",) if unlabelled else (),
+                fate=decided.fate,
             )
             parts[name], rules[name] = (scored, decided.action), scored.rule(playback.rules[name].policy)
     return of_contexts(parts, rules, target)

@@ -14,7 +14,6 @@ from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
-from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import rules_of
 from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
 from beltwise.stream.evaluation.replay import CHANGE_COLUMNS, Changes, Comparison, Difference
@@ -23,7 +22,6 @@ from beltwise.stream.log import Configure
 from beltwise.stream.passes.parts import chains
 from beltwise.stream.passes.spool import spooled, spooling
 from beltwise.stream.passes.tasks import Spread, while_wanted
-from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import Table, Tables, open_writer
 from beltwise.stream.tables.many import File, open_files, title_of
 
@@ -53,14 +51,22 @@ def replay_tables(
     table: Tables, old: Setting, new: Setting, spread: Spread, listed: int, output: Path | None
 ) -> Replayed:
     """`listed` is how many changes to return. `output` gets all of them."""
-    ids = [Playback(each.models, each.config, quiet=each is old).ids for each in (old, new)]
-    linked = chains(table.files, ids[0] or ids[1], spread)
+    runs = [Playback(each.models, each.config, quiet=each is old) for each in (old, new)]
+    linked = chains(table.files, runs[0].ids or runs[1].ids, spread)
     names = [title_of([file.name for file in files]) for files in linked] if len(table.files) > 1 else None
     comparison, changes = _compared(_of_files, linked, (old, new), names, spread, listed, output)
     costs = [comparison.cost(run) for run in (0, 1)]
-    if not comparison.same_cuts:  # items that were missed, split or made up must be charged too
-        for run, setting in enumerate((old, new)):
-            costs[run] = np.nan if np.isnan(costs[run]) else sum(spread(_cost_by_event, linked, repeat(setting)))
+    if np.isnan(costs).all():
+        return Replayed(comparison.figures(*costs), changes)
+    # Items that were missed, split or made up must be charged too.
+    stations = [set(run.pipeline.layout.stations) for run in runs]
+    by_event = runs[0].segmented_contexts | runs[1].segmented_contexts
+    by_event = by_event if comparison.same_cuts else stations[0] | stations[1]
+    for run, setting in enumerate((old, new)):
+        costs[run] = np.nan_to_num(comparison.cost(run, without=by_event))
+        if contexts := by_event & stations[run]:
+            charging = new if comparison.shares_losses else setting
+            costs[run] += sum(spread(_cost_by_event, linked, repeat(setting), repeat(charging), repeat(contexts)))
     return Replayed(comparison.figures(*costs), changes)
 
 
@@ -117,6 +123,7 @@ def _of_files(
     with open_files(files) as table:
         first = _kept(difference.changes(_abreast(runs, table, difference)), spool, listed)
     difference.price(runs[0].rules, runs[1].rules)
+    difference.same_contexts = runs[0].rules.keys() == runs[1].rules.keys() or not runs[1].segmented_contexts
     return difference, first
 
 
@@ -153,9 +160,9 @@ def _kept(pieces: Iterable[Changes], spool: Path | None, listed: int) -> Changes
     return first
 
 
-def _cost_by_event(files: Sequence[File], setting: Setting) -> float:
-    models, config = setting.models, setting.config
+def _cost_by_event(files: Sequence[File], setting: Setting, charging: Setting, contexts: set[str]) -> float:
+    """Of the true items of some contexts, decided under one setting and charged by another's losses."""
+    run, priced = (Playback(each.models, each.config, quiet=True) for each in (setting, charging))
+    rules = {name: priced.rules.get(name, priced.rule) for name in sorted(contexts)}
     with open_files(files) as table:
-        if not table.find(config.data.label):
-            return 0.0
-        return float(Scorer(models[MAIN], config.line, config.data, models, quiet=True).events(table).summary()["cost"])
+        return float(run.events(table, rules).summary()["cost"]) if table.find(setting.config.data.label) else 0.0
