@@ -13,6 +13,8 @@ from beltwise.detectors.archive import replacing
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.recovering import trained_with
+from beltwise.stream.clients.control import ask_service
+from beltwise.stream.wire.protocol import Ask
 
 _STARTED_WITH = "started-with.json"
 _RETRAIN = "train anew with this config and give that model, or remove the setting"
@@ -34,9 +36,9 @@ def note_start(config: Config, service: Serving, model: Model) -> None:
         draft.write_text(json.dumps({name: [each[name] for each in values] for name in values[0]}), encoding="utf-8")
 
 
-def require_applicable(config: Config, model: Model | None, state: Path, status: Mapping[str, Any]) -> None:
+def require_applicable(config: Config, model: Model | None, state: Path) -> None:
     """`model` is the new main one, if any. What the config does not state is taken as unchanged."""
-    trained = trained_with(model) if model else status["trained_with"]
+    trained = trained_with(model) if model else ask_service(state, Ask())["trained_with"]
     if differences := _differences(config, trained):
         raise InputError(f"{', and '.join(differences.values())}. Nothing was applied; {_RETRAIN}")
     record = state / _STARTED_WITH
