@@ -1,64 +1,71 @@
-"""How kernels are compiled: once, cached on disk, and never with all of `fastmath`, which would hide NaN."""
+"""How kernels are declared. numba is loaded only when the first one is called, so clients never wait for it."""
 
-import logging
-import zlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
+from functools import cached_property, update_wrapper
+from importlib import import_module
 from typing import Any, TypeAlias, TypeVar, cast
-
-from numba import njit
-from numba.core import event
-from numba.extending import register_jitable
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Fields: TypeAlias = tuple[Any, ...]
 """A named tuple as a plain one, made by `[:]`. numba takes a microsecond less to recognise it."""
 
-_HERE = Path(__file__).parent
-_SHARED_SOURCE = zlib.crc32(b"".join(map(Path.read_bytes, [*sorted(_HERE.rglob("*.py")), _HERE.parent / "flags.py"])))
+
+def _loaded(module: str) -> Any:
+    return import_module(f"{__package__}.{module}")
 
 
-def _compiled(function: FunctionT, may_allocate: bool) -> FunctionT:
-    # numba renews a cache when the kernel's own file changes, but not when a callee's does. It goes by this name.
-    function.__qualname__ += f"_{_SHARED_SOURCE:08x}"
-    options = {"error_model": "numpy", "_nrt": may_allocate, "no_cfunc_wrapper": True}
-    return cast(FunctionT, njit(cache=True, nogil=True, **options)(function))
+class _Deferred:
+    """Stands for what `make` returns, for Python and for numba, and makes it at the first use."""
+
+    __slots__ = ("__call__", "__dict__")  # so that each has a `__call__` of its own, with no Python code in between
+
+    def __init__(self, make: Callable[[], Any]) -> None:
+        self._make = make
+        self.__call__ = self._first_call
+
+    @cached_property
+    def _made(self) -> Any:
+        return self._make()
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        return _loaded("compiler").type_of(self._made)
+
+    def _first_call(self, *arguments: Any, **named: Any) -> Any:
+        self.__call__ = self._made
+        return self._made(*arguments, **named)
+
+
+def _deferred(function: FunctionT, maker: str, **options: Any) -> FunctionT:
+    deferred: Any = _Deferred(lambda: getattr(_loaded("compiler"), maker)(function, **options))
+    return cast(FunctionT, update_wrapper(deferred, function))
 
 
 def kernel(function: FunctionT) -> FunctionT:
     """Compile a function that Python calls. It may call those in this folder, and in its own file."""
-    return _compiled(function, may_allocate=True)
+    return _deferred(function, "cached", may_allocate=True)
 
 
 def bare_kernel(function: FunctionT) -> FunctionT:
     """A kernel that makes no array, and so spends no time on counting references."""
-    return _compiled(function, may_allocate=False)
+    return _deferred(function, "cached", may_allocate=False)
 
 
 def inlined(function: FunctionT) -> FunctionT:
     """Compile a function into its callers. Like a bare kernel, it makes no array, and must return none."""
-    return cast(FunctionT, register_jitable(forceinline=True, error_model="numpy", _nrt=False)(function))
+    return _deferred(function, "inlined")
 
 
 def summing(function: FunctionT) -> FunctionT:
     """Like `inlined`, but its sums may be reordered, to run along vectors. Not for what must equal a tile's result."""
-    options = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
-    return cast(FunctionT, register_jitable(forceinline=True, **options)(function))
+    return _deferred(function, "inlined", fastmath={"reassoc", "contract"})
 
 
-@cache
-def _announce() -> None:
-    logging.getLogger("beltwise").info("Compiling for this machine. It takes some seconds, the first time only.")
+def instruction(name: str, *arguments: Any) -> Any:
+    """For kernels alone: the one of that name in `vectors/instructions.py`, or what that makes of the arguments."""
 
+    def make() -> Any:
+        found = getattr(_loaded("vectors.instructions"), name)
+        return found(*arguments) if arguments else found
 
-class _Announcer(event.Listener):  # type: ignore[misc]
-    def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__module__.startswith("beltwise."):
-            _announce()
-
-    def on_end(self, compilation: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _Announcer())
+    return _Deferred(make)

@@ -8,7 +8,6 @@ density lacks. Forming P squares the condition number, so a lane that could lose
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
@@ -29,6 +28,7 @@ from beltwise.detectors.kernels.vectors.lanes import (
     square_root,
     store,
     total,
+    trailing_zeros,
     zero_tiles,
 )
 from beltwise.detectors.kernels.vectors.products import BLOCK, add_products, dot, moved_length, whiten
