@@ -1,11 +1,13 @@
 """A pipeline's condition, as plain values."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from beltwise.detectors.parts.channels import HEALTH
+from beltwise.detectors.training.recovering import trained_with
 from beltwise.stream.core.layout import MAIN, Layout, Station, feed_of
 from beltwise.stream.core.state import State
-from beltwise.stream.feed.front_end import HEALTH
 
 _SOURCES_LISTED = 100
 
@@ -14,6 +16,7 @@ def status_of(state: State, layout: Layout) -> dict[str, Any]:
     learner = state.products[MAIN].learner
     return {
         "model": learner.version,
+        "trained_with": trained_with(replace(learner.model, updates=learner.updates)),
         "channels": list(layout.channels),
         "categories": layout.categories,
         "item_column": feed_of(learner.model).item_column,

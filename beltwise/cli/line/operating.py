@@ -26,6 +26,7 @@ def apply(
     state: o.State = o.DEFAULT_STATE,
 ) -> None:
     """Give a running line new settings, a new model or both, without a restart or a lost frame."""
+    from beltwise.cli.line.fixed_settings import require_applicable
     from beltwise.configs.schema import read_config
     from beltwise.detectors.model_file import load
     from beltwise.stream.clients.control import settings_in_force
@@ -39,6 +40,7 @@ def apply(
     _require_own_model(context, files if config_file else served)
     # A context that already has its own model goes on with that, and so keeps what it has learnt.
     models |= {name: load(file) for name, file in files.items() if name not in served and name not in models}
+    require_applicable(config, models.get(MAIN), state)
     running = _configure(state, Configure(config.line if config_file else None, models))
     for name, file in {MAIN: config.model, **files}.items():
         if name not in models and file and file.is_file() and _trained(load(file).version) != _trained(running[name]):
