@@ -6,9 +6,10 @@ It is the one module of `detectors` that touches the disk, so that `model.save` 
 import os
 import re
 import secrets
+import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 import numpy as np
 
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import DamageError, InputError, file_error
 from beltwise.detectors.settings import Settings
 
 ContentT = TypeVar("ContentT")
@@ -77,20 +78,25 @@ def replacing(path: Path) -> Iterator[Path]:
         if path.exists():
             draft.chmod(path.stat().st_mode)
         yield draft
-        _sync(draft)
+        sync(draft)
         draft.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the folder, its rights and its free space") from None
+        raise file_error(path, error, "check the folder and its rights") from None
     finally:
         if draft.exists():
             draft.unlink()
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":  # there, fsync leaves the data in the drive's cache
+            import fcntl
+
+            with suppress(OSError):  # network disks lack it
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 
@@ -119,7 +125,7 @@ class Format:
             with path.open("rb") as file:
                 header = re.fullmatch(rb"beltwise (\w+) format (\d+) crc32 (\w{8})\n", file.readline(100))
                 if not header or header[1].decode() != self.kind:
-                    raise InputError(f"{path}: it is not a whole Beltwise {self.kind} file; {self.remedy}")
+                    raise DamageError(f"{path}: it is not a whole Beltwise {self.kind} file; {self.remedy}")
                 if (version := int(header[2])) > self.version:
                     raise InputError(
                         f"{path}: it has format {version}, and this release reads up to {self.version}; "
@@ -127,9 +133,9 @@ class Format:
                     )
                 body = file.read()
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror}; check the path") from None
+            raise file_error(path, error, "check the path") from None
         if header[3].decode() != f"{zlib.crc32(body):08x}":
-            raise InputError(f"{path}: it is cut short or damaged; {self.remedy}")
+            raise DamageError(f"{path}: it is cut short or damaged; {self.remedy}")
         try:
             return decode(body)
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:

@@ -1,18 +1,35 @@
 """How Beltwise reports trouble that the user can mend."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
 
 _NAMES_SHOWN = 8
+_SHORTAGES = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EMFILE, errno.ENFILE, errno.ENOMEM}
 
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the place, the cause and the remedy."""
 
 
+class DamageError(InputError):
+    """Stored bytes are no longer what was written."""
+
+
+class PassingError(InputError):
+    """The machine lacks something for now, such as disk space. The same call may succeed later."""
+
+
 class BeltwiseWarning(UserWarning):
     """The work went ahead, but not quite as the user may expect."""
+
+
+def file_error(path: object, error: OSError, remedy: str) -> InputError:
+    """The remedy is for the errors that waiting does not mend."""
+    if error.errno in _SHORTAGES:
+        return PassingError(f"{path}: {error.strerror}; make room, or raise the limit")
+    return InputError(f"{path}: {error.strerror}; {remedy}")
 
 
 def listing(names: Iterable[object]) -> str:

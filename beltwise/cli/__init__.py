@@ -11,7 +11,7 @@ from beltwise.cli.costs import evaluating, replaying, tuning
 from beltwise.cli.line import connecting, operating, serving, status
 from beltwise.cli.models import inspecting, scoring, training
 from beltwise.cli.terminal import set_up_log
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, PassingError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """At Python's 700, much of a short command goes on searching the libraries for garbage as they load."""
@@ -28,6 +28,7 @@ _PANELS: dict[str, list[Any]] = {
         operating.rollback,
         operating.export,
         operating.forget,
+        serving.salvage,
         starting.keygen,
     ],
 }
@@ -56,7 +57,7 @@ def _options(
 
 
 def main() -> None:
-    """Bad input exits with 2, and any other failure with 1. Either gets one line."""
+    """What needs a person exits with 2, and a failure that may pass with 1. Either gets one line."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     set_up_log()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -68,8 +69,10 @@ def main() -> None:
         code = 130
     except typer.TyperException as error:
         code = _complain(f"{getattr(error, 'format_message', error.__str__)()} See --help.", 2)
-    except (InputError, OSError) as error:
-        code = _complain(str(error), 2 if isinstance(error, InputError) else 1)
+    except (PassingError, OSError) as error:
+        code = _complain(str(error), 1)
+    except InputError as error:
+        code = _complain(str(error), 2)
     gc.freeze()  # or the exit would search all that was imported for garbage
     sys.exit(code)
 

@@ -24,15 +24,19 @@ def holds_a_line(state: Path) -> bool:
     return (state / "lock").exists()
 
 
+def name_of_line(config_file: Path) -> str:
+    """After its file or, if that has the usual name, after its folder."""
+    whole = config_file.resolve()
+    return whole.name if whole.is_dir() else whole.parent.name if whole.name == CONFIG_NAME else whole.stem
+
+
 def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:
-    """Each is named after its file or, if that has the usual name, after its folder."""
     if holds_a_line(state):
         raise InputError(f"{state} holds a single line; move all that into a subfolder of the line's name")
     lines: dict[str, Line] = {}
     taken: set[Path] = set()
     for path in config_files:
-        config, whole = read_config(path.absolute()), path.resolve()
-        name = whole.name if whole.is_dir() else whole.parent.name if whole.name == CONFIG_NAME else whole.stem
+        config, name = read_config(path.absolute()), name_of_line(path)
         folder = config.service.state if "state" in config.service.model_fields_set else state.absolute() / name
         if name in lines:
             raise InputError(f"two lines would be named {name!r}; rename a config or its folder")

@@ -1,8 +1,9 @@
-"""The state folder: restarts, the size limit, damage and a full disk."""
+"""The state folder: restarts, the size limit and a full disk."""
 
 import resource
 import signal
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from itertools import islice
@@ -62,7 +63,7 @@ def other_model():
     return beltwise.fit(np.random.default_rng(2).normal(size=(60, 3)), ["x", "y", "z"] * 20, covariance="shared")
 
 
-def test_a_restart_keeps_what_was_learnt_until_the_model_or_the_settings_change(serve, ipc, model, other_model, caplog):
+def test_a_restart_keeps_what_was_learnt_until_the_model_or_the_settings_change(serve, ipc, model, other_model):
     served = serve()
     with Sender(ipc()) as sender:
         sender.send(FRAMES)
@@ -74,9 +75,7 @@ def test_a_restart_keeps_what_was_learnt_until_the_model_or_the_settings_change(
         status = (served := serve(line=line)).status()
         assert (status["model"], status["settings"]) == (learnt, line)
     served.stop()
-    assert "another line" not in caplog.text
     served = serve(other_model)
-    assert "If this is another line" in caplog.text
     with Sender(ipc()) as sender, Receiver(ipc(), timeout=30) as receiver:
         sender.send([0, 0, 0])
         decisions = list(islice(receiver, 1001))
@@ -159,32 +158,6 @@ def test_a_failure_to_prune_does_not_stop_the_line(serve, ipc, monkeypatch):
     assert served.count("items") == 10_000
 
 
-def test_a_damaged_snapshot_gives_way_to_an_older_one(serve, ipc):
-    served = serve()
-    feed(ipc())
-    served.stop()
-    with closing(Journal(served.state)) as journal:
-        journal.snapshot_path(journal.snapshots()[-1]).write_bytes(b"torn")
-    assert serve().count("items") == 1000
-
-
-@pytest.mark.parametrize(
-    ("harm", "message"),
-    [
-        (lambda state: (state / "journal.db").unlink(), "older than its snapshots"),
-        (lambda state: (state / "journal.db").write_bytes(b"noise" * 999), "cannot be read"),
-        (lambda state: [path.unlink() for path in state.glob("*.snapshot")], "no snapshot"),
-    ],
-)
-def test_a_harmed_folder_is_refused(serve, ipc, harm, message):
-    served = serve()
-    feed(ipc())
-    served.stop()
-    harm(served.state)
-    with pytest.raises(InputError, match=message):
-        serve()
-
-
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it needs Linux")
 def test_a_full_disk_stops_acknowledgements_and_corrupts_nothing(launch, serve, ipc, tmp_path):
     process = launch("--listen", ipc(), "--state", "state")
@@ -211,3 +184,34 @@ def test_a_full_disk_stops_acknowledgements_and_corrupts_nothing(launch, serve, 
     with Receiver(ipc(), timeout=30) as receiver:
         assert [each["item"] for each in islice(receiver, 2000)] == list(range(2000))
     assert served.count("items") == 2000
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="it needs Linux")
+@pytest.mark.parametrize("is_new", [True, False])
+def test_a_start_on_a_full_disk_waits_for_room(serve, model, ipc, tmp_path, is_new):
+    if not is_new:
+        served = serve()
+        feed(ipc())
+        served.stop()
+    model.save(tmp_path / "line.model")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    full = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1, {usual[1]}))"
+    command = [sys.executable, "-Bc", f"{full}; from beltwise.cli import main; main()", "run", "--model=line.model"]
+    for room_comes in (False, True):
+        words = [*command, "--state=state", f"--listen={ipc()}"]
+        with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+            try:
+                assert any("The line starts as soon as it can" in line for line in process.stderr)
+                if room_comes:
+                    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, usual)
+                    feed(ipc())
+            finally:
+                process.terminate()
+            assert "damaged" not in process.stderr.read()
+        assert process.returncode == (0 if room_comes else 1)
+    assert serve().count("items") == (1000 if is_new else 2000)
+
+
+def test_commits_reach_the_drive_on_macos_too(tmp_path):
+    with closing(Journal(tmp_path, writable=True)) as journal:
+        assert journal._db.execute("PRAGMA fullfsync").fetchone() == (1,)

@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from beltwise.cli import options as o
 from beltwise.cli.terminal import log, set_up_log
-from beltwise.detectors.errors import InputError, listing, printable
+from beltwise.detectors.errors import InputError, PassingError, listing, printable
 
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
@@ -32,6 +32,7 @@ def run(
     cluster: Annotated[str | None, o.ray_option("Start or update them on this cluster.")] = None,
     no_journal: Annotated[bool, Option("--no-journal", help="Store nothing: faster, but a stop loses all.")] = False,
     json_log: Annotated[bool, Option("--json-log", help="Log as JSON lines.")] = False,
+    same_line: Annotated[bool, Option("--same-line", help="The state is this line's, whatever has changed.")] = False,
     line: Annotated[str | None, Option(hidden=True, help="Its name, when a supervisor runs it.")] = None,
 ) -> None:
     """Serve one line or several until SIGINT or SIGTERM, then finish what has arrived."""
@@ -41,28 +42,49 @@ def run(
     if len(files) > 1 and (listen or pull or push):
         raise InputError("several lines cannot share an endpoint; give each its own, under [service] in its config")
 
+    from beltwise.cli.line.fixed_settings import note_start
     from beltwise.configs.schema import read_config
     from beltwise.plant import folders
+    from beltwise.stream.core.layout import MAIN
 
     given: dict[str, Any] = {"listen": listen, "pull": pull, "push": push, "journal": False if no_journal else None}
     if cluster is not None:
         if not files or metrics_port:
             raise InputError("on Ray each line needs a config, which names it and gives its service.metrics_port")
         lines = folders.planned(files, state or o.DEFAULT_STATE)
-        launches = {name: _launch(each.config, model, state=each.state, **given) for name, each in lines.items()}
+        launches = {
+            name: _launch(name, each.config, model, same_line, state=each.state, **given)
+            for name, each in lines.items()
+        }
         _run_on_ray(cluster, launches)
     elif len(files) > 1:
         from beltwise.plant.supervisor import supervise
 
         folders.link(state or o.DEFAULT_STATE, lines := folders.planned(files, state or o.DEFAULT_STATE))
-        options = [f"--model={model}"] * bool(model) + ["--no-journal"] * no_journal + ["--json-log"] * json_log
+        flags = {
+            f"--model={model}": model,
+            "--no-journal": no_journal,
+            "--json-log": json_log,
+            "--same-line": same_line,
+        }
+        options = [flag for flag, is_given in flags.items() if is_given]
         supervise(lines, options, metrics_port, lambda: bool(signals))
     else:
         config = read_config(files[0] if files else None)
-        launch = _launch(config, model, state=state, metrics_port=metrics_port, **given)
+        name = folders.name_of_line(files[0]) if files else ""
+        launch = _launch(name, config, model, same_line, state=state, metrics_port=metrics_port, **given)
         if inside := folders.lines_in(launch.service.state):
             raise InputError(f"{launch.service.state} holds the lines {listing(inside)}; give one's folder as --state")
-        launch.serve(lambda: bool(signals))
+        launch.serve_once_possible(
+            lambda: bool(signals), lambda: note_start(config, launch.service, launch.models[MAIN])
+        )
+
+
+def salvage(state: o.State = o.DEFAULT_STATE) -> None:
+    """Check a stopped line's state folder. If it is damaged, keep all that is sound, and say what is lost."""
+    from beltwise.stream.service.journalling import salvage
+
+    print(salvage.salvage(state))
 
 
 def stop(
@@ -108,16 +130,21 @@ def _run_on_ray(address: str, launches: Mapping[str, "Launch"]) -> None:
             else:
                 print(f"{printable(name)}: {outcome} on {machine}, in {launches[name].service.state}.", flush=True)
     if failures:
-        kind = InputError if all(isinstance(error, InputError) for error in failures.values()) else OSError
+        is_lasting = [
+            isinstance(error, InputError) and not isinstance(error, PassingError) for error in failures.values()
+        ]
+        kind = InputError if all(is_lasting) else OSError
         raise kind(f"{listing(failures)} did not start as asked; see above, and `beltwise status --ray`")
 
 
-def _launch(config: "Config", model: Path | None, **service: Any) -> "Launch":
+def _launch(name: str, config: "Config", model: Path | None, same_line: bool, **service: Any) -> "Launch":
+    from beltwise.cli.line.fixed_settings import require_runnable
     from beltwise.plant.launch import Launch
     from beltwise.stream.core.layout import MAIN
 
     models = {MAIN: _main_model(model or config.model, config), **o.context_models(config)}
-    return Launch(models, config.line, o.overridden(config.service, **service))
+    require_runnable(config, models[MAIN])
+    return Launch(models, config.line, o.overridden(config.service, **service), name, same_line)
 
 
 def _main_model(path: Path | None, config: "Config") -> "Model":

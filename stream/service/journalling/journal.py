@@ -2,35 +2,28 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from beltwise.detectors.archive import Format, unpack
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import DamageError, InputError, PassingError
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.service.journalling.compact import compacted, expanded
+from beltwise.stream.service.journalling.failures import damaged, is_damage, one_line_errors, say_once
+from beltwise.stream.service.journalling.schema import JOURNAL_FORMAT, PRAGMAS, MarksTable, is_sound, migrate, row
+from beltwise.stream.service.journalling.watermark import Point as Point
+from beltwise.stream.service.journalling.watermark import WatermarkWriter, read_watermark
 from beltwise.stream.wire.columns import encode_columns
 
-JOURNAL_FORMAT = 1
-SNAPSHOT_FORMAT = Format("snapshot", 2, "restore the folder from a backup, or start with another --state")
+SNAPSHOT_FORMAT = Format("snapshot", 2, "`beltwise salvage` keeps what is sound in its folder")
+JOURNAL_FILE = "journal.db"
 _ROW_BYTES = 64
-_PRAGMAS = (
-    *("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "secure_delete = OFF"),
-    f"journal_size_limit = {64 << 20}",  # the write-ahead log grows while a reader is open, and shrinks after
-)
-_SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE log (position INTEGER PRIMARY KEY, volume INTEGER NOT NULL, entries BLOB NOT NULL);
-    CREATE TABLE outputs (stop INTEGER PRIMARY KEY, start INTEGER NOT NULL, content BLOB NOT NULL);
-    CREATE TABLE marks (name TEXT PRIMARY KEY, value INTEGER NOT NULL) WITHOUT ROWID;
-    PRAGMA user_version = {JOURNAL_FORMAT};
-    COMMIT;
-"""
 
 
 class Record(Struct):
@@ -49,75 +42,83 @@ class Record(Struct):
         return self._packed
 
 
-class Point(NamedTuple):
-    """A place in the journal. A snapshot's file is named after the one at which it was taken."""
-
-    position: int
-    """Of the last row of the log."""
-    volume: int
-    """Bytes written so far."""
-    outputs: int
+def snapshots_in(folder: Path) -> dict[Point, Path]:
+    """Oldest first."""
+    return dict(sorted((Point(*map(int, path.stem.split("-"))), path) for path in folder.glob("[0-9]*-*-*.snapshot")))
 
 
 class Journal:
-    """Opened `writable` by the service alone. Others may read it meanwhile, but it grows until they close."""
+    """Opened `writable` by the service alone. Others may read it meanwhile, but it grows until they close.
+
+    Attributes:
+        damaged_rows: The keys of the rows of outputs that were passed over, since they fail their checksums.
+    """
 
     def __init__(self, folder: Path, writable: bool = False) -> None:
-        self.folder, self._forgotten, path = folder, 0, folder / "journal.db"
+        self.folder, self._forgotten, path = folder, 0, folder / JOURNAL_FILE
+        self.damaged_rows: set[int] = set()
+        self._is_writable = writable
         if not writable and not path.is_file():
             raise InputError(f"{folder}: it holds no journal; name the --state folder of `beltwise run`")
-        with self._one_line_errors():
+        # These two are read first, since a running service moves them on only after its commit.
+        self._watermark, self._points_at_opening = read_watermark(folder), self.snapshots()
+        with one_line_errors(folder), ExitStack() as stack:
             uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
-            self._db = sqlite3.connect(uri, uri=True, isolation_level=None)
-            try:
-                self._prepare(writable)
-            except BaseException:
-                self._db.close()
-                raise
-
-    def _prepare(self, writable: bool) -> None:
-        version = self._db.execute("PRAGMA user_version").fetchone()[0]
-        if version > JOURNAL_FORMAT:
-            raise InputError(
-                f"{self.folder}: its journal has format {version}, and this release reads format {JOURNAL_FORMAT}; "
-                "upgrade Beltwise"
-            )
-        if writable:
-            for pragma in _PRAGMAS:
-                self._db.execute(f"PRAGMA {pragma}")
-            if version == 0:
-                self._db.executescript(_SCHEMA)
-        else:
-            self._db.execute("BEGIN")  # one view of the journal, however far the service gets
-        last = self._db.execute("SELECT position, volume FROM log ORDER BY position DESC LIMIT 1").fetchone()
-        outputs = self._db.execute("SELECT max(stop) FROM outputs").fetchone()[0]
-        # What was dropped from the tables lives on in the names of the snapshots.
-        floor = next(iter(self.snapshots()), Point(0, 0, 0))
-        position, volume = last or floor[:2]
-        self.end = Point(position, volume, outputs or floor.outputs)
+            self._db = stack.enter_context(closing(sqlite3.connect(uri, uri=True, isolation_level=None)))
+            self._db.text_factory = lambda text: text.decode(errors="replace")  # the checksums will judge it
+            if not writable:
+                self._db.execute("BEGIN")  # one view of the journal, however far the service gets
+            self._format = self._stored_format()
+            self.end = self._stored_end() if self._format else Point(0, 0, 0)
+            if writable:
+                self._prepare_to_write(stack)
+            elif shortfall := self._shortfall():
+                say_once(str(damaged(folder, shortfall)))
+            self._stack = stack.pop_all()
 
     def close(self) -> None:
-        self._db.close()
+        self._stack.close()
+
+    def require_whole(self) -> None:
+        """That it has its latest commit, and sound marks. Rows are checked as they are read."""
+        if shortfall := self._shortfall():
+            raise damaged(self.folder, shortfall)
+        if not self._marks.is_sound or (self._watermark and self._watermark.revision > self._marks.revision):
+            raise damaged(self.folder, "it no longer knows how far each client has got")
+
+    def require_sound_pages(self) -> None:
+        """It reads the whole file."""
+        with one_line_errors(self.folder):
+            if self._db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+                raise damaged(self.folder, "SQLite finds fault with its pages")
 
     def marks(self) -> dict[str, int]:
-        return dict(self._db.execute("SELECT name, value FROM marks"))
+        """None at all, if they fail their checksum."""
+        return dict(self._marks.values) if self._marks.is_sound else {}
+
+    @property
+    def marks_revision(self) -> int:
+        return self._marks.revision if self._marks.is_sound else 0
 
     def commit(self, entries: bytes | None, records: Sequence[Record], marks: Mapping[str, int | None]) -> None:
-        """One synced transaction. A mark of None is deleted. On `sqlite3.Error` nothing has been stored."""
-        end = self.end
+        """One synced transaction. A mark of None is deleted. On `sqlite3.OperationalError` nothing has been stored."""
+        position, volume, outputs = self.end
         with self._transaction() as db:
+            if records:
+                rows = [row(record.stop, record.start, compacted(record.output)) for record in records]
+                db.executemany("INSERT INTO outputs VALUES (?, ?, ?, ?)", rows)
+                volume += sum(len(content) + _ROW_BYTES for _, _, content, _ in rows)
+                outputs = records[-1].stop
             if entries is not None:
-                rows = [(record.stop, record.start, compacted(record.output)) for record in records]
-                volume = end.volume + len(entries) + sum(len(content) + _ROW_BYTES for _, _, content in rows)
-                end = Point(end.position + 1, volume + _ROW_BYTES, records[-1].stop if records else end.outputs)
-                db.execute("INSERT INTO log VALUES (?, ?, ?)", (end.position, end.volume, entries))
-                db.executemany("INSERT INTO outputs VALUES (?, ?, ?)", rows)
-            for name, value in marks.items():
-                if value is None:
-                    db.execute("DELETE FROM marks WHERE name = ?", (name,))
-                else:
-                    db.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (name, value))
-        self.end = end
+                position += 1
+                volume += len(entries) + _ROW_BYTES
+                db.execute("INSERT INTO log VALUES (?, ?, ?, ?)", row(position, volume, entries))
+            if marks:
+                self._marks.write(db, marks)
+        self.end = Point(position, volume, outputs)
+        if marks:
+            self._marks.committed(marks)
+        self._watermark_writer.write(self.end, self._marks.revision, marks)
 
     def drop_before(self, point: Point, most_bytes: int) -> bool:
         """Forget what a snapshot at `point` makes needless, up to about so much a table. Returns if that was all."""
@@ -129,30 +130,33 @@ class Journal:
             ):
                 query, room = f"SELECT {key}, length({blob}) FROM {table} WHERE {key} <= ? ORDER BY {key}", most_bytes
                 for reached, length in db.execute(query, (last,)):
-                    if (room := room - length - _ROW_BYTES) < 0:
+                    if (room := room - (length or 0) - _ROW_BYTES) < 0:
                         last, is_all = reached, False
                         break
                 db.execute(f"DELETE FROM {table} WHERE {key} <= ?", (last,))
         return is_all
 
-    def records(self, start: int = 0, limit: int = -1) -> Iterator[Record]:
-        """From the one that holds output `start`, or from the oldest."""
-        query = "SELECT start, stop, content FROM outputs WHERE stop > ? ORDER BY stop LIMIT ?"
-        with self._one_line_errors():
-            for first, stop, content in self._db.execute(query, (max(start, self._forgotten), limit)):
-                yield Record(first, stop, expanded(content))
+    def records(self, start: int = 0, limit: int | None = None) -> Iterator[Record]:
+        """From the one that holds output `start`, or from the oldest. A damaged one leaves a gap in the numbers."""
+        return islice(self._records(max(start, self._forgotten), "ASC"), limit)
+
+    def records_backwards(self) -> Iterator[Record]:
+        """For those that lie behind a page which SQLite cannot read."""
+        return self._records(0, "DESC")
 
     def turns(self, after: Point) -> Iterator[list[Entry]]:
-        query = "SELECT position, entries FROM log WHERE position > ? ORDER BY position"
-        with self._one_line_errors():
-            for expected, (position, entries) in enumerate(self._db.execute(query, after[:1]), after.position + 1):
-                if position != expected:
-                    raise ValueError(f"row {expected} of the log is missing")
-                yield unpack(entries, list[Entry])
+        query = "SELECT * FROM log WHERE position > ? ORDER BY position"
+        with one_line_errors(self.folder):
+            rows = self._db.execute(query, after[:1])
+            for position in range(after.position + 1, self.end.position + 1):
+                stored = rows.fetchone()
+                if stored is None or stored[0] != position or not is_sound(*stored):
+                    raise damaged(self.folder, f"row {position:,} of its log is missing or fails its checksum")
+                yield unpack(stored[2], list[Entry])
 
     def snapshots(self) -> list[Point]:
         """Oldest first."""
-        return sorted(Point(*map(int, path.stem.split("-"))) for path in self.folder.glob("[0-9]*-*-*.snapshot"))
+        return list(snapshots_in(self.folder))
 
     def snapshot_path(self, point: Point) -> Path:
         return self.folder / f"{point.position}-{point.volume}-{point.outputs}.snapshot"
@@ -162,29 +166,91 @@ class Journal:
 
     def recover(self) -> Pipeline:
         """The pipeline at the end of the log, from the newest snapshot that can be read."""
-        error = InputError(f"{self.folder}: its journal has no snapshot; {SNAPSHOT_FORMAT.remedy}")
+        unreadable: dict[Point, InputError] = {}
         for point in reversed([point for point in self.snapshots() if point <= self.end]):
             try:
                 pipeline = self.restore(point)
-            except InputError as unreadable:
-                error = unreadable
+            except PassingError:
+                raise
+            except InputError as error:
+                unreadable[point] = error
                 continue
             for entries in self.turns(point):
                 pipeline.process(entries)
+            for path in [self.snapshot_path(at) for at, error in unreadable.items() if isinstance(error, DamageError)]:
+                say_once(f"{path} is damaged. An older snapshot and the log stand in for it, so nothing is lost.")
+                if self._is_writable:
+                    path.unlink()
             return pipeline
-        raise error
+        raise next(iter(unreadable.values()), damaged(self.folder, "it has no snapshot"))
+
+    @cached_property
+    def _marks(self) -> MarksTable:
+        with one_line_errors(self.folder):
+            return MarksTable(self._db, self._format)
+
+    def _stored_format(self) -> int:
+        stored: int = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if stored > JOURNAL_FORMAT:
+            raise InputError(
+                f"{self.folder}: its journal has format {stored}, and this release reads up to format "
+                f"{JOURNAL_FORMAT}; upgrade Beltwise"
+            )
+        return max(stored, 0)
+
+    def _stored_end(self) -> Point:
+        last = self._db.execute("SELECT position, CAST(volume AS INT) FROM log ORDER BY 1 DESC LIMIT 1").fetchone()
+        outputs = self._db.execute("SELECT max(stop) FROM outputs").fetchone()[0]
+        # What was dropped from the tables lives on in the names of the snapshots.
+        floor = next(iter(self.snapshots()), Point(0, 0, 0))
+        position, volume = last or floor[:2]
+        return Point(position, volume or 0, outputs or floor.outputs)
+
+    def _shortfall(self) -> str | None:
+        """How it shows that commits are missing from the end."""
+        noted, end = self._watermark.end if self._watermark else self.end, self.end
+        if not self._format and self._points_at_opening:
+            return f"{JOURNAL_FILE} is empty or missing"
+        if noted.position >= end.position and noted != end:
+            return f"it holds {end.outputs:,} decisions and events, where {noted.outputs:,} had been stored"
+        if any(point > end for point in self._points_at_opening):
+            return "it is older than its snapshots"
+        return None
+
+    def _prepare_to_write(self, stack: ExitStack) -> None:
+        self.require_whole()
+        if self._watermark is None and self._format == JOURNAL_FORMAT and self.end.position:
+            say_once(f"{self.folder}: its watermark is missing or damaged, so a loss of the last commits may not show.")
+        for pragma in PRAGMAS:
+            self._db.execute(f"PRAGMA {pragma}")
+        if self._format < JOURNAL_FORMAT:
+            with self._transaction() as db:
+                migrate(db, self._format)
+                self._marks.write(db, {})
+            self._marks.committed({})
+        self._watermark_writer = stack.enter_context(closing(WatermarkWriter(self.folder)))
+        values, latest = self._marks.values, self._watermark.marks if self._watermark else {}
+        in_order = sorted(values, key=latest.__contains__)  # so that the same ones stay in it
+        self._watermark_writer.write(self.end, self._marks.revision, {name: values[name] for name in in_order})
+
+    def _records(self, after: int, order: str) -> Iterator[Record]:
+        query = f"SELECT * FROM outputs WHERE stop > ? ORDER BY stop {order}"
+        with one_line_errors(self.folder):
+            for stored in self._db.execute(query, (after,)):
+                stop, start, content = stored[:3]
+                if not is_sound(*stored):
+                    self.damaged_rows.add(stop)
+                    say_once(f"{self.folder}: the decisions just before number {stop:,} are damaged, and are left out.")
+                elif stop > after:
+                    yield Record(start, stop, expanded(content))
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        self._db.execute("BEGIN")
-        with self._db:
-            yield self._db
-
-    @contextmanager
-    def _one_line_errors(self) -> Iterator[None]:
         try:
-            yield
-        except InputError:
+            self._db.execute("BEGIN")
+            with self._db:
+                yield self._db
+        except sqlite3.Error as error:
+            if is_damage(error):
+                raise damaged(self.folder, error) from None
             raise
-        except (sqlite3.Error, ValueError) as error:
-            raise InputError(f"{self.folder}: its journal cannot be read ({error}); {SNAPSHOT_FORMAT.remedy}") from None

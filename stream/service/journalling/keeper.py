@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, file_error
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure
 from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal, Point
@@ -26,13 +26,13 @@ def claim_folder(folder: Path, stack: ExitStack) -> None:
     """Make the folder if need be, and keep other services out of it."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        TemporaryFile(dir=folder).close()  # SQLite would report a read-only folder as a damaged journal
+        TemporaryFile(dir=folder).close()  # SQLite would not say why it cannot write
         lock = stack.enter_context((folder / "lock").open("a"))
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise InputError(f"{folder}: another service is using it; stop that one, or choose another --state") from None
     except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}; choose a --state folder that you can write to") from None
+        raise file_error(folder, error, "choose a --state folder that you can write to") from None
     for draft in (*folder.glob(".*.snapshot.*"), *folder.glob("models/**/.*.model.*")):  # left by a crash
         draft.unlink()
 

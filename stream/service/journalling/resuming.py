@@ -4,11 +4,10 @@ import logging
 import zlib
 
 from beltwise.detectors.archive import pack
-from beltwise.detectors.errors import InputError, listing
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure
 from beltwise.stream.service.delivery.outbox import Marks
-from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal
+from beltwise.stream.service.journalling.journal import Journal
 
 _log = logging.getLogger("beltwise")
 
@@ -18,21 +17,20 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
     time. What is launched unchanged does not undo what was learnt or applied since."""
     given = {"settings": launched.settings, **{f"model {name}": model for name, model in launched.models.items()}}
     prints = {f"launched {name}": zlib.crc32(pack(value)) for name, value in given.items()}
-    changed = {name for name in given if marks.values.get(f"launched {name}") != prints[f"launched {name}"]}
+    before = {name: marks.values.get(f"launched {name}") for name in given}
     for name, value in prints.items():
         marks.set(name, value)
-    if any(point > journal.end for point in journal.snapshots()):
-        raise InputError(f"{journal.folder}: its journal is older than its snapshots; {SNAPSHOT_FORMAT.remedy}")
     if journal.end.position == 0:  # nothing has happened yet, so a start that failed leaves no trace
         journal.snapshot_path(journal.end).unlink(missing_ok=True)
         return launched, []
     pipeline = journal.recover()
+    changed = {name for name in given if before[name] != prints[f"launched {name}"]}
+    for name, model in launched.models.items():  # after a salvage, only the running model shows what was launched
+        if before[f"model {name}"] is None and _training_of(pipeline, name) == model.training_id:
+            changed.remove(f"model {name}")
     if not changed:
         _log.info("Resuming from %s with model %s.", journal.folder, pipeline.model.version)
         return pipeline, []
-    if set(pipeline.channels).isdisjoint(launched.channels):
-        message = "%s is of a line whose frames held %s. If this is another line, stop it and give it its own --state."
-        _log.warning(message, journal.folder, listing(pipeline.channels))
     _log.info("Resuming from %s, with new %s.", journal.folder, " and ".join(sorted(map(str.strip, changed))))
     models = {
         name: model
@@ -41,3 +39,8 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
     }
     # Settings that were applied to the old model need not suit a new one.
     return pipeline, [Configure(launched.settings, models)]
+
+
+def _training_of(pipeline: Pipeline, context: str) -> str | None:
+    model = pipeline.models.get(context)
+    return model.training_id if model else None

@@ -3,6 +3,7 @@
 import zlib
 from pathlib import Path
 
+from beltwise.detectors.errors import file_error
 from beltwise.detectors.model import Model
 
 _KEPT = 50
@@ -17,7 +18,10 @@ def keep_version(state: Path, context: str, model: Model) -> None:
     path = _shelf(state, context) / f"{model.version}.model"
     if path.exists():
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise file_error(path.parent, error, "check the state folder's rights") from None
     model.save(path)
     for old in [path for path in model_versions(state, context) if not path.stem.endswith("+0")][:-_KEPT]:
         old.unlink()
