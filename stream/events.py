@@ -14,6 +14,7 @@ from beltwise.detectors.arrays import Bools, Ints, Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.parts.items import runs
+from beltwise.detectors.parts.items import spans as ranges_of
 from beltwise.stream.core.layout import MAIN, Station
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Decisions, Event, Output
@@ -83,16 +84,22 @@ class DecidedSpans:
             spans[-1] = spans[-1]._replace(last=output.detail["last"])
 
 
+def _borders(spans: Sequence[Span]) -> tuple[Ints, Ints]:
+    return np.array([span.first for span in spans], np.int64), np.array([span.last for span in spans], np.int64)
+
+
 def _best_overlaps(spans: Sequence[Span], others: Sequence[Span]) -> tuple[Ints, int]:
     """For each span the other that it overlaps most, or -1; and all the frames that the two lists share."""
-    firsts, lasts = np.array([other[:2] for other in others], np.int64).reshape(-1, 2).T
-    best, shared = np.full(len(spans), -1), 0
-    for at, span in enumerate(spans):
-        start, stop = np.searchsorted(lasts, span.first), np.searchsorted(firsts, span.last, side="right")
-        if stop > start:
-            overlaps = np.minimum(lasts[start:stop], span.last) - np.maximum(firsts[start:stop], span.first) + 1
-            best[at], shared = start + overlaps.argmax(), shared + int(overlaps.sum())
-    return best, shared
+    (firsts, lasts), (other_firsts, other_lasts) = _borders(spans), _borders(others)
+    starts = other_lasts.searchsorted(firsts)
+    counts = other_firsts.searchsorted(lasts, side="right") - starts
+    # One entry for each pair that overlaps.
+    other, bounds = ranges_of(starts, counts)
+    own = np.repeat(np.arange(len(spans)), counts)
+    overlaps = np.minimum(lasts[own], other_lasts[other]) - np.maximum(firsts[own], other_firsts[other]) + 1
+    best = np.full(len(spans), -1)
+    best[counts > 0] = other[np.lexsort([-overlaps, own])[bounds[:-1][counts > 0]]]
+    return best, int(overlaps.sum())
 
 
 class Match(NamedTuple):
