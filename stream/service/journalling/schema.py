@@ -1,8 +1,9 @@
 """The journal's tables, and the checksums by which each shows that it still holds what was written."""
 
 import sqlite3
-import zlib
 from collections.abc import Mapping
+
+from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 PRAGMAS = (
     *("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "secure_delete = OFF"),
@@ -32,8 +33,8 @@ def migrate(db: sqlite3.Connection, stored_format: int) -> None:
 
 
 def row(key: int, number: int, content: bytes) -> tuple[int, int, bytes, int]:
-    """Of the log or of the outputs, with its checksum."""
-    return key, number, content, zlib.crc32(content, zlib.crc32(b"%d %d" % (key, number)))
+    """Of the log or of the outputs, with its checksum. SQLite's integers have room for 63 bits of that."""
+    return key, number, content, xxh3_64_intdigest(content, xxh3_64_intdigest(b"%d %d" % (key, number))) >> 1
 
 
 def is_sound(key: int, number: object, content: object, checksum: int | None = None) -> bool:
@@ -42,7 +43,7 @@ def is_sound(key: int, number: object, content: object, checksum: int | None = N
 
 
 def _checksum_of(name: str, value: int | None) -> int:
-    return 0 if value is None else zlib.crc32(f"{name} {value}".encode())
+    return 0 if value is None else xxh32_intdigest(f"{name} {value}".encode())
 
 
 class MarksTable:
