@@ -46,7 +46,7 @@ def encode_levels(values: Values | Sequence[Any], levels: Sequence[str]) -> Floa
     return np.array([math.nan if is_missing(value) else codes.get(name_of(value), math.nan) for value in values])
 
 
-def named_values(row: Any) -> dict[str, Any] | None:
+def _named_values(row: Any) -> dict[str, Any] | None:
     """The entries of a mapping, a pandas Series, a named tuple or a record array, or None for anything else."""
     if hasattr(row, "keys"):
         names = row.keys()
@@ -72,7 +72,7 @@ def named_columns(table: Any, features: Collection[str] = ()) -> dict[str, Any] 
         return _columns_of_rows(table, features)
     if hasattr(table, "iloc") and not _is_one_row(table.index, features):
         return None
-    return named_values(table)
+    return _named_values(table)
 
 
 def _by_name(names: Iterable[Any], values: list[Any]) -> dict[str, Any]:
