@@ -10,6 +10,7 @@ from beltwise.detectors.settings import Settings
 
 DEFAULT_ENDPOINT = "tcp://127.0.0.1:5555"
 DEFAULT_STATE = Path("beltwise-state")
+LEAST_MESSAGE_BYTES, DEFAULT_MESSAGE_BYTES = 1024, 4 << 20
 
 
 class Input(Settings):
@@ -26,7 +27,7 @@ class Input(Settings):
     format: Literal["messages", "numpy", "float32", "float64"] = "messages"
     """`messages`: JSON or msgpack. `numpy`: a JSON header and an array. Otherwise a stream of raw numbers."""
     source: str | None = None
-    """The source of frames that name none. By default the topic, or `default`."""
+    """The source of frames that name none. It wins over imagezmq's `msg`. By default the topic, or `default`."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -73,8 +74,8 @@ class Serving(Settings):
     """Binds a PUB socket that copies decisions and events to monitors."""
     metrics_port: Annotated[int, Field(gt=0, lt=65536)] | None = None
     """Serves Prometheus metrics on this loopback port."""
-    max_message_bytes: Annotated[int, Field(ge=1024, le=1 << 28)] = 4 << 20
-    """Larger messages are refused."""
+    max_message_bytes: Annotated[int, Field(ge=LEAST_MESSAGE_BYTES, le=1 << 28)] = DEFAULT_MESSAGE_BYTES
+    """Larger messages are refused. `Sender` cuts its blocks to fit."""
     connections: PositiveInt = 16
     """About how many producers connect. It is no limit: the more, the shorter the queue that each gets."""
     state: ConfigPath = DEFAULT_STATE

@@ -1,26 +1,30 @@
 """A sender's own keys, times and positions."""
 
-from datetime import date, datetime
+import math
+from datetime import UTC, date, datetime
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.rows import is_missing
 
 Tag: TypeAlias = str | int | float | None
 """A sender's own value, which comes back unchanged on the decision."""
 Tags: TypeAlias = Tag | list[Tag]
 """One value for all the frames of a block, or one for each."""
 
+_CLOCK_SKEW = 60.0
+"""Seconds by which two clocks may differ. It is far below the quarter of an hour between the nearest time zones."""
+_SMALLER_UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+
 
 def plain_tags(given: Any, frames: int) -> Tags:
     """A caller's keys, times or positions as values that can be sent and stored."""
     if given is None or type(given) in (str, int, float):
         return given  # type: ignore[no-any-return]
-    if isinstance(given, date | np.datetime64):
-        return given.isoformat() if isinstance(given, date) else str(given)
     if np.ndim(given) == 0:
-        return given.item() if isinstance(given, np.number) else str(given)
+        return _plain(given[()] if isinstance(given, np.ndarray) else given)
     if np.shape(given) != (frames,):
         raise InputError(
             f"there are {frames} frames, but keys, times or positions of shape {np.shape(given)}; match them"
@@ -30,12 +34,52 @@ def plain_tags(given: Any, frames: int) -> Tags:
     return [plain_tags(tag, 1) for tag in given]  # type: ignore[misc]
 
 
+def _plain(value: Any) -> Tag:
+    if isinstance(value, np.integer | np.floating) and not isinstance(value, np.timedelta64):
+        return value.item()
+    if is_missing(value):
+        return None
+    return value.isoformat() if isinstance(value, date) else str(value)
+
+
 def seconds_of(time: Tag, otherwise: float = np.nan) -> float:
-    """A sender's time as a number, whether it is one or ISO 8601 text."""
+    """A sender's time as a number, whether it is one or ISO 8601 text. Text without a zone is local time."""
     try:
-        return otherwise if time is None else float(time)
+        return otherwise if time is None or math.isnan(seconds := float(time)) else seconds
     except (ValueError, OverflowError):
         try:
             return datetime.fromisoformat(str(time)).timestamp()
         except (ValueError, OverflowError):
             return otherwise
+
+
+def require_clock_times(times: Tags, clock: float | None) -> None:
+    """Raises `InputError` unless a deadline can be counted from each time. Without a `clock`, it need only be read."""
+    for time in times if isinstance(times, list) else [times]:
+        if time is not None and time == time and (fault := _fault_of(time, clock)):
+            raise InputError(f"the deadline is counted from time, and {time!r} {fault}")
+
+
+def _fault_of(time: Tag, clock: float | None) -> str | None:
+    seconds = seconds_of(time)
+    if not math.isfinite(seconds):
+        return "is not a time; send seconds since 1970, or ISO 8601 text such as 2024-05-01T10:00:00Z"
+    if clock is None or abs(seconds - clock) <= _CLOCK_SKEW:
+        return None
+    if isinstance(time, str) and abs(_seconds_in_utc(time) - clock) <= _CLOCK_SKEW:
+        return "is in UTC but has no zone, so it reads as local time; end it with Z, or send seconds since 1970"
+    for unit, scale in _SMALLER_UNITS.items():
+        if clock / 2 < seconds / scale < 2 * clock:
+            return f"is in {unit}; send seconds since 1970"
+    if seconds > clock:
+        return f"is {seconds - clock:,.0f} s ahead of this clock; set both clocks, and give the time's zone"
+    return "is not counted from 1970; send seconds since then" if seconds < clock / 2 else None
+
+
+def _seconds_in_utc(text: str) -> float:
+    """What text without a zone would mean in UTC, as `numpy.datetime64("now")` means it."""
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        return math.nan
+    return math.nan if time.tzinfo else time.replace(tzinfo=UTC).timestamp()

@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 import zmq
 
 from beltwise.detectors.errors import InputError
-from beltwise.stream.wire.endpoints import NOBLOCK, Socket, attach, full_endpoint, read_keys, send
+from beltwise.stream.wire.endpoints import NOBLOCK, Socket, attach, full_endpoint, keep_alive, read_keys, send
 from beltwise.stream.wire.protocol import Answer, Ask, Control, Reply, Request, decode_reply, encode
 
 KeyFile: TypeAlias = str | PathLike[str] | None
@@ -40,6 +40,7 @@ class Connection:
             self._socket.set(zmq.ROUTING_ID, secrets.token_hex(12).encode())
             self._socket.set(zmq.LINGER, 0)
             self._socket.set(zmq.RECONNECT_IVL, 20)
+            keep_alive(self._socket, acknowledged=True)
             if key and server_key:
                 keys = (*read_keys(key, secret=True), read_keys(server_key)[0])
                 for option, value in zip(

@@ -1,5 +1,8 @@
 """Receiving decisions, each once and in order."""
 
+import logging
+import math
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -21,10 +24,12 @@ class Receiver:
 
     It may start before the service, and a slow one loses nothing: the service keeps its decisions, and in the end
     holds the senders back. A decision is acknowledged when you ask for more, or close.
+    Threads may share it. Each decision goes to one of them, and is acknowledged when any of them asks for more.
 
     Args:
         name: A named receiver is waited for while it is away, and resumes where it stopped. One without a name
-            starts at the oldest decision that no receiver has acknowledged.
+            resumes after the last one without a name.
+        watching: Only look. Every decision is still kept for the other receivers.
         start: A `position` saved earlier, to resume exactly there.
         timeout: Seconds without a decision after which iteration ends.
         skip_expired: Whether to withhold decisions whose deadline has passed, as an actuator must.
@@ -41,6 +46,7 @@ class Receiver:
         endpoint: str,
         *,
         name: str | None = None,
+        watching: bool = False,
         start: tuple[int, int] | None = None,
         timeout: float | None = None,
         skip_expired: bool = True,
@@ -54,6 +60,11 @@ class Receiver:
         self._stream, self._taken = start or (None, 0)
         self._acked = self._received = self._taken
         self._batch: Decisions | None = None
+        self._dicts: Iterator[dict[str, Any]] = iter(())
+        self._dicts_at = -1
+        """The number of the next of `_dicts`."""
+        self._watching = watching
+        self._lock, self._closing = threading.RLock(), False
         self._connection = Connection(endpoint, key, server_key)
         self._subscribe()
 
@@ -64,14 +75,8 @@ class Receiver:
         self.close(acknowledge=kind is None)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        while (batch := self._waiting(deadline_after(self.timeout))) is not None:
-            for decision in batch:
-                if self.skip_expired and decision.get("expires", np.inf) < time.time():
-                    break
-                self._taken = taken = self._taken + 1
-                yield decision
-                if self._taken != taken:  # the caller took some by other means
-                    break
+        while (decision := self._next()) is not None:
+            yield decision
 
     @property
     def position(self) -> tuple[int, int] | None:
@@ -85,28 +90,52 @@ class Receiver:
 
     def receive(self, timeout: float | None = None, limit: int | None = None) -> Decisions | None:
         """The next decisions, at most `limit` of them; None after `timeout` seconds without any."""
-        batch = self._waiting(deadline_after(timeout))
-        if batch is not None:
-            batch = batch[:limit]
-            self._taken += len(batch)
-        return batch
+        deadline = deadline_after(timeout)
+        if not self._acquire(deadline):
+            return None
+        try:
+            batch = self._waiting(deadline)
+            if batch is not None:
+                batch = batch[:limit]
+                self._taken += len(batch)
+            return batch
+        finally:
+            self._lock.release()
 
     def close(self, acknowledge: bool = True) -> None:
-        """Acknowledge what was handed out, and give the service a moment to store that."""
-        if self._connection.closed:
-            return
-        with self._connection as connection:
-            if self._stream is not None:
-                connection.send(
-                    Ack(self._stream, self._taken if acknowledge else self._acked, leave=True, name=self.name)
-                )
+        """Acknowledge what was handed out, and give the service a moment to store that. Waiting threads get no more."""
+        self._closing = True
+        with self._lock, self._connection as connection:
+            if self._stream is not None and not connection.closed:
+                acked = self._taken if acknowledge else self._acked
+                connection.send(Ack(self._stream, acked, leave=True, name=self.name, watching=self._watching))
                 deadline = deadline_after(_SECONDS_TO_LEAVE)
                 while time.monotonic() < deadline and not isinstance(connection.receive(deadline), Answer):
                     pass
 
+    def _acquire(self, deadline: float) -> bool:
+        """Another thread may be waiting for decisions, with a later deadline."""
+        return self._lock.acquire(timeout=-1 if deadline == math.inf else max(deadline - time.monotonic(), 0))
+
+    def _next(self) -> dict[str, Any] | None:
+        deadline = deadline_after(self.timeout)
+        if not (self._lock.acquire(False) or self._acquire(deadline)):
+            return None
+        try:
+            while True:
+                decision = next(self._dicts, None) if self._dicts_at == self._taken and not self._closing else None
+                if decision and not (self.skip_expired and decision.get("expires", math.inf) < time.time()):
+                    self._dicts_at = self._taken = self._taken + 1
+                    return decision
+                if (batch := self._waiting(deadline)) is None:
+                    return None
+                self._dicts, self._dicts_at = iter(batch), self._taken
+        finally:
+            self._lock.release()
+
     def _waiting(self, deadline: float) -> Decisions | None:
         """Decisions that have arrived, are not yet taken and are still good."""
-        while True:
+        while not self._closing:
             if self._batch is None or self._taken == self._received:
                 if not self._fetch(deadline):
                     return None
@@ -119,12 +148,13 @@ class Receiver:
             if not late[0]:
                 return batch[:alike]
             self.expired, self._taken = self.expired + alike, self._taken + alike
+        return None
 
     def _fetch(self, deadline: float) -> bool:
         if self._stream is not None and self._taken > self._acked:
             self._acked = self._taken
-            self._connection.send(Ack(self._stream, self._acked))
-        while True:
+            self._connection.send(Ack(self._stream, self._acked, name=self.name, watching=self._watching))
+        while not self._closing:
             reply = self._connection.receive(deadline)
             if isinstance(reply, Delivery) and (reply.stream, reply.number) == (self._stream, self._received):
                 output = decode_columns(reply.body)
@@ -136,17 +166,24 @@ class Receiver:
                 self._asked = time.monotonic()
                 return True
             if isinstance(reply, Subscribed) and (reply.stream != self._stream or reply.next > self._received):
-                self.lost += reply.next - self._received if reply.stream == self._stream else 0
-                self._stream = reply.stream
+                self._note_loss(reply.next - self._received if reply.stream == self._stream else reply.lost)
+                self._stream, self._dicts_at = reply.stream, -1
                 self._acked = self._taken = self._received = reply.next
             stalled = reply is None or (isinstance(reply, Delivery) and reply.number > self._received)
             if stalled and time.monotonic() - self._asked >= PATIENCE:  # a gap, or the service may have restarted
                 self._subscribe()
                 self._connection.notice_silence()
             if reply is None and time.monotonic() >= deadline:
-                return False
+                break
+        return False
+
+    def _note_loss(self, outputs: int) -> None:
+        if outputs:
+            self.lost += outputs
+            message = f"{outputs:,} decisions and events had been dropped before this receiver could get them."
+            logging.getLogger("beltwise").warning(message, extra={"reason": "outputs_lost"})
 
     def _subscribe(self) -> None:
         self._asked = time.monotonic()
         resume = None if self._stream is None else self._received
-        self._connection.send(Subscribe(self.name, self._stream, resume, self._acked))
+        self._connection.send(Subscribe(self.name, self._stream, resume, self._acked, self._watching))

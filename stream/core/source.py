@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from beltwise.stream.core.history import History
 from beltwise.stream.feed.front_end import FrontState
 from beltwise.stream.feed.segmenters import Segmenter
 from beltwise.stream.log import Block
@@ -34,41 +35,56 @@ class Source(Struct):
     """The uptime at its latest frame."""
     time: float = -math.inf
     """The latest of the sender's own times, in seconds."""
+    histories: list[History] = field(default_factory=list)
+    """Of the earlier epochs, and last of the present one."""
 
     def admit(self, block: Block, counts: Counter[str]) -> tuple[Block | None, int | None]:
         """Number a block and drop what it repeats.
 
         Returns what is left, and how many frames were lost before it: None after a restart, when nobody can know.
         """
-        if block.epoch == self.epoch and self.expected is not None and block.seq in (None, self.expected):
-            fresh = replace(block, seq=self.expected) if block.seq is None else block
-            self.expected += len(block.x)
-            return fresh, 0
-        same_epoch, numbered = block.epoch == self.epoch, block.seq is not None
+        same_epoch = block.epoch == self.epoch
         expected = self.expected if same_epoch else dict(self.earlier_epochs).get(block.epoch)  # type: ignore[arg-type]
-        seq = block.seq if block.seq is not None else expected or 0
-        if not numbered:
-            block = replace(block, seq=seq)
-        restarted = not same_epoch and self.expected is not None
-        if expected is not None and seq < expected:
-            if block.epoch is None:
-                expected, restarted = None, True
-            else:
-                repeated = min(expected - seq, len(block.x))
-                counts["frames_repeated"] += repeated
-                if repeated == len(block.x):
-                    return None, 0
-                block, seq = block.after(repeated), expected
-        if expected is None or seq > expected:
-            name = "frames_before_joining" if expected is None else "frames_lost"
-            counts[name] = min(counts[name] + seq - (expected or 0), _LARGEST_COUNT)
-        if not same_epoch:
-            self._change_epoch(block.epoch)
+        history = None if block.epoch is None else self._history(block.epoch, expected)
+        if block.seq is None:
+            block = replace(block, seq=expected or 0)
+        elif history and expected is not None and (block.seq != expected or expected < history.stop):
+            if (fresh := _without_repeats(block, expected, history, counts)) is None:
+                return None, 0
+            block = fresh
+        seq = block.seq or 0
+        lost = 0 if same_epoch and seq == expected else self._count_break(block, expected, history, counts)
         self.expected = seq + len(block.x)
+        if history:
+            history.add(block.x, seq)
+        return block, lost
+
+    def _history(self, epoch: str | int, expected: int | None) -> History:
+        for history in reversed(self.histories):
+            if history.epoch == epoch:
+                return history
+        # A snapshot that has no histories knows only how far the epoch had got.
+        self.histories.append(History(epoch, [(0, expected)] if expected else []))
+        return self.histories[-1]
+
+    def _count_break(
+        self, block: Block, expected: int | None, history: History | None, counts: Counter[str]
+    ) -> int | None:
+        """For a block that does not simply follow the last. Returns how many frames were lost, if that is known."""
+        seq, new_epoch = block.seq or 0, block.epoch != self.epoch
+        went_back = expected is not None and seq < expected
+        restarted = went_back or (new_epoch and self.expected is not None)
+        if expected is None or (went_back and not history):
+            name, missed = "frames_before_joining", seq
+        else:  # what lies below the highest number has come, or has been counted
+            name, missed = "frames_lost", max(seq - max(expected, history.stop if history else 0), 0)
+        counts[name] = min(counts[name] + missed, _LARGEST_COUNT)
+        if new_epoch:
+            self._change_epoch(block.epoch)
         if restarted:
             counts["restarts"] += 1
-            return block, None
-        return block, 0 if expected is None else seq - expected
+            return None
+        return 0 if expected is None else seq - expected
 
     def steps_back(self, times: Tags) -> int:
         """How often a block's times run backwards. What is missing, or is no time, is passed over."""
@@ -89,3 +105,20 @@ class Source(Struct):
             others = [entry for entry in self.earlier_epochs if entry[0] != self.epoch]
             self.earlier_epochs = [*others, (self.epoch, self.expected)][-_EPOCHS_KEPT:]
         self.epoch = epoch
+        remembered = dict(self.earlier_epochs)
+        earlier = [each for each in self.histories if each.epoch != epoch and each.epoch in remembered]
+        for history in earlier:
+            history.shrink()
+        self.histories = [*earlier, *(each for each in self.histories if each.epoch == epoch)]
+
+
+def _without_repeats(block: Block, expected: int, history: History, counts: Counter[str]) -> Block | None:
+    seq = history.unwrapped(block.x, block.seq or 0, expected)
+    rows = history.new_rows(block.x, seq)
+    counts["frames_repeated"] += len(block.x) - len(rows)
+    if not rows and (len(block.x) or seq < expected):
+        return None
+    fresh = block.reframed(block.x[rows.start : rows.stop], seq + rows.start, slice(rows.start, rows.stop))
+    fresh.start &= rows.start == 0
+    fresh.end &= rows.stop == len(block.x)
+    return fresh

@@ -16,6 +16,7 @@ import zmq
 from beltwise.configs.line import LineSettings
 from beltwise.configs.service import Serving
 from beltwise.detectors.archive import pack
+from beltwise.detectors.errors import PassingError
 from beltwise.detectors.model import Model
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure, Entry, Stop, Tick
@@ -33,9 +34,10 @@ from beltwise.stream.service.journalling.resuming import resume
 from beltwise.stream.service.peers import Peers
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.service.warming import warm_up
-from beltwise.stream.wire.endpoints import IN, OUT, Sockets, control_endpoint
+from beltwise.stream.wire.endpoints import IN, OUT, control_endpoint
 from beltwise.stream.wire.messages import Decoder
 from beltwise.stream.wire.protocol import Control, Fetch, Shares
+from beltwise.stream.wire.sockets import Sockets
 
 _BEAT = 0.05
 """Seconds between turns when nothing comes, and the most that a turn counts as having listened."""
@@ -55,7 +57,7 @@ class Service:
     def __init__(self, models: Mapping[str, Model], line: LineSettings, settings: Serving) -> None:
         self._settings, self._complaints = settings, Complaints()
         self._heartbeat = settings.heartbeat or (1.0 if line.deadline else math.inf)
-        self._stopping: Callable[[], bool] = lambda: False
+        self._stopping: Callable[[], bool] = lambda: True  # until it runs, a full disk fails the start
         self._admitting, self._ticked, self._tended = True, time.monotonic(), 0.0
         self._steps = 0
         self._turn_seconds: deque[float] = deque(maxlen=_TURNS_TIMED)
@@ -92,7 +94,8 @@ class Service:
         settings, complaints, outbox = self._settings, self._complaints, self._outbox
         layout = self.pipeline.plan(self._changes[0]) if self._changes else self.pipeline.layout
         sockets = Sockets(settings, complaints.counts, stack)
-        decoder = Decoder(layout.channels, layout.categories)
+        self._files = sockets.files
+        decoder = Decoder(layout.channels, layout.categories, self._deadline_clock)
         self._senders = Senders(outbox.marks, decoder, complaints, settings.max_message_bytes)
         self._gateway = Gateway(sockets, self._senders, self._receivers, complaints, self._admit)
         with control_endpoint(settings.state) as control:
@@ -116,9 +119,7 @@ class Service:
         gc.freeze()  # a full collection of all that was imported would stall a decision
         while not stopping():
             self._turn()
-        deadline = time.monotonic() + _SECONDS_TO_DRAIN
-        while self._turn() and time.monotonic() < deadline:
-            pass
+        self._drain()
         self._step([Stop()])
         deadline = time.monotonic() + _SECONDS_TO_DRAIN
         while self._dispatch.awaited < self._outbox.end and time.monotonic() < deadline:
@@ -129,11 +130,27 @@ class Service:
         elif undelivered := self._outbox.end - self._dispatch.needed:
             _log.warning("%d decisions were never delivered, and without a journal they are lost.", undelivered)
 
+    def _drain(self) -> None:
+        asked = [(each, each.requests) for each in self._inputs.values() if each.requests]
+        for _, requests in asked:
+            requests.withholds = True
+        deadline = time.monotonic() + _SECONDS_TO_DRAIN
+        while self._turn() and time.monotonic() < deadline:
+            pass
+        for each, _ in asked:
+            each.hang_up()
+            del self._inputs[each.socket]
+
     def status(self) -> dict[str, Any]:
         status = self.pipeline.status()
         status["counts"] = dict(self._complaints.counts + Counter(status["counts"]))
+        segmenters = {name: station.segmenting for name, station in self.pipeline.layout.stations.items()}
         return status | {
+            "marked_contexts": [
+                name for name, each in segmenters.items() if each.kind == "trigger" and not each.channel
+            ],
             "endpoints": self.endpoints,
+            "inputs": {each.endpoint: each.contact.status() for each in self._inputs.values()},
             "admitting": self._admitting,
             "undelivered": self._outbox.end - self._dispatch.needed,
             "receivers": {name: self._outbox.end - acked for name, acked in self._receivers.named.items()},
@@ -185,7 +202,8 @@ class Service:
         self._senders.acknowledge(outputs)
         self._gateway.answer(self.status, self._shares)
         for each in self._inputs.values():
-            each.answer(outputs)
+            if each.requests:
+                each.requests.answer(outputs)
         needed = self._dispatch.release()
         self._admitting = self._keeper.tend(self.pipeline, work, needed) if self._keeper else not self._outbox.is_full
 
@@ -217,7 +235,7 @@ class Service:
             except sqlite3.OperationalError as error:
                 message = f"{self._settings.state}: the journal cannot be written ({error}); free some space"
                 if self._stopping():
-                    raise OSError(f"{message}. All that was acknowledged is safe") from None
+                    raise PassingError(f"{message}. All that was acknowledged is safe") from None
                 self._complaints.counts["journal_failures"] += 1
                 self._complaints.log("journal_failures", f"{message}. Input waits until then.", logging.ERROR)
                 time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
@@ -225,7 +243,11 @@ class Service:
 
     def _tend(self, idle: bool) -> None:
         for each in self._inputs.values():
-            each.tend()
+            each.tend(self._admitting)
+        self._files.tend()
+        if self._files.are_short:
+            said = f"Connections take most of the {self._files.limit:,} files that this process may open"
+            self._complaints.log("files_short", f"{said}, so new ones may wait; raise LimitNOFILE, or `ulimit -Hn`.")
         self._receivers.tend()
         if self._dispatch.push:
             self._dispatch.push.beat(self._heartbeat)
@@ -233,6 +255,10 @@ class Service:
             self._store(None, [])
         if not self._admitting and (undelivered := self._outbox.end - self._dispatch.needed):
             self._complaints.log("held", f"Input is held back until {undelivered:,} decisions have been read.")
+
+    def _deadline_clock(self) -> float | None:
+        deadline = self.pipeline.state.settings.deadline
+        return time.time() if deadline and deadline.counted_from == "time" else None
 
     def _admit(self, control: Control) -> list[Configure]:
         changes = admit_control(control, self.pipeline, self._receivers, self._peers)

@@ -1,10 +1,10 @@
-"""Endpoints, keys, and the guards on binding."""
+"""Endpoints, keys, and what every socket needs."""
 
+import errno
 import ipaddress
 import socket
-from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,16 +12,25 @@ from typing import TypeAlias
 
 import zmq
 
-from beltwise.configs.service import Serving
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, PassingError
 
 Socket: TypeAlias = zmq.Socket[bytes]
 NOBLOCK, IN, OUT = map(int, (zmq.NOBLOCK, zmq.POLLIN, zmq.POLLOUT))  # pyzmq's enums cost more than a small send
 send: Callable[[Socket, bytes, int], object] = zmq.backend.Socket.send  # and so does its wrapper of this
 
+SECONDS_UNANSWERED = 3
+"""After these, TCP gives up an acknowledged connection. That loses nothing, since both ends resend."""
+
 _MORE = int(zmq.SNDMORE) | NOBLOCK
-_QUEUED_BYTES, _BYTES_ALWAYS_READ = 8 << 30, 1 << 20
-_LINGER_MS = 2000
+_SECONDS_BETWEEN_PROBES = 2
+_PROBES = 60
+"""To give up a plain connection loses what is on its way, so a cut link gets two minutes to return."""
+_PASSING = {
+    errno.EADDRNOTAVAIL: "bring that address up, or name one that this machine has",
+    errno.ENODEV: "bring that interface up, or name one that this machine has",
+    errno.ENOSPC: "free some space",
+    errno.EMFILE: "raise the limit of open files",
+}
 
 
 def full_endpoint(endpoint: str) -> str:
@@ -59,12 +68,28 @@ def read_keys(path: str | PathLike[str], secret: bool = False) -> tuple[bytes, b
     return public, private if secret and private else b""
 
 
+def keep_alive(opened: Socket, acknowledged: bool) -> None:
+    """Have TCP notice a peer that has lost its power or its cable. One that returns resets the old connection.
+
+    ZeroMQ's own heartbeats lose data when a queue is full.
+    """
+    opened.tcp_keepalive = 1
+    opened.tcp_keepalive_idle = opened.tcp_keepalive_intvl = _SECONDS_BETWEEN_PROBES
+    opened.tcp_keepalive_cnt = _PROBES
+    opened.connect_timeout = 1000 * SECONDS_UNANSWERED  # TCP itself tries ever more rarely
+    if acknowledged:
+        opened.tcp_maxrt = 1000 * SECONDS_UNANSWERED
+
+
 def attach(opened: Socket, endpoint: str, bind: bool = False) -> None:
     try:
         opened.ipv6 = "[" in endpoint
         (opened.bind if bind else opened.connect)(endpoint)
     except zmq.ZMQError as error:
-        raise InputError(f"{endpoint}: {zmq.strerror(error.errno or 0)}; choose another endpoint") from None
+        cause = f"{endpoint}: {zmq.strerror(error.errno or 0)}"
+        if remedy := _PASSING.get(error.errno or 0):
+            raise PassingError(f"{cause}; {remedy}") from None
+        raise InputError(f"{cause}; choose another endpoint") from None
 
 
 def route(router: Socket, peer: bytes, body: bytes) -> bool | None:
@@ -90,64 +115,9 @@ def is_bound(ipc_endpoint: str) -> bool:
         return Path(ipc_endpoint[6:]).is_socket() and probe.connect_ex(ipc_endpoint[6:]) == 0
 
 
-def _require_free(ipc_endpoint: str) -> None:
+def require_free(ipc_endpoint: str) -> None:
     """ZeroMQ would take over another process's path, and even replace a file, without a word."""
     if (path := Path(ipc_endpoint[6:])).exists() and not path.is_socket():
         raise InputError(f"{ipc_endpoint}: a file of that name exists; choose another path")
     if is_bound(ipc_endpoint):
         raise InputError(f"{ipc_endpoint}: another process is bound to it; stop that one, or choose another path")
-
-
-class Sockets:
-    """Opens the service's sockets, with its limits and keys, and closes them with the `stack`."""
-
-    def __init__(self, settings: Serving, counts: Counter[str], stack: ExitStack) -> None:
-        self.max_message_bytes, self._counts, security = settings.max_message_bytes, counts, settings.security
-        # Each connection gets a queue. To change their length once peers come and go would crash ZeroMQ.
-        room = _QUEUED_BYTES // settings.connections
-        self._queue = min(max(room // max(self.max_message_bytes, _BYTES_ALWAYS_READ), 4), 1000)
-        self._trusted = set(map(full_endpoint, security.trusted))
-        self._keys = read_keys(security.key, secret=True) if security.key else None
-        self._allowed = {read_keys(path)[0] for path in security.allowed_keys}
-        self._context = zmq.Context()
-        stack.callback(self._context.destroy)
-        if self._keys:
-            from zmq.auth.thread import ThreadAuthenticator
-
-            counts["keys_refused"] = 0  # so that its thread never resizes the counts while they are read
-            authenticator = ThreadAuthenticator(self._context)  # without one, CURVE admits any client
-            authenticator.start()
-            stack.callback(authenticator.stop)
-            authenticator.configure_curve_callback(credentials_provider=self)
-
-    def callback(self, domain: str, key: bytes) -> bool:
-        """The authenticator's question."""
-        self._counts["keys_refused"] += key not in self._allowed
-        return key in self._allowed
-
-    def create(self, kind: int) -> Socket:
-        created: Socket = self._context.socket(kind)
-        created.linger = _LINGER_MS
-        # ZeroMQ drops the peer that exceeds this. The slack lets the service count and explain a near miss.
-        created.maxmsgsize = max(2 * self.max_message_bytes, _BYTES_ALWAYS_READ)
-        created.rcvhwm = self._queue
-        return created
-
-    def bind(self, created: Socket, endpoint: str, private: bool = False) -> str:
-        """Returns the endpoint with any wildcard port filled in. A `private` one is for this user alone."""
-        endpoint = full_endpoint(endpoint)
-        guarded = not private and endpoint not in self._trusted
-        if guarded and self._keys:
-            created.curve_publickey, created.curve_secretkey = self._keys
-            created.curve_server = True
-        elif guarded and not is_local(endpoint):
-            raise InputError(
-                f"{endpoint} would be open to other machines; set service.security.key and allowed_keys, "
-                "or list it in service.security.trusted"
-            )
-        if endpoint.startswith("ipc://"):
-            _require_free(endpoint)
-        attach(created, endpoint, bind=True)
-        if private:
-            Path(endpoint[6:]).chmod(0o600)
-        return created.get_string(zmq.LAST_ENDPOINT)

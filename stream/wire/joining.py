@@ -6,7 +6,7 @@ import numpy as np
 
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
 from beltwise.stream.tags import Tags
-from beltwise.stream.wire.messages import Decoder, Message, parse
+from beltwise.stream.wire.messages import Decoder, Message
 
 _UNTAGGED = (None, None, None)
 
@@ -23,7 +23,7 @@ class Joiner:
 
     def append(self, entries: list[Entry], body: bytes, source: str = DEFAULT_SOURCE) -> Entry:
         """Returns the last of the entries, which now holds the message. Raises `Refused`."""
-        message, block = parse(body), self._block
+        message, block = self._decoder.parse(body), self._block
         if block is not None and message.source == self._named and entries[-1] is block and self._joins(message, block):
             return block
         if self._tags:

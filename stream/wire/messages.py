@@ -1,22 +1,24 @@
 """Frames and labels as JSON or msgpack, and their translation into log entries."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from beltwise.detectors.arrays import Floats
-from beltwise.detectors.errors import listing
+from beltwise.detectors.arrays import Floats, Values
+from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.names import name_of
-from beltwise.detectors.rows import Categories, as_matrix, as_rows
+from beltwise.detectors.rows import Categories, as_rows
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Sample
 from beltwise.stream.outputs import Refused
-from beltwise.stream.tags import seconds_of
+from beltwise.stream.tags import require_clock_times, seconds_of
 
-Text: TypeAlias = Annotated[str, Meta(max_length=256)]
+_LONGEST_TEXT = 256
+Text: TypeAlias = Annotated[str, Meta(max_length=_LONGEST_TEXT)]
 Whole: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
 _Tally: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
@@ -60,6 +62,7 @@ class _ArrayHeader(Struct):
     source: Text | None = None
     msg: Text | None = None
     seq: Count | None = None
+    order: Literal["C", "F"] = "C"
 
 
 _JSON, _MSGPACK = msgspec.json.Decoder(Message), msgspec.msgpack.Decoder(Message)
@@ -78,26 +81,36 @@ def _parse_json(body: bytes) -> Message:
         return _MSGPACK.decode(msgspec.msgpack.encode(json.loads(body)))
 
 
-def parse(body: bytes) -> Message:
-    """Raises `Refused` and nothing else."""
-    try:
-        return _MSGPACK.decode(body) if is_msgpack(body) else _parse_json(body)
-    except _UNREADABLE as error:
-        raise _malformed(error) from None
-
-
 def _malformed(error: Exception) -> Refused:
     return Refused(MALFORMED, f"a message is malformed: {error!s:.200}")
 
 
 class Decoder:
-    """For a line with these channels. Every method raises `Refused` and nothing else."""
+    """For a line with these channels. Every method raises `Refused` and nothing else.
 
-    def __init__(self, channels: Sequence[str], categories: Categories) -> None:
+    `deadline_clock` tells the time on a line whose deadline is counted from the senders' times, and otherwise None.
+    """
+
+    def __init__(
+        self, channels: Sequence[str], categories: Categories, deadline_clock: Callable[[], float | None] = lambda: None
+    ) -> None:
         self.channels, self.categories = tuple(channels), categories
+        self._deadline_clock = deadline_clock
+
+    def parse(self, body: bytes) -> Message:
+        try:
+            message = _MSGPACK.decode(body) if is_msgpack(body) else _parse_json(body)
+        except _UNREADABLE as error:
+            raise _malformed(error) from None
+        if message.time is not None and message.label is None and (clock := self._deadline_clock()) is not None:
+            try:
+                require_clock_times(message.time, clock)
+            except InputError as error:
+                raise Refused("times_refused", str(error)) from None
+        return message
 
     def message(self, body: bytes, source: str = DEFAULT_SOURCE) -> Entry:
-        return self.entry(parse(body), source)
+        return self.entry(self.parse(body), source)
 
     def entry(self, message: Message, source: str) -> Entry:
         try:
@@ -119,16 +132,18 @@ class Decoder:
         except _UNREADABLE as error:
             raise _malformed(error) from None
 
-    def array(self, parts: list[bytes], source: str) -> Block:
+    def array(self, parts: list[bytes], source: str, is_configured: bool = False) -> Block:
+        """A `source` that `is_configured` wins over `msg`, which many programs fill with the name of each image."""
         try:
             head, content = parts
             header = msgspec.json.decode(head, type=_ArrayHeader)
-            array = np.frombuffer(content, header.dtype).reshape(header.shape)
+            array = np.frombuffer(content, header.dtype).reshape(header.shape, order=header.order)
         except _UNREADABLE as error:
             raise Refused(MALFORMED, f"a message is not a JSON header and an array: {error!s:.200}") from None
         if array.size != len(self.channels):  # an image may be one frame
             self._require_width(array.shape[-1] if array.ndim else 1)
-        return Block(widened(array).reshape(-1, len(self.channels)), header.source or header.msg or source, header.seq)
+        source = header.source or (source if is_configured else header.msg or source)
+        return Block(np.ascontiguousarray(widened(array).reshape(-1, len(self.channels))), source, header.seq)
 
     def _frames(self, message: Message) -> Floats:
         x, names = message.x, message.features
@@ -144,14 +159,17 @@ class Decoder:
             self._require_names(x)
             values = [x[name] for name in self.channels]
             if self.categories or list in map(type, values):
-                return as_rows(x, self.channels, self.categories)
+                columns = {name: _cells(x[name], name in self.categories) for name in self.channels}
+                return as_rows(columns, self.channels, self.categories)
             return np.array([values], np.float64)  # one frame of numbers needs none of that work
         if isinstance(x, bytes):
             if not (width := len(names) if names else message.width):
                 raise ValueError("a binary x needs width or features")
             frames = widened(np.frombuffer(x, message.dtype)).reshape(-1, width)
+        elif names or self.categories:
+            frames = np.atleast_2d(_cells(x, bool(self.categories)))
         else:
-            frames = np.atleast_2d(as_matrix(x)) if names or self.categories else np.array(x, np.float64, ndmin=2)
+            frames = np.array(x, np.float64, ndmin=2)
         if frames.ndim != 2 or (names and len(names) != frames.shape[1]):
             raise ValueError("x is not one frame or a list of frames, with a value for each feature")
         if names and names != self.channels:
@@ -170,6 +188,20 @@ class Decoder:
         if width != len(self.channels):
             wanted = f"{len(self.channels)}: {listing(self.channels)}"
             raise Refused(WRONG_WIDTH, f"a frame has {width} values; send {wanted}")
+
+
+def _cells(values: Any, has_levels: bool) -> Values:
+    """The type is always stated. Left to itself, numpy would make every cell as large as the longest text."""
+    if not has_levels:
+        with suppress(ValueError, TypeError):  # a column that is passed over may hold anything
+            return np.array(values, np.float64)
+    cells = np.array(values, object)
+    for cell in cells.ravel():
+        if isinstance(cell, list):
+            raise ValueError("the frames of x differ in length")
+        if isinstance(cell, str | bytes) and len(cell) > _LONGEST_TEXT:
+            raise ValueError(f"x holds a text of {len(cell):,} characters; send at most {_LONGEST_TEXT}")
+    return cells
 
 
 def widened(numbers: Any) -> Floats:

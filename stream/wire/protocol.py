@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import Raw, Struct
 
+from beltwise.configs.service import DEFAULT_MESSAGE_BYTES
 from beltwise.stream.wire.messages import Count, Text
 
 
@@ -29,6 +30,8 @@ class Receipt(_Envelope):
     resend: int | None = None
     """A post of this round came too early: go back to `done`."""
     refused: list[tuple[int, str]] = []
+    limit: int = DEFAULT_MESSAGE_BYTES
+    """The most bytes that a body may have."""
 
 
 class Subscribe(_Envelope):
@@ -38,11 +41,15 @@ class Subscribe(_Envelope):
     stream: Count | None = None
     next: Count | None = None
     acked: Count = 0
+    watching: bool = False
+    """It only looks: what it acknowledges is still kept for the others."""
 
 
 class Subscribed(_Envelope):
     stream: int
     next: int
+    lost: int = 0
+    """How many outputs had been dropped between where it should have started and where it did."""
 
 
 class Delivery(_Envelope):
@@ -59,6 +66,7 @@ class Ack(_Envelope):
     acked: Count
     leave: bool = False
     name: Text | None = None
+    watching: bool = False
 
 
 class Ask(_Envelope):

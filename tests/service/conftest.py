@@ -100,15 +100,15 @@ def serve(model, tmp_path, ipc, monkeypatch):
 
 @pytest.fixture
 def launch(model, tmp_path, ipc):
-    """Starts `beltwise run` as a process, and waits until it is ready."""
+    """Starts `beltwise run` as a process, `under` another command if given, and waits `until` it says so."""
     model.save(tmp_path / "line.model")
     with ExitStack() as stack:
 
-        def start(*arguments):
-            command = [sys.executable, "-m", "beltwise", "run", "--model=line.model", *map(str, arguments)]
+        def start(*arguments, under=(), until="Ready: "):
+            command = [*under, sys.executable, "-m", "beltwise", "run", "--model=line.model", *map(str, arguments)]
             process = stack.enter_context(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True))
             stack.callback(process.kill)
-            assert any("Ready: " in line for line in process.stderr)
+            assert any(until in line for line in process.stderr)
             return process
 
         yield start

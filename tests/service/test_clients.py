@@ -116,7 +116,7 @@ def test_only_an_epoch_tells_a_repeat_from_a_restart(serve, ipc):
 def test_refused_frames_raise_and_refused_labels_do_not(serve, ipc):
     serve(max_message_bytes=1024)
     with Sender(ipc(), timeout=30) as sender:
-        for frames, message in (([1, 2, 3], "has 3 values"), (np.zeros((5000, 2)), "max_message_bytes")):
+        for frames, message in (([1, 2, 3], "has 3 values"), (np.zeros(5000), "max_message_bytes")):
             sender.send(frames)
             with pytest.raises(InputError, match=message):
                 sender.flush()

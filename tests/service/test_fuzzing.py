@@ -3,6 +3,10 @@
 import json
 import os
 import random
+import re
+import resource
+from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -14,7 +18,7 @@ from beltwise import InputError, Pipeline, Receiver, Sender
 from beltwise.configs.service import Input
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.model import MODEL_FORMAT
-from beltwise.stream.log import Entry, Tick
+from beltwise.stream.log import Block, Entry, Tick
 from beltwise.stream.outputs import Decisions, Refused
 from beltwise.stream.wire.columns import decode_columns, encode_columns, encode_json
 from beltwise.stream.wire.messages import Decoder
@@ -25,17 +29,33 @@ NUMBERS = [0, 1, -1, 2, 3, 255, 10**9, 2**31, 2**62, 2**63 - 1, -(2**63), 2**64 
 FLOATS = [0.0, -1.0, 0.5, 1e-320, 1e-200, 1e200, 1e308, -1e308, float("nan"), float("inf"), -float("inf")]
 TEXTS = ["", "apple", "weight", "\0\n", '"\\', "é" * 300, "1e999", "0001-01-01T00:00:00+23:59", "9999-12-31", "<f2"]
 ODD = [*NUMBERS, *FLOATS, *TEXTS, None, True, [], {}, [[]], [[1], [1, 2]], [None] * 3, {"weight": [1, 2], "red": {}}]
+LONG_TEXT = "x" * 100_000
+MIXED = [[1, "a"], [None, True, 0.5, "1"], [[0, "a"], [b"b", 2**64 - 1]], [{}, 1], [LONG_TEXT, *[0] * 20_000]]
+ODD += [*MIXED, [[0, LONG_TEXT], *[[0, 1]] * 10_000]]
 MESSAGES = [
     {"source": "a", "seq": 0, "epoch": 1, "x": [0, 1], "key": "k", "time": 5.0, "position": 1, "end": True},
     {"x": {"weight": 6, "red": None}, "time": "2024-05-01T10:00:00Z", "context": "", "start": True},
     {"source": "a", "x": FRAMES.tolist(), "features": ["red", "weight"], "key": [1, 1, 2], "time": [1, 2, 3]},
     {"source": "a", "seq": 7, "x": FRAMES.tobytes(), "width": 2, "dtype": "float64"},
+    {"x": [[0, 1, "note"], [6, None, 2]], "features": ["red", "weight", "remark"]},
+    {"x": {"weight": [0, "6", None], "red": [True, 5.5, 0]}, "key": ["k", 1, 0.5], "time": [1, None, "2024-05-01"]},
     {"source": "a", "item": 0, "label": "apple"},
     {"source": "a", "key": "k", "label": "grenade"},
     {"source": "a", "since": 0, "until": 9, "label": "apple"},
     {"label": "grenade", "action": "apple", "found": 1, "size": 10, "since": 0, "until": 9},
 ]
 KEYS = sorted({key for message in MESSAGES for key in message})
+
+
+@pytest.fixture(autouse=True)
+def capped_memory():
+    """A message that asks for far more than its size then fails the test, on a machine of any size."""
+    status, usual = Path("/proc/self/status"), resource.getrlimit(resource.RLIMIT_DATA)
+    if status.exists():
+        taken = int(re.search(r"VmData:\s*(\d+) kB", status.read_text())[1]) << 10
+        resource.setrlimit(resource.RLIMIT_DATA, (taken + (1 << 30), usual[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_DATA, usual)
 
 
 def scrambled(content, rng):
@@ -80,7 +100,7 @@ def damaged(value, rng, encode, keys=()):
 
 
 def array_parts(rng):
-    header = {"dtype": rng.choice(["<f8", "f4", "int64", "uint8"]), "shape": [3, 2], "msg": "a", "seq": 0}
+    header = {"dtype": rng.choice(["<f8", "f4", "int64", "uint8"]), "shape": [3, 2], "msg": "a", "seq": 0, "order": "F"}
     content = FRAMES.astype(header["dtype"]).tobytes()
     head, broken = as_json(header), damaged(header, rng, as_json)
     return rng.choice([[broken, content], [broken, content], [head, scrambled(content, rng)], [head, content], [head]])
@@ -140,6 +160,31 @@ def test_a_message_is_refused_or_can_be_stored_decided_and_sent(model, automatic
 def test_depth_and_size_are_refused(body):
     with pytest.raises(Refused):
         Decoder(["weight", "red"], {}).message(body)
+
+
+@pytest.mark.parametrize("categories", [{}, {"red": ("no", "yes")}], ids=["numbers", "levels"])
+@pytest.mark.parametrize("form", ["named rows", "rows", "columns"])
+def test_one_long_text_among_many_numbers_is_refused(form, categories):
+    weight, red = [0] * 200_000, ["x" * 500_000, *[0] * 199_999]
+    rows = list(zip(weight, red, strict=True))
+    message = {"x": {"weight": weight, "red": red} if form == "columns" else rows}
+    message["features"] = ["weight", "red"] if form == "named rows" else None
+    with pytest.raises(Refused, match="malformed"):
+        Decoder(["weight", "red"], categories).message(as_json(message))
+
+
+@pytest.mark.parametrize("seed", range(SCALE))
+def test_levels_of_any_type_are_refused_or_coded(seed):
+    rng, coded = random.Random(seed), 0
+    decoder = Decoder(["weight", "red"], {"red": ("0", "apple")}, lambda: 1e9)
+    for _ in range(3000):
+        encode = rng.choice([as_json, msgspec.msgpack.encode])
+        with suppress(Refused):
+            entry = decoder.message(damaged(rng.choice(MESSAGES), rng, encode, KEYS))
+            if isinstance(entry, Block):
+                assert (entry.x.dtype, entry.x.shape[1:]) == (np.float64, (2,))
+                coded += 1
+    assert coded > 100
 
 
 @pytest.mark.parametrize("seed", range(SCALE))

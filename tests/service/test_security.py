@@ -11,8 +11,8 @@ from beltwise.configs.service import Serving
 from beltwise.detectors.archive import pack
 from beltwise.stream.clients.connection import Connection
 from beltwise.stream.log import Configure
-from beltwise.stream.wire import endpoints
 from beltwise.stream.wire.protocol import Control
+from beltwise.stream.wire.sockets import Sockets
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_binding_beyond_loopback_needs_keys_or_trust(host, keys):
 
     def bind(**security):
         with ExitStack() as stack:
-            endpoints.Sockets(Serving(security=security), Counter(), stack).bind(socket := Unbound(), endpoint)
+            Sockets(Serving(security=security), Counter(), stack).bind(socket := Unbound(), endpoint)
         return socket
 
     with pytest.raises(InputError, match="open to other machines"):

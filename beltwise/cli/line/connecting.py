@@ -35,7 +35,8 @@ def send(
 
     given = read_config(config_file).data
     with open_table(data) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
-        line, pacer = sender.line(), Pacer(sender, rate)
+        line = sender.line()
+        pacer = Pacer(sender, rate, marked_contexts=line["marked_contexts"])
         columns = o.overridden(given, item=item or given.item or line["item_column"], group=group, time=time)
         for block, _ in table_blocks(
             table, line["channels"], line["categories"], columns, numbered=line["is_sequential"], source=source
@@ -48,12 +49,13 @@ def watch(
     endpoint: Annotated[str, Argument(metavar="ENDPOINT", help="The service's --listen endpoint.")],
     count: Annotated[int | None, Option(min=0, metavar="N", help="Stop after so many decisions.")] = None,
     name: Annotated[str | None, Option(metavar="NAME", help="Be waited for, and resume, under this name.")] = None,
+    take: Annotated[bool, Option("--take", help="Acknowledge the decisions, as an actuator does.")] = False,
     events: Annotated[bool, Option("--events", help="Print events as JSON lines too, and not in the log.")] = False,
     timeout: o.Timeout = None,
     key: o.Key = None,
     server_key: o.ServerKey = None,
 ) -> None:
-    """Print decisions as JSON lines, from the oldest that no receiver has acknowledged."""
+    """Print decisions as JSON lines, from the oldest that no receiver has acknowledged. It only looks."""
     import time
 
     from beltwise.stream.clients.connection import PATIENCE, deadline_after
@@ -61,7 +63,9 @@ def watch(
     from beltwise.stream.wire.columns import encode_json
 
     out, deadline = sys.stdout.buffer, deadline_after(timeout)
-    with Receiver(endpoint, name=name, skip_expired=False, key=key, server_key=server_key) as receiver:
+    with Receiver(
+        endpoint, name=name, watching=not take, skip_expired=False, key=key, server_key=server_key
+    ) as receiver:
         while count is None or count > 0:
             batch = receiver.receive(PATIENCE, count)
             while receiver.events:

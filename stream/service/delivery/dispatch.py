@@ -6,7 +6,7 @@ from beltwise.stream.service.delivery.publishers import Push, Tap
 from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.journalling.journal import Record
 from beltwise.stream.service.turn import Complaints
-from beltwise.stream.wire.endpoints import Sockets
+from beltwise.stream.wire.sockets import Sockets
 
 
 class Dispatch:
@@ -23,17 +23,26 @@ class Dispatch:
     @property
     def awaited(self) -> int:
         """The first output that a reader who is present has yet to take."""
-        return self._receivers.slowest(self.push.sent if self.push else self._outbox.end)
+        return self._receivers.slowest(self._pushed, watchers=True)
 
     @property
     def needed(self) -> int:
         """The first output that must not be dropped."""
-        needed = self.awaited
-        for acked in self._receivers.named.values():
+        receivers = self._receivers
+        # A watcher holds the line back only while there has never been another reader.
+        is_unclaimed = not self._has_plain_output and receivers.claimed is None
+        needed = receivers.slowest(self._pushed, watchers=is_unclaimed)
+        for acked in receivers.named.values():
             needed = min(needed, acked)
-        if self._has_plain_output or ((claimed := self._receivers.claimed) is None and self._is_journalled):
+        if is_unclaimed:
+            return needed if self._is_journalled else min(needed, receivers.watched)
+        if self._has_plain_output:
             return needed
-        return min(needed, claimed or 0)  # receivers are the only way out, so the next one is waited for
+        return min(needed, receivers.claimed or 0)  # receivers are the only way out, so the next one is waited for
+
+    @property
+    def _pushed(self) -> int:
+        return self.push.sent if self.push else self._outbox.end
 
     def deliver(self, records: list[Record]) -> None:
         """These, once they are stored, and whatever still waits."""
@@ -50,6 +59,6 @@ class Dispatch:
         if self._is_journalled:
             wanted = self.awaited
         elif self._listens:  # while there is room, a receiver that comes late misses nothing
-            wanted = min(needed, self._receivers.claimed or 0)
+            wanted = min(needed, self.awaited, self._receivers.unnamed)
         self._outbox.release(wanted, needed)
         return needed

@@ -12,7 +12,8 @@ from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.journalling.journal import Record
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.columns import encode_columns, encode_json
-from beltwise.stream.wire.endpoints import NOBLOCK, Sockets, send
+from beltwise.stream.wire.endpoints import NOBLOCK, send
+from beltwise.stream.wire.sockets import Sockets
 
 _QUEUE = 512
 _JSON_AT_ONCE, _BACKLOG_A_TURN = 256, 4096
@@ -28,7 +29,8 @@ class Push:
         self.socket = sockets.create(zmq.PUSH)
         self.socket.sndhwm, self.socket.sndtimeo = _QUEUE, _MS_FOR_ROOM
         self.endpoint = sockets.bind(self.socket, endpoint)
-        self.sent = outbox.oldest_from(outbox.marks.values.get("push", outbox.end))
+        self.sent = outbox.marks.values.get("push", outbox.end)
+        self._skip_to(outbox.oldest_from(self.sent))
         outbox.marks.set("push", self.sent)
         self._in_columns = set(outbox.marks.under("columns "))
         self._known, self._last_sent = outbox.end, time.monotonic()
@@ -44,8 +46,12 @@ class Push:
         before, allowed = self.sent, self._outbox.end - self._known + _BACKLOG_A_TURN
         self._known = self._outbox.end
         try:
-            while self.sent - before < allowed and (record := self._outbox.at(self.sent)):
-                self.sent = record.start
+            while self.sent - before < allowed and self.sent < self._outbox.end:
+                if (record := self._outbox.at(self.sent)) is None:
+                    self._skip_to(self._outbox.end)
+                    break
+                if record.start != self.sent:
+                    self._skip_to(record.start)
                 # A peer that has just taken some is worth a short wait, or input would crowd its decisions out.
                 self._send(record, 0 if self.sent > before else NOBLOCK)
         except zmq.Again:
@@ -59,6 +65,12 @@ class Push:
         if time.monotonic() - self._last_sent >= seconds and self.socket.poll(0, zmq.POLLOUT):
             self._last_sent = time.monotonic()
             self.socket.send(encode_json(Event("heartbeat", "The service is running.", time.time())), NOBLOCK)
+
+    def _skip_to(self, number: int) -> None:
+        if (lost := number - self.sent) > 0:
+            message = f"{lost:,} decisions and events are no longer in the journal, and cannot be sent on push"
+            self._complaints.count("outputs_lost", message, lost)
+        self.sent = number
 
     def _send(self, record: Record, flags: int) -> None:
         """Send the record, or as much of its beginning as is treated alike."""

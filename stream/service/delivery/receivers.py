@@ -8,7 +8,7 @@ import msgspec
 
 from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.turn import Complaints
-from beltwise.stream.wire.endpoints import Socket, route
+from beltwise.stream.wire.endpoints import SECONDS_UNANSWERED, Socket, route
 from beltwise.stream.wire.protocol import Ack, Delivery, Subscribe, Subscribed, encode
 
 _MOST_RECEIVERS = 256
@@ -20,8 +20,12 @@ _SECONDS_TO_RECONNECT = 5.0
 class _Reader:
     socket: Socket
     name: str | None
-    acked: int
-    sent: int
+    watching: bool
+    acked: int = 0
+    sent: int = 0
+    lost: int = 0
+    is_forgotten: bool = False
+    heard: float = field(default_factory=time.monotonic)
     reachable: float = field(default_factory=time.monotonic)
     in_flight: deque[tuple[int, int]] = field(default_factory=deque)
     """Where each unacknowledged delivery stops, and its bytes."""
@@ -44,10 +48,21 @@ class Receivers:
         """The first output that no receiver has acknowledged, once there has been a receiver."""
         return self._marks.values.get("claimed")
 
-    def slowest(self, position: int) -> int:
-        """The least of this position and those of the receivers that are connected."""
+    @property
+    def unnamed(self) -> int:
+        """Where the next receiver without a name starts. Named ones move it only until there has been such a one."""
+        return self._marks.values.get("unnamed", self.claimed or 0)
+
+    @property
+    def watched(self) -> int:
+        """The first output that no watcher has seen."""
+        return self._marks.values.get("watched", 0)
+
+    def slowest(self, position: int, watchers: bool) -> int:
+        """The least of this position and those of the receivers that are connected, with or without the watchers."""
         for reader in self._readers.values():
-            position = min(position, reader.acked)
+            if watchers or not reader.watching:
+                position = min(position, reader.acked)
         return position
 
     def subscribe(self, router: Socket, peer: bytes, request: Subscribe) -> None:
@@ -56,20 +71,22 @@ class Receivers:
         if newcomers and len(self._readers) + len(self.named) + newcomers > _MOST_RECEIVERS:
             self._complaints.count("receivers_refused", f"there are {_MOST_RECEIVERS} receivers already")
             return
+        reader = _Reader(router, request.name, request.watching, lost=known.lost if known else 0)
         if request.stream == outbox.stream and request.next is not None:
-            start, acked = request.next, request.acked
+            wanted, acked = request.next, request.acked
         else:
-            start = acked = known.acked if known else self.named.get(request.name or "", self.claimed or 0)
-        start = outbox.oldest_from(start)
-        self._readers[peer] = reader = _Reader(router, request.name, 0, start)
+            wanted = acked = known.acked if known else self._usual_start(reader)
+        reader.sent = start = outbox.oldest_from(wanted)
+        self._note_loss(reader, start - max(wanted, known.acked if known else 0))
+        self._readers[peer] = reader
         self._advance(reader, max(acked, known.acked if known else 0) if start == request.next else start)
-        route(router, peer, encode(Subscribed(outbox.stream, start)))
+        route(router, peer, encode(Subscribed(outbox.stream, start, reader.lost)))
 
     def acknowledged(self, router: Socket, peer: bytes, ack: Ack) -> None:
-        if ack.stream == self._outbox.stream:
-            # After a restart of the service, a receiver may take its leave before it has subscribed again.
-            name = ack.name if ack.name in self.named else None
-            reader = self._readers.get(peer) or _Reader(router, name, self.named.get(name or "", 0), 0)
+        # After a restart of the service, a receiver may acknowledge before it has subscribed again.
+        reader = self._readers.get(peer) or self._returning(router, ack)
+        if reader and ack.stream == self._outbox.stream:
+            reader.heard = time.monotonic()
             self._advance(reader, ack.acked)
         if ack.leave:
             self._readers.pop(peer, None)
@@ -93,22 +110,50 @@ class Receivers:
         for peer, reader in list(self._readers.items()):
             if now - reader.reachable < 1:
                 continue
-            if route(reader.socket, peer, encode(Subscribed(self._outbox.stream, reader.acked))) is not None:
+            # A cut link still seems to work, until TCP gives up on it.
+            last_alive = max(reader.heard, reader.reachable - SECONDS_UNANSWERED)
+            sign_of_life = Subscribed(self._outbox.stream, reader.acked, reader.lost)
+            if route(reader.socket, peer, encode(sign_of_life)) is not None:
                 reader.reachable = now
-            elif now - reader.reachable > _SECONDS_TO_RECONNECT:
+            elif now - last_alive > _SECONDS_TO_RECONNECT:
                 del self._readers[peer]
 
     def forget(self, name: str) -> None:
         del self.named[name]
         for reader in self._readers.values():
-            reader.name = None if reader.name == name else reader.name
+            reader.is_forgotten |= reader.name == name
         self._marks.set(f"receiver {name}", None)
+
+    def _usual_start(self, reader: _Reader) -> int:
+        if reader.name is None and not reader.watching:
+            return self.unnamed
+        return self.named.get(reader.name or "", self.claimed or 0)
+
+    def _returning(self, router: Socket, ack: Ack) -> _Reader | None:
+        if ack.name is not None and ack.name not in self.named:
+            return None
+        reader = _Reader(router, ack.name, ack.watching)
+        reader.acked = self._usual_start(reader)
+        return reader
+
+    def _note_loss(self, reader: _Reader, outputs: int) -> None:
+        if outputs <= 0:
+            return
+        reader.lost += outputs
+        if not reader.watching:
+            message = f"{outputs:,} decisions and events were dropped before a receiver came for them"
+            self._complaints.count("outputs_lost", f"{message}; start it sooner, and give it a name", outputs)
 
     def _advance(self, reader: _Reader, acked: int) -> None:
         reader.acked = max(reader.acked, min(acked, self._outbox.end))
         while reader.in_flight and reader.in_flight[0][0] <= reader.acked:
             reader.in_flight_bytes -= reader.in_flight.popleft()[1]
-        self._marks.set("claimed", max(self.claimed or 0, reader.acked))
-        if reader.name is not None:
+        if reader.watching:
+            self._marks.set("watched", max(self.watched, reader.acked))
+        else:
+            if reader.name is None:
+                self._marks.set("unnamed", max(self.unnamed, reader.acked))
+            self._marks.set("claimed", max(self.claimed or 0, reader.acked))
+        if reader.name is not None and not reader.is_forgotten:
             self.named[reader.name] = reader.acked
             self._marks.set(f"receiver {reader.name}", reader.acked)

@@ -10,7 +10,7 @@ from beltwise.stream.outputs import Refused
 from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.intake.senders import Senders
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints
-from beltwise.stream.wire.endpoints import NOBLOCK, Socket, Sockets, route
+from beltwise.stream.wire.endpoints import NOBLOCK, Socket, route
 from beltwise.stream.wire.messages import MALFORMED
 from beltwise.stream.wire.protocol import (
     Ack,
@@ -24,6 +24,7 @@ from beltwise.stream.wire.protocol import (
     decode_request,
     encode,
 )
+from beltwise.stream.wire.sockets import Sockets
 
 
 class Gateway:
@@ -43,7 +44,7 @@ class Gateway:
         self._fetches: dict[bytes, tuple[Socket, Fetch]] = {}
 
     def open(self, endpoint: str, private: bool = False) -> tuple[Socket, str]:
-        router = self._sockets.create(zmq.ROUTER)
+        router = self._sockets.create(zmq.ROUTER, acknowledged=True)
         router.router_mandatory = router.router_handover = True
         router.linger = 200
         if private:

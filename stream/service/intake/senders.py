@@ -25,7 +25,7 @@ class Senders:
 
     def take(self, router: Socket, peer: bytes, post: Post, entries: list[Entry], admitting: bool) -> None:
         if peer not in self._receipts:
-            self._receipts[peer] = router, Receipt(self._posted.get(peer, 0))
+            self._receipts[peer] = router, Receipt(self._posted.get(peer, 0), limit=self._limit)
         receipt = self._receipts[peer][1]
         receipt.done = max(receipt.done, post.oldest)
         if not admitting or post.n != receipt.done or not post.body:

@@ -1,0 +1,151 @@
+"""A sender's side of the acknowledged protocol: posts are numbered, kept, and sent until they are acknowledged."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+import msgspec
+
+from beltwise.configs.service import LEAST_MESSAGE_BYTES
+from beltwise.detectors.errors import InputError
+from beltwise.stream.clients.connection import PATIENCE, Connection, deadline_after
+from beltwise.stream.wire.messages import Message
+from beltwise.stream.wire.protocol import Post, Receipt, encode
+
+_WINDOW_BYTES, _WINDOW_POSTS = 8 << 20, 4096
+_POSTS_BETWEEN_RECEIPTS = 64
+_REFUSALS_LOGGED = 5
+
+
+class Posts:
+    """Its owner keeps threads apart. Once `closing` is set, it takes no more and waits no more."""
+
+    def __init__(self, connection: Connection, closing: threading.Event) -> None:
+        self._connection, self._closing = connection, closing
+        self.refused = 0
+        self._held: deque[tuple[bytes, bool]] = deque()
+        """Each body, and whether it is of frames."""
+        self._held_bytes = self._oldest = self._unsent = self._round = 0
+        self._never_sent = 0
+        """Posts from this one on may still be cut, which renumbers those that follow."""
+        self._limit: int | None = None
+        self._error: str | None = None
+        self._probe()
+
+    def add(self, message: Message, timeout: float | None) -> None:
+        self._require_open()
+        body = encode(message)
+        if self._error or len(self._held) >= _WINDOW_POSTS or self._held_bytes >= _WINDOW_BYTES:
+            self._wait_until(lambda: len(self._held) < _WINDOW_POSTS and self._held_bytes < _WINDOW_BYTES, timeout)
+        if not self._held:
+            self._progressed = time.monotonic()
+        self._held.append((body, message.label is None))
+        self._held_bytes += len(body)
+        self._transmit()
+        if self._unsent % _POSTS_BETWEEN_RECEIPTS == 0 or self._limit is None:
+            self._exchange()
+
+    def flush(self, timeout: float | None) -> None:
+        self._wait_until(lambda: not self._held, timeout)
+
+    def tend(self) -> None:
+        if self._held and not self._closing.is_set():
+            self._exchange()
+
+    def _require_open(self) -> None:
+        if self._closing.is_set():
+            raise InputError("this Sender is closed; make a new one")
+
+    def _wait_until(self, condition: Callable[[], bool], timeout: float | None) -> None:
+        deadline, oldest = deadline_after(timeout), self._oldest
+        while not self._error and not condition():
+            self._require_open()
+            if self._oldest > oldest:
+                deadline, oldest = deadline_after(timeout), self._oldest
+            if time.monotonic() >= deadline:
+                raise TimeoutError(
+                    f"{self._connection.endpoint} has not acknowledged {len(self._held)} messages; "
+                    "check that the service runs and that its decisions are being read"
+                )
+            self._connection.notice_silence()
+            self._exchange(deadline)
+        if self._error:
+            error, self._error = self._error, None
+            raise InputError(f"the service refused frames: {error}")
+
+    def _exchange(self, until: float = 0.0) -> None:
+        while (reply := self._connection.receive(until)) is not None:
+            if isinstance(reply, Receipt):
+                self._take(reply)
+            until = 0.0
+        self._transmit()
+        if self._held and time.monotonic() - self._progressed > PATIENCE:
+            self._probe()
+
+    def _probe(self) -> None:
+        """Ask for a receipt."""
+        self._progressed = time.monotonic()
+        self._connection.send(Post(self._unsent, self._oldest, self._round))
+
+    def _take(self, receipt: Receipt) -> None:
+        self._limit = receipt.limit
+        for number, reason in receipt.refused:
+            self.refused += 1
+            if number >= self._oldest and self._held[number - self._oldest][1]:
+                self._error = self._error or reason
+            elif self.refused <= _REFUSALS_LOGGED:  # a bad label must not stop a sensor
+                logging.getLogger("beltwise").warning("The service refused a label: %s", reason)
+        while self._oldest < receipt.done and self._held:
+            self._held_bytes -= len(self._held.popleft()[0])
+            self._oldest, self._progressed = self._oldest + 1, time.monotonic()
+        self._unsent = max(self._unsent, self._oldest)
+        if receipt.resend == self._round:
+            self._round, self._unsent = self._round + 1, self._oldest
+
+    def _transmit(self) -> None:
+        while (at := self._unsent - self._oldest) < len(self._held):
+            body = self._held[at][0]
+            if len(body) > (self._limit or LEAST_MESSAGE_BYTES) and self._unsent >= self._never_sent:
+                if self._limit is None:
+                    return
+                if self._halve(at):
+                    continue
+            if not self._connection.send(Post(self._unsent, self._oldest, self._round, msgspec.Raw(body))):
+                return
+            self._unsent += 1
+            if self._unsent > self._never_sent:
+                self._never_sent = self._unsent
+
+    def _halve(self, at: int) -> bool:
+        """Make two posts of one. False if it cannot be cut, which the service will then say."""
+        body = self._held[at][0]
+        try:
+            message = msgspec.msgpack.decode(body, type=Message)
+        except msgspec.ValidationError:
+            return False
+        if not isinstance(x := message.x, bytes | list):
+            return False
+        frame_size = 8 * (message.width or 1) if isinstance(x, bytes) else 1
+        if (rows := len(x) // frame_size) < 2:
+            return False
+        del self._held[at]
+        self._held_bytes -= len(body)
+        for place, (start, stop) in enumerate([(0, rows // 2), (rows // 2, rows)], at):
+            half = part_of(message, start, stop, rows)
+            half.x = x[start * frame_size : stop * frame_size]
+            self._held.insert(place, (encoded := encode(half), True))
+            self._held_bytes += len(encoded)
+        return True
+
+
+def part_of(message: Message, start: int, stop: int, rows: int) -> Message:
+    """The message for some of its `rows` frames. The caller cuts `x`."""
+    part = msgspec.structs.replace(message, seq=(message.seq or 0) + start)
+    part.key, part.time, part.position = (
+        tags[start:stop] if isinstance(tags, list) else tags for tags in (message.key, message.time, message.position)
+    )
+    part.start &= start == 0
+    part.end &= stop == rows
+    return part

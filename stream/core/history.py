@@ -1,0 +1,126 @@
+"""Which frames of one epoch have come, so that only those are taken for repeats."""
+
+from bisect import bisect_left
+from operator import itemgetter
+
+import numpy as np
+from msgspec import Struct, field
+from numpy.typing import NDArray
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.compiling import bare_kernel, inlined
+from beltwise.detectors.rows import sealed
+from beltwise.stream.counters import FIRST_CHECKED, LATEST_CHECKED, looks_like_a_wrap
+
+_SPANS_KEPT = 32
+_SLOTS = FIRST_CHECKED + LATEST_CHECKED
+_UNCHECKED, _SAME, _DIFFERENT = range(3)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+"""2^64 over the golden ratio, the usual multiplier of a hash."""
+
+
+@inlined
+def _slot(number: int) -> int:
+    return number if number < FIRST_CHECKED else FIRST_CHECKED + (number - FIRST_CHECKED) % LATEST_CHECKED
+
+
+@inlined
+def _checksum(bits: NDArray[np.uint64], row: int, number: int) -> int:
+    """The high half tells apart the numbers that share a slot, and is never 0. The low half hashes the values."""
+    total = np.uint64(0)
+    for column in range(bits.shape[1]):
+        total += (bits[row, column] ^ (bits[row, column] >> np.uint64(31))) * np.uint64(2 * column + 1)
+    total *= _MIXER
+    total = (total ^ (total >> np.uint64(32))) * _MIXER
+    return (number // LATEST_CHECKED % 0xFFFF + 1) << 16 | int(np.int64(total >> np.uint64(48)))
+
+
+@bare_kernel
+def _note(bits: NDArray[np.uint64], seq: int, checksums: NDArray[np.uint32]) -> None:
+    for row in range(len(bits)):
+        if seq + row < FIRST_CHECKED or row >= len(bits) - LATEST_CHECKED:
+            checksums[_slot(seq + row)] = _checksum(bits, row, seq + row)
+
+
+@bare_kernel
+def _compare(bits: NDArray[np.uint64], seq: int, checksums: NDArray[np.uint32], likeness: NDArray[np.uint8]) -> None:
+    for row in range(len(bits)):
+        slot, own = _slot(seq + row), _checksum(bits, row, seq + row)
+        if slot < len(checksums) and checksums[slot] >> 16 == own >> 16:
+            likeness[row] = _SAME if checksums[slot] == own else _DIFFERENT
+
+
+class History(Struct):
+    """A frame came before if its number did, unless its checksum shows that the number was another frame's."""
+
+    epoch: str | int
+    spans: list[tuple[int, int]] = field(default_factory=list)
+    """The numbers that have come, as rising ranges."""
+    checksums: NDArray[np.uint32] = field(default_factory=lambda: np.zeros(0, np.uint32))
+    period: int = 0
+    """Of the source's counter, once that has wrapped."""
+
+    @property
+    def stop(self) -> int:
+        """Just beyond the highest number."""
+        return self.spans[-1][1] if self.spans else 0
+
+    def unwrapped(self, frames: Floats, seq: int, expected: int) -> int:
+        """The number that the first frame would have if the source's counter had no end."""
+        if not self.period and looks_like_a_wrap(expected, seq) and not self._is_recognised(frames[:1], seq):
+            self.period = expected - seq
+        if not self.period:
+            return seq
+        earliest = max(expected - LATEST_CHECKED, 0)
+        return earliest + (seq - earliest) % self.period
+
+    def new_rows(self, frames: Floats, seq: int) -> range:
+        """The last run of frames that have not come before. If the numbers are in use again, it starts afresh."""
+        if seq >= self.stop:
+            return range(len(frames))
+        is_new = np.ones(len(frames), bool)
+        for start, stop in self.spans:
+            is_new[max(start - seq, 0) : max(stop - seq, 0)] = False
+        if (differs := self._likeness(frames, seq) == _DIFFERENT).any():
+            self.spans, self.checksums, self.period = [], self.checksums[:0], 0
+            return range(int(np.argmax(is_new | differs)), len(frames))
+        edges = np.flatnonzero(np.diff(is_new, prepend=False, append=False)).tolist()
+        return range(*edges[-2:]) if edges else range(0)
+
+    def add(self, frames: Floats, seq: int) -> None:
+        stop, spans = seq + len(frames), self.spans
+        if spans and spans[-1][1] == seq:
+            spans[-1] = spans[-1][0], stop
+        elif stop > seq:
+            self._insert(seq, stop)
+        if len(self.checksums) < _SLOTS and len(self.checksums) < stop:
+            room = min(1 << stop.bit_length(), _SLOTS)
+            self.checksums = np.pad(self.checksums, (0, room - len(self.checksums)))
+        _note(sealed(frames).view(np.uint64), seq, self.checksums)
+
+    def shrink(self) -> None:
+        """Keep only what tells whether this epoch, if it returns, has started over."""
+        self.checksums = self.checksums[:FIRST_CHECKED].copy()
+
+    def _insert(self, start: int, stop: int) -> None:
+        spans = self.spans
+        at = bisect_left(spans, start, key=itemgetter(1))
+        while at < len(spans) and spans[at][0] <= stop:
+            touched = spans.pop(at)
+            start, stop = min(start, touched[0]), max(stop, touched[1])
+        spans.insert(at, (start, stop))
+        if len(spans) > _SPANS_KEPT and at > 1:
+            spans[:2] = [(spans[0][0], spans[1][1])]
+        del spans[_SPANS_KEPT:]  # wild numbers, which must never be joined to the frames that are coming now
+
+    def _likeness(self, frames: Floats, seq: int) -> NDArray[np.uint8]:
+        likeness = np.full(len(frames), _UNCHECKED, np.uint8)
+        _compare(sealed(frames).view(np.uint64), seq, self.checksums, likeness)
+        return likeness
+
+    def _is_recognised(self, frame: Floats, seq: int) -> bool:
+        """Equal values prove nothing if the source has lately sent them too, as an idle one does."""
+        if _SAME not in self._likeness(frame, seq):
+            return False
+        hashes = self.checksums & 0xFFFF
+        return bool(np.count_nonzero(hashes == hashes[_slot(seq)]) == 1)
