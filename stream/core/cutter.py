@@ -114,7 +114,7 @@ class Cutter:
         if len(sources) >= most:
             self.counts["frames_refused"] += len(block.x)
             raise Refused("sources_refused", f"{name!r} would be source number {most + 1:,}; raise max_sources")
-        sources[name] = Source(name, len(sources), EachFrame(), None)
+        sources[name] = Source(name, len(sources), EachFrame(), None, next_item=self._state.first_item)
         self._restart(sources[name], MAIN, None)
         return sources[name]
 

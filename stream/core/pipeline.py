@@ -174,6 +174,12 @@ class Pipeline:
         """Replace the model, or some tables of the settings, such as `policy`, without losing a frame."""
         return self._one(Configure(LineSettings(**self.settings.given | settings), {MAIN: model} if model else {}))
 
+    def number_items_from(self, number: int) -> None:
+        """No source, known or new, gives a later item a lower number. For when the record of those used is lost."""
+        self.state.first_item = max(self.state.first_item, number)
+        for source in self.state.sources.values():
+            source.next_item = max(source.next_item, number)
+
     def plan(self, change: Configure) -> Layout:
         return self.state.plan(change.settings or self.settings, change.models)
 

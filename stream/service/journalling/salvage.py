@@ -167,8 +167,7 @@ def _rebuild(remains: _Remains, journal: Journal) -> str:
     if not (remains.is_current and "stream" in marks):
         used = [source.next_item for source in pipeline.state.sources.values()]
         first_item = max([end.outputs + (marks.get(ITEMS_SKIPPED) or 0), *used]) + _SPARE_ITEM_NUMBERS
-        for source in pipeline.state.sources.values():
-            source.next_item = first_item
+        pipeline.number_items_from(first_item)
         marks[ITEMS_SKIPPED] = first_item - end.outputs
         report += f" Item numbers go on from {first_item:,}."
     pipeline.counts["outputs_damaged"] += lost
