@@ -7,13 +7,13 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from beltwise import Receiver, Sender
+from beltwise import InputError, Receiver, Sender
 
 NAMES = ("beans", "rice")
 
@@ -95,6 +95,24 @@ def test_no_line_runs_if_one_cannot_start(plant, tmp_path):
     process = plant()
     assert process.wait(120) == 2
     assert "the line 'rice' cannot start" in process.stderr.read()
+
+
+def test_a_damaged_line_stops_no_other_and_returns_once_salvaged(plant, serve, ipc, tmp_path, command, until):
+    state = tmp_path / "beltwise-state/rice"
+    serve(state=state).stop()
+    (state / "journal.db").write_bytes(b"")
+    process = plant()
+    assert any("rice: it ended with 1" in line for line in process.stderr)
+    with Sender(ipc("beans"), timeout=60) as sender:
+        sender.send([0.0, 0.0])
+
+    def is_salvaged():
+        with suppress(InputError):  # the line holds the folder while it tries to start
+            return command("salvage", "--state", state)
+
+    until(is_salvaged)
+    with Sender(ipc("rice"), timeout=60) as sender:
+        sender.send([0.0, 0.0])
 
 
 def test_status_names_a_line_that_is_down(tmp_path, command):

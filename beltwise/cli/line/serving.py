@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +12,7 @@ from typer import Argument, Option
 
 from beltwise.cli import options as o
 from beltwise.cli.terminal import log, set_up_log
-from beltwise.detectors.errors import InputError, PassingError, listing, printable
+from beltwise.detectors.errors import DamageError, InputError, PassingError, listing, printable
 
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
@@ -75,9 +76,11 @@ def run(
         launch = _launch(name, config, model, same_line, state=state, metrics_port=metrics_port, **given)
         if inside := folders.lines_in(launch.service.state):
             raise InputError(f"{launch.service.state} holds the lines {listing(inside)}; give one's folder as --state")
-        launch.serve_once_possible(
-            lambda: bool(signals), lambda: note_start(config, launch.service, launch.models[MAIN])
-        )
+        note = partial(note_start, config, launch.service, launch.models[MAIN])
+        try:
+            launch.serve_once_possible(lambda: bool(signals), note)
+        except DamageError as error:  # in a plant the others run on, and this one is started again until it is salvaged
+            raise error if line is None else PassingError(error) from None
 
 
 def salvage(state: o.State = o.DEFAULT_STATE) -> None:
