@@ -18,37 +18,8 @@ from beltwise.stream.log import Tick
 from beltwise.stream.outputs import Event
 from beltwise.stream.service.journalling import keeper
 from beltwise.stream.service.journalling.journal import Journal, Record
-from benchmarks.soak import soak
 
 FRAMES = np.random.default_rng(1).normal(size=(1000, 2))
-
-ACKNOWLEDGING_FIRST = """
-from beltwise.cli import main
-from beltwise.stream.service.journalling.journal import Journal
-
-commit, held = Journal.commit, []
-
-def commit_late(journal, entries, records, marks):
-    held.append((entries, records, dict(marks)))
-    while len(held) > 8:
-        commit(journal, *held.pop(0))
-
-Journal.commit = commit_late
-main()
-"""
-
-
-def test_kills_lose_and_repeat_nothing():
-    done, faults = soak(kills=2, megabytes=0.05)
-    assert done["labels"] > 0
-    assert done["outputs dropped by the size limit"] > 0
-    assert not any(faults.values()), faults
-
-
-def test_the_soak_catches_a_service_that_acknowledges_before_it_commits():
-    _, faults = soak(kills=1, patience=1, serve=[sys.executable, "-c", ACKNOWLEDGING_FIRST])
-    assert faults["labels not learnt just once"]
-    assert faults["received unlike the journal"]
 
 
 def feed(endpoint, blocks=1):

@@ -1,0 +1,1 @@
+"""The parts of the soak. They run in namespaces of their own, which `benchmarks.soak` makes."""
