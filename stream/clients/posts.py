@@ -44,7 +44,7 @@ class Posts:
         self._held.append((body, message.label is None))
         self._held_bytes += len(body)
         self._transmit()
-        if self._unsent % _POSTS_BETWEEN_RECEIPTS == 0 or self._limit is None:
+        if self._unsent % _POSTS_BETWEEN_RECEIPTS == 0 or (self._limit is None and len(body) > LEAST_MESSAGE_BYTES):
             self._exchange()
 
     def flush(self, timeout: float | None) -> None:

@@ -204,7 +204,13 @@ class Sender:
         """A script that forgets to close must neither lose its last frames in silence, nor hang."""
         self.timeout = _SECONDS_AT_EXIT
         try:
-            self.close()
+            if not self._lock.acquire(timeout=_SECONDS_AT_EXIT):
+                self.close(flush=False)
+                raise TimeoutError("another thread is still waiting for the service")
+            try:
+                self.close()
+            finally:
+                self._lock.release()
         except (TimeoutError, InputError) as error:
             logging.getLogger("beltwise").error("Frames may be lost at exit: %s", error)
 

@@ -29,9 +29,10 @@ def _checksum(bits: NDArray[np.uint64], row: int, number: int) -> int:
     """The high half tells apart the numbers that share a slot, and is never 0. The low half hashes the values."""
     total = np.uint64(0)
     for column in range(bits.shape[1]):
-        total += (bits[row, column] ^ (bits[row, column] >> np.uint64(31))) * np.uint64(2 * column + 1)
+        value = bits[row, column] + np.uint64(column) * _MIXER
+        mixed = (value ^ (value >> np.uint64(31))) * _MIXER
+        total += mixed ^ (mixed >> np.uint64(32))
     total *= _MIXER
-    total = (total ^ (total >> np.uint64(32))) * _MIXER
     return (number // LATEST_CHECKED % 0xFFFF + 1) << 16 | int(np.int64(total >> np.uint64(48)))
 
 

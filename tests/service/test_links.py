@@ -2,11 +2,12 @@
 
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import pytest
@@ -161,6 +162,27 @@ def test_busy_req_sensors_are_answered_across_clean_restarts(serve, until):
             sensor.result()
     assert all(items == list(range(len(items))) for items in answered.values())
     assert served.count("items") == sum(map(len, answered.values()))
+
+
+def test_a_req_sensor_with_a_timeout_outlasts_a_crash_and_doubles_nothing(launch, plug, ipc, tmp_path, status):
+    (tmp_path / "line.toml").write_text(f'[[service.inputs]]\nsocket = "rep"\nbind = "{ipc()}"')
+    service = launch("line.toml")
+    sensor = plug(zmq.REQ, ipc(), rcvtimeo=200, req_relaxed=True, req_correlate=True)
+
+    def ask(seq):
+        for _ in range(300):
+            sensor.send_json({"epoch": 1, "seq": seq, "x": [seq, 0]})
+            with suppress(zmq.Again):
+                return sensor.recv_json()
+
+    assert "decisions" in ask(0)
+    service.send_signal(signal.SIGSTOP)
+    sensor.send_json({"epoch": 1, "seq": 1, "x": [1, 0]})
+    service.kill()
+    service.wait()
+    launch("line.toml")
+    assert ["decisions" in ask(seq) for seq in (1, 1, 2)] == [True] * 3
+    assert status()["counts"]["items"] == 3
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 """Only a frame that really came before is a repeat."""
 
+from itertools import product
+
 import msgspec
 import numpy as np
 import pytest
 
 from beltwise import Pipeline, Sender
+from beltwise.stream.core.history import History
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Decisions
 
@@ -81,6 +84,18 @@ def test_many_wild_numbers_silence_nothing(model):
     blocks = [(at, 1, 10**6 + 7 * at if at % 10 == 5 else at) for at in range(2000)]
     assert len(numbers_decided(pipeline := Pipeline(model), blocks)) == 2000
     assert len(msgspec.msgpack.encode(pipeline.state.sources["default"].histories[0].spans)) < 500
+
+
+@pytest.mark.parametrize("levels", [[-1, 1], [0, 1], [2048, 2049]], ids=str)
+def test_frames_of_few_levels_are_told_apart(levels):
+    before, *others = np.array(list(product(levels, repeat=8)), float)[:, None]
+
+    def is_new(frame):
+        history = History(epoch=1)
+        history.add(before, 0)
+        return bool(history.new_rows(frame, 0))
+
+    assert (is_new(before), all(map(is_new, others))) == (False, True)
 
 
 def test_an_epoch_may_be_used_again_for_other_frames(model):
