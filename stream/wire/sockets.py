@@ -61,7 +61,6 @@ class Sockets:
         # ZeroMQ drops the peer that exceeds this. The slack lets the service count and explain a near miss.
         created.maxmsgsize = max(2 * self.max_message_bytes, _BYTES_ALWAYS_READ)
         created.rcvhwm = self._queue
-        created.backlog = min(self.files.limit // _FILES_A_WAITING_PEER, created.backlog)
         keep_alive(created, acknowledged)
         self.links[created] = Links(created, self.files)
         self._stack.callback(self.links[created].stop)
@@ -82,6 +81,7 @@ class Sockets:
         if endpoint.startswith("ipc://"):
             require_free(endpoint)
             self.files.guard(Path(endpoint[6:]), private)
+            created.backlog = min(self.files.limit // _FILES_A_WAITING_PEER, created.backlog)
         attach(created, endpoint, bind=True)
         if private:
             Path(endpoint[6:]).chmod(0o600)
