@@ -174,6 +174,7 @@ def test_a_req_sensor_with_a_timeout_outlasts_a_crash_and_doubles_nothing(launch
             sensor.send_json({"epoch": 1, "seq": seq, "x": [seq, 0]})
             with suppress(zmq.Again):
                 return sensor.recv_json()
+        raise TimeoutError("the service never answered")
 
     assert "decisions" in ask(0)
     service.send_signal(signal.SIGSTOP)
