@@ -157,9 +157,13 @@ def test_a_damaged_snapshot_gives_way_to_an_older_one(killed, serve, caplog):
     assert "An older snapshot and the log stand in" in caplog.text
 
 
-def test_a_backup_with_the_later_watermark_reuses_no_number(killed, serve, ipc, command, tmp_path):
+@pytest.mark.parametrize("salvaged_since", [False, True])
+def test_a_backup_with_the_later_watermark_reuses_no_number(killed, serve, ipc, command, tmp_path, salvaged_since):
     state, _ = killed
     backup = shutil.copytree(state, tmp_path / "backup")
+    for _ in range(2 * salvaged_since):
+        HARMS["no snapshot"](state)
+        command("salvage", "--state", state)
     _, used, _ = go_on(serve(line=LINE), ipc())
     shutil.copy(state / "journal.watermark", backup)
     command("salvage", "--state", backup)

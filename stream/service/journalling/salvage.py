@@ -46,6 +46,7 @@ def salvage(folder: Path) -> str:
             draft.mkdir()
             with one_line_errors(draft), closing(Journal(draft, writable=True)) as journal:
                 report = _rebuild(remains, journal)
+            Journal(draft, writable=True).close()  # which proves it sound, and moves its watermark to the snapshot
         return f"{report} The old files are in {_exchange(folder, draft)}."
 
 
@@ -106,13 +107,14 @@ class _Remains:
 
     def _latest_marks(self, watermark: Watermark | None) -> dict[str, int | None]:
         marks: dict[str, int | None] = {}
-        revision = 0
+        progress = (0, 0)  # the position first, since a salvage counts revisions from 0 again
         with self._until_damage():
             if self._journal:
-                marks, revision = {**self._journal.marks()}, self._journal.marks_revision
+                marks |= self._journal.marks()
+                progress = (self._journal.end.position, self._journal.marks_revision) if marks else progress
         if watermark is None:  # output numbers may have been given out that nothing here shows
             marks.pop("stream", None)
-        elif watermark.revision > revision:
+        elif (watermark.end.position, watermark.revision) > progress:
             marks |= watermark.marks
         if self.is_current:
             return marks
