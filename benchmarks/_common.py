@@ -61,7 +61,8 @@ def has_data():
 
 def read_data(name):
     """The features, which are the columns before `label`; the labels; and the whole table."""
-    table = pl.read_csv(DATA / f"{name}.csv", infer_schema_length=None)
+    (path,) = DATA.glob(f"{name}.*")
+    table = pl.read_csv(path, infer_schema_length=None) if path.suffix == ".csv" else pl.read_parquet(path)
     features = table.columns[: table.columns.index("label")]
     return table.select(features).cast(pl.Float64).to_numpy(order="c"), table["label"].to_numpy(), table
 

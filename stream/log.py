@@ -100,10 +100,12 @@ class Stop(_Entry):
 
 
 class Configure(_Entry):
-    """New settings, new models by context ("" for the main one), or both."""
+    """New settings, new models by context ("" for the main one), or an operator's word on corrections."""
 
     settings: LineSettings | None = None
     models: dict[str, Model] = {}
+    accepted: dict[str, bool] = {}
+    """By source: whether its proposal is put in force, or it is left without any correction."""
 
 
 class Pooling(_Entry):

@@ -24,6 +24,8 @@ _PANELS: dict[str, list[Any]] = {
     "Operation": [
         status.status,
         operating.apply,
+        operating.accept,
+        operating.reject,
         operating.freeze,
         operating.rollback,
         operating.export,

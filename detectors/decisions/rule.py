@@ -73,6 +73,9 @@ class Rule:
         self.log_priors = np.log(self.priors, out=np.full(len(shares), -np.inf), where=self.priors > 0)
         self.basis = np.concatenate([self.log_priors, self.loss.reshape(-1)])
 
+    def take_priors(self, other: "Rule") -> None:
+        self.priors, self.log_priors, self.basis = other.priors, other.log_priors, other.basis
+
     def cost_of(self, name: str, action: str) -> float:
         """An action without a loss, such as `unknown`, is charged as the worst; a class without one, nothing."""
         row = self.costs.get(name, {})

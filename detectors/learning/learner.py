@@ -1,7 +1,7 @@
 """The one online learner, behind the service, the pipeline and the estimators."""
 
-import math
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from msgspec import Struct, structs
@@ -12,15 +12,16 @@ from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted
 from beltwise.detectors.kernels.online.single import blend_one, blend_with_gaps, likeliest_class
 from beltwise.detectors.kernels.online.trackers import track
 from beltwise.detectors.learning import growth, pooling, tracking, youth
-from beltwise.detectors.learning.guard import Guard, belief_in
 from beltwise.detectors.learning.members import Members
 from beltwise.detectors.learning.pooling import Pool, Share
+from beltwise.detectors.learning.sampling_error import SamplingError
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
 from beltwise.detectors.rows import sealed
 
 _LEAST_PRIOR = 0.1
+_NO_NOTES = np.empty((0, 0, 0))
 
 
 class Lesson(Struct, gc=False):
@@ -33,18 +34,18 @@ class Lesson(Struct, gc=False):
     weight: float = 1.0
     """For its class's statistics."""
     share_weight: float = 1.0
-    """For all that compares classes: priors, the blend and the guard."""
+    """For all that compares classes: the priors and the blend."""
     is_novel: bool = False
 
 
 class Learner(Members, kw_only=True):
-    """Around the trained members: the trackers and their blend, the guard, new classes and the peers.
+    """Around the trained members: the trackers and their blend, new classes and the peers.
 
     Its `model` is private and changes in place; `snapshot` makes one to keep.
     """
 
-    guard: Guard | None
-    """None for a model that began with nothing."""
+    baseline: Model | None = None
+    """The model as trained. None for one that began with nothing."""
     blend: Blend | None
     updates: int
     skipped: int = 0
@@ -57,7 +58,7 @@ class Learner(Members, kw_only=True):
         first = model.members[0]
         return cls(
             model=copied(model),
-            guard=None if model.is_blank else Guard(model),
+            baseline=None if model.is_blank else model,
             blend=None,
             waiting=[[] for _ in model.labels],
             trained=first.class_counts.tolist(),
@@ -72,17 +73,26 @@ class Learner(Members, kw_only=True):
         return f"{self.model.training_id}+{self.updates}"
 
     @property
+    def is_within_sampling_error(self) -> bool:
+        """Whether the trained members have moved no further than training itself may have erred."""
+        return self._sampling_error is not None and self._sampling_error.covers(self.model)
+
+    @cached_property
+    def _sampling_error(self) -> SamplingError | None:
+        return SamplingError(self.baseline) if self.baseline else None
+
+    @property
     def priors(self) -> list[float] | None:
         """Up to a factor, as the labels suggest them, if they do. No class falls far below its training share."""
-        if self.blend is None and self.guard and len(self.taught) > len(self.guard.anchor.labels):
+        if self.blend is None and self.baseline and len(self.taught) > len(self.baseline.labels):
             # A new class has no training share. It gets its share of the frames, up to an equal one.
             counts, is_new = np.add(self.trained, self.taught), np.equal(self.trained, 0)
             earned = np.clip(counts / counts.sum(), self.model.shares, 1 / len(counts))
             return np.where(is_new, earned, self.model.shares).tolist()  # type: ignore[no-any-return]
         if self.blend is None:
-            return None if self.guard else self.model.members[0].class_counts.tolist()
-        tracked = np.maximum(self.blend.priors, _LEAST_PRIOR * self.model.shares) if self.guard else self.blend.priors
-        return tracked.tolist()  # type: ignore[no-any-return]
+            return None if self.baseline else self.model.members[0].class_counts.tolist()
+        least = _LEAST_PRIOR * self.model.shares if self.baseline else 0
+        return np.maximum(self.blend.priors, least).tolist()  # type: ignore[no-any-return]
 
     @property
     def share(self) -> Share | None:
@@ -92,8 +102,8 @@ class Learner(Members, kw_only=True):
 
     def join(self, peers: list[str]) -> None:
         """Pool with just these from here on."""
-        if self.pool is None and peers and self.guard:
-            self.pool = Pool.of(self.model, self.guard.anchor)
+        if self.pool is None and peers and self.baseline:
+            self.pool = Pool.of(self.model, self.baseline)
         if self.pool and self.pool.others.keys() - set(peers):
             self.pool.others = {peer: share for peer, share in self.pool.others.items() if peer in peers}
             self.repool()
@@ -102,7 +112,7 @@ class Learner(Members, kw_only=True):
 
     @property
     def can_pool(self) -> bool:
-        return self.guard is not None and pooling.keeps_its_gaussians(self.model, self.guard.anchor)
+        return self.baseline is not None and pooling.keeps_its_gaussians(self.model, self.baseline)
 
     def repool(self) -> None:
         assert self.pool is not None
@@ -116,7 +126,7 @@ class Learner(Members, kw_only=True):
         return self.model.calibration is not None and settings.half_life is None
 
     def terms_noted(self, settings: Learning) -> int:
-        return tracking.TERMS if self.is_adaptive(settings) else 1
+        return tracking.TERMS if self.is_adaptive(settings) else 0
 
     def notes(self, terms: Floats, settings: Learning) -> Floats:
         """(items, terms noted, classes): what each item's label will need, from the terms that the model gave."""
@@ -124,13 +134,13 @@ class Learner(Members, kw_only=True):
             return noted_terms(terms, self.blend.log_shares, tracking.TERMS)
         if self.is_adaptive(settings):  # no label has come yet, so the trackers would only repeat the trained members
             return noted_terms(terms, np.log(self.model.shares)[None], tracking.TERMS)
-        return terms.reshape(terms.shape[1], 1, terms.shape[2])
+        return _NO_NOTES
 
     def likeliest(self, row: Floats) -> tuple[int, Floats | None]:
         """For a model that began with nothing, quickly: a row's class, or else -1, and any notes on it."""
-        if self._is_plain and not self.guard:
+        if self._is_plain and not self.baseline:
             return likeliest_class(row, self._arrays), None
-        if self.guard or self.blend is None or self.model.trackers is None:
+        if self.baseline or self.blend is None or self.model.trackers is None:
             return -1, None
         notes = np.empty((tracking.TERMS, len(self.taught)))
         given = row, self._arrays, self.model.trackers[:], self.blend[:], notes
@@ -139,21 +149,16 @@ class Learner(Members, kw_only=True):
 
     def learn(self, lesson: Lesson, settings: Learning) -> float:
         """Returns the weight that the label got, after any doubt about it."""
-        rows, k, weight, guard = sealed(lesson.rows), lesson.k, lesson.weight, self.guard
+        rows, k, weight = sealed(lesson.rows), lesson.k, lesson.weight
         if self.blend is None and self.is_adaptive(settings):
             self._start_tracking()
         if self.blend is None:
-            priors = (self.priors or self.model.shares.tolist()) if guard else []
-            belief = belief_in(lesson.notes[0], priors, k) if guard else math.nan
             if weight > 0 and not self._update_in_place(rows, k, weight, settings):
                 self._teach(rows, np.array([weight]), k, weight, settings, lesson.is_novel)
         else:
-            in_doubt, lives = guard is not None and not lesson.is_novel, len(self.blend.tallies)
-            priors = np.exp(self.blend.weights[-lives:] @ lesson.notes[-lives:]).tolist() if guard else []
-            belief, credence = judge_label(
-                self.blend[:], lesson.notes, k, lesson.share_weight, in_doubt, self.model.blend
-            )
-            if (weight := weight * credence) > 0:
+            in_doubt = self.baseline is not None and not lesson.is_novel
+            weight *= judge_label(self.blend[:], lesson.notes, k, lesson.share_weight, in_doubt, self.model.blend)
+            if weight > 0:
                 self._track(rows, k, weight, 0.0)
                 self.waiting[k].append((rows.copy(), weight))
             self._teach_if_due(k, settings, lesson.is_novel)
@@ -161,10 +166,6 @@ class Learner(Members, kw_only=True):
         self._count_update()
         if self.young and weight > 0:
             self._look_back(rows, k, weight)
-        if guard:
-            noise = self.blend.noise[0] if self.blend else 0.0
-            names = self.model.class_names
-            guard.note(rows, names[k], belief, lesson.share_weight, noise, dict(zip(names, priors, strict=True)))
         return weight
 
     def unlearn(self, rows: Floats, k: int, weight: float, taught_then: float, settings: Learning) -> None:
@@ -184,7 +185,7 @@ class Learner(Members, kw_only=True):
         was_blank = self.model.is_blank
         first = rows[np.isnan(rows).sum(axis=1).argmin()]
         model, k = growth.with_class(self.model, label, first)
-        if self.guard and growth.is_thin(model):
+        if self.baseline and growth.is_thin(model):
             model = growth.steadied(model)
         self._become(model)
         self.young[model.class_names[k]] = [(first[None].copy(), 1.0)]
@@ -217,21 +218,21 @@ class Learner(Members, kw_only=True):
         self.ripe = np.diff(self.model.members[0].bounds).tolist()
 
     def snapshot(self, settings: Learning) -> Model:
-        if self.guard and self.updates == self.guard.anchor.updates:
-            return self.guard.anchor
-        copy = copied(structs.replace(self, guard=None, pool=None))
+        if self.baseline and self.updates == self.baseline.updates:
+            return self.baseline
+        copy = copied(structs.replace(self, baseline=None, pool=None))
         copy._catch_up(settings)
         shares = self.model.shares if self.priors is None else np.array(self.priors) / sum(self.priors)
         return copied(replace(copy.model, shares=shares, updates=self.updates, certificate=None))
 
     def _count_update(self) -> None:
-        if self.guard and self.updates == self.guard.anchor.updates and growth.is_thin(self.guard.anchor):
+        if self.baseline and self.updates == self.baseline.updates and growth.is_thin(self.baseline):
             self._become(growth.steadied(self.model))
         self.updates, self.skipped = self.updates + self.skipped + 1, 0
 
     def _start_tracking(self) -> None:
         model, first = self.model, self.model.members[0]
-        self.blend = tracking.start_blend(model.blend, model.shares, sum(self.trained), self.guard is not None)
+        self.blend = tracking.start_blend(model.blend, model.shares, sum(self.trained), self.baseline is not None)
         trackers = model.trackers or tracking.start_trackers(first)
         self._become(replace(model, trackers=trackers, blend=self.blend.weights[: 1 + len(trackers.bounds)].copy()))
 

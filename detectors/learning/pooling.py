@@ -93,19 +93,17 @@ class Pool(Struct):
     """What the model held when the line joined."""
     own: Share
     others: dict[str, Share] = field(default_factory=dict)
-    is_wary: bool = False
-    """The pooled model did worse than the trained one here, so the others are no longer listened to."""
 
     @classmethod
-    def of(cls, model: Model, anchor: Model) -> "Pool":
+    def of(cls, model: Model, baseline: Model) -> "Pool":
         # A later version already holds some lines' labels, and would count them twice beside an earlier one.
-        content = pack([anchor.training_id, [member.statistics for member in anchor.members]])
-        origin = f"{anchor.version} {hashlib.blake2b(content, digest_size=6).hexdigest()}"
+        content = pack([baseline.training_id, [member.statistics for member in baseline.members]])
+        origin = f"{baseline.version} {hashlib.blake2b(content, digest_size=6).hexdigest()}"
         return cls({name: Part.of(model, k) for k, name in enumerate(model.class_names)}, Share(origin))
 
     def is_news(self, share: Share) -> bool:
         held = [each for each in self.others.values() if (each.stream, each.run) == (share.stream, share.run)]
-        return not self.is_wary and all(each.position < share.position for each in held)
+        return all(each.position < share.position for each in held)
 
     def hold(self, peer: str, share: Share | None) -> None:
         """A line that has moved, or that answers at two addresses, is still one line."""
@@ -155,10 +153,10 @@ class Pool(Struct):
         return [share.classes[name] for share in shares if name in share.classes]
 
 
-def keeps_its_gaussians(model: Model, anchor: Model) -> bool:
+def keeps_its_gaussians(model: Model, baseline: Model) -> bool:
     """Whether each class has those that it was trained with, or one if it is new."""
     sizes = np.diff(model.members[0].bounds)
-    trained = dict(zip(anchor.class_names, np.diff(anchor.members[0].bounds), strict=True))
+    trained = dict(zip(baseline.class_names, np.diff(baseline.members[0].bounds), strict=True))
     return all(size == trained.get(name, 1) for name, size in zip(model.class_names, sizes, strict=True))
 
 

@@ -13,6 +13,8 @@ class Learning(Settings):
 
     enabled: bool = True
     """Off, the model is frozen: no label and no drift changes it. Labels are still counted."""
+    require_proof: bool = True
+    """The learnt model decides only while it has been cheaper on labelled items. Off, it always decides."""
     adaptive: bool | None = None
     """Add members with short memories, learn how far to trust them, and allow for wrong labels.
     By default on, unless the model is a textbook one or `half_life` is given."""
@@ -30,14 +32,15 @@ class Learning(Settings):
     audit_action: Name | None = None
     """The action for those. By default the fallback."""
     drifting: list[str] | None = None
-    """Features whose shift and gain are followed without labels. By default all of them, for an adaptive model of
-    several classes; and otherwise none."""
+    """Features whose sensors are known to drift. A correction of these needs no further evidence."""
+    references: dict[Name, dict[str, float]] = {}
+    """Reference objects: for each one's label, how it read at the time of training."""
     max_shift: Annotated[float, Field(gt=0)] = 8.0
-    """How far that may go in all, in standard deviations of the commonest class. Gains stay between 1/2 and 2."""
+    """In standard deviations of the commonest class. Only an operator can put a larger correction in force."""
     track_priors: bool = False
     """Follow the class mix without labels, within a factor of ten of the priors, even if the policy states them."""
     alarms: bool = True
-    """Report drift in the fit of the frames, the reject rate and the cost."""
+    """Report drift in the readings, their fit, the reject rate and the cost."""
     peers: list[str] = []
     """The `listen` endpoints of the lines that pool their labels with this one. The list may include this line."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0

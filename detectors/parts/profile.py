@@ -1,4 +1,4 @@
-"""Where each class lies in raw units, as the yardstick for a sensor's drift."""
+"""Where each class lies in raw units, as the reference for a sensor's drift."""
 
 from typing import NamedTuple
 
@@ -14,4 +14,4 @@ class Profile(NamedTuple):
     centre: Floats
     """(classes, features)"""
     spread: Floats
-    """(classes, features); 0 where a feature is no guide, being discrete or constant."""
+    """(classes, features); 0 where a feature is no guide, being discrete or often constant."""

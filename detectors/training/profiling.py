@@ -13,6 +13,8 @@ from beltwise.detectors.training.data.examples import Examples
 
 _ROWS_A_CLASS, _LEAST_ITEMS, _LEAST_LEVELS, _STEPS = 20_000, 20, 8, 6
 _FIRST_ITEMS, _NUMBERS_IN_CACHE = 64, 1 << 16
+_ITEMS_AT_REST, _MOST_AT_REST = 20, 0.05
+"""A feature that often keeps one value for so many items in a row may rest, and so is not taken for stuck."""
 
 
 def profile_of(model: Model, examples: Examples, seed: int) -> Profile:
@@ -25,6 +27,7 @@ def profile_of(model: Model, examples: Examples, seed: int) -> Profile:
         chosen = typical & (examples.truth == k)
         own = means.compress(chosen if chosen.sum() >= _LEAST_ITEMS else examples.truth == k, axis=0).T
         guides = _has_levels(own, min(_LEAST_LEVELS, max(own.shape[1] - 1, 1)))
+        guides &= _share_at_rest(own) < _MOST_AT_REST
         guides[model.discrete.columns if model.discrete else []] = False
         columns, band = np.flatnonzero(guides), _NUMBERS_IN_CACHE // own.shape[1] + 1
         for some in np.split(columns, range(band, len(columns), band)):
@@ -38,6 +41,13 @@ def _has_levels(values: Floats, least: int) -> Bools:
     for items in (_FIRST_ITEMS, None):
         has[~has] = (np.diff(np.sort(values[~has, :items])) > 0).sum(axis=1) >= least
     return has
+
+
+def _share_at_rest(values: Floats) -> Floats:
+    """For (features, items), the share of the stretches in which all readings are one value."""
+    stretches = values[:, : values.shape[1] // _ITEMS_AT_REST * _ITEMS_AT_REST].reshape(len(values), -1, _ITEMS_AT_REST)
+    at_rest = np.fmax.reduce(stretches, axis=2) == np.fmin.reduce(stretches, axis=2)
+    return at_rest.sum(axis=1) / max(at_rest.shape[1], 1)  # type: ignore[no-any-return]
 
 
 @summing

@@ -25,6 +25,15 @@ class Items(Struct, gc=False):
     flags: Ints
     sources: list[Source]
     tags: dict[str, list[Tag]]
+    belts: list[Floats | None] = []
+    """Empty, or how the empty belt read before each item."""
+
+    @classmethod
+    def of(cls, source: Source, frames: Floats, bounds: Ints | None) -> "Items":
+        """Without numbers."""
+        bounds = np.arange(len(frames) + 1) if bounds is None else bounds
+        zeros = np.zeros(len(bounds) - 1, np.int64)
+        return cls(frames, bounds, zeros, zeros + source.slot, zeros, zeros, zeros, zeros, [source], {})
 
     @property
     def ragged_bounds(self) -> Ints | None:
@@ -39,7 +48,8 @@ class Items(Struct, gc=False):
         source, slot, number, first, last, flags = (column[start:stop] for column in columns)
         tags = {name: values[start:stop] for name, values in self.tags.items()}
         frames = self.frames[bounds[0] : bounds[-1]]
-        return Items(frames, bounds - bounds[0], source, slot, number, first, last, flags, self.sources, tags)
+        belts = self.belts[start:stop]
+        return Items(frames, bounds - bounds[0], source, slot, number, first, last, flags, self.sources, tags, belts)
 
 
 @bare_kernel
@@ -63,6 +73,7 @@ class Backlog:
         self._indices: dict[int, int] = {}
         self._sources: list[Source] = []
         self._tagged = False
+        self._belts: dict[int, Floats | None] = {}
 
     def add(self, source: Source, block: Block, items: int, last: int, flags: int, stride: int) -> None:
         """Number the block's frames as so many `items` of equal length, of which the first ends at frame `last`."""
@@ -75,6 +86,8 @@ class Backlog:
         self._runs += (items, length, index, source.slot, source.next_item, first, last, flags, stride)
         if block.key is not None or block.time is not None or block.position is not None:
             self._tagged = True
+        if source.belt:
+            self._belts[self.items] = source.belt.before(first)
         source.next_item += items
         self.items += items
 
@@ -84,7 +97,8 @@ class Backlog:
         bounds, rows = np.empty(self.items + 1, np.int64), np.empty((6, self.items), np.int64)
         _expand(np.array(self._runs), bounds, rows)
         tags = {name: column for name in TAGS if (column := self._column(name))} if self._tagged else {}
-        return Items(frames, bounds, rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], self._sources, tags)
+        belts = list(map(self._belts.get, range(self.items))) if self._belts else []
+        return Items(frames, bounds, rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], self._sources, tags, belts)
 
     def _column(self, name: str) -> list[Tag] | None:
         given = [getattr(block, name) for block in self._blocks]

@@ -7,7 +7,6 @@ from collections.abc import Callable
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.decisions.rule import Verdicts
 from beltwise.detectors.errors import suggestion
 from beltwise.detectors.model import Model
 from beltwise.stream.core.backlog import Backlog
@@ -15,8 +14,8 @@ from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.layout import MAIN, Layout, Station
 from beltwise.stream.core.source import Source
 from beltwise.stream.core.state import State
+from beltwise.stream.feed.belt import EmptyBelt
 from beltwise.stream.feed.segmenters import EachFrame, new_segmenter
-from beltwise.stream.feedback.windows import SCALES, SEEN
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Event, Hurry, Output, Refused
 
@@ -120,7 +119,8 @@ class Cutter:
 
     def _restart(self, source: Source, context: str, before: Station | None) -> None:
         """The baseline and the channels' health carry over, if the front end is of the same shape."""
-        source.context, station = context, self._layout().stations.get(context)
+        station = self._layout().stations.get(context)
+        source.context, source.belt = context, source.belt if station is before else None
         source.segmenter = new_segmenter(station.segmenting) if station else EachFrame()
         if station and station.front and source.front and before and before.cuts_like(station):
             station.front.interrupt(source.front)
@@ -179,6 +179,11 @@ class Cutter:
     def add_item(self, item: Block, last: int, flags: int) -> None:
         self._backlog.add(self._source, item, 1, last, flags, 0)
 
+    def add_background(self, block: Block, gaps: list[int]) -> None:
+        source, width = self._source, len(self.model.features)
+        source.belt = source.belt or EmptyBelt(np.zeros((3, width)))
+        source.belt.add(block, gaps, self.stride)
+
     def note_end(self, first: int, last: int) -> None:
         if self.segmenting.kind in ("alarm", "hmm"):  # there, an item can last for hours after its decision
             item = self._source.next_item - 1
@@ -192,20 +197,17 @@ class Cutter:
     def levels(self, block: Block) -> Floats:
         return block.x[:, self._station.level].copy()
 
-    def preview(self, frames: Floats, bounds: Ints | None) -> Verdicts:
+    def preview(self, frames: Floats, bounds: Ints | None) -> Floats:
         self.flush()  # what waits may yet change the correction or the priors
-        return self._decider.preview(self._source.slot, frames, bounds)
+        return self._decider.preview(self._source, frames, bounds)[0]
 
     def steady_items(self) -> int:
-        """A correction moves only as the watcher's shortest window closes, and tracked priors as theirs does."""
         self.flush()
-        product, slot = self._state.products[self._station.product], self._source.slot
-        tally, tracker = product.watcher.windows.tally, product.prior_trackers.get(self._station.context)
-        room = SCALES[0] - (int(tally[slot, SEEN]) if slot < len(tally) else 0) % SCALES[0]
-        return min(room, tracker.room) if tracker else room
+        return self._decider.steady_items(self._source.slot)
 
     def abnormal(self, frames: Floats) -> Floats:
-        return np.where(self.preview(frames, None).action == self._station.rule.routine, 0.0, 1.0)
+        self.flush()
+        return np.where(self._decider.preview(self._source, frames, None)[1], 0.0, 1.0)
 
 
 def _require_tags(block: Block) -> None:

@@ -1,24 +1,29 @@
 """The second half of the pipeline: one station's items become decisions."""
 
 from collections import Counter
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
 from beltwise.configs.line import LineSettings
-from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.decisions.rule import Evidence, Verdicts, stated_priors
-from beltwise.detectors.flags import flag_names
-from beltwise.detectors.learning.priors import PriorTracker
-from beltwise.detectors.model import Model
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.flags import Flag, flag_names
+from beltwise.detectors.learning.drift import Reference, corrected, no_correction
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.rows import sealed
 from beltwise.stream.core.backlog import Items
 from beltwise.stream.core.layout import Station
+from beltwise.stream.core.panel import Opinion, Panel
+from beltwise.stream.core.source import Source
 from beltwise.stream.feedback import pending as p
+from beltwise.stream.feedback.contest import CORRECTED, FROZEN, LEARNT, PROPOSED
+from beltwise.stream.feedback.monitor import LEAST_SAMPLE, Seen
+from beltwise.stream.feedback.referee import Referee
 from beltwise.stream.feedback.selection import draws
-from beltwise.stream.feedback.watcher import Finding
-from beltwise.stream.feedback.windows import NAMED
+from beltwise.stream.feedback.sensor import channel_finding
 from beltwise.stream.outputs import Decisions, Event, Hurry
 from beltwise.stream.tags import seconds_of
 
@@ -26,113 +31,121 @@ if TYPE_CHECKING:
     from beltwise.stream.core.product import Product
 
 _ITEMS_AT_ONCE = 4096
+_CERTAIN, _NO_NOTES, _NO_ODDS = np.ones(1), np.empty((0, 0, 0)), np.empty((0, 0))
 
 
 class Decider:
     """It holds only what follows from the settings and the product, and is made anew when those change shape."""
 
     def __init__(self, product: "Product", station: Station, settings: LineSettings) -> None:
-        rule, learning = station.rule, settings.learning
-        self._product, self._rule, self._context = product, rule, station.context
-        self._learning, self._deadline, self._capped = learning, settings.deadline, rule.policy.is_capped
-        self._classes, self._actions = list(rule.classes), list(rule.actions)
-        self._outcomes = product.card.ids_for(station.context, rule)
-        self._audit_action = (
-            rule.actions.index(learning.audit_action) if learning.audit_action in rule.actions else rule.fallback
-        )
-        # An alarm's items are its faults, which say nothing about the sensor or the class mix.
-        adapts = learning.enabled and not self._capped and station.segmenting.kind != "alarm"
-        following = self._following() if adapts else np.empty(0)
-        watches = (
-            (learning.alarms or len(following)) and station.segmenting.kind != "alarm" and not self._model.is_blank
-        )
-        self._yardstick = product.watcher.yardstick(self._model, rule, following) if watches else None
-        # Under a cap, the model that decides lacks the classes that the line has learnt since.
-        live = product.learner.model.class_names
-        self._widening = None if live == rule.classes else np.equal.outer(rule.classes, live).astype(float)
-        if self._yardstick and self._widening is not None:
-            self._yardstick = self._yardstick._replace(commonest=live.index(rule.classes[self._yardstick.commonest]))
-        self._tracks_priors = learning.track_priors and adapts
-        tracker = product.prior_trackers.pop(station.context, None)
-        if learning.track_priors and not self._capped:
-            is_current = tracker is not None and np.array_equal(tracker.stated, rule.priors)
-            product.prior_trackers[station.context] = (
-                tracker if tracker and is_current else PriorTracker.of(rule.priors)
-            )
-        self.update_priors()
+        self._product, self._station, self._deadline = product, station, settings.deadline
+        self.learning = settings.learning
+        if station.rule.policy.is_capped:  # a correction would void the guarantee
+            self.learning = settings.learning.model_copy(update={"enabled": False})
+        self.panel = Panel(product, station, settings.learning)
+        self._outcomes = {rule: product.card.ids_for(station.context, rule) for rule in self.panel.rules}
+        self.referee = Referee(product.contest, product.monitor, product.card, station.rule, self.learning)
 
-    @property
-    def _model(self) -> Model:
-        return self._product.model_for(self._capped)
+    def preview(self, source: Source, frames: Floats, bounds: Ints | None) -> tuple[Floats, Bools]:
+        """The posteriors that these items would get, and whether they would pass. It changes nothing."""
+        self.panel.refresh()
+        items = self._as_scored(Items.of(source, frames, bounds))
+        opinion = self.panel.opinions(items, self.panel.corrections(items))[self.panel.decider]
+        return opinion.verdicts.posterior, opinion.verdicts.action == opinion.rule.routine
 
-    def _following(self) -> Floats:
-        model, named = self._model, self._learning.drifting
-        # To a detector that knows only good items, a slow fault looks just like drift.
-        by_default = len(model.labels) > 1 and self._product.learner.is_adaptive(self._learning)
-        if model.profile is None or not (by_default if named is None else named):
-            return np.empty(0)
-        return np.array([1.0 if named is None else NAMED * (name in named) for name in model.features])
-
-    def update_priors(self) -> None:
-        if tracker := self._product.prior_trackers.get(self._context):
-            self._rule.set_priors(tracker.priors)
-        elif not (self._capped or self._rule.has_fixed_priors) and (learnt := self._product.learner.priors):
-            self._rule.set_priors(stated_priors(self._rule.policy, self._rule.classes, np.array(learnt)))
-
-    def preview(self, slot: int, frames: Floats, bounds: Ints | None) -> Verdicts:
-        """What would be decided on these items of one source. It changes nothing."""
-        frames = self._corrected(frames, np.array([0, len(frames)]), np.array([slot]))
-        return self._rule.decide(self._model.assess(frames, bounds))
+    def steady_items(self, slot: int) -> int:
+        """How many more of a source's items can be decided before what `preview` gives may change."""
+        product, tracker = self._product, self.panel.tracker
+        if slot in product.monitor.sensors or product.contest.learnt.decides:
+            return 1
+        return min(LEAST_SAMPLE, product.health.steady_for(slot), tracker.room if tracker else LEAST_SAMPLE)
 
     def decide(self, items: Items, clock: float, counts: Counter[str], hurry: Hurry) -> list[Decisions | Event]:
-        """A correction or the priors may change after any item. The items after it are then scored again."""
-        product, model, done = self._product, self._model, 0
-        tracker = product.prior_trackers[self._context] if self._tracks_priors else None
+        """A channel's health, a correction, the priors or the model that decides may change after any item. The items
+        after it are then scored again."""
+        health, count, done, checked = self._product.health, len(items.number), 0, 0
         outputs: list[Decisions | Event] = []
-        while done < len(items.number):
-            part = items.part(done, min(done + (tracker.room if tracker else _ITEMS_AT_ONCE), len(items.number)))
-            frames, bounds = self._corrected(part.frames, part.bounds, part.slot), part.ragged_bounds
-            evidence, terms = model.assess_terms(*model.rows_of(frames, bounds))
-            if np.count_nonzero(part.flags):
-                np.bitwise_or(evidence.flags, part.flags, out=evidence.flags, casting="unsafe")
-            verdicts = self._rule.decide(evidence)
-            decisions = self._decisions(part, evidence, verdicts, clock)
-            if hurry and len(items.number) == 1:  # what follows can change only later items
-                hurry(decisions)
-            taken, findings = self._watch(part, frames, bounds, evidence, verdicts)
-            if taken < len(part.number):
-                part, decisions, terms = part.part(0, taken), decisions[:taken], terms[:, :taken].copy()
-            self._remember(part, frames, terms, decisions, counts)
-            outputs.append(decisions)
-            for event, said, detail in findings:
-                source = part.sources[part.source[-1]].name
-                outputs.append(Event(event, f"{source}: {said}.", clock, source, detail))
-            if tracker:
-                tracker.add(decisions.log_likelihood, decisions.flags != 0)
-                self.update_priors()
-            done += taken
+        self._product.make_room(items.sources)
+        while done < count:
+            if done == checked:
+                checked += health.take_steady(sealed(items.frames), items.bounds[done:], items.slot[done:])
+            if done == checked:
+                outputs += self._check_health(items.part(done, done + 1), clock, counts)
+                checked += 1
+            room = self.panel.tracker.room if self.panel.tracker else _ITEMS_AT_ONCE
+            part = self._as_scored(items.part(done, min(done + room, checked)))
+            done += self._decide_some(part, clock, counts, hurry if count == 1 and not outputs else None, outputs)
         return outputs
 
-    def _corrected(self, frames: Floats, bounds: Ints, slot: Ints) -> Floats:
-        watcher, width = self._product.watcher, len(self._model.features)
-        frames = sealed(frames if frames.shape[1] == width else frames[:, :width])
-        return sealed(watcher.corrected(frames, bounds, slot)) if watcher.has_moved and not self._capped else frames
+    def _check_health(self, item: Items, clock: float, counts: Counter[str]) -> list[Event]:
+        model, findings = self._product.model_for(capped=True), []
+        frame, rule = item.frames[0, : len(model.features)], self.panel.trained or self._station.rule
+        for at, health in self._product.health.change(item.slot.item(0), frame, model, rule).items():
+            findings.append(channel_finding(model.features[at], health))
+        return self._product.announce(findings, item.sources[item.source[0]].name, clock, counts)
 
-    def _watch(
-        self, items: Items, frames: Floats, bounds: Ints | None, evidence: Evidence, verdicts: Verdicts
-    ) -> tuple[int, list[Finding]]:
-        if self._yardstick is None:
-            return len(items.number), []
-        means = frames if bounds is None else sealed(describe_items(frames, bounds, ["mean"], None))
-        seen = items.slot, means, evidence.scores, verdicts.action, evidence.strangeness
-        return self._product.watcher.watch(seen, self._yardstick, self._model, self._learning)
+    def _as_scored(self, items: Items) -> Items:
+        """With just the model's features, and without the readings that cannot be believed."""
+        faults, width = self._product.health.faults, self._product.health.readings.shape[1]
+        frames, flags = items.frames if items.frames.shape[1] == width else items.frames[:, :width], items.flags
+        for slot in faults.keys() & items.slot.tolist() if faults else ():
+            own = items.slot == slot
+            frames = frames.copy()
+            frames[np.ix_(own.repeat(np.diff(items.bounds)), faults[slot].ignored)] = np.nan
+            flags = flags | own * faults[slot].is_blind * Flag.BLANK.value
+        return replace(items, frames=sealed(frames), flags=flags)
 
-    def _decisions(self, items: Items, evidence: Evidence, verdicts: Verdicts, clock: float) -> Decisions:
+    def _decide_some(
+        self, items: Items, clock: float, counts: Counter[str], hurry: Hurry, outputs: list[Decisions | Event]
+    ) -> int:
+        """Returns how many."""
+        product, panel, serial = self._product, self.panel, self._product.pending.next_serial
+        panel.refresh()
+        corrections = panel.corrections(items)
+        opinions = panel.opinions(items, corrections)
+        chosen, choices = opinions[panel.decider], self._choices(opinions)
+        trained = opinions[CORRECTED]
+        disputes = self.referee.disputes(choices, items.slot, serial, trained.rule, trained.verdicts.risk)
+        limit = self.referee.unaffordable(disputes)
+        if not (taken := len(items.number) if limit is None else limit - serial):
+            findings = self.referee.recall("too many of its decisions await a label")
+            outputs += product.announce(findings, None, clock, counts)
+            return 0
+        decisions = self._decisions(items, chosen, clock)
+        if hurry:  # what follows can change only later items
+            hurry(decisions)
+        findings = []
+        if reference := panel.reference:
+            seen, means = _seen(items, corrections, opinions, chosen, reference, taken)
+            taken, findings = product.monitor.watch(
+                seen, means, items.belts[:taken], serial, chosen.rule.routine, reference, self.learning
+            )
+        terms = opinions[LEARNT].terms
+        if taken < len(items.number):
+            items, decisions, terms = items.part(0, taken), decisions[:taken], terms[:, :taken].copy()
+        self.referee.stake(disputes, serial + taken)
+        self._remember(items, chosen.rule, choices, terms, decisions, counts)
+        outputs.append(decisions)
+        if findings:
+            outputs += product.announce(findings, items.sources[items.source[-1]].name, clock, counts)
+        if panel.tracker and self.learning.enabled:
+            panel.tracker.add(opinions[LEARNT].evidence.scores[:taken], decisions.flags != 0)
+        return taken
+
+    def _choices(self, opinions: list[Opinion]) -> Ints:
+        """Empty if there is one opinion. Otherwise the outcomes that each would give, then those of the decider."""
+        if all(each is opinions[FROZEN] for each in opinions):
+            return p.NO_CHOICES
+        chosen = opinions[self.panel.decider]
+        return np.array([self._outcomes[each.rule][0].take(each.verdicts.action) for each in (*opinions, chosen)])
+
+    def _decisions(self, items: Items, opinion: Opinion, clock: float) -> Decisions:
+        rule, evidence, verdicts, _ = opinion
         decisions = Decisions(
             sources=[source.name for source in items.sources],
-            classes=self._classes,
-            actions=self._actions,
-            model=self._model.version if self._capped else self._product.learner.version,
+            classes=list(rule.classes),
+            actions=list(rule.actions),
+            model=self.panel.version,
             clock=clock,
             source=items.source.astype(np.uint32),
             item=items.number,
@@ -144,34 +157,37 @@ class Decider:
             log_likelihood=evidence.scores,
             posterior=verdicts.posterior,
             risk=verdicts.risk,
-            context=self._context or None,
-            basis=self._rule.basis,
+            context=self._station.context or None,
+            basis=rule.basis,
         )
         for name, tags in items.tags.items():
             setattr(decisions, name, tags)
-        if audit := self._learning.audit:
-            passed = verdicts.action == self._rule.routine
-            drawn = draws(self._learning.seed, decisions.sources, items.source, items.number) < audit
+        if audit := self.learning.audit:
+            passed, wanted = verdicts.action == rule.routine, self.learning.audit_action
+            action = rule.actions.index(wanted) if wanted in rule.actions else rule.fallback
+            drawn = draws(self.learning.seed, decisions.sources, items.source, items.number) < audit
             decisions.chance, decisions.audit = np.where(passed, audit, 1.0), passed & drawn
-            decisions.action = np.where(decisions.audit, np.uint16(self._audit_action), verdicts.action)
+            decisions.action = np.where(decisions.audit, np.uint16(action), verdicts.action)
         if deadline := self._deadline:
             began = _times(decisions) if deadline.counted_from == "time" else np.array([clock])
             decisions.expires = np.full(len(decisions), deadline.seconds) + began
         return decisions
 
     def _remember(
-        self, items: Items, frames: Floats, terms: Floats, decisions: Decisions, counts: Counter[str]
+        self, items: Items, rule: Rule, choices: Ints, terms: Floats, decisions: Decisions, counts: Counter[str]
     ) -> None:
-        product, outcomes, chances = self._product, self._outcomes[0].take(decisions.action), _CERTAIN
+        product, outcomes, chances = self._product, self._outcomes[rule][0].take(decisions.action), _CERTAIN
         if decisions.audit is not None and decisions.chance is not None:
-            outcomes = self._outcomes[decisions.audit.astype(int), decisions.action]
+            outcomes = self._outcomes[rule][decisions.audit.astype(int), decisions.action]
             chances = np.where(decisions.audit, decisions.chance, 1.0)
             counts["items_audited"] += int(decisions.audit.sum())
-        notes = _NO_NOTES if self._capped else product.learner.notes(terms, self._learning)
-        posterior = decisions.posterior if self._widening is None else decisions.posterior @ self._widening
-        facts = p.Facts(outcomes, posterior, decisions.flags, _times(decisions), chances, notes)
+        posterior, classes = decisions.posterior, product.learner.model.class_names
+        if len(classes) > len(rule.classes):  # the model that decides lacks those that the line has learnt
+            posterior = posterior @ np.equal.outer(rule.classes, classes).astype(float)
+        notes = _NO_NOTES if terms.shape[2] < len(classes) else product.learner.notes(terms, self.learning)
+        facts = p.Facts(outcomes, posterior, decisions.flags, _times(decisions), chances, notes, choices)
         counts["items"] += len(outcomes)
-        if expired := product.pending.add(items, frames, facts, product.card.decided):
+        if expired := product.pending.add(items, facts, product.card.decided):
             counts["items_never_labelled"] += expired
         if np.count_nonzero(decisions.flags):
             for bits, count in enumerate(np.bincount(decisions.flags).tolist()):
@@ -179,7 +195,18 @@ class Decider:
                     counts[f"items_{name}"] += count
 
 
-_CERTAIN, _NO_NOTES = np.ones(1), np.empty((0, 0, 0))
+def _seen(
+    items: Items, corrections: Floats | None, opinions: list[Opinion], chosen: Opinion, reference: Reference, count: int
+) -> tuple[Seen, Floats]:
+    """The first `count` items as the monitor needs them, and their mean frames as they were read."""
+    bounds, log_odds, (scores, strangeness, _) = items.ragged_bounds, _NO_ODDS, opinions[PROPOSED].evidence
+    means = proposed = items.frames if bounds is None else sealed(describe_items(items.frames, bounds, ["mean"], None))
+    if corrections is not None:
+        evidence = [reference.assess(means, each) for each in (no_correction(means.shape[1]), *corrections)]
+        log_odds = np.array([reference.log_odds(*pair) for pair in pairwise(evidence)])
+        proposed = sealed(corrected(means, corrections[1]))
+    own = proposed, scores, strangeness, chosen.verdicts.action, opinions[CORRECTED].evidence.strangeness
+    return Seen(items.slot[:count], *own, log_odds), means
 
 
 def _times(decisions: Decisions) -> Floats:

@@ -47,10 +47,8 @@ def take(entry: Pooling, desk: LabelDesk, counts: Counter[str]) -> None:
                         desk.add_class(state.products[name], label, None)
             counts["shares_pooled"] += 1
             changed.add(name)
-    for product in map(state.products.__getitem__, changed):
-        product.learner.repool()
-        for decider in product.deciders.values():
-            decider.update_priors()
+    for name in changed:
+        state.products[name].learner.repool()
 
 
 def frames_pooled(state: State) -> dict[str, float]:

@@ -16,7 +16,8 @@ from beltwise.stream.core.state import State
 from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.pending import Waiting
 from beltwise.stream.feedback.scorecard import Outcome
-from beltwise.stream.feedback.selection import label_weights
+from beltwise.stream.feedback.selection import EQUAL_CHANCES, Chances, label_weights
+from beltwise.stream.feedback.sensor import Finding
 from beltwise.stream.log import Labelling, Sample
 from beltwise.stream.outputs import Event, Output, Refused
 
@@ -38,12 +39,15 @@ class LabelDesk:
         if not any(serials for _, serials in found):
             reason = "labels_for_unknown_items" if labelling.item is None else "labels_too_late"
             raise Refused(reason, f"{_named(labelling)} is not waiting; if labels are slow, raise learning.wait_frames")
+        is_reference = labelling.label in self.state.settings.learning.references
         for name, serials in found:
-            if serials:
+            if serials and not is_reference:
                 self.require_class(name, labelling.label)
         for name, serials in found:
+            product = self.state.products[name]
             for serial in serials:
-                self._label(self.state.products[name], serial, labelling.label)
+                if findings := (self._compare if is_reference else self._label)(product, serial, labelling.label):
+                    self._outputs += product.announce(findings, source.name, self.state.clock, self._counts)
 
     def sample(self, sample: Sample) -> None:
         source = self.state.sources.get(sample.source)
@@ -68,7 +72,7 @@ class LabelDesk:
         if label in model.class_names and not model.is_blank:
             return
         named = any(label in station.rule.untrained for station in self._stations(product))
-        if not (named or (product.learner.guard is None if allowed is None else allowed)) or not label:
+        if not (named or (product.learner.baseline is None if allowed is None else allowed)) or not label:
             raise Refused(
                 "labels_of_unknown_classes", f"{label!r} is not a class; {suggestion(label, model.class_names)}"
             )
@@ -82,31 +86,57 @@ class LabelDesk:
         except InputError as error:
             raise Refused("labels_of_unknown_classes", f"the class {label!r} cannot be added: {error}") from None
 
-    def _label(self, product: Product, serial: int, label: str) -> None:
+    def _compare(self, product: Product, serial: int, name: str) -> list[Finding]:
+        """A reference object shows how the sensor reads now."""
+        item = product.pending.get(serial)
+        decider = product.deciders.get(product.card.outcomes[item.facts[p.OUTCOME]].context)
+        self._counts["references"] += 1
+        if not (decider and (reference := decider.panel.reference)):
+            return []
+        stated = self.state.settings.learning.references[name]
+        truth = np.array([stated.get(feature, np.nan) for feature in reference.model.features])
+        sensor = product.monitor.sensor(item.facts.item(p.SLOT))
+        findings = sensor.note_reference(reference, name, np.stack([item.mean, truth]))
+        return findings + sensor.review(reference, decider.learning)
+
+    def _label(self, product: Product, serial: int, label: str) -> list[Finding]:
         item, names, card = product.pending.get(serial), product.label_names, product.card
-        outcome, earlier = card.outcomes[item.facts[p.OUTCOME]], item.facts[p.LABEL]
-        if earlier != p.UNLABELLED and names[earlier] == label:
+        facts = item.facts.tolist()
+        outcome, judged = card.outcomes[facts[p.OUTCOME]], card.labelled[facts[p.OUTCOME]]
+        earlier = None if facts[p.LABEL] == p.UNLABELLED else names[facts[p.LABEL]]
+        if earlier == label:
             self._counts["labels_repeated"] += 1
-            return
-        judged = card.labelled[item.facts[p.OUTCOME]]
-        if earlier == p.UNLABELLED:
+            return []
+        if earlier is None:
             self._counts["labels"] += 1
             product.selection.note(product.pending, serial, card.is_routine, outcome.passed)
             self._watch_cost(product, outcome, label)
         else:
             self._counts["labels_corrected"] += 1
-            judged[names[earlier]] -= 1
+            judged[earlier] -= 1
         judged[label] = judged.get(label, 0) + 1
         if label not in names:
             names.append(label)
         item.facts[p.LABEL] = names.index(label)
-        if self.state.settings.learning.enabled and not item.facts[p.FLAGS] & _UNTEACHABLE:
-            self._teach(product, item, outcome, label, None if earlier == p.UNLABELLED else names[earlier])
+        settings, decider = self.state.settings.learning, product.deciders.get(outcome.context)
+        sensor = product.monitor.sensors.get(facts[p.SLOT])
+        chance, chances = product.selection.chance_of(outcome.passed, item.notes.item(p.CHANCE), settings.audit)
+        is_sound = not (facts[p.FLAGS] & _UNTEACHABLE or (sensor and sensor.failed))
+        findings = []
+        if decider and decider.panel.trained:
+            findings = decider.referee.judge(serial, facts, label, earlier, is_sound * max(chances) / chance)
+            if sensor and is_sound and not product.contest.labels_echo and (reference := decider.panel.reference):
+                findings += sensor.note_label(reference, decider.learning, serial, label, item.mean)
+        if settings.enabled and is_sound:
+            self._teach(product, item, label, earlier, chance, chances)
+        return findings
 
-    def _teach(self, product: Product, item: Waiting, outcome: Outcome, label: str, earlier: str | None) -> None:
+    def _teach(
+        self, product: Product, item: Waiting, label: str, earlier: str | None, chance: float, chances: Chances
+    ) -> None:
         learner, settings, notes = product.learner, self.state.settings.learning, item.notes
-        model = learner.model
-        rows, _ = model.rows_of(item.frames, np.array([0, len(item.frames)]) if model.item_features else None)
+        model, frames = learner.model, product.believed(item.frames, item.facts.item(p.SLOT))
+        rows, _ = model.rows_of(frames, np.array([0, len(frames)]) if model.item_features else None)
         if earlier in model.class_names and notes[p.WEIGHT] > 0:
             learner.unlearn(rows, model.class_names.index(earlier), notes[p.WEIGHT], notes[p.TAUGHT], settings)
             notes[p.WEIGHT] = 0
@@ -114,27 +144,21 @@ class LabelDesk:
             self._counts["labels_learnt"] += self.add_class(product, label, rows)
             return
         k, weights = model.class_names.index(label), (1.0, 1.0)
-        by_audit = product.selection.relies_on(settings.audit)
-        if chances := (1.0, settings.audit) if by_audit else product.selection.chances:
-            own = notes[p.CHANCE] if by_audit else chances[outcome.passed]
-            weights = label_weights(own, chances, product.card.passed_share(k))
+        if chances != EQUAL_CHANCES:
+            weights = label_weights(chance, chances, product.card.passed_share(k))
         if weights == (0, 0):
             self._counts["labels_too_biased_to_learn"] += 1
             return
-        terms = notes[p.TERMS :].reshape(-1, len(model.labels))
+        terms = notes[p.TERMS :].reshape(learner.terms_noted(settings), len(model.labels))
         notes[p.WEIGHT] = learner.learn(Lesson(rows, k, terms, *weights, bool(item.facts[p.FLAGS])), settings)
         notes[p.TAUGHT] = learner.taught[k]
         self._counts["labels_learnt"] += 1
-        if learner.guard and learner.guard.is_breached:
-            self._fall_back(product)
-        for decider in product.deciders.values():
-            decider.update_priors()
 
     def add_class(self, product: Product, label: str, rows: Floats | None) -> bool:
         """From an item's rows or, without them, from the pool. Returns whether it did."""
         learner, pending, was_blank = product.learner, product.pending, product.learner.model.is_blank
         # To a detector of good items, a few faults would make a poor second class, and blunt it.
-        if learner.guard and len(learner.model.labels) == 1 and not self.state.settings.learning.new_classes:
+        if learner.baseline and len(learner.model.labels) == 1 and not self.state.settings.learning.new_classes:
             return False
         k = learner.adopt_class(label) if rows is None else learner.add_class(label, rows)
         if not was_blank:
@@ -143,33 +167,10 @@ class LabelDesk:
                 pending.notes, p.TERMS + k + np.arange(terms) * (len(learner.model.labels) - 1), np.nan, axis=1
             )
             product.card.decided = np.insert(product.card.decided, k, 0, axis=1)
-            product.watcher.add_class(k)
             product.refit(self.state.settings.learning)
         self.layout = self.state.lay_out()
         self._say("new_class", f"The class {label!r} is new, and is learnt from here on.", {"class": label})
         return True
-
-    def _fall_back(self, product: Product) -> None:
-        assert product.learner.guard is not None
-        learnt, anchor, watcher = product.learner.version, product.learner.guard.anchor, product.watcher
-        try:
-            self.state.plan(
-                self.state.settings, {n: anchor for n, own in self.state.products.items() if own is product}
-            )
-        except InputError as error:  # the settings have since come to need a class that only the line has taught
-            product.learner.guard.excess = 0.0
-            self._say("drift", f"Model {learnt} does worse than {anchor.version}, which cannot take over: {error}", {})
-            return
-        had_peers = bool(product.learner.pool and product.learner.pool.others)
-        product.install(anchor, self.state.settings.learning)
-        if len(watcher.centre) == len(anchor.labels):  # the sensors' corrections owe nothing to the labels
-            product.watcher = watcher
-        self.layout = self.state.lay_out()
-        message = f"Model {learnt} did worse on fresh labels than {anchor.version}, which takes over again."
-        if had_peers and product.learner.pool:  # any of them may be to blame, and would teach it the same again
-            product.learner.pool.is_wary = True
-            message += " Nothing is taken from its peers until `beltwise rollback`, or a new model."
-        self._say("fell_back", message, {"from": learnt, "to": anchor.version})
 
     def _watch_cost(self, product: Product, outcome: Outcome, label: str) -> None:
         station = self.layout.stations.get(outcome.context)

@@ -125,9 +125,16 @@ def _require_known_names(learning: Learning, model: Model, rule: Rule, is_main: 
     action = learning.audit_action or rule.actions[rule.fallback]
     if learning.audit and not model.is_blank and action not in rule.actions:
         raise InputError(f"learning.audit_action: {action!r} is no action; {suggestion(action, rule.actions)}")
-    for name in learning.drifting or ():
-        if is_main and name not in model.features:
-            raise InputError(f"learning.drifting: {name!r} is not a feature; {suggestion(name, model.features)}")
+    named = {
+        "drifting": learning.drifting or (),
+        **{f"references.{n}": each for n, each in learning.references.items()},
+    }
+    for setting, names in named.items():
+        for name in names:
+            if is_main and name not in model.features:
+                raise InputError(f"learning.{setting}: {name!r} is not a feature; {suggestion(name, model.features)}")
+    for name in learning.references.keys() & model.class_names:
+        raise InputError(f"learning.references: {name!r} is a class; give the reference object a label of its own")
 
 
 def _agreed(trained: FrontEnd | None, given: FrontEnd | None, corrections: dict[str, Channel]) -> FrontEnd | None:

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 
 from beltwise.configs.line import LineSettings
-from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.archive import pack
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows
-from beltwise.stream.core import fleet
+from beltwise.stream.core import fleet, overruling
 from beltwise.stream.core.cutter import Cutter
 from beltwise.stream.core.labels import LabelDesk
 from beltwise.stream.core.layout import MAIN, Layout
+from beltwise.stream.core.migrating import restored
 from beltwise.stream.core.product import Product
 from beltwise.stream.core.state import State
 from beltwise.stream.core.status import status_of
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Configure, Entry, Labelling, Pooling, Sample, Stop, Tick
 from beltwise.stream.outputs import Decisions, Event, Hurry, Output, Refusal, Refused
-from beltwise.stream.tags import Tag, plain_tags
+from beltwise.stream.tags import Tag, plain_tags, require_clock_times
 
 _EVENTS_KEPT = 1000
 
@@ -60,7 +61,7 @@ class Pipeline:
 
     @classmethod
     def restore(cls, saved: bytes) -> "Pipeline":
-        return cls.from_state(unpack(saved, State))
+        return cls.from_state(restored(saved))
 
     def save(self) -> bytes:
         """All the state, open items and those awaiting labels included."""
@@ -95,8 +96,8 @@ class Pipeline:
     @property
     def versions(self) -> list[tuple[str, Model]]:
         """The models that a rollback may ask for, each with its context: as trained, and as learnt."""
-        guards = {context: product.learner.guard for context, product in self.state.products.items()}
-        return [*((context, guard.anchor) for context, guard in guards.items() if guard), *self.models.items()]
+        trained = [(name, each.learner.baseline) for name, each in self.state.products.items() if each.learner.baseline]
+        return [*trained, *self.models.items()]
 
     @property
     def model(self) -> Model:
@@ -142,6 +143,8 @@ class Pipeline:
     ) -> list[dict[str, Any]]:
         """Take a frame or (frames, channels). The other arguments are those of `Block`."""
         frames = as_rows(x, self.channels, self.layout.categories)
+        if time is not None and (deadline := self.settings.deadline) and deadline.counted_from == "time":
+            require_clock_times(time, self.state.clock if self.state.has_ticked else None)
         key, time, position = (plain_tags(tags, len(frames)) for tags in (key, time, position))
         return self._one(Block(frames, source, key=key, time=time, position=position, **rest))
 
@@ -180,7 +183,16 @@ class Pipeline:
         for source in self.state.sources.values():
             source.next_item = max(source.next_item, number)
 
+    def accept(self, source: str = DEFAULT_SOURCE) -> None:
+        """Put the correction that is proposed for a source in force."""
+        self._one(Configure(accepted={source: True}))
+
+    def reject(self, source: str = DEFAULT_SOURCE) -> None:
+        """Withdraw a source's correction. None takes effect by itself until it reads as in training again."""
+        self._one(Configure(accepted={source: False}))
+
     def plan(self, change: Configure) -> Layout:
+        overruling.check(self.state, self.layout, change.accepted)
         return self.state.plan(change.settings or self.settings, change.models)
 
     def _one(self, entry: Entry) -> list[dict[str, Any]]:
@@ -226,6 +238,9 @@ class Pipeline:
             after = self.plan(change).stations
         except InputError as error:
             raise Refused("controls_refused", str(error)) from None
+        self._outputs += overruling.carry_out(state, self.layout, change.accepted, self.counts)
+        if change.accepted and not (change.settings or change.models):
+            return
         disturbed = []
         for source in state.sources.values():
             old, new = before.get(source.context), after.get(source.context)

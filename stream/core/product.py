@@ -1,29 +1,39 @@
 """Everything that the line remembers for one model."""
 
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
 from msgspec import Struct, field
 
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.learning.drift import corrected
 from beltwise.detectors.learning.learner import Learner
 from beltwise.detectors.learning.priors import PriorTracker
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import encode_levels
 from beltwise.stream.core.decider import Decider
+from beltwise.stream.core.source import Source
+from beltwise.stream.feed.health import Health
 from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.alarms import Alarm
+from beltwise.stream.feedback.contest import Contest
+from beltwise.stream.feedback.monitor import Monitor
 from beltwise.stream.feedback.pending import Pending
 from beltwise.stream.feedback.scorecard import Scorecard
 from beltwise.stream.feedback.selection import Selection
-from beltwise.stream.feedback.watcher import Watcher
+from beltwise.stream.feedback.sensor import Finding
+from beltwise.stream.outputs import Event
 
 
 class Product(Struct, dict=True):
     learner: Learner
-    watcher: Watcher
+    monitor: Monitor
+    health: Health
     pending: Pending
     card: Scorecard
+    contest: Contest = field(default_factory=Contest)
     selection: Selection = field(default_factory=Selection)
     label_names: list[str] = field(default_factory=list)
     """The ledger holds indices into these."""
@@ -33,12 +43,11 @@ class Product(Struct, dict=True):
 
     @classmethod
     def of(cls, model: Model, settings: Learning) -> "Product":
-        learner, classes = Learner.of(model), len(model.labels)
-        pending = Pending.empty(
-            len(model.features), p.TERMS + classes * learner.terms_noted(settings), settings.wait_frames
-        )
+        learner, features, classes = Learner.of(model), len(model.features), len(model.labels)
+        pending = Pending.empty(features, p.TERMS + classes * learner.terms_noted(settings), settings.wait_frames)
         learner.join(settings.peers)
-        return cls(learner, Watcher.of(model), pending, Scorecard(np.zeros((0, classes), np.int64)))
+        card = Scorecard(np.zeros((0, classes), np.int64))
+        return cls(learner, Monitor.of(features), Health.of(features), pending, card)
 
     def install(self, model: Model, settings: Learning) -> None:
         """Go on with another model. The items that wait for labels will teach that one."""
@@ -46,7 +55,9 @@ class Product(Struct, dict=True):
             column = self.pending.frames[:, model.features.index(name)]
             codes = np.append(encode_levels(levels, model.categories.get(name, ())), np.nan)
             column[:] = codes[np.where(np.isin(column, range(len(levels))), column, -1).astype(int)]
-        self.learner, self.watcher, self.prior_trackers = Learner.of(model, self.learner), Watcher.of(model), {}
+        self.learner, self.monitor = Learner.of(model, self.learner), Monitor.of(len(model.features))
+        self.contest, self.prior_trackers = Contest(), {}
+        self.pending.ledger[p.CHOICES] = p.UNDISPUTED
         decided = np.zeros((len(self.card.decided), len(model.labels)), np.int64)
         decided[:, model.shares.argmax()] = self.card.decided.sum(axis=1)
         self.card.decided = decided if decided.shape != self.card.decided.shape else self.card.decided
@@ -67,7 +78,37 @@ class Product(Struct, dict=True):
 
     def model_for(self, capped: bool) -> Model:
         """Learning would void a cap's guarantee, so a capped policy keeps the model that was certified."""
-        return self.learner.guard.anchor if capped and self.learner.guard else self.learner.model
+        return (self.learner.baseline if capped else None) or self.learner.model
+
+    def make_room(self, sources: list[Source]) -> None:
+        slots = max(source.slot for source in sources) + 1
+        self.monitor.make_room(slots)
+        self.health.make_room(slots)
+
+    def believed(self, frames: Floats, slot: int) -> Floats:
+        """A source's frames as they are to be learnt: corrected, and without its stuck channels."""
+        sensor, faults = self.monitor.sensors.get(slot), self.health.faults.get(slot)
+        if sensor and sensor.grounds:
+            frames = corrected(frames, sensor.correction)
+        return np.where(np.isin(range(frames.shape[1]), list(faults.health)), np.nan, frames) if faults else frames
+
+    def announce(self, findings: list[Finding], source: str | None, clock: float, counts: Counter[str]) -> list[Event]:
+        """The events for a source's findings. A new correction or a failed channel also ends the learnt model's
+        trial, since it has learnt from other readings."""
+        events = []
+        for event, said, detail in findings:
+            if event in ("took_over", "fell_back"):
+                versions = [self.model_for(capped=True).version, self.learner.version]
+                detail |= dict(zip(("from", "to"), versions if event == "took_over" else versions[::-1], strict=True))
+                events.append(Event(event, f"{said}.", clock, None, detail))
+                continue
+            events.append(Event(event, f"{source}: {said}.", clock, source, detail))
+            if event == "channel" and detail["health"] != "healthy":
+                counts[f"channels_{detail['health']}"] += 1
+            if event == "shift" or detail.get("health") == "unrelated":
+                recalled = next(iter(self.deciders.values())).referee.recall("the readings have changed")
+                events += self.announce(recalled, None, clock, counts)
+        return events
 
     @cached_property
     def deciders(self) -> dict[str, Decider]:

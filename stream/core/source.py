@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from beltwise.stream.core.history import History
+from beltwise.stream.feed.belt import EmptyBelt
 from beltwise.stream.feed.front_end import FrontState
 from beltwise.stream.feed.segmenters import Segmenter
 from beltwise.stream.log import Block
@@ -37,6 +38,7 @@ class Source(Struct):
     """The latest of the sender's own times, in seconds."""
     histories: list[History] = field(default_factory=list)
     """Of the earlier epochs, and last of the present one."""
+    belt: EmptyBelt | None = None
 
     def admit(self, block: Block, counts: Counter[str]) -> tuple[Block | None, int | None]:
         """Number a block and drop what it repeats.

@@ -25,6 +25,7 @@ class State(Struct):
     """Seconds for which frames could have been heard. Silence is measured in these."""
     first_item: int = 0
     """The number at which a new source begins."""
+    format: int = 2
 
     def plan(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
         """The stations that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""

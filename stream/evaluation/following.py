@@ -90,7 +90,7 @@ class Follower:
         """Labels count within each stratum of the audit, so that neither its bias nor late labels bend the rates."""
         decided, chance, rule = self.decided, self.circumstances.chance, self.rule
         product = self.pipeline.state.products[MAIN]
-        if len(rule.classes) < 2 and product.learner.guard is None:
+        if len(rule.classes) < 2 and product.learner.baseline is None:
             raise InputError("the line started from nothing, and has not learnt two classes yet; send it labels first")
         require_classes(rule.classes)
         labels = np.array(list(map(self._labels.get, zip(decided.source, decided.item.tolist(), strict=True))), object)

@@ -180,7 +180,12 @@ def waiting(pipeline: Pipeline, labelling: Labelling, product: str = MAIN) -> li
 def frames_of(pipeline: Pipeline, source: str, item: int) -> Floats | None:
     """A pipeline keeps an item's frames, after the front end, for as long as a label could still teach."""
     serials = waiting(pipeline, Labelling("", source, item))
-    return pipeline.state.products[MAIN].pending.get(serials[0]).frames if serials else None
+    product = pipeline.state.products[MAIN]
+    return (
+        product.believed(product.pending.get(serials[0]).frames, pipeline.state.sources[source].slot)
+        if serials
+        else None
+    )
 
 
 def require_classes(classes: Sequence[str]) -> None:

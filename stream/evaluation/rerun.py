@@ -52,7 +52,8 @@ class Rerun(Follower):
             settings = entry.settings and self._in_place_of(entry.settings)
             wanted = {MAIN} - self._change.models.keys()
             wanted |= {name for name, context in (settings or self.pipeline.settings).contexts.items() if context.model}
-            return Configure(settings, {name: model for name, model in entry.models.items() if name in wanted})
+            models = {name: model for name, model in entry.models.items() if name in wanted}
+            return Configure(settings, models, entry.accepted)
         return None if self._cuts_anew and getattr(entry, "item", None) is not None else entry
 
     def _in_place_of(self, logged: LineSettings) -> LineSettings:

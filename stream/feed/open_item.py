@@ -9,7 +9,6 @@ from msgspec import Struct, field
 
 from beltwise.configs.feed import Segmenting
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.decisions.rule import Verdicts
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import spans
@@ -40,6 +39,9 @@ class Outlet(Protocol):
     def add_item(self, item: Block, last: int, flags: int) -> None:
         """The block is one item, with its first frame's number and tags."""
 
+    def add_background(self, block: Block, gaps: list[int]) -> None:
+        """These frames lie between items: the start of each gap, then its stop. It comes before the block's items."""
+
     def note_end(self, first: int, last: int) -> None:
         """The latest item, which was decided early, has ended."""
 
@@ -49,8 +51,8 @@ class Outlet(Protocol):
     def levels(self, block: Block) -> Floats:
         """The channel that a gate or trigger watches."""
 
-    def preview(self, frames: Floats, bounds: Ints | None) -> Verdicts:
-        """What would be decided on these items."""
+    def preview(self, frames: Floats, bounds: Ints | None) -> Floats:
+        """The posteriors that these items would get."""
 
     def steady_items(self) -> int:
         """How many more items can be decided before what `preview` gives may change. At least one."""
@@ -69,7 +71,7 @@ def _settled(frames: Floats, starts: Ints, lengths: Ints, checked: int, outlet: 
             break
         rows, bounds = spans(starts[item], tried[prefix])
         sure = np.zeros((len(starts), len(tried)), bool)
-        sure[item, prefix] = outlet.preview(frames[rows], bounds).posterior.max(axis=1) >= settings.early_confidence
+        sure[item, prefix] = outlet.preview(frames[rows], bounds).max(axis=1) >= settings.early_confidence
         found = np.where(sure.any(axis=1), tried[sure.argmax(axis=1)], found)
     return found
 

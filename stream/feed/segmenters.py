@@ -52,6 +52,9 @@ class _Segmenter(Struct, tag=True, kw_only=True):
 
     def _take_runs(self, block: Block, edges: list[int], inside: list[bool], outlet: Outlet) -> None:
         """Runs of frames, of which each but the first ends what came before it. The last may go on."""
+        if not all(inside):
+            gaps = (run for run, is_item in zip(pairwise(edges), inside, strict=True) if not is_item)
+            outlet.add_background(block, [edge for gap in gaps for edge in gap])
         self._take(block, edges[0], edges[1], inside[0], outlet)
         if len(inside) == 1:
             return
@@ -150,7 +153,7 @@ class ByMessage(_Segmenter):
         if block.start:
             self._close(outlet)
             self.started, self.headless = True, False
-        self._take(block, 0, len(block.x), self.started, outlet)
+        self._take_runs(block, [0, len(block.x)], [self.started], outlet)
 
 
 class Alarm(_Segmenter):

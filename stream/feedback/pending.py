@@ -10,14 +10,20 @@ from msgspec.structs import replace
 from beltwise.detectors.arrays import Bits, Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
+from beltwise.detectors.parts.items import describe_items
 from beltwise.stream.core.backlog import Items
+from beltwise.stream.feedback.contest import TAKEN
 from beltwise.stream.log import Labelling
 from beltwise.stream.tags import Tag
 
-SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL = range(8)
+SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL, DRAWN, CHOICES = range(10)
+"""Fields of the ledger. DRAWN is a class drawn from the posterior. From CHOICES on, the outcome that each contestant
+chose; the first is UNDISPUTED if they all agreed."""
+FIELDS = CHOICES + TAKEN + 1
 TIME, CHANCE, WEIGHT, TAUGHT, TERMS = range(5)
 """Columns of the notes. The learner's own begin at TERMS."""
-UNLABELLED = -1
+UNLABELLED = UNDISPUTED = -1
+NO_CHOICES = np.empty((0, 0), np.int64)
 _DEFAULT_BYTES = 32 << 20
 _GOLDEN = (5**0.5 - 1) / 2
 """Its multiples spread evenly between 0 and 1."""
@@ -32,7 +38,7 @@ def key_code(key: Tag) -> int:
 
 
 def default_capacity(features: int, notes: int) -> int:
-    return max(_DEFAULT_BYTES // (8 * (features + notes + LABEL + 1)), 1000)
+    return max(_DEFAULT_BYTES // (8 * (features + notes + FIELDS)), 1000)
 
 
 class Facts(NamedTuple):
@@ -45,6 +51,8 @@ class Facts(NamedTuple):
     chances: Floats
     terms: Floats
     """(items, terms, classes), or empty."""
+    choices: Ints
+    """(contestants, items), or empty."""
 
 
 @inlined
@@ -96,6 +104,12 @@ def _record(
             left -= facts.posterior[item, earlier]
             k += left >= 0
         decided[facts.outcome[item], k] += 1
+        ledger[DRAWN, head], is_disputed = k, False
+        for contestant in range(len(facts.choices)):
+            ledger[CHOICES + contestant, head] = facts.choices[contestant, item]
+            is_disputed |= facts.choices[contestant, item] != facts.choices[0, item]
+        if not is_disputed:
+            ledger[CHOICES, head] = UNDISPUTED
         newest, head, frames = newest + 1, head + 1 if head + 1 < size else 0, frames + length
     span[0], span[1], span[2] = oldest, newest, frames
     return expired
@@ -120,12 +134,16 @@ class Waiting(NamedTuple):
     frames: Floats
     notes: Floats
 
+    @property
+    def mean(self) -> Floats:
+        return describe_items(self.frames, np.array([0, len(self.frames)]), ["mean"], None)[0]  # type: ignore[no-any-return]
+
 
 class Pending(Struct):
     capacity: int
     """In frames. The rings grow to it, and wrap only then."""
     frames: Floats
-    """(size, features)"""
+    """(size, features), without any correction for drift."""
     ledger: Ints
     """(fields, size)"""
     notes: Floats
@@ -136,8 +154,12 @@ class Pending(Struct):
     @classmethod
     def empty(cls, features: int, notes: int, capacity: int | None) -> "Pending":
         capacity = capacity or default_capacity(features, notes)
-        ledger = np.zeros((LABEL + 1, 1), np.int64)
+        ledger = np.zeros((FIELDS, 1), np.int64)
         return cls(capacity, np.zeros((1, features)), ledger, np.zeros((1, notes)), np.zeros(3, np.int64))
+
+    @property
+    def next_serial(self) -> int:
+        return self.span.item(1)
 
     @property
     def unlabelled(self) -> int:
@@ -149,9 +171,9 @@ class Pending(Struct):
         row, start = self.ledger[field], (self.span.item(1) - count) % size
         return np.concatenate([row[start : start + count], row[: max(start + count - size, 0)]])
 
-    def add(self, items: Items, frames: Floats, facts: Facts, decided: Ints) -> int:
+    def add(self, items: Items, facts: Facts, decided: Ints) -> int:
         """Also counts them in `decided`, by outcome and class. Returns how many items this pushed out unlabelled."""
-        size = len(self.frames)
+        size, frames = len(self.frames), items.frames
         if size < self.capacity and size < (needed := self.span.item(2) + len(frames)):
             self._grow(min(2 * needed, self.capacity))
         keys = np.array(list(map(key_code, items.tags["key"]))) if "key" in items.tags else _NO_KEYS

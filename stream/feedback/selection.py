@@ -9,6 +9,9 @@ from beltwise.stream.draws import uniform_at
 from beltwise.stream.feedback.pending import OUTCOME, Pending, key_code
 
 _LIFE, _SURE, _MATERIAL_SHARE, _MOST_WEIGHT = 20_000, 3.5, 0.05, 3.0
+Chances = tuple[float, float]
+"""Of a label, for a rejected item and for a passed one."""
+EQUAL_CHANCES = (1.0, 1.0)
 
 
 def draws(seed: int, sources: list[str], source: Ints, item: Ints) -> Floats:
@@ -39,8 +42,15 @@ class Selection(Struct):
         """Whether the audit is how passed items get their labels, and not just a part of labelling them all."""
         return audit > 0 and self.counts.item(1, 1) <= max(0.5, 2 * audit) * self.counts.item(0, 1)
 
+    def chance_of(self, passed: bool, by_audit: float, audit: float) -> tuple[float, Chances]:
+        """The chance that an item had of its label, and that of rejected and of passed items."""
+        if self.relies_on(audit):
+            return by_audit, (1.0, audit)
+        chances = self.chances or EQUAL_CHANCES
+        return chances[passed] or max(chances), chances
+
     @property
-    def chances(self) -> tuple[float, float] | None:
+    def chances(self) -> Chances | None:
         """How likely a rejected and a passed item are to be labelled; None while they cannot be told apart."""
         (rejected, passed), (of_rejected, of_passed) = self.counts.tolist()
         items, labels = rejected + passed, of_rejected + of_passed
@@ -52,7 +62,7 @@ class Selection(Struct):
         return of_rejected / rejected, of_passed / passed
 
 
-def label_weights(own: float, chances: tuple[float, float], passed_share: float) -> tuple[float, float]:
+def label_weights(own: float, chances: Chances, passed_share: float) -> tuple[float, float]:
     """For a label that had the chance `own`, of a class of which `passed_share` is passed.
 
     Both are inverse to that chance. The first, for the class's statistics, is scaled so that weights add up to the

@@ -26,9 +26,25 @@ def _readings(status: dict[str, Any] | None) -> Iterator[_Reading]:
     for name in ("sources", "undelivered", "admitting", "journal_bytes"):
         yield name, "gauge", {}, status[name] or 0
     yield "troubled_sources", "gauge", {}, len(status["troubled_sources"])
+    for source, trouble in status["troubled_sources"].items():
+        yield "failed_channels", "gauge", {"source": source}, len(trouble["channels"])
+        for feature, shift in trouble["shifts"].items():
+            yield "corrected_shift", "gauge", {"source": source, "feature": feature}, shift
+        if proposal := trouble["proposal"]:
+            yield "proposal_evidence", "gauge", {"source": source}, proposal["evidence"]
+            for feature, shift in proposal["shifts"].items():
+                yield "proposed_shift", "gauge", {"source": source, "feature": feature}, shift
+    for endpoint, each in status["inputs"].items():
+        yield "input_silent", "gauge", {"endpoint": endpoint}, each["silent"]
     for name, peer in status["peers"].items():
         yield "pooled_frames", "gauge", {"peer": name}, peer["frames"]
     for name, context in status["contexts"].items():
+        learning, own = context["learning"], {"context": name}
+        yield "deciding", "info", own | {"model": learning["decides"], "version": learning["deciding_model"]}, 1
+        for figure in ("lead", "needed", "at_risk"):
+            yield f"learnt_model_{figure}", "gauge", own, learning[figure]
+        for bound in ("saved", "low", "high") if learning["savings"] else ():
+            yield "learning_savings", "gauge", own | {"figure": bound}, learning["savings"][bound]
         for action, count in context["actions"].items():
             yield "actions", "counter", {"context": name, "action": action}, count
         for label, share in (context["passed"] or {}).items():

@@ -79,9 +79,7 @@ class Peers:
 
     def status(self, state: State) -> dict[str, Any]:
         frames = fleet.frames_pooled(state)
-        wary = any(each.learner.pool and each.learner.pool.is_wary for each in state.products.values())
         conditions = {name: peer.condition for name, peer in self._peers.items()}
-        conditions |= {name: "not trusted" for name, condition in conditions.items() if wary and condition == "pooling"}
         return {name: {"condition": conditions.get(name, "awaited"), "frames": frames[name]} for name in frames}
 
     def _hear(self, name: str, peer: _Peer, state: State) -> bool:

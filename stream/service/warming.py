@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from beltwise.detectors.learning.drift import no_correction
 from beltwise.detectors.rows import sealed
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Block, Labelling, Stop
+from beltwise.stream.tags import Tag
 
 _FRAMES_TO_WARM = 600
 
@@ -18,9 +20,11 @@ def warm_up(pipeline: Pipeline) -> None:
         labels = [
             Labelling(name, context, item) for item in range(40) for name in station.rule.classes[: 1 + (item == 0)]
         ]
-        blocks = [
-            Block(x, context, context=context, key=[0, 0, *range(len(x) - 2)], end=True)
-            for x in (frames, sealed(frames))
-        ]
-        scratch.state.products[station.product].watcher.has_moved = True  # as after a change of lamp
-        scratch.process([blocks[0], *labels, blocks[1], Stop()])
+        keys: list[Tag] = [0, 0, *range(len(frames) - 2)]
+        first, second = (
+            Block(x, context, seq, epoch=0, key=keys, end=True, context=context)
+            for seq, x in ((0, frames), (len(frames), sealed(frames)))
+        )
+        scratch.process([first, first, *labels, second, Stop()])
+        if reference := scratch.state.products[station.product].deciders[context].panel.reference:
+            reference.diagnose(reference.centre.repeat(2, axis=0), no_correction(reference.centre.shape[1]))

@@ -22,6 +22,9 @@ class _Collector:
     def add_item(self, item: Block, last: int, flags: int) -> None:
         self.spans += [] if flags else [(item.seq or 0, last + 1)]
 
+    def add_background(self, block: Block, gaps: list[int]) -> None:
+        pass
+
     def note_end(self, first: int, last: int) -> None:
         pass
 

@@ -78,6 +78,7 @@ def test_early_confidence_sees_each_correction_and_prior_in_time(belt, learning)
     model = beltwise.fit(data.X, data.y, segmenter=GATE | {"max_frames": 100, "early_confidence": 0.99})
     frames[frames[:, -1] > 0.5, 0] += 20
     policy = beltwise.Policy(priors={"apple": 0.95, "grenade": 0.05})
+    learning = learning | {"drifting": [model.features[0]]}
     outcomes = [
         outcome(beltwise.Pipeline(model, policy, learning=learning), [Block(part) for part in parts])
         for parts in ([frames], np.array_split(frames, len(frames) // 5))

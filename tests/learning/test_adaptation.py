@@ -1,4 +1,4 @@
-"""Staying right on a line that drifts, from few, late, biased and wrong labels."""
+"""Learning from few, late, biased and wrong labels."""
 
 import numpy as np
 import polars as pl
@@ -6,7 +6,7 @@ import pytest
 
 import beltwise
 from beltwise import Pipeline, Policy
-from tests.learning.line import FEATURES, MEANS, POLICY, SPREAD, excess_cost, items, run, trained
+from tests.learning.line import FEATURES, MEANS, POLICY, excess_cost, items, run, trained
 
 
 def rejects(actions):
@@ -75,74 +75,8 @@ def test_the_audit_draws_by_seed_source_and_item():
     )
 
 
-@pytest.mark.parametrize("deviations", [2, 5, -2, -5])
-def test_the_apples_move_the_grenade_model_under_a_new_lamp(deviations):
-    pipeline, shift = Pipeline(trained(), POLICY), np.array([0, deviations, 0]) * SPREAD
-    assert excess_cost(pipeline, shift) > 2
-    _, events = run(pipeline, items(4, 6000)[0] + shift)
-    assert excess_cost(pipeline, shift) < excess_cost(Pipeline(trained(), POLICY)) + 0.05
-    assert events[0].event == "shift"
-    assert max(events[0].detail["features"].items(), key=lambda pair: abs(pair[1]))[0] == "red"
-
-
-def test_each_source_has_its_own_correction_within_a_bound():
-    pipeline, (X, _) = Pipeline(trained(), POLICY, learning={"max_shift": 4}), items(5, 2000)
-    for source, deviations in (("steady", 0), ("moved", 3), ("far", 6)):
-        pipeline.push(X + [0, deviations, 0], source)
-    troubled = pipeline.status()["troubled_sources"]
-    assert list(troubled) == ["moved"]
-    assert troubled["moved"]["shifts"] == pytest.approx({"red": 3}, abs=0.3)
-
-
-@pytest.mark.parametrize("lamp", [0, 2])
-def test_a_burst_of_grenades_is_not_taken_for_drift(lamp):
-    pipeline = Pipeline(trained(), POLICY)
-    run(pipeline, items(6, 1024)[0])
-    X = items(7, 3000, 1.0)[0]
-    X[500:, 1] -= lamp
-    actions, events = run(pipeline, X)
-    assert (actions == "eject").mean() > 0.93
-    assert not any("weight" in event.detail["features"] for event in events if event.event == "shift")
-
-
-def test_a_sorted_table_is_not_taken_for_drift():
-    X, _ = items(8, 8000)
-    pipeline = Pipeline(trained(), POLICY)
-    run(pipeline, X[np.argsort(X[:, 0])])
-    assert pipeline.status()["troubled_sources"] == {}
-
-
-def test_a_slow_fault_still_alarms_unless_that_feature_may_drift():
-    model, (X, _) = beltwise.fit(items(0, 4000, 0)[0], features=FEATURES), items(9, 30_000, 0)
-    worn = X + np.outer(np.linspace(0, 7, len(X)), [0, 1, 0])
-    flagged = [
-        (run(Pipeline(model, learning={"drifting": names}), worn)[0][-1000:] == "unknown").mean()
-        for names in (None, ["weight"], ["red"])
-    ]
-    assert min(flagged[:2]) > 0.98
-    assert flagged[2] < 0.01
-
-
-def test_drift_alarms_name_the_feature_and_keep_quiet_on_a_steady_line():
-    pipeline = Pipeline(trained(), POLICY, learning={"enabled": False})
-    assert run(pipeline, items(10, 500_000)[0], block=5000)[1] == []
-    X, y = items(11, 6000)
-    X[3000:, 0] += 4
-    _, events = run(pipeline, X, y)
-    assert {event.detail["of"] for event in events} >= {"ill-fitting", "rejected"}
-    assert {name for event in events for name in event.detail.get("features", ())} == {"weight"}
-
-
-def test_a_rise_in_cost_rings_when_no_frame_looks_different():
-    X, y = items(12, 6000)
-    y[3000::10] = "grenade"
-    _, events = run(Pipeline(trained(), POLICY, learning={"enabled": False}), X, y)
-    assert events[0].detail["of"] == "cost"
-    assert events[0].detail["now"] > 5 * events[0].detail["before"]
-
-
 def test_labels_alone_follow_a_change_of_one_class():
-    pipeline, (X, y) = Pipeline(trained(), learning={"drifting": []}), items(13, 4000, 0.5)
+    pipeline, (X, y) = Pipeline(trained()), items(13, 4000, 0.5)
     X[y == "grenade"] -= [12, 0, 0]
     actions, _ = run(pipeline, X, y)
     assert (actions != y)[:200].mean() > 0.4
@@ -152,10 +86,13 @@ def test_labels_alone_follow_a_change_of_one_class():
 def test_a_model_that_learning_made_worse_falls_back():
     pipeline, (X, y) = Pipeline(trained("full"), learning={"half_life": 20}), items(14, 3000, 0.5)
     y[:400] = flipped(y[:400], 1)
-    _, events = run(pipeline, X, y, delay=1)
-    fall = next(event for event in events if event.event == "fell_back")
-    assert fall.detail["to"] == trained("full").version
-    assert pipeline.model.updates >= pipeline.counts["labels_learnt"]  # no version is used twice
+    actions, events = run(pipeline, X, y, delay=1)
+    assert [event.event for event in events if event.source is None and "to" in event.detail][:2] == [
+        "took_over",
+        "fell_back",
+    ]
+    assert next(event for event in events if event.event == "fell_back").detail["to"] == trained("full").version
+    assert (actions != y)[1000:].mean() < 0.05
 
 
 def test_stated_priors_stay_unless_tracking_is_on_and_then_within_limits():
@@ -171,8 +108,8 @@ def test_stated_priors_stay_unless_tracking_is_on_and_then_within_limits():
 
 
 def test_a_learnt_model_is_saved_as_it_decides_and_a_rollback_restores_the_first(tmp_path):
-    pipeline, (X, y) = Pipeline(trained(), POLICY, learning={"drifting": []}), items(16, 2000, 0.3)
-    run(pipeline, X + [2, 0, 0], y)
+    pipeline, (X, y) = Pipeline(trained(), POLICY, learning={"require_proof": False}), items(16, 2000, 0.3)
+    run(pipeline, X + np.outer(y == "apple", [2, 0, 0]), y)
     pipeline.model.save(tmp_path / "learnt")
 
     def scores():
@@ -191,18 +128,3 @@ def test_a_file_that_is_sorted_by_class_does_not_lock_the_line(real_data):
     pipeline, shuffled = Pipeline(beltwise.fit(X, y)), np.random.default_rng(0).permutation(len(y))
     assert (run(pipeline, X)[0] == y).mean() > 0.92
     assert (run(pipeline, X[shuffled])[0] == y[shuffled]).mean() > 0.92
-
-
-def test_a_correction_is_undone_when_the_sensor_jumps_back():
-    pipeline, (X, _) = Pipeline(trained(), POLICY), items(1, 2000)
-    run(pipeline, X + 5 * SPREAD)
-    _, events = run(pipeline, X[:200])
-    assert [event.detail for event in events if event.event == "shift"] == [{"features": {}}]
-
-
-def test_a_passing_shift_leaves_no_correction_behind():
-    pipeline, (X, _) = Pipeline(trained(), POLICY), items(1, 3200)
-    X[320:352, 0] -= 1.3 * SPREAD[0]
-    _, events = run(pipeline, X)
-    assert [bool(event.detail["features"]) for event in events if event.event == "shift"] == [True, False]
-    assert not pipeline.status()["troubled_sources"]

@@ -26,14 +26,14 @@ def test_a_class_that_the_settings_cannot_take_is_a_counted_refusal():
     assert len(pipeline.push([1.0])) == 1
 
 
-def test_the_guard_keeps_a_model_whose_new_class_the_policy_needs():
+def test_the_learnt_model_decides_if_the_policy_needs_its_new_class():
     pipeline = Pipeline(trained("full", 200), learning={"new_classes": True, "half_life": 2})
     pipeline.push([120.0, 9, 0])
     pipeline.label(0, "pear")
     pipeline.configure(policy=Policy(target="pear", miss=5, false_alarm=1))
-    _, events = run(pipeline, *items(1, 3000, 0.3))
-    assert any("cannot take over" in event.message for event in events_named(events, "drift"))
-    assert "pear" in pipeline.model.labels
+    run(pipeline, *items(1, 3000, 0.3))
+    assert pipeline.status()["contexts"][""]["learning"]["decides"] == "learnt"
+    assert "pear" in pipeline.push([120.0, 9, 0])[0]["posterior"]
 
 
 def test_one_glitch_leaves_a_small_trained_class_usable():

@@ -178,7 +178,7 @@ def test_a_frozen_line_takes_nothing(plant):
 
 @pytest.mark.parametrize("covariance", [None, "full"])
 def test_a_class_that_one_line_has_met_is_known_to_all(covariance):
-    plant, stone = lines(trained(covariance), new_classes=True), np.array([80.0, 10, 0])
+    plant, stone = lines(trained(covariance), new_classes=True, require_proof=False), np.array([80.0, 10, 0])
     teach(plant["a"], *items(1, 20))
     stones = stone + SPREAD * np.random.default_rng(0).normal(size=(30, 3))
     stones[1, 0] = 1e30
@@ -205,7 +205,7 @@ def test_discrete_features_are_pooled():
 
 
 def test_each_line_keeps_its_own_sensor_correction():
-    plant, shift = lines(trained(), POLICY), np.array([4.0, 0, 0])
+    plant, shift = lines(trained(), POLICY, drifting=["weight"]), np.array([4.0, 0, 0])
     run(plant["b"], items(1, 3000)[0] + shift)
     X, y = items(2, 8000)
     run(plant["b"], X + shift, y)
@@ -216,22 +216,26 @@ def test_each_line_keeps_its_own_sensor_correction():
     assert excess_cost(plant["b"], shift) < 1.15
 
 
-def test_a_peer_with_swapped_labels_is_dropped_until_a_rollback():
+def test_a_peer_with_swapped_labels_changes_no_decision():
     plant = lines(model := trained("full", 400))
-    pool = plant["b"].state.products[""].learner.pool  # made by hand, since its own guard would fall back
+    pool = plant["b"].state.products[""].learner.pool
     for k, label in enumerate(MEANS):
         pool.claim(model, k)
         (statistics,) = pool.own.classes[label].statistics
         statistics.decay(20)
         statistics.means[:] = model.members[0].statistics.means[1 - k]
     exchange(plant)
-    teach(plant["a"], *items(2, 64, 0.3))
-    assert "Nothing is taken from its peers" in next(e.message for e in plant["a"].events if e.event == "fell_back")
+    X, y = items(2, 64, 0.3)
+    assert plant["a"].model.decide([MEANS["apple"]]).classes == ["grenade"]
+    assert run(plant["a"], X, y, delay=1, block=4)[0].tolist() == model.decide(X).actions.tolist()
+
+
+def test_peers_statistics_decide_without_proof_while_they_are_within_the_sampling_error(plant):
+    teach(plant["b"], *items(1, 400, 0.15))
     exchange(plant)
-    assert plant["a"].push(MEANS["apple"])[0]["class"] == "apple"
-    plant["a"].configure(model)
-    exchange(plant)
-    assert plant["a"].push(MEANS["apple"])[0]["class"] == "grenade"
+    X, _ = items(2, 5)
+    scores = [list(each["log_likelihood"].values()) for each in plant["a"].push(X)]
+    np.testing.assert_allclose(scores, plant["b"].model.log_likelihood(X), rtol=1e-9)
 
 
 @pytest.mark.parametrize("fault", ["shape", "nan", "count", "scatter"])

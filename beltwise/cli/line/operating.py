@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from beltwise.cli import options as o
+from beltwise.cli.line.status import source_lines
 from beltwise.cli.terminal import log
 from beltwise.detectors.errors import InputError, listing, suggestion
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from beltwise.stream.log import Configure
 
 _Context = Annotated[str, Option(metavar="NAME", help="Means this context's own model, and not the main one.")]
+_Source = Annotated[str | None, Argument(metavar="[SOURCE]", help="By default the only one that has a proposal.")]
 
 
 def apply(
@@ -57,6 +59,31 @@ def freeze(
 
     settings = settings_in_force(_one_line(state))
     _configure(state, Configure(o.overridden(settings, learning=o.overridden(settings.learning, enabled=off))))
+
+
+def accept(source: _Source = None, state: o.State = o.DEFAULT_STATE) -> None:
+    """Put a proposed drift correction in force. Do so only if the sensor has moved, and not the product."""
+    _overrule(state, source, accepts=True)
+
+
+def reject(source: _Source = None, state: o.State = o.DEFAULT_STATE) -> None:
+    """Refuse a proposed drift correction, and withdraw any that is in force."""
+    _overrule(state, source, accepts=False)
+
+
+def _overrule(state: Path, source: str | None, accepts: bool) -> None:
+    from beltwise.stream.clients.control import ask_service, configure_service
+    from beltwise.stream.log import Configure
+    from beltwise.stream.wire.protocol import Ask
+
+    if source is None:
+        troubles = ask_service(_one_line(state), Ask())["troubled_sources"]
+        meant = [name for name, each in troubles.items() if each["proposal"] or (each["grounds"] and not accepts)]
+        if len(meant) != 1:
+            raise InputError(f"name one of the sources {listing(meant)}" if meant else "no correction is proposed")
+        (source,) = meant
+    troubles = configure_service(_one_line(state), Configure(accepted={source: accepts}))["troubled_sources"]
+    print(*source_lines(source, troubles[source]) if source in troubles else ["Done."], sep="\n")
 
 
 def rollback(
@@ -132,7 +159,7 @@ def _configure(state: Path, change: "Configure") -> dict[str, str]:
     for name in filter(None, change.models):
         print(f"The context {name!r} now runs model {running[name]}.")
     if dropped := sorted(_corrected(before) - _corrected(after)):
-        outlook = "until the line finds it again" if is_learning else "until `beltwise freeze --off`"
+        outlook = "until there is evidence for it again" if is_learning else "until `beltwise freeze --off`"
         log.warning("The drift of %s is no longer corrected, %s.", listing(dropped), outlook)
     return running
 

@@ -8,6 +8,9 @@ from typer import Argument
 from beltwise.cli import options as o
 from beltwise.detectors.errors import listing, printable
 
+_DECIDERS = {"trained": "the model as trained", "updated": "the model with small updates", "learnt": "the learnt model"}
+_REFUSALS = {"operator": "an operator has rejected it", "labels": "it has cost more on labelled items"}
+
 
 def status(
     endpoint: Annotated[str | None, Argument(metavar="[ENDPOINT]", help="Ask on --listen, not by the folder.")] = None,
@@ -71,6 +74,34 @@ def _cost_lines(context: dict[str, Any]) -> list[str]:
     ]
 
 
+def _learning_lines(learning: dict[str, Any]) -> list[str]:
+    lines = [f"Deciding: {_DECIDERS[learning['decides']]} ({learning['deciding_model']})."]
+    if not (savings := learning["savings"]):
+        return lines
+    goal = "" if learning["decides"] == "learnt" else f", and takes over at {learning['needed']:,.4g}"
+    lines.append(f"The learnt model leads by {learning['lead']:,.4g} on labelled items{goal}.")
+    if savings["changed"]:
+        lines.append(
+            "Saved against the frozen model: {saved:,.0f} (95% interval {low:,.0f} to {high:,.0f}), "
+            "on {changed:,} changed decisions, of which {labelled:,} have a label.".format(**savings)
+        )
+    if learning["labels_echo"]:
+        lines.append("The labels report too few errors, as if they only repeated what the line did.")
+    return lines
+
+
+def source_lines(source: str, trouble: dict[str, Any]) -> list[str]:
+    said = [f"{printable(name)} is {health}" for name, health in trouble["channels"].items()]
+    if trouble["grounds"]:
+        said.append(f"corrected for {_pairs(trouble['shifts'], '+.2f')} sd, since {trouble['grounds']}")
+    if proposal := trouble["proposal"]:
+        standing = _REFUSALS.get(
+            proposal["refused_by"], f"labels give {proposal['evidence']:.0%} of the evidence needed"
+        )
+        said.append(f"reads {_pairs(proposal['shifts'], '+.2f')} sd; a correction is proposed, and {standing}")
+    return [f"Source {printable(source)}: {each}" for each in said]
+
+
 def _status_lines(status: dict[str, Any]) -> list[str]:
     journal = "off" if status["journal_bytes"] is None else f"{status['journal_bytes'] / 1e6:,.1f} MB"
     lines = [
@@ -83,11 +114,11 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
     for name, context in status["contexts"].items():
         lines += [f"Context {printable(name)}, with model {context['model']}:"] * bool(name)
         lines += [f"Priors: {_pairs(context['priors'], '.3g')}", f"Actions: {_pairs(context['actions'], ',')}"]
-        lines += _cost_lines(context)
+        lines += _cost_lines(context) + _learning_lines(context["learning"])
     for name, peer in status["peers"].items():
         lines.append(f"Peer {printable(name)}: {peer['condition']}, {peer['frames']:,.0f} labelled frames")
     for source, trouble in status["troubled_sources"].items():
-        faults = [f"{printable(name)} is {health}" for name, health in trouble["channels"].items()]
-        faults += [f"{printable(name)} has moved {shift:+.2f} sd" for name, shift in trouble["shifts"].items()]
-        lines.append(f"Source {printable(source)}: {'; '.join(faults)}")
+        lines += source_lines(source, trouble)
+    for endpoint, each in status["inputs"].items():
+        lines += [f"Input {endpoint}: silent for {each['silence']:,.0f} s"] * each["silent"]
     return lines

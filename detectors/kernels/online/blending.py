@@ -93,21 +93,18 @@ def _newton_step(blend: Blend, slope: Floats, mistake: float, move: Floats) -> N
 
 
 @kernel
-def judge_label(
-    fields: Fields, terms: Floats, k: int, weight: float, doubt: bool, in_force: Floats
-) -> tuple[float, float]:
+def judge_label(fields: Fields, terms: Floats, k: int, weight: float, doubt: bool, in_force: Floats) -> float:
     """Learn from the (terms, classes) that were noted before label k was known, and put the new weights of the
     score's terms `in_force`.
 
-    Returns the posterior that they give to k, and the chance that the label is right: one, unless it is in `doubt`.
+    Returns the chance that the label is right: one, unless it is in `doubt`.
     """
     blend, (count, classes) = Blend(*fields), terms.shape
     belief, credence = np.zeros(classes), 1.0
     for c in range(classes):
         for term in range(count):
             belief[c] += blend.weights[term] * terms[term, c]
-    was_known = not math.isnan(belief[k])
-    if was_known:
+    if not math.isnan(belief[k]):
         _normalise(belief)
         if doubt and classes > 1:
             # The floor keeps a model that is sure and wrong from dismissing every label that would mend it.
@@ -130,4 +127,4 @@ def judge_label(
     settle_priors(blend)
     for term in range(len(in_force)):
         in_force[term] = blend.weights[term]
-    return belief[k] if was_known else np.nan, credence
+    return credence

@@ -81,8 +81,9 @@ function showShadow(shadow) {
 }
 
 function showAlarms({ troubles, events, sources }) {
-  const faults = troubles.map(({ source, channels, shifts }) => {
-    const moved = Object.entries(shifts).map(([name, shift]) => `${name} has moved ${number(shift)} sd`);
+  const faults = troubles.map(({ source, channels, shifts, proposal }) => {
+    const moved = Object.entries(proposal?.shifts ?? shifts).map(([name, shift]) =>
+      `${name} has moved ${number(shift)} sd, and ${proposal ? "a correction is proposed" : "is corrected"}`);
     const broken = Object.entries(channels).map(([name, health]) => `${name} is ${health}`);
     return el("p", { className: "note" }, `${source}: ${[...broken, ...moved].join("; ")}`);
   });

@@ -1,0 +1,62 @@
+"""Reading a pipeline's stored state, whichever format it has."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.learning.drift import no_correction
+from beltwise.detectors.learning.trial import Trial
+from beltwise.detectors.parts.items import spans
+from beltwise.stream.core.product import Product
+from beltwise.stream.core.state import State
+from beltwise.stream.feed.health import Health
+from beltwise.stream.feedback import pending as p
+from beltwise.stream.feedback.monitor import Monitor
+
+
+class _Header(Struct):
+    format: int = 1
+
+
+def restored(saved: bytes) -> State:
+    return _from_format_1(saved) if unpack(saved, _Header).format == 1 else unpack(saved, State)
+
+
+def _from_format_1(saved: bytes) -> State:
+    """There the learnt model and the corrections always decided. They go on, until there is evidence against them."""
+    stored, corrections = msgspec.msgpack.decode(saved), {}
+    for name, product in stored["products"].items():
+        learner, pending, watcher = product["learner"], product["pending"], product["watcher"]
+        features, ledger = len(learner["model"]["features"]), _array(pending["ledger"], Ints)
+        learner["baseline"] = learner["guard"] and learner["guard"]["anchor"]
+        pending["ledger"] = np.pad(ledger, ((0, p.FIELDS - len(ledger)), (0, 0)), constant_values=p.UNDISPUTED)
+        product["monitor"] = msgspec.structs.replace(Monitor.of(features), alarms=watcher["alarms"])
+        product["health"] = Health.of(features)
+        corrections[name] = _array(watcher["windows"][-1], Floats)
+    state = unpack(pack(stored), State)
+    for name, product in state.products.items():
+        product.refit(state.settings.learning)
+        product.contest.learnt = Trial.trusted()
+        for slot, correction in enumerate(corrections[name]):
+            if not np.array_equal(correction, no_correction(correction.shape[1])):
+                _keep_correction(product, slot, correction)
+    return state
+
+
+def _array(stored: Any, kind: Any) -> Any:
+    return unpack(pack(stored), kind)
+
+
+def _keep_correction(product: Product, slot: int, correction: Floats) -> None:
+    sensor, pending = product.monitor.sensor(slot), product.pending
+    sensor.proposal = correction
+    sensor.accept("it was in force before the upgrade")
+    # Frames that await a label were stored corrected.
+    own = pending.latest(p.SLOT, pending.capacity) == slot
+    starts, lengths = (pending.latest(field, pending.capacity)[own] for field in (p.START, p.LENGTH))
+    rows = spans(starts, lengths)[0] % len(pending.frames)
+    pending.frames[rows] = (pending.frames[rows] - correction[1]) / correction[0]

@@ -1,0 +1,155 @@
+"""The champion and its challengers for one context: what each would do with some items, and whose word counts."""
+
+from contextlib import suppress
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.decisions.rule import Evidence, Rule, Verdicts, stated_priors
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.learning.drift import Reference, corrected, no_correction
+from beltwise.detectors.learning.priors import PriorTracker
+from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.model import Model
+from beltwise.detectors.rows import sealed
+from beltwise.stream.core.backlog import Items
+from beltwise.stream.core.layout import Station
+from beltwise.stream.feedback.contest import CORRECTED, LEARNT, UPDATED
+
+if TYPE_CHECKING:
+    from beltwise.stream.core.product import Product
+
+
+class Opinion(NamedTuple):
+    rule: Rule
+    evidence: Evidence
+    verdicts: Verdicts
+    terms: Floats
+    """(terms, items, classes), of which the scores are the blend."""
+
+
+class Panel:
+    """It holds only what follows from the settings and the product.
+
+    Attributes:
+        trained: The rule of the model as trained. None if there is none, or if the policy needs a class that it lacks.
+        reference: What drift is measured against, if it is.
+        tracker: Of the class mix, if the user has asked for that.
+    """
+
+    def __init__(self, product: "Product", station: Station, settings: Learning) -> None:
+        self._product, self._station, self._settings = product, station, settings
+        self._is_capped, baseline = station.rule.policy.is_capped, product.learner.baseline
+        self._refreshed_for: tuple[object, ...] = ()
+        self.trained = None
+        with suppress(InputError):
+            self.trained = baseline.rule(station.rule.policy) if baseline else None
+        self.learnt, self.updated = copy(station.rule), copy(self.trained or station.rule)
+        # An alarm's items are its faults, which say nothing about the sensor or the class mix.
+        is_fair = station.segmenting.kind != "alarm"
+        is_watched = is_fair and (settings.enabled or settings.alarms or bool(product.monitor.sensors))
+        self.reference = None
+        if is_watched and baseline and self.trained:
+            self.reference = Reference(baseline, self.trained.priors)
+        elif is_watched and not product.learner.model.is_blank:  # its rates can still be watched
+            self.reference = Reference(replace(product.learner.model, profile=None), self.learnt.priors)
+        self.tracker = product.prior_trackers.pop(station.context, None)
+        if not (settings.track_priors and is_fair) or self._is_capped:
+            self.tracker = None
+        elif self.tracker is None or not np.array_equal(self.tracker.stated, station.rule.priors):
+            self.tracker = PriorTracker.of(station.rule.priors)
+        if self.tracker:
+            product.prior_trackers[station.context] = self.tracker
+        self.rules = [rule for rule in (self.trained, self.updated, self.learnt) if rule]
+        self.refresh()
+
+    @property
+    def decider(self) -> int:
+        """Whose action the next item gets."""
+        contest = self._product.contest
+        if self._is_capped:  # learning would void the guarantee
+            return CORRECTED
+        if self.trained is None or contest.learnt.decides or not self._settings.require_proof:
+            return LEARNT
+        return self._champion
+
+    @property
+    def version(self) -> str:
+        """Of the model that decides."""
+        learner = self._product.learner
+        is_trained = self.decider == CORRECTED or (self.decider == UPDATED and not self._is_small)
+        return learner.baseline.version if learner.baseline and is_trained else learner.version
+
+    @property
+    def rule(self) -> Rule:
+        return {UPDATED: self.updated, LEARNT: self.learnt}.get(self.decider) or self.trained or self.learnt
+
+    def refresh(self) -> None:
+        """Follow any labels, and any change of the tracked priors. A run of labels thus costs one such call."""
+        learner, contest, rule = self._product.learner, self._product.contest, self.learnt
+        now = learner.updates, contest.learnt.decides, contest.updates.decides
+        if now == self._refreshed_for and not self.tracker:
+            return
+        self._refreshed_for = now
+        self._has_learnt = learner.baseline is None or learner.updates != learner.baseline.updates
+        self._is_small = self._has_learnt and learner.is_within_sampling_error
+        if self.tracker:
+            for each in (rule, self.updated) if rule.classes == self.updated.classes else (rule,):
+                each.set_priors(self.tracker.priors)
+        elif not (self._is_capped or rule.has_fixed_priors) and (learnt := learner.priors):
+            rule.set_priors(stated_priors(rule.policy, rule.classes, np.array(learnt)))
+        if self.rule.classes == rule.classes:  # for those who look at the line from outside
+            self._station.rule.take_priors(self.rule)
+
+    def corrections(self, items: Items) -> Floats | None:
+        """(2, items, 2, features): each item's correction in force, and its proposal. None if no source has either."""
+        sensors = self._product.monitor.sensors
+        own = [sensors.get(source.slot) for source in items.sources] if sensors else []
+        if not any(each and (each.grounds or each.proposes) for each in own):
+            return None
+        none = no_correction(items.frames.shape[1])
+        in_force = [each.correction if each and not self._is_capped else none for each in own]
+        both = np.array([in_force, [each.proposal if each else none for each in own]])
+        return both[:, items.source] if len(own) > 1 else np.broadcast_to(both, (2, len(items.slot), *none.shape))
+
+    def opinions(self, items: Items, corrections: Floats | None) -> list[Opinion]:
+        """By the indices in `contest`. Those that cannot differ are one object."""
+        learner, baseline, in_force = self._product.learner, self._product.learner.baseline, items
+        if corrections is not None:
+            in_force = _corrected(items, corrections[0])
+        if baseline is None or self.trained is None:
+            return [_opinion(learner.model, self.learnt, in_force)] * (LEARNT + 1)
+        frozen = trained = proposal = _opinion(baseline, self.trained, items)
+        if corrections is not None:
+            trained = proposal = _opinion(baseline, self.trained, in_force)
+            if not np.array_equal(*corrections):
+                proposal = _opinion(baseline, self.trained, _corrected(items, corrections[1]))
+        updated = learnt = trained
+        if (self._has_learnt or self.tracker) and not self._is_capped:
+            learnt = _opinion(learner.model, self.learnt, in_force)
+        if self._is_small or self.tracker:
+            step = baseline.blend[0] * (learnt.terms[0] - trained.terms[0]) if self._is_small else 0.0
+            evidence = trained.evidence._replace(scores=trained.evidence.scores + step)
+            updated = Opinion(self.updated, evidence, self.updated.decide(evidence), trained.terms)
+        return [frozen, trained, proposal, updated, updated if self._champion == UPDATED else trained, learnt]
+
+    @property
+    def _champion(self) -> int:
+        has_updates = (self._is_small or self.tracker) and not self._is_capped
+        return UPDATED if has_updates and self._product.contest.updates.decides else CORRECTED
+
+
+def _corrected(items: Items, corrections: Floats) -> Items:
+    by_frame = corrections if items.ragged_bounds is None else corrections.repeat(np.diff(items.bounds), axis=0)
+    return structs.replace(items, frames=sealed(corrected(items.frames, by_frame)))
+
+
+def _opinion(model: Model, rule: Rule, items: Items) -> Opinion:
+    evidence, terms = model.assess_terms(*model.rows_of(items.frames, items.ragged_bounds))
+    if np.count_nonzero(items.flags):
+        np.bitwise_or(evidence.flags, items.flags, out=evidence.flags, casting="unsafe")
+    return Opinion(rule, evidence, rule.decide(evidence), terms)

@@ -1,0 +1,95 @@
+"""Features that stick or fall silent, found without any setting. Training says which of them may repeat."""
+
+import numpy as np
+from msgspec import Struct, field
+
+from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.kernels.compiling import bare_kernel
+from beltwise.detectors.model import Model
+from beltwise.detectors.parts.profile import CLIP
+
+_REPEATS = 100
+"""Items in a row. Even a reading that four items in five share does not last so long by chance."""
+_COMMON = 0.1
+"""A class is common if its prior is at least this share of the largest."""
+_TOLD_APART, _NOT_TOLD_APART = 2.0, 1.0
+"""Distances between two classes, in standard deviations."""
+
+
+@bare_kernel
+def _count_repeats(readings: Floats, repeats: Ints, frames: Floats, bounds: Ints, slot: Ints) -> int:
+    """Take items until one begins or ends a long run, and return its index. That one is not taken."""
+    for item in range(len(slot)):
+        x, last, count, changes = frames[bounds[item]], readings[slot[item]], repeats[slot[item]], False
+        for j in range(len(last)):
+            is_same = (x[j] == last[j]) | ((x[j] != x[j]) & (last[j] != last[j]))
+            changes |= (is_same & (count[j] == _REPEATS - 1)) | (~is_same & (count[j] >= _REPEATS))
+        if changes:
+            return item
+        for j in range(len(last)):
+            is_same = (x[j] == last[j]) | ((x[j] != x[j]) & (last[j] != last[j]))
+            count[j], last[j] = count[j] * is_same + 1, x[j]
+    return len(slot)
+
+
+class Faults(Struct):
+    """One source's failed features, by index."""
+
+    health: dict[int, str]
+    ignored: list[int]
+    """Those that are stuck at a value which would let every item pass for a common one. They count as missing."""
+    is_blind: bool
+    """The other features cannot tell some class from the commonest, so every item gets the fallback."""
+
+
+class Health(Struct):
+    """The arrays are (sources, features), and hold items' first frames."""
+
+    readings: Floats
+    repeats: Ints
+    faults: dict[int, Faults] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, features: int) -> "Health":
+        return cls(np.zeros((0, features)), np.zeros((0, features), np.int64))
+
+    def make_room(self, slots: int) -> None:
+        if slots > len(self.readings):
+            self.readings = np.pad(self.readings, ((0, slots), (0, 0)))
+            self.repeats = np.pad(self.repeats, ((0, slots), (0, 0)))
+
+    def steady_for(self, slot: int) -> int:
+        """How many more of a source's items can change no feature's health, or 1 if the next can."""
+        return max(_REPEATS - 1 - int(self.repeats[slot].max()), 1) if slot < len(self.repeats) else _REPEATS - 1
+
+    def take_steady(self, frames: Floats, bounds: Ints, slot: Ints) -> int:
+        """Take the items before the first that may change a feature's health, and return their number."""
+        return _count_repeats(self.readings, self.repeats, frames, bounds, slot)
+
+    def change(self, slot: int, frame: Floats, model: Model, rule: Rule) -> dict[int, str]:
+        """Take that item's first frame. Returns the new health of each feature that it changes."""
+        is_same = (frame == self.readings[slot]) | (np.isnan(frame) & np.isnan(self.readings[slot]))
+        self.repeats[slot], self.readings[slot] = self.repeats[slot] * is_same + 1, frame
+        repeated, before = self.repeats[slot] >= _REPEATS, self.faults.pop(slot, Faults({}, [], False)).health
+        centre, spread = model.profile or np.zeros((2, len(model.labels), len(frame)))
+        stuck = repeated & np.isfinite(frame) & (spread > 0).all(axis=0)
+        silent = repeated & np.isnan(frame)
+        health = {at: "stuck" if stuck[at] else "silent" for at in np.flatnonzero(stuck | silent).tolist()}
+        if health:
+            common = rule.priors >= _COMMON * rule.priors.max()
+            ignored = stuck & (abs(frame - centre) < CLIP * spread)[common].any(axis=0)
+            ignored &= len(frame) == 1 or not repeated.all()  # a frame that is sent again and again is judged as it is
+            is_blind = _is_blind(ignored | silent, centre, spread, rule)
+            self.faults[slot] = Faults(health, np.flatnonzero(ignored).tolist(), is_blind)
+        return {at: health.get(at, "healthy") for at in sorted(before | health) if before.get(at) != health.get(at)}
+
+
+def _is_blind(lost: Bools, centre: Floats, spread: Floats, rule: Rule) -> bool:
+    if rule.fallback >= rule.loss.shape[1]:  # there is no safe action, so the best guess stands
+        return False
+    commonest, to_catch = rule.priors.argmax(), rule.loss.argmin(axis=1) != rule.routine
+    variances = (spread**2 + spread[commonest] ** 2) / 2
+    squares = np.divide((centre - centre[commonest]) ** 2, variances, out=np.zeros_like(centre), where=variances > 0)
+    whole, left = np.sqrt(squares.sum(axis=1)), np.sqrt(squares[:, ~lost].sum(axis=1))
+    return bool((to_catch & (whole > _TOLD_APART) & (left < _NOT_TOLD_APART)).any())

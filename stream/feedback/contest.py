@@ -1,0 +1,66 @@
+"""The trials of a model's challengers, and what they have saved against the frozen model."""
+
+import math
+from typing import Any
+
+from msgspec import Struct, field
+
+from beltwise.detectors.learning.trial import Trial
+
+FROZEN, CORRECTED, PROPOSED, UPDATED, CHAMPION, LEARNT, TAKEN = range(7)
+"""Those who choose an action for an item. The first three are the trained model: on the frames as read, with the
+source's correction, and with its proposal. Then that model with small updates; whichever of those decides while the
+learnt model does not; the learnt model; and the line itself."""
+_ERRORS_REPORTED, _MOST_UNREPORTED = 0.25, 8.0
+"""Labels are taken for echoes when they report under a quarter of the errors that the model itself expects, and
+eight errors are missing even from that."""
+_NORMAL_95 = 1.96
+
+
+class Changes(Struct):
+    """Items that got another action than the frozen model's, and the savings on those that have a label."""
+
+    items: int = 0
+    labels: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+
+    def note(self, saving: float, before: float, is_new: bool) -> None:
+        """A corrected label changes the saving that its item had `before`."""
+        self.labels += is_new
+        self.total += saving
+        self.squares += (before + saving) ** 2 - before**2
+
+    def estimate(self, largest_loss: float) -> tuple[float, float]:
+        """The saving on them all, and its margin. That allows for a worst case that no label has shown yet."""
+        if not self.labels:
+            return 0.0, self.items * largest_loss
+        mean = self.total / self.labels
+        variance = max(self.squares / self.labels - mean**2, 0) + largest_loss**2 / (self.labels + 1)
+        return self.items * mean, self.items * min(_NORMAL_95 * math.sqrt(variance / self.labels), 2 * largest_loss)
+
+
+class Contest(Struct):
+    updates: Trial = field(default_factory=Trial.trusted)
+    """Small updates against the trained model."""
+    learnt: Trial = field(default_factory=Trial)
+    """The learnt model against the champion."""
+    unreported: float = 0.0
+    """A CUSUM of the errors that the deciding model expects, and that labels do not report."""
+    changes: tuple[Changes, Changes] = field(default_factory=lambda: (Changes(), Changes()))
+    """Of rejected items and of passed ones, which have different chances of a label."""
+
+    @property
+    def labels_echo(self) -> bool:
+        """Labels that only repeat what the line did would keep any model in, and teach it ever more of the same."""
+        return self.unreported >= _MOST_UNREPORTED
+
+    def count_errors(self, was_expected_wrong: bool, was_wrong: bool) -> None:
+        unreported = self.unreported + _ERRORS_REPORTED * was_expected_wrong - was_wrong
+        self.unreported = min(max(unreported, 0.0), 2 * _MOST_UNREPORTED)
+
+    def savings(self, largest_loss: float) -> dict[str, Any]:
+        savings, margins = zip(*(each.estimate(largest_loss) for each in self.changes), strict=True)
+        saved, margin = sum(savings), math.hypot(*margins)
+        changed, labelled = sum(each.items for each in self.changes), sum(each.labels for each in self.changes)
+        return {"saved": saved, "low": saved - margin, "high": saved + margin, "changed": changed, "labelled": labelled}

@@ -1,0 +1,123 @@
+"""Running the trials by one context's losses: what is at stake on each decision, and what its label shows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.decisions.policy import UNKNOWN
+from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.learning.trial import Stake, Trial
+from beltwise.stream.feedback import pending as p
+from beltwise.stream.feedback.contest import CHAMPION, CORRECTED, FROZEN, LEARNT, PROPOSED, TAKEN, UPDATED, Contest
+from beltwise.stream.feedback.monitor import Monitor
+from beltwise.stream.feedback.scorecard import Outcome, Scorecard
+from beltwise.stream.feedback.sensor import Finding
+
+_UPDATED, _LEARNT = "The model with small updates", "The learnt model"
+
+
+class Disputes(NamedTuple):
+    """Items on which two contestants differ."""
+
+    learnt: list[Stake] = []
+    proposed: list[tuple[Trial, Stake]] = []
+    changed: list[Stake] = []
+    """Where the action taken is not the frozen model's."""
+
+
+class Referee:
+    def __init__(self, contest: Contest, monitor: Monitor, card: Scorecard, rule: Rule, settings: Learning) -> None:
+        self._contest, self._monitor, self._card, self._rule, self._settings = contest, monitor, card, rule, settings
+        spans = [max(row.values()) - min(row.values()) for row in rule.costs.values()]
+        self.largest_loss = max(spans) or 1.0
+        self._cost_of_unknown = float(not max(spans))  # with one class and no losses, it would otherwise be free
+        self._routine = rule.actions[rule.routine]
+        self._best_actions = {name: min(row, key=row.__getitem__) for name, row in rule.costs.items()}
+
+    def disputes(self, choices: Ints, slot: Ints, serial: int, trained: Rule, risk: Floats) -> Disputes:
+        """`serial` is the number of the first item, and `risk` is by the `trained` rule."""
+        if not len(choices) or not np.count_nonzero(choices != choices[FROZEN]):
+            return Disputes()
+        # `unknown` is charged as the worst action. Another that the trained model lacks is for a class that it lacks.
+        columns = {UNKNOWN: -2} | {action: at for at, action in enumerate(trained.actions[: risk.shape[1]])}
+        column_of = np.array([columns.get(each.action, -1) for each in self._card.outcomes])
+        risk = np.column_stack([risk, risk.max(axis=1), risk.min(axis=1)]) / self.largest_loss
+
+        def stakes(challenger: int, champion: int) -> list[Stake]:
+            items = np.flatnonzero(choices[challenger] != choices[champion])
+            own, other = (risk[items, column_of[choices[each, items]]] for each in (challenger, champion))
+            fields = serial + items, np.maximum(own - other, 0), self._card.is_routine[choices[challenger, items]]
+            return list(map(Stake, *(each.tolist() for each in fields)))
+
+        sensors = self._monitor.sensors
+        proposed = [
+            (sensors[slot.item(each.serial - serial)].proposal_trial, each) for each in stakes(PROPOSED, CORRECTED)
+        ]
+        return Disputes(stakes(LEARNT, CHAMPION), proposed, stakes(TAKEN, FROZEN))
+
+    def unaffordable(self, disputes: Disputes) -> int | None:
+        """The serial number of the first item at which the learnt model would have more at risk than its lead."""
+        trial = self._contest.learnt
+        return trial.first_beyond_lead(disputes.learnt) if trial.decides and self._settings.enabled else None
+
+    def stake(self, disputes: Disputes, stop: int) -> None:
+        """The items before the serial number `stop` have been decided."""
+        for each in disputes.changed:
+            self._contest.changes[each.passes].items += each.serial < stop
+        for trial, each in [*((self._contest.learnt, each) for each in disputes.learnt), *disputes.proposed]:
+            if each.serial < stop and self._settings.enabled:
+                trial.stake(each)
+
+    def judge(self, serial: int, facts: list[int], label: str, earlier: str | None, weight: float) -> list[Finding]:
+        """Take the label of an item that stands for `weight` items. It may replace an `earlier` one."""
+        contest, outcome, is_disputed = self._contest, self._card.outcomes[facts[p.OUTCOME]], facts[p.CHOICES] >= 0
+        choices, costs = [outcome] * (TAKEN + 1), [0.0] * (TAKEN + 1)
+        if is_disputed:
+            choices = [self._card.outcomes[at] for at in facts[p.CHOICES :]]
+            costs = [self._cost(label, each) - self._cost(earlier, each) for each in choices]
+            if choices[TAKEN] != choices[FROZEN]:
+                before = self._cost(earlier, choices[FROZEN]) - self._cost(earlier, choices[TAKEN])
+                contest.changes[outcome.passed].note(costs[FROZEN] - costs[TAKEN], before, is_new=earlier is None)
+        if not (self._settings.enabled and weight):
+            return []
+
+        def changes(trial: Trial, challenger: int, champion: int) -> bool:
+            saving, own = weight * (costs[champion] - costs[challenger]) / self.largest_loss, choices[challenger]
+            return trial.judge(serial, saving, own.passed, was_followed=own is choices[TAKEN])
+
+        findings = []
+        if changes(contest.updates, UPDATED, CORRECTED):
+            findings += self._change(_UPDATED, contest.updates.decides)
+        if changes(contest.learnt, LEARNT, CHAMPION):
+            findings += self._change(_LEARNT, contest.learnt.decides)
+        if sensor := self._monitor.sensors.get(facts[p.SLOT]):
+            changes(sensor.proposal_trial, PROPOSED, CORRECTED)
+            if sensor.grounds and changes(sensor.trial, CORRECTED, FROZEN):
+                sensor.refused_by = "labels"
+                findings += sensor.withdraw("it has cost more on labelled items")
+        if not facts[p.FLAGS]:
+            action = self._routine if outcome.passed else outcome.action
+            expected = self._rule.classes[min(facts[p.DRAWN], len(self._rule.classes) - 1)]
+            contest.count_errors(self._best_actions[expected] != action, self._best_actions.get(label) != action)
+        if contest.labels_echo and (contest.learnt.decides or contest.updates.decides):
+            reason = "the labels report too few errors, as if they only repeated what the line did"
+            findings += self.recall(reason) or self._change(_UPDATED, False, reason)
+            contest.updates.step_back()
+        return findings
+
+    def recall(self, reason: str) -> list[Finding]:
+        """The learnt model must prove itself anew."""
+        trial, self._contest.learnt = self._contest.learnt, Trial(record=self._contest.learnt.record)
+        return self._change(_LEARNT, False, reason) if trial.decides else []
+
+    def _change(self, who: str, decides: bool, reason: str = "") -> list[Finding]:
+        reason = reason or f"it has {'been cheaper' if decides else 'cost more'} on labelled items"
+        event, verb = ("took_over", "takes over") if decides else ("fell_back", "steps back")
+        return [Finding(event, f"{who} {verb}, since {reason}", {"reason": reason})] * self._settings.require_proof
+
+    def _cost(self, label: str | None, outcome: Outcome) -> float:
+        if label is None:
+            return 0.0
+        return self._rule.cost_of(label, outcome.action) + self._cost_of_unknown * (outcome.action == UNKNOWN)

@@ -1,0 +1,250 @@
+"""One source whose readings have moved: what is proposed, what is in force, and the evidence for either."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+
+from beltwise.detectors.arrays import Bools, Floats
+from beltwise.detectors.learning.drift import Reference, corrected, no_correction
+from beltwise.detectors.learning.sampling_error import chance_limit
+from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.learning.trial import BAR, Trial
+
+_NOTABLE_SHIFT, _JUMP = 0.5, 2.0
+"""In standard deviations: a change that is worth an event, and one that earlier evidence says nothing about."""
+_NATS_TO_CONFIRM, _NATS_A_LABEL = 6.0, 2.0
+"""Odds of 400 to 1, from at least three labels."""
+_PROPOSAL_BAR = 3 * BAR
+"""Higher than a model's, to leave time for labels of the rarer classes, which show whether the sensor has failed."""
+_LASTING = 8.0
+"""A shift counts as lasting when it is so many standard errors. A lot of one variety gives a small one for a while."""
+_LABELS_KEPT, _FEATURES_LISTED = 8, 5
+
+
+class Finding(NamedTuple):
+    event: str
+    message: str
+    detail: dict[str, Any]
+
+
+class Sensor(Struct):
+    correction: Floats
+    """In force."""
+    proposal: Floats
+    """What the readings suggest. It equals `correction` while nothing is proposed."""
+    reported: Floats
+    """The shifts of those two, when they were last reported."""
+    grounds: str = ""
+    """Why the correction is in force."""
+    trial: Trial = field(default_factory=Trial.trusted)
+    """The correction against none."""
+    proposal_trial: Trial = field(default_factory=lambda: Trial(bar=_PROPOSAL_BAR))
+    """The proposal against the correction."""
+    refused_by: Literal["", "labels", "operator"] = ""
+    failed: list[int] = []
+    measured_on: int = 0
+    """The class whose items speak most for the proposal."""
+    is_lasting: bool = False
+    since: int = 0
+    """The serial number of the first item after the latest jump."""
+    support: float = 0.0
+    """A CUSUM of how much likelier the proposal makes labelled items of the other classes."""
+    labelled: list[tuple[int, Floats]] = []
+    """The classes and mean frames of the latest of those."""
+    standards: dict[str, Floats] = {}
+    """Of the empty belt and of reference objects: the latest reading, and the true one."""
+    sample: list[Floats] = []
+    least_sample: int = 0
+
+    @classmethod
+    def of(cls, features: int) -> "Sensor":
+        return cls(no_correction(features), no_correction(features), np.zeros((2, features)))
+
+    @property
+    def proposes(self) -> bool:
+        return not np.array_equal(self.proposal, self.correction)
+
+    def diagnose(self, reference: Reference, serial: int) -> tuple[list[Finding], bool]:
+        """Measure the sample. Also returns whether its items are explained."""
+        sample, self.sample = np.concatenate(self.sample), []
+        proposal, self.measured_on, is_explained, failed = reference.diagnose(sample, self.proposal)
+        if abs(reference.shift(proposal) - reference.shift(self.proposal)).max() > _JUMP:
+            self._forget_evidence(serial)
+        self.proposal, shift = proposal, abs(reference.shift(proposal))
+        self.is_lasting = bool(self.grounds) or bool(shift.max() * np.sqrt(len(sample)) >= _LASTING)
+        if np.array_equal(proposal, no_correction(sample.shape[1])) and self.grounds:
+            return self.recover(reference, serial, is_normal=True), is_explained
+        failed[self.failed] |= shift[self.failed] > _JUMP
+        return self._fail(reference, failed), is_explained
+
+    def recover(self, reference: Reference, serial: int, is_normal: bool) -> list[Finding]:
+        """The sensor reads as in training again, or else as the correction expects."""
+        findings = self.withdraw("the sensor reads as in training again") if is_normal else []
+        self.proposal, self.refused_by, self.standards = self.correction, "", {}
+        self._forget_evidence(serial)
+        return findings + self._fail(reference, np.zeros(self.correction.shape[1], bool))
+
+    def note_label(
+        self, reference: Reference, settings: Learning, serial: int, label: str, frame: Floats
+    ) -> list[Finding]:
+        """A changed product moves one class, and a moved sensor all of them. So it is the other classes that tell."""
+        classes = reference.model.class_names
+        k = classes.index(label) if label in classes else self.measured_on
+        if k == self.measured_on or serial < self.since or not (self.proposes or self.grounds):
+            return self.review(reference, settings) if self.proposal_trial.decides else []
+        self.labelled = [*self.labelled[1 - _LABELS_KEPT :], (k, frame)]
+        labels, frames = map(np.array, zip(*self.labelled, strict=True))
+        proposed, in_force, as_read = (
+            reference.assess(frames, each).scores[np.arange(len(labels)), labels]
+            for each in (self.proposal, self.correction, no_correction(len(frame)))
+        )
+        over_in_force, over_none = np.clip(proposed - [in_force, as_read], -_NATS_A_LABEL, _NATS_A_LABEL)
+        self.support = min(max(self.support + over_none.item(-1), 0.0), 2 * _NATS_TO_CONFIRM)
+        is_confirmed = self.support >= _NATS_TO_CONFIRM and over_in_force.sum() > 0
+        return self._fail(reference, self._misfits(reference)[1]) + self.review(reference, settings, is_confirmed)
+
+    def note_reference(self, reference: Reference, name: str, standard: Floats) -> list[Finding]:
+        """`standard` is how a reference object has just read, and how it truly reads."""
+        self.standards[f"the reference {name!r}"] = standard
+        candidates = np.stack([self.correction, no_correction(standard.shape[1])])
+        with_it, without = np.nan_to_num(_errors(standard, candidates, reference)).max(axis=1)
+        if with_it > max(2 * without, _NOTABLE_SHIFT):
+            return self.withdraw(f"the reference {name!r} reads better without it")
+        return []
+
+    def review(self, reference: Reference, settings: Learning, is_confirmed: bool = False) -> list[Finding]:
+        """Put the proposal in force if there is evidence for it, and report what has changed."""
+        if not self.proposes:
+            return self._report(reference, settings.alarms)
+        shift, agrees = reference.shift(self.proposal), not self._misfits(reference)[0].any()
+        named = np.isin(reference.model.features, settings.drifting or [])
+        may_correct = settings.enabled and not self.failed and abs(shift).max() <= settings.max_shift
+        if may_correct and agrees and self.refused_by != "operator" and self.proposal_trial.decides:
+            self.accept("it has been cheaper on labelled items")
+        elif may_correct and not self.refused_by:
+            if agrees and is_confirmed:
+                self.accept("labelled items of other classes have moved alike")
+            elif witness := self._witness(reference):
+                self.accept(f"{witness} has moved alike")
+            elif (
+                self.is_lasting
+                and named.any()
+                and (abs(shift - reference.shift(self.correction))[~named] < 2 * _NOTABLE_SHIFT).all()
+            ):
+                self.accept("learning.drifting names it", named)
+        return self._report(reference, settings.alarms)
+
+    def accept(self, grounds: str, features: Bools | bool = True) -> None:
+        if not np.array_equal(correction := np.where(features, self.proposal, self.correction), self.correction):
+            self.trial = self.trial if self.grounds else Trial.trusted()
+            self.correction, self.grounds, self.refused_by = correction, grounds, ""
+            self.proposal_trial = Trial(bar=_PROPOSAL_BAR, record=self.proposal_trial.record)
+
+    def overrule(self, reference: Reference, accepts: bool) -> list[Finding]:
+        """An operator's word."""
+        if accepts:
+            self.accept("an operator accepted it")
+            return self._report(reference, rings=False)
+        self.refused_by = "operator"
+        return self.withdraw("an operator rejected it")
+
+    def withdraw(self, reason: str) -> list[Finding]:
+        if not self.grounds:
+            return []
+        self.correction, self.grounds, self.reported[0] = no_correction(self.correction.shape[1]), "", 0
+        self.proposal_trial = Trial(bar=_PROPOSAL_BAR, record=self.trial.record)
+        return [Finding("shift", f"the correction is withdrawn, since {reason}", {"features": {}, "reason": reason})]
+
+    def status(self, reference: Reference) -> dict[str, Any]:
+        status: dict[str, Any] = {"shifts": shifts_of(self.correction, reference), "grounds": self.grounds or None}
+        if not self.proposes or self.failed:
+            return status | {"proposal": None}
+        gains = zip(reference.model.features, 1 / self.proposal[0], strict=True)
+        by_labels = self.support / _NATS_TO_CONFIRM, self.proposal_trial.lead / self.proposal_trial.needed
+        proposal = {
+            "shifts": shifts_of(self.proposal, reference),
+            "gains": {name: round(float(gain), 3) for name, gain in gains if gain != 1},
+            "evidence": 0.0 if self._misfits(reference)[0].any() else round(float(min(max(by_labels), 1)), 2),
+            "refused_by": self.refused_by or None,
+        }
+        return status | {"proposal": proposal}
+
+    def _forget_evidence(self, serial: int) -> None:
+        self.since, self.support, self.labelled = serial, 0.0, []
+        self.proposal_trial = Trial(bar=_PROPOSAL_BAR, record=self.proposal_trial.record)
+
+    def _misfits(self, reference: Reference) -> tuple[Bools, Bools]:
+        """The features in which the labelled items are not where the proposal expects them. Then the one, if there is
+        just one, that has stopped telling them from the class that the proposal was measured on."""
+        if not self.labelled:
+            return np.zeros(self.proposal.shape[1], bool), np.zeros(self.proposal.shape[1], bool)
+        classes, frames = map(np.array, zip(*self.labelled, strict=True))
+        mended, by_chance = corrected(frames, self.proposal), chance_limit(frames.shape[1]) / np.sqrt(len(frames))
+        from_own, from_own_as_read, from_measured = (
+            abs(np.nansum(reference.residuals(*pair), axis=0)) / len(frames)
+            for pair in ((mended, classes), (frames, classes), (mended, self.measured_on))
+        )
+        misfits = from_own > by_chance
+        is_dead = (np.minimum(from_own, from_own_as_read) > _JUMP) & (from_measured < by_chance)
+        is_dead &= abs(reference.shift(self.proposal)) > _JUMP
+        return misfits, misfits & is_dead & (misfits.sum() == 1 and by_chance < _JUMP)
+
+    def _witness(self, reference: Reference) -> str | None:
+        """A standard that the proposal would restore, in all that it changes, and better than the correction does."""
+        changed = (self.proposal != self.correction).any(axis=0)
+        for name, standard in self.standards.items():
+            after, before = (_errors(standard, each, reference) for each in (self.proposal, self.correction))
+            if after[changed].max() < min(before[changed].max(), _NOTABLE_SHIFT):
+                return name
+        return None
+
+    def _fail(self, reference: Reference, failed: Bools) -> list[Finding]:
+        before, self.failed = set(self.failed), np.flatnonzero(failed).tolist()
+        findings = self.withdraw("a channel has failed") if reference.shift(self.correction)[failed].any() else []
+        for at in sorted(before.symmetric_difference(self.failed)):
+            findings.append(channel_finding(reference.model.features[at], "unrelated" if failed[at] else "healthy"))
+        return findings
+
+    def _report(self, reference: Reference, rings: bool) -> list[Finding]:
+        in_force, proposed = now = np.stack([reference.shift(self.correction), reference.shift(self.proposal)])
+        is_news = abs(now - self.reported).max(axis=1) >= _NOTABLE_SHIFT
+        was_proposing = abs(self.reported[1] - self.reported[0]).max() >= _NOTABLE_SHIFT
+        is_news[1] &= self.is_lasting or not self.proposes
+        is_news[0] |= in_force.any() and not self.reported[0].any()
+        self.reported[is_news], findings = now[is_news], []
+        if is_news[0]:
+            shifts = shifts_of(self.correction, reference)
+            said = f"the sensor reads {listed(shifts)}, and is corrected for that, since {self.grounds}"
+            findings.append(Finding("shift", said, {"features": shifts, "grounds": self.grounds}))
+        if is_news[1] and rings and abs(proposed - in_force).max() >= _NOTABLE_SHIFT / 2 and not self.failed:
+            proposal = self.status(reference)["proposal"]
+            said = (
+                f"the readings have moved: {listed(proposal['shifts'])}. No decision is changed. "
+                "If it is the sensor that has moved, and not the product, `beltwise accept` corrects it"
+            )
+            detail = {"of": "readings", "features": proposal["shifts"], "proposal": proposal}
+            findings.append(Finding("drift", said, detail))
+        elif is_news[1] and rings and not is_news[0] and was_proposing and not self.proposes:
+            findings.append(Finding("recovered", "the readings are back, and nothing is proposed any more", {}))
+        return findings
+
+
+def _errors(standard: Floats, correction: Floats, reference: Reference) -> Floats:
+    reading, truth = standard
+    return abs(corrected(reading, correction) - truth) * reference.inverse_spread[reference.commonest]  # type: ignore[no-any-return]
+
+
+def shifts_of(correction: Floats, reference: Reference) -> dict[str, float]:
+    shifts = zip(reference.model.features, reference.shift(correction).tolist(), strict=True)
+    return {name: round(shift, 2) for name, shift in shifts if shift}
+
+
+def listed(shifts: dict[str, float]) -> str:
+    largest = sorted(shifts, key=lambda name: -abs(shifts[name]))[:_FEATURES_LISTED]
+    return ", ".join(f"{name} {shifts[name]:+.1f} sd" for name in largest)
+
+
+def channel_finding(channel: str, health: str) -> Finding:
+    said = {"healthy": "is healthy again", "unrelated": "no longer follows the items"}.get(health, f"is {health}")
+    return Finding("channel", f"the channel {channel!r} {said}", {"channel": channel, "health": health})
