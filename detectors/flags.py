@@ -15,6 +15,8 @@ class Flag(IntFlag):
     """Some of its frames may have been lost."""
     OVERLONG = 16
     """It outlasted the longest item allowed, and was cut."""
+    UNKNOWN_CONTEXT = 32
+    """Its source named a context that the line lacks, so the model may be another product's."""
 
 
 @cache

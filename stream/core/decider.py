@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from beltwise.stream.core.product import Product
 
 _ITEMS_AT_ONCE = 4096
+_UNKNOWN_CONTEXT = Flag.UNKNOWN_CONTEXT.value
 _CERTAIN, _NO_NOTES, _NO_ODDS = np.ones(1), np.empty((0, 0, 0)), np.empty((0, 0))
 
 
@@ -115,7 +116,8 @@ class Decider:
         if hurry:  # what follows can change only later items
             hurry(decisions)
         findings = []
-        if reference := panel.reference:
+        # Items of an unknown context come in batches of their own, and say nothing about the sensor.
+        if (reference := panel.reference) and not items.flags.item(0) & _UNKNOWN_CONTEXT:
             seen, means = _seen(items, corrections, opinions, chosen, reference, taken)
             taken, findings = product.monitor.watch(
                 seen, means, items.belts[:taken], serial, chosen.rule.routine, reference, self.learning

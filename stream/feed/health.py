@@ -59,6 +59,11 @@ class Health(Struct):
             self.readings = np.pad(self.readings, ((0, slots), (0, 0)))
             self.repeats = np.pad(self.repeats, ((0, slots), (0, 0)))
 
+    def forget(self, slot: int) -> None:
+        """The slot is free for another source."""
+        self.readings[slot : slot + 1] = self.repeats[slot : slot + 1] = 0
+        self.faults.pop(slot, None)
+
     def steady_for(self, slot: int) -> int:
         """How many more of a source's items can change no feature's health, or 1 if the next can."""
         return max(_REPEATS - 1 - int(self.repeats[slot].max()), 1) if slot < len(self.repeats) else _REPEATS - 1

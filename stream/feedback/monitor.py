@@ -98,6 +98,12 @@ class Monitor(Struct):
             self.tallies = np.pad(self.tallies, ((0, slots), (0, 0)))
             self.cusums = np.pad(self.cusums, ((0, slots), (0, 0), (0, 0)))
 
+    def forget(self, slot: int) -> None:
+        """The slot is free for another source."""
+        self.tallies[slot : slot + 1] = self.cusums[slot : slot + 1] = 0
+        for by_slot in (self.sensors, self.alarms, self.empty_belt):
+            by_slot.pop(slot, None)
+
     def sensor(self, slot: int) -> Sensor:
         return self.sensors.get(slot) or self.sensors.setdefault(slot, Sensor.of(self.cusums.shape[2]))
 
