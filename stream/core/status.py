@@ -43,6 +43,7 @@ def _context(state: State, station: Station) -> dict[str, Any]:
     recent = product.card.recent(station.context, product.pending, product.label_names)
     whole, latest = (card.report(station.context, rule, fair) for card in (product.card, recent))
     lately = {"recent_cost": latest["cost"], "recent_items": sum(latest["actions"].values())}
+    lately["recent_cost_interval"] = latest["cost_interval"]
     learning = _learning(product, decider)
     return {"model": product.learner.version, "priors": priors, **whole, **lately, "learning": learning}
 

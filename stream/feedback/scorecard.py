@@ -1,15 +1,17 @@
 """What was decided and what it turned out to be. Rates are estimated within each action, so biased labels do not
 bend them; what no label or lab count covers is reported as unknown."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
+from scipy.special import betaincinv
 
-from beltwise.detectors.arrays import Bools, Ints
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.metrics.confusion import CONFIDENCE
 from beltwise.stream.feedback.pending import LABEL, OUTCOME, UNLABELLED, Pending
 
 _NEGLIGIBLE_SHARE = 0.01
@@ -67,31 +69,74 @@ class Scorecard(Struct):
 
     def report(self, context: str, rule: Rule, labels_are_fair: bool) -> dict[str, Any]:
         """`labels_are_fair` says that passed items are labelled as readily as others, with no audit."""
-        own = {at: outcome for at, outcome in enumerate(self.outcomes) if outcome.context == context}
-        decided = {at: int(self.decided[at].sum()) for at in own}
         actions: Counter[str] = Counter()
         confusion: dict[str, Counter[str]] = {}
-        evidence: dict[str | None, Counter[str]] = {}  # what passed is one stratum, whether audited or not
-        for at, outcome in own.items():
-            actions[outcome.action] += decided[at]
+        strata: defaultdict[str | None, _Stratum] = defaultdict(_Stratum)  # what passed is one, audited or not
+        for at, outcome in enumerate(self.outcomes):
+            if outcome.context != context:
+                continue
+            stratum, decided = strata[None if outcome.passed else outcome.action], int(self.decided[at].sum())
+            actions[outcome.action] += decided
             confusion.setdefault(outcome.action, Counter()).update(self.labelled[at])
-            found = evidence.setdefault(None if outcome.passed else outcome.action, Counter())
-            found.update(self.sampled[at])
-            found.update(self.labelled[at] if not outcome.passed or outcome.audited or labels_are_fair else {})
-        items, cost, known = actions.total(), 0.0, bool(actions.total())
-        seen: Counter[str] = Counter()
-        passed: Counter[str] = Counter()
-        for at, outcome in own.items():
-            found = +evidence[None if outcome.passed else outcome.action]
-            known &= bool(found) or decided[at] <= (not outcome.passed) * _NEGLIGIBLE_SHARE * items
-            for name, count in found.items():
-                estimate = decided[at] * count / found.total()
-                seen[name] += estimate  # type: ignore[assignment]
-                passed[name] += estimate * (outcome.passed and not outcome.audited)  # type: ignore[assignment]
-                cost += estimate * rule.cost_of(name, outcome.action)
+            stratum.actions[outcome.action] += decided
+            stratum.passed += decided * (outcome.passed and not outcome.audited)
+            stratum.found.update(self.sampled[at])
+            stratum.found.update(self.labelled[at] if not outcome.passed or outcome.audited or labels_are_fair else {})
+        is_known = actions.total() and all(
+            +each.found or each.actions.total() <= (name is not None) * _NEGLIGIBLE_SHARE * actions.total()
+            for name, each in strata.items()
+        )
         return {
             "actions": dict(+actions),
+            "possible_actions": list(rule.actions),
             "labels": {action: dict(+found) for action, found in confusion.items() if +found},
-            "cost": cost / items if known else None,
-            "passed": {name: passed[name] / seen[name] for name in sorted(+seen)} if known else None,
+            **dict.fromkeys(("cost", "cost_interval", "passed", "passed_interval")),
+            **(_estimates([each for each in strata.values() if each.actions.total()], rule) if is_known else {}),
         }
+
+
+class _Stratum(Struct):
+    """Items that had the same chance of a label."""
+
+    actions: Counter[str] = field(default_factory=Counter)
+    passed: int = 0
+    found: Counter[str] = field(default_factory=Counter)
+    """The classes of a fair sample of them."""
+
+    def mean_cost(self, name: str, rule: Rule) -> float:
+        return sum(count * rule.cost_of(name, action) for action, count in self.actions.items()) / self.actions.total()
+
+
+def _estimates(strata: list[_Stratum], rule: Rule) -> dict[str, Any]:
+    """Arrays are (strata, classes). A class that no label has shown yet still widens the intervals."""
+    names = sorted({*rule.classes, *(name for each in strata for name in +each.found)})
+    found = np.array([[each.found[name] for name in names] for each in strata], float)
+    losses = np.array([[each.mean_cost(name, rule) for name in names] for each in strata])
+    items, passed = np.array([[each.actions.total(), each.passed] for each in strata], float).T
+    share, low, high = _shares(found)
+    cost = float(items @ (share * losses).sum(axis=1) / items.sum())
+    # As in `Confusion.mean`, what each share's interval would move the cost by is joined in quadrature.
+    usual = np.take_along_axis(losses, found.argmax(axis=1)[:, None], axis=1)
+    moves = (losses - usual) * (items / items.sum())[:, None] * np.array([low - share, high - share])
+    down, up = (float(np.linalg.norm(each)) for each in (moves.min(axis=0), moves.max(axis=0)))
+    is_routine, seen = passed > 0, np.flatnonzero(found.any(axis=0)).tolist()
+
+    def passed_share(k: int, own: Floats, others: Floats) -> float:
+        return float(passed @ own[:, k] / (items @ np.where(is_routine, own[:, k], others[:, k]) or 1))
+
+    return {
+        "cost": cost,
+        "cost_interval": [min(max(cost - down, float(losses.min())), cost), min(cost + up, float(losses.max()))],
+        "passed": {names[k]: passed_share(k, share, share) for k in seen},
+        "passed_interval": {names[k]: [passed_share(k, low, high), passed_share(k, high, low)] for k in seen},
+    }
+
+
+def _shares(found: Floats) -> tuple[Floats, Floats, Floats]:
+    """Of each count in its row, with Clopper and Pearson's interval."""
+    total, tail = found.sum(axis=1, keepdims=True), (1 - CONFIDENCE) / 2
+    low, high = np.zeros_like(found), np.where(found < total, 1 - tail ** (1 / np.maximum(total, 1)), 1.0)
+    own, rest = found[found > 0], (total - found)[found > 0]  # with many classes, most counts are 0
+    low[found > 0] = betaincinv(own, rest + 1, tail)
+    high[found > 0] = np.where(rest > 0, betaincinv(own + 1, np.maximum(rest, 1), 1 - tail), 1.0)
+    return found / np.maximum(total, 1), low, high

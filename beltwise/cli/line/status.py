@@ -68,9 +68,14 @@ def _cost_lines(context: dict[str, Any]) -> list[str]:
     if context["cost"] is None:
         return ["The miss rate and the cost are unknown without labels on a fair sample of passed items."]
     recent = "unknown" if context["recent_cost"] is None else f"{context['recent_cost']:.4g}"
+    intervals = [context[name] for name in ("recent_cost_interval", "cost_interval") if context[name]]
+    shares = dict.fromkeys(context["priors"], "unknown")
+    for name, share in context["passed"].items():
+        shares[name] = "{:.2%} ({:.2%} to {:.2%})".format(share, *context["passed_interval"][name])
     return [
-        f"Cost an item: {recent} over the latest {context['recent_items']:,}, {context['cost']:.4g} since the start",
-        f"Share passed: {_pairs(context['passed'], '.2%')}",
+        f"Cost an item: {recent} over the latest {context['recent_items']:,}, {context['cost']:.4g} since the start "
+        f"(95% interval {', and '.join(f'{low:.4g} to {high:.4g}' for low, high in intervals)})",
+        f"Share passed, with 95% intervals: {_pairs(shares, '')}",
     ]
 
 
