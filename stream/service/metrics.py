@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.flags import Flag
 
 if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric
@@ -13,6 +14,20 @@ Statuses: TypeAlias = Callable[[], Mapping[Any, dict[str, Any] | None]]
 """By the line's name, or under None for a lone line. A line that does not answer has no status."""
 _Reading: TypeAlias = tuple[str, str, dict[str, str], float]
 
+COUNTS = (
+    *("frames", "items", "labels", "labels_learnt", "labels_corrected", "samples", "references"),
+    *("items_audited", "items_never_labelled", "frames_between_items", "frames_after_decision", "items_too_short"),
+    *("frames_without_key", "frames_lost", "frames_before_joining", "frames_repeated", "restarts", "times_backwards"),
+    *("disconnections", "silences", "handshakes_failed", "sources_forgotten", "contexts_unknown"),
+    *("channels_stuck", "channels_silent", "channels_saturated", "channels_unrelated"),
+    *(f"items_{flag.lower()}" for flag in Flag.__members__),
+    *("labels_repeated", "labels_too_late", "labels_for_unknown_items", "labels_of_unknown_classes"),
+    *("labels_too_biased_to_learn", "messages_malformed", "messages_of_wrong_width", "messages_too_large"),
+    *("sources_refused", "frames_refused", "samples_refused", "times_refused", "keys_refused", "controls_refused"),
+    *("receivers_refused", "shares_pooled", "peers_missed", "decisions_expired", "journal_failures"),
+    *("outputs_lost", "outputs_damaged"),
+)
+"""Each is served from the start, since Prometheus sees no increase in a counter that first appears above 0."""
 _SUFFIXES = {"counter": "_total", "info": "_info", "gauge": ""}
 
 
@@ -21,7 +36,7 @@ def _readings(status: dict[str, Any] | None) -> Iterator[_Reading]:
     if status is None:
         return
     yield "model", "info", {"version": status["model"]}, 1
-    for name, count in status["counts"].items():
+    for name, count in (dict.fromkeys(COUNTS, 0) | status["counts"]).items():
         yield name, "counter", {}, count
     for name in ("sources", "undelivered", "admitting", "journal_bytes"):
         yield name, "gauge", {}, status[name] or 0
@@ -45,13 +60,17 @@ def _readings(status: dict[str, Any] | None) -> Iterator[_Reading]:
             yield f"learnt_model_{figure}", "gauge", own, learning[figure]
         for bound in ("saved", "low", "high") if learning["savings"] else ():
             yield "learning_savings", "gauge", own | {"figure": bound}, learning["savings"][bound]
-        for action, count in context["actions"].items():
+        for action, count in (dict.fromkeys(context["possible_actions"], 0) | context["actions"]).items():
             yield "actions", "counter", {"context": name, "action": action}, count
         for label, share in (context["passed"] or {}).items():
             yield "passed_share", "gauge", {"context": name, "class": label}, share
+            for bound, value in zip(("low", "high"), context["passed_interval"][label], strict=True):
+                yield f"passed_share_{bound}", "gauge", own | {"class": label}, value
         for cost in ("cost", "recent_cost"):
             if context[cost] is not None:
                 yield f"{cost}_an_item", "gauge", {"context": name}, context[cost]
+                for bound, value in zip(("low", "high"), context[f"{cost}_interval"], strict=True):
+                    yield f"{cost}_an_item_{bound}", "gauge", own, value
 
 
 class _Collector:

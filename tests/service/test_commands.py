@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+import re
 import signal
 import socket
 from contextlib import closing
 from http.client import HTTPConnection
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -196,3 +198,25 @@ def test_metrics(running, ipc):
         lines = connection.getresponse().read().decode().splitlines()
     assert {"beltwise_items_total 4.0", 'beltwise_actions_total{action="apple",context=""} 3.0'} <= set(lines)
     assert 'beltwise_recent_cost_an_item{context=""} 0.25' in lines
+
+
+def test_every_counter_is_served_from_the_start(serve):
+    served, root = serve(), Path(__file__).parents[2]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with (
+        serving_metrics(port, lambda: {None: served.status()}),
+        closing(HTTPConnection("127.0.0.1", port)) as connection,
+    ):
+        connection.request("GET", "/metrics")
+        text = connection.getresponse().read().decode()
+    at_zero = set(re.findall(r"^beltwise_(\w+)_total 0.0$", text, re.MULTILINE))
+    table = (root / "docs/operation.md").read_text().split("| Counts | Of |")[1].split("\n\n")[0]
+    assert at_zero == {name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])}
+    source = "".join(
+        path.read_text()
+        for each in ("core", "feed", "service", "wire")
+        for path in (root / "stream" / each).rglob("*.py")
+    )
+    assert set(re.findall(r'(?:counts\[|Refused\(\s*|complaints\.count\(\s*)"(\w+)"', source)) <= at_zero
+    assert 'beltwise_actions_total{action="grenade",context=""} 0.0' in text
