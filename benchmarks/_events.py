@@ -28,12 +28,12 @@ class Stretch:
     is_measured: np.ndarray
     posterior: np.ndarray
     """The true chance that the item is a grenade, or NaN. Counted misses are noisy, so this is charged if known."""
+    sensor_error: np.ndarray
 
     @classmethod
     def of(cls, X, y):
-        return cls(
-            X, np.asarray(y, object), np.full(len(X), NONE, object), np.ones(len(X), bool), np.full(len(X), np.nan)
-        )
+        labelling, is_measured = np.full(len(X), NONE, object), np.ones(len(X), bool)
+        return cls(X, np.asarray(y, object), labelling, is_measured, np.full(len(X), np.nan), np.zeros(X.shape))
 
     def __add__(self, other):
         return Stretch(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -45,7 +45,7 @@ class Stretch:
         return replace(self, is_measured=np.zeros(len(self.X), bool))
 
     def misread(self, by):
-        return replace(self, X=self.X + by)
+        return replace(self, X=self.X + by, sensor_error=self.sensor_error + by)
 
     def changed(self, label, by):
         """Only the items of that class move."""

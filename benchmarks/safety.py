@@ -46,7 +46,7 @@ def example(build):
 
 
 def foreign(centre):
-    return example(lambda rng, n: sound(rng, n(2000)) + lot(rng, n(1000), centre) + sound(rng, n(2000)))
+    return example(lambda rng, n: sound(rng, n(2000)) + lot(rng, 1000, centre) + sound(rng, n(2000)))
 
 
 def creep(apples):
@@ -220,12 +220,12 @@ SIMULATED = {
     ),
     "A foreign lot while the learnt model decides": (
         example(
-            lambda rng, n: sound(rng, n(5000)).changed("apple", [0, 0.3]).labelled(TRUE) + lot(rng, n(1000), [350, 0.6])
+            lambda rng, n: sound(rng, n(5000)).changed("apple", [0, 0.3]).labelled(TRUE) + lot(rng, 1000, [350, 0.6])
         ),
         _BOTH,
     ),
     "A foreign lot while a new lamp is corrected": (
-        example(lambda rng, n: (sound(rng, n(3000)).labelled(TRUE) + lot(rng, n(1000), [350, 0.6])).misread(LAMP)),
+        example(lambda rng, n: (sound(rng, n(3000)).labelled(TRUE) + lot(rng, 1000, [350, 0.6])).misread(LAMP)),
         _BOTH,
     ),
     "A burst of 1,000 grenades": (foreign(GRENADE), _BOTH),

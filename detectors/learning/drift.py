@@ -15,7 +15,7 @@ from beltwise.detectors.learning.sampling_error import chance_limit
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.profile import CLIP
 
-_ITERATIONS = 3
+_ITERATIONS, _MIX_ITERATIONS = 3, 10
 _LEAST_SHIFT, _LEAST_LOG_GAIN = 0.25, 0.15
 """Where classes overlap, less than this can show on a steady line."""
 _MOST_GAIN = 2.0
@@ -101,8 +101,9 @@ class Reference:
         residuals = np.nan_to_num(self.residuals(corrected(sample, correction), classes))
         low, high = np.quantile(residuals, [0.16, 0.84], axis=0)
         is_odd = (high - low < 2 / _MOST_GAIN) | (high - low > 2 * _MOST_GAIN)
-        has_readings = ~np.isnan(self.residuals(sample, classes)).any(axis=0)
-        unrelated = is_odd & (abs(self.shift(correction)) > CLIP) & has_readings
+        # Where some items still read as they did, the others are another product.
+        has_moved = np.quantile(abs(self.residuals(sample, self.commonest)), 0.1, axis=0) > CLIP
+        unrelated = is_odd & has_moved & (abs(self.shift(correction)) > CLIP)
         if is_explained:
             return unrelated  # type: ignore[no-any-return]
         values = np.nan_to_num(self.residuals(sample, self.commonest))
@@ -139,7 +140,7 @@ class Reference:
         for _ in range(_ITERATIONS):
             evidence = self.assess(sample, correction)
             chosen = fits if (fits := self.fits(evidence)).mean() > 0.5 else slice(None)
-            frames, classes = corrected(sample[chosen], correction), evidence.scores[chosen].argmax(axis=1)
+            frames, classes = corrected(sample[chosen], correction), _likeliest_classes(evidence.scores[chosen])
             gain, shift, pivot, errors = self._step(frames, classes)
             moves |= errors > limit
             moves[1] |= moves[0]
@@ -169,6 +170,15 @@ class Reference:
             gain = (cross + np.sqrt(cross**2 + 4 * count * squares)) / (2 * squares)
             errors = np.stack([abs(np.log(gain)) * np.sqrt(2 * count), abs(shift) * np.sqrt(weight)])
         return gain, shift, middle - shift, errors
+
+
+def _likeliest_classes(scores: Floats) -> Ints:
+    """Under the sample's own class mix, found by EM. Without a mix, the tail of a common class would be taken for a
+    rare one; with the stated one, a burst of the rare class would be taken for drift."""
+    likelihoods, mix = np.exp(scores - scores.max(axis=1, keepdims=True)), np.ones(scores.shape[1])
+    for _ in range(_MIX_ITERATIONS):
+        mix = mix * (1 / (likelihoods @ mix) @ likelihoods) / len(scores)
+    return (likelihoods * mix).argmax(axis=1)  # type: ignore[no-any-return]
 
 
 def _strongest_correlations(covariance: Floats) -> Floats:

@@ -25,7 +25,7 @@ class Stake(NamedTuple):
 class Trial(Struct):
     """Both choose an action for an item before its label is known. Amounts are in units of the largest loss.
 
-    The challenger takes over when its lead covers the bar and all that it has at risk. It steps back when half of its
+    The challenger takes over when its lead covers the bar and twice what it has at risk. It steps back when half of its
     best lead is gone, or when it has more at risk than its lead.
     """
 
@@ -54,9 +54,9 @@ class Trial(Struct):
 
     @property
     def needed(self) -> float:
-        """The lead to take over. Real losses raise it, or late labels would let a challenger in just as each lot
-        ends."""
-        return self.bar + self.at_risk + 2 * max(-self.record, 0.0)
+        """The lead to take over. What is at risk counts double, since it is least just when labels have come. So do
+        real losses, or late labels would let a challenger in just as each lot ends."""
+        return self.bar + 2 * (self.at_risk + max(-self.record, 0.0))
 
     def first_beyond_lead(self, further: list[Stake]) -> int | None:
         """The serial number of the first that would put more at risk than the lead."""

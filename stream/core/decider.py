@@ -128,6 +128,8 @@ class Decider:
         self.referee.stake(disputes, serial + taken)
         self._remember(items, chosen.rule, choices, terms, decisions, counts)
         outputs.append(decisions)
+        if product.monitor.has_jumped(items.slot.item(-1), serial + taken):
+            findings += self.referee.recall("the readings have jumped")
         if findings:
             outputs += product.announce(findings, items.sources[items.source[-1]].name, clock, counts)
         if panel.tracker and self.learning.enabled:

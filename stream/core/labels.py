@@ -121,12 +121,13 @@ class LabelDesk:
         settings, decider = self.state.settings.learning, product.deciders.get(outcome.context)
         sensor = product.monitor.sensors.get(facts[p.SLOT])
         chance, chances = product.selection.chance_of(outcome.passed, item.notes.item(p.CHANCE), settings.audit)
-        is_sound = not (facts[p.FLAGS] & _UNTEACHABLE or (sensor and sensor.failed))
+        is_sound = not facts[p.FLAGS] & _UNTEACHABLE
         findings = []
         if decider and decider.panel.trained:
             findings = decider.referee.judge(serial, facts, label, earlier, is_sound * max(chances) / chance)
             if sensor and is_sound and not product.contest.labels_echo and (reference := decider.panel.reference):
-                findings += sensor.note_label(reference, decider.learning, serial, label, item.mean)
+                is_error = decider.referee.is_error(outcome, label)
+                findings += sensor.note_label(reference, decider.learning, serial, label, item.mean, is_error)
         if settings.enabled and is_sound:
             self._teach(product, item, label, earlier, chance, chances)
         return findings
@@ -135,7 +136,7 @@ class LabelDesk:
         self, product: Product, item: Waiting, label: str, earlier: str | None, chance: float, chances: Chances
     ) -> None:
         learner, settings, notes = product.learner, self.state.settings.learning, item.notes
-        model, frames = learner.model, product.believed(item.frames, item.facts.item(p.SLOT))
+        model, frames = learner.model, product.believed(item.frames, item.facts.item(p.SLOT), label)
         rows, _ = model.rows_of(frames, np.array([0, len(frames)]) if model.item_features else None)
         if earlier in model.class_names and notes[p.WEIGHT] > 0:
             learner.unlearn(rows, model.class_names.index(earlier), notes[p.WEIGHT], notes[p.TAUGHT], settings)

@@ -85,12 +85,16 @@ class Product(Struct, dict=True):
         self.monitor.make_room(slots)
         self.health.make_room(slots)
 
-    def believed(self, frames: Floats, slot: int) -> Floats:
-        """A source's frames as they are to be learnt: corrected, and without its stuck channels."""
-        sensor, faults = self.monitor.sensors.get(slot), self.health.faults.get(slot)
+    def believed(self, frames: Floats, slot: int, label: str) -> Floats:
+        """A source's frames as they are to be learnt: corrected, and without its failed channels. An untrained class
+        may be the very reason why a channel seems unrelated."""
+        sensor, faults, baseline = self.monitor.sensors.get(slot), self.health.faults.get(slot), self.learner.baseline
+        failed = list(faults.health) if faults else []
+        if sensor and baseline and label in baseline.class_names:
+            failed += sensor.failed
         if sensor and sensor.grounds:
             frames = corrected(frames, sensor.correction)
-        return np.where(np.isin(range(frames.shape[1]), list(faults.health)), np.nan, frames) if faults else frames
+        return np.where(np.isin(range(frames.shape[1]), failed), np.nan, frames) if failed else frames
 
     def announce(self, findings: list[Finding], source: str | None, clock: float, counts: Counter[str]) -> list[Event]:
         """The events for a source's findings. A new correction or a failed channel also ends the learnt model's

@@ -107,6 +107,10 @@ class Monitor(Struct):
     def sensor(self, slot: int) -> Sensor:
         return self.sensors.get(slot) or self.sensors.setdefault(slot, Sensor.of(self.cusums.shape[2]))
 
+    def has_jumped(self, slot: int, serial: int) -> bool:
+        """Whether a jump in the source's readings, away or back, was found just before that item."""
+        return slot in self.sensors and self.sensors[slot].since == serial
+
     def watch(
         self,
         seen: Seen,

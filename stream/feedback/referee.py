@@ -93,19 +93,21 @@ class Referee:
         if changes(contest.learnt, LEARNT, CHAMPION):
             findings += self._change(_LEARNT, contest.learnt.decides)
         if sensor := self._monitor.sensors.get(facts[p.SLOT]):
-            changes(sensor.proposal_trial, PROPOSED, CORRECTED)
+            changes(sensor.proposal_trial, PROPOSED, TAKEN)
             if sensor.grounds and changes(sensor.trial, CORRECTED, FROZEN):
                 sensor.refused_by = "labels"
                 findings += sensor.withdraw("it has cost more on labelled items")
         if not facts[p.FLAGS]:
-            action = self._routine if outcome.passed else outcome.action
             expected = self._rule.classes[min(facts[p.DRAWN], len(self._rule.classes) - 1)]
-            contest.count_errors(self._best_actions[expected] != action, self._best_actions.get(label) != action)
+            contest.count_errors(self.is_error(outcome, expected), self.is_error(outcome, label))
         if contest.labels_echo and (contest.learnt.decides or contest.updates.decides):
             reason = "the labels report too few errors, as if they only repeated what the line did"
             findings += self.recall(reason) or self._change(_UPDATED, False, reason)
             contest.updates.step_back()
         return findings
+
+    def is_error(self, outcome: Outcome, label: str) -> bool:
+        return self._best_actions.get(label) != (self._routine if outcome.passed else outcome.action)
 
     def recall(self, reason: str) -> list[Finding]:
         """The learnt model must prove itself anew."""

@@ -42,14 +42,21 @@ class Sensor(Struct):
     proposal_trial: Trial = field(default_factory=lambda: Trial(bar=_PROPOSAL_BAR))
     """The proposal against the correction."""
     refused_by: Literal["", "labels", "operator"] = ""
+    unrelated: list[int] = []
+    """The features that the latest sample showed to have failed."""
     failed: list[int] = []
+    """Those, and any that labels show to have."""
     measured_on: int = 0
     """The class whose items speak most for the proposal."""
     is_lasting: bool = False
     since: int = 0
     """The serial number of the first item after the latest jump."""
+    has_erred: bool = False
+    """Whether a label has said since then that the line was wrong. Until one does, they may only be repeating it."""
     support: float = 0.0
     """A CUSUM of how much likelier the proposal makes labelled items of the other classes."""
+    is_supported: bool = False
+    """Whether the latest of them spoke for this very proposal, rather than for the correction in force."""
     labelled: list[tuple[int, Floats]] = []
     """The classes and mean frames of the latest of those."""
     standards: dict[str, Floats] = {}
@@ -65,34 +72,43 @@ class Sensor(Struct):
     def proposes(self) -> bool:
         return not np.array_equal(self.proposal, self.correction)
 
+    @property
+    def evidence(self) -> float:
+        """From labels; 1 puts the proposal in force. What other classes show and what it would have saved add up."""
+        counts = self.is_supported and self.has_erred and not self.refused_by
+        return counts * self.support / _NATS_TO_CONFIRM + self.proposal_trial.lead / self.proposal_trial.needed
+
     def diagnose(self, reference: Reference, serial: int) -> tuple[list[Finding], bool]:
         """Measure the sample. Also returns whether its items are explained."""
         sample, self.sample = np.concatenate(self.sample), []
-        proposal, self.measured_on, is_explained, failed = reference.diagnose(sample, self.proposal)
-        if abs(reference.shift(proposal) - reference.shift(self.proposal)).max() > _JUMP:
+        proposal, self.measured_on, is_explained, unrelated = reference.diagnose(sample, self.proposal)
+        change = abs(reference.shift(proposal) - reference.shift(self.proposal)).max()
+        self.is_supported &= bool(change < _NOTABLE_SHIFT)
+        if change > _JUMP:
             self._forget_evidence(serial)
         self.proposal, shift = proposal, abs(reference.shift(proposal))
         self.is_lasting = bool(self.grounds) or bool(shift.max() * np.sqrt(len(sample)) >= _LASTING)
         if np.array_equal(proposal, no_correction(sample.shape[1])) and self.grounds:
             return self.recover(reference, serial, is_normal=True), is_explained
-        failed[self.failed] |= shift[self.failed] > _JUMP
-        return self._fail(reference, failed), is_explained
+        self.unrelated = np.flatnonzero(unrelated).tolist()
+        return self._check_channels(reference), is_explained
 
     def recover(self, reference: Reference, serial: int, is_normal: bool) -> list[Finding]:
         """The sensor reads as in training again, or else as the correction expects."""
         findings = self.withdraw("the sensor reads as in training again") if is_normal else []
-        self.proposal, self.refused_by, self.standards = self.correction, "", {}
+        self.proposal, self.refused_by, self.standards, self.unrelated = self.correction, "", {}, []
         self._forget_evidence(serial)
-        return findings + self._fail(reference, np.zeros(self.correction.shape[1], bool))
+        return findings + self._check_channels(reference)
 
     def note_label(
-        self, reference: Reference, settings: Learning, serial: int, label: str, frame: Floats
+        self, reference: Reference, settings: Learning, serial: int, label: str, frame: Floats, is_error: bool
     ) -> list[Finding]:
         """A changed product moves one class, and a moved sensor all of them. So it is the other classes that tell."""
         classes = reference.model.class_names
+        self.has_erred |= is_error and serial >= self.since
         k = classes.index(label) if label in classes else self.measured_on
         if k == self.measured_on or serial < self.since or not (self.proposes or self.grounds):
-            return self.review(reference, settings) if self.proposal_trial.decides else []
+            return self.review(reference, settings) if self.evidence >= 1 else []
         self.labelled = [*self.labelled[1 - _LABELS_KEPT :], (k, frame)]
         labels, frames = map(np.array, zip(*self.labelled, strict=True))
         proposed, in_force, as_read = (
@@ -101,8 +117,8 @@ class Sensor(Struct):
         )
         over_in_force, over_none = np.clip(proposed - [in_force, as_read], -_NATS_A_LABEL, _NATS_A_LABEL)
         self.support = min(max(self.support + over_none.item(-1), 0.0), 2 * _NATS_TO_CONFIRM)
-        is_confirmed = self.support >= _NATS_TO_CONFIRM and over_in_force.sum() > 0
-        return self._fail(reference, self._misfits(reference)[1]) + self.review(reference, settings, is_confirmed)
+        self.is_supported = bool(over_in_force.sum() > 0)
+        return self._check_channels(reference) + self.review(reference, settings)
 
     def note_reference(self, reference: Reference, name: str, standard: Floats) -> list[Finding]:
         """`standard` is how a reference object has just read, and how it truly reads."""
@@ -113,32 +129,26 @@ class Sensor(Struct):
             return self.withdraw(f"the reference {name!r} reads better without it")
         return []
 
-    def review(self, reference: Reference, settings: Learning, is_confirmed: bool = False) -> list[Finding]:
+    def review(self, reference: Reference, settings: Learning) -> list[Finding]:
         """Put the proposal in force if there is evidence for it, and report what has changed."""
         if not self.proposes:
             return self._report(reference, settings.alarms)
-        shift, agrees = reference.shift(self.proposal), not self._misfits(reference)[0].any()
-        named = np.isin(reference.model.features, settings.drifting or [])
+        shift, named = reference.shift(self.proposal), np.isin(reference.model.features, settings.drifting or [])
+        only_named_moved = (abs(shift - reference.shift(self.correction))[~named] < 2 * _NOTABLE_SHIFT).all()
         may_correct = settings.enabled and not self.failed and abs(shift).max() <= settings.max_shift
-        if may_correct and agrees and self.refused_by != "operator" and self.proposal_trial.decides:
-            self.accept("it has been cheaper on labelled items")
-        elif may_correct and not self.refused_by:
-            if agrees and is_confirmed:
-                self.accept("labelled items of other classes have moved alike")
-            elif witness := self._witness(reference):
+        if may_correct and self.refused_by != "operator":
+            if self.evidence >= 1 and not self._misfits(reference)[0].any():
+                self.accept("labelled items confirm it")
+            elif not self.refused_by and (witness := self._witness(reference)):
                 self.accept(f"{witness} has moved alike")
-            elif (
-                self.is_lasting
-                and named.any()
-                and (abs(shift - reference.shift(self.correction))[~named] < 2 * _NOTABLE_SHIFT).all()
-            ):
+            elif not self.refused_by and self.is_lasting and only_named_moved:
                 self.accept("learning.drifting names it", named)
         return self._report(reference, settings.alarms)
 
     def accept(self, grounds: str, features: Bools | bool = True) -> None:
         if not np.array_equal(correction := np.where(features, self.proposal, self.correction), self.correction):
             self.trial = self.trial if self.grounds else Trial.trusted()
-            self.correction, self.grounds, self.refused_by = correction, grounds, ""
+            self.correction, self.grounds, self.refused_by, self.is_supported = correction, grounds, "", False
             self.proposal_trial = Trial(bar=_PROPOSAL_BAR, record=self.proposal_trial.record)
 
     def overrule(self, reference: Reference, accepts: bool) -> list[Finding]:
@@ -161,17 +171,16 @@ class Sensor(Struct):
         if not self.proposes or self.failed:
             return status | {"proposal": None}
         gains = zip(reference.model.features, 1 / self.proposal[0], strict=True)
-        by_labels = self.support / _NATS_TO_CONFIRM, self.proposal_trial.lead / self.proposal_trial.needed
         proposal = {
             "shifts": shifts_of(self.proposal, reference),
             "gains": {name: round(float(gain), 3) for name, gain in gains if gain != 1},
-            "evidence": 0.0 if self._misfits(reference)[0].any() else round(float(min(max(by_labels), 1)), 2),
+            "evidence": 0.0 if self._misfits(reference)[0].any() else round(min(self.evidence, 1.0), 2),
             "refused_by": self.refused_by or None,
         }
         return status | {"proposal": proposal}
 
     def _forget_evidence(self, serial: int) -> None:
-        self.since, self.support, self.labelled = serial, 0.0, []
+        self.since, self.has_erred, self.support, self.labelled = serial, False, 0.0, []
         self.proposal_trial = Trial(bar=_PROPOSAL_BAR, record=self.proposal_trial.record)
 
     def _misfits(self, reference: Reference) -> tuple[Bools, Bools]:
@@ -188,7 +197,9 @@ class Sensor(Struct):
         misfits = from_own > by_chance
         is_dead = (np.minimum(from_own, from_own_as_read) > _JUMP) & (from_measured < by_chance)
         is_dead &= abs(reference.shift(self.proposal)) > _JUMP
-        return misfits, misfits & is_dead & (misfits.sum() == 1 and by_chance < _JUMP)
+        is_dead &= misfits.sum() == 1 and len(frames) == _LABELS_KEPT
+        is_dead[self.failed] = True
+        return misfits, misfits & is_dead
 
     def _witness(self, reference: Reference) -> str | None:
         """A standard that the proposal would restore, in all that it changes, and better than the correction does."""
@@ -199,7 +210,9 @@ class Sensor(Struct):
                 return name
         return None
 
-    def _fail(self, reference: Reference, failed: Bools) -> list[Finding]:
+    def _check_channels(self, reference: Reference) -> list[Finding]:
+        failed = self._misfits(reference)[1]
+        failed[self.unrelated] = True
         before, self.failed = set(self.failed), np.flatnonzero(failed).tolist()
         findings = self.withdraw("a channel has failed") if reference.shift(self.correction)[failed].any() else []
         for at in sorted(before.symmetric_difference(self.failed)):

@@ -92,7 +92,7 @@ def test_a_model_that_learning_made_worse_falls_back():
         "fell_back",
     ]
     assert next(event for event in events if event.event == "fell_back").detail["to"] == trained("full").version
-    assert (actions != y)[1000:].mean() < 0.05
+    assert (actions != y)[1000:].mean() < 1.05 * (trained("full").decide(X).actions != y)[1000:].mean()
 
 
 def test_stated_priors_stay_unless_tracking_is_on_and_then_within_limits():

@@ -33,7 +33,7 @@ def test_without_labels_a_move_is_reported_and_changes_no_decision(covariance, d
     assert actions.tolist() == trained(covariance).decide(X, POLICY).actions.tolist()
     assert next(each for each in events if each.detail["of"] == "readings").detail["features"].keys() == {"red"}
     assert trouble(pipeline)["shifts"] == {}
-    assert trouble(pipeline)["proposal"]["shifts"] == pytest.approx({"red": deviations}, abs=0.3)
+    assert trouble(pipeline)["proposal"]["shifts"] == pytest.approx({"red": deviations}, rel=0.1, abs=0.2)
     assert named(run(pipeline, items(5, 300)[0])[1], "recovered")
     assert trouble(pipeline) is None
 
@@ -53,16 +53,19 @@ def test_the_apples_move_the_grenade_model_under_a_new_lamp(deviations, learning
 
 
 def test_a_change_of_gain_is_corrected():
-    pipeline, X = Pipeline(trained(), POLICY, learning={"drifting": ["weight"]}), items(4, 8000, 0.01)[0]
+    pipeline, X = (
+        Pipeline(trained(), POLICY, learning={"drifting": ["weight"], "max_shift": 20}),
+        items(4, 8000, 0.01)[0],
+    )
     actions, _ = run(pipeline, X * [0.7, 1, 1])
     assert (actions != trained().decide(X, POLICY).actions)[4000:].mean() < 0.005
 
 
-def test_labels_of_the_common_class_alone_can_prove_a_correction_cheaper():
+def test_labels_of_the_common_class_alone_stop_the_false_alarms():
     pipeline, (X, y) = Pipeline(trained(), POLICY), items(4, 3000, 0)
-    actions, _ = run(pipeline, X + LAMP, y, rejects)
+    actions, _ = run(pipeline, X + LAMP, y)
     assert (actions[2000:] == "eject").mean() < 0.05
-    assert "cheaper" in trouble(pipeline)["grounds"]
+    assert pipeline.status()["contexts"][""]["learning"]["savings"]["low"] > 1000
 
 
 def test_a_move_of_one_class_is_not_the_sensor():

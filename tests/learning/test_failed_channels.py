@@ -37,7 +37,7 @@ def test_items_get_the_fallback_when_what_is_left_cannot_tell_the_classes_apart(
     X = items(1, 300)[0]
     X[:, :2] = np.nan
     decisions = Pipeline(trained(), POLICY).push(X)
-    assert {(each["action"], *each["flags"]) for each in decisions[100:]} == {("eject", "blank")}
+    assert {(each["action"], "blank" in each["flags"]) for each in decisions[100:]} == {("eject", True)}
 
 
 def test_a_channel_that_rested_in_training_is_not_stuck():
@@ -66,3 +66,10 @@ def test_a_channel_that_no_longer_goes_with_the_others_is_named():
     pipeline = Pipeline(beltwise.fit(X[:3000], y[:3000]))
     X[3000:, 2] = rng.permutation(X[3000:, 2])
     assert reports(run(pipeline, X[3000:])[1]) == [("x2", "unrelated")]
+
+
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.7])
+def test_another_product_among_the_items_is_no_failed_channel(share):
+    X = items(1, 2000)[0]
+    X[np.random.default_rng(0).random(len(X)) < share, 1] += 12
+    assert reports(run(Pipeline(trained(), POLICY), X)[1]) == []

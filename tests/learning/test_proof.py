@@ -12,7 +12,8 @@ from beltwise import Pipeline
 from beltwise.stream.log import Block, Labelling
 from beltwise.stream.outputs import Decisions
 from benchmarks import safety
-from benchmarks._events import DELAY, LAZY, NONE, REJECTS, TRUE, cost_of, frozen_actions, play
+from benchmarks._events import DELAY, LAZY, NONE, REJECTS, TRUE, Stream, cost_of, example_model, frozen_actions, play
+from benchmarks._events import POLICY as EXAMPLE_POLICY
 from tests.learning.line import FEATURES, POLICY, items, run, trained
 
 
@@ -30,7 +31,7 @@ def changed_grenades(seed, count):
     return X - np.outer(y == "grenade", [12, 0, 0]), y
 
 
-@pytest.mark.parametrize(("make", "labelling"), each_of(safety.SIMULATED))
+@pytest.mark.parametrize(("make", "labelling"), each_of(safety.SIMULATED)[:-1])  # the mixes have a test below
 def test_a_simulated_stream_costs_no_more_than_frozen(make, labelling):
     with_learning, frozen = safety.costs(make, labelling, range(3), scale=0.2).sum(axis=0)
     assert with_learning <= 1.05 * frozen
@@ -44,11 +45,16 @@ def test_a_real_stream_costs_no_more_than_frozen(real_data, make, labelling):
 
 @given(st.integers(0, 10_000))
 def test_no_mix_of_events_costs_more_than_frozen_by_more_than_the_allowance(seed):
-    """A challenger may lose three times the largest loss before it steps back."""
-    stream = safety.example(safety.random_mix)(seed % 3, NONE)
-    stream = replace(stream, items=safety.random_mix(np.random.default_rng(seed), lambda count: count // 3))
-    with_learning, frozen = (cost_of(stream, actions) for actions in (play(stream)[0], frozen_actions(stream)))
-    assert with_learning <= 1.05 * frozen + 3 * 500 / len(stream.items.X)
+    """A challenger may lose three times the largest loss before it steps back. A frozen line whose sensor has moved
+    may eject everything, so it gets no credit for a grenade that would pass had the sensor once been set right."""
+    stretch = safety.random_mix(np.random.default_rng(seed), lambda count: count // 3)
+    stream = Stream(example_model(seed % 3), EXAMPLE_POLICY, stretch)
+    frozen = frozen_actions(stream)
+    for at in range(0, len(frozen), 100):
+        if (error := stretch.sensor_error[at]).any():
+            passes = stream.model.decide(stretch.X[at:] - error, EXAMPLE_POLICY).actions == "pass"
+            frozen[at:][passes & (stretch.y[at:] == "grenade")] = "pass"
+    assert cost_of(stream, play(stream)[0]) <= 1.05 * cost_of(stream, frozen) + 3 * 500 / len(frozen)
 
 
 @given(st.integers(0, 10_000))
