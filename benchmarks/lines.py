@@ -15,6 +15,8 @@ SEEDS, TRAINING_ITEMS, ITEMS, ITEMS_A_BLOCK, DELAY = range(10), 50_000, 20_000, 
 # Items from which the cost is measured: 1,000 after the lamp's change is over, or all the way through the ageing.
 WINDOWS = {"lamp": 8000, "lamp-jump": 6000, "ageing": 2000}
 FROZEN, AUDITED = {"enabled": False}, {"audit": 0.01}
+DRIFTING = {"lamp": ["red_share"], "lamp-jump": ["red_share"], "ageing": ["weight", "red_share"]}
+GATE = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}
 
 
 def isolated(stretch):
@@ -31,15 +33,18 @@ def trained(name, seed):
     return beltwise.fit(X, np.array(scenario.classes)[truth[items]], items=items, features=scenario.features)
 
 
-def run_line(model, name, seed, learning, labelled, items=ITEMS):
+def run_line(model, name, seed, learning, labelled, items=ITEMS, segmenter=None):
     """For each item: the expected loss of the action before any audit, of the ideal one, of the action of least risk,
-    and of the action taken. `labelled` is "none", "all", or "rejects", which includes the audited."""
+    and of the action taken. `labelled` is "none", "all", or "rejects", which includes the audited. With a
+    `segmenter` the line sees the empty belt too."""
     scenario = load_scenario(name)
     policy = beltwise.Policy(priors=scenario.priors, loss=scenario.loss)
-    pipeline, routine = beltwise.Pipeline(model, policy, learning=learning), model.rule(policy).routine
+    pipeline = beltwise.Pipeline(model, policy, learning=learning, segmenter=segmenter)
+    routine = model.rule(policy).routine
     truth, actions, costs = [], [], []
     for stretch in simulate(scenario, items, seed):
-        (X, numbers), losses, batches = isolated(stretch), stretch.items.expected_losses(scenario.loss), []
+        X, numbers = (stretch.frames, np.maximum.accumulate(stretch.item)) if segmenter else isolated(stretch)
+        losses, batches = stretch.items.expected_losses(scenario.loss), []
         truth += [scenario.classes[k] for k in stretch.items.truth]
         for first in stretch.items.number[::ITEMS_A_BLOCK].tolist():
             own, due = (
@@ -51,7 +56,8 @@ def run_line(model, name, seed, learning, labelled, items=ITEMS):
                 for i in due
                 if labelled == "all" or (labelled == "rejects" and actions[i] != routine)
             ]
-            outputs = pipeline.process([Block(X[own], key=numbers[own].tolist(), end=True), *labels])
+            block = Block(X[own]) if segmenter else Block(X[own], key=numbers[own].tolist(), end=True)
+            outputs = pipeline.process([block, *labels])
             for batch in (output for output in outputs if isinstance(output, Decisions)):
                 actions += batch.action.tolist()
                 audited = False if batch.audit is None else batch.audit
@@ -61,9 +67,9 @@ def run_line(model, name, seed, learning, labelled, items=ITEMS):
     return np.concatenate(costs, axis=1)
 
 
-def mean_costs(models, name, learning, labelled, start=0, items=ITEMS):
+def mean_costs(models, name, learning, labelled, start=0, items=ITEMS, segmenter=None):
     runs = [
-        run_line(model, name, seed, learning, labelled, items)[:, start:].mean(axis=1)
+        run_line(model, name, seed, learning, labelled, items, segmenter)[:, start:].mean(axis=1)
         for seed, model in zip(SEEDS, models, strict=False)
     ]
     return np.mean(runs, axis=0)
@@ -79,8 +85,12 @@ def steady_rows(apples):
 def drift_rows(models):
     for name, start in WINDOWS.items():
         frozen = mean_costs(models, name, FROZEN, "none", start)[0]
-        for title, learning, labelled in (("rejects and a 1% audit", AUDITED, "rejects"), ("none", {}, "none")):
-            cost, ideal, _, with_audit = mean_costs(models, name, learning, labelled, start)
+        for title, learning, labelled, segmenter in (
+            ("labels on rejects and a 1% audit", AUDITED, "rejects", None),
+            ("drifting features named", {"drifting": DRIFTING[name]}, "none", None),
+            ("the empty belt", {}, "none", GATE),
+        ):
+            cost, ideal, _, with_audit = mean_costs(models, name, learning, labelled, start, segmenter=segmenter)
             yield (
                 name,
                 title,
@@ -122,7 +132,7 @@ def run():
     )
     header = [
         "Scenario",
-        "Labels",
+        "Evidence",
         "Items measured",
         "Over the ideal",
         "Frozen",

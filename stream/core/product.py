@@ -85,7 +85,7 @@ class Product(Struct, dict=True):
         self.monitor.make_room(slots)
         self.health.make_room(slots)
 
-    def believed(self, frames: Floats, slot: int, label: str) -> Floats:
+    def believed(self, frames: Floats, slot: int, label: str | None = None) -> Floats:
         """A source's frames as they are to be learnt: corrected, and without its failed channels. An untrained class
         may be the very reason why a channel seems unrelated."""
         sensor, faults, baseline = self.monitor.sensors.get(slot), self.health.faults.get(slot), self.learner.baseline
