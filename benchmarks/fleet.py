@@ -7,6 +7,7 @@ import beltwise
 from beltwise.simulators import load_scenario, simulate
 from beltwise.stream.core import fleet
 from beltwise.stream.log import Block, Labelling, Pooling
+from beltwise.stream.outputs import Decisions
 from benchmarks._common import geometric_mean, has_data, print_table, read_data
 
 SEEDS, LINES, HELD_OUT = range(10), 4, 5000
@@ -56,7 +57,7 @@ def costs(data, seed, lines, covariance):
     model = beltwise.fit(X[trained], y[trained], covariance=covariance)
     pipelines = [beltwise.Pipeline(model, policy, learning={"peers": peers}) for _ in range(lines)]
     for done, batches in enumerate(fed.reshape(-1, LINES, a_round)):
-        yield cost(pipelines[0].model, policy, X[held], losses[held])
+        yield cost(pipelines[0], X[held], losses[held])
         for pipeline, rows in zip(pipelines, batches, strict=False):
             labels = [Labelling(label, item=done * a_round + at) for at, label in enumerate(y[rows].tolist())]
             pipeline.process([Block(X[rows]), *labels])
@@ -66,11 +67,14 @@ def costs(data, seed, lines, covariance):
         }
         for own, pipeline in zip(peers, pipelines, strict=False):
             pipeline.process([Pooling({peer: each for peer, each in shares.items() if peer != own})])
-    yield cost(pipelines[0].model, policy, X[held], losses[held])
+    yield cost(pipelines[0], X[held], losses[held])
 
 
-def cost(model, policy, X, losses):
-    risks = np.stack(list(model.decide(X, policy).risk.values()), axis=1)
+def cost(pipeline, X, losses):
+    """Of whichever model now decides."""
+    frozen = beltwise.Pipeline.restore(pipeline.save())
+    frozen.configure(learning={"enabled": False, "alarms": False, "peers": pipeline.settings.learning.peers})
+    risks = np.concatenate([each.risk for each in frozen.process([Block(X)]) if isinstance(each, Decisions)])
     return losses[np.arange(len(X)), risks[:, : losses.shape[1]].argmin(axis=1)].mean()
 
 

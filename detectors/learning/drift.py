@@ -11,11 +11,12 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Evidence
+from beltwise.detectors.learning.priors import estimate_priors
 from beltwise.detectors.learning.sampling_error import chance_limit
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.profile import CLIP
 
-_ITERATIONS, _MIX_ITERATIONS = 3, 10
+_ITERATIONS = 3
 _LEAST_SHIFT, _LEAST_LOG_GAIN = 0.25, 0.15
 """Where classes overlap, less than this can show on a steady line."""
 _MOST_GAIN = 2.0
@@ -88,7 +89,10 @@ class Reference:
         densities = np.array([each.scores.max(axis=1) for each in evidence])
         by_class, by_mix = np.clip(densities[1:] - densities[0], -MOST_NATS, MOST_NATS).mean(axis=1)
         mix_is_worse = np.clip(densities[1] - densities[2], -MOST_NATS, MOST_NATS).mean() > _CLEARLY_BETTER
-        best = 2 if by_mix > _CLEARLY_BETTER and not mix_is_worse else int(by_class > 0)
+        # Of two moves that explain the sample alike, the smaller is likelier: by a nat for each standard deviation.
+        further = abs(self.shift(found[2])).sum() - abs(self.shift(found[1])).sum()
+        mix_is_likelier = self.log_odds(evidence[2], evidence[1]).sum() > further
+        best = 2 if by_mix > _CLEARLY_BETTER and mix_is_likelier and not mix_is_worse else int(by_class > 0)
         classes, is_explained = evidence[best].scores.argmax(axis=1), self.fits(evidence[best]).mean() > _LEAST_FIT
         gains = densities[best] - self.assess(sample, no_correction(sample.shape[1])).scores.max(axis=1)
         measured_on = np.bincount(classes, np.clip(gains, -MOST_NATS, MOST_NATS)).argmax()
@@ -157,7 +161,9 @@ class Reference:
     def _step(self, frames: Floats, classes: Ints) -> tuple[Floats, Floats, Floats, Floats]:
         """By maximum likelihood: a gain, a shift, the reading about which the gain acts, and the size of the first two
         in standard errors."""
-        residuals = np.clip(self.residuals(frames, classes), -CLIP, CLIP)
+        residuals = self.residuals(frames, classes)
+        median = np.median(np.nan_to_num(residuals), axis=0)
+        residuals = np.clip(residuals, median - CLIP, median + CLIP)
         precision = np.where(np.isnan(residuals), 0, self.inverse_spread[classes])
         residuals, count, centres = np.nan_to_num(residuals), (precision > 0).sum(axis=0), self.centre[classes]
         with np.errstate(all="ignore"):  # a feature without readings gives NaN, and so does not move
@@ -175,10 +181,8 @@ class Reference:
 def _likeliest_classes(scores: Floats) -> Ints:
     """Under the sample's own class mix, found by EM. Without a mix, the tail of a common class would be taken for a
     rare one; with the stated one, a burst of the rare class would be taken for drift."""
-    likelihoods, mix = np.exp(scores - scores.max(axis=1, keepdims=True)), np.ones(scores.shape[1])
-    for _ in range(_MIX_ITERATIONS):
-        mix = mix * (1 / (likelihoods @ mix) @ likelihoods) / len(scores)
-    return (likelihoods * mix).argmax(axis=1)  # type: ignore[no-any-return]
+    priors = estimate_priors(scores, tolerance=1e-3)
+    return (scores + np.log(np.maximum(priors, 1e-300))).argmax(axis=1)  # type: ignore[no-any-return]
 
 
 def _strongest_correlations(covariance: Floats) -> Floats:

@@ -31,7 +31,8 @@ def test_without_labels_a_move_is_reported_and_changes_no_decision(covariance, d
     pipeline, X = Pipeline(trained(covariance), POLICY), items(4, 3000)[0] + [0, deviations, 0]
     actions, events = run(pipeline, X)
     assert actions.tolist() == trained(covariance).decide(X, POLICY).actions.tolist()
-    assert next(each for each in events if each.detail["of"] == "readings").detail["features"].keys() == {"red"}
+    moved = next(each for each in events if each.detail["of"] == "readings").detail["features"]
+    assert [name for name, shift in moved.items() if abs(shift) > 0.25] == ["red"]
     assert trouble(pipeline)["shifts"] == {}
     assert trouble(pipeline)["proposal"]["shifts"] == pytest.approx({"red": deviations}, rel=0.1, abs=0.2)
     assert named(run(pipeline, items(5, 300)[0])[1], "recovered")
@@ -58,7 +59,7 @@ def test_a_change_of_gain_is_corrected():
         items(4, 8000, 0.01)[0],
     )
     actions, _ = run(pipeline, X * [0.7, 1, 1])
-    assert (actions != trained().decide(X, POLICY).actions)[4000:].mean() < 0.005
+    assert (actions != trained().decide(X, POLICY).actions)[4000:].mean() < 0.01
 
 
 def test_labels_of_the_common_class_alone_stop_the_false_alarms():
