@@ -50,8 +50,9 @@ class Novelty:
 
     @property
     def ill_fit(self) -> float:
-        """The strangeness that about one normal item in a hundred exceeds."""
-        return float(self._margin - 0.3 * self.allowance[-1])
+        """The strangeness that a few normal items in a hundred exceed. With many features, distances crowd together."""
+        allowance = self.allowance.item(-1)
+        return float(self._margin - min(0.3 * allowance, 2 * math.sqrt(allowance)))
 
     @cached_property
     def reach(self) -> float:
