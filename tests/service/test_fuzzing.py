@@ -7,6 +7,7 @@ import re
 import resource
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 import msgspec
 import numpy as np
@@ -15,9 +16,11 @@ import zmq
 
 import beltwise
 from beltwise import InputError, Pipeline, Receiver, Sender
+from beltwise.configs.feed import Segmenting
 from beltwise.configs.service import Input
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.model import MODEL_FORMAT
+from beltwise.stream.feed.segmenters import Segmenter, new_segmenter
 from beltwise.stream.log import Block, Entry, Tick
 from beltwise.stream.outputs import Decisions, Refused
 from beltwise.stream.wire.columns import decode_columns, encode_columns, encode_json
@@ -115,6 +118,10 @@ LINES = {
     "frames": {"deadline": {"seconds": 1, "counted_from": "time"}},
     "keys": {"segmenter": {"kind": "key"}},
     "gate": {"segmenter": {"kind": "gate", "channel": "red", "on": 0.9, "off": 0.5}},
+    "barrier": {"segmenter": {"kind": "trigger", "channel": "red", "min_frames": 2, "max_frames": 3}},
+    "marks": {"segmenter": {"kind": "trigger", "early_seconds": 1}, "contexts": {"apple": {}}, "max_sources": 3},
+    "hmm": {"segmenter": {"kind": "hmm", "hmm": {"lag": 4}}},
+    "alarm": {"segmenter": {"kind": "alarm", "off_frames": 2}, "policy": {"priors": {"apple": 0.9, "grenade": 0.1}}},
 }
 
 
@@ -125,12 +132,26 @@ def automatic():
     return beltwise.fit({"weight": X[:, 0], "red": X[:, 1]}, np.array(["apple", "grenade"])[y])
 
 
+@pytest.fixture(scope="module")
+def with_hmm():
+    y = np.repeat([0, 1, 0, 2] * 20, 5)
+    X = np.random.default_rng(0).normal(size=(400, 2)) + np.array([-5, 0, 5])[y, None]
+    labels = np.array([None, "apple", "grenade"])[y]
+    return beltwise.fit({"weight": X[:, 0], "red": X[:, 1]}, labels, covariance="full", **LINES["hmm"])
+
+
+def test_every_kind_of_segmenter_is_fuzzed():
+    fuzzed = {type(new_segmenter(Segmenting(**each.get("segmenter", {})))) for each in LINES.values()}
+    assert fuzzed == set(get_args(Segmenter))
+
+
 @pytest.mark.parametrize("line", LINES)
 @pytest.mark.parametrize("form", DECODERS)
 @pytest.mark.parametrize("seed", range(SCALE))
-def test_a_message_is_refused_or_can_be_stored_decided_and_sent(model, automatic, form, line, seed):
+def test_a_message_is_refused_or_can_be_stored_decided_and_sent(model, automatic, with_hmm, form, line, seed):
     rng, decoder, refused = random.Random(f"{form} {line} {seed}"), Decoder(model.features, {}), 0
-    pipeline = Pipeline([automatic, model][seed % 2], learning={"wait_frames": 100}, **LINES[line])
+    served = with_hmm if line == "hmm" else [automatic, model][seed % 2]
+    pipeline = Pipeline(served, learning={"wait_frames": 100}, **LINES[line])
     for turn in range(600):
         try:
             entry = DECODERS[form](decoder, rng)
@@ -142,6 +163,7 @@ def test_a_message_is_refused_or_can_be_stored_decided_and_sent(model, automatic
                 assert np.allclose(output.posterior.sum(axis=1), 1)
                 assert encode_json(decode_columns(encode_columns(output)).records()) == encode_json(output.records())
     assert 0 < refused < 500
+    assert pipeline.counts["items"] or (line, form) == ("marks", "numpy")  # an array has no start
     msgspec.msgpack.encode(pipeline.status())
     assert np.isfinite(Pipeline.restore(pipeline.save()).model.log_likelihood(FRAMES)).all()
 
