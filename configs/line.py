@@ -41,4 +41,6 @@ class LineSettings(Settings):
     learning: Learning = Learning()
     deadline: Deadline | None = None
     max_sources: Annotated[int, Field(gt=0, lt=2**32)] = 20_000
-    """Frames from any further source are refused."""
+    """A further source takes the place of an idle one. If none is idle, its frames are refused."""
+    max_open_megabytes: PositiveFloat = 256
+    """Of the frames of all undecided items together. Beyond it, the largest are flagged and decided at once."""

@@ -96,7 +96,10 @@ class Tick(_Entry):
 
 
 class Stop(_Entry):
-    """The service is stopping, so open items are decided."""
+    """The log ends here, so open items are decided and queued labels are taken."""
+
+    resumes: bool = False
+    """It goes on after a restart. More of an open item may then come, and alarms and queued labels go on."""
 
 
 class Configure(_Entry):

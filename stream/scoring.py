@@ -94,6 +94,7 @@ class Scorer:
         return table_blocks(table, layout.channels, layout.categories, self._columns, numbered=numbered, also=also)
 
     def _process(self, entry: Entry) -> list[Output]:
+        self.pipeline.require_context(getattr(entry, "context", None))
         outputs = self.pipeline.process([entry])
         for output in outputs:
             if isinstance(output, Refusal):

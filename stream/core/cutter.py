@@ -2,16 +2,20 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from itertools import pairwise
 
 import numpy as np
 
+from beltwise.configs.feed import FrontEnd
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.errors import suggestion
+from beltwise.detectors.flags import Flag
 from beltwise.detectors.model import Model
+from beltwise.detectors.parts.items import runs
 from beltwise.stream.core.backlog import Backlog
 from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.layout import MAIN, Layout, Station
+from beltwise.stream.core.roster import Roster
 from beltwise.stream.core.source import Source
 from beltwise.stream.core.state import State
 from beltwise.stream.feed.belt import EmptyBelt
@@ -19,18 +23,25 @@ from beltwise.stream.feed.segmenters import EachFrame, new_segmenter
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Event, Hurry, Output, Refused
 
+_BLIND_FRAMES = FrontEnd().silent_frames
+
 
 class Cutter:
     """It is also the `Outlet` of the segmenter whose turn it is."""
 
     def __init__(self, state: State, layout: Callable[[], Layout], counts: Counter[str], outputs: list[Output]) -> None:
         self._state, self._layout, self.counts, self._outputs = state, layout, counts, outputs
-        self._backlog = Backlog()
+        self._backlog, self._roster = Backlog(), Roster(state, self._dismiss)
         self.next_due = 0.0
         """The uptime before which no open item needs attention."""
+        self._held = math.inf
+        """Undecided items hold at most so many bytes."""
         self._source: Source
         self._station = layout().stations[MAIN]
         self.segmenting, self.stride = self._station.segmenting, self._station.stride
+        for source in state.sources.values():  # in format 1, an unknown context had no segmenter and no front end
+            if source.context not in layout().stations and type(source.segmenter) is EachFrame and not source.front:
+                self._restart(source, None)
 
     def take(self, block: Block) -> None:
         layout, counts = self._layout(), self.counts
@@ -44,50 +55,81 @@ class Cutter:
             return
         if fresh.time is not None and len(fresh.x) and (steps := source.steps_back(fresh.time)):
             counts["times_backwards"] += steps
-        self._source, station = source, layout.stations.get(source.context)
-        if station and station is not self._station:
-            self._turn_to(station)
-        if station and lost != 0:
+        source.seen, source.has_ended = self._state.clock, fresh.end
+        station = self._turn_to(source)
+        if lost != 0:
             self._interrupt(lost)
         if block.context is not None and block.context != source.context and len(layout.stations) > 1:
-            station = self._change_context(block.context, station)
-        if station is None:  # until it names a known one: the old context's model may be the wrong product's
-            counts["frames_refused"] += len(fresh.x)
-            remedy = suggestion(source.context, filter(None, layout.stations))
-            raise Refused("contexts_unknown", f"{source.context!r} is not a context; {remedy}")
+            station = self._change_context(block.context)
         counts["frames"] += len(fresh.x)
-        source.segmenter.feed(self._features(fresh) if station.reshapes else fresh, self)
+        features = self._features(fresh) if station.reshapes else fresh
+        if station.watched and len(features.x):
+            self._check_sight(features.x)
+        source.segmenter.feed(features, self)
         if fresh.end:
             self.close(source)
-            self._restart(source, source.context, station)
+            self._restart(source, station)
+            self._roster.crowded_at = None
         elif type(source.segmenter) is not EachFrame:
             source.heard = self._state.uptime
             self.next_due = min(self.next_due, self._due(source, station))
+            self._held += len(fresh.x) * station.frame_bytes
 
     def attend(self) -> None:
-        """Decide the open items whose time is up."""
-        uptime, stations, self.next_due = self._state.uptime, self._layout().stations, math.inf
-        for source in self._state.sources.values():
-            if not source.segmenter.is_busy:
-                continue
-            station, item = stations[source.context], source.segmenter.item
-            if source.heard + station.segmenting.patience <= uptime:
-                self.close(source)
-            elif item and item.due(station.segmenting) <= uptime:
-                self._source = source
-                self._turn_to(station)
-                item.decide(self, item.length)
-            self.next_due = min(self.next_due, self._due(source, station))
+        """At a tick, decide the open items whose time is up, and those for which there is no room."""
+        if self._state.uptime >= self.next_due:
+            self._decide_overdue()
+        if self._held > (limit := self._state.settings.max_open_megabytes * 1e6):
+            self._decide_largest(limit)
 
     def close(self, source: Source) -> None:
         if source.segmenter.is_busy:
-            self._source = source
-            self._turn_to(self._layout().stations[source.context])
+            self._turn_to(source)
             source.segmenter.finish(self)
 
-    def renew(self, source: Source, before: Station | None) -> None:
-        """After a change of settings that a source's front end or segmenter cannot outlive."""
-        self._restart(source, source.context if len(self._layout().stations) > 1 else MAIN, before)
+    def suspend(self) -> None:
+        """An object cannot wait for a restart. Nobody knows whether all of it has come, so it gets the fallback."""
+        for source in self._state.sources.values():
+            if source.segmenter.is_busy and self._turn_to(source).segmenting.kind != "alarm":
+                source.segmenter.settle(self)
+                if source.segmenter.item:
+                    source.segmenter.item.cut_short(self, Flag.GAP)
+
+    def prepare(self, after: Layout, new_models: Collection[str]) -> None:
+        """Before a change of settings or models. An open item goes on under the new ones wherever it can."""
+        for source in self._state.sources.values():
+            old, new = self._turn_to(source), after.station_of(_context_in(after, source))
+            is_readable = old.reads_like(new) and self._layout().categories == after.categories
+            kinds = old.segmenting.kind, new.segmenting.kind
+            if not old.cuts_like(new) or old.product != new.product or new.product in new_models:
+                source.segmenter.settle(self)
+            if "alarm" in kinds and not (is_readable and kinds[0] == kinds[1]):  # a fault is found anew
+                self.close(source)
+            elif item := source.segmenter.item:
+                if "frame" in kinds or not is_readable:
+                    item.cut_short(self, Flag.GAP)
+                if "frame" in kinds:
+                    self.close(source)
+        self.flush()
+
+    def renew(self, before: Layout) -> None:
+        """After that change."""
+        self.next_due, self._held, self._roster.crowded_at = 0.0, math.inf, None
+        for source in self._state.sources.values():
+            old, segmenter = before.station_of(source.context), source.segmenter
+            source.context = _context_in(self._layout(), source)
+            new = self._layout().station_of(source.context)
+            if not old.reads_like(new):
+                self._restart(source, None)
+            elif old.front and new.front and source.front:
+                new.front.take_over(old.front, source.front)
+            fresh = new_segmenter(new.segmenting)
+            source.segmenter = segmenter if type(fresh) is type(segmenter) else fresh
+            if source.segmenter is fresh and segmenter.item:
+                fresh.adopt(segmenter.item)
+            if new.flags and not old.flags:
+                self._source = source
+                self._report_context()
 
     def flush(self, hurry: Hurry = None) -> None:
         if self._backlog.items:
@@ -98,10 +140,38 @@ class Cutter:
     def _decider(self) -> Decider:
         return self._state.products[self._station.product].deciders[self._station.context]
 
-    def _turn_to(self, station: Station) -> None:
+    def _turn_to(self, source: Source) -> Station:
+        self._source, station = source, self._layout().station_of(source.context)
         if station is not self._station:
             self.flush()
             self._station, self.segmenting, self.stride = station, station.segmenting, station.stride
+        return station
+
+    def _decide_overdue(self) -> None:
+        uptime, layout, self.next_due = self._state.uptime, self._layout(), math.inf
+        for source in self._state.sources.values():
+            if not source.segmenter.is_busy:
+                continue
+            station, item = layout.station_of(source.context), source.segmenter.item
+            if source.heard + station.segmenting.patience <= uptime:
+                self.close(source)
+            elif item and item.due(station.segmenting) <= uptime:
+                self._turn_to(source)
+                item.decide(self, item.length)
+            self.next_due = min(self.next_due, self._due(source, station))
+
+    def _decide_largest(self, limit: float) -> None:
+        def bytes_held(source: Source) -> int:
+            return source.segmenter.frames_held * self._layout().station_of(source.context).frame_bytes
+
+        busy = [source for source in self._state.sources.values() if source.segmenter.is_busy]
+        self._held = sum(map(bytes_held, busy))
+        for source in sorted(busy, key=bytes_held, reverse=True) if self._held > limit else ():
+            if self._held > limit and source.segmenter.item:
+                self._held -= bytes_held(source)
+                self._turn_to(source)
+                source.segmenter.item.cut_short(self, Flag.OVERLONG)
+                self._held += bytes_held(source)
 
     def _due(self, source: Source, station: Station) -> float:
         item, settings = source.segmenter.item, station.segmenting
@@ -109,34 +179,44 @@ class Cutter:
         return min(silent, item.due(settings)) if item else silent
 
     def _new_source(self, block: Block) -> Source:
-        name, sources, most = block.source, self._state.sources, self._state.settings.max_sources
-        if len(sources) >= most:
+        try:
+            source = self._roster.add(block.source)
+        except Refused:
             self.counts["frames_refused"] += len(block.x)
-            raise Refused("sources_refused", f"{name!r} would be source number {most + 1:,}; raise max_sources")
-        sources[name] = Source(name, len(sources), EachFrame(), None, next_item=self._state.first_item)
-        self._restart(sources[name], MAIN, None)
-        return sources[name]
+            raise
+        self._restart(source, None)
+        return source
 
-    def _restart(self, source: Source, context: str, before: Station | None) -> None:
+    def _dismiss(self, source: Source) -> None:
+        self.close(source)
+        self.flush()
+
+    def _restart(self, source: Source, before: Station | None) -> None:
         """The baseline and the channels' health carry over, if the front end is of the same shape."""
-        station = self._layout().stations.get(context)
-        source.context, source.belt = context, source.belt if station is before else None
-        source.segmenter = new_segmenter(station.segmenting) if station else EachFrame()
-        if station and station.front and source.front and before and before.cuts_like(station):
+        station = self._layout().station_of(source.context)
+        source.segmenter, source.belt = new_segmenter(station.segmenting), source.belt if station is before else None
+        if station.front and source.front and before and before.cuts_like(station):
             station.front.interrupt(source.front)
         else:
-            source.front = station.front.start() if station and station.front else None
+            source.front = station.front.start() if station.front else None
 
-    def _change_context(self, context: str, before: Station | None) -> Station | None:
+    def _change_context(self, context: str) -> Station:
         """An open item is decided under the old context. If it goes on, the rest of it is flagged."""
-        source, segmenter = self._source, self._source.segmenter
+        source, segmenter, before = self._source, self._source.segmenter, self._station
         self.close(source)
-        self._restart(source, context, before)
-        if station := self._layout().stations.get(context):
-            self._turn_to(station)
-            if before and before.segmenting == station.segmenting:
-                source.segmenter = segmenter
+        source.context = context
+        self._restart(source, before)
+        station = self._turn_to(source)
+        if before.segmenting == station.segmenting:
+            source.segmenter = segmenter
+        self._report_context()
         return station
+
+    def _report_context(self) -> None:
+        if fault := self._layout().fault_of(self._source.context):
+            self.counts["contexts_unknown"] += 1
+            said = f"its items get the fallback action, since {fault}"
+            self._say("unknown_context", said, {"context": self._source.context})
 
     def _interrupt(self, lost: int | None) -> None:
         source, front = self._source, self._station.front
@@ -153,11 +233,24 @@ class Cutter:
             block = station.front.apply(block, source.front, self._report_health)
         return block if station.kept is None else block.reframed(block.x[:, station.kept], block.seq or 0)
 
+    def _check_sight(self, frames: Floats) -> None:
+        """Without its channels a segmenter finds no items, so the health checks on items would never notice."""
+        source, station = self._source, self._station
+        if not (source.blind_frames or len(frames) >= _BLIND_FRAMES or math.isnan(frames.item(-1, station.watched[0]))):
+            return
+        is_blind = np.logical_and.reduce(np.isnan(frames[:, station.watched]), axis=1)
+        for start, stop in pairwise(runs(is_blind, len(frames)).tolist()):
+            was_reported = source.blind_frames >= _BLIND_FRAMES
+            source.blind_frames = source.blind_frames + stop - start if is_blind[start] else 0
+            if was_reported != (source.blind_frames >= _BLIND_FRAMES):
+                names = (*station.features, str(station.segmenting.channel))
+                for at in station.watched:
+                    self._report_health(names[at], "healthy" if was_reported else "silent")
+
     def _say(self, event: str, message: str, detail: dict[str, object]) -> None:
         self.flush()
-        self._outputs.append(
-            Event(event, f"{self._source.name}: {message}.", self._state.clock, self._source.name, detail)
-        )
+        name, stop = self._source.name, "" if message.endswith("?") else "."
+        self._outputs.append(Event(event, f"{name}: {message}{stop}", self._state.clock, name, detail))
 
     def _report_health(self, channel: str, health: str) -> None:
         self.counts[f"channels_{health}"] += health != "healthy"
@@ -174,10 +267,11 @@ class Cutter:
 
     def add_frames(self, block: Block) -> None:
         if len(block.x):
-            self._backlog.add(self._source, block, len(block.x), (block.seq or 0) + self.stride - 1, 0, self.stride)
+            last = (block.seq or 0) + self.stride - 1
+            self._backlog.add(self._source, block, len(block.x), last, self._station.flags, self.stride)
 
     def add_item(self, item: Block, last: int, flags: int) -> None:
-        self._backlog.add(self._source, item, 1, last, flags, 0)
+        self._backlog.add(self._source, item, 1, last, flags | self._station.flags, 0)
 
     def add_background(self, block: Block, gaps: list[int]) -> None:
         source, width = self._source, len(self.model.features)
@@ -208,6 +302,10 @@ class Cutter:
     def abnormal(self, frames: Floats) -> Floats:
         self.flush()
         return np.where(self._decider.preview(self._source, frames, None)[1], 0.0, 1.0)
+
+
+def _context_in(layout: Layout, source: Source) -> str:
+    return source.context if len(layout.stations) > 1 else MAIN
 
 
 def _require_tags(block: Block) -> None:

@@ -1,6 +1,9 @@
 """The label join: each label finds its item, is judged by the original decision, and is learnt once."""
 
+import sys
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,15 +15,18 @@ from beltwise.detectors.learning.learner import Lesson
 from beltwise.detectors.training.data.reading import MOST_CLASSES
 from beltwise.stream.core.layout import MAIN, Layout, Station
 from beltwise.stream.core.product import Product
-from beltwise.stream.core.state import State
+from beltwise.stream.core.source import Source
+from beltwise.stream.core.state import QueuedLabel, State
 from beltwise.stream.feedback import pending as p
-from beltwise.stream.feedback.pending import Waiting
+from beltwise.stream.feedback.pending import Pending, Waiting
 from beltwise.stream.feedback.scorecard import Outcome
 from beltwise.stream.feedback.selection import EQUAL_CHANCES, Chances, label_weights
 from beltwise.stream.feedback.sensor import Finding
 from beltwise.stream.log import Labelling, Sample
 from beltwise.stream.outputs import Event, Output, Refused
 
+ITEMS_A_TICK = 128
+"""That get a queued label. It is a few milliseconds of work."""
 _LABELS_A_COST_WINDOW = 128
 _UNTEACHABLE = ~Flag.NOVEL.value
 
@@ -32,22 +38,65 @@ class LabelDesk:
         self.state, self.layout, self._counts, self._outputs = state, layout, counts, outputs
 
     def take(self, labelling: Labelling) -> None:
-        source = self.state.sources.get(labelling.source)
+        """Labels reach their items in the order in which they came. What is beyond the allowance is queued."""
+        state, source = self.state, self.state.sources.get(labelling.source)
         if source is None or (labelling.item is not None and not 0 <= labelling.item < source.next_item):
-            raise Refused("labels_for_unknown_items", f"{_named(labelling)} has not been decided; check the id")
-        found = [(name, each.pending.find(source.slot, labelling)) for name, each in self.state.products.items()]
-        if not any(serials for _, serials in found):
-            reason = "labels_for_unknown_items" if labelling.item is None else "labels_too_late"
-            raise Refused(reason, f"{_named(labelling)} is not waiting; if labels are slow, raise learning.wait_frames")
-        is_reference = labelling.label in self.state.settings.learning.references
+            raise _unknown(labelling, source)
+        found = [(name, each.pending.find(source.slot, labelling)) for name, each in state.products.items()]
+        if not (found := [(name, serials) for name, serials in found if serials]):
+            raise _not_waiting(labelling, source, [each.pending for each in state.products.values()])
+        for name, _ in found:
+            self._require_known(name, labelling.label)
+        if not state.queued_labels and len(found) == len(found[0][1]) == 1:
+            self._give(labelling, *found[0], teaches=True)
+            return
         for name, serials in found:
-            if serials and not is_reference:
-                self.require_class(name, labelling.label)
-        for name, serials in found:
-            product = self.state.products[name]
-            for serial in serials:
-                if findings := (self._compare if is_reference else self._label)(product, serial, labelling.label):
-                    self._outputs += product.announce(findings, source.name, self.state.clock, self._counts)
+            state.queued_labels.append(QueuedLabel(labelling, name, serials[0], serials[-1] + 1, len(serials)))
+        # Each label pays for one item, or a flood of them would outrun the ticks. Without ticks, nothing is in a hurry.
+        self.work(state.label_allowance + 1 if state.has_ticked else sys.maxsize)
+
+    def work(self, allowance: int = ITEMS_A_TICK) -> None:
+        """Give the queued labels to at most so many items."""
+        state = self.state
+        while state.queued_labels and allowance:
+            queued = state.queued_labels[0]
+            serials = self._items_left(queued)
+            self._counts["labels_too_late"] += queued.left - len(serials)
+            some = serials[:allowance]
+            try:  # the classes or the settings may have changed since it came
+                if queued.teaches:
+                    self._require_known(queued.product, queued.labelling.label)
+                self._give(queued.labelling, queued.product, some, queued.teaches)
+            except Refused as refusal:
+                self._counts[refusal.args[0]] += 1
+                some = serials
+            queued.left, allowance = len(serials) - len(some), max(allowance - len(some), 0)
+            if queued.left:
+                queued.start = serials[len(some)]
+            else:
+                del state.queued_labels[0]
+        state.label_allowance = min(allowance, ITEMS_A_TICK)
+
+    def _items_left(self, queued: QueuedLabel) -> Sequence[int]:
+        pending = self.state.products[queued.product].pending
+        if queued.stop - queued.start == queued.left:
+            return range(max(queued.start, pending.span.item(0)), queued.stop)
+        serials = pending.find(self.state.sources[queued.labelling.source].slot, queued.labelling)
+        return serials[bisect_left(serials, queued.start) : bisect_left(serials, queued.stop)]
+
+    def _require_known(self, name: str, label: str) -> None:
+        if label not in self.state.settings.learning.references:
+            self.require_class(name, label)
+
+    def _give(self, labelling: Labelling, name: str, serials: Sequence[int], teaches: bool) -> None:
+        product, label = self.state.products[name], labelling.label
+        for serial in serials:
+            if label in self.state.settings.learning.references:
+                findings = self._compare(product, serial, label)
+            else:
+                findings = self._label(product, serial, label, teaches)
+            if findings:
+                self._outputs += product.announce(findings, labelling.source, self.state.clock, self._counts)
 
     def sample(self, sample: Sample) -> None:
         source = self.state.sources.get(sample.source)
@@ -99,7 +148,7 @@ class LabelDesk:
         findings = sensor.note_reference(reference, name, np.stack([item.mean, truth]))
         return findings + sensor.review(reference, decider.learning)
 
-    def _label(self, product: Product, serial: int, label: str) -> list[Finding]:
+    def _label(self, product: Product, serial: int, label: str, teaches: bool) -> list[Finding]:
         item, names, card = product.pending.get(serial), product.label_names, product.card
         facts = item.facts.tolist()
         outcome, judged = card.outcomes[facts[p.OUTCOME]], card.labelled[facts[p.OUTCOME]]
@@ -121,7 +170,7 @@ class LabelDesk:
         settings, decider = self.state.settings.learning, product.deciders.get(outcome.context)
         sensor = product.monitor.sensors.get(facts[p.SLOT])
         chance, chances = product.selection.chance_of(outcome.passed, item.notes.item(p.CHANCE), settings.audit)
-        is_sound = not facts[p.FLAGS] & _UNTEACHABLE
+        is_sound = teaches and not facts[p.FLAGS] & _UNTEACHABLE
         findings = []
         if decider and decider.panel.trained:
             findings = decider.referee.judge(serial, facts, label, earlier, is_sound * max(chances) / chance)
@@ -191,8 +240,32 @@ class LabelDesk:
         self._outputs.append(Event(event, message, self.state.clock, None, detail))
 
 
-def _named(labelling: Labelling) -> str:
-    if labelling.item is not None:
-        return f"item {labelling.item} of {labelling.source!r}"
-    which = "an item in that time" if labelling.key is None else f"the item with key {labelling.key!r}"
-    return f"{which} of {labelling.source!r}"
+def _unknown(labelling: Labelling, source: Source | None) -> Refused:
+    if source is None:
+        said = f"no frame of {labelling.source!r} is remembered; check the label's source"
+    else:
+        said = f"item {labelling.item} of {source.name!r} has not been decided; check the id"
+    return Refused("labels_for_unknown_items", said)
+
+
+def _not_waiting(labelling: Labelling, source: Source, pendings: list[Pending]) -> Refused:
+    """Why a label found no item. Only one that may have come too late is told so."""
+    since, until, name = labelling.since, labelling.until, source.name
+    slow, have_expired = "if labels are slow, raise learning.wait_frames", any(each.span[0] for each in pendings)
+    if since is None or until is None:
+        if labelling.item is not None:
+            return Refused("labels_too_late", f"item {labelling.item} of {name!r} is not waiting; {slow}")
+        said = f"no decided item of {name!r} with key {labelling.key!r} is waiting; check the key"
+        return Refused("labels_for_unknown_items", f"{said} and, {slow}" if have_expired else said)
+    times = np.concatenate([each.times_of(source.slot) for each in pendings])
+    may_be_late = have_expired and len(times) < source.next_item and not (times < until).any()
+    reason, said = "labels_for_unknown_items", f"no item of {name!r} has a time from {since:.15g} up to {until:.15g}"
+    if not since < until:
+        return Refused(reason, f"{said}; until must be later than since")
+    if len(times):
+        said += f" (those that wait have times from {times.min():.15g} to {times.max():.15g})"
+    if may_be_late:
+        return Refused("labels_too_late", f"{said}; check the unit and the zone and, {slow}")
+    if not len(times) or since > times.max():
+        return Refused(reason, f"{said}; check the unit and the zone, and label items only once they are decided")
+    return Refused(reason, f"{said}; check the unit and the zone, and that the period holds an item's first frame")

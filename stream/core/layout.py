@@ -1,13 +1,14 @@
 """What follows from settings and models alone: the channels of a frame, and the path that each context takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from beltwise.configs.feed import Channel, Feed, FrontEnd, Segmenting
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.flags import Flag
 from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.settings import one_line_errors
@@ -28,12 +29,17 @@ class Station:
     segmenting: Segmenting
     front: Front | None
     inputs: tuple[str, ...]
+    features: tuple[str, ...]
     kept: list[int] | None
     """The model's features, then any other channel that the segmenter watches. None if that is all of them."""
     level: int
     """Where that channel is among the kept."""
+    watched: list[int]
+    """The kept channels by which alone the segmenter finds items. Empty if a front end checks their health."""
     columns: list[int] | None = None
     """Where the inputs are among the line's channels. None if they are the same."""
+    flags: int = 0
+    """What all its items are flagged with."""
 
     @cached_property
     def reshapes(self) -> bool:
@@ -43,12 +49,21 @@ class Station:
     def stride(self) -> int:
         return self.front.stride if self.front else 1
 
-    def cuts_like(self, other: "Station") -> bool:
-        """Whether a source can go over to the other with its front end and its open item as they are."""
+    @cached_property
+    def frame_bytes(self) -> int:
+        """As the segmenter gets a frame."""
+        return 8 * max(len(self.features), self.level + 1)
+
+    def reads_like(self, other: "Station") -> bool:
+        """Whether a source can go over to the other with its front end and the frames of its open item."""
         shapes = [
-            (each.inputs, each.kept, each.front and each.front.outputs, each.segmenting) for each in (self, other)
+            (each.inputs, each.features, each.kept, each.front and (each.front.outputs, each.front.settings.window))
+            for each in (self, other)
         ]
         return shapes[0] == shapes[1]
+
+    def cuts_like(self, other: "Station") -> bool:
+        return self.reads_like(other) and self.segmenting == other.segmenting
 
 
 class Layout:
@@ -70,6 +85,20 @@ class Layout:
             for name, levels in models[station.product].categories.items():
                 if self.categories.setdefault(name, levels) != levels:
                     raise InputError(f"two models have different levels of {name!r}; rename the feature in one")
+        self._stray = replace(self.stations[MAIN], flags=Flag.UNKNOWN_CONTEXT.value)
+
+    def station_of(self, context: str) -> Station:
+        """An unknown context takes the main one's path, and its items are flagged."""
+        return self.stations.get(context, self._stray)
+
+    def fault_of(self, context: str) -> str | None:
+        """A line without contexts passes over their names."""
+        if context in self.stations or len(self.stations) == 1:
+            return None
+        return f"{context!r} is not a context; {suggestion(context, filter(None, self.stations))}"
+
+    def takes_frames_of(self, other: "Layout") -> bool:
+        return (self.channels, self.categories) == (other.channels, other.categories)
 
 
 def feed_of(model: Model) -> Feed:
@@ -101,9 +130,16 @@ def _station(name: str, context: Context, settings: LineSettings, models: Mappin
         raise InputError("the model's features are not those that its front end gives; train it anew")
     rule = model.rule(None if model.is_blank else context.policy or settings.policy)
     _require_known_names(settings.learning, model, rule, is_main)
-    return Station(
-        name, product, rule, segmenting, front, inputs, _places(kept, outputs), kept.index(watched or kept[0])
-    )
+    level = kept.index(watched or kept[0])
+    sight = [] if front else _watched(segmenting, model, level)
+    return Station(name, product, rule, segmenting, front, inputs, model.features, _places(kept, outputs), level, sight)
+
+
+def _watched(segmenting: Segmenting, model: Model, level: int) -> list[int]:
+    if segmenting.kind == "hmm" and model.finder:
+        emissions = model.finder.emissions
+        return [*emissions.transform.columns.tolist(), *(emissions.discrete.columns if emissions.discrete else ())]
+    return [level] if segmenting.channel else []
 
 
 def _require_suited(segmenting: Segmenting, model: Model, is_capped: bool) -> None:

@@ -1,16 +1,19 @@
 """The one pipeline: an ordered log in, decisions out."""
 
 import math
+import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from threading import RLock
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
 from beltwise.detectors.decisions.policy import Policy
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows
@@ -27,13 +30,28 @@ from beltwise.stream.outputs import Decisions, Event, Hurry, Output, Refusal, Re
 from beltwise.stream.tags import Tag, plain_tags, require_clock_times
 
 _EVENTS_KEPT = 1000
+_LARGEST_SEQ = 2**62
+_Given = ParamSpec("_Given")
+_Result = TypeVar("_Result")
+
+
+def _locked(
+    method: Callable[Concatenate["Pipeline", _Given], _Result],
+) -> Callable[Concatenate["Pipeline", _Given], _Result]:
+    @wraps(method)
+    def locked(self: "Pipeline", /, *arguments: _Given.args, **named: _Given.kwargs) -> _Result:
+        with self._lock:
+            return method(self, *arguments, **named)
+
+    return locked
 
 
 class Pipeline:
     """The same log gives the same decisions, however it is cut into blocks and calls. It does no I/O.
 
     `push`, `label`, `end` and `tick` take one entry each and give decisions as dicts. `process` takes many and
-    gives columns, which is much faster.
+    gives columns, which is much faster. Threads may share a pipeline: their calls take turns. An entry that is
+    refused changes nothing but a count.
 
     Args:
         models: Other models, by the context that selects them.
@@ -63,12 +81,17 @@ class Pipeline:
     def restore(cls, saved: bytes) -> "Pipeline":
         return cls.from_state(restored(saved))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pipeline.restore, (self.save(),)
+
+    @_locked
     def save(self) -> bytes:
         """All the state, open items and those awaiting labels included."""
         return pack(self.state)
 
     def _adopt(self, state: State) -> None:
         self.state, self.counts = state, Counter(state.counts)
+        self._lock = RLock()
         self.events: list[Event] = []
         self._outputs: list[Output] = []
         state.counts = self.counts
@@ -89,25 +112,30 @@ class Pipeline:
         return self.layout.channels
 
     @property
+    @_locked
     def models(self) -> dict[str, Model]:
         """Snapshots of all that has been learnt, by context."""
         return {name: each.learner.snapshot(self.settings.learning) for name, each in self.state.products.items()}
 
     @property
+    @_locked
     def versions(self) -> list[tuple[str, Model]]:
         """The models that a rollback may ask for, each with its context: as trained, and as learnt."""
         trained = [(name, each.learner.baseline) for name, each in self.state.products.items() if each.learner.baseline]
         return [*trained, *self.models.items()]
 
     @property
+    @_locked
     def model(self) -> Model:
         return self.state.products[MAIN].learner.snapshot(self.settings.learning)
 
     @property
+    @_locked
     def is_waiting(self) -> bool:
-        """Whether a tick could decide an open item."""
-        return self._cutter.next_due < math.inf
+        """Whether a tick could decide an open item, or take a queued label further."""
+        return self._cutter.next_due < math.inf or bool(self.state.queued_labels)
 
+    @_locked
     def status(self) -> dict[str, Any]:
         return status_of(self.state, self.layout)
 
@@ -116,6 +144,10 @@ class Pipeline:
 
         If the first output is a lone item's, `hurry` may get it early, before the item is watched and remembered.
         """
+        with self._lock:
+            return self._process(entries, hurry)
+
+    def _process(self, entries: Iterable[Entry], hurry: Hurry = None) -> list[Output]:
         cutter = self._cutter
         for index, entry in enumerate(entries):
             try:
@@ -142,11 +174,21 @@ class Pipeline:
         **rest: Any,
     ) -> list[dict[str, Any]]:
         """Take a frame or (frames, channels). The other arguments are those of `Block`."""
-        frames = as_rows(x, self.channels, self.layout.categories)
-        if time is not None and (deadline := self.settings.deadline) and deadline.counted_from == "time":
-            require_clock_times(time, self.state.clock if self.state.has_ticked else None)
-        key, time, position = (plain_tags(tags, len(frames)) for tags in (key, time, position))
-        return self._one(Block(frames, source, key=key, time=time, position=position, **rest))
+        with self._lock:
+            frames = as_rows(x, self.channels, self.layout.categories)
+            key, time, position = (plain_tags(tags, len(frames)) for tags in (key, time, position))
+            if time is not None and (deadline := self.settings.deadline) and deadline.counted_from == "time":
+                require_clock_times(time, self.state.clock if self.state.has_ticked else None)
+            block = Block(frames, _name(source), key=key, time=time, position=position, **rest)
+            if rest:
+                _make_plain(block)
+                self.require_context(block.context)
+            return self._one(block)
+
+    def require_context(self, context: str | None) -> None:
+        """For a caller who can mend a wrong name. `process` cannot ask, and gives such items the fallback."""
+        if context is not None and (fault := self.layout.fault_of(context)):
+            raise InputError(fault)
 
     def label(
         self,
@@ -160,43 +202,69 @@ class Pipeline:
         """Name an item by number, by `key`, or by `since` and `until`. Returns False if the label was refused."""
         if label is None or (item is None and key is None and len(period) < 2):
             raise InputError("a label needs a class, and an item, a key, or since and until")
-        outputs = self.process([Labelling(name_of(label), source, None if item is None else int(item), key, **period)])
-        self._keep_events(outputs)
-        return not any(isinstance(output, Refusal) for output in outputs)
+        labelling = Labelling(name_of(label), _name(source), None if item is None else int(item), key, **period)
+        with self._lock:
+            outputs = self._process([labelling])
+            self._keep_events(outputs)
+            if any(isinstance(output, Refusal) for output in outputs):
+                return False
+        while self.state.queued_labels:
+            with self._lock:  # other threads' frames come in between
+                self._desk.work()
+                self._keep_events(self._process([]))
+        return True
 
+    @_locked
     def end(self, source: str = DEFAULT_SOURCE) -> list[dict[str, Any]]:
         """The source has ended, so decide its open item."""
-        epoch = self.state.sources[source].epoch if source in self.state.sources else None
-        return self._one(Block(np.empty((0, len(self.channels))), source, epoch=epoch, end=True))
+        if (known := self.state.sources.get(_name(source))) is None:
+            return []
+        return self._one(Block(np.empty((0, len(self.channels))), known.name, epoch=known.epoch, end=True))
 
+    @_locked
     def tick(self, clock: float) -> list[dict[str, Any]]:
         """Tell the time, in seconds. It stamps the decisions, and closes the items of sources that fell silent."""
-        return self._one(Tick(clock))
+        if not math.isfinite(clock):
+            raise InputError(f"the clock is {clock}; give seconds")
+        return self._one(Tick(float(clock)))
 
-    def configure(self, model: Model | None = None, **settings: Any) -> list[dict[str, Any]]:
+    @_locked
+    def configure(self, /, model: Model | None = None, **settings: Any) -> list[dict[str, Any]]:
         """Replace the model, or some tables of the settings, such as `policy`, without losing a frame."""
-        return self._one(Configure(LineSettings(**self.settings.given | settings), {MAIN: model} if model else {}))
+        change = Configure(LineSettings(**self.settings.given | settings), {MAIN: model} if model else {})
+        old, new = self.channels, self.plan(change).channels
+        # With another number of channels, an array that is laid out as before is refused.
+        if len(old) == len(new) and any(name != own and name in old for name, own in zip(new, old, strict=True)):
+            raise InputError(
+                f"frames hold {listing(old)}, and the change would read them as {listing(new)}; "
+                "train with the features in the line's order, or make a new Pipeline"
+            )
+        return self._one(change)
 
+    @_locked
     def number_items_from(self, number: int) -> None:
         """No source, known or new, gives a later item a lower number. For when the record of those used is lost."""
         self.state.first_item = max(self.state.first_item, number)
         for source in self.state.sources.values():
             source.next_item = max(source.next_item, number)
 
+    @_locked
     def accept(self, source: str = DEFAULT_SOURCE) -> None:
         """Put the correction that is proposed for a source in force."""
-        self._one(Configure(accepted={source: True}))
+        self._one(Configure(accepted={_name(source): True}))
 
+    @_locked
     def reject(self, source: str = DEFAULT_SOURCE) -> None:
         """Withdraw a source's correction. None takes effect by itself until it reads as in training again."""
-        self._one(Configure(accepted={source: False}))
+        self._one(Configure(accepted={_name(source): False}))
 
+    @_locked
     def plan(self, change: Configure) -> Layout:
         overruling.check(self.state, self.layout, change.accepted)
         return self.state.plan(change.settings or self.settings, change.models)
 
     def _one(self, entry: Entry) -> list[dict[str, Any]]:
-        outputs = self.process([entry])
+        outputs = self._process([entry])
         self._keep_events(outputs)
         for output in outputs:
             if isinstance(output, Refusal):
@@ -218,13 +286,16 @@ class Pipeline:
             elapsed = max(entry.clock - state.clock, 0) if state.has_ticked else 0
             state.uptime += elapsed if entry.listened is None else entry.listened
             state.clock, state.has_ticked = entry.clock, True
-            if state.uptime >= self._cutter.next_due:
-                self._cutter.attend()
+            self._desk.work()
+            self._cutter.attend()
         elif isinstance(entry, Labelling):
             self._desk.take(entry)
         elif isinstance(entry, Sample):
             self._desk.sample(entry)
+        elif isinstance(entry, Stop) and entry.resumes:
+            self._cutter.suspend()
         elif isinstance(entry, Stop):
+            self._desk.work(sys.maxsize)
             for source in state.sources.values():
                 self._cutter.close(source)
         elif isinstance(entry, Configure):
@@ -233,27 +304,18 @@ class Pipeline:
             fleet.take(entry, self._desk, self.counts)
 
     def _configure(self, change: Configure) -> None:
-        state, before = self.state, self.layout.stations
+        state, before = self.state, self.layout
         try:
-            after = self.plan(change).stations
+            after = self.plan(change)
         except InputError as error:
             raise Refused("controls_refused", str(error)) from None
         self._outputs += overruling.carry_out(state, self.layout, change.accepted, self.counts)
         if change.accepted and not (change.settings or change.models):
             return
-        disturbed = []
-        for source in state.sources.values():
-            old, new = before.get(source.context), after.get(source.context)
-            same_states = old and new and old.product == new.product and new.product not in change.models
-            if not (old and new and old.cuts_like(new) and (same_states or new.segmenting.kind != "hmm")):
-                disturbed.append((source, old))
-                self._cutter.close(source)
-            elif old.front and new.front and source.front:
-                new.front.take_over(old.front, source.front)
-        self._cutter.flush()
+        self._cutter.prepare(after, change.models)
         state.settings = settings = change.settings or state.settings
-        used = {station.product for station in after.values()}
-        earlier = list(state.products.values())
+        used = {station.product for station in after.stations.values()}
+        earlier = dict(state.products)
         state.products = {name: each for name, each in state.products.items() if name in used}
         for name, model in change.models.items():
             if name in state.products and state.products[name].learner.model.features == model.features:
@@ -262,14 +324,33 @@ class Pipeline:
                 state.products[name] = Product.of(model, settings.learning)
         for product in state.products.values():
             product.refit(settings.learning)
-        for product in earlier:
-            if all(product is not kept for kept in state.products.values()):
+        for name, product in earlier.items():
+            if product is not state.products.get(name):
                 self.counts["items_never_labelled"] += product.pending.unlabelled
+                state.queued_labels = [each for each in state.queued_labels if each.product != name]
+        for queued in state.queued_labels:
+            queued.teaches &= queued.product not in change.models
         self._desk.layout = state.lay_out()
-        for source, old in disturbed:
-            self._cutter.renew(source, old)
-        version = state.products[MAIN].learner.version
-        self._outputs.append(Event("configured", f"New settings are in force, with model {version}.", state.clock))
+        self._cutter.renew(before)
+        said = f"New settings are in force, with model {state.products[MAIN].learner.version}."
+        if self.channels != before.channels:
+            said += f" A frame now holds {listing(self.channels)}, in that order."
+        self._outputs.append(Event("configured", said, state.clock))
+
+
+def _name(source: object) -> str:
+    return source if type(source) is str else name_of(source)
+
+
+def _make_plain(block: Block) -> None:
+    """What the decoder does for a message. A wrong type would otherwise fail when the block is half taken."""
+    seq, epoch = block.seq, block.epoch
+    if seq is not None and not (isinstance(seq, int | np.integer) and 0 <= seq <= _LARGEST_SEQ):
+        raise InputError(f"seq is {seq!r}; give a whole number from 0 to 2^62")
+    block.seq = None if seq is None else int(seq)
+    block.epoch = int(epoch) if isinstance(epoch, int | np.integer) else None if epoch is None else _name(epoch)
+    block.context = None if block.context is None else _name(block.context)
+    block.start, block.end = bool(block.start), bool(block.end)
 
 
 def _first_state(models: Mapping[str, Model], settings: LineSettings) -> State:

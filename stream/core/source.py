@@ -22,7 +22,7 @@ _LARGEST_COUNT = 2**63 - 1
 class Source(Struct):
     name: str
     slot: int
-    """Its place in the order of first appearance."""
+    """Its row in whatever is kept by source. It goes to another once this one is forgotten."""
     segmenter: Segmenter
     front: FrontState | None
     context: str = ""
@@ -39,6 +39,11 @@ class Source(Struct):
     histories: list[History] = field(default_factory=list)
     """Of the earlier epochs, and last of the present one."""
     belt: EmptyBelt | None = None
+    seen: float = 0.0
+    """The clock at its latest frame."""
+    has_ended: bool = False
+    blind_frames: int = 0
+    """The latest in a row that lacked all that the segmenter watches."""
 
     def admit(self, block: Block, counts: Counter[str]) -> tuple[Block | None, int | None]:
         """Number a block and drop what it repeats.

@@ -12,6 +12,19 @@ from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.layout import Layout
 from beltwise.stream.core.product import Product
 from beltwise.stream.core.source import Source
+from beltwise.stream.log import Labelling
+
+
+class QueuedLabel(Struct):
+    """A label that has yet to reach some of its items: `left` of those with serial numbers from `start` to `stop`."""
+
+    labelling: Labelling
+    product: str
+    start: int
+    stop: int
+    left: int
+    teaches: bool = True
+    """It came for the model that is in force."""
 
 
 class State(Struct):
@@ -26,6 +39,9 @@ class State(Struct):
     first_item: int = 0
     """The number at which a new source begins."""
     format: int = 2
+    queued_labels: list[QueuedLabel] = field(default_factory=list)
+    label_allowance: int = 0
+    """How many more items may get their label before the next tick."""
 
     def plan(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
         """The stations that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""

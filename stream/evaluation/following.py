@@ -21,7 +21,7 @@ from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, rules_of, waiting
 from beltwise.stream.feedback import pending
 from beltwise.stream.log import Configure, Entry, Labelling
-from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.outputs import Decisions, Event, Output, Refusal
 from beltwise.stream.service.journalling.journal import Journal, Point
 from beltwise.stream.tags import seconds_of
 
@@ -144,15 +144,16 @@ class Follower:
         for at, entry in enumerate(entries):
             if isinstance(entry, Labelling | Configure):
                 self._process(entries[start:at])
-                self._process([entry])
+                is_refused = any(isinstance(output, Refusal) for output in self._process([entry]))
                 start = at + 1
-                if isinstance(entry, Labelling):
+                if isinstance(entry, Labelling) and not is_refused:
                     self._note(entry)
         self._process(entries[start:])
 
-    def _process(self, entries: list[Entry]) -> None:
+    def _process(self, entries: list[Entry]) -> list[Output]:
         routine = self.rule.actions[self.rule.routine]
-        for output in self.pipeline.process(entries) if entries else ():
+        outputs = self.pipeline.process(entries) if entries else []
+        for output in outputs:
             if isinstance(output, Decisions) and (not output.context or self._follows(output.context)):
                 self._fresh.append((output, _circumstances(output, routine)))
                 self.seen += len(output)
@@ -160,6 +161,7 @@ class Follower:
                 self.events.append(output)
         if self.rule.classes != self._classes:
             self._meet_new_classes()
+        return outputs
 
     def _meet_new_classes(self) -> None:
         """Older scores say nothing of them."""
@@ -169,11 +171,11 @@ class Follower:
         return context not in rules_of(self.pipeline)
 
     def _note(self, labelling: Labelling) -> None:
+        if labelling.label in self.pipeline.settings.learning.references:
+            return
         for name, product in self.pipeline.state.products.items():
             for serial in waiting(self.pipeline, labelling, name):
-                number, label = product.pending.get(serial).facts[[pending.NUMBER, pending.LABEL]].tolist()
-                if label != pending.UNLABELLED:
-                    self._labels[labelling.source, number] = product.label_names[label]
+                self._labels[labelling.source, product.pending.get(serial).facts.item(pending.NUMBER)] = labelling.label
 
     def _gather(self) -> None:
         if not self._fresh:

@@ -210,6 +210,11 @@ class Playback(Scorer):
         return self.pipeline.process(entries)
 
     def _decided(self, entries: list[Entry], name: str) -> list[Decisions]:
+        try:
+            for context in {entry.context: None for entry in entries if isinstance(entry, Block)}:
+                self.pipeline.require_context(context)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
         outputs = self._outputs(entries)
         for output in outputs:
             if isinstance(output, Refusal) and not isinstance(entries[output.entry], Labelling):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from beltwise.configs.line import LineSettings
+from beltwise.detectors.errors import InputError, listing
 from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.following import Follower
 from beltwise.stream.log import Configure, Entry
@@ -34,7 +35,12 @@ class Rerun(Follower):
             before, served = self.pipeline.layout.stations[MAIN], self.pipeline.state.products.keys() - {MAIN}
             models = {name: model for name, model in self._change.models.items() if name not in served}
             change = Configure(self._in_place_of(self.pipeline.settings), models)
-            self._cuts_anew = not before.cuts_like(self.pipeline.plan(change).stations[MAIN])
+            if not (layout := self.pipeline.plan(change)).takes_frames_of(self.pipeline.layout):
+                raise InputError(
+                    f"the change alters what a frame holds, and those in the journal hold "
+                    f"{listing(self.pipeline.channels)}; export the frames, and replay that table"
+                )
+            self._cuts_anew = not before.cuts_like(layout.stations[MAIN])
             self._process([change])
 
     def _take(self, entries: list[Entry]) -> None:

@@ -16,6 +16,8 @@ from beltwise.stream.log import Block
 
 _EARLY_FRAMES = 256
 _PREFIXES_AT_ONCE = 16
+_LOOSE_PIECES = 64
+"""An array for each frame would take twice the memory, and be slow to pack. Joining them copies 64 frames for each."""
 _FIRST = np.zeros(1, np.int64)
 
 
@@ -111,7 +113,9 @@ class OpenItem(Struct):
         if not self.decided:
             latest = settings.min_frames if settings.kind == "alarm" else settings.early_frames or math.inf
             enough = int(min(self.length, settings.max_frames, latest))
-            self.pieces.append(block.x[start : start + enough - before].copy())
+            self.pieces.append(block.x[start : start + max(enough - before, 0)].copy())
+            if len(self.pieces) > _LOOSE_PIECES + before // _LOOSE_PIECES:
+                self.pieces = [np.concatenate(self.pieces)]
             settled = 0
             if settings.early_confidence and before < _EARLY_FRAMES:
                 (settled,) = _settled(np.concatenate(self.pieces), _FIRST, np.array([enough]), before, outlet).tolist()
@@ -131,6 +135,12 @@ class OpenItem(Struct):
         assert self.head.seq is not None
         outlet.add_item(self.head.reframed(frames[:length], self.head.seq), self.last, int(self.flags))
         self.pieces, self.decided = [], True
+
+    def cut_short(self, outlet: Outlet, flag: Flag) -> None:
+        """Decide it now. It stays open, so that its rest is not taken for another item."""
+        if not self.decided:
+            self.flags |= flag.value
+            self.decide(outlet, self.length)
 
     def close(self, outlet: Outlet) -> None:
         assert self.head.seq is not None

@@ -26,8 +26,19 @@ class _Segmenter(Struct, tag=True, kw_only=True):
     def is_busy(self) -> bool:
         return self.item is not None
 
+    @property
+    def frames_held(self) -> int:
+        return self.item.length if self.item and not self.item.decided else 0
+
     def feed(self, block: Block, outlet: Outlet) -> None:
         raise NotImplementedError
+
+    def settle(self, outlet: Outlet) -> None:
+        """Assign every frame that has come to an item or to none."""
+
+    def adopt(self, item: OpenItem) -> None:
+        """Go on with an item that another kind of segmenter began."""
+        self.item = item
 
     def finish(self, outlet: Outlet) -> None:
         """No more frames are to be waited for. If more of the open item comes after all, that rest is flagged."""
@@ -137,6 +148,9 @@ def _flips(levels: Floats, on: float, off: float, present: bool) -> Ints:
 class Gate(_Segmenter):
     present: bool = False
 
+    def adopt(self, item: OpenItem) -> None:
+        self.item, self.present = item, True
+
     def feed(self, block: Block, outlet: Outlet) -> None:
         settings = outlet.segmenting
         on, off = (0.5, 0.5) if settings.on is None or settings.off is None else (settings.on, settings.off)
@@ -148,6 +162,9 @@ class Gate(_Segmenter):
 
 class ByMessage(_Segmenter):
     started: bool = False
+
+    def adopt(self, item: OpenItem) -> None:
+        self.item, self.started = item, True
 
     def feed(self, block: Block, outlet: Outlet) -> None:
         if block.start:
@@ -199,6 +216,10 @@ class Viterbi(_Segmenter):
     def is_busy(self) -> bool:
         return bool(self.item or self.waiting)
 
+    @property
+    def frames_held(self) -> int:
+        return super().frames_held + sum(len(block.x) for block in self.waiting)
+
     def feed(self, block: Block, outlet: Outlet) -> None:
         if not len(block.x):
             return
@@ -210,11 +231,11 @@ class Viterbi(_Segmenter):
             self.waiting[-1] = self.waiting[-1].copied()
 
     def finish(self, outlet: Outlet) -> None:
-        self._settle(outlet)
+        self.settle(outlet)
         super().finish(outlet)
 
     def interrupt(self, outlet: Outlet, lost: int | None) -> None:
-        self._settle(outlet)
+        self.settle(outlet)
         super().interrupt(outlet, lost)
 
     def _decode(self, outlet: Outlet) -> None:
@@ -228,7 +249,7 @@ class Viterbi(_Segmenter):
         states, arcs, self.decoded = advance(finder.chain.graph, emissions, self.scores, self.choices, self.decoded)
         self._release(*finder.chain.segments(states, arcs), outlet)
 
-    def _settle(self, outlet: Outlet) -> None:
+    def settle(self, outlet: Outlet) -> None:
         """Take the best path so far as final. Decoding then starts afresh, from any state."""
         if self.fresh:
             self._decode(outlet)

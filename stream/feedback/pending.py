@@ -1,6 +1,7 @@
 """Decided items that may yet get a label, in rings of fixed size."""
 
 import hashlib
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ chose; the first is UNDISPUTED if they all agreed."""
 FIELDS = CHOICES + TAKEN + 1
 TIME, CHANCE, WEIGHT, TAUGHT, TERMS = range(5)
 """Columns of the notes. The learner's own begin at TERMS."""
-UNLABELLED = UNDISPUTED = -1
+UNLABELLED = UNDISPUTED = _NO_SLOT = -1
 NO_CHOICES = np.empty((0, 0), np.int64)
 _DEFAULT_BYTES = 32 << 20
 _GOLDEN = (5**0.5 - 1) / 2
@@ -205,17 +206,28 @@ class Pending(Struct):
         ledger[:, serials % capacity] = self.ledger[:, serials % size]
         return resized
 
-    def find(self, slot: int, labelling: Labelling) -> list[int]:
+    def disown(self, slots: list[int]) -> None:
+        """These slots go to other sources, whose labels must not find the earlier items."""
+        self.ledger[SLOT, np.isin(self.ledger[SLOT], slots)] = _NO_SLOT
+
+    def find(self, slot: int, labelling: Labelling) -> Sequence[int]:
         """The serial numbers of the items that a label names, oldest first."""
         if labelling.since is not None and labelling.until is not None:
-            serials = np.arange(self.span[0], self.span[1])
-            places = serials % len(self.frames)
-            times = self.notes[places, TIME]
-            inside = (self.ledger[SLOT, places] == slot) & (times >= labelling.since) & (times < labelling.until)
-            return [int(serial) for serial in serials[inside]]
+            times, oldest = self.notes[:, TIME], self.span.item(0)
+            places = np.flatnonzero(
+                (self.ledger[SLOT] == slot) & (times >= labelling.since) & (times < labelling.until)
+            )
+            serials = np.roll(oldest + (places - oldest) % len(times), -places.searchsorted(oldest % len(times)))
+            return serials[serials < self.next_serial].data
         field, value = (KEY, key_code(labelling.key)) if labelling.item is None else (NUMBER, labelling.item)
         serial = _latest(self.ledger, self.span, slot, field, value)
         return [serial] if serial >= 0 else []
+
+    def times_of(self, slot: int) -> Floats:
+        """Of all a source's items that wait."""
+        places = (self.span[0] + np.flatnonzero(self.latest(SLOT, self.capacity) == slot)) % len(self.frames)
+        times: Floats = self.notes[places, TIME]
+        return times
 
     def get(self, serial: int) -> Waiting:
         size = len(self.frames)

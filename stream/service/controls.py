@@ -30,6 +30,6 @@ def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers, pe
         peers.require_reachable((change.settings or pipeline.settings).learning.peers)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise Refused("controls_refused", str(error)) from None
-    if (layout.channels, layout.categories) != (pipeline.layout.channels, pipeline.layout.categories):
+    if not layout.takes_frames_of(pipeline.layout):
         raise Refused("controls_refused", "the change alters what a frame holds; restart the service and the senders")
     return [change]

@@ -120,7 +120,7 @@ class Service:
         while not stopping():
             self._turn()
         self._drain()
-        self._step([Stop()])
+        self._step([Stop(resumes=self._journal is not None)])
         deadline = time.monotonic() + _SECONDS_TO_DRAIN
         while self._dispatch.awaited < self._outbox.end and time.monotonic() < deadline:
             self._turn(admitting=False)
@@ -165,7 +165,8 @@ class Service:
         watched = self._ways_in if admitting else self._routers
         if push and push.sent < self._outbox.end:
             watched = [*watched, (push.socket, OUT)]
-        ready: list[tuple[Any, int]] = zmq.zmq_poll(watched, _BEAT_MS)
+        has_work = admitting and self.pipeline.state.queued_labels
+        ready: list[tuple[Any, int]] = zmq.zmq_poll(watched, 0 if has_work else _BEAT_MS)
 
         now, heard = time.monotonic(), False
         # Time spent stalled or holding input back is not a source's silence.
@@ -175,7 +176,7 @@ class Service:
             if plain := self._inputs.get(socket):
                 heard, in_columns = True, plain.drain(entries)
                 if push:
-                    push.answer_in_kind(in_columns, self.pipeline.state.settings.max_sources)
+                    push.answer_in_kind(in_columns, self.pipeline.state)
             elif events == IN:
                 self._gateway.drain(socket, entries, admitting, socket is self._control)
         if len(entries) > 1:

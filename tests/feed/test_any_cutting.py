@@ -8,7 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 import beltwise
-from beltwise.stream.log import Block, Labelling, Stop, Tick
+from beltwise.configs.line import LineSettings
+from beltwise.stream.log import Block, Configure, Labelling, Stop, Tick
 from beltwise.stream.outputs import Event
 from tests.feed.test_cutting import FRONT_ENDS, GATE, SEGMENTERS, decided, trained  # noqa: F401
 
@@ -70,6 +71,46 @@ def test_any_log_gives_the_same_outputs_in_any_cutting(belt, trained, segmenter,
         assert expected[2]["items"] > 2
         for share in (0.1, 1):
             assert outcome(beltwise.Pipeline(model), list(cut_anew(log, rng, share)), rng) == expected
+
+
+def with_upheavals(log, rng, settings, model, other):
+    """Passing sources, contexts, labels by time, and changes of the segmenter and the model."""
+    kinds = [each for each in SEGMENTERS.values() if each["kind"] != "hmm" or model.finder]
+    for entry in log:
+        mishap = rng.choice(["none", "source", "context", "period", "segmenter", "model", "tick", "stop"])
+        if mishap == "source" and isinstance(entry, Block):
+            yield replace(entry, source=f"tray {rng.integers(4)}", end=True)
+        elif mishap == "context" and isinstance(entry, Block):
+            entry = replace(entry, context=str(rng.choice(["", "left", "lfet"])))
+        elif mishap == "period":
+            yield Labelling(model.class_names[0], "ab"[rng.integers(2)], since=float(rng.integers(200)), until=1e9)
+        elif mishap == "segmenter":
+            yield Configure(LineSettings(segmenter=kinds[rng.integers(len(kinds))], **settings))
+        elif mishap == "model":
+            yield Configure(LineSettings(**settings), {"": [model, other][rng.integers(2)]})
+        elif mishap == "tick":
+            yield Tick(float(rng.integers(2000)), 0.1)
+        elif mishap == "stop":
+            yield Stop(resumes=True)
+        yield entry
+
+
+@pytest.mark.parametrize("segmenter", SEGMENTERS)
+def test_upheavals_give_the_same_outputs_in_any_cutting_and_no_number_twice(belt, trained, segmenter):  # noqa: F811
+    model, other, data = trained(segmenter, "none"), trained(segmenter, "corrections"), belt(80, seed=1)
+    settings = {"contexts": {"left": {}}, "max_sources": 3, "max_open_megabytes": 2e-4}
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        log = list(with_upheavals(random_log(data, rng), rng, settings, model, other))
+        decisions = decided(beltwise.Pipeline(model, **settings).process(log))
+        assert len({(each["source"], each["item"]) for each in decisions}) == len(decisions) > 2
+        outcomes = [outcome(beltwise.Pipeline(model, **settings), log)]
+        outcomes += [
+            outcome(beltwise.Pipeline(model, **settings), list(cut_anew(log, rng, at)), rng) for at in (0.1, 1)
+        ]
+        for *_, counts in outcomes:
+            del counts["sources_refused"]  # it counts blocks
+        assert outcomes[0] == outcomes[1] == outcomes[2]
 
 
 @pytest.mark.parametrize("learning", [{}, {"track_priors": True}])

@@ -8,6 +8,7 @@ import pytest
 
 import beltwise
 from beltwise import InputError
+from beltwise.stream.log import Block
 
 CONTEXTS = {"dim": {"channels": {"x": {"references": [(0, 4)]}}}, "plain": {}}
 CONFIG = """
@@ -34,13 +35,49 @@ def test_all_four_work_from_a_config_file(line, cli, tmp_path):
     ]
 
 
-def test_an_unknown_context_refuses_frames_until_a_known_one_comes(line, push):
+def test_push_refuses_an_unknown_context_and_the_open_item_goes_on(line, push):
+    pipeline = line(settings={"contexts": CONTEXTS})
+    push(pipeline, [1, 1], context="dim")
+    with pytest.raises(InputError, match="did you mean 'dim'"):
+        push(pipeline, [1], context="dimm")
+    assert push(pipeline, [1, -4]) == [(0, 2)]
+
+
+def test_items_of_an_unknown_context_get_the_fallback_until_a_known_one_comes(line):
+    policy = beltwise.Policy(target="high", miss=9, false_alarm=1)
+    pipeline, item = line(settings={"contexts": CONTEXTS, "policy": policy}), np.array([[5.0], [5], [-4]])
+    event, *batches = pipeline.process([Block(item, context=name) for name in ("dimm", None, "dimm", "plain")])
+    assert (event.event, event.detail) == ("unknown_context", {"context": "dimm"})
+    assert "did you mean 'dim'" in event.message
+    decisions = [(each["first"], each["action"], each["flags"]) for batch in batches for each in batch]
+    assert decisions == [*((first, "eject", ["unknown_context"]) for first in (0, 3, 6)), (9, "pass", [])]
+    assert [pipeline.counts[name] for name in ("contexts_unknown", "items_unknown_context")] == [1, 3]
+
+
+def test_a_context_that_is_taken_away_and_given_back(line, push):
     pipeline = line("frame", {"contexts": CONTEXTS})
-    for context in ("dimm", None):
-        with pytest.raises(InputError, match="did you mean 'dim'"):
-            push(pipeline, [5, 5], context=context)
-    assert push(pipeline, [5], context="dim") == [(4, 4)]
-    assert pipeline.counts["frames_refused"] == 4
+    push(pipeline, [5], context="plain")
+    pipeline.configure(contexts={"dim": CONTEXTS["dim"]})
+    assert push(pipeline, [5]) == [(1, 1, "unknown_context")]
+    assert pipeline.events[0].event == "unknown_context"
+    pipeline.configure(contexts=CONTEXTS)
+    assert push(pipeline, [5]) == [(2, 2)]
+
+
+def test_an_unknown_context_says_nothing_about_the_sensor():
+    rng, y = np.random.default_rng(0), np.arange(2000) % 2
+    X = rng.normal(size=(2000, 2)) + 9 * y[:, None]
+    pipeline = beltwise.Pipeline(beltwise.fit(X, y, covariance="full"), contexts={"plain": {}})
+    pipeline.process([Block(X + np.array([2, 0]), context="pears")])
+    assert pipeline.state.products[""].monitor.sensors == {}
+
+
+@pytest.mark.parametrize("command", ["score", "evaluate"])
+def test_a_table_with_an_unknown_context_is_refused(line, cli, tmp_path, command):
+    line.model.save(tmp_path / "main.model")
+    (tmp_path / "line.toml").write_text('data.context = "lane"\ncontexts.plain = {}')
+    (tmp_path / "frames.csv").write_text("x,lane,label\n5,plain,low\n9,plian,high")
+    assert "did you mean 'plain'" in cli(command, "main.model", "frames.csv", "--config", "line.toml", expect=2).stderr
 
 
 def test_a_repeated_block_does_not_bring_its_context_back(line, push):

@@ -156,3 +156,24 @@ def test_frames_that_lack_the_key_are_counted_and_explained_once():
     pipeline = beltwise.Pipeline(beltwise.fit([[0.0], [1], [5], [7]], [0, 0, 1, 1]), segmenter={"kind": "key"})
     assert len(pipeline.push([[0.0], [1]]) + pipeline.push([0.0])) == pipeline.counts["frames_without_key"] == 3
     assert [event.event for event in pipeline.events] == ["no_key"]
+
+
+@pytest.mark.parametrize("size", [1, 70, 1000])
+@pytest.mark.parametrize("segmenter", [{"kind": "hmm"}, {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}])
+def test_a_segmenter_that_has_lost_its_channels_says_so(belt, segmenter, size):
+    data = belt(60)
+    pipeline, frames = beltwise.Pipeline(beltwise.fit(data.X, data.y, segmenter=segmenter)), data.frames[:400].copy()
+    watched = pipeline.layout.stations[""].watched
+    frames[10:109, watched] = frames[150:250, watched] = np.nan
+    for start in range(0, len(frames), size):
+        pipeline.push(frames[start : start + size])
+    said = [(each.detail["channel"], each.detail["health"]) for each in pipeline.events if each.event == "channel"]
+    assert said == [(pipeline.channels[at], health) for health in ("silent", "healthy") for at in watched] != []
+
+
+def test_an_hmm_watches_only_the_features_that_it_kept(belt):
+    data = belt(60)
+    noise = np.random.default_rng(0).normal(size=len(data.y))
+    pipeline = beltwise.Pipeline(beltwise.fit({"noise": noise, **data.X}, data.y, segmenter={"kind": "hmm"}))
+    pipeline.push(np.column_stack([noise, np.full_like(data.frames, np.nan)]))
+    assert pipeline.counts["channels_silent"]

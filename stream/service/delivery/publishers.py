@@ -7,6 +7,7 @@ import numpy as np
 import zmq
 
 from beltwise.configs.service import Serving
+from beltwise.stream.core.state import State
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.journalling.journal import Record
@@ -35,9 +36,11 @@ class Push:
         self._in_columns = set(outbox.marks.under("columns "))
         self._known, self._last_sent = outbox.end, time.monotonic()
 
-    def answer_in_kind(self, in_columns: dict[str, bool], most_sources: int) -> None:
+    def answer_in_kind(self, in_columns: dict[str, bool], state: State) -> None:
+        if len(self._in_columns) > 2 * state.settings.max_sources:  # most were refused, or have been forgotten
+            in_columns = dict.fromkeys(self._in_columns - state.sources.keys(), False) | in_columns
         for source, binary in in_columns.items():
-            if binary != (source in self._in_columns) and len(self._in_columns) + binary <= most_sources:
+            if binary != (source in self._in_columns):
                 self._in_columns ^= {source}
                 self._outbox.marks.set(f"columns {source}", 1 if binary else None)
 

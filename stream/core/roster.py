@@ -1,0 +1,65 @@
+"""Which sources the pipeline remembers. When there are too many, idle ones make room."""
+
+from collections.abc import Callable
+
+from beltwise.stream.core.source import Source
+from beltwise.stream.core.state import State
+from beltwise.stream.feed.segmenters import EachFrame
+from beltwise.stream.outputs import Refused
+
+_IDLE_SECONDS = 600.0
+"""Far longer than any sender goes on repeating a frame."""
+_FORGOTTEN_AT_ONCE = 0.01
+"""As a share of the limit. Each search goes through all the sources, so it makes room for more than one."""
+
+
+class Roster:
+    """`close` decides a source's open item.
+
+    Attributes:
+        crowded_at: The clock at which no source was idle, if none has ended since. It only spares a search.
+    """
+
+    def __init__(self, state: State, close: Callable[[Source], None]) -> None:
+        self._state, self._close = state, close
+        self.crowded_at: float | None = None
+        self._free = self._free_slots()
+
+    def add(self, name: str) -> Source:
+        state, most = self._state, self._state.settings.max_sources
+        if len(state.sources) >= most:
+            needed = len(state.sources) - most + 1
+            if self.crowded_at == state.clock or len(idle := self._idle()) < needed:
+                self.crowded_at = state.clock
+                said = f"{name!r} would be source number {most + 1:,}, and no other is idle; raise max_sources"
+                raise Refused("sources_refused", said)
+            self._forget(idle[: needed + int(most * _FORGOTTEN_AT_ONCE)])
+        slot = self._free.pop() if self._free else len(state.sources)
+        state.sources[name] = Source(name, slot, EachFrame(), None, next_item=state.first_item)
+        return state.sources[name]
+
+    def _idle(self) -> list[Source]:
+        """The longest unheard come first."""
+        state = self._state
+        awaiting = {each.labelling.source for each in state.queued_labels}
+        idle = [each for each in state.sources.values() if each.has_ended or state.clock - each.seen >= _IDLE_SECONDS]
+        return sorted((each for each in idle if each.name not in awaiting), key=lambda each: each.seen)
+
+    def _forget(self, sources: list[Source]) -> None:
+        state = self._state
+        for source in sources:
+            self._close(source)
+            state.first_item = max(state.first_item, source.next_item)  # it may return
+            del state.sources[source.name]
+        for product in state.products.values():
+            product.pending.disown([source.slot for source in sources])
+            for source in sources:
+                product.monitor.forget(source.slot)
+                product.health.forget(source.slot)
+        state.counts["sources_forgotten"] += len(sources)
+        self._free = self._free_slots()
+
+    def _free_slots(self) -> list[int]:
+        """The lowest is last."""
+        used = {source.slot for source in self._state.sources.values()}
+        return [slot for slot in range(max(used, default=0), -1, -1) if slot not in used]
