@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from beltwise.detectors.explaining.surfaces import discriminant as discriminant
     from beltwise.detectors.explaining.surfaces import gaussians as gaussians
     from beltwise.detectors.explaining.surfaces import surface as surface
-    from beltwise.detectors.learning.growth import blank as blank
-    from beltwise.detectors.learning.priors import estimate_priors as estimate_priors
     from beltwise.detectors.model import Model as Model
     from beltwise.detectors.model_file import load as load
+    from beltwise.detectors.online.growth import blank as blank
+    from beltwise.detectors.online.priors import estimate_priors as estimate_priors
     from beltwise.detectors.training.defining import define as define
     from beltwise.stream.clients.receiver import Receiver as Receiver
     from beltwise.stream.clients.sender import Sender as Sender
@@ -29,8 +29,8 @@ _HOMES = {
     "detectors.errors": ["BeltwiseWarning", "InputError"],
     "detectors.explaining.attribution": ["explain", "rank_features"],
     "detectors.explaining.surfaces": ["discriminant", "gaussians", "surface"],
-    "detectors.learning.growth": ["blank"],
-    "detectors.learning.priors": ["estimate_priors"],
+    "detectors.online.growth": ["blank"],
+    "detectors.online.priors": ["estimate_priors"],
     "detectors.model": ["Model"],
     "detectors.model_file": ["load"],
     "detectors.decisions.policy": ["Policy"],

@@ -12,11 +12,11 @@ from river import base
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.learning.growth import blank
-from beltwise.detectors.learning.learner import Learner, Lesson
-from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
+from beltwise.detectors.online.growth import blank
+from beltwise.detectors.online.learner import Learner, Lesson
+from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import is_missing
 from beltwise.detectors.training.settings import Training
 

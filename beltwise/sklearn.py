@@ -14,9 +14,9 @@ from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import InputError, listing
-from beltwise.detectors.learning.blocks import taught
-from beltwise.detectors.learning.growth import blank
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.blocks import taught
+from beltwise.detectors.online.growth import blank
 from beltwise.detectors.rows import numbered_features, ready_numbers, sealed
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.estimation.scaling import varying_columns

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat
 from beltwise.configs.feed import Channel, FrontEnd, Segmenting
 from beltwise.configs.files import ConfigPath
 from beltwise.detectors.decisions.policy import Policy
-from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.settings import Settings
 
 

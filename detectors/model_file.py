@@ -9,8 +9,8 @@ import numpy as np
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.kernels.online.trackers import SPECS
-from beltwise.detectors.learning.tracking import empty_trackers
 from beltwise.detectors.model import MODEL_FORMAT, Model
+from beltwise.detectors.online.tracking import empty_trackers
 from beltwise.detectors.parts.items import column_names
 
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.learning.pooling import Share
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.pooling import Share
 from beltwise.stream.tags import Tag, Tags
 
 DEFAULT_SOURCE = "default"

@@ -11,8 +11,8 @@ from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.settings import Learning
 from beltwise.stream.core.layout import MAIN, feed_of
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.events import NO_FAULT, EventScore, Tally

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.drift.monitor import LEAST_SAMPLE, Seen
+from beltwise.detectors.drift.reference import Reference, corrected, no_correction
+from beltwise.detectors.drift.sensor import channel_finding
 from beltwise.detectors.flags import Flag, flag_names
-from beltwise.detectors.learning.drift import Reference, corrected, no_correction
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.rows import sealed
 from beltwise.stream.core.backlog import Items
@@ -20,10 +22,8 @@ from beltwise.stream.core.panel import Opinion, Panel
 from beltwise.stream.core.source import Source
 from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.contest import CORRECTED, FROZEN, LEARNT, PROPOSED
-from beltwise.stream.feedback.monitor import LEAST_SAMPLE, Seen
 from beltwise.stream.feedback.referee import Referee
 from beltwise.stream.feedback.selection import draws
-from beltwise.stream.feedback.sensor import channel_finding
 from beltwise.stream.outputs import Decisions, Event, Hurry
 from beltwise.stream.tags import seconds_of
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from beltwise.detectors.learning.pooling import Share
+from beltwise.detectors.online.pooling import Share
 from beltwise.stream.core.labels import LabelDesk
 from beltwise.stream.core.state import State
 from beltwise.stream.log import Pooling

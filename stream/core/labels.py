@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
+from beltwise.detectors.drift.sensor import Finding
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.learning.learner import Lesson
+from beltwise.detectors.online.learner import Lesson
 from beltwise.detectors.training.data.reading import MOST_CLASSES
 from beltwise.stream.core.layout import MAIN, Layout, Station
 from beltwise.stream.core.product import Product
@@ -21,7 +22,6 @@ from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.pending import Pending, Waiting
 from beltwise.stream.feedback.scorecard import Outcome
 from beltwise.stream.feedback.selection import EQUAL_CHANCES, Chances, label_weights
-from beltwise.stream.feedback.sensor import Finding
 from beltwise.stream.log import Labelling, Sample
 from beltwise.stream.outputs import Event, Output, Refused
 

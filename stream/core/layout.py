@@ -9,8 +9,8 @@ from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.settings import one_line_errors
 from beltwise.stream.feed.front_end import Front
 

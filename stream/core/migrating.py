@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.learning.drift import no_correction
-from beltwise.detectors.learning.trial import Trial
+from beltwise.detectors.drift.health import Health
+from beltwise.detectors.drift.monitor import Monitor
+from beltwise.detectors.drift.reference import no_correction
+from beltwise.detectors.online.trial import Trial
 from beltwise.detectors.parts.items import spans
 from beltwise.stream.core.product import Product
 from beltwise.stream.core.state import State
-from beltwise.stream.feed.health import Health
 from beltwise.stream.feedback import pending as p
-from beltwise.stream.feedback.monitor import Monitor
 
 
 class _Header(Struct):

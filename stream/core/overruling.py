@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
+from beltwise.detectors.drift.reference import Reference
+from beltwise.detectors.drift.sensor import Sensor
 from beltwise.detectors.errors import InputError, suggestion
-from beltwise.detectors.learning.drift import Reference
 from beltwise.stream.core.layout import Layout
 from beltwise.stream.core.product import Product
 from beltwise.stream.core.state import State
-from beltwise.stream.feedback.sensor import Sensor
 from beltwise.stream.outputs import Event
 
 

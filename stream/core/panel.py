@@ -10,11 +10,11 @@ from msgspec import structs
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.decisions.rule import Evidence, Rule, Verdicts, stated_priors
+from beltwise.detectors.drift.reference import Reference, corrected, no_correction
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.learning.drift import Reference, corrected, no_correction
-from beltwise.detectors.learning.priors import PriorTracker
-from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.priors import PriorTracker
+from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
 from beltwise.stream.core.backlog import Items
 from beltwise.stream.core.layout import Station

@@ -7,23 +7,23 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.learning.drift import corrected
-from beltwise.detectors.learning.learner import Learner
-from beltwise.detectors.learning.priors import PriorTracker
-from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.drift.health import Health
+from beltwise.detectors.drift.monitor import Monitor
+from beltwise.detectors.drift.rates import Alarm
+from beltwise.detectors.drift.reference import corrected
+from beltwise.detectors.drift.sensor import Finding
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.learner import Learner
+from beltwise.detectors.online.priors import PriorTracker
+from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import encode_levels
 from beltwise.stream.core.decider import Decider
 from beltwise.stream.core.source import Source
-from beltwise.stream.feed.health import Health
 from beltwise.stream.feedback import pending as p
-from beltwise.stream.feedback.alarms import Alarm
 from beltwise.stream.feedback.contest import Contest
-from beltwise.stream.feedback.monitor import Monitor
 from beltwise.stream.feedback.pending import Pending
 from beltwise.stream.feedback.scorecard import Scorecard
 from beltwise.stream.feedback.selection import Selection
-from beltwise.stream.feedback.sensor import Finding
 from beltwise.stream.outputs import Event
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from beltwise.detectors.learning.trial import Trial
+from beltwise.detectors.online.trial import Trial
 
 FROZEN, CORRECTED, PROPOSED, UPDATED, CHAMPION, LEARNT, TAKEN = range(7)
 """Those who choose an action for an item. The first three are the trained model: on the frames as read, with the

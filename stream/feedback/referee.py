@@ -7,13 +7,13 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.decisions.policy import UNKNOWN
 from beltwise.detectors.decisions.rule import Rule
-from beltwise.detectors.learning.settings import Learning
-from beltwise.detectors.learning.trial import Stake, Trial
+from beltwise.detectors.drift.monitor import Monitor
+from beltwise.detectors.drift.sensor import Finding
+from beltwise.detectors.online.settings import Learning
+from beltwise.detectors.online.trial import Stake, Trial
 from beltwise.stream.feedback import pending as p
 from beltwise.stream.feedback.contest import CHAMPION, CORRECTED, FROZEN, LEARNT, PROPOSED, TAKEN, UPDATED, Contest
-from beltwise.stream.feedback.monitor import Monitor
 from beltwise.stream.feedback.scorecard import Outcome, Scorecard
-from beltwise.stream.feedback.sensor import Finding
 
 _UPDATED, _LEARNT = "The model with small updates", "The learnt model"
 

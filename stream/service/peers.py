@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from beltwise.configs.service import Serving
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.learning.pooling import Share
+from beltwise.detectors.online.pooling import Share
 from beltwise.stream.clients.connection import Connection, KeyFile
 from beltwise.stream.core import fleet
 from beltwise.stream.core.state import State

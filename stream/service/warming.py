@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beltwise.detectors.learning.drift import no_correction
+from beltwise.detectors.drift.reference import no_correction
 from beltwise.detectors.rows import sealed
 from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Block, Labelling, Stop

@@ -9,7 +9,7 @@ from sklearn.mixture import GaussianMixture
 
 import beltwise
 import beltwise.river
-from beltwise.detectors.learning.learner import Learner
+from beltwise.detectors.online.learner import Learner
 from beltwise.river import BayesClassifier
 
 

@@ -151,8 +151,8 @@ def _launch(name: str, config: "Config", model: Path | None, same_line: bool, **
 
 
 def _main_model(path: Path | None, config: "Config") -> "Model":
-    from beltwise.detectors.learning.growth import blank
     from beltwise.detectors.model_file import load
+    from beltwise.detectors.online.growth import blank
 
     if path:
         return load(path)

@@ -11,8 +11,8 @@ from msgspec import Struct, field
 
 from beltwise.detectors.archive import pack
 from beltwise.detectors.arrays import Bools, Floats
-from beltwise.detectors.learning.online_em import Addition
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.em import Addition
 from beltwise.detectors.parts.statistics import Statistics
 
 _LARGEST, _LEAST_LEFT = 1e200, 0.1

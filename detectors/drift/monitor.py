@@ -6,12 +6,12 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats, Indices, Ints
+from beltwise.detectors.drift.rates import Alarm
+from beltwise.detectors.drift.reference import MOST_NATS, Reference
+from beltwise.detectors.drift.sensor import Finding, Sensor, listed, shifts_of
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
-from beltwise.detectors.learning.drift import MOST_NATS, Reference
-from beltwise.detectors.learning.settings import Learning
+from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.parts.profile import CLIP
-from beltwise.stream.feedback.alarms import Alarm
-from beltwise.stream.feedback.sensor import Finding, Sensor, listed, shifts_of
 
 LEAST_SAMPLE, _MOST_SAMPLE, _NUMBERS_IN_SAMPLES = 32, 1024, 1 << 21
 _ALLOWANCE, _LIMIT = 0.2, 30.0

@@ -11,13 +11,13 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted_terms
 from beltwise.detectors.kernels.online.single import blend_one, blend_with_gaps, likeliest_class
 from beltwise.detectors.kernels.online.trackers import track
-from beltwise.detectors.learning import growth, pooling, tracking, youth
-from beltwise.detectors.learning.members import Members
-from beltwise.detectors.learning.pooling import Pool, Share
-from beltwise.detectors.learning.sampling_error import SamplingError
-from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
+from beltwise.detectors.online import growth, pooling, tracking, warm_up
+from beltwise.detectors.online.members import Members
+from beltwise.detectors.online.pooling import Pool, Share
+from beltwise.detectors.online.sampling_error import SamplingError
+from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
 
 _LEAST_PRIOR = 0.1
@@ -50,7 +50,7 @@ class Learner(Members, kw_only=True):
     updates: int
     skipped: int = 0
     """Update counts that an earlier learner has used, so that no version is given to two models."""
-    young: dict[str, youth.Taught] = {}
+    young: dict[str, warm_up.Taught] = {}
     """All that has been taught to each class that began on the line, until it knows what is far from it."""
 
     @classmethod
@@ -97,7 +97,7 @@ class Learner(Members, kw_only=True):
     @property
     def share(self) -> Share | None:
         """For its peers. A class that began here is held back until a glitch among its rows would be seen."""
-        untried = [name for name, taught in self.young.items() if len(taught) < youth.LEAST_ROWS]
+        untried = [name for name, taught in self.young.items() if len(taught) < warm_up.LEAST_ROWS]
         return self.pool.own.without(untried) if self.pool else None
 
     def join(self, peers: list[str]) -> None:
@@ -176,7 +176,7 @@ class Learner(Members, kw_only=True):
         if self.blend is not None:
             self._track(rows, k, -weight, age)
             self.blend.tallies[-1, k] = max(self.blend.tallies[-1, k] - weight, 0)
-        youth.remove(self.young.get(self.model.class_names[k], []), rows)
+        warm_up.remove(self.young.get(self.model.class_names[k], []), rows)
         self._take_back(rows, k, weight * settings.kept_after(age))
 
     def add_class(self, label: Label, rows: Floats) -> int:
@@ -248,9 +248,9 @@ class Learner(Members, kw_only=True):
         taught.append((rows.copy(), weight))
         if len(taught) > self._frames_before_bounds:
             del self.young[name]
-        if youth.pull_in_glitches(taught, self.model):
+        if warm_up.pull_in_glitches(taught, self.model):
             self.waiting[k] = []
-            youth.teach_afresh(self.model, taught, k)
+            warm_up.teach_afresh(self.model, taught, k)
             if self.pool:
                 self.pool.claim(self.model, k)
             self._start_afresh()

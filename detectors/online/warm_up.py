@@ -3,8 +3,8 @@
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.learning import online_em
 from beltwise.detectors.model import Model
+from beltwise.detectors.online import em
 from beltwise.detectors.rows import sealed
 
 Taught = list[tuple[Floats, float]]
@@ -57,8 +57,8 @@ def teach_afresh(model: Model, taught: Taught, k: int) -> None:
     for member in model.members:
         member.statistics.means[member.slots(k)] = np.nan_to_num(_quantile(z, np.isfinite(z).sum(axis=0), 0.5))
         member.statistics.scatters[member.slots(k)] = 0
-    online_em.step(model, sealed(rows[:1]), np.zeros(1), k, 1e-9)  # brings the factors up to date
-    online_em.step(model, sealed(rows), weights, k, 1.0)
+    em.step(model, sealed(rows[:1]), np.zeros(1), k, 1e-9)  # brings the factors up to date
+    em.step(model, sealed(rows), weights, k, 1.0)
 
 
 def _may_hold_glitches(rows: Floats) -> Bools:

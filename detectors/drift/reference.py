@@ -11,9 +11,9 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Evidence
-from beltwise.detectors.learning.priors import estimate_priors
-from beltwise.detectors.learning.sampling_error import chance_limit
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.priors import estimate_priors
+from beltwise.detectors.online.sampling_error import chance_limit
 from beltwise.detectors.parts.profile import CLIP
 
 _ITERATIONS = 3

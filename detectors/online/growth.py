@@ -14,9 +14,9 @@ from beltwise.detectors.decisions.policy import UNKNOWN
 from beltwise.detectors.kernels.fitting.expectation import share_out
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.online.trackers import TAILS
-from beltwise.detectors.learning import tracking
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label, name_of
+from beltwise.detectors.online import tracking
 from beltwise.detectors.parts.calibration import Calibration, Novelty
 from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
 from beltwise.detectors.parts.profile import Profile

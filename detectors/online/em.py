@@ -8,7 +8,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.fitting.expectation import gather
-from beltwise.detectors.kernels.online.teaching import WeightedTiles, absorb, bounded_tiles, teach
+from beltwise.detectors.kernels.online.em_step import WeightedTiles, absorb, bounded_tiles, teach
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.statistics import Statistics
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints, Values
-from beltwise.detectors.learning import growth
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
+from beltwise.detectors.online import growth
 from beltwise.detectors.parts.transform import is_complete
 from beltwise.detectors.rows import sealed
 from beltwise.detectors.training.data.reading import faulty_rows, ranked

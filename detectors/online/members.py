@@ -11,10 +11,10 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.densities import Mixtures
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.online.single import Plain, update_class
-from beltwise.detectors.learning import growth, online_em, youth
-from beltwise.detectors.learning.pooling import Pool
-from beltwise.detectors.learning.settings import Learning
 from beltwise.detectors.model import Model
+from beltwise.detectors.online import em, growth, warm_up
+from beltwise.detectors.online.pooling import Pool
+from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
 
 _MOST_IN_A_BLOCK, _FRAMES_PER_WAITING_ONE = 64, 32
@@ -26,7 +26,7 @@ class Members(Struct, dict=True, kw_only=True):
     """The base of `Learner`, whose stored form has these fields beside its own."""
 
     model: Model
-    waiting: list[youth.Taught]
+    waiting: list[warm_up.Taught]
     """For each class, rows and weights that the trained members have yet to see. Beside the trackers, they can
     learn in blocks, which spares most of their factorisations."""
     trained: list[float]
@@ -84,7 +84,7 @@ class Members(Struct, dict=True, kw_only=True):
 
     def _teach_waiting(self, k: int, settings: Learning, is_novel: bool = False) -> None:
         if waiting := self.waiting[k]:
-            (rows, by_row), self.waiting[k] = youth.joined(waiting), []
+            (rows, by_row), self.waiting[k] = warm_up.joined(waiting), []
             self._teach(sealed(rows), by_row, k, sum(weight for _, weight in waiting), settings, is_novel)
 
     def _catch_up(self, settings: Learning) -> None:
@@ -109,20 +109,20 @@ class Members(Struct, dict=True, kw_only=True):
         self.unpooled *= alone
         reach = model.novelty.reach if is_novel or self._is_bounded(k) else math.inf
         if self.pool:
-            tiles = online_em.bounded(model, rows, weights, k, reach)
-            self.pool.note(model.class_names[k], online_em.expected(model, rows, weights, k, tiles), keep)
-        online_em.step(model, rows, weights, k, keep, reach, alone, tiles)
+            tiles = em.bounded(model, rows, weights, k, reach)
+            self.pool.note(model.class_names[k], em.expected(model, rows, weights, k, tiles), keep)
+        em.step(model, rows, weights, k, keep, reach, alone, tiles)
 
     def _take_back(self, rows: Floats, k: int, weight: float) -> None:
         """`weight` is what is left of the label's."""
-        if youth.remove(self.waiting[k], rows):
+        if warm_up.remove(self.waiting[k], rows):
             return
         model, weights = self.model, np.array([-weight])
-        reach = online_em.reach_once_learnt(model, weight, k) if self._is_bounded(k) else math.inf
-        taken = online_em.expected(model, rows, weights, k, online_em.bounded(model, rows, weights, k, reach))
+        reach = em.reach_once_learnt(model, weight, k) if self._is_bounded(k) else math.inf
+        taken = em.expected(model, rows, weights, k, em.bounded(model, rows, weights, k, reach))
         if self.pool:
             self.pool.note(model.class_names[k], taken)
-        online_em.take_back(model, taken, k)
+        em.take_back(model, taken, k)
 
     def _grows(self, settings: Learning) -> bool:
         return bool(settings.max_components) and self.model.calibration is None

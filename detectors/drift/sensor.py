@@ -6,10 +6,10 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bools, Floats
-from beltwise.detectors.learning.drift import Reference, corrected, no_correction
-from beltwise.detectors.learning.sampling_error import chance_limit
-from beltwise.detectors.learning.settings import Learning
-from beltwise.detectors.learning.trial import BAR, Trial
+from beltwise.detectors.drift.reference import Reference, corrected, no_correction
+from beltwise.detectors.online.sampling_error import chance_limit
+from beltwise.detectors.online.settings import Learning
+from beltwise.detectors.online.trial import BAR, Trial
 
 _NOTABLE_SHIFT, _JUMP = 0.5, 2.0
 """In standard deviations: a change that is worth an event, and one that earlier evidence says nothing about."""
