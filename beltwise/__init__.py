@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from beltwise.detectors.training.defining import define as define
     from beltwise.stream.clients.receiver import Receiver as Receiver
     from beltwise.stream.clients.sender import Sender as Sender
-    from beltwise.stream.core.pipeline import Pipeline as Pipeline
     from beltwise.stream.passes.training.fitting import fit_files as fit_files
+    from beltwise.stream.pipeline.pipeline import Pipeline as Pipeline
     from beltwise.stream.teaching.fitting import certify as certify
     from beltwise.stream.teaching.fitting import fit as fit
 
@@ -37,7 +37,7 @@ _HOMES = {
     "detectors.training.defining": ["define"],
     "stream.clients.receiver": ["Receiver"],
     "stream.clients.sender": ["Sender"],
-    "stream.core.pipeline": ["Pipeline"],
+    "stream.pipeline.pipeline": ["Pipeline"],
     "stream.passes.training.fitting": ["fit_files"],
     "stream.teaching.fitting": ["certify", "fit"],
 }

@@ -15,7 +15,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.online.growth import blank
-from beltwise.detectors.online.learner import Learner, Lesson
+from beltwise.detectors.online.learner import LabelledExample, Learner
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import is_missing
 from beltwise.detectors.training.settings import Training
@@ -122,7 +122,9 @@ class BayesClassifier(base.Classifier):
             self._index()
             return
         notes = self._noted.pop(packed, None) if self._is_adaptive else _NO_NOTES
-        learner.learn(Lesson(row, k, self._scores(learner, row)[1] if notes is None else notes), self._settings)
+        learner.learn(
+            LabelledExample(row, k, self._scores(learner, row)[1] if notes is None else notes), self._settings
+        )
 
     def _joint(self, learner: Learner, packed: bytes, row: Floats) -> list[float]:
         """Each class's log-likelihood plus its log prior."""

@@ -112,7 +112,7 @@ def line_run(scenario, model, seed):
     pipeline = frozen_pipeline(
         {"": model}, LineSettings(policy=beltwise.Policy(priors=scenario.mix, loss=scenario.loss))
     )
-    rule = pipeline.layout.stations[""].rule
+    rule = pipeline.layout.plans[""].rule
     decisions, truths, losses = [], [], []
     for stretch in simulate(scenario, LINE_ITEMS, seed):
         decisions += pipeline.push(stretch.frames)

@@ -5,9 +5,9 @@ from msgspec.structs import replace
 
 import beltwise
 from beltwise.simulators import load_scenario, simulate
-from beltwise.stream.core import fleet
 from beltwise.stream.log import Block, Labelling, Pooling
 from beltwise.stream.outputs import Decisions
+from beltwise.stream.pipeline import fleet
 from benchmarks._common import geometric_mean, has_data, print_table, read_data
 
 SEEDS, LINES, HELD_OUT = range(10), 4, 5000

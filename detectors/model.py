@@ -183,15 +183,15 @@ class Model:
     def assess_terms(self, rows: Floats, bounds: Ints | None = None) -> tuple[Evidence, Floats]:
         """The evidence, and the (terms, items, classes) scores of which it is the blend."""
         items = len(rows) if bounds is None else len(bounds) - 1
-        strangeness, flags = np.empty(items), np.empty(items, np.uint8)
-        scores, terms = self._score(rows, bounds, strangeness, flags)
-        return Evidence(scores, strangeness, flags), terms
+        anomaly_score, flags = np.empty(items), np.empty(items, np.uint8)
+        scores, terms = self._score(rows, bounds, anomaly_score, flags)
+        return Evidence(scores, anomaly_score, flags), terms
 
     def scores(self, rows: Floats, bounds: Ints | None = None) -> tuple[Floats, Floats]:
         """Just the scores and their terms, which is quicker."""
         return self._score(rows, bounds, _NO_NUMBERS, _NO_FLAGS)
 
-    def _score(self, rows: Floats, bounds: Ints | None, strangeness: Floats, flags: Bits) -> tuple[Floats, Floats]:
+    def _score(self, rows: Floats, bounds: Ints | None, anomaly_score: Floats, flags: Bits) -> tuple[Floats, Floats]:
         scorer, members, trackers, rows_for_a_thread = self._scoring
         items, edges = (len(rows), _NO_BOUNDS) if bounds is None else (len(bounds) - 1, bounds)
         terms = np.empty((len(self.blend), items, len(self.labels)))
@@ -199,7 +199,7 @@ class Model:
         def work(start: int, stop: int) -> None:
             own = sealed(rows[start:stop] if bounds is None else rows[bounds[start] : bounds[stop]])
             discrete = self.discrete.scores(own) if self.discrete else _NO_SCORES
-            score_items(own, edges, start, stop, scorer, members, trackers, discrete, terms, strangeness, flags)
+            score_items(own, edges, start, stop, scorer, members, trackers, discrete, terms, anomaly_score, flags)
 
         if len(rows) < 2 * _LEAST_PART and len(rows) < 2 * rows_for_a_thread:
             work(0, items)

@@ -53,13 +53,13 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
     yield "members", bool(model.members)
     for member in model.members:
         yield "mixtures", _partition(member.bounds, classes, 1) and 0 <= member.weight < 1e100
-        yield "tails", 1e-100 < member.tails < 1e100 or member.tails == np.inf
+        yield "degrees of freedom", 1e-100 < member.degrees_of_freedom < 1e100 or member.degrees_of_freedom == np.inf
         gaussians, (counts, means, scatters) = member.bounds[-1], member.statistics
         yield "counts", _finite(counts, gaussians) and bool((counts >= 0).all())
         yield "class counts", bool((member.class_counts > 0).all())
         yield "statistics", _finite(means, gaussians, features) and _finite(scatters, gaussians, features, features)
         yield "shrinkages", all(amount >= 0 for amount in member.shrinkage) and max(member.shrinkage[:3]) <= 1
-        yield "refinements", _finite(member.nudges, 0, 0) or _finite(member.nudges, gaussians, features + 1)
+        yield "refinements", _finite(member.refinements, 0, 0) or _finite(member.refinements, gaussians, features + 1)
     yield "blend weights", _finite(model.blend, 1 + len(SPECS) * bool(model.trackers))
     if trackers := model.trackers:
         shapes = empty_trackers(classes, features)
@@ -81,7 +81,7 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
         yield "level counts", _finite(discrete.levels, levels) and _finite(discrete.counts, levels, classes)
     if held := model.certificate:
         yield "held-out classes", _indices(held.truth, classes) and _finite(held.scores, len(held.truth), classes)
-        yield "held-out flags", held.flags.shape == held.strangeness.shape == held.truth.shape
+        yield "held-out flags", held.flags.shape == held.anomaly_score.shape == held.truth.shape
     if finder := model.finder:
         chain, phases, kinds = finder.chain, len(finder.emissions.labels), len(np.atleast_1d(finder.chain.follow))
         yield from _checks(finder.emissions)

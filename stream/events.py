@@ -15,9 +15,9 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.parts.items import spans as ranges_of
-from beltwise.stream.core.layout import MAIN, Station
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Decisions, Event, Output
+from beltwise.stream.pipeline.layout import MAIN, ContextPlan
 
 NO_FAULT = "0"
 
@@ -200,11 +200,11 @@ class EventScore:
 class Tally:
     """Takes a labelled recording and what a pipeline makes of it. Each context is charged by its own policy."""
 
-    def __init__(self, stations: Mapping[str, Station]) -> None:
-        self._stations = stations
-        self._truth = {name: TrueSpans(_background(station)) for name, station in stations.items()}
+    def __init__(self, plans: Mapping[str, ContextPlan]) -> None:
+        self._plans = plans
+        self._truth = {name: TrueSpans(_background(plan)) for name, plan in plans.items()}
         serials = count()
-        self._found = {name: DecidedSpans(serials) for name in stations}
+        self._found = {name: DecidedSpans(serials) for name in plans}
         self._context: dict[str, str] = {}
         self._decided_in: dict[str | None, str] = {}
         self._next: Counter[str] = Counter()
@@ -212,11 +212,11 @@ class Tally:
     def admit(self, block: Block, labels: Values, ids: Values | None) -> list[tuple[Block, slice]]:
         """Note the true items. Returns the parts of the block whose label is not to be left out, and their rows."""
         source, before = block.source, self._context.get(block.source, MAIN)
-        is_named = block.context is not None and block.context in self._stations
+        is_named = block.context is not None and block.context in self._plans
         context = self._context[source] = str(block.context) if is_named else before
         truth, first = self._truth[context], self._next[source] if block.seq is None else block.seq
         self._next[source], pieces = first + len(labels), []
-        is_left_out = np.isin(labels, self._stations[context].segmenting.leave_out)
+        is_left_out = np.isin(labels, self._plans[context].segmenting.leave_out)
         for start, stop in pairwise(runs(is_left_out, len(labels)).tolist()):
             if is_left_out[start] or (context != before and not start):
                 truth.break_off(source)
@@ -247,19 +247,19 @@ class Tally:
     def score(self, rules: Mapping[str, Rule] | None = None) -> EventScore:
         """With `rules`, of just their contexts, and charged by them."""
         scores = []
-        for context, rule in (rules or {name: station.rule for name, station in self._stations.items()}).items():
-            scores.append(EventScore(rule, self._stations[context].segmenting.kind == "alarm"))
+        for context, rule in (rules or {name: plan.rule for name, plan in self._plans.items()}).items():
+            scores.append(EventScore(rule, self._plans[context].segmenting.kind == "alarm"))
             truth, found = self._truth[context], self._found[context]
             for source, spans in truth.spans.items():
                 scores[-1].add(spans, found.spans.get(source, []), truth.frames[source])
         return sum(scores[1:], scores[0])
 
 
-def can_miss_items(station: Station) -> bool:
+def can_miss_items(plan: ContextPlan) -> bool:
     """Whether a true item might get no decision of its own."""
-    segmenting = station.segmenting
+    segmenting = plan.segmenting
     if segmenting.kind == "key":
-        return segmenting.min_frames > 1 or bool(station.front and station.front.settings.window)
+        return segmenting.min_frames > 1 or bool(plan.front and plan.front.settings.window)
     return segmenting.kind != "frame"
 
 
@@ -275,10 +275,10 @@ def _before_a_clean_border(truths: list[Span], decisions: list[Span]) -> tuple[i
     return 0, 0
 
 
-def _background(station: Station) -> set[str | None]:
-    if station.segmenting.kind == "alarm":
-        return {NO_FAULT, station.rule.classes[int(station.rule.priors.argmax())]}
-    return {station.segmenting.hmm.background}
+def _background(plan: ContextPlan) -> set[str | None]:
+    if plan.segmenting.kind == "alarm":
+        return {NO_FAULT, plan.rule.classes[int(plan.rule.priors.argmax())]}
+    return {plan.segmenting.hmm.background}
 
 
 def _length(spans: Sequence[Span]) -> int:

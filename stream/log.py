@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.model import Model
-from beltwise.detectors.online.pooling import Share
+from beltwise.detectors.online.pooling import PeerStatistics
 from beltwise.stream.tags import Tag, Tags
 
 DEFAULT_SOURCE = "default"
@@ -114,7 +114,7 @@ class Configure(_Entry):
 class Pooling(_Entry):
     """What other lines have learnt, by peer and by context."""
 
-    shares: dict[str, dict[str, Share]]
+    shares: dict[str, dict[str, PeerStatistics]]
 
 
 Entry: TypeAlias = Block | Labelling | Sample | Tick | Stop | Configure | Pooling

@@ -132,4 +132,4 @@ class Refused(Exception):
 
 
 Output: TypeAlias = Decisions | Event | Refusal
-Hurry: TypeAlias = Callable[[Decisions], None] | None
+EarlySend: TypeAlias = Callable[[Decisions], None] | None

@@ -13,11 +13,11 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.online.settings import Learning
-from beltwise.stream.core.layout import MAIN, feed_of
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.events import NO_FAULT, EventScore, Tally
 from beltwise.stream.log import Block, Entry, Stop
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
+from beltwise.stream.pipeline.layout import MAIN, feed_of
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.recordings import DecisionTable, table_blocks
 from beltwise.stream.tables import Table, Writer
 
@@ -50,10 +50,10 @@ class Scorer:
             segmenter = segmenter.model_copy(update={"kind": "key"})
         line = settings.model_copy(update={"segmenter": segmenter})
         self.pipeline = frozen_pipeline({MAIN: model, **(models or {})}, line)
-        self._stations, self._quiet = list(self.pipeline.layout.stations.values()), quiet
-        for station in self._stations:
-            if station.rule.caution and not quiet:
-                log.warning("%s", station.rule.caution)
+        self._plans, self._quiet = list(self.pipeline.layout.plans.values()), quiet
+        for plan in self._plans:
+            if plan.rule.caution and not quiet:
+                log.warning("%s", plan.rule.caution)
 
     def decisions(self, table: Table) -> Iterator[Decisions]:
         # Where each row is an item, a `seq` column may be anything: the rows could be shuffled.
@@ -62,7 +62,7 @@ class Scorer:
         yield from (output for output in self._process(Stop()) if isinstance(output, Decisions))
 
     def write(self, table: Table, writer: Writer) -> None:
-        columns, rules = self._columns, [station.rule for station in self._stations]
+        columns, rules = self._columns, [plan.rule for plan in self._plans]
         roles = {"key": columns.item, "time": columns.time, "context": columns.context}
         classes = [name for rule in rules for name in rule.classes]
         actions = [name for rule in rules for name in rule.actions[: rule.loss.shape[1]]]
@@ -72,10 +72,10 @@ class Scorer:
 
     def events(self, table: Table, rules: Mapping[str, Rule] | None = None) -> EventScore:
         """How the items that it finds match the labelled ones. `rules` are as for `Tally.score`."""
-        tally, label = Tally(self.pipeline.layout.stations), self._columns.label
+        tally, label = Tally(self.pipeline.layout.plans), self._columns.label
         ids = self._columns.item or table.find("item")
         # A healthy recording has nothing to label, and is the plainest test of an alarm. A misspelt name is not.
-        are_alarms = all(station.segmenting.kind == "alarm" for station in self._stations)
+        are_alarms = all(plan.segmenting.kind == "alarm" for plan in self._plans)
         if is_healthy := are_alarms and label == Columns().label and not table.find(label):
             log.warning(
                 "%s has no column %r, so every alarm counts as false; --label names another.", table.name, label

@@ -31,7 +31,7 @@ def draw(rng, densities, rows):
     return X, labels
 
 
-def log_density(parts, x, tails=np.inf):
+def log_density(parts, x, degrees_of_freedom=np.inf):
     """Of one row under a mixture, with missing values marginalised by dropping their rows and columns."""
     seen, mass = ~np.isnan(x), sum(part["share"] for part in parts)
     if not seen.any():
@@ -40,14 +40,16 @@ def log_density(parts, x, tails=np.inf):
     for part in parts:
         mean, covariance = part["mean"][seen], part["covariance"][np.ix_(seen, seen)]
         density = (
-            multivariate_normal(mean, covariance) if np.isinf(tails) else multivariate_t(mean, covariance, df=tails)
+            multivariate_normal(mean, covariance)
+            if np.isinf(degrees_of_freedom)
+            else multivariate_t(mean, covariance, df=degrees_of_freedom)
         )
         terms.append(np.log(part["share"] / mass) + density.logpdf(x[seen]))
     return logsumexp(terms)
 
 
-def log_densities(densities, X, tails=np.inf):
-    return np.array([[log_density(densities[label], x, tails) for label in sorted(densities)] for x in X])
+def log_densities(densities, X, degrees_of_freedom=np.inf):
+    return np.array([[log_density(densities[label], x, degrees_of_freedom) for label in sorted(densities)] for x in X])
 
 
 def densities_of(model):

@@ -74,7 +74,7 @@ def context_models(config: "Config") -> dict[str, "Model"]:
 def models_of(main: Path, config: "Config") -> dict[str, "Model"]:
     """By context."""
     from beltwise.detectors.model_file import load
-    from beltwise.stream.core.layout import MAIN
+    from beltwise.stream.pipeline.layout import MAIN
 
     return {MAIN: load(main), **context_models(config)}
 

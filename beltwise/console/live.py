@@ -18,9 +18,9 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import flag_names
 from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
 from beltwise.stream.clients.sender import Sender
-from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.following import Follower
 from beltwise.stream.evaluation.items import frames_of
+from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.wire.endpoints import control_endpoint
 from beltwise.stream.wire.protocol import Ask
 
@@ -99,7 +99,7 @@ class Live:
 
     def _items(self, rows: list[int]) -> list[dict[str, Any]]:
         follower, decided, items = self.follower, self.follower.decided, []
-        features = follower.pipeline.state.products[MAIN].learner.model.features[:_FEATURES_SHOWN]
+        features = follower.pipeline.state.model_states[MAIN].learner.model.features[:_FEATURES_SHOWN]
         for row in rows:
             source, item = decided.source[row], int(decided.item[row])
             frames = frames_of(follower.pipeline, source, item)

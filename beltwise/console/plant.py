@@ -9,7 +9,7 @@ from beltwise.console.live import Live
 from beltwise.console.session import Request, Session
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.plant.folders import lines_in, statuses
-from beltwise.stream.core.layout import MAIN
+from beltwise.stream.pipeline.layout import MAIN
 
 _SITTINGS_KEPT = 4
 

@@ -13,12 +13,12 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.metrics.trials import Trials
 from beltwise.detectors.metrics.tuning import as_likelihood_ratios
 from beltwise.detectors.model import Model
-from beltwise.stream.core.layout import MAIN
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Fate, Scored, frames_of, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.evaluation.true_items import TrueItemPlayback
+from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.tables import Table
 
 
@@ -45,7 +45,7 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
         raise InputError(f"{table.name}: no item{whose} has a label among {listing(classes)}; check the label column")
     strange, found = ~known & (decided.fate != Fate.SPARE), known & (decided.fate == Fate.FOUND)
     notes += playback.notes(Counter(zip(labels[strange], decided.action[strange], strict=True)))
-    own = Certificate(truth[found], evidence.scores[found], evidence.strangeness[found], evidence.flags[found])
+    own = Certificate(truth[found], evidence.scores[found], evidence.anomaly_score[found], evidence.flags[found])
     return Scored(
         classes,
         model.shares,

@@ -13,8 +13,8 @@ from beltwise.detectors.errors import PassingError
 from beltwise.detectors.model import Model
 from beltwise.plant.folders import status_or_none
 from beltwise.plant.identity import Identity
-from beltwise.stream.core.layout import MAIN
-from beltwise.stream.core.pipeline import Pipeline
+from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.metrics import serving_metrics
 from beltwise.stream.service.service import Service
 from beltwise.stream.service.turn import Complaints
@@ -66,7 +66,7 @@ class Launch(Struct):
                 identity.claim(self.service.state)
             pipeline = service.pipeline
             _log.info("Model %s. A frame holds: %s.", pipeline.status()["model"], ", ".join(pipeline.channels))
-            for context, station in pipeline.layout.stations.items():
+            for context, station in pipeline.layout.plans.items():
                 for said in station.rule.describe():
                     _log.info("%s%s", f"{context}: " if context else "", said)
             on_ready()

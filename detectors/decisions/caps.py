@@ -2,22 +2,21 @@
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bits, Floats, Ints
 
 
-@dataclass(frozen=True, eq=False)
-class Certificate:
+class Certificate(Struct, frozen=True, eq=False):
     """What one version of a model made of labelled items that it had never seen."""
 
     truth: Ints
     """(items,): class indices."""
     scores: Floats
     """(items, classes)"""
-    strangeness: Floats
+    anomaly_score: Floats = field(name="strangeness")
     flags: Bits
 
 

@@ -18,7 +18,7 @@ class Evidence(NamedTuple):
 
     scores: Floats
     """(items, classes): log-likelihoods."""
-    strangeness: Floats
+    anomaly_score: Floats
     """(items,): how far each lies from every class. Above the model's limit it is flagged as novel."""
     flags: Bits
 
@@ -100,9 +100,9 @@ class Rule:
         return Verdicts(*into)
 
     def alarm_scores(self, evidence: Evidence | Certificate) -> Floats:
-        """The log-likelihood ratio of the target to the rest; or strangeness, when only good items were trained on."""
+        """The log-likelihood ratio of the target to the rest; or the anomaly score, for a model of good items."""
         if self.policy.target not in self.classes or len(self.classes) == 1:
-            return evidence.strangeness
+            return evidence.anomaly_score
         target = self.classes.index(self.policy.target)
         others = np.arange(len(self.classes)) != target
         mix = np.log(self._shares[others] / self._shares[others].sum())
@@ -168,7 +168,7 @@ class Rule:
         lines = [f"Priors: {priors} ({origin})."] if len(self.classes) > 1 else []
         if self.threshold:
             name, action, threshold = self.threshold
-            score = f"the log-likelihood ratio of {name!r}" if name in self.classes else "strangeness"
+            score = f"the log-likelihood ratio of {name!r}" if name in self.classes else "the anomaly score"
             lines.append(f"Threshold: {action!r} when {score} exceeds {threshold:.6g}.")
         lines.append(f"Flagged items get {self.actions[self.fallback]!r}.")
         return [*lines, self.caution] if self.caution else lines

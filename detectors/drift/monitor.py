@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats, Indices, Ints
-from beltwise.detectors.drift.rates import Alarm
+from beltwise.detectors.drift.rates import RateAlarm
 from beltwise.detectors.drift.reference import MOST_NATS, Reference
 from beltwise.detectors.drift.sensor import Finding, Sensor, listed, shifts_of
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
@@ -25,14 +25,14 @@ _RINGS, _SAMPLED, _IS_NORMAL, _IS_AS_CORRECTED, _WINDOW_ENDS = 1, 2, 4, 8, 16
 
 
 class Seen(NamedTuple):
-    """Decided items. Their mean frames, scores and strangeness are those under each source's proposal."""
+    """Decided items. Their mean frames, scores and anomaly score are those under each source's proposal."""
 
     slot: Ints
     means: Floats
     scores: Floats
-    strangeness: Floats
+    anomaly_score: Floats
     action: Indices
-    uncorrected_strangeness: Floats
+    uncorrected_anomaly_score: Floats
     """Without the proposal, but with any correction that is in force."""
     log_odds: Floats
     """Empty, or (2, items): of no correction against the one in force, and of that against the proposal."""
@@ -61,7 +61,9 @@ def _watch(
         for other in range(seen.scores.shape[1]):  # without priors, or a burst of a rare class would pass for drift
             k = other if seen.scores[item, other] > seen.scores[item, k] else k
         rings = _accumulate(own[0], own[1], seen.means[item], centres[k], scales[k])
-        tally[_MISFIT] = max(tally[_MISFIT] + _ILL_FITTING_WEIGHT * (seen.strangeness[item] > ill_fit) - _ALLOWANCE, 0)
+        tally[_MISFIT] = max(
+            tally[_MISFIT] + _ILL_FITTING_WEIGHT * (seen.anomaly_score[item] > ill_fit) - _ALLOWANCE, 0
+        )
         due = _RINGS * (rings or tally[_MISFIT] > _LIMIT) | _SAMPLED * (tally[_STILL_TO_SAMPLE] == 1)
         for at in range(len(seen.log_odds)):
             tally[_NORMAL + at] = max(tally[_NORMAL + at] + seen.log_odds[at, item], 0.0)
@@ -69,7 +71,7 @@ def _watch(
         tally[_STILL_TO_SAMPLE] = max(tally[_STILL_TO_SAMPLE] - 1, 0)
         tally[_QUIET_FOR] += 1
         tally[_SEEN] += 1
-        tally[_ILL_FITTING] += seen.uncorrected_strangeness[item] > ill_fit
+        tally[_ILL_FITTING] += seen.uncorrected_anomaly_score[item] > ill_fit
         tally[_REJECTS] += seen.action[item] != routine
         if due := due | _WINDOW_ENDS * (int(tally[_SEEN]) % _RATE_WINDOW == 0):
             return item + 1, due
@@ -84,7 +86,7 @@ class Monitor(Struct):
     """(sources, 2, features): of each reading's rise and fall from the centre of its item's class."""
     sensors: dict[int, Sensor] = field(default_factory=dict)
     """Only those on which something has been noticed."""
-    alarms: dict[int, tuple[Alarm, Alarm]] = field(default_factory=dict)
+    alarms: dict[int, tuple[RateAlarm, RateAlarm]] = field(default_factory=dict)
     """For the rates of ill-fitting and of rejected items."""
     empty_belt: dict[int, Floats] = field(default_factory=dict)
     """How each source first read it."""
@@ -174,7 +176,7 @@ class Monitor(Struct):
 
     def _ring_rates(self, slot: int, reference: Reference, settings: Learning) -> list[Finding]:
         tally, findings = self.tallies[slot], []
-        alarms = self.alarms.get(slot) or self.alarms.setdefault(slot, (Alarm(), Alarm()))
+        alarms = self.alarms.get(slot) or self.alarms.setdefault(slot, (RateAlarm(), RateAlarm()))
         for alarm, column, what in zip(alarms, (_ILL_FITTING, _REJECTS), ("ill-fitting", "rejected"), strict=True):
             count, tally[column] = tally.item(column), 0
             if settings.alarms and (usual := alarm.rings(count)) is not None:

@@ -13,7 +13,7 @@ _LONGEST_HISTORY, _HISTORY_KEPT = 512, 64
 _ANSCOMBE = 3 / 8
 
 
-class Alarm(Struct, dict=True):
+class RateAlarm(Struct, dict=True):
     """Watches counts in equal windows. River's detector cannot be stored, so it is rebuilt from their history."""
 
     history: list[float] = field(default_factory=list)

@@ -75,7 +75,7 @@ class Reference:
         return evidence._replace(scores=evidence.scores + gains[:, None])
 
     def fits(self, evidence: Evidence) -> Bools:
-        return evidence.strangeness <= self.model.novelty.ill_fit
+        return evidence.anomaly_score <= self.model.novelty.ill_fit
 
     def log_odds(self, one: Evidence, other: Evidence) -> Floats:
         """For each item, of one correction against the other. An item speaks only for one under which it fits."""
@@ -118,7 +118,7 @@ class Reference:
     @cached_property
     def _densities(self) -> Model:
         """Calibrated scores compare classes, but are no densities."""
-        first = replace(self.model.members[0], weight=1.0)
+        first = self.model.members[0].replace(weight=1.0)
         return replace(self.model, members=(first,), calibration=None, trackers=None, blend=np.ones(1))
 
     @cached_property

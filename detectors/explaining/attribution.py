@@ -28,7 +28,7 @@ class Explanation(NamedTuple):
     """The class that came second."""
     evidence: dict[str, float]
     """How far the log-likelihood ratio of the two would fall without each feature; strongest first."""
-    strangeness: dict[str, float]
+    anomaly_score: dict[str, float]
     """Likewise for the squared distance from the nearest class. A missing or constant feature has 0 in both."""
 
 
@@ -69,7 +69,7 @@ def explain_frames(model: Model, frames: Floats, policy: Policy | None = None) -
     ratios = evidence.scores[:, first] - evidence.scores[:, others[0] if others else first]
     # Strangeness is the squared distance less an allowance, which varies with the number of features present.
     without_allowance = replace(model, novelty=Novelty(np.zeros_like(model.novelty.allowance)))
-    distances = np.maximum(without_allowance.assess(variants, bounds).strangeness, 0)
+    distances = np.maximum(without_allowance.assess(variants, bounds).anomaly_score, 0)
     return Explanation(
         rule.classes[verdicts.likeliest[0]],
         rule.actions[verdicts.action[0]],

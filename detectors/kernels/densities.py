@@ -45,7 +45,7 @@ class Mixtures(NamedTuple):
     """(Gaussians,): log weight, less half the log determinant of the covariance."""
     log_norm: Floats
     """(features + 1,): the rest of the normalising constant, by the number of observed features."""
-    tails: float
+    degrees_of_freedom: float
     """Student's degrees of freedom; infinite for Gaussian tails."""
     diagonal: bool
 
@@ -77,8 +77,10 @@ def log_terms(
     for g in range(len(terms)):
         squared = load(terms, g)
         nearest = minimum(nearest, squared)
-        if mixtures.tails < np.inf:
-            squared = log(multiply_add(squared, 1 / mixtures.tails, 1.0)) * (load(observed, 0) + mixtures.tails)
+        if mixtures.degrees_of_freedom < np.inf:
+            squared = log(multiply_add(squared, 1 / mixtures.degrees_of_freedom, 1.0)) * (
+                load(observed, 0) + mixtures.degrees_of_freedom
+            )
         term = multiply_add(squared, -0.5, norm + mixtures.log_scale[first + g])
         store(terms, g, term if complete else term + load(marginal, len(terms) + g))
     return nearest

@@ -1,4 +1,4 @@
-"""From rows to each item's scores, strangeness and flags, in one call: for one frame, Python would cost the most."""
+"""From rows to each item's scores, anomaly score and flags, in one call: for one frame, Python would cost the most."""
 
 import math
 from typing import NamedTuple
@@ -58,8 +58,8 @@ def _inspect(rows: Floats, observed: Floats, usable: Floats, nearest: Floats, sc
             measured += 1
         for j in range(rows.shape[1] if observed[row] < rows.shape[1] else 0):
             infinite |= math.isinf(rows[row, j])
-    strangeness = excess / measured if measured else -np.inf
-    return strangeness, (strangeness > scorer.limit) * _NOVEL | infinite * _INFINITE | (known == 0) * _BLANK
+    anomaly_score = excess / measured if measured else -np.inf
+    return anomaly_score, (anomaly_score > scorer.limit) * _NOVEL | infinite * _INFINITE | (known == 0) * _BLANK
 
 
 @inlined
@@ -73,7 +73,7 @@ def _finish(
     results: tuple[Floats, Floats, Bits],
 ) -> None:
     """For the items from `start` on that these rows hold."""
-    (observed, usable, nearest), (terms, strangeness, flags) = known, results
+    (observed, usable, nearest), (terms, anomaly_score, flags) = known, results
     pooled_terms = len(terms) if len(bounds) else int(scorer.is_calibrated)
     if not (pooled_terms or len(flags)):
         return
@@ -85,7 +85,7 @@ def _finish(
             _pool(own, usable[a:b], power, scorer.bias, term == 0, terms[term, start + item])
         if len(flags):
             verdict = _inspect(rows[a:b], observed[a:b], usable[a:b], nearest[a:b], scorer)
-            strangeness[start + item], flags[start + item] = verdict
+            anomaly_score[start + item], flags[start + item] = verdict
 
 
 @kernel
@@ -99,7 +99,7 @@ def score_items(
     trackers: Fields | None,
     discrete: Floats,
     terms: Floats,
-    strangeness: Floats,
+    anomaly_score: Floats,
     flags: Bits,
 ) -> None:
     """Fill the last three for the items from `start` up to `stop`. Empty `flags` spare the inspection.
@@ -134,7 +134,7 @@ def score_items(
             for k in range(classes):
                 raw[0, at + row, k] += discrete[first + row, k]
         known = observed.reshape(-1), usable, nearest
-        _finish(rows[first:last], own_bounds, known, raw, scorer, start, (terms, strangeness, flags))
+        _finish(rows[first:last], own_bounds, known, raw, scorer, start, (terms, anomaly_score, flags))
         start = end
 
 

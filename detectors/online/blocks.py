@@ -17,7 +17,7 @@ def taught(model: Model, rows: Floats, y: Values, weights: Floats) -> Model:
     """A model that has seen these rows too, as training would take them: none is bounded, doubted or forgotten."""
     rows = sealed(rows)
     # Only the statistics change in place, so the rest is shared with the old model.
-    members = tuple(replace(member, statistics=member.statistics.copy()) for member in model.members)
+    members = tuple(member.replace(statistics=member.statistics.copy()) for member in model.members)
     discrete = model.discrete and replace(model.discrete, counts=model.discrete.counts.copy())
     model, (labels, truth) = replace(model, members=members, discrete=discrete), ranked(y, "y")
     truth[np.logical_or(*faulty_rows(rows)) | (weights <= 0)] = -1
@@ -29,7 +29,9 @@ def taught(model: Model, rows: Floats, y: Values, weights: Floats) -> Model:
         if len(chosen):
             _add(model, rows, weights, chosen, model.class_names.index(name_of(label)))
     counts = model.members[0].class_counts
-    members = tuple(map(replace, model.members))  # without the factors, which a stored model would not have either
+    members = tuple(
+        member.replace() for member in model.members
+    )  # without the factors, which a stored model would not have either
     shares, updates = counts / counts.sum(), model.updates + len(y)
     return replace(model, members=members, shares=shares, updates=updates, certificate=None)
 

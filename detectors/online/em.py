@@ -41,12 +41,12 @@ def step(
     """
     if tiles is None and len(model.members) == 1:
         transform, member = model.transform, model.members[0]
-        own = member.mixtures, member.statistics[:], member.shrinkage, member.nudges
+        own = member.mixtures, member.statistics[:], member.shrinkage, member.refinements
         teach(rows, weights, transform.columns, transform.steps, reach, *own, k, keep, alone)
     else:
         tiles = tiles or bounded(model, rows, weights, k, reach)
         for member in model.members:
-            absorb(tiles, member.mixtures, member.statistics[:], member.shrinkage, member.nudges, k, keep, alone)
+            absorb(tiles, member.mixtures, member.statistics[:], member.shrinkage, member.refinements, k, keep, alone)
     if model.discrete:
         model.discrete.counts[:, k] *= keep
         model.discrete.count(rows, weights, k)

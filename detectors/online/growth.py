@@ -13,7 +13,7 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.decisions.policy import UNKNOWN
 from beltwise.detectors.kernels.fitting.expectation import share_out
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
-from beltwise.detectors.kernels.online.trackers import TAILS
+from beltwise.detectors.kernels.online.trackers import DEGREES_OF_FREEDOM
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.online import tracking
@@ -36,7 +36,7 @@ def blank(features: Sequence[str], covariance: Any = None, components: int | Non
     statistics = Statistics.empty(1, width)
     statistics.counts[0] = 1
     if covariance is None:
-        member = Member(np.arange(2), statistics, Shrinkage(prior=0.3 * width, floor=1e-4), TAILS)
+        member = Member(np.arange(2), statistics, Shrinkage(prior=0.3 * width, floor=1e-4), DEGREES_OF_FREEDOM)
     else:
         member = Member(np.arange(2), statistics, TEXTBOOK_SHRINKAGE[covariance])
     transform = Transform.linear(np.arange(width), np.zeros(width), np.ones(width))
@@ -53,7 +53,7 @@ def _anchored(model: Model, row: Floats) -> Transform:
 
 
 def _with_first_class(model: Model, label: Label, row: Floats, weight: float) -> Model:
-    members = (replace(model.members[0], statistics=model.members[0].statistics.copy()),)
+    members = (model.members[0].replace(statistics=model.members[0].statistics.copy()),)
     members[0].statistics.counts[0] = weight
     novelty = replace(model.novelty, limit=np.inf)
     return replace(model, labels=(label,), transform=_anchored(model, row), members=members, novelty=novelty)
@@ -69,7 +69,7 @@ def with_feature(model: Model, name: str, value: float) -> Model:
         model,
         features=(*model.features, name),
         transform=_anchored(model, np.append(model.transform.centre, value)),
-        members=(replace(member, statistics=Statistics(counts, np.pad(means, ((0, 0), (0, 1))), scatters)),),
+        members=(member.replace(statistics=Statistics(counts, np.pad(means, ((0, 0), (0, 1))), scatters)),),
         novelty=replace(Novelty.textbook(len(model.features) + 1, 1e-3), limit=np.inf),
         trackers=None,
         blend=np.ones(1),
@@ -112,9 +112,9 @@ def _with_gaussian(member: Member, k: int, mean: Floats, is_new_class: bool = Fa
         np.insert(array, slot, new, axis=0)
         for array, new in zip(member.statistics, (np.array(count), mean, np.array(0.0)), strict=True)
     )
-    nudges = np.insert(member.nudges, slot, 0.0, axis=0) if len(member.nudges) else member.nudges
+    refinements = np.insert(member.refinements, slot, 0.0, axis=0) if len(member.refinements) else member.refinements
     bounds = np.concatenate([bounds[: k + 1], bounds[k + (not is_new_class) :] + 1])
-    return replace(member, bounds=bounds, statistics=Statistics(*arrays), nudges=nudges)
+    return member.replace(bounds=bounds, statistics=Statistics(*arrays), refinements=refinements)
 
 
 def is_thin(model: Model) -> bool:
@@ -136,7 +136,7 @@ def _with_fading_prior(member: Member, fade: float) -> Member:
     if member.shrinkage.prior:
         return member
     prior = member.statistics.means.shape[1] + 2.0
-    return replace(member, shrinkage=member.shrinkage._replace(prior=prior, fade=float(fade)))
+    return member.replace(shrinkage=member.shrinkage._replace(prior=prior, fade=float(fade)))
 
 
 def frames_to_ripen(features: int) -> int:
@@ -175,5 +175,5 @@ def pruned(member: Member, k: int, ripe: int) -> Member:
             break
         groups = [(kept, gone) if slot == kept else (slot,) for slot in range(member.bounds[-1]) if slot != gone]
         bounds = member.bounds - (np.arange(len(member.bounds)) > k)
-        member, ripe = replace(member, bounds=bounds, statistics=member.statistics.joined(groups)), ripe - 1
+        member, ripe = member.replace(bounds=bounds, statistics=member.statistics.joined(groups)), ripe - 1
     return member

@@ -15,7 +15,7 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
 from beltwise.detectors.online import growth, pooling, tracking, warm_up
 from beltwise.detectors.online.members import Members
-from beltwise.detectors.online.pooling import Pool, Share
+from beltwise.detectors.online.pooling import PeerStatistics, Pool
 from beltwise.detectors.online.sampling_error import SamplingError
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
@@ -24,7 +24,7 @@ _LEAST_PRIOR = 0.1
 _NO_NOTES = np.empty((0, 0, 0))
 
 
-class Lesson(Struct, gc=False):
+class LabelledExample(Struct, gc=False):
     """One labelled item."""
 
     rows: Floats
@@ -95,7 +95,7 @@ class Learner(Members, kw_only=True):
         return np.maximum(self.blend.priors, least).tolist()  # type: ignore[no-any-return]
 
     @property
-    def share(self) -> Share | None:
+    def share(self) -> PeerStatistics | None:
         """For its peers. A class that began here is held back until a glitch among its rows would be seen."""
         untried = [name for name, taught in self.young.items() if len(taught) < warm_up.LEAST_ROWS]
         return self.pool.own.without(untried) if self.pool else None
@@ -147,7 +147,7 @@ class Learner(Members, kw_only=True):
         k = blend_one(*given)
         return blend_with_gaps(*given) if k < 0 else k, notes
 
-    def learn(self, lesson: Lesson, settings: Learning) -> float:
+    def learn(self, lesson: LabelledExample, settings: Learning) -> float:
         """Returns the weight that the label got, after any doubt about it."""
         rows, k, weight = sealed(lesson.rows), lesson.k, lesson.weight
         if self.blend is None and self.is_adaptive(settings):

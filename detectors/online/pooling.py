@@ -18,7 +18,7 @@ from beltwise.detectors.parts.statistics import Statistics
 _LARGEST, _LEAST_LEFT = 1e200, 0.1
 
 
-class Part(Struct):
+class ClassStatistics(Struct):
     """What some frames say about one class."""
 
     statistics: list[Statistics]
@@ -31,7 +31,7 @@ class Part(Struct):
     """The class's age when it was last added to."""
 
     @classmethod
-    def of(cls, model: Model, k: int) -> "Part":
+    def of(cls, model: Model, k: int) -> "ClassStatistics":
         """All that the model holds."""
         statistics = [member.statistics.part(member.slots(k)).copy() for member in model.members]
         return cls(statistics, model.discrete.counts[:, k].copy() if model.discrete else np.empty(0))
@@ -40,28 +40,30 @@ class Part(Struct):
     def frames(self) -> float:
         return float(self.statistics[0].counts.sum())
 
-    def scaled(self, factor: float) -> "Part":
-        scaled = Part([each.copy() for each in self.statistics], self.levels * factor, self.forgotten, self.age)
+    def scaled(self, factor: float) -> "ClassStatistics":
+        scaled = ClassStatistics(
+            [each.copy() for each in self.statistics], self.levels * factor, self.forgotten, self.age
+        )
         for each in scaled.statistics:
             each.decay(factor)
         return scaled
 
-    def at(self, age: float) -> "Part":
+    def at(self, age: float) -> "ClassStatistics":
         """A copy, faded by the labels that have come since, on whichever line."""
         return self.scaled(max(math.exp(min(self.age - age, 0.0)), 1 / _LARGEST))
 
-    def merge(self, other: "Part") -> None:
+    def merge(self, other: "ClassStatistics") -> None:
         for own, others in zip(self.statistics, other.statistics, strict=True):
             own.merge(others)
         self.levels += other.levels
 
 
-class Share(Struct):
+class PeerStatistics(Struct):
     """All that one line's own labels have taught."""
 
     origin: str
     """Tells the model that the line began with from any other."""
-    classes: dict[str, Part] = field(default_factory=dict)
+    classes: dict[str, ClassStatistics] = field(default_factory=dict)
     stream: int = 0
     """Tells the line's journal from any other."""
     position: int = 0
@@ -69,8 +71,8 @@ class Share(Struct):
     run: int = 0
     """Tells one start of the line from another, since going back to a backup lowers the position."""
 
-    def without(self, names: list[str]) -> "Share":
-        return Share(self.origin, {name: part for name, part in self.classes.items() if name not in names})
+    def without(self, names: list[str]) -> "PeerStatistics":
+        return PeerStatistics(self.origin, {name: part for name, part in self.classes.items() if name not in names})
 
     def fits(self, model: Model) -> bool:
         """The kernels trust shapes, so a share must earn that trust. A class that is new has single Gaussians."""
@@ -89,23 +91,25 @@ class Share(Struct):
 
 
 class Pool(Struct):
-    base: dict[str, Part]
+    base: dict[str, ClassStatistics]
     """What the model held when the line joined."""
-    own: Share
-    others: dict[str, Share] = field(default_factory=dict)
+    own: PeerStatistics
+    others: dict[str, PeerStatistics] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model, baseline: Model) -> "Pool":
         # A later version already holds some lines' labels, and would count them twice beside an earlier one.
         content = pack([baseline.training_id, [member.statistics for member in baseline.members]])
         origin = f"{baseline.version} {hashlib.blake2b(content, digest_size=6).hexdigest()}"
-        return cls({name: Part.of(model, k) for k, name in enumerate(model.class_names)}, Share(origin))
+        return cls(
+            {name: ClassStatistics.of(model, k) for k, name in enumerate(model.class_names)}, PeerStatistics(origin)
+        )
 
-    def is_news(self, share: Share) -> bool:
+    def is_news(self, share: PeerStatistics) -> bool:
         held = [each for each in self.others.values() if (each.stream, each.run) == (share.stream, share.run)]
         return all(each.position < share.position for each in held)
 
-    def hold(self, peer: str, share: Share | None) -> None:
+    def hold(self, peer: str, share: PeerStatistics | None) -> None:
         """A line that has moved, or that answers at two addresses, is still one line."""
         self.others.pop(peer, None)
         if share is not None:
@@ -113,7 +117,7 @@ class Pool(Struct):
 
     def note(self, name: str, addition: Addition, keep: float = 1.0) -> None:
         """What a label of this line adds to a class that it decays by `keep`; or, if negative, takes back."""
-        fresh = Part(*addition)
+        fresh = ClassStatistics(*addition)
         if not all(np.isfinite(array).all() for each in fresh.statistics for array in each):
             return
         forgotten = -math.log(max(keep, 1 / _LARGEST))
@@ -130,14 +134,14 @@ class Pool(Struct):
     def claim(self, model: Model, k: int) -> None:
         """All that the model holds of this class is from the line's own labels."""
         self.base.pop(model.class_names[k], None)
-        self.own.classes[model.class_names[k]] = part = Part.of(model, k)
+        self.own.classes[model.class_names[k]] = part = ClassStatistics.of(model, k)
         part.age = sum(each.forgotten for each in self._parts(model.class_names[k]))
 
     def pour_into(self, model: Model) -> None:
         """Set the model's statistics anew, adding in a fixed order."""
         for k, name in enumerate(model.class_names):
             age = sum(part.forgotten for part in self._parts(name))
-            total = self.base[name].at(age) if name in self.base else Part.of(model, k).scaled(0.0)
+            total = self.base[name].at(age) if name in self.base else ClassStatistics.of(model, k).scaled(0.0)
             for part in self._parts(name):
                 total.merge(part.at(age))
             if total.frames > 0:  # a class cannot be taken away, even if all its labels are
@@ -148,7 +152,7 @@ class Pool(Struct):
         for member in model.members:
             member.refresh()
 
-    def _parts(self, name: str) -> list[Part]:
+    def _parts(self, name: str) -> list[ClassStatistics]:
         shares = [self.own, *(self.others[peer] for peer in sorted(self.others))]
         return [share.classes[name] for share in shares if name in share.classes]
 

@@ -7,7 +7,14 @@ import numpy as np
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.densities import padded
 from beltwise.detectors.kernels.online.blending import PRIOR_LIVES, Blend, settle_priors
-from beltwise.detectors.kernels.online.trackers import ROWS, SCATTER_LIFE, SPECS, TAILS, Trackers, refactorise
+from beltwise.detectors.kernels.online.trackers import (
+    DEGREES_OF_FREEDOM,
+    ROWS,
+    SCATTER_LIFE,
+    SPECS,
+    Trackers,
+    refactorise,
+)
 from beltwise.detectors.parts.member import Member, log_norms
 
 TERMS = 1 + len(SPECS) + len(PRIOR_LIVES)
@@ -26,7 +33,7 @@ def empty_trackers(classes: int, features: int) -> Trackers:
         whitener=np.zeros((count, padded(features), features)),
         offset=np.zeros((count, room, padded(features))),
         log_scale=np.zeros((count, room)),
-        log_norm=log_norms(features, TAILS).copy(),
+        log_norm=log_norms(features, DEGREES_OF_FREEDOM).copy(),
     )
 
 

@@ -50,7 +50,7 @@ class Novelty:
 
     @property
     def ill_fit(self) -> float:
-        """The strangeness that a few normal items in a hundred exceed. With many features, distances crowd together."""
+        """The anomaly score that a few in a hundred normal items exceed. In many features, distances lie close."""
         allowance = self.allowance.item(-1)
         return float(self._margin - min(0.3 * allowance, 2 * math.sqrt(allowance)))
 

@@ -1,11 +1,12 @@
 """One member of a model: a mixture for each class, as statistics and the way to read them."""
 
 import math
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from msgspec import Struct, field, structs
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.densities import Mixtures, padded
@@ -23,28 +24,34 @@ TEXTBOOK_SHRINKAGE = {
 
 
 @cache
-def log_norms(features: int, tails: float) -> Floats:
+def log_norms(features: int, degrees_of_freedom: float) -> Floats:
     counts = np.arange(features + 1, dtype=np.float64)
-    if math.isinf(tails):
+    if math.isinf(degrees_of_freedom):
         return -0.5 * math.log(2 * math.pi) * counts
     ratios: Floats = np.array(
-        [math.lgamma((tails + count) / 2) - math.lgamma(tails / 2) for count in range(features + 1)]
+        [
+            math.lgamma((degrees_of_freedom + count) / 2) - math.lgamma(degrees_of_freedom / 2)
+            for count in range(features + 1)
+        ]
     )
-    return ratios - 0.5 * math.log(tails * math.pi) * counts
+    return ratios - 0.5 * math.log(degrees_of_freedom * math.pi) * counts
 
 
-@dataclass(frozen=True, eq=False)
-class Member:
+class Member(Struct, frozen=True, eq=False, dict=True):
     bounds: Ints
     """(classes + 1,): class k owns the Gaussians from bounds[k] up to bounds[k + 1]."""
     statistics: Statistics
     shrinkage: Shrinkage
-    tails: float = math.inf
-    """Student's degrees of freedom; infinite for Gaussian tails."""
+    degrees_of_freedom: float = field(default=math.inf, name="tails")
+    """Of Student's t distribution; infinite for a Gaussian."""
     weight: float = 1.0
     """Its weight in the fusion."""
-    nudges: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    refinements: Floats = field(default_factory=lambda: np.empty((0, 0)), name="nudges")
     """(Gaussians, features + 1), if it was refined: what to add to the means and the log weights."""
+
+    def replace(self, **changes: Any) -> "Member":
+        """Its factors are made anew when they are first needed."""
+        return structs.replace(self, **changes)
 
     def slots(self, k: int) -> slice:
         return slice(self.bounds[k], self.bounds[k + 1])
@@ -65,11 +72,11 @@ class Member:
             np.zeros((1 if self.shrinkage.pooled == 1 else gaussians, padded(features), features)),
             np.zeros((gaussians, padded(features))),
             np.zeros(gaussians),
-            log_norms(features, self.tails),
-            float(self.tails),
+            log_norms(features, self.degrees_of_freedom),
+            float(self.degrees_of_freedom),
             self.is_diagonal,
         )
-        return mixtures, refresh(mixtures, *self.statistics, self.shrinkage, self.nudges, -1, False)
+        return mixtures, refresh(mixtures, *self.statistics, self.shrinkage, self.refinements, -1, False)
 
     @property
     def mixtures(self) -> Mixtures:
@@ -82,7 +89,7 @@ class Member:
 
     def refresh(self, changed: int = -1) -> None:
         """Redo the factors, after the statistics of the `changed` class, or of all, were edited in place."""
-        refresh(self.mixtures, *self.statistics, self.shrinkage, self.nudges, changed, False)
+        refresh(self.mixtures, *self.statistics, self.shrinkage, self.refinements, changed, False)
 
     def covariances(self) -> Floats:
         """(Gaussians, features, features), in transformed units."""

@@ -1,4 +1,4 @@
-"""The limit of novelty, from the strangeness of held-out items."""
+"""The limit of novelty, from the anomaly score of held-out items."""
 
 import math
 from dataclasses import replace
@@ -12,36 +12,36 @@ from beltwise.detectors.parts.calibration import Novelty
 _TAIL_ITEMS, _HEAVIEST_TAIL = 50, 0.75
 
 
-def _limit(strangeness: Floats, weights: Floats, allowance: float, rate: float) -> float:
-    order = np.argsort(-strangeness)
-    strangeness, weights = strangeness[order], weights[order] / weights.mean()
+def _limit(anomaly_score: Floats, weights: Floats, allowance: float, rate: float) -> float:
+    order = np.argsort(-anomaly_score)
+    anomaly_score, weights = anomaly_score[order], weights[order] / weights.mean()
     room = rate * (len(weights) + 1) - 1  # the next item is one of the sample too
     if room >= 0:
-        return float(strangeness[np.searchsorted(np.cumsum(weights), room, side="right")])
+        return float(anomaly_score[np.searchsorted(np.cumsum(weights), room, side="right")])
     # Too few items to have seen such a rate: follow their tail outward, by Hill's estimate of its index.
-    tail = np.maximum(strangeness[: min(max(len(weights) // 10, 2), _TAIL_ITEMS) + 1] + allowance, 1e-9)
+    tail = np.maximum(anomaly_score[: min(max(len(weights) // 10, 2), _TAIL_ITEMS) + 1] + allowance, 1e-9)
     index = min(float(np.log(tail / tail[-1]).mean()), _HEAVIEST_TAIL)
     return float(max(tail[0], tail[-1] * (len(tail) / (len(weights) * rate)) ** index) - allowance)
 
 
 def calibrated_novelty(
-    features: int, rate: float, strangeness: Floats, weights: Floats, times: Ints | None, independent: int
+    features: int, rate: float, anomaly_score: Floats, weights: Floats, times: Ints | None, independent: int
 ) -> tuple[Novelty, list[str]]:
     """The limit, and what the user should know of it. `independent` is how many different items were held out."""
-    novelty, measured = Novelty.textbook(features, rate), np.isfinite(strangeness)
+    novelty, measured = Novelty.textbook(features, rate), np.isfinite(anomaly_score)
     if not rate or not features:
         return novelty, []
     if not measured.any():
         return novelty, ["Novelty: no item could be held out, so the limit assumes exactly Gaussian classes."]
-    strangeness, weights, allowance = strangeness[measured], weights[measured], novelty.allowance[-1]
-    novelty = replace(novelty, limit=max(_limit(strangeness, weights, allowance, rate), 0.0))
+    anomaly_score, weights, allowance = anomaly_score[measured], weights[measured], novelty.allowance[-1]
+    novelty = replace(novelty, limit=max(_limit(anomaly_score, weights, allowance, rate), 0.0))
     said = [f"Novelty: the limit is set to flag at most {rate:.2%} of normal items, on {independent:,} held out."]
     if independent < math.ceil(1 / rate):
         needed = items_needed(rate, 0.95)
         said.append(f"That rate cannot be verified from so few (it takes {needed:,}), so the limit is extrapolated.")
     if times is not None and (earlier := times[measured] < np.median(times)).any() and not earlier.all():
-        limit = max(_limit(strangeness[earlier], weights[earlier], allowance, rate), 0.0)
-        if (later := (strangeness[~earlier] > limit).mean()) > 3 * rate + 3 / (~earlier).sum():
+        limit = max(_limit(anomaly_score[earlier], weights[earlier], allowance, rate), 0.0)
+        if (later := (anomaly_score[~earlier] > limit).mean()) > 3 * rate + 3 / (~earlier).sum():
             said.append(
                 f"That rate cannot be met for long: a limit from the earlier items flags {later:.0%} of the later. "
                 "The data drift; train on a longer stretch, or give the drifting channels a baseline."

@@ -34,7 +34,7 @@ class Choice(NamedTuple):
     calibration: Calibration | None
     loss: float
     scores: Floats
-    strangeness: Floats
+    anomaly_score: Floats
 
 
 class Study:
@@ -80,28 +80,28 @@ class Study:
         calibration = Calibration(np.zeros(held.classes), length_power=1.0) if is_calibrated else None
         if not len(held):
             return Choice(recipes, [1.0, 1.0], calibration, math.inf, np.empty((0, held.classes)), np.empty(0))
-        scores, strangeness = self._cross_validate(recipes, math.inf, advance)
+        scores, anomaly_score = self._cross_validate(recipes, math.inf, advance)
         best = _best_density(scores[: len(recipes)], held)
         summed = scores[best] + scores[len(recipes) :].sum(axis=0)
-        return Choice([recipes[best]], [1.0, 1.0], calibration, math.inf, summed, strangeness[best])
+        return Choice([recipes[best]], [1.0, 1.0], calibration, math.inf, summed, anomaly_score[best])
 
     def model(self, choice: Choice, population: Population | None = None) -> tuple[Model, list[str]]:
         """The choice, fitted on all the examples or on their `population`, and lines for the report."""
         passes = Passes(population, self.blank, self._discrete) if population else None
         fitted = self.candidates.fitted(self.examples, choice.recipes, is_final=True, passes=passes)
-        members = tuple(replace(member, weight=weight) for member, weight in zip(fitted, choice.weights, strict=False))
+        members = tuple(member.replace(weight=weight) for member, weight in zip(fitted, choice.weights, strict=False))
         if discrete := self.candidates.counted(self.examples, passes):
             discrete = replace(discrete, weight=choice.weights[-1])
         features, rate, held = len(self.blank.transform.columns), self.settings.novelty_rate, self.held
         different = int(np.count_nonzero(np.bincount(self._tested)))
-        novelty, said = calibrated_novelty(features, rate, choice.strangeness, held.weights, held.times, different)
+        novelty, said = calibrated_novelty(features, rate, choice.anomaly_score, held.weights, held.times, different)
         model = replace(self.blank, members=members, discrete=discrete, calibration=choice.calibration, novelty=novelty)
         return model, [*said, *(passes.describe(len(self.examples)) if passes else ())]
 
     def _cross_validate(
         self, recipes: list[Recipe], depth: float, advance: Callable[[], None]
     ) -> tuple[Floats, Floats]:
-        """Held-out (members, items, classes) scores and (members, items) strangeness. Discrete features come last."""
+        """Held-out (members, items, classes) scores and (members, items) anomaly score. Discrete features come last."""
         alone = replace(self.blank, calibration=Calibration(np.zeros(self.sample.classes), depth=depth))
         folds: list[list[Evidence]] = []
         for training, test in self._folds:
@@ -109,13 +109,13 @@ class Study:
             members = self.candidates.fitted(known, recipes, is_final=False)
             models = [replace(alone, members=(member,)) for member in members]
             if discrete := self.candidates.counted(known):
-                models.append(replace(alone, members=(replace(members[0], weight=0.0),), discrete=discrete))
+                models.append(replace(alone, members=(members[0].replace(weight=0.0),), discrete=discrete))
             folds.append([model.assess_rows(held.rows, held.bounds) for model in models])
             advance()
         scores = np.concatenate([[evidence.scores for evidence in fold] for fold in folds], axis=1)
-        return scores, np.concatenate([[evidence.strangeness for evidence in fold] for fold in folds], axis=1)
+        return scores, np.concatenate([[evidence.anomaly_score for evidence in fold] for fold in folds], axis=1)
 
-    def _fused(self, scores: Floats, strangeness: Floats, depth: float) -> Choice:
+    def _fused(self, scores: Floats, anomaly_score: Floats, depth: float) -> Choice:
         held, recipes = self.held, self.candidates.recipes
         by_class, weights, power = scores.transpose(0, 2, 1).copy(), balanced(held.truth, held.weights), 0.0
         if held.bounds is not None:
@@ -136,7 +136,7 @@ class Study:
         judge = max((at for at in used if recipes[at].is_a_density), default=0)
         order = [judge, *(at for at in used if at != judge)]
         chosen = [weight.get(at, 0.0) for at in (*order, len(recipes))]
-        return Choice([recipes[at] for at in order], chosen, calibration, fusion.loss, pooled, strangeness[judge])
+        return Choice([recipes[at] for at in order], chosen, calibration, fusion.loss, pooled, anomaly_score[judge])
 
 
 def _best_density(scores: Floats, held: Examples) -> int:

@@ -40,7 +40,7 @@ def cross_validate(
         )
         require_classes(model.class_names)
         found, rule = model.assess(held.rows, held.bounds), model.rule(config.policy)
-        evidence.scores[test], evidence.strangeness[test], evidence.flags[test] = found
+        evidence.scores[test], evidence.anomaly_score[test], evidence.flags[test] = found
         actions[test] = np.array(rule.actions, object)[rule.decide(found).action]
         progress(done, len(splits))
     tested = np.unique(np.concatenate([test for _, test in splits]))

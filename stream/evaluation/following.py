@@ -17,11 +17,11 @@ from beltwise.detectors.arrays import Bools, Floats, Values
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
-from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, rules_of, waiting
-from beltwise.stream.feedback import pending
 from beltwise.stream.log import Configure, Entry, Labelling
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
+from beltwise.stream.pipeline import pending
+from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.service.journalling.journal import Journal, Point
 from beltwise.stream.tags import seconds_of
 
@@ -59,7 +59,7 @@ class Follower:
 
     @property
     def rule(self) -> Rule:
-        return self.pipeline.layout.stations[MAIN].rule
+        return self.pipeline.layout.plans[MAIN].rule
 
     def advance(self, seconds: float = np.inf, until: int | None = None) -> bool:
         """Read what is new, for about so long or up to that position. Returns whether that reached the end."""
@@ -81,7 +81,7 @@ class Follower:
 
     def rule_for(self, policy: Policy) -> Rule:
         """As the line would make it now."""
-        return self.pipeline.state.products[MAIN].model_for(policy.is_capped).rule(policy)
+        return self.pipeline.state.model_states[MAIN].model_for(policy.is_capped).rule(policy)
 
     def label_of(self, source: str, item: int) -> str | None:
         return self._labels.get((source, item))
@@ -89,13 +89,13 @@ class Follower:
     def scored(self) -> Scored:
         """Labels count within each stratum of the audit, so that neither its bias nor late labels bend the rates."""
         decided, chance, rule = self.decided, self.circumstances.chance, self.rule
-        product = self.pipeline.state.products[MAIN]
-        if len(rule.classes) < 2 and product.learner.baseline is None:
+        model_state = self.pipeline.state.model_states[MAIN]
+        if len(rule.classes) < 2 and model_state.learner.baseline is None:
             raise InputError("the line started from nothing, and has not learnt two classes yet; send it labels first")
         require_classes(rule.classes)
         labels = np.array(list(map(self._labels.get, zip(decided.source, decided.item.tolist(), strict=True))), object)
         truth, passed = places(labels, rule.classes), chance < 1
-        is_fair = (chance == 0) & (product.selection.chances is None)
+        is_fair = (chance == 0) & (model_state.selection.chances is None)
         truth[~(self.circumstances.sent | is_fair)] = -1
         if not (misses_known := bool((truth[passed] >= 0).any() or not passed.any())):
             truth[passed] = rule.priors.argmax()
@@ -115,7 +115,7 @@ class Follower:
             decided.source,
             decided.item,
             weights,
-            product.model_for(True).certificate,
+            model_state.model_for(True).certificate,
             model,
             frames=partial(frames_of, self.pipeline),
             misses_known=misses_known,
@@ -173,9 +173,11 @@ class Follower:
     def _note(self, labelling: Labelling) -> None:
         if labelling.label in self.pipeline.settings.learning.references:
             return
-        for name, product in self.pipeline.state.products.items():
+        for name, model_state in self.pipeline.state.model_states.items():
             for serial in waiting(self.pipeline, labelling, name):
-                self._labels[labelling.source, product.pending.get(serial).facts.item(pending.NUMBER)] = labelling.label
+                self._labels[labelling.source, model_state.pending.get(serial).facts.item(pending.NUMBER)] = (
+                    labelling.label
+                )
 
     def _gather(self) -> None:
         if not self._fresh:

@@ -16,11 +16,11 @@ from beltwise.detectors.decisions.rule import Evidence, Rule, Verdicts
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.metrics.confusion import CONFIDENCE, Estimate
 from beltwise.detectors.model import Model
-from beltwise.stream.core.layout import MAIN
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.events import spare_cost
 from beltwise.stream.log import Labelling
 from beltwise.stream.outputs import Decisions
+from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.pipeline.pipeline import Pipeline
 
 
 class Fate(IntEnum):
@@ -143,7 +143,7 @@ class Decided(NamedTuple):
 
     @property
     def evidence(self) -> Evidence:
-        """Decisions carry no strangeness, which only a model of one class would need."""
+        """Decisions carry no anomaly score, which only a model of one class would need."""
         return Evidence(self.scores, np.zeros(len(self.flags)), self.flags)
 
 
@@ -165,24 +165,24 @@ def rules_of(pipeline: Pipeline) -> dict[str, Rule]:
     """The main context's, and those of the contexts with their own policy or model. Others decide as the main one."""
     contexts = pipeline.settings.contexts
     return {
-        name: station.rule
-        for name, station in pipeline.layout.stations.items()
-        if name == MAIN or station.product != MAIN or contexts[name].policy
+        name: plan.rule
+        for name, plan in pipeline.layout.plans.items()
+        if name == MAIN or plan.model_name != MAIN or contexts[name].policy
     }
 
 
-def waiting(pipeline: Pipeline, labelling: Labelling, product: str = MAIN) -> list[int]:
+def waiting(pipeline: Pipeline, labelling: Labelling, model_name: str = MAIN) -> list[int]:
     """The serials of that model's items that a label would reach."""
     source = pipeline.state.sources.get(labelling.source)
-    return list(pipeline.state.products[product].pending.find(source.slot, labelling)) if source else []
+    return list(pipeline.state.model_states[model_name].pending.find(source.slot, labelling)) if source else []
 
 
 def frames_of(pipeline: Pipeline, source: str, item: int) -> Floats | None:
     """A pipeline keeps an item's frames, after the front end, for as long as a label could still teach."""
     serials = waiting(pipeline, Labelling("", source, item))
-    product = pipeline.state.products[MAIN]
+    model_state = pipeline.state.model_states[MAIN]
     return (
-        product.believed(product.pending.get(serials[0]).frames, pipeline.state.sources[source].slot)
+        model_state.believed(model_state.pending.get(serials[0]).frames, pipeline.state.sources[source].slot)
         if serials
         else None
     )

@@ -14,12 +14,12 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.reading import MOST_CLASSES
-from beltwise.stream.core.layout import MAIN
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.evaluation.items import Decided, places, rules_of
 from beltwise.stream.events import can_miss_items
 from beltwise.stream.log import Block, Entry, Labelling, Stop
 from beltwise.stream.outputs import Decisions, Output, Refusal
+from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.recordings import SEQ
 from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import Table
@@ -101,7 +101,7 @@ class Playback(Scorer):
 
     @property
     def rule(self) -> Rule:
-        return self.pipeline.layout.stations[MAIN].rule
+        return self.pipeline.layout.plans[MAIN].rule
 
     @property
     def rules(self) -> dict[str, Rule]:
@@ -116,8 +116,8 @@ class Playback(Scorer):
     @property
     def segmented_contexts(self) -> set[str]:
         """Those of the table in which the decisions need not be the true items."""
-        stations = self.pipeline.layout.stations
-        return {name for name in (stations if self._columns.context else [MAIN]) if can_miss_items(stations[name])}
+        plans = self.pipeline.layout.plans
+        return {name for name in (plans if self._columns.context else [MAIN]) if can_miss_items(plans[name])}
 
     @property
     def ids(self) -> list[str]:
@@ -177,8 +177,8 @@ class Playback(Scorer):
 
     def _short(self, block: Block, texts: Sequence[Values]) -> Iterator[Block]:
         """Steps that end about one item each, so that labels can come between them."""
-        station, rows = self.pipeline.layout.stations[MAIN], len(block.x)
-        cuts = np.arange(0, rows, station.stride if station.segmenting.kind == "frame" else _MOST_FRAMES_A_STEP)
+        plan, rows = self.pipeline.layout.plans[MAIN], len(block.x)
+        cuts = np.arange(0, rows, plan.stride if plan.segmenting.kind == "frame" else _MOST_FRAMES_A_STEP)
         for column in texts:
             cuts = np.union1d(cuts, runs(column, rows))
         for start, stop in pairwise(np.union1d(cuts, [rows]).tolist()):

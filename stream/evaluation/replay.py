@@ -9,9 +9,9 @@ import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.decisions.rule import Rule
-from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.items import Decided
 from beltwise.stream.evaluation.playback import Labelled, by_source
+from beltwise.stream.pipeline.layout import MAIN
 
 Changes: TypeAlias = dict[str, list[Any]]
 """A table of the items whose action differs. An item that only one run found has no action in the other."""

@@ -7,9 +7,9 @@ import numpy as np
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.errors import InputError, listing
-from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.following import Follower
 from beltwise.stream.log import Configure, Entry
+from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.service.journalling.journal import Journal
 
 
@@ -32,15 +32,15 @@ class Rerun(Follower):
     def _begin(self, journal: Journal) -> None:
         super()._begin(journal)
         if self._change:
-            before, served = self.pipeline.layout.stations[MAIN], self.pipeline.state.products.keys() - {MAIN}
+            before, served = self.pipeline.layout.plans[MAIN], self.pipeline.state.model_states.keys() - {MAIN}
             models = {name: model for name, model in self._change.models.items() if name not in served}
             change = Configure(self._in_place_of(self.pipeline.settings), models)
-            if not (layout := self.pipeline.plan(change)).takes_frames_of(self.pipeline.layout):
+            if not (layout := self.pipeline.layout_after(change)).takes_frames_of(self.pipeline.layout):
                 raise InputError(
                     f"the change alters what a frame holds, and those in the journal hold "
                     f"{listing(self.pipeline.channels)}; export the frames, and replay that table"
                 )
-            self._cuts_anew = not before.cuts_like(layout.stations[MAIN])
+            self._cuts_anew = not before.cuts_like(layout.plans[MAIN])
             self._process([change])
 
     def _take(self, entries: list[Entry]) -> None:

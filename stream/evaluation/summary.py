@@ -11,10 +11,10 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.detection import Stakes, measures
-from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.figures import Summary, context_title
 from beltwise.stream.evaluation.items import Scored, places
 from beltwise.stream.evaluation.sorting import Sorting
+from beltwise.stream.pipeline.layout import MAIN
 
 
 def of_decisions(

@@ -26,7 +26,7 @@ class TrueItemPlayback(Playback):
         if not (segmented := self.segmented_contexts):
             yield from super().play(table)
             return
-        self._tally = tally = Tally(self.pipeline.layout.stations)
+        self._tally = tally = Tally(self.pipeline.layout.plans)
         waiting = _Waiting(self.classes)
         for piece in super().play(table):
             waiting.add(piece, self.classes)
@@ -58,7 +58,7 @@ class TrueItemPlayback(Playback):
         ]
 
     def _passed_unseen(self, context: str, source: str, missed: list[Span]) -> Decided:
-        rule, size = self.pipeline.layout.stations[context].rule, len(missed)
+        rule, size = self.pipeline.layout.plans[context].rule, len(missed)
         return Decided(
             source=np.full(size, source, object),
             item=np.full(size, -1),

@@ -2,8 +2,8 @@
 
 from beltwise.configs.schema import Config
 from beltwise.detectors.model import Model
-from beltwise.stream.core.layout import feed_of
 from beltwise.stream.passes.parts import naming
+from beltwise.stream.pipeline.layout import feed_of
 from beltwise.stream.recordings import SEQ
 from beltwise.stream.tables import Table
 from beltwise.stream.teaching.fitting import certify, channels_of

@@ -15,7 +15,6 @@ from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.fitting import Progress
-from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.folds import cross_validate
 from beltwise.stream.evaluation.items import Fate, Scored, places, require_classes, widened
@@ -29,6 +28,7 @@ from beltwise.stream.passes.sample import KeyedItems, Sample, random_keys, rows_
 from beltwise.stream.passes.tasks import Spread, while_wanted
 from beltwise.stream.passes.training.fitting import reading_of
 from beltwise.stream.passes.training.survey import Survey
+from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.tables import Chunk, Table, Tables
 from beltwise.stream.tables.many import File, open_files
 
@@ -145,7 +145,7 @@ def _widened(rows: Chunk, known: Sequence[str], classes: Sequence[str]) -> Chunk
 
 def _scored(drawn: Sample, playback: Playback, context: str) -> tuple[Scored, Values]:
     pipeline, items = playback.pipeline, drawn.drawn()
-    classes, product = playback.rules[context].classes, pipeline.layout.stations[context].product
+    classes, model_name = playback.rules[context].classes, pipeline.layout.plans[context].model_name
     labels, actions = (np.array([stratum[at] for stratum in drawn.strata], object) for at in (0, 1))
     fates = np.array([stratum[-1] for stratum in drawn.strata], np.uint8)
     strange = (places(labels, classes) < 0) & (fates != Fate.SPARE)
@@ -162,7 +162,7 @@ def _scored(drawn: Sample, playback: Playback, context: str) -> tuple[Scored, Va
     size = len(items.keys)
     scored = Scored(
         classes,
-        pipeline.models[product].shares,
+        pipeline.models[model_name].shares,
         Evidence(items.rows.numbers, np.zeros(size), items.rows.texts["flags"]),
         places(labels, classes)[items.stratum],
         np.full(size, "item", object),

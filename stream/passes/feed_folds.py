@@ -13,7 +13,6 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.fitting import Progress
-from beltwise.stream.core.layout import MAIN
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.items import Fate, Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled
@@ -23,6 +22,7 @@ from beltwise.stream.events import EventScore
 from beltwise.stream.passes.parts import naming
 from beltwise.stream.passes.training.fitting import roles_in
 from beltwise.stream.passes.training.raw import is_raw_feed
+from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.table import FirstCells

@@ -59,12 +59,12 @@ def replay_tables(
     if np.isnan(costs).all():
         return Replayed(comparison.figures(*costs), changes)
     # Items that were missed, split or made up must be charged too.
-    stations = [set(run.pipeline.layout.stations) for run in runs]
+    plans = [set(run.pipeline.layout.plans) for run in runs]
     by_event = runs[0].segmented_contexts | runs[1].segmented_contexts
-    by_event = by_event if comparison.same_cuts else stations[0] | stations[1]
+    by_event = by_event if comparison.same_cuts else plans[0] | plans[1]
     for run, setting in enumerate((old, new)):
         costs[run] = np.nan_to_num(comparison.cost(run, without=by_event))
-        if contexts := by_event & stations[run]:
+        if contexts := by_event & plans[run]:
             charging = new if comparison.shares_losses else setting
             costs[run] += sum(spread(_cost_by_event, linked, repeat(setting), repeat(charging), repeat(contexts)))
     return Replayed(comparison.figures(*costs), changes)

@@ -5,9 +5,9 @@ import msgspec
 from beltwise.detectors.archive import unpack
 from beltwise.detectors.errors import suggestion
 from beltwise.detectors.model_file import checked
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure
 from beltwise.stream.outputs import Refused
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.peers import Peers
 from beltwise.stream.wire.protocol import Control
@@ -26,7 +26,7 @@ def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers, pe
         change = unpack(control.configure, Configure)
         for model in change.models.values():
             checked(model, "the new model")
-        layout = pipeline.plan(change)
+        layout = pipeline.layout_after(change)
         peers.require_reachable((change.settings or pipeline.settings).learning.peers)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise Refused("controls_refused", str(error)) from None

@@ -12,11 +12,11 @@ from msgspec.structs import replace
 from beltwise.configs.service import Serving
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.online.pooling import Share
+from beltwise.detectors.online.pooling import PeerStatistics
 from beltwise.stream.clients.connection import Connection, KeyFile
-from beltwise.stream.core import fleet
-from beltwise.stream.core.state import State
 from beltwise.stream.log import Entry, Pooling
+from beltwise.stream.pipeline import fleet
+from beltwise.stream.pipeline.state import State
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.endpoints import full_endpoint, is_local, read_keys
 from beltwise.stream.wire.protocol import Fetch, Shares
@@ -35,7 +35,7 @@ _TROUBLES = {
 class _Peer:
     connection: Connection
     newest: Shares = field(default_factory=lambda: Shares(0, 0, 0))
-    shares: dict[str, Share] = field(default_factory=dict)
+    shares: dict[str, PeerStatistics] = field(default_factory=dict)
     condition: str = "awaited"
 
 
@@ -90,7 +90,7 @@ class Peers:
                 has_answered = True
                 if reply.body is not None:
                     place = {"stream": reply.stream, "run": reply.run, "position": reply.position}
-                    shares = {} if reply.stream == self._own.stream else unpack(reply.body, dict[str, Share])
+                    shares = {} if reply.stream == self._own.stream else unpack(reply.body, dict[str, PeerStatistics])
                     peer.newest = replace(reply, body=None)
                     peer.shares = {context: replace(share, **place) for context, share in shares.items()}
             is_fit = fleet.can_take(state, name, peer.shares)

@@ -18,9 +18,9 @@ from beltwise.configs.service import Serving
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import PassingError
 from beltwise.detectors.model import Model
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure, Entry, Stop, Tick
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.controls import admit_control
 from beltwise.stream.service.delivery.dispatch import Dispatch
 from beltwise.stream.service.delivery.outbox import Outbox
@@ -92,7 +92,7 @@ class Service:
 
     def _open_sockets(self, stack: ExitStack) -> None:
         settings, complaints, outbox = self._settings, self._complaints, self._outbox
-        layout = self.pipeline.plan(self._changes[0]) if self._changes else self.pipeline.layout
+        layout = self.pipeline.layout_after(self._changes[0]) if self._changes else self.pipeline.layout
         sockets = Sockets(settings, complaints.counts, stack)
         self._files = sockets.files
         decoder = Decoder(layout.channels, layout.categories, self._deadline_clock)
@@ -144,7 +144,7 @@ class Service:
     def status(self) -> dict[str, Any]:
         status = self.pipeline.status()
         status["counts"] = dict(self._complaints.counts + Counter(status["counts"]))
-        segmenters = {name: station.segmenting for name, station in self.pipeline.layout.stations.items()}
+        segmenters = {name: plan.segmenting for name, plan in self.pipeline.layout.plans.items()}
         return status | {
             "marked_contexts": [
                 name for name, each in segmenters.items() if each.kind == "trigger" and not each.channel

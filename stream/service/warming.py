@@ -4,8 +4,8 @@ import numpy as np
 
 from beltwise.detectors.drift.reference import no_correction
 from beltwise.detectors.rows import sealed
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Block, Labelling, Stop
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.tags import Tag
 
 _FRAMES_TO_WARM = 600
@@ -16,15 +16,13 @@ def warm_up(pipeline: Pipeline) -> None:
     scratch = Pipeline.of(pipeline.models, pipeline.settings)
     frames = np.random.default_rng(0).normal(size=(_FRAMES_TO_WARM, len(scratch.channels)))
     frames[1, 0], frames[::2, -1] = np.nan, 1e6  # a gap, and presence for a gate
-    for context, station in scratch.layout.stations.items():
-        labels = [
-            Labelling(name, context, item) for item in range(40) for name in station.rule.classes[: 1 + (item == 0)]
-        ]
+    for context, plan in scratch.layout.plans.items():
+        labels = [Labelling(name, context, item) for item in range(40) for name in plan.rule.classes[: 1 + (item == 0)]]
         keys: list[Tag] = [0, 0, *range(len(frames) - 2)]
         first, second = (
             Block(x, context, seq, epoch=0, key=keys, end=True, context=context)
             for seq, x in ((0, frames), (len(frames), sealed(frames)))
         )
         scratch.process([first, first, *labels, second, Stop()])
-        if reference := scratch.state.products[station.product].deciders[context].panel.reference:
+        if reference := scratch.state.model_states[plan.model_name].deciders[context].panel.reference:
             reference.diagnose(reference.centre.repeat(2, axis=0), no_correction(reference.centre.shape[1]))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 import numpy as np
+from msgspec import structs
 
 from beltwise.configs.feed import Feed
 from beltwise.detectors.decisions.caps import Certificate, items_needed
@@ -29,7 +30,9 @@ def capped(model: Model, feed: Feed, policy: Policy | None) -> Model:
     if window and feed.segmenter.kind in ("frame", "alarm"):  # a cap's confidence holds for independent items
         step = -(-window.length // window.step)
     if step > 1:
-        certificate = Certificate(**{name: column[::step].copy() for name, column in vars(certificate).items()})
+        certificate = Certificate(
+            **{name: column[::step].copy() for name, column in structs.asdict(certificate).items()}
+        )
         said = f"Windows overlap, so one in {step} counts toward a cap: {len(certificate.truth):,}."
         model = replace(model, certificate=certificate, report=(*model.report, said))
     if window and step > 1 and len(model.labels) == 1 and caps_novelty(policy):
@@ -58,15 +61,17 @@ def _require_windows(windows: int, length: int, apart: int, policy: Policy) -> N
 
 
 def _limited(model: Model, certificate: Certificate, policy: Policy) -> Model:
-    """The cap and the limit of novelty both bound strangeness. Made one, they cannot disagree, and the model alarms
+    """The cap and the limit of novelty both bound anomaly score. Made one, they cannot disagree, and the model alarms
     alike with the policy and without."""
-    certificate = replace(certificate, flags=certificate.flags & ~_NOVEL)
+    certificate = structs.replace(certificate, flags=certificate.flags & ~_NOVEL)
     threshold = replace(model, certificate=certificate).rule(policy).threshold
     assert threshold is not None
     limit = np.inf if policy.fallback == PASS else threshold[2]  # there, a flag would silence the alarm
     return replace(
         model,
         novelty=replace(model.novelty, limit=limit),
-        certificate=replace(certificate, flags=certificate.flags | _NOVEL * (certificate.strangeness > limit)),
+        certificate=structs.replace(
+            certificate, flags=certificate.flags | _NOVEL * (certificate.anomaly_score > limit)
+        ),
         report=(*model.report, CAP_SETS_NOVELTY),
     ).identified()

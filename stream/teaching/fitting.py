@@ -18,7 +18,7 @@ from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
 from beltwise.detectors.training.data.reading import column_of, read_frames
 from beltwise.detectors.training.emissions import STRETCHES
-from beltwise.stream.core.layout import feed_of
+from beltwise.stream.pipeline.layout import feed_of
 from beltwise.stream.teaching import labelling
 from beltwise.stream.teaching.capping import capped, caps_novelty
 from beltwise.stream.teaching.labelling import Found, never_left_out

@@ -168,7 +168,7 @@ def test_explanations_name_the_features_that_matter():
     found = beltwise.explain(model, [0.3, 3, 1])
     assert found.evidence == pytest.approx({"strong": 4.5, "weak": 0.5, "noise": 0})
     assert list(found.evidence) == ["strong", "weak", "noise"]
-    assert next(iter(beltwise.explain(model, [9, 3, 1]).strangeness.items())) == ("noise", pytest.approx(81))
+    assert next(iter(beltwise.explain(model, [9, 3, 1]).anomaly_score.items())) == ("noise", pytest.approx(81))
     y = np.arange(8000) % 2
     X = np.random.default_rng(12).normal(size=(8000, 3)) + np.outer(y, [0, 3, 1])
     ranking = beltwise.rank_features(model, X, y)

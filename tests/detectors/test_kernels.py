@@ -48,12 +48,14 @@ def test_exp_and_log_are_good_to_round_off_over_their_whole_range():
     st.sampled_from([0, 0.3]),
     st.sampled_from([np.inf, 5]),
 )
-def test_scores_are_scipys_log_densities(seed, features, classes, components, gaps, tails):
+def test_scores_are_scipys_log_densities(seed, features, classes, components, gaps, degrees_of_freedom):
     rng = np.random.default_rng(seed)
     densities = random_densities(rng, features, classes, components)
     model, X = beltwise.define(densities), with_gaps(rng, draw(rng, densities, 9)[0], gaps)
-    model = replace(model, members=(replace(model.members[0], tails=tails),))
-    np.testing.assert_allclose(model.log_likelihood(X), log_densities(densities, X, tails), rtol=0, atol=1e-9)
+    model = replace(model, members=(model.members[0].replace(degrees_of_freedom=degrees_of_freedom),))
+    np.testing.assert_allclose(
+        model.log_likelihood(X), log_densities(densities, X, degrees_of_freedom), rtol=0, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("covariance", ["spherical", "shared", "diagonal", "full"])
@@ -117,11 +119,15 @@ def test_an_automatic_model_is_the_weighted_sum_of_its_members_floored_log_poste
     expected = model.calibration.bias
     for member in model.members:
         counts, means, _ = member.statistics
-        nudges = member.nudges if len(member.nudges) else np.zeros((len(counts), 5))
-        parts = zip(counts, means + nudges[:, :-1], member.covariances(), strict=True)
+        refinements = member.refinements if len(member.refinements) else np.zeros((len(counts), 5))
+        parts = zip(counts, means + refinements[:, :-1], member.covariances(), strict=True)
         parts = [dict(zip(("share", "mean", "covariance"), part, strict=True)) for part in parts]
-        own = log_densities({k: parts[member.slots(k)] for k in range(3)}, model.transform.apply(rows), member.tails)
-        expected = expected + member.weight * np.maximum(log_softmax(own + nudges[member.bounds[:-1], -1], axis=1), -20)
+        own = log_densities(
+            {k: parts[member.slots(k)] for k in range(3)}, model.transform.apply(rows), member.degrees_of_freedom
+        )
+        expected = expected + member.weight * np.maximum(
+            log_softmax(own + refinements[member.bounds[:-1], -1], axis=1), -20
+        )
     assert len(model.members) > 1
     np.testing.assert_allclose(model.log_likelihood(rows), expected, atol=1e-8)
 

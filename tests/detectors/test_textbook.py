@@ -1,7 +1,5 @@
 """Textbook models: the estimates are the ones in the book, and awkward data still train."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -95,7 +93,7 @@ def test_a_component_that_starves_is_seeded_anew():
     frames = ClassFrames.split(examples, Transform.linear(np.arange(1), np.zeros(1), np.ones(1)))
     member, _ = fit_member(frames, np.array([2]), Shrinkage(), Effort(passes=0), rng)
     member.statistics.means[0] = 500
-    member, report = converge(replace(member), frames, Effort())
+    member, report = converge(member.replace(), frames, Effort())
     assert report.repairs == 1
     assert sorted(member.statistics.means.round().ravel()) == [-4, 4]
 

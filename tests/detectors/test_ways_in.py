@@ -140,5 +140,5 @@ def test_a_missing_or_constant_feature_is_not_blamed(item_features):
     item = {"far": [39, 40, 41], "usual": [8.2, 9, 9.8], "missing": [np.nan] * 3, "constant": [1, 1, 1]}
     found = beltwise.explain(model, item)
     assert found.flags == ("novel",)
-    assert found.strangeness["missing"] == found.strangeness["constant"] == 0
-    assert found.strangeness["usual"] < 1 < 100 < found.strangeness["far"]
+    assert found.anomaly_score["missing"] == found.anomaly_score["constant"] == 0
+    assert found.anomaly_score["usual"] < 1 < 100 < found.anomaly_score["far"]

@@ -69,7 +69,7 @@ def test_an_unknown_context_says_nothing_about_the_sensor():
     X = rng.normal(size=(2000, 2)) + 9 * y[:, None]
     pipeline = beltwise.Pipeline(beltwise.fit(X, y, covariance="full"), contexts={"plain": {}})
     pipeline.process([Block(X + np.array([2, 0]), context="pears")])
-    assert pipeline.state.products[""].monitor.sensors == {}
+    assert pipeline.state.model_states[""].monitor.sensors == {}
 
 
 @pytest.mark.parametrize("command", ["score", "evaluate"])

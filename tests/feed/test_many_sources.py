@@ -27,7 +27,7 @@ def test_ended_sources_make_room_and_no_number_is_used_twice(model):
         assert len({each.slot for each in pipeline.state.sources.values()}) == len(pipeline.state.sources) <= 5
     assert len({(each["source"], each["item"]) for each in decided}) == len(decided) == pipeline.counts["frames"]
     assert pipeline.counts["sources_forgotten"] > 100
-    assert len(pipeline.state.products[""].health.readings) <= 10
+    assert len(pipeline.state.model_states[""].health.readings) <= 10
 
 
 def test_the_source_that_was_silent_for_longest_goes_and_a_busy_one_never(model):
@@ -49,8 +49,8 @@ def test_a_new_source_inherits_nothing(model):
     got, expected = ([each["log_likelihood"] for each in line.push(X[:700], "new")] for line in (used, fresh))
     assert got == expected
     assert (used.events, used.status()["troubled_sources"]) == ([], {})
-    product, clean = used.state.products[""], fresh.state.products[""]
-    assert repr((product.monitor, product.health)) == repr((clean.monitor, clean.health))
+    model_state, clean = used.state.model_states[""], fresh.state.model_states[""]
+    assert repr((model_state.monitor, model_state.health)) == repr((clean.monitor, clean.health))
     assert not used.label(0, 1, "new")
     assert not used.label(label=1, source="new", key="k")
     assert not used.label(label=1, source="new", since=5, until=6)
@@ -96,4 +96,4 @@ def test_a_source_takes_what_the_manual_states(shift, bytes_a_feature):
 def test_few_normal_items_fit_ill_however_many_features_they_have(features):
     rng = np.random.default_rng(0)
     model = beltwise.fit(rng.normal(size=(3000, features)) + 6 * y[:, None], y, covariance="diagonal")
-    assert (model.assess(rng.normal(size=(3000, features))).strangeness > model.novelty.ill_fit).mean() < 0.06
+    assert (model.assess(rng.normal(size=(3000, features))).anomaly_score > model.novelty.ill_fit).mean() < 0.06

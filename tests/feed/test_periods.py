@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import beltwise
-from beltwise.stream.core.labels import ITEMS_A_TICK
 from beltwise.stream.log import Block, Configure, Labelling, Stop, Tick
 from beltwise.stream.outputs import Decisions
+from beltwise.stream.pipeline.labels import ITEMS_A_TICK
 
 ITEMS = 1000
 

@@ -1,13 +1,14 @@
-"""Writes the stored examples of a pooling line: `python tests/formats/make_pooling.py`. Once released, they stay."""
+"""Writes the stored examples of a pooling line: run it with the release that wrote them."""
 
 from contextlib import closing
 from pathlib import Path
+
+from beltwise.stream.core import fleet
 
 import beltwise
 from beltwise.configs.service import Serving
 from beltwise.detectors.archive import pack
 from beltwise.plant.launch import LAUNCH_FORMAT, Launch
-from beltwise.stream.core import fleet
 from beltwise.stream.log import Pooling
 from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal
 

@@ -141,7 +141,7 @@ def test_under_a_cap_a_new_class_does_not_shift_the_others_counts():
     pipeline.push([80.0, 10, 0])
     pipeline.label(0, "acorn")
     run(pipeline, items(1, 2000)[0])
-    assert pipeline.state.products[""].card.passed_share(pipeline.model.class_names.index("apple")) > 0.9
+    assert pipeline.state.model_states[""].card.passed_share(pipeline.model.class_names.index("apple")) > 0.9
 
 
 def test_the_store_of_waiting_items_keeps_its_size_when_more_is_noted():

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 import beltwise
 from beltwise.detectors.archive import copied
 from beltwise.detectors.errors import InputError
-from beltwise.stream.core import fleet
 from beltwise.stream.log import Pooling
+from beltwise.stream.pipeline import fleet
 from tests.learning.line import FEATURES, MEANS, POLICY, SPREAD, excess_cost, items, run, trained
 
 PEERS = ["a", "b", "c"]
@@ -218,7 +218,7 @@ def test_each_line_keeps_its_own_sensor_correction():
 
 def test_a_peer_with_swapped_labels_changes_no_decision():
     plant = lines(model := trained("full", 400))
-    pool = plant["b"].state.products[""].learner.pool
+    pool = plant["b"].state.model_states[""].learner.pool
     for k, label in enumerate(MEANS):
         pool.claim(model, k)
         (statistics,) = pool.own.classes[label].statistics

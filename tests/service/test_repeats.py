@@ -1,15 +1,15 @@
 """Only a frame that really came before is a repeat."""
 
-from itertools import product
+from itertools import model_state
 
 import msgspec
 import numpy as np
 import pytest
 
 from beltwise import Pipeline, Sender
-from beltwise.stream.core.history import History
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Decisions
+from beltwise.stream.pipeline.history import History
 
 FRAMES = np.random.default_rng(1).normal(size=(100_000, 2))
 EPOCHS = pytest.mark.parametrize("epoch", [None, "monday"])
@@ -88,7 +88,7 @@ def test_many_wild_numbers_silence_nothing(model):
 
 @pytest.mark.parametrize("levels", [[-1, 1], [0, 1], [2048, 2049]], ids=str)
 def test_frames_of_few_levels_are_told_apart(levels):
-    before, *others = np.array(list(product(levels, repeat=8)), float)[:, None]
+    before, *others = np.array(list(model_state(levels, repeat=8)), float)[:, None]
 
     def is_new(frame):
         history = History(epoch=1)

@@ -39,10 +39,10 @@ def replay(
     from beltwise.console.showing import tables
     from beltwise.detectors.model_file import load
     from beltwise.plant.folders import lines_in
-    from beltwise.stream.core.layout import MAIN
     from beltwise.stream.evaluation.figures import plain
     from beltwise.stream.log import Configure
     from beltwise.stream.passes.replaying import Setting, replay_journals, replay_tables
+    from beltwise.stream.pipeline.layout import MAIN
     from beltwise.stream.tables.many import expanded, open_tables
 
     files, listed = files or [], _CHANGES_IN_JSON if as_json else _CHANGES_LISTED

@@ -32,8 +32,8 @@ def apply(
     from beltwise.configs.schema import read_config
     from beltwise.detectors.model_file import load
     from beltwise.stream.clients.control import settings_in_force
-    from beltwise.stream.core.layout import MAIN
     from beltwise.stream.log import Configure
+    from beltwise.stream.pipeline.layout import MAIN
 
     if model is None and (context or config_file is None):
         raise InputError("there is nothing to apply; give " + ("--model" if context else "a config, --model or both"))

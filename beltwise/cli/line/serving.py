@@ -46,7 +46,7 @@ def run(
     from beltwise.cli.line.fixed_settings import note_start
     from beltwise.configs.schema import read_config
     from beltwise.plant import folders
-    from beltwise.stream.core.layout import MAIN
+    from beltwise.stream.pipeline.layout import MAIN
 
     given: dict[str, Any] = {"listen": listen, "pull": pull, "push": push, "journal": False if no_journal else None}
     if cluster is not None:
@@ -143,7 +143,7 @@ def _run_on_ray(address: str, launches: Mapping[str, "Launch"]) -> None:
 def _launch(name: str, config: "Config", model: Path | None, same_line: bool, **service: Any) -> "Launch":
     from beltwise.cli.line.fixed_settings import require_runnable
     from beltwise.plant.launch import Launch
-    from beltwise.stream.core.layout import MAIN
+    from beltwise.stream.pipeline.layout import MAIN
 
     models = {MAIN: _main_model(model or config.model, config), **o.context_models(config)}
     require_runnable(config, models[MAIN])

@@ -8,7 +8,7 @@ from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
-from beltwise.stream.core.layout import feed_of
+from beltwise.stream.pipeline.layout import feed_of
 from beltwise.stream.tables import open_table
 
 

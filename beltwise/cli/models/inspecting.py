@@ -50,7 +50,7 @@ def explain(
     print(f"Item {decision}: class {found.likeliest!r}, action {found.action!r}", *found.flags, sep=", flagged ")
     by_distance = found.rival is None or "novel" in found.flags
     print("Distance from every class:" if by_distance else f"Evidence for it against {found.rival!r}, in nats:")
-    amounts = found.strangeness if by_distance else found.evidence
+    amounts = found.anomaly_score if by_distance else found.evidence
     for feature, amount in [(feature, amount) for feature, amount in amounts.items() if amount][:_FEATURES_SHOWN]:
         print(f"  {feature:30} {amount:+10.3g}")
 

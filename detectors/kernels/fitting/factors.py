@@ -196,7 +196,7 @@ def refresh(
     means: Floats,
     scatters: Floats,
     shrinkage: Shrinkage,
-    nudges: Floats,
+    refinements: Floats,
     changed: int,
     alone: bool,
 ) -> Ints:
@@ -223,6 +223,6 @@ def refresh(
                 covariance = _shrunk_covariance(counts[g], scatters[g], pooled, overall, shrinkage)
                 half_log_determinant, floored[g] = factorise(covariance, own)
             log_scale[g] = math.log(max(counts[g] / class_count, _LEAST_WEIGHT)) - half_log_determinant
-            log_scale[g] += nudges[g, features] if len(nudges) else 0.0
-            place(own, means[g] + nudges[g, :features] if len(nudges) else means[g], offset[g])
+            log_scale[g] += refinements[g, features] if len(refinements) else 0.0
+            place(own, means[g] + refinements[g, :features] if len(refinements) else means[g], offset[g])
     return floored

@@ -52,7 +52,7 @@ def absorb(
     mixtures: Mixtures,
     moments: Moments,
     shrinkage: Shrinkage,
-    nudges: Floats,
+    refinements: Floats,
     k: int,
     keep: float,
     alone: bool,
@@ -65,7 +65,7 @@ def absorb(
         for at in range(len(scatter)):
             scatter[at] *= keep
     gather(frames[0], frames[1], frames[2], mixtures, k, counts, means, scatters)
-    refresh(mixtures, counts, means, scatters, shrinkage, nudges, k, alone)
+    refresh(mixtures, counts, means, scatters, shrinkage, refinements, k, alone)
 
 
 @kernel
@@ -78,11 +78,11 @@ def teach(
     mixtures: Mixtures,
     moments: Moments,
     shrinkage: Shrinkage,
-    nudges: Floats,
+    refinements: Floats,
     k: int,
     keep: float,
     alone: bool,
 ) -> None:
     """Both of the above, for a model of one member."""
     frames = bounded_tiles(rows, weights, columns, steps, mixtures, moments[1], k, reach)
-    absorb(frames, mixtures, moments, shrinkage, nudges, k, keep, alone)
+    absorb(frames, mixtures, moments, shrinkage, refinements, k, keep, alone)

@@ -13,7 +13,7 @@ from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined, k
 from beltwise.detectors.kernels.fitting.factors import place
 from beltwise.detectors.kernels.missing.projection import missing_features, project_out, span
 from beltwise.detectors.kernels.online.blending import PRIOR_LIVES, Blend
-from beltwise.detectors.kernels.online.trackers import SPECS, TAILS, Trackers
+from beltwise.detectors.kernels.online.trackers import DEGREES_OF_FREEDOM, SPECS, Trackers
 from beltwise.detectors.kernels.vectors.lanes import WIDTH
 from beltwise.detectors.kernels.vectors.products import squared_gap
 
@@ -59,7 +59,9 @@ def _heavy_tailed(offsets: Floats, log_scales: Floats, white: Floats, features: 
     """The log density of a mixture with one whitener and the trackers' tails, up to a constant."""
     peak, mass = -np.inf, 0.0
     for g in range(len(offsets)):
-        term = log_scales[g] - (TAILS + features) / 2 * math.log(1 + squared_gap(white, offsets[g]) / TAILS)
+        term = log_scales[g] - (DEGREES_OF_FREEDOM + features) / 2 * math.log(
+            1 + squared_gap(white, offsets[g]) / DEGREES_OF_FREEDOM
+        )
         if term > peak:
             peak, mass = term, mass * math.exp(peak - term) + 1
         elif term > peak - 40:

@@ -18,7 +18,7 @@ from beltwise.detectors.kernels.vectors.products import squared_gap
 
 # Half-life of the means, in labels of their class; shrinkage toward the diagonal; most Gaussians for a class.
 SPECS = ((500.0, 0.0, 1.0), (4.0, 0.1, 1.0), (60.0, 0.0, 16.0))
-SCATTER_LIFE, TAILS = 500.0, 5.0
+SCATTER_LIFE, DEGREES_OF_FREEDOM = 500.0, 5.0
 ROWS, STALE_ROWS, HALF_LOG_DETERMINANT = range(3)
 _STRENGTH, _FLOOR, _REACH, _ROWS_BEFORE_BOUNDS, _LEAST_COUNT = 0.3, 1e-4, 10.0, 20, 1e-9
 
@@ -56,7 +56,7 @@ def score_trackers(
             trackers.offset[t],
             trackers.log_scale[t],
             trackers.log_norm,
-            TAILS,
+            DEGREES_OF_FREEDOM,
             False,
         )
         scores = zero_tiles(len(values), terms.shape[2])

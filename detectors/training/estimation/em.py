@@ -1,7 +1,7 @@
 """Expectation-maximisation: the one way in which Gaussians are fitted, whole or with missing values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -112,7 +112,7 @@ def maximise(member: Member, found: Expectation) -> tuple[Member, Floats]:
     statistics, seen = found.statistics.copy(), found.weight > 0
     for k in (~seen).nonzero()[0].tolist():
         statistics.replace_with(member.statistics, member.slots(k))
-    return replace(member, statistics=statistics), found.log_density / np.where(seen, found.weight, 1)
+    return member.replace(statistics=statistics), found.log_density / np.where(seen, found.weight, 1)
 
 
 def fit_if_complete(examples: Examples, transform: Transform, shrinkage: Shrinkage) -> Member | None:
@@ -200,7 +200,7 @@ def _best_of(trials: list[tuple[Member, Convergence]]) -> Member:
     for k, winner in enumerate(np.argmax([report.fit for _, report in trials], axis=0)):
         member = trials[winner][0]
         best.replace_with(member.statistics, member.slots(k))
-    return replace(trials[0][0], statistics=best)
+    return trials[0][0].replace(statistics=best)
 
 
 def _reseed_starved(member: Member, k: int, lightest: float) -> bool:

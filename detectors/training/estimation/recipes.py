@@ -1,7 +1,6 @@
 """The members that training may choose from, and how each is made from fitted statistics."""
 
 import math
-from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ class Recipe(NamedTuple):
     name: str
     shrinkage: Shrinkage
     components: int = 1
-    tails: float = math.inf
+    degrees_of_freedom: float = math.inf
     refinement: Literal["sparse", "logistic"] | None = None
 
     @property
@@ -34,11 +33,15 @@ class Recipe(NamedTuple):
 
     def member(self, fitted: Member, z: Floats, truth: Ints, weights: Floats) -> Member:
         """`z` is some of the training rows, transformed and complete."""
-        member = replace(fitted, shrinkage=self.shrinkage, tails=self.tails)
+        member = fitted.replace(shrinkage=self.shrinkage, degrees_of_freedom=self.degrees_of_freedom)
         if self.refinement is None:
             return member
-        nudges = _sparse_nudges(member) if self.refinement == "sparse" else _logistic_nudges(member, z, truth, weights)
-        return replace(member, nudges=nudges)
+        refinements = (
+            _sparse_refinements(member)
+            if self.refinement == "sparse"
+            else _logistic_refinements(member, z, truth, weights)
+        )
+        return member.replace(refinements=refinements)
 
 
 def cautious_shrinkage(features: int) -> Shrinkage:
@@ -55,18 +58,18 @@ def automatic_recipes(features: int, classes: int) -> list[Recipe]:
         return [diagonal, own, *(Recipe(f"{count} components", full, count) for count in (2, 4, 8))]
     return [
         Recipe("one covariance", tied),
-        Recipe("one covariance with a ridge, heavy tails", tied._replace(ridge=1.0), tails=_TAILS),
+        Recipe("one covariance with a ridge, heavy tails", tied._replace(ridge=1.0), degrees_of_freedom=_TAILS),
         Recipe("the telling features alone", tied._replace(diagonal=1.0), refinement="sparse"),
         Recipe("one covariance, means refined to discriminate", tied, refinement="logistic"),
         own,
-        Recipe("a shrunk covariance for each class, heavy tails", full, tails=_TAILS),
+        Recipe("a shrunk covariance for each class, heavy tails", full, degrees_of_freedom=_TAILS),
         Recipe("up to 4 components", full, 4, 4 * _TAILS),
         Recipe("up to 8 components, heavy tails", full, 8, _TAILS),
         Recipe("up to 8 components with a ridge, heavy tails", full._replace(ridge=1.0), 8, _TAILS),
     ]
 
 
-def _sparse_nudges(member: Member) -> Floats:
+def _sparse_refinements(member: Member) -> Floats:
     """A feature whose class means differ no more than by chance gets one mean for all classes."""
     counts, means, _ = member.statistics
     spread, freedom = means - counts @ means / counts.sum(), len(counts) - 1
@@ -75,7 +78,7 @@ def _sparse_nudges(member: Member) -> Floats:
     return np.column_stack([-spread * lost, np.zeros(len(counts))])
 
 
-def _logistic_nudges(member: Member, z: Floats, truth: Ints, weights: Floats) -> Floats:
+def _logistic_refinements(member: Member, z: Floats, truth: Ints, weights: Floats) -> Floats:
     """Maximise the conditional likelihood. Under one covariance that is a ridge logistic regression on whitened
     features, whose coefficients are whitened means."""
     from scipy.linalg import solve_triangular

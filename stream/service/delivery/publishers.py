@@ -7,8 +7,8 @@ import numpy as np
 import zmq
 
 from beltwise.configs.service import Serving
-from beltwise.stream.core.state import State
 from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.pipeline.state import State
 from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.journalling.journal import Record
 from beltwise.stream.service.turn import Complaints

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from beltwise.detectors.archive import Format, unpack
 from beltwise.detectors.errors import DamageError, InputError, PassingError
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.compact import compacted, expanded
 from beltwise.stream.service.journalling.failures import damaged, is_damage, one_line_errors, say_once
 from beltwise.stream.service.journalling.schema import JOURNAL_FORMAT, PRAGMAS, MarksTable, is_sound, migrate, row

@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from beltwise.detectors.errors import InputError, file_error
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal, Point
 from beltwise.stream.service.journalling.versions import keep_version
 

@@ -4,8 +4,8 @@ import logging
 import zlib
 
 from beltwise.detectors.archive import pack
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.log import Configure
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.delivery.outbox import Marks
 from beltwise.stream.service.journalling.journal import Journal
 

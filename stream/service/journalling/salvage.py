@@ -11,9 +11,9 @@ from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import sync
 from beltwise.detectors.errors import DamageError, InputError
 from beltwise.detectors.model_file import load
-from beltwise.stream.core.layout import MAIN
-from beltwise.stream.core.pipeline import Pipeline
 from beltwise.stream.outputs import Event
+from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.failures import one_line_errors
 from beltwise.stream.service.journalling.journal import JOURNAL_FILE, SNAPSHOT_FORMAT, Journal, Record, snapshots_in
 from beltwise.stream.service.journalling.keeper import claim_folder

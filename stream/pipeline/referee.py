@@ -11,9 +11,9 @@ from beltwise.detectors.drift.monitor import Monitor
 from beltwise.detectors.drift.sensor import Finding
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.online.trial import Stake, Trial
-from beltwise.stream.feedback import pending as p
-from beltwise.stream.feedback.contest import CHAMPION, CORRECTED, FROZEN, LEARNT, PROPOSED, TAKEN, UPDATED, Contest
-from beltwise.stream.feedback.scorecard import Outcome, Scorecard
+from beltwise.stream.pipeline import pending as p
+from beltwise.stream.pipeline.contest import CHAMPION, CORRECTED, FROZEN, LEARNT, PROPOSED, TAKEN, UPDATED, Contest
+from beltwise.stream.pipeline.scorecard import Outcome, Scorecard
 
 _UPDATED, _LEARNT = "The model with small updates", "The learnt model"
 

@@ -19,11 +19,11 @@ MAIN = ""
 
 
 @dataclass(eq=False)
-class Station:
+class ContextPlan:
     """The path of one context: a frame's `inputs` go through the `front`, and the `kept` outputs to the segmenter."""
 
     context: str
-    product: str
+    model_name: str
     """The name of its model."""
     rule: Rule
     segmenting: Segmenting
@@ -54,7 +54,7 @@ class Station:
         """As the segmenter gets a frame."""
         return 8 * max(len(self.features), self.level + 1)
 
-    def reads_like(self, other: "Station") -> bool:
+    def reads_like(self, other: "ContextPlan") -> bool:
         """Whether a source can go over to the other with its front end and the frames of its open item."""
         shapes = [
             (each.inputs, each.features, each.kept, each.front and (each.front.outputs, each.front.settings.window))
@@ -62,7 +62,7 @@ class Station:
         ]
         return shapes[0] == shapes[1]
 
-    def cuts_like(self, other: "Station") -> bool:
+    def cuts_like(self, other: "ContextPlan") -> bool:
         return self.reads_like(other) and self.segmenting == other.segmenting
 
 
@@ -70,32 +70,32 @@ class Layout:
     """`models` are by context. A policy with a cap takes the `certified` one, if it differs."""
 
     def __init__(self, settings: LineSettings, models: Mapping[str, Model], certified: Mapping[str, Model]) -> None:
-        self.stations: dict[str, Station] = {}
+        self.plans: dict[str, ContextPlan] = {}
         for name, context in ({MAIN: Context()} | settings.contexts).items():
             try:
                 capped = (context.policy or settings.policy).is_capped
-                self.stations[name] = _station(name, context, settings, certified if capped else models)
+                self.plans[name] = _plan(name, context, settings, certified if capped else models)
             except InputError as error:
                 raise InputError(f"contexts.{name}: {error}" if name else str(error)) from None
-        self.channels = tuple(dict.fromkeys(name for station in self.stations.values() for name in station.inputs))
-        self.is_sequential = any(each.segmenting.kind != "frame" or each.front for each in self.stations.values())
+        self.channels = tuple(dict.fromkeys(name for plan in self.plans.values() for name in plan.inputs))
+        self.is_sequential = any(each.segmenting.kind != "frame" or each.front for each in self.plans.values())
         self.categories: dict[str, tuple[str, ...]] = {}
-        for station in self.stations.values():
-            station.columns = _places(station.inputs, self.channels)
-            for name, levels in models[station.product].categories.items():
+        for plan in self.plans.values():
+            plan.columns = _places(plan.inputs, self.channels)
+            for name, levels in models[plan.model_name].categories.items():
                 if self.categories.setdefault(name, levels) != levels:
                     raise InputError(f"two models have different levels of {name!r}; rename the feature in one")
-        self._stray = replace(self.stations[MAIN], flags=Flag.UNKNOWN_CONTEXT.value)
+        self._stray = replace(self.plans[MAIN], flags=Flag.UNKNOWN_CONTEXT.value)
 
-    def station_of(self, context: str) -> Station:
+    def plan_of(self, context: str) -> ContextPlan:
         """An unknown context takes the main one's path, and its items are flagged."""
-        return self.stations.get(context, self._stray)
+        return self.plans.get(context, self._stray)
 
     def fault_of(self, context: str) -> str | None:
         """A line without contexts passes over their names."""
-        if context in self.stations or len(self.stations) == 1:
+        if context in self.plans or len(self.plans) == 1:
             return None
-        return f"{context!r} is not a context; {suggestion(context, filter(None, self.stations))}"
+        return f"{context!r} is not a context; {suggestion(context, filter(None, self.plans))}"
 
     def takes_frames_of(self, other: "Layout") -> bool:
         return (self.channels, self.categories) == (other.channels, other.categories)
@@ -110,11 +110,11 @@ def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int] | None:
     return None if names == among else [among.index(name) for name in names]
 
 
-def _station(name: str, context: Context, settings: LineSettings, models: Mapping[str, Model]) -> Station:
+def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[str, Model]) -> ContextPlan:
     if context.model and name not in models:
         raise InputError("its model was not given; load it, and pass it in `models`")
-    product = name if name in models else MAIN
-    model, feed, is_main = models[product], feed_of(models[product]), product == MAIN
+    model_name = name if name in models else MAIN
+    model, feed, is_main = models[model_name], feed_of(models[model_name]), model_name == MAIN
     segmenting = context.segmenter or (settings.segmenter if is_main else None) or feed.segmenter
     _require_suited(segmenting, model, (context.policy or settings.policy).is_capped)
     front_end = _agreed(feed.front_end, settings.front_end if is_main else None, context.channels)
@@ -132,7 +132,9 @@ def _station(name: str, context: Context, settings: LineSettings, models: Mappin
     _require_known_names(settings.learning, model, rule, is_main)
     level = kept.index(watched or kept[0])
     sight = [] if front else _watched(segmenting, model, level)
-    return Station(name, product, rule, segmenting, front, inputs, model.features, _places(kept, outputs), level, sight)
+    return ContextPlan(
+        name, model_name, rule, segmenting, front, inputs, model.features, _places(kept, outputs), level, sight
+    )
 
 
 def _watched(segmenting: Segmenting, model: Model, level: int) -> list[int]:

@@ -12,21 +12,21 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
-from beltwise.stream.core.backlog import Backlog
-from beltwise.stream.core.decider import Decider
-from beltwise.stream.core.layout import MAIN, Layout, Station
-from beltwise.stream.core.roster import Roster
-from beltwise.stream.core.source import Source
-from beltwise.stream.core.state import State
 from beltwise.stream.feed.belt import EmptyBelt
 from beltwise.stream.feed.segmenters import EachFrame, new_segmenter
 from beltwise.stream.log import Block
-from beltwise.stream.outputs import Event, Hurry, Output, Refused
+from beltwise.stream.outputs import EarlySend, Event, Output, Refused
+from beltwise.stream.pipeline.backlog import Backlog
+from beltwise.stream.pipeline.decider import Decider
+from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
+from beltwise.stream.pipeline.roster import Roster
+from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.state import State
 
 _BLIND_FRAMES = FrontEnd().silent_frames
 
 
-class Cutter:
+class SegmentationStage:
     """It is also the `Outlet` of the segmenter whose turn it is."""
 
     def __init__(self, state: State, layout: Callable[[], Layout], counts: Counter[str], outputs: list[Output]) -> None:
@@ -37,10 +37,10 @@ class Cutter:
         self._held = math.inf
         """Undecided items hold at most so many bytes."""
         self._source: Source
-        self._station = layout().stations[MAIN]
-        self.segmenting, self.stride = self._station.segmenting, self._station.stride
+        self._plan = layout().plans[MAIN]
+        self.segmenting, self.stride = self._plan.segmenting, self._plan.stride
         for source in state.sources.values():  # in format 1, an unknown context had no segmenter and no front end
-            if source.context not in layout().stations and type(source.segmenter) is EachFrame and not source.front:
+            if source.context not in layout().plans and type(source.segmenter) is EachFrame and not source.front:
                 self._restart(source, None)
 
     def take(self, block: Block) -> None:
@@ -56,24 +56,24 @@ class Cutter:
         if fresh.time is not None and len(fresh.x) and (steps := source.steps_back(fresh.time)):
             counts["times_backwards"] += steps
         source.seen, source.has_ended = self._state.clock, fresh.end
-        station = self._turn_to(source)
+        plan = self._turn_to(source)
         if lost != 0:
             self._interrupt(lost)
-        if block.context is not None and block.context != source.context and len(layout.stations) > 1:
-            station = self._change_context(block.context)
+        if block.context is not None and block.context != source.context and len(layout.plans) > 1:
+            plan = self._change_context(block.context)
         counts["frames"] += len(fresh.x)
-        features = self._features(fresh) if station.reshapes else fresh
-        if station.watched and len(features.x):
+        features = self._features(fresh) if plan.reshapes else fresh
+        if plan.watched and len(features.x):
             self._check_sight(features.x)
         source.segmenter.feed(features, self)
         if fresh.end:
             self.close(source)
-            self._restart(source, station)
+            self._restart(source, plan)
             self._roster.crowded_at = None
         elif type(source.segmenter) is not EachFrame:
             source.heard = self._state.uptime
-            self.next_due = min(self.next_due, self._due(source, station))
-            self._held += len(fresh.x) * station.frame_bytes
+            self.next_due = min(self.next_due, self._due(source, plan))
+            self._held += len(fresh.x) * plan.frame_bytes
 
     def attend(self) -> None:
         """At a tick, decide the open items whose time is up, and those for which there is no room."""
@@ -98,10 +98,10 @@ class Cutter:
     def prepare(self, after: Layout, new_models: Collection[str]) -> None:
         """Before a change of settings or models. An open item goes on under the new ones wherever it can."""
         for source in self._state.sources.values():
-            old, new = self._turn_to(source), after.station_of(_context_in(after, source))
+            old, new = self._turn_to(source), after.plan_of(_context_in(after, source))
             is_readable = old.reads_like(new) and self._layout().categories == after.categories
             kinds = old.segmenting.kind, new.segmenting.kind
-            if not old.cuts_like(new) or old.product != new.product or new.product in new_models:
+            if not old.cuts_like(new) or old.model_name != new.model_name or new.model_name in new_models:
                 source.segmenter.settle(self)
             if "alarm" in kinds and not (is_readable and kinds[0] == kinds[1]):  # a fault is found anew
                 self.close(source)
@@ -116,9 +116,9 @@ class Cutter:
         """After that change."""
         self.next_due, self._held, self._roster.crowded_at = 0.0, math.inf, None
         for source in self._state.sources.values():
-            old, segmenter = before.station_of(source.context), source.segmenter
+            old, segmenter = before.plan_of(source.context), source.segmenter
             source.context = _context_in(self._layout(), source)
-            new = self._layout().station_of(source.context)
+            new = self._layout().plan_of(source.context)
             if not old.reads_like(new):
                 self._restart(source, None)
             elif old.front and new.front and source.front:
@@ -131,38 +131,38 @@ class Cutter:
                 self._source = source
                 self._report_context()
 
-    def flush(self, hurry: Hurry = None) -> None:
+    def flush(self, send_early: EarlySend = None) -> None:
         if self._backlog.items:
             items, self._backlog, state = self._backlog.gather(), Backlog(), self._state
-            self._outputs += self._decider.decide(items, state.clock, self.counts, hurry)
+            self._outputs += self._decider.decide(items, state.clock, self.counts, send_early)
 
     @property
     def _decider(self) -> Decider:
-        return self._state.products[self._station.product].deciders[self._station.context]
+        return self._state.model_states[self._plan.model_name].deciders[self._plan.context]
 
-    def _turn_to(self, source: Source) -> Station:
-        self._source, station = source, self._layout().station_of(source.context)
-        if station is not self._station:
+    def _turn_to(self, source: Source) -> ContextPlan:
+        self._source, plan = source, self._layout().plan_of(source.context)
+        if plan is not self._plan:
             self.flush()
-            self._station, self.segmenting, self.stride = station, station.segmenting, station.stride
-        return station
+            self._plan, self.segmenting, self.stride = plan, plan.segmenting, plan.stride
+        return plan
 
     def _decide_overdue(self) -> None:
         uptime, layout, self.next_due = self._state.uptime, self._layout(), math.inf
         for source in self._state.sources.values():
             if not source.segmenter.is_busy:
                 continue
-            station, item = layout.station_of(source.context), source.segmenter.item
-            if source.heard + station.segmenting.patience <= uptime:
+            plan, item = layout.plan_of(source.context), source.segmenter.item
+            if source.heard + plan.segmenting.patience <= uptime:
                 self.close(source)
-            elif item and item.due(station.segmenting) <= uptime:
+            elif item and item.due(plan.segmenting) <= uptime:
                 self._turn_to(source)
                 item.decide(self, item.length)
-            self.next_due = min(self.next_due, self._due(source, station))
+            self.next_due = min(self.next_due, self._due(source, plan))
 
     def _decide_largest(self, limit: float) -> None:
         def bytes_held(source: Source) -> int:
-            return source.segmenter.frames_held * self._layout().station_of(source.context).frame_bytes
+            return source.segmenter.frames_held * self._layout().plan_of(source.context).frame_bytes
 
         busy = [source for source in self._state.sources.values() if source.segmenter.is_busy]
         self._held = sum(map(bytes_held, busy))
@@ -173,8 +173,8 @@ class Cutter:
                 source.segmenter.item.cut_short(self, Flag.OVERLONG)
                 self._held += bytes_held(source)
 
-    def _due(self, source: Source, station: Station) -> float:
-        item, settings = source.segmenter.item, station.segmenting
+    def _due(self, source: Source, plan: ContextPlan) -> float:
+        item, settings = source.segmenter.item, plan.segmenting
         silent = source.heard + settings.patience if source.segmenter.is_busy else math.inf
         return min(silent, item.due(settings)) if item else silent
 
@@ -191,26 +191,26 @@ class Cutter:
         self.close(source)
         self.flush()
 
-    def _restart(self, source: Source, before: Station | None) -> None:
+    def _restart(self, source: Source, before: ContextPlan | None) -> None:
         """The baseline and the channels' health carry over, if the front end is of the same shape."""
-        station = self._layout().station_of(source.context)
-        source.segmenter, source.belt = new_segmenter(station.segmenting), source.belt if station is before else None
-        if station.front and source.front and before and before.cuts_like(station):
-            station.front.interrupt(source.front)
+        plan = self._layout().plan_of(source.context)
+        source.segmenter, source.belt = new_segmenter(plan.segmenting), source.belt if plan is before else None
+        if plan.front and source.front and before and before.cuts_like(plan):
+            plan.front.interrupt(source.front)
         else:
-            source.front = station.front.start() if station.front else None
+            source.front = plan.front.start() if plan.front else None
 
-    def _change_context(self, context: str) -> Station:
+    def _change_context(self, context: str) -> ContextPlan:
         """An open item is decided under the old context. If it goes on, the rest of it is flagged."""
-        source, segmenter, before = self._source, self._source.segmenter, self._station
+        source, segmenter, before = self._source, self._source.segmenter, self._plan
         self.close(source)
         source.context = context
         self._restart(source, before)
-        station = self._turn_to(source)
-        if before.segmenting == station.segmenting:
+        plan = self._turn_to(source)
+        if before.segmenting == plan.segmenting:
             source.segmenter = segmenter
         self._report_context()
-        return station
+        return plan
 
     def _report_context(self) -> None:
         if fault := self._layout().fault_of(self._source.context):
@@ -219,32 +219,32 @@ class Cutter:
             self._say("unknown_context", said, {"context": self._source.context})
 
     def _interrupt(self, lost: int | None) -> None:
-        source, front = self._source, self._station.front
+        source, front = self._source, self._plan.front
         if front and source.front:
             front.interrupt(source.front)
         source.segmenter.interrupt(self, lost)
 
     def _features(self, block: Block) -> Block:
-        station, source = self._station, self._source
+        plan, source = self._plan, self._source
         assert block.seq is not None
-        if station.columns is not None:
-            block = block.reframed(block.x[:, station.columns], block.seq)
-        if station.front and source.front:
-            block = station.front.apply(block, source.front, self._report_health)
-        return block if station.kept is None else block.reframed(block.x[:, station.kept], block.seq or 0)
+        if plan.columns is not None:
+            block = block.reframed(block.x[:, plan.columns], block.seq)
+        if plan.front and source.front:
+            block = plan.front.apply(block, source.front, self._report_health)
+        return block if plan.kept is None else block.reframed(block.x[:, plan.kept], block.seq or 0)
 
     def _check_sight(self, frames: Floats) -> None:
         """Without its channels a segmenter finds no items, so the health checks on items would never notice."""
-        source, station = self._source, self._station
-        if not (source.blind_frames or len(frames) >= _BLIND_FRAMES or math.isnan(frames.item(-1, station.watched[0]))):
+        source, plan = self._source, self._plan
+        if not (source.blind_frames or len(frames) >= _BLIND_FRAMES or math.isnan(frames.item(-1, plan.watched[0]))):
             return
-        is_blind = np.logical_and.reduce(np.isnan(frames[:, station.watched]), axis=1)
+        is_blind = np.logical_and.reduce(np.isnan(frames[:, plan.watched]), axis=1)
         for start, stop in pairwise(runs(is_blind, len(frames)).tolist()):
             was_reported = source.blind_frames >= _BLIND_FRAMES
             source.blind_frames = source.blind_frames + stop - start if is_blind[start] else 0
             if was_reported != (source.blind_frames >= _BLIND_FRAMES):
-                names = (*station.features, str(station.segmenting.channel))
-                for at in station.watched:
+                names = (*plan.features, str(plan.segmenting.channel))
+                for at in plan.watched:
                     self._report_health(names[at], "healthy" if was_reported else "silent")
 
     def _say(self, event: str, message: str, detail: dict[str, object]) -> None:
@@ -263,15 +263,15 @@ class Cutter:
 
     @property
     def model(self) -> Model:
-        return self._state.products[self._station.product].learner.model
+        return self._state.model_states[self._plan.model_name].learner.model
 
     def add_frames(self, block: Block) -> None:
         if len(block.x):
             last = (block.seq or 0) + self.stride - 1
-            self._backlog.add(self._source, block, len(block.x), last, self._station.flags, self.stride)
+            self._backlog.add(self._source, block, len(block.x), last, self._plan.flags, self.stride)
 
     def add_item(self, item: Block, last: int, flags: int) -> None:
-        self._backlog.add(self._source, item, 1, last, flags | self._station.flags, 0)
+        self._backlog.add(self._source, item, 1, last, flags | self._plan.flags, 0)
 
     def add_background(self, block: Block, gaps: list[int]) -> None:
         source, width = self._source, len(self.model.features)
@@ -289,7 +289,7 @@ class Cutter:
         self.counts["frames_without_key"] += frames
 
     def levels(self, block: Block) -> Floats:
-        return block.x[:, self._station.level].copy()
+        return block.x[:, self._plan.level].copy()
 
     def preview(self, frames: Floats, bounds: Ints | None) -> Floats:
         self.flush()  # what waits may yet change the correction or the priors
@@ -305,7 +305,7 @@ class Cutter:
 
 
 def _context_in(layout: Layout, source: Source) -> str:
-    return source.context if len(layout.stations) > 1 else MAIN
+    return source.context if len(layout.plans) > 1 else MAIN
 
 
 def _require_tags(block: Block) -> None:

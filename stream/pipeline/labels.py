@@ -12,26 +12,26 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.drift.sensor import Finding
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.online.learner import Lesson
+from beltwise.detectors.online.learner import LabelledExample
 from beltwise.detectors.training.data.reading import MOST_CLASSES
-from beltwise.stream.core.layout import MAIN, Layout, Station
-from beltwise.stream.core.product import Product
-from beltwise.stream.core.source import Source
-from beltwise.stream.core.state import QueuedLabel, State
-from beltwise.stream.feedback import pending as p
-from beltwise.stream.feedback.pending import Pending, Waiting
-from beltwise.stream.feedback.scorecard import Outcome
-from beltwise.stream.feedback.selection import EQUAL_CHANCES, Chances, label_weights
 from beltwise.stream.log import Labelling, Sample
 from beltwise.stream.outputs import Event, Output, Refused
+from beltwise.stream.pipeline import pending as p
+from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
+from beltwise.stream.pipeline.model_state import ModelState
+from beltwise.stream.pipeline.pending import Pending, Waiting
+from beltwise.stream.pipeline.scorecard import Outcome
+from beltwise.stream.pipeline.selection import EQUAL_CHANCES, Chances, label_weights
+from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.state import QueuedLabel, State
 
 ITEMS_A_TICK = 128
 """That get a queued label. It is a few milliseconds of work."""
 _LABELS_A_COST_WINDOW = 128
-_UNTEACHABLE = ~Flag.NOVEL.value
+_NOT_LEARNT = ~Flag.NOVEL.value
 
 
-class LabelDesk:
+class LabelJoiner:
     """Attributes: layout: Made anew whenever a label changes a model's classes."""
 
     def __init__(self, state: State, layout: Layout, counts: Counter[str], outputs: list[Output]) -> None:
@@ -42,13 +42,13 @@ class LabelDesk:
         state, source = self.state, self.state.sources.get(labelling.source)
         if source is None or (labelling.item is not None and not 0 <= labelling.item < source.next_item):
             raise _unknown(labelling, source)
-        found = [(name, each.pending.find(source.slot, labelling)) for name, each in state.products.items()]
+        found = [(name, each.pending.find(source.slot, labelling)) for name, each in state.model_states.items()]
         if not (found := [(name, serials) for name, serials in found if serials]):
-            raise _not_waiting(labelling, source, [each.pending for each in state.products.values()])
+            raise _not_waiting(labelling, source, [each.pending for each in state.model_states.values()])
         for name, _ in found:
             self._require_known(name, labelling.label)
         if not state.queued_labels and len(found) == len(found[0][1]) == 1:
-            self._give(labelling, *found[0], teaches=True)
+            self._give(labelling, *found[0], is_learnt=True)
             return
         for name, serials in found:
             state.queued_labels.append(QueuedLabel(labelling, name, serials[0], serials[-1] + 1, len(serials)))
@@ -64,9 +64,9 @@ class LabelDesk:
             self._counts["labels_too_late"] += queued.left - len(serials)
             some = serials[:allowance]
             try:  # the classes or the settings may have changed since it came
-                if queued.teaches:
-                    self._require_known(queued.product, queued.labelling.label)
-                self._give(queued.labelling, queued.product, some, queued.teaches)
+                if queued.is_learnt:
+                    self._require_known(queued.model_name, queued.labelling.label)
+                self._give(queued.labelling, queued.model_name, some, queued.is_learnt)
             except Refused as refusal:
                 self._counts[refusal.args[0]] += 1
                 some = serials
@@ -78,7 +78,7 @@ class LabelDesk:
         state.label_allowance = min(allowance, ITEMS_A_TICK)
 
     def _items_left(self, queued: QueuedLabel) -> Sequence[int]:
-        pending = self.state.products[queued.product].pending
+        pending = self.state.model_states[queued.model_name].pending
         if queued.stop - queued.start == queued.left:
             return range(max(queued.start, pending.span.item(0)), queued.stop)
         serials = pending.find(self.state.sources[queued.labelling.source].slot, queued.labelling)
@@ -88,68 +88,68 @@ class LabelDesk:
         if label not in self.state.settings.learning.references:
             self.require_class(name, label)
 
-    def _give(self, labelling: Labelling, name: str, serials: Sequence[int], teaches: bool) -> None:
-        product, label = self.state.products[name], labelling.label
+    def _give(self, labelling: Labelling, name: str, serials: Sequence[int], is_learnt: bool) -> None:
+        model_state, label = self.state.model_states[name], labelling.label
         for serial in serials:
             if label in self.state.settings.learning.references:
-                findings = self._compare(product, serial, label)
+                findings = self._compare(model_state, serial, label)
             else:
-                findings = self._label(product, serial, label, teaches)
+                findings = self._label(model_state, serial, label, is_learnt)
             if findings:
-                self._outputs += product.announce(findings, labelling.source, self.state.clock, self._counts)
+                self._outputs += model_state.announce(findings, labelling.source, self.state.clock, self._counts)
 
     def sample(self, sample: Sample) -> None:
         source = self.state.sources.get(sample.source)
-        station = self.layout.stations.get(source.context if source else MAIN) or self.layout.stations[MAIN]
-        rule, card = station.rule, self.state.products[station.product].card
+        plan = self.layout.plans.get(source.context if source else MAIN) or self.layout.plans[MAIN]
+        rule, card = plan.rule, self.state.model_states[plan.model_name].card
         for given, known in ((sample.label, rule.costs), (sample.action, rule.actions)):
             if given not in known:
                 raise Refused("samples_refused", f"a lab's count names {given!r}; {suggestion(given, known)}")
         passed = rule.actions.index(sample.action) == rule.routine
-        found = card.sampled[card.id_of(Outcome(station.context, sample.action, passed, False))]
+        found = card.sampled[card.id_of(Outcome(plan.context, sample.action, passed, False))]
         found[sample.label] = found.get(sample.label, 0) + sample.found
         for rest in [rule.classes[k] for k in np.argsort(-rule.priors) if rule.classes[k] != sample.label][:1]:
             found[rest] = found.get(rest, 0) + sample.size - sample.found
         self._counts["samples"] += 1
 
-    def _stations(self, product: Product) -> list[Station]:
-        return [each for each in self.layout.stations.values() if self.state.products[each.product] is product]
+    def _plans(self, model_state: ModelState) -> list[ContextPlan]:
+        return [each for each in self.layout.plans.values() if self.state.model_states[each.model_name] is model_state]
 
     def require_class(self, name: str, label: str) -> None:
-        product, settings = self.state.products[name], self.state.settings
-        model, allowed = product.learner.model, settings.learning.new_classes
+        model_state, settings = self.state.model_states[name], self.state.settings
+        model, allowed = model_state.learner.model, settings.learning.new_classes
         if label in model.class_names and not model.is_blank:
             return
-        named = any(label in station.rule.untrained for station in self._stations(product))
-        if not (named or (product.learner.baseline is None if allowed is None else allowed)) or not label:
+        named = any(label in plan.rule.untrained for plan in self._plans(model_state))
+        if not (named or (model_state.learner.baseline is None if allowed is None else allowed)) or not label:
             raise Refused(
                 "labels_of_unknown_classes", f"{label!r} is not a class; {suggestion(label, model.class_names)}"
             )
         try:
-            if len(product.label_names) >= MOST_CLASSES:
+            if len(model_state.label_names) >= MOST_CLASSES:
                 raise InputError(f"there are {MOST_CLASSES:,} classes already")
             labels = (label,) if model.is_blank else (*model.labels, label)
             grown = replace(model, labels=labels, shares=np.ones(len(labels)), novelty=replace(model.novelty, limit=0))
-            live = {each: own.learner.model for each, own in self.state.products.items()} | {name: grown}
-            Layout(settings, live, {each: own.model_for(True) for each, own in self.state.products.items()})
+            live = {each: own.learner.model for each, own in self.state.model_states.items()} | {name: grown}
+            Layout(settings, live, {each: own.model_for(True) for each, own in self.state.model_states.items()})
         except InputError as error:
             raise Refused("labels_of_unknown_classes", f"the class {label!r} cannot be added: {error}") from None
 
-    def _compare(self, product: Product, serial: int, name: str) -> list[Finding]:
+    def _compare(self, model_state: ModelState, serial: int, name: str) -> list[Finding]:
         """A reference object shows how the sensor reads now."""
-        item = product.pending.get(serial)
-        decider = product.deciders.get(product.card.outcomes[item.facts[p.OUTCOME]].context)
+        item = model_state.pending.get(serial)
+        decider = model_state.deciders.get(model_state.card.outcomes[item.facts[p.OUTCOME]].context)
         self._counts["references"] += 1
         if not (decider and (reference := decider.panel.reference)):
             return []
         stated = self.state.settings.learning.references[name]
         truth = np.array([stated.get(feature, np.nan) for feature in reference.model.features])
-        sensor = product.monitor.sensor(item.facts.item(p.SLOT))
+        sensor = model_state.monitor.sensor(item.facts.item(p.SLOT))
         findings = sensor.note_reference(reference, name, np.stack([item.mean, truth]))
         return findings + sensor.review(reference, decider.learning)
 
-    def _label(self, product: Product, serial: int, label: str, teaches: bool) -> list[Finding]:
-        item, names, card = product.pending.get(serial), product.label_names, product.card
+    def _label(self, model_state: ModelState, serial: int, label: str, is_learnt: bool) -> list[Finding]:
+        item, names, card = model_state.pending.get(serial), model_state.label_names, model_state.card
         facts = item.facts.tolist()
         outcome, judged = card.outcomes[facts[p.OUTCOME]], card.labelled[facts[p.OUTCOME]]
         earlier = None if facts[p.LABEL] == p.UNLABELLED else names[facts[p.LABEL]]
@@ -158,8 +158,8 @@ class LabelDesk:
             return []
         if earlier is None:
             self._counts["labels"] += 1
-            product.selection.note(product.pending, serial, card.is_routine, outcome.passed)
-            self._watch_cost(product, outcome, label)
+            model_state.selection.note(model_state.pending, serial, card.is_routine, outcome.passed)
+            self._watch_cost(model_state, outcome, label)
         else:
             self._counts["labels_corrected"] += 1
             judged[earlier] -= 1
@@ -167,46 +167,46 @@ class LabelDesk:
         if label not in names:
             names.append(label)
         item.facts[p.LABEL] = names.index(label)
-        settings, decider = self.state.settings.learning, product.deciders.get(outcome.context)
-        sensor = product.monitor.sensors.get(facts[p.SLOT])
-        chance, chances = product.selection.chance_of(outcome.passed, item.notes.item(p.CHANCE), settings.audit)
-        is_sound = teaches and not facts[p.FLAGS] & _UNTEACHABLE
+        settings, decider = self.state.settings.learning, model_state.deciders.get(outcome.context)
+        sensor = model_state.monitor.sensors.get(facts[p.SLOT])
+        chance, chances = model_state.selection.chance_of(outcome.passed, item.notes.item(p.CHANCE), settings.audit)
+        is_sound = is_learnt and not facts[p.FLAGS] & _NOT_LEARNT
         findings = []
         if decider and decider.panel.trained:
             findings = decider.referee.judge(serial, facts, label, earlier, is_sound * max(chances) / chance)
-            if sensor and is_sound and not product.contest.labels_echo and (reference := decider.panel.reference):
+            if sensor and is_sound and not model_state.contest.labels_echo and (reference := decider.panel.reference):
                 is_error = decider.referee.is_error(outcome, label)
                 findings += sensor.note_label(reference, decider.learning, serial, label, item.mean, is_error)
         if settings.enabled and is_sound:
-            self._teach(product, item, label, earlier, chance, chances)
+            self._learn(model_state, item, label, earlier, chance, chances)
         return findings
 
-    def _teach(
-        self, product: Product, item: Waiting, label: str, earlier: str | None, chance: float, chances: Chances
+    def _learn(
+        self, model_state: ModelState, item: Waiting, label: str, earlier: str | None, chance: float, chances: Chances
     ) -> None:
-        learner, settings, notes = product.learner, self.state.settings.learning, item.notes
-        model, frames = learner.model, product.believed(item.frames, item.facts.item(p.SLOT), label)
+        learner, settings, notes = model_state.learner, self.state.settings.learning, item.notes
+        model, frames = learner.model, model_state.believed(item.frames, item.facts.item(p.SLOT), label)
         rows, _ = model.rows_of(frames, np.array([0, len(frames)]) if model.item_features else None)
         if earlier in model.class_names and notes[p.WEIGHT] > 0:
             learner.unlearn(rows, model.class_names.index(earlier), notes[p.WEIGHT], notes[p.TAUGHT], settings)
             notes[p.WEIGHT] = 0
         if model.is_blank or label not in model.class_names:
-            self._counts["labels_learnt"] += self.add_class(product, label, rows)
+            self._counts["labels_learnt"] += self.add_class(model_state, label, rows)
             return
         k, weights = model.class_names.index(label), (1.0, 1.0)
         if chances != EQUAL_CHANCES:
-            weights = label_weights(chance, chances, product.card.passed_share(k))
+            weights = label_weights(chance, chances, model_state.card.passed_share(k))
         if weights == (0, 0):
             self._counts["labels_too_biased_to_learn"] += 1
             return
         terms = notes[p.TERMS :].reshape(learner.terms_noted(settings), len(model.labels))
-        notes[p.WEIGHT] = learner.learn(Lesson(rows, k, terms, *weights, bool(item.facts[p.FLAGS])), settings)
+        notes[p.WEIGHT] = learner.learn(LabelledExample(rows, k, terms, *weights, bool(item.facts[p.FLAGS])), settings)
         notes[p.TAUGHT] = learner.taught[k]
         self._counts["labels_learnt"] += 1
 
-    def add_class(self, product: Product, label: str, rows: Floats | None) -> bool:
+    def add_class(self, model_state: ModelState, label: str, rows: Floats | None) -> bool:
         """From an item's rows or, without them, from the pool. Returns whether it did."""
-        learner, pending, was_blank = product.learner, product.pending, product.learner.model.is_blank
+        learner, pending, was_blank = model_state.learner, model_state.pending, model_state.learner.model.is_blank
         # To a detector of good items, a few faults would make a poor second class, and blunt it.
         if learner.baseline and len(learner.model.labels) == 1 and not self.state.settings.learning.new_classes:
             return False
@@ -216,22 +216,22 @@ class LabelDesk:
             pending.notes = np.insert(
                 pending.notes, p.TERMS + k + np.arange(terms) * (len(learner.model.labels) - 1), np.nan, axis=1
             )
-            product.card.decided = np.insert(product.card.decided, k, 0, axis=1)
-            product.refit(self.state.settings.learning)
+            model_state.card.decided = np.insert(model_state.card.decided, k, 0, axis=1)
+            model_state.refit(self.state.settings.learning)
         self.layout = self.state.lay_out()
         self._say("new_class", f"The class {label!r} is new, and is learnt from here on.", {"class": label})
         return True
 
-    def _watch_cost(self, product: Product, outcome: Outcome, label: str) -> None:
-        station = self.layout.stations.get(outcome.context)
-        if station is None or not self.state.settings.learning.alarms:
+    def _watch_cost(self, model_state: ModelState, outcome: Outcome, label: str) -> None:
+        plan = self.layout.plans.get(outcome.context)
+        if plan is None or not self.state.settings.learning.alarms:
             return
-        rule, costs = station.rule, product.recent_costs
+        rule, costs = plan.rule, model_state.recent_costs
         costs.append(rule.cost_of(label, outcome.action) - min(rule.costs.get(label, {"": 0.0}).values()))
         if len(costs) == _LABELS_A_COST_WINDOW:
             worst = max(float(np.ptp(rule.loss, axis=1).max()), 1e-300)  # in units of it, a cost is at most a count
-            now, product.recent_costs = sum(costs) / len(costs), []
-            if (usual := product.cost_alarm.rings(sum(costs) / worst)) is not None:
+            now, model_state.recent_costs = sum(costs) / len(costs), []
+            if (usual := model_state.cost_alarm.rings(sum(costs) / worst)) is not None:
                 before = usual * worst / len(costs)
                 message = f"The cost of errors on labelled items went from {before:.3g} to {now:.3g} an item."
                 self._say("drift", message, {"of": "cost", "before": before, "now": now})

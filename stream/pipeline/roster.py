@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from beltwise.stream.core.source import Source
-from beltwise.stream.core.state import State
 from beltwise.stream.feed.segmenters import EachFrame
 from beltwise.stream.outputs import Refused
+from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.state import State
 
 _IDLE_SECONDS = 600.0
 """Far longer than any sender goes on repeating a frame."""
@@ -51,11 +51,11 @@ class Roster:
             self._close(source)
             state.first_item = max(state.first_item, source.next_item)  # it may return
             del state.sources[source.name]
-        for product in state.products.values():
-            product.pending.disown([source.slot for source in sources])
+        for model_state in state.model_states.values():
+            model_state.pending.disown([source.slot for source in sources])
             for source in sources:
-                product.monitor.forget(source.slot)
-                product.health.forget(source.slot)
+                model_state.monitor.forget(source.slot)
+                model_state.health.forget(source.slot)
         state.counts["sources_forgotten"] += len(sources)
         self._free = self._free_slots()
 

@@ -16,12 +16,12 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.online.priors import PriorTracker
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
-from beltwise.stream.core.backlog import Items
-from beltwise.stream.core.layout import Station
-from beltwise.stream.feedback.contest import CORRECTED, LEARNT, UPDATED
+from beltwise.stream.pipeline.backlog import Items
+from beltwise.stream.pipeline.contest import CORRECTED, LEARNT, UPDATED
+from beltwise.stream.pipeline.layout import ContextPlan
 
 if TYPE_CHECKING:
-    from beltwise.stream.core.product import Product
+    from beltwise.stream.pipeline.model_state import ModelState
 
 
 class Opinion(NamedTuple):
@@ -33,7 +33,7 @@ class Opinion(NamedTuple):
 
 
 class Panel:
-    """It holds only what follows from the settings and the product.
+    """It holds only what follows from the settings and the model's state.
 
     Attributes:
         trained: The rule of the model as trained. None if there is none, or if the policy needs a class that it lacks.
@@ -41,36 +41,36 @@ class Panel:
         tracker: Of the class mix, if the user has asked for that.
     """
 
-    def __init__(self, product: "Product", station: Station, settings: Learning) -> None:
-        self._product, self._station, self._settings = product, station, settings
-        self._is_capped, baseline = station.rule.policy.is_capped, product.learner.baseline
+    def __init__(self, model_state: "ModelState", plan: ContextPlan, settings: Learning) -> None:
+        self._model_state, self._plan, self._settings = model_state, plan, settings
+        self._is_capped, baseline = plan.rule.policy.is_capped, model_state.learner.baseline
         self._refreshed_for: tuple[object, ...] = ()
         self.trained = None
         with suppress(InputError):
-            self.trained = baseline.rule(station.rule.policy) if baseline else None
-        self.learnt, self.updated = copy(station.rule), copy(self.trained or station.rule)
+            self.trained = baseline.rule(plan.rule.policy) if baseline else None
+        self.learnt, self.updated = copy(plan.rule), copy(self.trained or plan.rule)
         # An alarm's items are its faults, which say nothing about the sensor or the class mix.
-        is_fair = station.segmenting.kind != "alarm"
-        is_watched = is_fair and (settings.enabled or settings.alarms or bool(product.monitor.sensors))
+        is_fair = plan.segmenting.kind != "alarm"
+        is_watched = is_fair and (settings.enabled or settings.alarms or bool(model_state.monitor.sensors))
         self.reference = None
         if is_watched and baseline and self.trained:
             self.reference = Reference(baseline, self.trained.priors)
-        elif is_watched and not product.learner.model.is_blank:  # its rates can still be watched
-            self.reference = Reference(replace(product.learner.model, profile=None), self.learnt.priors)
-        self.tracker = product.prior_trackers.pop(station.context, None)
+        elif is_watched and not model_state.learner.model.is_blank:  # its rates can still be watched
+            self.reference = Reference(replace(model_state.learner.model, profile=None), self.learnt.priors)
+        self.tracker = model_state.prior_trackers.pop(plan.context, None)
         if not (settings.track_priors and is_fair) or self._is_capped:
             self.tracker = None
-        elif self.tracker is None or not np.array_equal(self.tracker.stated, station.rule.priors):
-            self.tracker = PriorTracker.of(station.rule.priors)
+        elif self.tracker is None or not np.array_equal(self.tracker.stated, plan.rule.priors):
+            self.tracker = PriorTracker.of(plan.rule.priors)
         if self.tracker:
-            product.prior_trackers[station.context] = self.tracker
+            model_state.prior_trackers[plan.context] = self.tracker
         self.rules = [rule for rule in (self.trained, self.updated, self.learnt) if rule]
         self.refresh()
 
     @property
     def decider(self) -> int:
         """Whose action the next item gets."""
-        contest = self._product.contest
+        contest = self._model_state.contest
         if self._is_capped:  # learning would void the guarantee
             return CORRECTED
         if self.trained is None or contest.learnt.decides or not self._settings.require_proof:
@@ -80,7 +80,7 @@ class Panel:
     @property
     def version(self) -> str:
         """Of the model that decides."""
-        learner = self._product.learner
+        learner = self._model_state.learner
         is_trained = self.decider == CORRECTED or (self.decider == UPDATED and not self._is_small)
         return learner.baseline.version if learner.baseline and is_trained else learner.version
 
@@ -90,7 +90,7 @@ class Panel:
 
     def refresh(self) -> None:
         """Follow any labels, and any change of the tracked priors. A run of labels thus costs one such call."""
-        learner, contest, rule = self._product.learner, self._product.contest, self.learnt
+        learner, contest, rule = self._model_state.learner, self._model_state.contest, self.learnt
         now = learner.updates, contest.learnt.decides, contest.updates.decides
         if now == self._refreshed_for and not self.tracker:
             return
@@ -103,11 +103,11 @@ class Panel:
         elif not (self._is_capped or rule.has_fixed_priors) and (learnt := learner.priors):
             rule.set_priors(stated_priors(rule.policy, rule.classes, np.array(learnt)))
         if self.rule.classes == rule.classes:  # for those who look at the line from outside
-            self._station.rule.take_priors(self.rule)
+            self._plan.rule.take_priors(self.rule)
 
     def corrections(self, items: Items) -> Floats | None:
         """(2, items, 2, features): each item's correction in force, and its proposal. None if no source has either."""
-        sensors = self._product.monitor.sensors
+        sensors = self._model_state.monitor.sensors
         own = [sensors.get(source.slot) for source in items.sources] if sensors else []
         if not any(each and (each.grounds or each.proposes) for each in own):
             return None
@@ -118,7 +118,7 @@ class Panel:
 
     def opinions(self, items: Items, corrections: Floats | None) -> list[Opinion]:
         """By the indices in `contest`. Those that cannot differ are one object."""
-        learner, baseline, in_force = self._product.learner, self._product.learner.baseline, items
+        learner, baseline, in_force = self._model_state.learner, self._model_state.learner.baseline, items
         if corrections is not None:
             in_force = _corrected(items, corrections[0])
         if baseline is None or self.trained is None:
@@ -140,7 +140,7 @@ class Panel:
     @property
     def _champion(self) -> int:
         has_updates = (self._is_small or self.tracker) and not self._is_capped
-        return UPDATED if has_updates and self._product.contest.updates.decides else CORRECTED
+        return UPDATED if has_updates and self._model_state.contest.updates.decides else CORRECTED
 
 
 def _corrected(items: Items, corrections: Floats) -> Items:

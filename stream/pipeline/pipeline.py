@@ -17,16 +17,16 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows
-from beltwise.stream.core import fleet, overruling
-from beltwise.stream.core.cutter import Cutter
-from beltwise.stream.core.labels import LabelDesk
-from beltwise.stream.core.layout import MAIN, Layout
-from beltwise.stream.core.migrating import restored
-from beltwise.stream.core.product import Product
-from beltwise.stream.core.state import State
-from beltwise.stream.core.status import status_of
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Configure, Entry, Labelling, Pooling, Sample, Stop, Tick
-from beltwise.stream.outputs import Decisions, Event, Hurry, Output, Refusal, Refused
+from beltwise.stream.outputs import Decisions, EarlySend, Event, Output, Refusal, Refused
+from beltwise.stream.pipeline import fleet, overruling
+from beltwise.stream.pipeline.labels import LabelJoiner
+from beltwise.stream.pipeline.layout import MAIN, Layout
+from beltwise.stream.pipeline.migrating import restored
+from beltwise.stream.pipeline.model_state import ModelState
+from beltwise.stream.pipeline.segmentation import SegmentationStage
+from beltwise.stream.pipeline.state import State
+from beltwise.stream.pipeline.status import status_of
 from beltwise.stream.tags import Tag, plain_tags, require_clock_times
 
 _EVENTS_KEPT = 1000
@@ -95,8 +95,8 @@ class Pipeline:
         self.events: list[Event] = []
         self._outputs: list[Output] = []
         state.counts = self.counts
-        self._desk = LabelDesk(state, state.lay_out(), self.counts, self._outputs)
-        self._cutter = Cutter(state, lambda: self._desk.layout, self.counts, self._outputs)
+        self._joiner = LabelJoiner(state, state.lay_out(), self.counts, self._outputs)
+        self._segmentation = SegmentationStage(state, lambda: self._joiner.layout, self.counts, self._outputs)
 
     @property
     def settings(self) -> LineSettings:
@@ -104,7 +104,7 @@ class Pipeline:
 
     @property
     def layout(self) -> Layout:
-        return self._desk.layout
+        return self._joiner.layout
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -115,51 +115,53 @@ class Pipeline:
     @_locked
     def models(self) -> dict[str, Model]:
         """Snapshots of all that has been learnt, by context."""
-        return {name: each.learner.snapshot(self.settings.learning) for name, each in self.state.products.items()}
+        return {name: each.learner.snapshot(self.settings.learning) for name, each in self.state.model_states.items()}
 
     @property
     @_locked
     def versions(self) -> list[tuple[str, Model]]:
         """The models that a rollback may ask for, each with its context: as trained, and as learnt."""
-        trained = [(name, each.learner.baseline) for name, each in self.state.products.items() if each.learner.baseline]
+        trained = [
+            (name, each.learner.baseline) for name, each in self.state.model_states.items() if each.learner.baseline
+        ]
         return [*trained, *self.models.items()]
 
     @property
     @_locked
     def model(self) -> Model:
-        return self.state.products[MAIN].learner.snapshot(self.settings.learning)
+        return self.state.model_states[MAIN].learner.snapshot(self.settings.learning)
 
     @property
     @_locked
     def is_waiting(self) -> bool:
         """Whether a tick could decide an open item, or take a queued label further."""
-        return self._cutter.next_due < math.inf or bool(self.state.queued_labels)
+        return self._segmentation.next_due < math.inf or bool(self.state.queued_labels)
 
     @_locked
     def status(self) -> dict[str, Any]:
         return status_of(self.state, self.layout)
 
-    def process(self, entries: Iterable[Entry], hurry: Hurry = None) -> list[Output]:
+    def process(self, entries: Iterable[Entry], send_early: EarlySend = None) -> list[Output]:
         """An entry that cannot be taken is counted, and gives a `Refusal`.
 
         If the first output is a lone item's, `hurry` may get it early, before the item is watched and remembered.
         """
         with self._lock:
-            return self._process(entries, hurry)
+            return self._process(entries, send_early)
 
-    def _process(self, entries: Iterable[Entry], hurry: Hurry = None) -> list[Output]:
-        cutter = self._cutter
+    def _process(self, entries: Iterable[Entry], send_early: EarlySend = None) -> list[Output]:
+        segmentation = self._segmentation
         for index, entry in enumerate(entries):
             try:
                 if type(entry) is Block:
-                    cutter.take(entry)
+                    segmentation.take(entry)
                 else:
-                    cutter.flush()
+                    segmentation.flush()
                     self._take(entry)
             except Refused as refusal:
                 self.counts[refusal.args[0]] += 1
                 self._outputs.append(Refusal(index, *refusal.args))
-        cutter.flush(None if self._outputs else hurry)
+        segmentation.flush(None if self._outputs else send_early)
         outputs, self._outputs[:] = self._outputs[:], ()
         return outputs
 
@@ -210,7 +212,7 @@ class Pipeline:
                 return False
         while self.state.queued_labels:
             with self._lock:  # other threads' frames come in between
-                self._desk.work()
+                self._joiner.work()
                 self._keep_events(self._process([]))
         return True
 
@@ -232,7 +234,7 @@ class Pipeline:
     def configure(self, /, model: Model | None = None, **settings: Any) -> list[dict[str, Any]]:
         """Replace the model, or some tables of the settings, such as `policy`, without losing a frame."""
         change = Configure(LineSettings(**self.settings.given | settings), {MAIN: model} if model else {})
-        old, new = self.channels, self.plan(change).channels
+        old, new = self.channels, self.layout_after(change).channels
         # With another number of channels, an array that is laid out as before is refused.
         if len(old) == len(new) and any(name != own and name in old for name, own in zip(new, old, strict=True)):
             raise InputError(
@@ -259,9 +261,9 @@ class Pipeline:
         self._one(Configure(accepted={_name(source): False}))
 
     @_locked
-    def plan(self, change: Configure) -> Layout:
+    def layout_after(self, change: Configure) -> Layout:
         overruling.check(self.state, self.layout, change.accepted)
-        return self.state.plan(change.settings or self.settings, change.models)
+        return self.state.layout_after(change.settings or self.settings, change.models)
 
     def _one(self, entry: Entry) -> list[dict[str, Any]]:
         outputs = self._process([entry])
@@ -269,7 +271,7 @@ class Pipeline:
         for output in outputs:
             if isinstance(output, Refusal):
                 raise InputError(output.message)
-        models = [each.learner.model for each in self.state.products.values()]
+        models = [each.learner.model for each in self.state.model_states.values()]
         labels = {name: label for model in models for name, label in zip(model.class_names, model.labels, strict=True)}
         decisions = [decision for output in outputs if isinstance(output, Decisions) for decision in output]
         for decision in decisions:
@@ -286,53 +288,53 @@ class Pipeline:
             elapsed = max(entry.clock - state.clock, 0) if state.has_ticked else 0
             state.uptime += elapsed if entry.listened is None else entry.listened
             state.clock, state.has_ticked = entry.clock, True
-            self._desk.work()
-            self._cutter.attend()
+            self._joiner.work()
+            self._segmentation.attend()
         elif isinstance(entry, Labelling):
-            self._desk.take(entry)
+            self._joiner.take(entry)
         elif isinstance(entry, Sample):
-            self._desk.sample(entry)
+            self._joiner.sample(entry)
         elif isinstance(entry, Stop) and entry.resumes:
-            self._cutter.suspend()
+            self._segmentation.suspend()
         elif isinstance(entry, Stop):
-            self._desk.work(sys.maxsize)
+            self._joiner.work(sys.maxsize)
             for source in state.sources.values():
-                self._cutter.close(source)
+                self._segmentation.close(source)
         elif isinstance(entry, Configure):
             self._configure(entry)
         elif isinstance(entry, Pooling):
-            fleet.take(entry, self._desk, self.counts)
+            fleet.take(entry, self._joiner, self.counts)
 
     def _configure(self, change: Configure) -> None:
         state, before = self.state, self.layout
         try:
-            after = self.plan(change)
+            after = self.layout_after(change)
         except InputError as error:
             raise Refused("controls_refused", str(error)) from None
         self._outputs += overruling.carry_out(state, self.layout, change.accepted, self.counts)
         if change.accepted and not (change.settings or change.models):
             return
-        self._cutter.prepare(after, change.models)
+        self._segmentation.prepare(after, change.models)
         state.settings = settings = change.settings or state.settings
-        used = {station.product for station in after.stations.values()}
-        earlier = dict(state.products)
-        state.products = {name: each for name, each in state.products.items() if name in used}
+        used = {plan.model_name for plan in after.plans.values()}
+        earlier = dict(state.model_states)
+        state.model_states = {name: each for name, each in state.model_states.items() if name in used}
         for name, model in change.models.items():
-            if name in state.products and state.products[name].learner.model.features == model.features:
-                state.products[name].install(model, settings.learning)
+            if name in state.model_states and state.model_states[name].learner.model.features == model.features:
+                state.model_states[name].install(model, settings.learning)
             else:
-                state.products[name] = Product.of(model, settings.learning)
-        for product in state.products.values():
-            product.refit(settings.learning)
-        for name, product in earlier.items():
-            if product is not state.products.get(name):
-                self.counts["items_never_labelled"] += product.pending.unlabelled
-                state.queued_labels = [each for each in state.queued_labels if each.product != name]
+                state.model_states[name] = ModelState.of(model, settings.learning)
+        for model_state in state.model_states.values():
+            model_state.refit(settings.learning)
+        for name, model_state in earlier.items():
+            if model_state is not state.model_states.get(name):
+                self.counts["items_never_labelled"] += model_state.pending.unlabelled
+                state.queued_labels = [each for each in state.queued_labels if each.model_name != name]
         for queued in state.queued_labels:
-            queued.teaches &= queued.product not in change.models
-        self._desk.layout = state.lay_out()
-        self._cutter.renew(before)
-        said = f"New settings are in force, with model {state.products[MAIN].learner.version}."
+            queued.is_learnt &= queued.model_name not in change.models
+        self._joiner.layout = state.lay_out()
+        self._segmentation.renew(before)
+        said = f"New settings are in force, with model {state.model_states[MAIN].learner.version}."
         if self.channels != before.channels:
             said += f" A frame now holds {listing(self.channels)}, in that order."
         self._outputs.append(Event("configured", said, state.clock))
@@ -355,6 +357,6 @@ def _make_plain(block: Block) -> None:
 
 def _first_state(models: Mapping[str, Model], settings: LineSettings) -> State:
     state = State(settings, {})
-    state.plan(settings, models)
-    state.products = {name: Product.of(model, settings.learning) for name, model in models.items()}
+    state.layout_after(settings, models)
+    state.model_states = {name: ModelState.of(model, settings.learning) for name, model in models.items()}
     return state

@@ -13,9 +13,9 @@ from beltwise.detectors.drift.monitor import Monitor
 from beltwise.detectors.drift.reference import no_correction
 from beltwise.detectors.online.trial import Trial
 from beltwise.detectors.parts.items import spans
-from beltwise.stream.core.product import Product
-from beltwise.stream.core.state import State
-from beltwise.stream.feedback import pending as p
+from beltwise.stream.pipeline import pending as p
+from beltwise.stream.pipeline.model_state import ModelState
+from beltwise.stream.pipeline.state import State
 
 
 class _Header(Struct):
@@ -29,21 +29,21 @@ def restored(saved: bytes) -> State:
 def _from_format_1(saved: bytes) -> State:
     """There the learnt model and the corrections always decided. They go on, until there is evidence against them."""
     stored, corrections = msgspec.msgpack.decode(saved), {}
-    for name, product in stored["products"].items():
-        learner, pending, watcher = product["learner"], product["pending"], product["watcher"]
+    for name, model_state in stored["products"].items():
+        learner, pending, watcher = model_state["learner"], model_state["pending"], model_state["watcher"]
         features, ledger = len(learner["model"]["features"]), _array(pending["ledger"], Ints)
         learner["baseline"] = learner["guard"] and learner["guard"]["anchor"]
         pending["ledger"] = np.pad(ledger, ((0, p.FIELDS - len(ledger)), (0, 0)), constant_values=p.UNDISPUTED)
-        product["monitor"] = msgspec.structs.replace(Monitor.of(features), alarms=watcher["alarms"])
-        product["health"] = Health.of(features)
+        model_state["monitor"] = msgspec.structs.replace(Monitor.of(features), alarms=watcher["alarms"])
+        model_state["health"] = Health.of(features)
         corrections[name] = _array(watcher["windows"][-1], Floats)
     state = unpack(pack(stored), State)
-    for name, product in state.products.items():
-        product.refit(state.settings.learning)
-        product.contest.learnt = Trial.trusted()
+    for name, model_state in state.model_states.items():
+        model_state.refit(state.settings.learning)
+        model_state.contest.learnt = Trial.trusted()
         for slot, correction in enumerate(corrections[name]):
             if not np.array_equal(correction, no_correction(correction.shape[1])):
-                _keep_correction(product, slot, correction)
+                _keep_correction(model_state, slot, correction)
     return state
 
 
@@ -51,8 +51,8 @@ def _array(stored: Any, kind: Any) -> Any:
     return unpack(pack(stored), kind)
 
 
-def _keep_correction(product: Product, slot: int, correction: Floats) -> None:
-    sensor, pending = product.monitor.sensor(slot), product.pending
+def _keep_correction(model_state: ModelState, slot: int, correction: Floats) -> None:
+    sensor, pending = model_state.monitor.sensor(slot), model_state.pending
     sensor.proposal = correction
     sensor.accept("it was in force before the upgrade")
     # Frames that await a label were stored corrected.

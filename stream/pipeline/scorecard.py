@@ -12,7 +12,7 @@ from scipy.special import betaincinv
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.metrics.confusion import CONFIDENCE
-from beltwise.stream.feedback.pending import LABEL, OUTCOME, UNLABELLED, Pending
+from beltwise.stream.pipeline.pending import LABEL, OUTCOME, UNLABELLED, Pending
 
 _NEGLIGIBLE_SHARE = 0.01
 _RECENT_LABELS, _MOST_RECENT_ITEMS = 1000, 100_000

@@ -5,8 +5,8 @@ from msgspec import Struct
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import bare_kernel
-from beltwise.stream.core.source import Source
 from beltwise.stream.log import TAGS, Block
+from beltwise.stream.pipeline.source import Source
 from beltwise.stream.tags import Tag
 
 _RUN_FIELDS = 9

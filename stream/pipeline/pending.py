@@ -12,9 +12,9 @@ from beltwise.detectors.arrays import Bits, Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import describe_items
-from beltwise.stream.core.backlog import Items
-from beltwise.stream.feedback.contest import TAKEN
 from beltwise.stream.log import Labelling
+from beltwise.stream.pipeline.backlog import Items
+from beltwise.stream.pipeline.contest import TAKEN
 from beltwise.stream.tags import Tag
 
 SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL, DRAWN, CHOICES = range(10)

@@ -4,56 +4,58 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from beltwise.detectors.online.pooling import Share
-from beltwise.stream.core.labels import LabelDesk
-from beltwise.stream.core.state import State
+from beltwise.detectors.online.pooling import PeerStatistics
 from beltwise.stream.log import Pooling
 from beltwise.stream.outputs import Refused
+from beltwise.stream.pipeline.labels import LabelJoiner
+from beltwise.stream.pipeline.state import State
 
 
-def offered(state: State) -> dict[str, Share]:
+def offered(state: State) -> dict[str, PeerStatistics]:
     """By context."""
-    shares = {name: product.learner.share for name, product in state.products.items()}
+    shares = {name: model_state.learner.share for name, model_state in state.model_states.items()}
     return {name: share for name, share in shares.items() if share is not None}
 
 
-def news(state: State, peer: str, shares: Mapping[str, Share]) -> Iterator[tuple[str, Share | None]]:
-    """Each product that a peer's shares would change, and the one that is for it. None withdraws an earlier one."""
+def news(state: State, peer: str, shares: Mapping[str, PeerStatistics]) -> Iterator[tuple[str, PeerStatistics | None]]:
+    """Each model that a peer's statistics would change, and those that are for it. None withdraws an earlier one."""
     learning = state.settings.learning
-    for name, product in state.products.items() if learning.enabled and peer in learning.peers else ():
-        if pool := product.learner.pool:
-            # A product is known by its model, since one line's main product may be another's context.
+    for name, model_state in state.model_states.items() if learning.enabled and peer in learning.peers else ():
+        if pool := model_state.learner.pool:
+            # They are matched by their origin, since one line's main model may be that of a context on another.
             own = [each for each in (shares.get(name), *shares.values()) if each and each.origin == pool.own.origin]
             if pool.is_news(own[0]) if own else peer in pool.others:
                 yield name, own[0] if own else None
 
 
-def can_take(state: State, peer: str, shares: Mapping[str, Share]) -> bool:
-    return all(not share or share.fits(state.products[name].learner.model) for name, share in news(state, peer, shares))
+def can_take(state: State, peer: str, shares: Mapping[str, PeerStatistics]) -> bool:
+    return all(
+        not share or share.fits(state.model_states[name].learner.model) for name, share in news(state, peer, shares)
+    )
 
 
-def take(entry: Pooling, desk: LabelDesk, counts: Counter[str]) -> None:
+def take(entry: Pooling, joiner: LabelJoiner, counts: Counter[str]) -> None:
     """Only shares that it `can_take`."""
-    state, changed = desk.state, set()
+    state, changed = joiner.state, set()
     for peer, shares in sorted(entry.shares.items()):
         for name, share in news(state, peer, shares):
-            learner = state.products[name].learner
+            learner = state.model_states[name].learner
             assert learner.pool is not None
             learner.pool.hold(peer, share)
             for label, part in share.classes.items() if share else ():
                 if part.frames and label not in learner.model.class_names:
                     with suppress(Refused):  # as a label of that class would be
-                        desk.require_class(name, label)
-                        desk.add_class(state.products[name], label, None)
+                        joiner.require_class(name, label)
+                        joiner.add_class(state.model_states[name], label, None)
             counts["shares_pooled"] += 1
             changed.add(name)
     for name in changed:
-        state.products[name].learner.repool()
+        state.model_states[name].learner.repool()
 
 
 def frames_pooled(state: State) -> dict[str, float]:
     """The weight of the labelled frames that each peer has brought."""
-    pools = [product.learner.pool for product in state.products.values() if product.learner.pool]
+    pools = [model_state.learner.pool for model_state in state.model_states.values() if model_state.learner.pool]
     return {
         peer: sum(part.frames for pool in pools if peer in pool.others for part in pool.others[peer].classes.values())
         for peer in state.settings.learning.peers

@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.drift.health import Health
 from beltwise.detectors.drift.monitor import Monitor
-from beltwise.detectors.drift.rates import Alarm
+from beltwise.detectors.drift.rates import RateAlarm
 from beltwise.detectors.drift.reference import corrected
 from beltwise.detectors.drift.sensor import Finding
 from beltwise.detectors.model import Model
@@ -17,17 +17,17 @@ from beltwise.detectors.online.learner import Learner
 from beltwise.detectors.online.priors import PriorTracker
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import encode_levels
-from beltwise.stream.core.decider import Decider
-from beltwise.stream.core.source import Source
-from beltwise.stream.feedback import pending as p
-from beltwise.stream.feedback.contest import Contest
-from beltwise.stream.feedback.pending import Pending
-from beltwise.stream.feedback.scorecard import Scorecard
-from beltwise.stream.feedback.selection import Selection
 from beltwise.stream.outputs import Event
+from beltwise.stream.pipeline import pending as p
+from beltwise.stream.pipeline.contest import Contest
+from beltwise.stream.pipeline.decider import Decider
+from beltwise.stream.pipeline.pending import Pending
+from beltwise.stream.pipeline.scorecard import Scorecard
+from beltwise.stream.pipeline.selection import Selection
+from beltwise.stream.pipeline.source import Source
 
 
-class Product(Struct, dict=True):
+class ModelState(Struct, dict=True):
     learner: Learner
     monitor: Monitor
     health: Health
@@ -37,12 +37,12 @@ class Product(Struct, dict=True):
     selection: Selection = field(default_factory=Selection)
     label_names: list[str] = field(default_factory=list)
     """The ledger holds indices into these."""
-    cost_alarm: Alarm = field(default_factory=Alarm)
+    cost_alarm: RateAlarm = field(default_factory=RateAlarm)
     recent_costs: list[float] = field(default_factory=list)
     prior_trackers: dict[str, PriorTracker] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: Model, settings: Learning) -> "Product":
+    def of(cls, model: Model, settings: Learning) -> "ModelState":
         learner, features, classes = Learner.of(model), len(model.features), len(model.labels)
         pending = Pending.empty(features, p.TERMS + classes * learner.terms_noted(settings), settings.wait_frames)
         learner.join(settings.peers)

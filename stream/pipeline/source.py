@@ -7,11 +7,11 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from beltwise.stream.core.history import History
 from beltwise.stream.feed.belt import EmptyBelt
 from beltwise.stream.feed.front_end import FrontState
 from beltwise.stream.feed.segmenters import Segmenter
 from beltwise.stream.log import Block
+from beltwise.stream.pipeline.history import History
 from beltwise.stream.tags import Tags, seconds_of
 
 _EPOCHS_KEPT = 8

@@ -8,28 +8,29 @@ from msgspec import Struct, field
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
-from beltwise.stream.core.decider import Decider
-from beltwise.stream.core.layout import Layout
-from beltwise.stream.core.product import Product
-from beltwise.stream.core.source import Source
 from beltwise.stream.log import Labelling
+from beltwise.stream.pipeline.decider import Decider
+from beltwise.stream.pipeline.layout import Layout
+from beltwise.stream.pipeline.model_state import ModelState
+from beltwise.stream.pipeline.source import Source
 
 
 class QueuedLabel(Struct):
     """A label that has yet to reach some of its items: `left` of those with serial numbers from `start` to `stop`."""
 
     labelling: Labelling
-    product: str
+    model_name: str
     start: int
     stop: int
     left: int
-    teaches: bool = True
+    is_learnt: bool = True
     """It came for the model that is in force."""
 
 
 class State(Struct):
     settings: LineSettings
-    products: dict[str, Product]
+    model_states: dict[str, ModelState] = field(name="products")
+    """By the name of the context whose model it is."""
     sources: dict[str, Source] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=Counter)
     clock: float = 0.0
@@ -43,11 +44,11 @@ class State(Struct):
     label_allowance: int = 0
     """How many more items may get their label before the next tick."""
 
-    def plan(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
-        """The stations that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""
+    def layout_after(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
+        """The plans that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""
         if unknown := [name for name in new_models if name and name not in settings.contexts]:
             raise InputError(f"there is a model for {unknown[0]!r}, but no such context; add it to the settings")
-        kept = {name: each for name, each in self.products.items() if self._still_used(name, settings)}
+        kept = {name: each for name, each in self.model_states.items() if self._still_used(name, settings)}
         live, certified = ({name: each.model_for(capped) for name, each in kept.items()} for capped in (False, True))
         unfit = [not each.learner.can_pool for name, each in kept.items() if name not in new_models]
         if settings.learning.peers and any([*unfit, *(model.is_blank for model in new_models.values())]):
@@ -57,16 +58,16 @@ class State(Struct):
             )
         return Layout(settings, live | dict(new_models), certified | dict(new_models))
 
-    def _still_used(self, product: str, settings: LineSettings) -> bool:
+    def _still_used(self, model_state: str, settings: LineSettings) -> bool:
         """A context goes back to the main model when its own is taken out of the config."""
-        before, after = self.settings.contexts.get(product), settings.contexts.get(product)
-        return not product or (after is not None and not (before and before.model and not after.model))
+        before, after = self.settings.contexts.get(model_state), settings.contexts.get(model_state)
+        return not model_state or (after is not None and not (before and before.model and not after.model))
 
     def lay_out(self) -> Layout:
-        layout = self.plan(self.settings, {})
-        for product in self.products.values():
-            product.deciders.clear()
-        for context, station in layout.stations.items():
-            product = self.products[station.product]
-            product.deciders[context] = Decider(product, station, self.settings)
+        layout = self.layout_after(self.settings, {})
+        for model_state in self.model_states.values():
+            model_state.deciders.clear()
+        for context, plan in layout.plans.items():
+            model_state = self.model_states[plan.model_name]
+            model_state.deciders[context] = Decider(model_state, plan, self.settings)
         return layout

@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.kernels.compiling import kernel
 from beltwise.stream.draws import uniform_at
-from beltwise.stream.feedback.pending import OUTCOME, Pending, key_code
+from beltwise.stream.pipeline.pending import OUTCOME, Pending, key_code
 
 _LIFE, _SURE, _MATERIAL_SHARE, _MOST_WEIGHT = 20_000, 3.5, 0.05, 3.0
 Chances = tuple[float, float]

@@ -1,4 +1,4 @@
-"""The second half of the pipeline: one station's items become decisions."""
+"""The second half of the pipeline: one context's items become decisions."""
 
 from collections import Counter
 from itertools import pairwise
@@ -16,19 +16,19 @@ from beltwise.detectors.drift.sensor import channel_finding
 from beltwise.detectors.flags import Flag, flag_names
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.rows import sealed
-from beltwise.stream.core.backlog import Items
-from beltwise.stream.core.layout import Station
-from beltwise.stream.core.panel import Opinion, Panel
-from beltwise.stream.core.source import Source
-from beltwise.stream.feedback import pending as p
-from beltwise.stream.feedback.contest import CORRECTED, FROZEN, LEARNT, PROPOSED
-from beltwise.stream.feedback.referee import Referee
-from beltwise.stream.feedback.selection import draws
-from beltwise.stream.outputs import Decisions, Event, Hurry
+from beltwise.stream.outputs import Decisions, EarlySend, Event
+from beltwise.stream.pipeline import pending as p
+from beltwise.stream.pipeline.backlog import Items
+from beltwise.stream.pipeline.contest import CORRECTED, FROZEN, LEARNT, PROPOSED
+from beltwise.stream.pipeline.layout import ContextPlan
+from beltwise.stream.pipeline.panel import Opinion, Panel
+from beltwise.stream.pipeline.referee import Referee
+from beltwise.stream.pipeline.selection import draws
+from beltwise.stream.pipeline.source import Source
 from beltwise.stream.tags import seconds_of
 
 if TYPE_CHECKING:
-    from beltwise.stream.core.product import Product
+    from beltwise.stream.pipeline.model_state import ModelState
 
 _ITEMS_AT_ONCE = 4096
 _UNKNOWN_CONTEXT = Flag.UNKNOWN_CONTEXT.value
@@ -36,16 +36,16 @@ _CERTAIN, _NO_NOTES, _NO_ODDS = np.ones(1), np.empty((0, 0, 0)), np.empty((0, 0)
 
 
 class Decider:
-    """It holds only what follows from the settings and the product, and is made anew when those change shape."""
+    """It holds only what follows from the settings and the model's state, and is made anew when those change shape."""
 
-    def __init__(self, product: "Product", station: Station, settings: LineSettings) -> None:
-        self._product, self._station, self._deadline = product, station, settings.deadline
+    def __init__(self, model_state: "ModelState", plan: ContextPlan, settings: LineSettings) -> None:
+        self._model_state, self._plan, self._deadline = model_state, plan, settings.deadline
         self.learning = settings.learning
-        if station.rule.policy.is_capped:  # a correction would void the guarantee
+        if plan.rule.policy.is_capped:  # a correction would void the guarantee
             self.learning = settings.learning.model_copy(update={"enabled": False})
-        self.panel = Panel(product, station, settings.learning)
-        self._outcomes = {rule: product.card.ids_for(station.context, rule) for rule in self.panel.rules}
-        self.referee = Referee(product.contest, product.monitor, product.card, station.rule, self.learning)
+        self.panel = Panel(model_state, plan, settings.learning)
+        self._outcomes = {rule: model_state.card.ids_for(plan.context, rule) for rule in self.panel.rules}
+        self.referee = Referee(model_state.contest, model_state.monitor, model_state.card, plan.rule, self.learning)
 
     def preview(self, source: Source, frames: Floats, bounds: Ints | None) -> tuple[Floats, Bools]:
         """The posteriors that these items would get, and whether they would pass. It changes nothing."""
@@ -56,17 +56,19 @@ class Decider:
 
     def steady_items(self, slot: int) -> int:
         """How many more of a source's items can be decided before what `preview` gives may change."""
-        product, tracker = self._product, self.panel.tracker
-        if slot in product.monitor.sensors or product.contest.learnt.decides:
+        model_state, tracker = self._model_state, self.panel.tracker
+        if slot in model_state.monitor.sensors or model_state.contest.learnt.decides:
             return 1
-        return min(LEAST_SAMPLE, product.health.steady_for(slot), tracker.room if tracker else LEAST_SAMPLE)
+        return min(LEAST_SAMPLE, model_state.health.steady_for(slot), tracker.room if tracker else LEAST_SAMPLE)
 
-    def decide(self, items: Items, clock: float, counts: Counter[str], hurry: Hurry) -> list[Decisions | Event]:
+    def decide(
+        self, items: Items, clock: float, counts: Counter[str], send_early: EarlySend
+    ) -> list[Decisions | Event]:
         """A channel's health, a correction, the priors or the model that decides may change after any item. The items
         after it are then scored again."""
-        health, count, done, checked = self._product.health, len(items.number), 0, 0
+        health, count, done, checked = self._model_state.health, len(items.number), 0, 0
         outputs: list[Decisions | Event] = []
-        self._product.make_room(items.sources)
+        self._model_state.make_room(items.sources)
         while done < count:
             if done == checked:
                 checked += health.take_steady(sealed(items.frames), items.bounds[done:], items.slot[done:])
@@ -75,19 +77,19 @@ class Decider:
                 checked += 1
             room = self.panel.tracker.room if self.panel.tracker else _ITEMS_AT_ONCE
             part = self._as_scored(items.part(done, min(done + room, checked)))
-            done += self._decide_some(part, clock, counts, hurry if count == 1 and not outputs else None, outputs)
+            done += self._decide_some(part, clock, counts, send_early if count == 1 and not outputs else None, outputs)
         return outputs
 
     def _check_health(self, item: Items, clock: float, counts: Counter[str]) -> list[Event]:
-        model, findings = self._product.model_for(capped=True), []
-        frame, rule = item.frames[0, : len(model.features)], self.panel.trained or self._station.rule
-        for at, health in self._product.health.change(item.slot.item(0), frame, model, rule).items():
+        model, findings = self._model_state.model_for(capped=True), []
+        frame, rule = item.frames[0, : len(model.features)], self.panel.trained or self._plan.rule
+        for at, health in self._model_state.health.change(item.slot.item(0), frame, model, rule).items():
             findings.append(channel_finding(model.features[at], health))
-        return self._product.announce(findings, item.sources[item.source[0]].name, clock, counts)
+        return self._model_state.announce(findings, item.sources[item.source[0]].name, clock, counts)
 
     def _as_scored(self, items: Items) -> Items:
         """With just the model's features, and without the readings that cannot be believed."""
-        faults, width = self._product.health.faults, self._product.health.readings.shape[1]
+        faults, width = self._model_state.health.faults, self._model_state.health.readings.shape[1]
         frames, flags = items.frames if items.frames.shape[1] == width else items.frames[:, :width], items.flags
         for slot in faults.keys() & items.slot.tolist() if faults else ():
             own = items.slot == slot
@@ -97,10 +99,10 @@ class Decider:
         return replace(items, frames=sealed(frames), flags=flags)
 
     def _decide_some(
-        self, items: Items, clock: float, counts: Counter[str], hurry: Hurry, outputs: list[Decisions | Event]
+        self, items: Items, clock: float, counts: Counter[str], send_early: EarlySend, outputs: list[Decisions | Event]
     ) -> int:
         """Returns how many."""
-        product, panel, serial = self._product, self.panel, self._product.pending.next_serial
+        model_state, panel, serial = self._model_state, self.panel, self._model_state.pending.next_serial
         panel.refresh()
         corrections = panel.corrections(items)
         opinions = panel.opinions(items, corrections)
@@ -110,16 +112,16 @@ class Decider:
         limit = self.referee.unaffordable(disputes)
         if not (taken := len(items.number) if limit is None else limit - serial):
             findings = self.referee.recall("too many of its decisions await a label")
-            outputs += product.announce(findings, None, clock, counts)
+            outputs += model_state.announce(findings, None, clock, counts)
             return 0
         decisions = self._decisions(items, chosen, clock)
-        if hurry:  # what follows can change only later items
-            hurry(decisions)
+        if send_early:  # what follows can change only later items
+            send_early(decisions)
         findings = []
         # Items of an unknown context come in batches of their own, and say nothing about the sensor.
         if (reference := panel.reference) and not items.flags.item(0) & _UNKNOWN_CONTEXT:
             seen, means = _seen(items, corrections, opinions, chosen, reference, taken)
-            taken, findings = product.monitor.watch(
+            taken, findings = model_state.monitor.watch(
                 seen, means, items.belts[:taken], serial, chosen.rule.routine, reference, self.learning
             )
         terms = opinions[LEARNT].terms
@@ -128,10 +130,10 @@ class Decider:
         self.referee.stake(disputes, serial + taken)
         self._remember(items, chosen.rule, choices, terms, decisions, counts)
         outputs.append(decisions)
-        if product.monitor.has_jumped(items.slot.item(-1), serial + taken):
+        if model_state.monitor.has_jumped(items.slot.item(-1), serial + taken):
             findings += self.referee.recall("the readings have jumped")
         if findings:
-            outputs += product.announce(findings, items.sources[items.source[-1]].name, clock, counts)
+            outputs += model_state.announce(findings, items.sources[items.source[-1]].name, clock, counts)
         if panel.tracker and self.learning.enabled:
             panel.tracker.add(opinions[LEARNT].evidence.scores[:taken], decisions.flags != 0)
         return taken
@@ -161,7 +163,7 @@ class Decider:
             log_likelihood=evidence.scores,
             posterior=verdicts.posterior,
             risk=verdicts.risk,
-            context=self._station.context or None,
+            context=self._plan.context or None,
             basis=rule.basis,
         )
         for name, tags in items.tags.items():
@@ -180,18 +182,18 @@ class Decider:
     def _remember(
         self, items: Items, rule: Rule, choices: Ints, terms: Floats, decisions: Decisions, counts: Counter[str]
     ) -> None:
-        product, outcomes, chances = self._product, self._outcomes[rule][0].take(decisions.action), _CERTAIN
+        model_state, outcomes, chances = self._model_state, self._outcomes[rule][0].take(decisions.action), _CERTAIN
         if decisions.audit is not None and decisions.chance is not None:
             outcomes = self._outcomes[rule][decisions.audit.astype(int), decisions.action]
             chances = np.where(decisions.audit, decisions.chance, 1.0)
             counts["items_audited"] += int(decisions.audit.sum())
-        posterior, classes = decisions.posterior, product.learner.model.class_names
+        posterior, classes = decisions.posterior, model_state.learner.model.class_names
         if len(classes) > len(rule.classes):  # the model that decides lacks those that the line has learnt
             posterior = posterior @ np.equal.outer(rule.classes, classes).astype(float)
-        notes = _NO_NOTES if terms.shape[2] < len(classes) else product.learner.notes(terms, self.learning)
+        notes = _NO_NOTES if terms.shape[2] < len(classes) else model_state.learner.notes(terms, self.learning)
         facts = p.Facts(outcomes, posterior, decisions.flags, _times(decisions), chances, notes, choices)
         counts["items"] += len(outcomes)
-        if expired := product.pending.add(items, facts, product.card.decided):
+        if expired := model_state.pending.add(items, facts, model_state.card.decided):
             counts["items_never_labelled"] += expired
         if np.count_nonzero(decisions.flags):
             for bits, count in enumerate(np.bincount(decisions.flags).tolist()):
@@ -203,13 +205,13 @@ def _seen(
     items: Items, corrections: Floats | None, opinions: list[Opinion], chosen: Opinion, reference: Reference, count: int
 ) -> tuple[Seen, Floats]:
     """The first `count` items as the monitor needs them, and their mean frames as they were read."""
-    bounds, log_odds, (scores, strangeness, _) = items.ragged_bounds, _NO_ODDS, opinions[PROPOSED].evidence
+    bounds, log_odds, (scores, anomaly_score, _) = items.ragged_bounds, _NO_ODDS, opinions[PROPOSED].evidence
     means = proposed = items.frames if bounds is None else sealed(describe_items(items.frames, bounds, ["mean"], None))
     if corrections is not None:
         evidence = [reference.assess(means, each) for each in (no_correction(means.shape[1]), *corrections)]
         log_odds = np.array([reference.log_odds(*pair) for pair in pairwise(evidence)])
         proposed = sealed(corrected(means, corrections[1]))
-    own = proposed, scores, strangeness, chosen.verdicts.action, opinions[CORRECTED].evidence.strangeness
+    own = proposed, scores, anomaly_score, chosen.verdicts.action, opinions[CORRECTED].evidence.anomaly_score
     return Seen(items.slot[:count], *own, log_odds), means
 
 

@@ -1,1 +1,0 @@
-"""What comes back from the line: labels, the rates that they reveal, and drift."""
