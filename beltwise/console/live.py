@@ -19,7 +19,6 @@ from beltwise.detectors.flags import flag_names
 from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
 from beltwise.stream.clients.sender import Sender
 from beltwise.stream.evaluation.following import Follower
-from beltwise.stream.evaluation.items import frames_of
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.wire.endpoints import control_endpoint
 from beltwise.stream.wire.protocol import Ask
@@ -99,10 +98,10 @@ class Live:
 
     def _items(self, rows: list[int]) -> list[dict[str, Any]]:
         follower, decided, items = self.follower, self.follower.decided, []
-        features = follower.pipeline.state.model_states[MAIN].learner.model.features[:_FEATURES_SHOWN]
+        features = follower.pipeline.model_for(capped=False).features[:_FEATURES_SHOWN]
         for row in rows:
             source, item = decided.source[row], int(decided.item[row])
-            frames = frames_of(follower.pipeline, source, item)
+            frames = follower.pipeline.frames_of(source, item)
             shown = () if frames is None else frames[:: len(frames) // _FRAMES_SHOWN + 1].T
             items.append(
                 {

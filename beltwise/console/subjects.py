@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.metrics.trials import Trials
 from beltwise.detectors.metrics.tuning import as_likelihood_ratios
 from beltwise.detectors.model import Model
-from beltwise.stream.evaluation.items import Fate, Scored, frames_of, places, require_classes
+from beltwise.stream.evaluation.items import Fate, Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.evaluation.true_items import TrueItemPlayback
@@ -55,7 +54,7 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
         decided.item,
         certificate=model.certificate or own,
         model=model,
-        frames=partial(frames_of, pipeline),
+        frames=pipeline.frames_of,
         notes=tuple(notes),
         fate=decided.fate,
     )

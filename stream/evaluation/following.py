@@ -7,7 +7,6 @@ its scores, its items' frames, its learnt model, and the join of each label to i
 import time
 from collections import deque
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,10 +16,9 @@ from beltwise.detectors.arrays import Bools, Floats, Values
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
-from beltwise.stream.evaluation.items import Decided, Scored, frames_of, places, require_classes, rules_of, waiting
+from beltwise.stream.evaluation.items import Decided, Scored, places, require_classes, rules_of
 from beltwise.stream.log import Configure, Entry, Labelling
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
-from beltwise.stream.pipeline import pending
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.service.journalling.journal import Journal, Point
 from beltwise.stream.tags import seconds_of
@@ -81,7 +79,7 @@ class Follower:
 
     def rule_for(self, policy: Policy) -> Rule:
         """As the line would make it now."""
-        return self.pipeline.state.model_states[MAIN].model_for(policy.is_capped).rule(policy)
+        return self.pipeline.model_for(policy.is_capped).rule(policy)
 
     def label_of(self, source: str, item: int) -> str | None:
         return self._labels.get((source, item))
@@ -89,13 +87,12 @@ class Follower:
     def scored(self) -> Scored:
         """Labels count within each stratum of the audit, so that neither its bias nor late labels bend the rates."""
         decided, chance, rule = self.decided, self.circumstances.chance, self.rule
-        model_state = self.pipeline.state.model_states[MAIN]
-        if len(rule.classes) < 2 and model_state.learner.baseline is None:
+        if len(rule.classes) < 2 and self.pipeline.started_blank:
             raise InputError("the line started from nothing, and has not learnt two classes yet; send it labels first")
         require_classes(rule.classes)
         labels = np.array(list(map(self._labels.get, zip(decided.source, decided.item.tolist(), strict=True))), object)
         truth, passed = places(labels, rule.classes), chance < 1
-        is_fair = (chance == 0) & (model_state.selection.chances is None)
+        is_fair = (chance == 0) & (not self.pipeline.labels_are_selective)
         truth[~(self.circumstances.sent | is_fair)] = -1
         if not (misses_known := bool((truth[passed] >= 0).any() or not passed.any())):
             truth[passed] = rule.priors.argmax()
@@ -115,9 +112,9 @@ class Follower:
             decided.source,
             decided.item,
             weights,
-            model_state.model_for(True).certificate,
+            self.pipeline.model_for(capped=True).certificate,
             model,
-            frames=partial(frames_of, self.pipeline),
+            frames=self.pipeline.frames_of,
             misses_known=misses_known,
             notes=tuple(notes),
         )
@@ -173,11 +170,8 @@ class Follower:
     def _note(self, labelling: Labelling) -> None:
         if labelling.label in self.pipeline.settings.learning.references:
             return
-        for name, model_state in self.pipeline.state.model_states.items():
-            for serial in waiting(self.pipeline, labelling, name):
-                self._labels[labelling.source, model_state.pending.get(serial).facts.item(pending.NUMBER)] = (
-                    labelling.label
-                )
+        for item in self.pipeline.items_named_by(labelling):
+            self._labels[labelling.source, item] = labelling.label
 
     def _gather(self) -> None:
         if not self._fresh:

@@ -17,7 +17,6 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.metrics.confusion import CONFIDENCE, Estimate
 from beltwise.detectors.model import Model
 from beltwise.stream.events import spare_cost
-from beltwise.stream.log import Labelling
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.pipeline.pipeline import Pipeline
@@ -169,23 +168,6 @@ def rules_of(pipeline: Pipeline) -> dict[str, Rule]:
         for name, plan in pipeline.layout.plans.items()
         if name == MAIN or plan.model_name != MAIN or contexts[name].policy
     }
-
-
-def waiting(pipeline: Pipeline, labelling: Labelling, model_name: str = MAIN) -> list[int]:
-    """The serials of that model's items that a label would reach."""
-    source = pipeline.state.sources.get(labelling.source)
-    return list(pipeline.state.model_states[model_name].pending.find(source.slot, labelling)) if source else []
-
-
-def frames_of(pipeline: Pipeline, source: str, item: int) -> Floats | None:
-    """A pipeline keeps an item's frames, after the front end, for as long as a label could still teach."""
-    serials = waiting(pipeline, Labelling("", source, item))
-    model_state = pipeline.state.model_states[MAIN]
-    return (
-        model_state.believed(model_state.pending.get(serials[0]).frames, pipeline.state.sources[source].slot)
-        if serials
-        else None
-    )
 
 
 def require_classes(classes: Sequence[str]) -> None:

@@ -32,7 +32,7 @@ class Rerun(Follower):
     def _begin(self, journal: Journal) -> None:
         super()._begin(journal)
         if self._change:
-            before, served = self.pipeline.layout.plans[MAIN], self.pipeline.state.model_states.keys() - {MAIN}
+            before, served = self.pipeline.layout.plans[MAIN], self.pipeline.models.keys() - {MAIN}
             models = {name: model for name, model in self._change.models.items() if name not in served}
             change = Configure(self._in_place_of(self.pipeline.settings), models)
             if not (layout := self.pipeline.layout_after(change)).takes_frames_of(self.pipeline.layout):

@@ -12,7 +12,9 @@ import numpy as np
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
+from beltwise.detectors.arrays import Floats
 from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.drift.reference import Reference
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
@@ -24,6 +26,7 @@ from beltwise.stream.pipeline.labels import LabelJoiner
 from beltwise.stream.pipeline.layout import MAIN, Layout
 from beltwise.stream.pipeline.migrating import restored
 from beltwise.stream.pipeline.model_state import ModelState
+from beltwise.stream.pipeline.pending import NUMBER
 from beltwise.stream.pipeline.segmentation import SegmentationStage
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
@@ -136,6 +139,41 @@ class Pipeline:
     def is_waiting(self) -> bool:
         """Whether a tick could decide an open item, or take a queued label further."""
         return self._segmentation.next_due < math.inf or bool(self.state.queued_labels)
+
+    @property
+    def started_blank(self) -> bool:
+        return self.state.model_states[MAIN].learner.baseline is None
+
+    @property
+    def labels_are_selective(self) -> bool:
+        """Whether the main model's passed and rejected items are known to differ in their chance of a label."""
+        return self.state.model_states[MAIN].selection.chances is not None
+
+    def model_for(self, capped: bool) -> Model:
+        """The main model for a policy with or without a cap. It is no snapshot, so learning may change it."""
+        return self.state.model_states[MAIN].model_for(capped)
+
+    def drift_reference(self, context: str) -> Reference | None:
+        return self.state.model_states[self.layout.plans[context].model_name].deciders[context].panel.reference
+
+    @_locked
+    def items_named_by(self, labelling: Labelling) -> list[int]:
+        """The numbers of the items that a label reaches, of those that can still be labelled."""
+        if (source := self.state.sources.get(labelling.source)) is None:
+            return []
+        return [
+            each.pending.get(serial).facts.item(NUMBER)
+            for each in self.state.model_states.values()
+            for serial in each.pending.find(source.slot, labelling)
+        ]
+
+    @_locked
+    def frames_of(self, source: str, item: int) -> Floats | None:
+        """An item of the main model, after the front end. It is kept for as long as it can be labelled."""
+        model_state, known = self.state.model_states[MAIN], self.state.sources.get(source)
+        if known is None or not (serials := model_state.pending.find(known.slot, Labelling("", source, item))):
+            return None
+        return model_state.believed(model_state.pending.get(serials[0]).frames, known.slot)
 
     @_locked
     def status(self) -> dict[str, Any]:

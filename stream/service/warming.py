@@ -24,5 +24,5 @@ def warm_up(pipeline: Pipeline) -> None:
             for seq, x in ((0, frames), (len(frames), sealed(frames)))
         )
         scratch.process([first, first, *labels, second, Stop()])
-        if reference := scratch.state.model_states[plan.model_name].deciders[context].panel.reference:
+        if reference := scratch.drift_reference(context):
             reference.diagnose(reference.centre.repeat(2, axis=0), no_correction(reference.centre.shape[1]))
