@@ -33,7 +33,6 @@ from beltwise.stream.pipeline.status import status_of
 from beltwise.stream.tags import Tag, plain_tags, require_clock_times
 
 _EVENTS_KEPT = 1000
-_LARGEST_SEQ = 2**62
 _Given = ParamSpec("_Given")
 _Result = TypeVar("_Result")
 
@@ -385,8 +384,8 @@ def _name(source: object) -> str:
 def _make_plain(block: Block) -> None:
     """What the decoder does for a message. A wrong type would otherwise fail when the block is half taken."""
     seq, epoch = block.seq, block.epoch
-    if seq is not None and not (isinstance(seq, int | np.integer) and 0 <= seq <= _LARGEST_SEQ):
-        raise InputError(f"seq is {seq!r}; give a whole number from 0 to 2^62")
+    if seq is not None and not isinstance(seq, int | np.integer):
+        raise InputError(f"seq is {seq!r}; give a whole number")
     block.seq = None if seq is None else int(seq)
     block.epoch = int(epoch) if isinstance(epoch, int | np.integer) else None if epoch is None else _name(epoch)
     block.context = None if block.context is None else _name(block.context)

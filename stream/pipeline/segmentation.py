@@ -23,6 +23,7 @@ from beltwise.stream.pipeline.roster import Roster
 from beltwise.stream.pipeline.source import Source
 from beltwise.stream.pipeline.state import State
 
+_LARGEST_SEQ = 2**62
 _BLIND_FRAMES = FrontEnd().silent_frames
 
 
@@ -47,6 +48,8 @@ class SegmentationStage:
         layout, counts = self._layout(), self.counts
         if block.x.shape[1:] != (len(layout.channels),):
             raise Refused("messages_of_wrong_width", f"frames have shape {block.x.shape}; send {layout.channels}")
+        if block.seq is not None and not 0 <= block.seq <= _LARGEST_SEQ:  # the kernels use it as an index
+            raise Refused("messages_malformed", f"seq is {block.seq}; give a whole number from 0 to 2^62")
         if block.key is not None or block.time is not None or block.position is not None:
             _require_tags(block)
         source = self._state.sources.get(block.source) or self._new_source(block)

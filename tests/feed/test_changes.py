@@ -112,6 +112,7 @@ def busy(line):
         Block(np.ones((1, 2)), context="dim", end=True),
         Block(np.ones((2, 1)), seq=9, epoch=2, key=["a"]),
         Block(np.ones((1, 1)), "another"),
+        Block(np.ones((1, 1)), seq=-1, epoch=2),
         Labelling("lwo", item=0),
         Labelling("lwo", since=0, until=2),
         Labelling("low", item=1),
