@@ -215,7 +215,7 @@ def test_every_counter_is_served_from_the_start(serve):
     assert at_zero == {name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])}
     source = "".join(
         path.read_text()
-        for each in ("core", "feed", "service", "wire")
+        for each in ("pipeline", "feed", "service", "wire")
         for path in (root / "stream" / each).rglob("*.py")
     )
     assert set(re.findall(r'(?:counts\[|Refused\(\s*|complaints\.count\(\s*)"(\w+)"', source)) <= at_zero
