@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     from beltwise.detectors.training.defining import define as define
     from beltwise.stream.clients.receiver import Receiver as Receiver
     from beltwise.stream.clients.sender import Sender as Sender
-    from beltwise.stream.passes.training.fitting import fit_files as fit_files
     from beltwise.stream.pipeline.pipeline import Pipeline as Pipeline
-    from beltwise.stream.teaching.fitting import certify as certify
-    from beltwise.stream.teaching.fitting import fit as fit
+    from beltwise.stream.training.files import fit_files as fit_files
+    from beltwise.stream.training.in_memory import certify as certify
+    from beltwise.stream.training.in_memory import fit as fit
 
 # Names are imported when first used, so that `--help` and a lone `Sender` do not wait for the compiler.
 _HOMES = {
@@ -38,8 +38,8 @@ _HOMES = {
     "stream.clients.receiver": ["Receiver"],
     "stream.clients.sender": ["Sender"],
     "stream.pipeline.pipeline": ["Pipeline"],
-    "stream.passes.training.fitting": ["fit_files"],
-    "stream.teaching.fitting": ["certify", "fit"],
+    "stream.training.files": ["fit_files"],
+    "stream.training.in_memory": ["certify", "fit"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

@@ -13,13 +13,14 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.online.settings import Learning
+from beltwise.stream.datasets.blocks import table_blocks
 from beltwise.stream.events import NO_FAULT, EventScore, Tally
 from beltwise.stream.log import Block, Entry, Stop
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
 from beltwise.stream.pipeline.layout import MAIN, feed_of
 from beltwise.stream.pipeline.pipeline import Pipeline
-from beltwise.stream.recordings import DecisionTable, table_blocks
 from beltwise.stream.tables import Table, Writer
+from beltwise.stream.tables.decisions import DecisionTable
 
 log = logging.getLogger("beltwise")
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from beltwise.configs.schema import Config
     from beltwise.detectors.model import Model
     from beltwise.detectors.settings import Settings
-    from beltwise.stream.passes.tasks import Spread
+    from beltwise.stream.datasets.executors import Executor
 
 SettingsT = TypeVar("SettingsT", bound="Settings")
 
@@ -79,10 +79,10 @@ def models_of(main: Path, config: "Config") -> dict[str, "Model"]:
     return {MAIN: load(main), **context_models(config)}
 
 
-def spreading(workers: int | None, cluster: str | None, paths: Sequence[str]) -> AbstractContextManager["Spread"]:
+def spreading(workers: int | None, cluster: str | None, paths: Sequence[str]) -> AbstractContextManager["Executor"]:
     """Where the tasks on these files are to run."""
     if cluster is None:
-        from beltwise.stream.passes.tasks import thread_map
+        from beltwise.stream.datasets.executors import thread_map
 
         return thread_map(workers)
     from beltwise.cluster.tasks import ray_map

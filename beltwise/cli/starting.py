@@ -104,7 +104,7 @@ def scenario(
     """Print a scenario that resembles a table of your own items."""
     from beltwise.configs.schema import Columns
     from beltwise.simulators import scenario_from_items
-    from beltwise.stream.passes.columns import choose_features
+    from beltwise.stream.datasets.columns import choose_features
     from beltwise.stream.tables import open_table
 
     columns = o.overridden(Columns(), label=label, features=o.listed(features), ignore=o.listed(ignore))

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from beltwise.cluster.joining import joined, result_of
-from beltwise.stream.passes.tasks import Spread, ordered_map
+from beltwise.stream.datasets.executors import Executor, ordered_map
 
 _TASKS_A_CORE = 2
 
 
 @contextmanager
-def ray_map(address: str) -> Iterator[Spread]:
+def ray_map(address: str) -> Iterator[Executor]:
     """Ray runs a task again if its worker dies."""
     with joined(address):
         import ray

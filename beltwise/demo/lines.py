@@ -17,7 +17,7 @@ from beltwise.simulators import Scenario, simulate
 from beltwise.simulators.scenario import loss_rows
 from beltwise.stream.clients.receiver import Receiver
 from beltwise.stream.outputs import Decisions
-from beltwise.stream.teaching.fitting import fit
+from beltwise.stream.training.in_memory import fit
 
 _TRAINING_SEED, _LINE_SEED, _TRAINING_ITEMS = 1, 2, 20_000
 _GATE = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}

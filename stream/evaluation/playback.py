@@ -14,13 +14,13 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.reading import MOST_CLASSES
+from beltwise.stream.datasets.blocks import SEQ
 from beltwise.stream.evaluation.items import Decided, places, rules_of
 from beltwise.stream.events import can_miss_items
 from beltwise.stream.log import Block, Entry, Labelling, Stop
 from beltwise.stream.outputs import Decisions, Output, Refusal
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.pipeline.pipeline import Pipeline
-from beltwise.stream.recordings import SEQ
 from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import Table
 

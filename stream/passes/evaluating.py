@@ -15,29 +15,29 @@ from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.fitting import Progress
+from beltwise.stream.datasets.columns import Roles, choose_features
+from beltwise.stream.datasets.executors import Executor, while_wanted
+from beltwise.stream.datasets.parts import chains, head_of, naming
+from beltwise.stream.datasets.sample import KeyedItems, Sample, random_keys, rows_to_hold
+from beltwise.stream.datasets.survey import Survey
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.folds import cross_validate
 from beltwise.stream.evaluation.items import Fate, Scored, places, require_classes, widened
 from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
 from beltwise.stream.evaluation.summary import of_contexts, of_decisions
 from beltwise.stream.evaluation.true_items import TrueItemPlayback
-from beltwise.stream.passes.columns import Roles, choose_features
 from beltwise.stream.passes.feed_folds import cross_validated_feed, needs_a_pipeline
-from beltwise.stream.passes.parts import chains, head_of, naming
-from beltwise.stream.passes.sample import KeyedItems, Sample, random_keys, rows_to_hold
-from beltwise.stream.passes.tasks import Spread, while_wanted
-from beltwise.stream.passes.training.fitting import reading_of
-from beltwise.stream.passes.training.survey import Survey
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.tables import Chunk, Table, Tables
 from beltwise.stream.tables.many import File, open_files
+from beltwise.stream.training.files import reading_of
 
 
 def held_out(
     table: Tables,
     models: Mapping[str, Model],
     config: Config,
-    spread: Spread,
+    spread: Executor,
     *,
     delay: int | None = None,
     target: str | None = None,
@@ -67,7 +67,7 @@ def cross_validated(
     table: Tables,
     folds: int,
     config: Config,
-    spread: Spread,
+    spread: Executor,
     progress: Progress,
     *,
     target: str | None = None,

@@ -13,20 +13,20 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.fitting import Progress
+from beltwise.stream.datasets.parts import naming
+from beltwise.stream.datasets.raw import is_raw_feed
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.items import Fate, Scored, places, require_classes
 from beltwise.stream.evaluation.playback import Labelled
 from beltwise.stream.evaluation.summary import of_contexts
 from beltwise.stream.evaluation.true_items import TrueItemPlayback
 from beltwise.stream.events import EventScore
-from beltwise.stream.passes.parts import naming
-from beltwise.stream.passes.training.fitting import roles_in
-from beltwise.stream.passes.training.raw import is_raw_feed
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.table import FirstCells
-from beltwise.stream.teaching.fitting import fit
+from beltwise.stream.training.files import roles_in
+from beltwise.stream.training.in_memory import fit
 
 _LEEWAY = 0.1
 """How far a cut may move, as a share of a fold, so as not to cut an item."""

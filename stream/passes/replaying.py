@@ -14,14 +14,14 @@ from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
+from beltwise.stream.datasets.executors import Executor, while_wanted
+from beltwise.stream.datasets.parts import chains
+from beltwise.stream.datasets.spool import spooled, spooling
 from beltwise.stream.evaluation.items import rules_of
 from beltwise.stream.evaluation.playback import Labelled, Playback, require_few_labels
 from beltwise.stream.evaluation.replay import CHANGE_COLUMNS, Changes, Comparison, Difference
 from beltwise.stream.evaluation.rerun import Rerun
 from beltwise.stream.log import Configure
-from beltwise.stream.passes.parts import chains
-from beltwise.stream.passes.spool import spooled, spooling
-from beltwise.stream.passes.tasks import Spread, while_wanted
 from beltwise.stream.tables import Table, Tables, open_writer
 from beltwise.stream.tables.many import File, open_files, title_of
 
@@ -48,7 +48,7 @@ class Replayed(NamedTuple):
 
 
 def replay_tables(
-    table: Tables, old: Setting, new: Setting, spread: Spread, listed: int, output: Path | None
+    table: Tables, old: Setting, new: Setting, spread: Executor, listed: int, output: Path | None
 ) -> Replayed:
     """`listed` is how many changes to return. `output` gets all of them."""
     runs = [Playback(each.models, each.config, quiet=each is old) for each in (old, new)]
@@ -71,7 +71,7 @@ def replay_tables(
 
 
 def replay_journals(
-    folders: Sequence[Path], change: Configure, spread: Spread, listed: int, output: Path | None
+    folders: Sequence[Path], change: Configure, spread: Executor, listed: int, output: Path | None
 ) -> Replayed:
     """A journal does not say where the true items lay, so runs that cut them differently have no total cost."""
     names, paths = list(map(str, folders)) if len(folders) > 1 else None, [each.resolve() for each in folders]
@@ -87,7 +87,7 @@ def _compared(
     recordings: Sequence[Any],
     how: object,
     names: Sequence[str] | None,
-    spread: Spread,
+    spread: Executor,
     listed: int,
     output: Path | None,
 ) -> tuple[Comparison, dict[str, Values]]:

@@ -91,10 +91,10 @@ def _continued(first: FirstCells, more: FirstCells) -> FirstCells:
 
 
 @contextmanager
-def open_files(files: Sequence[File], spread: Callable[..., Iterator[Any]] = map) -> Iterator[Tables]:
-    """`spread` is a `map` that reads the headers, which for a packed file takes as long as the rest."""
+def open_files(files: Sequence[File], executor: Callable[..., Iterator[Any]] = map) -> Iterator[Tables]:
+    """`executor` is a `map` that reads the headers, which for a packed file takes as long as the rest."""
     with files[0].open() as first:
-        yield Tables(files, first, spread(_columns_of, files[1:]))
+        yield Tables(files, first, executor(_columns_of, files[1:]))
 
 
 def _columns_of(file: File) -> tuple[str, ...]:
@@ -103,7 +103,7 @@ def _columns_of(file: File) -> tuple[str, ...]:
 
 
 @contextmanager
-def open_tables(paths: Sequence[str | Path], spread: Callable[..., Iterator[Any]] = map) -> Iterator[Tables]:
+def open_tables(paths: Sequence[str | Path], executor: Callable[..., Iterator[Any]] = map) -> Iterator[Tables]:
     """A folder stands for the tables in it. `-` is standard input."""
     with TemporaryDirectory(prefix="beltwise-") as scratch:
         files: dict[Path, File] = {}
@@ -115,7 +115,7 @@ def open_tables(paths: Sequence[str | Path], spread: Callable[..., Iterator[Any]
             files[found] = File(name, str(found))
         if not files:
             raise InputError("no table is given; name some files, or a folder of them")
-        with open_files(list(files.values()), spread) as tables:
+        with open_files(list(files.values()), executor) as tables:
             yield tables
 
 

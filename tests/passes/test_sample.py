@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import kstest
 
-from beltwise.stream.passes.sample import KeyedItems, Sample, random_keys
-from beltwise.stream.passes.tasks import thread_map, while_wanted
+from beltwise.stream.datasets.executors import thread_map, while_wanted
+from beltwise.stream.datasets.sample import KeyedItems, Sample, random_keys
 from beltwise.stream.tables import Chunk
 
 

@@ -12,8 +12,8 @@ import beltwise
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.training.passes import Question
-from beltwise.stream.passes.tasks import thread_map
-from beltwise.stream.passes.training.fitting import fit_files
+from beltwise.stream.datasets.executors import thread_map
+from beltwise.stream.training.files import fit_files
 
 FEATURES, FULL = ["a", "b", "c"], {"training": {"covariance": "full"}}
 

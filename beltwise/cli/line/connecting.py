@@ -30,7 +30,7 @@ def send(
     from beltwise.configs.schema import read_config
     from beltwise.stream.clients.pacing import Pacer
     from beltwise.stream.clients.sender import Sender
-    from beltwise.stream.recordings import table_blocks
+    from beltwise.stream.datasets.blocks import table_blocks
     from beltwise.stream.tables import open_table
 
     given = read_config(config_file).data

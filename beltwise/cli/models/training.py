@@ -36,8 +36,8 @@ def train(
     cluster: o.Cluster = None,
 ) -> None:
     """Train a model on tables. It chooses by itself, unless --covariance or --components asks for a textbook one."""
-    from beltwise.stream.passes.training.fitting import fit_files
     from beltwise.stream.tables.many import expanded
+    from beltwise.stream.training.files import fit_files
 
     columns = {"label": label, "item": item, "group": group, "time": time}
     config = o.configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
@@ -105,8 +105,8 @@ def certify(
 ) -> None:
     """Let a model serve a cap on an error rate, from labelled items or a recording that it has never seen."""
     from beltwise.detectors.model_file import load
-    from beltwise.stream.passes.certifying import certify_on
     from beltwise.stream.tables import open_table
+    from beltwise.stream.training.certifying import certify_on
 
     config, model = o.configured(config_file, label=label, item=item, group=group), load(model_file)
     o.require_apart(output, data, config_file)

@@ -8,9 +8,9 @@ import numpy as np
 from beltwise.detectors.arrays import Values
 from beltwise.stream.log import TAGS, Block, Configure, Entry, Labelling, Tick
 from beltwise.stream.outputs import Decisions
-from beltwise.stream.recordings import DecisionTable, Gathering, texts_of
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.tables import Writer
+from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, texts_of
 
 
 def write_decisions(journal: Journal, writer: Writer) -> None:
@@ -62,7 +62,7 @@ def write_frames(journal: Journal, writer: Writer) -> None:
             for name, column in (own | {"seq": seq, "clock": np.full(rows, clock)}).items()
         }
 
-    with Gathering(writer, table(Block(np.empty((0, 0))), 0.0, {})) as rows:
+    with BufferedWriter(writer, table(Block(np.empty((0, 0))), 0.0, {})) as rows:
         for clock, block, channels in _with_channels(journal):
             rows.write(table(block, clock, channels))
 
@@ -74,7 +74,7 @@ def write_labels(journal: Journal, writer: Writer) -> None:
         texts = {name: texts_of(getattr(labelling, name), rows) for name in Labelling.__struct_fields__}
         return texts | {"clock": np.full(rows, clock)}
 
-    with Gathering(writer, table(Labelling(""), 0.0, 0)) as rows:
+    with BufferedWriter(writer, table(Labelling(""), 0.0, 0)) as rows:
         for clock, entry in _entries(journal):
             if isinstance(entry, Labelling):
                 rows.write(table(entry, clock, 1))

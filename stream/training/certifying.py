@@ -2,11 +2,11 @@
 
 from beltwise.configs.schema import Config
 from beltwise.detectors.model import Model
-from beltwise.stream.passes.parts import naming
+from beltwise.stream.datasets.blocks import SEQ
+from beltwise.stream.datasets.parts import naming
 from beltwise.stream.pipeline.layout import feed_of
-from beltwise.stream.recordings import SEQ
 from beltwise.stream.tables import Table
-from beltwise.stream.teaching.fitting import certify, channels_of
+from beltwise.stream.training.in_memory import certify, channels_of
 
 
 def certify_on(table: Table, model: Model, config: Config) -> Model:

@@ -11,10 +11,10 @@ import numpy as np
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.training.data.reading import MOST_CLASSES, check_classes, left_out
-from beltwise.stream.passes.parts import Part, divided, naming
-from beltwise.stream.passes.sample import KeyedItems, Sample
-from beltwise.stream.passes.tasks import Spread
-from beltwise.stream.passes.training.reading import Reading
+from beltwise.stream.datasets.executors import Executor
+from beltwise.stream.datasets.parts import Part, divided, naming
+from beltwise.stream.datasets.reader import Reading
+from beltwise.stream.datasets.sample import KeyedItems, Sample
 from beltwise.stream.tables.many import File
 
 _MOST_NOTES = 8
@@ -32,10 +32,10 @@ class Survey:
     notes: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, chains: Sequence[Sequence[File]], reading: Reading, rows: int, spread: Spread) -> "Survey":
+    def of(cls, chains: Sequence[Sequence[File]], reading: Reading, rows: int, executor: Executor) -> "Survey":
         """`rows` is the size of the sample, and the least of a part."""
         whole = cls(reading, Sample(rows))
-        for other in spread(_survey, chains, count(), repeat(reading), repeat(rows)):
+        for other in executor(_survey, chains, count(), repeat(reading), repeat(rows)):
             whole.sample.merge(other.sample)
             whole.parts += other.parts
             whole.faults.update(other.faults)

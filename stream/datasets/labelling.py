@@ -13,12 +13,12 @@ from beltwise.detectors.parts.items import runs
 from beltwise.detectors.parts.items import spans as frames_of
 from beltwise.detectors.training.chains import Spans, align
 from beltwise.detectors.training.data.reading import GOOD, ranked
+from beltwise.stream.datasets.cutting import gated
+from beltwise.stream.datasets.recording import Recording
+from beltwise.stream.datasets.truth import NO_CLASS, commonest, true_runs
 from beltwise.stream.tags import seconds_of
-from beltwise.stream.teaching.cutting import gated
-from beltwise.stream.teaching.recording import Recording
 
 IDS_RECUR = "Item ids recur, and each run of one counts as an item; sort the rows if that is wrong."
-_NO_CLASS = -1
 
 
 class Found(NamedTuple):
@@ -76,7 +76,7 @@ def by_labels(recording: Recording, segmenting: Segmenting, y: Values | None, it
     labels, truth = ([GOOD], np.zeros_like(recording.rows)) if y is None else ranked(y[recording.rows], "y")
     names, background = list(map(name_of, labels)), segmenting.hmm.background
     if background is not None and background in names:
-        truth = np.where(truth == names.index(background), _NO_CLASS, truth)
+        truth = np.where(truth == names.index(background), NO_CLASS, truth)
     said = []
     if segmenting.channel:
         spans = _gated(recording, segmenting, truth)
@@ -85,7 +85,7 @@ def by_labels(recording: Recording, segmenting: Segmenting, y: Values | None, it
     else:
         ids = truth if items is None else ranked(items[recording.rows], "items")[1]
         if y is None:
-            truth = np.where(ids >= 0, truth, _NO_CLASS)
+            truth = np.where(ids >= 0, truth, NO_CLASS)
         spans = _runs_of(ids, truth, recording)
         if items is not None and len(np.unique(ids[spans.start])) < len(spans.start) / 2:
             said.append(IDS_RECUR)
@@ -131,17 +131,15 @@ def _gated(recording: Recording, segmenting: Segmenting, truth: Ints) -> Spans:
     """Each item that the gate finds takes the commonest label of its frames."""
     levels = recording.columns([segmenting.channel or ""], "segmenter.channel")[:, 0]
     start, stop = gated(levels, recording.parts, segmenting)
-    votes = [np.bincount(truth[first:end] + 1)[1:] for first, end in zip(start, stop, strict=True)]
-    return Spans(start, stop, np.array([vote.argmax() if len(vote) else _NO_CLASS for vote in votes], np.int64))
+    item = np.repeat(np.arange(len(start)), stop - start)
+    return Spans(start, stop, commonest(truth[frames_of(start, stop - start)[0]], item, len(start)))
 
 
 def _runs_of(ids: Ints, truth: Ints, recording: Recording) -> Spans:
     """The label may stand on just one of an item's frames."""
-    edges = np.union1d(runs(ids, len(ids)), recording.bounds)
-    start, stop = edges[:-1], edges[1:]
-    is_item = ids[start] >= 0
-    own = np.where(is_item, np.maximum.reduceat(truth, start), _NO_CLASS)
-    if len(clashes := np.flatnonzero((truth >= 0) & (truth != np.repeat(own, stop - start)))):
+    start, stop, own = true_runs(truth, ids, recording.bounds)
+    is_item, is_border = ids[start] >= 0, np.isin(start, np.union1d(runs(ids, len(ids)), recording.bounds))
+    if len(clashes := start[np.where(is_item, ~is_border, own >= 0)]):
         row = recording.rows[clashes[0]] + 1
         raise InputError(f"row {row} has no item, or a label unlike the rest of its item; mend it")
     return Spans(start[is_item], stop[is_item], own[is_item])

@@ -5,10 +5,10 @@ import numpy as np
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.fitting import set_aside
-from beltwise.stream.passes.columns import typed
-from beltwise.stream.passes.sample import KeyedItems
-from beltwise.stream.passes.training.reading import Spare
-from beltwise.stream.passes.training.survey import Survey
+from beltwise.stream.datasets.columns import typed
+from beltwise.stream.datasets.reader import Spare
+from beltwise.stream.datasets.sample import KeyedItems
+from beltwise.stream.datasets.survey import Survey
 
 
 def spared(survey: Survey, target: str | None) -> tuple[KeyedItems, Spare]:

@@ -13,7 +13,7 @@ from beltwise.detectors.kernels.threads import usable_cores
 
 T = TypeVar("T")
 
-Spread: TypeAlias = Callable[..., Iterator[Any]]
+Executor: TypeAlias = Callable[..., Iterator[Any]]
 """Like the builtin `map`: results come in order, and only a few are under way at a time."""
 
 _MOST_WORKERS_UNASKED = 8
@@ -21,10 +21,10 @@ _MOST_WORKERS_UNASKED = 8
 _thread = threading.local()
 
 
-def ordered_map(submit: Callable[..., T], result_of: Callable[[T], Any], most_under_way: int) -> Spread:
+def ordered_map(submit: Callable[..., T], result_of: Callable[[T], Any], most_under_way: int) -> Executor:
     """`submit(function, *arguments)` starts a task, and `result_of` waits for what that returned."""
 
-    def spread(function: Callable[..., Any], *arguments: Iterable[Any]) -> Iterator[Any]:
+    def executor(function: Callable[..., Any], *arguments: Iterable[Any]) -> Iterator[Any]:
         under_way: deque[T] = deque()
         for each in zip(*arguments, strict=False):
             under_way.append(submit(function, *each))
@@ -33,17 +33,17 @@ def ordered_map(submit: Callable[..., T], result_of: Callable[[T], Any], most_un
         while under_way:
             yield result_of(under_way.popleft())
 
-    return spread
+    return executor
 
 
 @contextmanager
-def thread_map(workers: int | None = None) -> Iterator[Spread]:
+def thread_map(workers: int | None = None) -> Iterator[Executor]:
     """Threads are enough, since the kernels and polars release the GIL."""
     count, abandoned = workers or min(usable_cores(), _MOST_WORKERS_UNASKED), threading.Event()
     pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_thread, "abandoned", abandoned))
-    spread = ordered_map(lambda *task: pool.submit(_run, *task), _result_of, count + 1)
+    executor = ordered_map(lambda *task: pool.submit(_run, *task), _result_of, count + 1)
     try:
-        yield spread if count > 1 else lambda function, *arguments: map(partial(_run, function), *arguments)
+        yield executor if count > 1 else lambda function, *arguments: map(partial(_run, function), *arguments)
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)

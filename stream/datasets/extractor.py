@@ -7,10 +7,10 @@ from beltwise.configs.feed import Feed, FrontEnd
 from beltwise.configs.line import Context
 from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.model import Model
+from beltwise.stream.datasets.labelling import Found, by_labels, judged, kept_rows
+from beltwise.stream.datasets.recording import Corrections, Recording
 from beltwise.stream.feed.windows import window_names
-from beltwise.stream.teaching.labelling import Found, by_labels, judged, kept_rows
-from beltwise.stream.teaching.recording import Corrections, Recording
-from beltwise.stream.teaching.settling import settled
+from beltwise.stream.training.front_end import settled
 
 
 def corrections_in(contexts: Mapping[str, Context], are_named: bool) -> Corrections:

@@ -14,21 +14,21 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.data.reading import read_frames
 from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, certify, is_serial
-from beltwise.stream.passes.columns import Roles, choose_features
-from beltwise.stream.passes.parts import chains, head_of, item_starts, naming
-from beltwise.stream.passes.sample import rows_to_hold
-from beltwise.stream.passes.tasks import Spread, thread_map
-from beltwise.stream.passes.training.population import population_of
-from beltwise.stream.passes.training.raw import SAMPLES_A_RECORDING, RawFeed, is_raw_feed, too_long
-from beltwise.stream.passes.training.reading import Reading
-from beltwise.stream.passes.training.sparing import spared
-from beltwise.stream.passes.training.survey import Survey
-from beltwise.stream.recordings import SEQ
+from beltwise.stream.datasets.blocks import SEQ
+from beltwise.stream.datasets.columns import Roles, choose_features
+from beltwise.stream.datasets.executors import Executor, thread_map
+from beltwise.stream.datasets.extractor import remembering
+from beltwise.stream.datasets.parts import chains, head_of, item_starts, naming
+from beltwise.stream.datasets.raw import SAMPLES_A_RECORDING, RawFeed, is_raw_feed, too_long
+from beltwise.stream.datasets.reader import Reading
+from beltwise.stream.datasets.sample import rows_to_hold
+from beltwise.stream.datasets.survey import Survey
 from beltwise.stream.tables import Chunk, Table, open_tables
 from beltwise.stream.tables.many import File
-from beltwise.stream.teaching.capping import capped
-from beltwise.stream.teaching.fitting import fit
-from beltwise.stream.teaching.preparing import remembering
+from beltwise.stream.training.caps import capped
+from beltwise.stream.training.holdout import spared
+from beltwise.stream.training.in_memory import fit
+from beltwise.stream.training.population import population_of
 
 log = logging.getLogger("beltwise")
 
@@ -39,7 +39,7 @@ def fit_files(
     *,
     all_good: bool = False,
     sample: int | None = None,
-    spread: Spread | None = None,
+    spread: Executor | None = None,
     on_features: Callable[[list[str]], None] | None = None,
     **options: Any,
 ) -> Model:
@@ -141,7 +141,7 @@ def reading_of(head: Chunk, roles: Roles, config: Config, features: list[str]) -
 
 
 def _in_passes(
-    name: str, linked: list[list[File]], reading: Reading, rows: int, spread: Spread, options: dict[str, Any]
+    name: str, linked: list[list[File]], reading: Reading, rows: int, spread: Executor, options: dict[str, Any]
 ) -> Model:
     policy, certifying, raw = options["policy"], None, reading.raw
     survey = whole = Survey.of(linked, reading, rows, spread)

@@ -15,13 +15,13 @@ from beltwise.detectors.parts.items import spans
 from beltwise.detectors.rows import encode_levels
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import ranked, read_items
-from beltwise.stream.passes.columns import Roles, numbers_in
-from beltwise.stream.passes.parts import Batch, Part, item_starts, naming
-from beltwise.stream.passes.sample import KeyedItems, random_keys
-from beltwise.stream.passes.training.raw import RawFeed
+from beltwise.stream.datasets.columns import Roles, numbers_in
+from beltwise.stream.datasets.labelling import IDS_RECUR
+from beltwise.stream.datasets.parts import Batch, Part, item_starts, naming
+from beltwise.stream.datasets.raw import RawFeed
+from beltwise.stream.datasets.sample import KeyedItems, random_keys
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import title_of
-from beltwise.stream.teaching.labelling import IDS_RECUR
 
 _ROWS_A_CHAIN = 2**36
 

@@ -18,12 +18,12 @@ from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
 from beltwise.detectors.training.data.reading import column_of, read_frames
 from beltwise.detectors.training.emissions import STRETCHES
+from beltwise.stream.datasets import labelling
+from beltwise.stream.datasets.extractor import Raw, corrections_in, remembering
+from beltwise.stream.datasets.labelling import Found, never_left_out
+from beltwise.stream.datasets.recording import Recording
 from beltwise.stream.pipeline.layout import feed_of
-from beltwise.stream.teaching import labelling
-from beltwise.stream.teaching.capping import capped, caps_novelty
-from beltwise.stream.teaching.labelling import Found, never_left_out
-from beltwise.stream.teaching.preparing import Raw, corrections_in, remembering
-from beltwise.stream.teaching.recording import Recording
+from beltwise.stream.training.caps import capped, caps_novelty
 
 _ENOUGH_GROUPS = 3
 _FOR_EMISSIONS = ("covariance", "components", "discrete", "seed", "features")

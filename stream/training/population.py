@@ -10,30 +10,30 @@ from tempfile import TemporaryDirectory
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.passes import Answer, Population, Question
-from beltwise.stream.passes.parts import Part
-from beltwise.stream.passes.spool import spooled, spooling
-from beltwise.stream.passes.tasks import Spread, while_wanted
-from beltwise.stream.passes.training.reading import Reading
-from beltwise.stream.passes.training.survey import Survey
+from beltwise.stream.datasets.executors import Executor, while_wanted
+from beltwise.stream.datasets.parts import Part
+from beltwise.stream.datasets.reader import Reading
+from beltwise.stream.datasets.spool import spooled, spooling
+from beltwise.stream.datasets.survey import Survey
 
 
 @contextmanager
-def population_of(survey: Survey, spread: Spread) -> Iterator[Population]:
+def population_of(survey: Survey, executor: Executor) -> Iterator[Population]:
     with TemporaryDirectory(prefix="beltwise-") as scratch:
         needed = 8 * survey.rows * (len(survey.reading.roles.channels) + 3)
-        yield _InFiles(survey, spread, scratch if 2 * needed < shutil.disk_usage(scratch).free else None)
+        yield _InFiles(survey, executor, scratch if 2 * needed < shutil.disk_usage(scratch).free else None)
 
 
 class _InFiles:
     """Questions and answers travel packed: arrays that a cluster hands over are read-only, and kernels write."""
 
-    def __init__(self, survey: Survey, spread: Spread, scratch: str | None) -> None:
-        self._survey, self._spread, self.items = survey, spread, {name: n for name, n in survey.items.items() if n}
+    def __init__(self, survey: Survey, executor: Executor, scratch: str | None) -> None:
+        self._survey, self._executor, self.items = survey, executor, {name: n for name, n in survey.items.items() if n}
         self._copies = [Path(scratch, str(number)) if scratch else None for number in range(len(survey.parts))]
 
     def ask(self, question: Question) -> Answer:
         parts, chains = zip(*self._survey.parts, strict=True)
-        answers = self._spread(
+        answers = self._executor(
             _answer, parts, chains, self._copies, repeat(self._survey.reading), repeat(pack(question))
         )
         total = _merged(unpack(answer, Answer) for answer in answers if answer)

@@ -9,7 +9,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Ints
 from beltwise.detectors.errors import InputError
-from beltwise.stream.passes.tasks import Spread, while_wanted
+from beltwise.stream.datasets.executors import Executor, while_wanted
 from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.many import File, Mark, marked_chunks
 from beltwise.stream.tables.table import no_rows
@@ -36,7 +36,7 @@ def head_of(table: Table, numbers: Sequence[str], texts: Sequence[str], rows: in
     return Chunk.joined(chunks)
 
 
-def chains(files: Sequence[File], ids: Sequence[str], spread: Spread) -> list[list[File]]:
+def chains(files: Sequence[File], ids: Sequence[str], executor: Executor) -> list[list[File]]:
     """The files, each by itself unless an item runs on from one into the next.
 
     `ids` are the column of the items and that of their groups, if there are any.
@@ -45,7 +45,7 @@ def chains(files: Sequence[File], ids: Sequence[str], spread: Spread) -> list[li
         return [[file] for file in files]
     found: list[list[File]] = []
     latest: _Ids = (None,)
-    for file, ends in zip(files, spread(_ends, files, repeat(ids)), strict=True):
+    for file, ends in zip(files, executor(_ends, files, repeat(ids)), strict=True):
         if latest[0] is not None and (ends is None or ends[0] == latest):
             found[-1].append(file)
         else:

@@ -10,12 +10,12 @@ from beltwise.configs.schema import Columns, Config
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.training.data.reading import read_frames
 from beltwise.detectors.training.emissions import STRETCHES
-from beltwise.stream.passes.columns import Roles
-from beltwise.stream.passes.parts import Batch, Part, head_of, naming
+from beltwise.stream.datasets.columns import Roles
+from beltwise.stream.datasets.extractor import Raw, corrections_in
+from beltwise.stream.datasets.parts import Batch, Part, head_of, naming
+from beltwise.stream.datasets.recording import Corrections
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import Mark, open_files
-from beltwise.stream.teaching.preparing import Raw, corrections_in
-from beltwise.stream.teaching.recording import Corrections
 
 SAMPLES_A_RECORDING = 16
 """A recording cannot be thinned, so it may have this many times the rows of a sample."""

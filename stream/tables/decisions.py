@@ -1,64 +1,18 @@
-"""A table as a stream of blocks, and decisions as a table."""
+"""Writing decisions as a table."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
-from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import flag_names
-from beltwise.detectors.rows import Categories, encode_levels
-from beltwise.stream.log import DEFAULT_SOURCE, Block
 from beltwise.stream.outputs import Decisions
-from beltwise.stream.tables import Chunk, Table, Writer
+from beltwise.stream.tables.writing import Writer
 
-SEQ = "seq"
-_ROWS_AT_ONCE, _ROWS_A_PIECE = 32_768, 32
-
-
-def table_blocks(
-    table: Table,
-    channels: Sequence[str],
-    categories: Categories,
-    columns: Columns,
-    *,
-    numbered: bool,
-    source: str = DEFAULT_SOURCE,
-    also: Sequence[str] = (),
-) -> Iterator[tuple[Block, dict[str, Values]]]:
-    """Each block, with its rows' texts in the columns named `also`. If `numbered`, a `seq` column shows gaps."""
-    numbers = [name for name in channels if name not in categories]
-    numbered = numbered and SEQ not in channels and table.find(SEQ) is not None
-    texts = [*categories, *also, *filter(None, (columns.item, columns.group, columns.time, columns.context))]
-    for chunk in table.chunks(numbers + [SEQ] * numbered, texts):
-        frames, text = _frames(chunk, channels, numbers, categories), chunk.texts
-        breaks = np.zeros(len(frames) - 1, bool)
-        for name in filter(None, (columns.group, columns.context)):
-            breaks |= text[name][1:] != text[name][:-1]
-        if numbered:
-            seq = chunk.numbers[:, -1]
-            if not ((seq >= 0) & (seq < 2**53) & (seq == np.floor(seq))).all():
-                raise InputError(f"{table.name}, column {SEQ!r}: it holds more than frame numbers; mend or rename it")
-            breaks |= np.diff(seq) != 1
-        for start, stop in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(frames)]):
-            block = Block(frames[start:stop], source, int(seq[start]) if numbered else None)
-            block.source = (text[columns.group][start] if columns.group else None) or source
-            block.context = text[columns.context][start] if columns.context else None
-            block.time = text[columns.time][start:stop].tolist() if columns.time else None
-            block.key = [key or "" for key in text[columns.item][start:stop]] if columns.item else None
-            yield block, {name: text[name][start:stop] for name in also}
-
-
-def _frames(chunk: Chunk, channels: Sequence[str], numbers: list[str], categories: Categories) -> Values:
-    if not categories:
-        return chunk.numbers[:, : len(numbers)]
-    coded = {name: encode_levels(chunk.texts[name], levels) for name, levels in categories.items()}
-    return np.column_stack(
-        [coded[name] if name in coded else chunk.numbers[:, numbers.index(name)] for name in channels]
-    )
+_ROWS_AT_ONCE = 32_768
+_ROWS_A_PIECE = 32
+"""However short, a piece takes about as much memory as so many rows."""
 
 
 def texts_of(values: Any, rows: int) -> Values:
@@ -68,7 +22,7 @@ def texts_of(values: Any, rows: int) -> Values:
     return np.array([None if value is None else str(value) for value in values], object)
 
 
-class Gathering:
+class BufferedWriter:
     """Joins small pieces of a table before they are written. With none at all, it writes the `header`."""
 
     def __init__(self, writer: Writer, header: dict[str, Values]) -> None:
@@ -94,7 +48,7 @@ class Gathering:
         self._writer.write({name: np.concatenate([piece[name] for piece in pieces]) for name in self._header})
 
 
-class DecisionTable(Gathering):
+class DecisionTable(BufferedWriter):
     """The same columns for every batch: a class or an action that one lacks has empty cells."""
 
     def __init__(self, writer: Writer, classes: Iterable[str], actions: Iterable[str], extras: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from beltwise.configs.feed import Baseline, Channel, Feed, FrontEnd, Level
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, listing
-from beltwise.stream.teaching.recording import Recording
+from beltwise.stream.datasets.recording import Recording
 
 _WANDER_FRAMES, _WANDERS = 20, 10
 _FRAMES_A_RECENT_FRAME = 20

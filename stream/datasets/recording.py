@@ -13,6 +13,7 @@ from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.reading import ranked
+from beltwise.stream.datasets.truth import label_offset
 from beltwise.stream.feed.front_end import Front
 from beltwise.stream.log import Block
 
@@ -91,8 +92,7 @@ class Recording:
             bounds.append(bounds[-1] + made)
         if not bounds[-1]:
             raise InputError("front_end.window: no recording is as long as one window; shorten it")
-        # A window takes the label of its middle sample, which describes it best.
-        lead = main.stride - 1 - settings.window.length // 2 if settings.window else 0
+        lead = label_offset(settings.window)
         rows = np.concatenate([(block.seq or 0) + lead + main.stride * np.arange(len(block.x)) for block in blocks])
         frames = np.concatenate([block.x for block in blocks])
         inner = np.setdiff1d(np.array(holes, np.int64), bounds)

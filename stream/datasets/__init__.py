@@ -1,0 +1,1 @@
+"""From tables to labelled items, through the same front end and segmenters as the line."""

@@ -1,0 +1,1 @@
+"""Training and certifying models, on arrays or on files."""
