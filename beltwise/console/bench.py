@@ -127,9 +127,8 @@ class Bench:
         actions = self.before.rule.actions
         if not (self.scored.misses_known and set(actions) <= {*draft.actions, "unknown"}):
             return None
-        losses = np.array([[draft.cost_of(name, action) for action in actions] for name in draft.classes])
         spare = self.scored.spare_cost(draft, self.actions_before, actions)
-        return float(self._confusion_before.mean(losses, draft.priors).value + spare.value)
+        return float(self._confusion_before.mean(draft.loss_matrix(actions), draft.priors).value + spare.value)
 
     def _confusion(self, rule: Rule, actions: Indices) -> Confusion:
         return Confusion.of(self.scored.truth, actions, (len(rule.classes), len(rule.actions)), self.scored.weights)

@@ -3,31 +3,31 @@
 import numpy as np
 
 from beltwise.console.showing.charts import BLUE, Figure, figure, line
-from beltwise.detectors.arrays import Floats
-from beltwise.stream.evaluation.following import Follower
+from beltwise.detectors.metrics.confusion import Confusion
+from beltwise.stream.evaluation.following import Follower, sampling_weights
 from beltwise.stream.evaluation.items import places
 
-_MOST_STRETCHES, _SHORTEST_STRETCH = 40, 125
+_MOST_STRETCHES = 40
+_SHORTEST_STRETCH = 125
 
 
 def cost_chart(follower: Follower) -> Figure:
     """By the losses now in force. It is empty while misses are unknown."""
     scored, rule, circumstances = follower.scored(), follower.rule, follower.circumstances
-    # The last row and column are for an item without a label, and for an action that the policy no longer has.
-    loss = np.full((len(rule.classes) + 1, len(rule.actions) + 1), np.nan)
-    if scored.misses_known:
-        loss[:-1, :-1] = [[rule.cost_of(name, action) for action in rule.actions] for name in rule.classes]
-    costs = loss[scored.truth, places(circumstances.judged, rule.actions)]
+    loss, items = rule.loss_matrix(), len(scored)
+    actions = places(circumstances.judged, rule.actions)
+    # An action that the policy no longer has is left out, like an item without a label.
+    truth = np.where((actions >= 0) & scored.misses_known, scored.truth, -1)
+
+    def cost(rows: slice) -> float:
+        weights = sampling_weights(circumstances.chance[rows], truth[rows] >= 0)
+        if not np.isclose(weights[truth[rows] >= 0].sum(), len(weights)):  # no label stands for some of the items
+            return np.nan
+        return Confusion.of(truth[rows], np.maximum(actions[rows], 0), loss.shape, weights).total(loss) / len(weights)
+
     # Stretches begin at fixed items and lengthen by doubling, or every new item would shake the whole curve.
-    length = _SHORTEST_STRETCH << (len(costs) // (_SHORTEST_STRETCH * _MOST_STRETCHES)).bit_length()
-    starts = np.arange((len(costs) - follower.seen) % length, len(costs), length)
-    means = [_mean(costs[start : start + length], circumstances.chance[start : start + length]) for start in starts]
-    curve = line(None, starts - len(costs), means, BLUE, shape="hv") | {"mode": "lines+markers", "marker": {"size": 4}}
+    length = _SHORTEST_STRETCH << (items // (_SHORTEST_STRETCH * _MOST_STRETCHES)).bit_length()
+    starts = np.arange((items - follower.seen) % length, items, length)
+    means = [cost(slice(start, start + length)) for start in starts]
+    curve = line(None, starts - items, means, BLUE, shape="hv") | {"mode": "lines+markers", "marker": {"size": 4}}
     return figure([curve], {"title": "Items, from the latest"}, {"title": "Cost an item", "rangemode": "tozero"})
-
-
-def _mean(costs: Floats, chances: Floats) -> float:
-    """A label stands for the items that had its chance of one. While some such have none, the mean is unknown."""
-    stratum, known = np.unique(chances, return_inverse=True)[1], ~np.isnan(costs)
-    labelled, totals = np.bincount(stratum, known), np.bincount(stratum, np.where(known, costs, 0))
-    return float(np.average(totals / labelled, weights=np.bincount(stratum))) if labelled.all() else np.nan

@@ -12,6 +12,7 @@ import numpy as np
 import tomlkit
 
 from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.metrics.confusion import Confusion
 from beltwise.detectors.model import Model
 from beltwise.simulators import Scenario, simulate
 from beltwise.simulators.scenario import loss_rows
@@ -53,13 +54,15 @@ class Line:
 
     def __init__(self, title: str, name: str, scenario: Scenario, items: int, model: Path, stack: ExitStack) -> None:
         self.title, self._scenario, self._wanted = title, scenario, items
-        self.items = self.misses = self.false_alarms = self.frames = 0
-        self.cost = self.expected_cost = self.ideal_cost = 0.0
+        self.items = self.frames = 0
+        self.expected_cost = self.ideal_cost = 0.0
         self.news: deque[str] = deque()
         self._began = self._latest = 0.0
         self._loss = np.array(loss_rows(scenario.loss, scenario.classes))
         commonest = max(scenario.priors, key=scenario.priors.__getitem__)
-        self._routine = self._loss[scenario.classes.index(commonest)].argmin()
+        self._passes = np.arange(self._loss.shape[1]) == self._loss[scenario.classes.index(commonest)].argmin()
+        self._should_pass = self._passes[self._loss.argmin(axis=1)]
+        self._confusion = np.zeros(self._loss.shape)
         self._stretches = simulate(scenario, items, _LINE_SEED)
         self._truth = next(self._stretches).items
 
@@ -83,6 +86,18 @@ class Line:
     def frames_a_second(self) -> float:
         return self.frames / max(self._latest - self._began, 1e-3)
 
+    @property
+    def cost(self) -> float:
+        return float((self._confusion * self._loss).sum())
+
+    @property
+    def misses(self) -> int:
+        return int(~self._should_pass @ self._confusion @ self._passes)
+
+    @property
+    def false_alarms(self) -> int:
+        return int(self._should_pass @ self._confusion @ ~self._passes)
+
     def follow(self, seconds: float) -> None:
         """Tally what arrives in about this long."""
         fed, deadline = self._processes[1].poll() == 0, time.monotonic() + seconds
@@ -101,21 +116,17 @@ class Line:
         self.is_done = fed or self.items >= self._wanted
 
     def _tally(self, batch: Decisions) -> None:
-        self.frames, numbers = int(batch.last[-1]) + 1, np.array([-1 if key == "" else key for key in batch.key or ()])
+        self.frames = int(batch.last[-1]) + 1
+        numbers = np.array([-1 if key == "" else key for key in batch.key or ()])
         numbers, actions = numbers[numbers >= 0], np.minimum(batch.action[numbers >= 0], self._loss.shape[1] - 1)
         while len(numbers):
             if not (now := numbers <= self._truth.number[-1]).any():
                 self._truth = next(self._stretches).items
                 continue
             places, action = numbers[now] - self._truth.number[0], actions[now]
-            losses = self._loss[self._truth.truth[places]]
             expected = self._truth.expected_losses(self._scenario.loss)[places]
-            passed, should_pass = action == self._routine, losses.argmin(axis=1) == self._routine
-            rows = np.arange(len(action))
             self.items += len(action)
-            self.misses += int((passed & ~should_pass).sum())
-            self.false_alarms += int((~passed & should_pass).sum())
-            self.cost += losses[rows, action].sum()
-            self.expected_cost += expected[rows, action].sum()
+            self._confusion += Confusion.of(self._truth.truth[places], action, self._loss.shape).weight
+            self.expected_cost += expected[np.arange(len(action)), action].sum()
             self.ideal_cost += expected.min(axis=1).sum()
             numbers, actions = numbers[~now], actions[~now]

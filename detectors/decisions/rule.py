@@ -81,6 +81,11 @@ class Rule:
         row = self.costs.get(name, {})
         return row[action] if action in row else max(row.values(), default=0.0)
 
+    def loss_matrix(self, actions: Sequence[str] | None = None, classes: Sequence[str] | None = None) -> Floats:
+        """(classes, actions): `cost_of` each pair. By default they are the rule's own, the fallback included."""
+        actions, classes = actions or self.actions, classes or self.classes
+        return np.array([[self.cost_of(name, action) for action in actions] for name in classes])
+
     def posterior(self, scores: Floats) -> Floats:
         return weighed(scores, self.log_priors)[0]
 

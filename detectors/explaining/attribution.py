@@ -10,14 +10,16 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import flag_names
+from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.calibration import Novelty
 from beltwise.detectors.rows import sealed
 from beltwise.detectors.training.estimation.fusion import log_softmax
 from beltwise.detectors.training.fitting import labelled
-from beltwise.detectors.training.report import mean_cost
 
-_ROWS_A_CLASS = 5000
+_ROWS_PER_CLASS = 5000
+_MOST_NATS_PER_ITEM = 20
+"""So that one wrong label cannot decide the ranking."""
 
 
 class Explanation(NamedTuple):
@@ -35,7 +37,7 @@ class Explanation(NamedTuple):
 class Importance(NamedTuple):
     feature: str
     cost: float
-    """How much the cost of an item rises without it."""
+    """How much the cost per item rises without it."""
     log_loss: float
     """Likewise in nats, which is less noisy and breaks ties."""
 
@@ -83,14 +85,13 @@ def explain_frames(model: Model, frames: Floats, policy: Policy | None = None) -
 def rank_features(model: Model, X: Any, y: Any, policy: Policy | None = None, *, items: Any = None) -> list[Importance]:
     """On labelled items that the model has not seen. Of two features that say the same, neither ranks high."""
     examples, rule = labelled(model, X, y, items), model.rule(policy)
-    examples = examples.sample(_ROWS_A_CLASS, np.random.default_rng(0))
+    examples = examples.sample(_ROWS_PER_CLASS, np.random.default_rng(0))
 
     def losses(frames: Floats) -> Floats:
         scores = model.assess(frames, examples.bounds).scores
         logs = log_softmax((scores + rule.log_priors).T)[examples.truth, np.arange(len(examples))]
-        return np.array(
-            [mean_cost(rule, scores, examples), -np.average(np.maximum(logs, -20), weights=examples.weights)]
-        )
+        log_loss = np.average(np.minimum(-logs, _MOST_NATS_PER_ITEM), weights=examples.weights)
+        return np.array([cost_per_item(rule, scores, examples.truth, examples.weights), log_loss])
 
     whole = losses(examples.rows)
     rises = [losses(frames) - whole for frames in _without_each(examples.rows)]

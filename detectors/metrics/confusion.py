@@ -48,7 +48,7 @@ class Confusion:
 
     @classmethod
     def of(
-        cls, truth: Ints, action: Ints | Indices, shape: tuple[int, int], weights: Floats | None = None
+        cls, truth: Ints, action: Ints | Indices, shape: tuple[int, ...], weights: Floats | None = None
     ) -> "Confusion":
         """Items whose truth is -1 are left out."""
         cells, size = (truth + 1) * shape[1] + action, (shape[0] + 1) * shape[1]
@@ -78,22 +78,17 @@ class Confusion:
         low, high = 1 - _upper_share(rest, own, heaviest_elsewhere), _upper_share(own, rest, self.heaviest)
         return Estimate(value, np.minimum(low, value), np.maximum(high, value))
 
-    def mean(self, values: Floats, priors: Floats | None = None) -> Estimate:
-        """The expectation of (classes, actions) values, such as losses. Without priors, classes count as they came.
+    def total(self, values: Floats) -> float:
+        """The sum over all items of (classes, actions) values, such as losses."""
+        return float((self.weight * values).sum())
 
-        The cells' intervals are joined in quadrature (Zou and Donner's MOVER), so that a dear error which was never
-        seen still widens the result.
-        """
-        pooled, totals = self._pooled(values), self.weight.sum(axis=-1)
-        mix = totals if priors is None else priors
-        mix = ratio(mix, mix.sum(axis=-1, keepdims=True))[..., None]
-        rate, low, high = (np.where(mix == 0, 0, part) for part in pooled.rates)
-        usual = np.take_along_axis(np.broadcast_to(values, rate.shape), pooled.weight.argmax(axis=-1)[..., None], -1)
-        stakes = mix * (values - usual) * (_first_alike(values) == np.arange(values.shape[1]))
-        moves = stakes * (low - rate), stakes * (high - rate)
-        value = (mix * rate * values).sum(axis=(-2, -1))
-        down, up = (np.sqrt((move**2).sum(axis=(-2, -1))) for move in (np.minimum(*moves), np.maximum(*moves)))
-        return Estimate(value, np.maximum(value - down, values.min()), np.minimum(value + up, values.max()))
+    def mean(self, values: Floats, priors: Floats | None = None) -> Estimate:
+        """The expectation of such values. Without priors, classes count as they came."""
+        pooled = self._pooled(values)
+        rate, low, high = pooled.rates
+        is_first = _first_alike(values) == np.arange(values.shape[1])
+        rates = Estimate(rate, np.where(is_first, low, rate), np.where(is_first, high, rate))
+        return expectation(values, rates, self.weight.sum(axis=-1) if priors is None else priors)
 
     def _pooled(self, values: Floats) -> "Confusion":
         """A class's actions of equal value become the first of them. Apart, each would add its own doubt."""
@@ -103,6 +98,22 @@ class Confusion:
         weight, square = ((table[..., None] * into).sum(axis=-2) for table in (self.weight, self.square))
         heaviest = (self.heaviest[..., None] * into).max(axis=-2)
         return Confusion(weight, square, np.where(heaviest > 0, heaviest, self.heaviest))
+
+
+def expectation(values: Floats, rates: Estimate, row_weights: Floats) -> Estimate:
+    """Of a table of values, from each cell's share of its row.
+
+    The cells' intervals are joined in quadrature (Zou and Donner's MOVER), so that a dear error which was never
+    seen still widens the result.
+    """
+    mix = ratio(row_weights, row_weights.sum(axis=-1, keepdims=True))[..., None]
+    rate, low, high = (np.where(mix == 0, 0, part) for part in rates)
+    usual = np.take_along_axis(np.broadcast_to(values, rate.shape), rate.argmax(axis=-1)[..., None], -1)
+    stakes = mix * (values - usual)
+    moves = stakes * (low - rate), stakes * (high - rate)
+    value = (mix * rate * values).sum(axis=(-2, -1))
+    down, up = (np.sqrt((move**2).sum(axis=(-2, -1))) for move in (np.minimum(*moves), np.maximum(*moves)))
+    return Estimate(value, np.maximum(value - down, values.min()), np.minimum(value + up, values.max()))
 
 
 def _first_alike(values: Floats) -> Ints:

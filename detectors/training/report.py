@@ -5,27 +5,17 @@ from collections import defaultdict
 
 import numpy as np
 
-from beltwise.detectors.arrays import Bits, Bools, Floats
+from beltwise.detectors.arrays import Bools
 from beltwise.detectors.decisions.policy import Policy
-from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import listing, printable
 from beltwise.detectors.kernels.fitting.factors import pooled_share
+from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
-from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.passes import Population
 from beltwise.detectors.training.study import Choice, Study
 
 _NOTABLE_SHARE = 0.25
-
-
-def mean_cost(rule: Rule, scores: Floats, examples: Examples, flags: Bits | None = None) -> float:
-    """The cost of an item, with each class counted by its prior. Without `flags` nothing gets the fallback."""
-    flags = np.zeros(len(scores), np.uint8) if flags is None else flags
-    actions = rule.decide(Evidence(scores, np.zeros(len(scores)), flags)).action
-    table = np.array([[rule.cost_of(name, action) for action in rule.actions] for name in rule.classes])
-    weights = examples.weights * rule.priors[examples.truth] / examples.class_weights[examples.truth]
-    return float(weights @ table[examples.truth, actions] / weights.sum()) if weights.any() else 0.0
 
 
 def describe(
@@ -103,8 +93,8 @@ def _on_cost(model: Model, study: Study, choice: Choice, policy: Policy | None) 
         return []
     costed = policy is not None and not policy.is_capped
     rule, sample = model.rule(policy if costed else None), study.sample
-    held_out = mean_cost(rule, choice.scores, study.held)
-    training = mean_cost(rule, model.assess_rows(sample.rows, sample.bounds).scores, sample)
+    held_out = cost_per_item(rule, choice.scores, study.held.truth, study.held.weights)
+    training = cost_per_item(rule, model.assess_rows(sample.rows, sample.bounds).scores, sample.truth, sample.weights)
     measure = "Cost an item" if rule.policy.loss or rule.policy.miss else "Error rate"
     return [
         f"{measure}: {held_out:.4g} held out, {training:.4g} on the training items (gap {held_out - training:+.2g}); "

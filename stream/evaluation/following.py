@@ -96,8 +96,7 @@ class Follower:
         truth[~(self.circumstances.sent | is_fair)] = -1
         if not (misses_known := bool((truth[passed] >= 0).any() or not passed.any())):
             truth[passed] = rule.priors.argmax()
-        stratum = np.unique(chance, return_inverse=True)[1]
-        weights = (np.bincount(stratum) / np.maximum(np.bincount(stratum, truth >= 0), 1))[stratum]
+        weights = sampling_weights(chance, truth >= 0)
         notes = []
         if not misses_known:
             notes.append("No passed item was audited, so misses are unknown. Set learning.audit to measure them.")
@@ -186,6 +185,13 @@ class Follower:
         if len(self._labels) > 2 * self._window:
             held = zip(self.decided.source, self.decided.item.tolist(), strict=True)
             self._labels = {item: self._labels[item] for item in held if item in self._labels}
+
+
+def sampling_weights(chances: Floats, is_labelled: Bools) -> Floats:
+    """A labelled item stands for its share of all those that had the same chance of a label."""
+    stratum = np.unique(chances, return_inverse=True)[1]
+    weights: Floats = np.bincount(stratum) / np.maximum(np.bincount(stratum, is_labelled), 1)
+    return weights[stratum]
 
 
 def _circumstances(batch: Decisions, routine: str) -> Circumstances:

@@ -16,7 +16,6 @@ from beltwise.detectors.decisions.rule import Evidence, Rule, Verdicts
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.metrics.confusion import CONFIDENCE, Estimate
 from beltwise.detectors.model import Model
-from beltwise.stream.events import spare_cost
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.pipeline.pipeline import Pipeline
@@ -78,7 +77,7 @@ class Scored:
         if not (is_spare := self.having(Fate.SPARE)).any():
             return Estimate(0.0, 0.0, 0.0)
         weights = np.ones(len(self)) if self.weights is None else self.weights
-        costs = np.array([spare_cost(rule, action) for action in names])[actions[is_spare]]
+        costs = rule.loss_matrix(names)[rule.priors.argmax(), actions[is_spare]]
         total = weights[is_spare] @ costs
         doubt = ndtri((1 + CONFIDENCE) / 2) * np.sqrt(weights[is_spare] @ costs**2)  # their number is taken as Poisson
         return Estimate(total, max(total - doubt, min(total, 0)), total + doubt).scaled(

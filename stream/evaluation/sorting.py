@@ -33,7 +33,7 @@ class Sorting:
         if self.name not in rule.classes:
             raise InputError(f"the target {self.name!r} is not a class; {suggestion(self.name, rule.classes)}")
         self.target = rule.classes.index(self.name)
-        self.loss = np.array([[rule.cost_of(name, action) for action in rule.actions] for name in rule.classes])
+        self.loss = rule.loss_matrix()
         suited, actions = rule.loss.argmin(axis=1), np.arange(len(rule.actions))
         self.catching = int(suited[self.target])
         self.good: Bools = suited != self.catching

@@ -11,11 +11,13 @@ from scipy.special import betaincinv
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
-from beltwise.detectors.metrics.confusion import CONFIDENCE
+from beltwise.detectors.metrics.confusion import CONFIDENCE, Estimate, expectation
 from beltwise.stream.pipeline.pending import LABEL, OUTCOME, UNLABELLED, Pending
 
 _NEGLIGIBLE_SHARE = 0.01
-_RECENT_LABELS, _MOST_RECENT_ITEMS = 1000, 100_000
+"""Of the items. An action that is this rare may lack labels without making the cost unknown."""
+_RECENT_LABELS = 1000
+_MOST_RECENT_ITEMS = 100_000
 
 
 class Outcome(NamedTuple):
@@ -103,40 +105,39 @@ class _Stratum(Struct):
     found: Counter[str] = field(default_factory=Counter)
     """The classes of a fair sample of them."""
 
-    def mean_cost(self, name: str, rule: Rule) -> float:
-        return sum(count * rule.cost_of(name, action) for action, count in self.actions.items()) / self.actions.total()
+    def losses(self, classes: Sequence[str], rule: Rule) -> Floats:
+        """For each class, the mean over the actions that these items got."""
+        counts = np.array(list(self.actions.values()))
+        losses: Floats = rule.loss_matrix(list(self.actions), classes) @ counts / counts.sum()
+        return losses
 
 
 def _estimates(strata: list[_Stratum], rule: Rule) -> dict[str, Any]:
     """Arrays are (strata, classes). A class that no label has shown yet still widens the intervals."""
     names = sorted({*rule.classes, *(name for each in strata for name in +each.found)})
     found = np.array([[each.found[name] for name in names] for each in strata], float)
-    losses = np.array([[each.mean_cost(name, rule) for name in names] for each in strata])
     items, passed = np.array([[each.actions.total(), each.passed] for each in strata], float).T
-    share, low, high = _shares(found)
-    cost = float(items @ (share * losses).sum(axis=1) / items.sum())
-    # As in `Confusion.mean`, what each share's interval would move the cost by is joined in quadrature.
-    usual = np.take_along_axis(losses, found.argmax(axis=1)[:, None], axis=1)
-    moves = (losses - usual) * (items / items.sum())[:, None] * np.array([low - share, high - share])
-    down, up = (float(np.linalg.norm(each)) for each in (moves.min(axis=0), moves.max(axis=0)))
-    is_routine, seen = passed > 0, np.flatnonzero(found.any(axis=0)).tolist()
+    share, low, high = shares = _shares(found)
+    cost, least, most = map(float, expectation(np.array([each.losses(names, rule) for each in strata]), shares, items))
+    is_routine = passed > 0
+    seen = np.flatnonzero(found.any(axis=0)).tolist()
 
     def passed_share(k: int, own: Floats, others: Floats) -> float:
         return float(passed @ own[:, k] / (items @ np.where(is_routine, own[:, k], others[:, k]) or 1))
 
     return {
         "cost": cost,
-        "cost_interval": [min(max(cost - down, float(losses.min())), cost), min(cost + up, float(losses.max()))],
+        "cost_interval": [min(least, cost), most],
         "passed": {names[k]: passed_share(k, share, share) for k in seen},
         "passed_interval": {names[k]: [passed_share(k, low, high), passed_share(k, high, low)] for k in seen},
     }
 
 
-def _shares(found: Floats) -> tuple[Floats, Floats, Floats]:
+def _shares(found: Floats) -> Estimate:
     """Of each count in its row, with Clopper and Pearson's interval."""
     total, tail = found.sum(axis=1, keepdims=True), (1 - CONFIDENCE) / 2
     low, high = np.zeros_like(found), np.where(found < total, 1 - tail ** (1 / np.maximum(total, 1)), 1.0)
     own, rest = found[found > 0], (total - found)[found > 0]  # with many classes, most counts are 0
     low[found > 0] = betaincinv(own, rest + 1, tail)
     high[found > 0] = np.where(rest > 0, betaincinv(own + 1, np.maximum(rest, 1), 1 - tail), 1.0)
-    return found / np.maximum(total, 1), low, high
+    return Estimate(found / np.maximum(total, 1), low, high)
