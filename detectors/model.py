@@ -63,6 +63,7 @@ class Model:
     """(classes,): each class's share of the training items."""
     transform: Transform
     members: tuple[Member, ...]
+    """Their weighted scores add up. The `primary` comes first."""
     novelty: Novelty
     calibration: Calibration | None = None
     """Without one, scores are log densities of the raw features."""
@@ -99,6 +100,11 @@ class Model:
     @cached_property
     def class_names(self) -> tuple[str, ...]:
         return tuple(map(name_of, self.labels))
+
+    @property
+    def primary(self) -> Member:
+        """The member that is always a density. It gives the anomaly score, and its counts are those of the classes."""
+        return self.members[0]
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:

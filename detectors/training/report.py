@@ -70,7 +70,7 @@ def _on_the_members(model: Model, study: Study, choice: Choice) -> list[str]:
 
 
 def _on_regularisation(model: Model, study: Study, choice: Choice) -> list[str]:
-    first, features, em = model.members[0], len(model.transform.columns), study.candidates.convergence
+    first, features, em = model.primary, len(model.transform.columns), study.candidates.convergence
     counts, shrinkage, sizes = first.statistics.counts, first.shrinkage, np.diff(first.bounds)
 
     def owners(chosen: Bools) -> str:

@@ -109,7 +109,7 @@ class Study:
             members = self.candidates.fitted(known, recipes, is_final=False)
             models = [replace(alone, members=(member,)) for member in members]
             if discrete := self.candidates.counted(known):
-                models.append(replace(alone, members=(members[0].replace(weight=0.0),), discrete=discrete))
+                models.append(replace(alone, members=(models[0].primary.replace(weight=0.0),), discrete=discrete))
             folds.append([model.assess_rows(held.rows, held.bounds) for model in models])
             advance()
         scores = np.concatenate([[evidence.scores for evidence in fold] for fold in folds], axis=1)
@@ -132,7 +132,7 @@ class Study:
             calibration, pooled = replace(calibration, curve=curve), curve.apply(pooled)
         weight = dict(zip(kept.tolist(), fusion.weights.tolist(), strict=True))
         used = [at for at in weight if at < len(recipes)]
-        # The first member judges novelty, so it must be a density, even if it then has no weight.
+        # The primary member judges novelty, so it must be a density, even if it then has no weight.
         judge = max((at for at in used if recipes[at].is_a_density), default=0)
         order = [judge, *(at for at in used if at != judge)]
         chosen = [weight.get(at, 0.0) for at in (*order, len(recipes))]
