@@ -82,7 +82,7 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
         sync(path.parent)
     except OSError as error:
-        raise file_error(path, error, "check the folder and its rights") from None
+        raise file_error(path, error, "choose a folder that exists and is writable") from None
     finally:
         if draft.exists():
             draft.unlink()

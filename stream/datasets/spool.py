@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import TypeVar
 
-from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.archive import pack, replacing, unpack
 
 T = TypeVar("T")
 _LENGTH_BYTES = 8
@@ -13,12 +12,11 @@ _LENGTH_BYTES = 8
 
 def spooling(records: Iterable[T], path: Path) -> Iterator[T]:
     """Passes them on. The file appears once it is whole, so a task that dies or runs twice does no harm."""
-    with NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+    with replacing(path) as draft, draft.open("wb") as file:
         for record in records:
             packed = pack(record)
-            draft.writelines([len(packed).to_bytes(_LENGTH_BYTES), packed])
+            file.writelines([len(packed).to_bytes(_LENGTH_BYTES), packed])
             yield record
-    Path(draft.name).replace(path)
 
 
 def spooled(path: Path, schema: type[T]) -> Iterator[T]:

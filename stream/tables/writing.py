@@ -12,6 +12,7 @@ from typing import IO, Protocol
 import msgspec
 import polars as pl
 
+from beltwise.detectors.archive import replacing
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError, listing
 from beltwise.stream.tables.cells import guarded
@@ -96,17 +97,14 @@ def open_writer(path: str | Path | None) -> Iterator[Writer]:
         sys.stdout.flush()
         yield _Csv(sys.stdout.buffer)
         return
-    suffix, target = Path(path).suffix.lower(), Path(path).resolve()
-    if suffix not in _WRITERS or target.is_dir():
+    suffix = Path(path).suffix.lower()
+    if suffix not in _WRITERS or Path(path).is_dir():
         raise InputError(f"{path} cannot be written as a table; name a file that ends in one of {listing(_WRITERS)}")
-    try:
-        folder = TemporaryDirectory(prefix=".beltwise-", dir=target.parent)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; choose a folder that exists and is writable") from None
-    with folder as scratch:
-        draft = Path(scratch, "draft")
-        with draft.open("wb") as file:
-            writer = _WRITERS[suffix](file, draft.parent)
-            yield writer
-            writer.finish()
-        draft.replace(target)
+    with (
+        replacing(Path(path)) as draft,
+        draft.open("wb") as file,
+        TemporaryDirectory(prefix=".beltwise-", dir=draft.parent) as scratch,
+    ):
+        writer = _WRITERS[suffix](file, Path(scratch))
+        yield writer
+        writer.finish()
