@@ -7,11 +7,11 @@ if TYPE_CHECKING:
     from beltwise.detectors.decisions.policy import Policy as Policy
     from beltwise.detectors.errors import BeltwiseWarning as BeltwiseWarning
     from beltwise.detectors.errors import InputError as InputError
-    from beltwise.detectors.explaining.attribution import explain as explain
-    from beltwise.detectors.explaining.attribution import rank_features as rank_features
-    from beltwise.detectors.explaining.surfaces import discriminant as discriminant
-    from beltwise.detectors.explaining.surfaces import gaussians as gaussians
-    from beltwise.detectors.explaining.surfaces import surface as surface
+    from beltwise.detectors.explain.attribution import explain as explain
+    from beltwise.detectors.explain.attribution import rank_features as rank_features
+    from beltwise.detectors.explain.surfaces import discriminant as discriminant
+    from beltwise.detectors.explain.surfaces import gaussians as gaussians
+    from beltwise.detectors.explain.surfaces import surface as surface
     from beltwise.detectors.model import Model as Model
     from beltwise.detectors.model_file import load as load
     from beltwise.detectors.online.growth import blank as blank
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 # Names are imported when first used, so that `--help` and a lone `Sender` do not wait for the compiler.
 _HOMES = {
     "detectors.errors": ["BeltwiseWarning", "InputError"],
-    "detectors.explaining.attribution": ["explain", "rank_features"],
-    "detectors.explaining.surfaces": ["discriminant", "gaussians", "surface"],
+    "detectors.explain.attribution": ["explain", "rank_features"],
+    "detectors.explain.surfaces": ["discriminant", "gaussians", "surface"],
     "detectors.online.growth": ["blank"],
     "detectors.online.priors": ["estimate_priors"],
     "detectors.model": ["Model"],

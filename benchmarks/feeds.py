@@ -142,6 +142,6 @@ def run():
         print_table("Real frame streams", header, [vowels(), occupancy(), *skab(), daphnet()])
     print_table(
         f"Items cut from the frame stream: {SEEDS} seeds, frozen models. On apples: 99.5% found once, within 10%",
-        ["Scenario", "Preset", "Found once", "Expected cost an item", "Ideal", "Excess"],
+        ["Scenario", "Preset", "Found once", "Expected cost per item", "Ideal", "Excess"],
         (line(name, preset) for name in ("apples", "crowded") for preset in ("gate", "hmm")),
     )

@@ -56,7 +56,7 @@ def _merge(document: tomlkit.TOMLDocument, path: tuple[str, ...], wanted: dict[s
         del table()[key]
 
 
-class Change(msgspec.Struct):
+class PolicyChange(msgspec.Struct):
     time: float
     who: str
     account: str
@@ -66,18 +66,20 @@ class Change(msgspec.Struct):
     is_undo: bool = False
 
 
-class History:
+class PolicyHistory:
     def __init__(self, state: Path) -> None:
         self._state, self._path = state, state / HISTORY_NAME
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[PolicyChange]:
         try:
-            return msgspec.json.Decoder(Change).decode_lines(self._path.read_bytes() if self._path.exists() else b"")
+            return msgspec.json.Decoder(PolicyChange).decode_lines(
+                self._path.read_bytes() if self._path.exists() else b""
+            )
         except msgspec.MsgspecError as error:
             raise InputError(f"{self._path}: {error}; mend that line, or move the file away") from None
 
-    def undoable(self) -> Change | None:
-        standing: list[Change] = []
+    def undoable(self) -> PolicyChange | None:
+        standing: list[PolicyChange] = []
         for change in self.changes():
             standing = standing[:-1] if change.is_undo else [*standing, change]
         return standing[-1] if standing else None
@@ -91,7 +93,7 @@ class History:
             raise InputError("the line's policy was changed from elsewhere; take in new items, and apply afresh")
         with self._path.open("ab") as record:  # first, so that no change is made which could not be recorded
             configure_service(self._state, Configure(settings.model_copy(update={"policy": after})))
-            change = Change(time.time(), who.strip(), getpass.getuser(), written(before), written(after), is_undo)
+            change = PolicyChange(time.time(), who.strip(), getpass.getuser(), written(before), written(after), is_undo)
             record.write(msgspec.json.encode(change) + b"\n")
 
     def undo(self, who: str) -> None:

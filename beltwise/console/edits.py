@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 from beltwise.detectors.decisions.policy import INSPECT, UNKNOWN, Cost, Penalty, Policy, Rate
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.settings import Settings
-from beltwise.stream.evaluation.sorting import Sorting
+from beltwise.stream.evaluation.two_class import TwoClassReduction
 
 _KINDS = ("loss", "miss", "false_alarm", "max_miss", "max_false_alarm", "confidence", "inspect")
 
@@ -35,13 +35,13 @@ def written(policy: Policy) -> dict[str, Any]:
     return policy.model_dump(mode="json", exclude_defaults=True)
 
 
-def with_priors(sorting: Sorting, edit: Edit) -> Policy:
-    rule, settings = sorting.rule, written(sorting.rule.policy)
+def with_priors(reduction: TwoClassReduction, edit: Edit) -> Policy:
+    rule, settings = reduction.rule, written(reduction.rule.policy)
     shares = (rule.policy.priors or dict(zip(rule.classes, rule.priors.tolist(), strict=True))) | (edit.priors or {})
-    if edit.prior is not None and rule.policy.priors is None and rule.policy.target == sorting.name:
+    if edit.prior is not None and rule.policy.priors is None and rule.policy.target == reduction.name:
         return _changed(settings, prior=edit.prior)
     if edit.prior is not None:
-        shares[sorting.name] = (sum(shares.values()) - shares[sorting.name]) * edit.prior / (1 - edit.prior)
+        shares[reduction.name] = (sum(shares.values()) - shares[reduction.name]) * edit.prior / (1 - edit.prior)
     elif edit.priors is None:
         return rule.policy
     if not (total := sum(shares.values())):
@@ -50,33 +50,33 @@ def with_priors(sorting: Sorting, edit: Edit) -> Policy:
     return _changed(settings, prior=None, priors=priors)
 
 
-def with_costs(sorting: Sorting, edit: Edit) -> Policy:
+def with_costs(reduction: TwoClassReduction, edit: Edit) -> Policy:
     """The actions keep their names, since an actuator knows them by those."""
-    rule, policy = sorting.rule, sorting.rule.policy
+    rule, policy = reduction.rule, reduction.rule.policy
     costs = {name: cost for name in ("miss", "false_alarm") if (cost := getattr(edit, name)) is not None}
     if edit.loss is None and not costs:
         return policy
-    if edit.loss is None and policy.miss is not None and policy.target == sorting.name:
+    if edit.loss is None and policy.miss is not None and policy.target == reduction.name:
         return _changed(written(policy), **costs)
     loss = {name: row | (edit.loss or {}).get(name, {}) for name, row in rule.costs.items()}
     if edit.miss is not None:
-        loss[sorting.name] |= {rule.actions[at]: edit.miss for at in np.flatnonzero(sorting.passing)}
+        loss[reduction.name] |= {rule.actions[at]: edit.miss for at in np.flatnonzero(reduction.passing)}
     if edit.false_alarm is not None:
-        for at in np.flatnonzero(sorting.good):
-            loss[rule.classes[at]][rule.actions[sorting.catching]] = edit.false_alarm
+        for at in np.flatnonzero(reduction.good):
+            loss[rule.classes[at]][rule.actions[reduction.catching]] = edit.false_alarm
     return Policy(**_without_costs(policy), loss=loss)
 
 
-def with_cap(sorting: Sorting, setting: str, rate: float, confidence: float) -> Policy:
+def with_cap(reduction: TwoClassReduction, setting: str, rate: float, confidence: float) -> Policy:
     """`setting` is `max_miss` or `max_false_alarm`. A cap's actions are always `pass` and `eject`."""
-    policy = sorting.rule.policy
+    policy = reduction.rule.policy
     kept: dict[str, Any] = _without_costs(policy) | {
-        "target": sorting.name,
+        "target": reduction.name,
         setting: float(f"{rate:.4g}"),
         "confidence": confidence,
     }
-    if policy.prior is not None and policy.target != sorting.name:
-        kept |= {"prior": None, "priors": dict(zip(sorting.rule.classes, sorting.priors.tolist(), strict=True))}
+    if policy.prior is not None and policy.target != reduction.name:
+        kept |= {"prior": None, "priors": dict(zip(reduction.rule.classes, reduction.priors.tolist(), strict=True))}
     if policy.fallback != UNKNOWN and (policy.loss or not policy.target or policy.fallback == INSPECT):
         kept["fallback"] = None
     return Policy(**kept)
@@ -90,12 +90,12 @@ def _without_costs(policy: Policy) -> dict[str, Any]:
     return {name: value for name, value in written(policy).items() if name not in _KINDS}
 
 
-def controls(sorting: Sorting) -> dict[str, Any]:
+def controls(reduction: TwoClassReduction) -> dict[str, Any]:
     """What the controls should show."""
-    rule, loss = sorting.rule, sorting.two_way.loss
+    rule, loss = reduction.rule, reduction.two_way.loss
     return {
-        "target": sorting.name,
-        "prior": rule.priors[sorting.target],
+        "target": reduction.name,
+        "prior": rule.priors[reduction.target],
         "priors": rule.priors,
         "miss": loss[1, 0],
         "false_alarm": loss[0, 1],

@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from beltwise.console.bench import Bench
+from beltwise.console.tuning import TuningSession
 from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.decisions.rule import Verdicts
-from beltwise.detectors.explaining.attribution import explain_frames
+from beltwise.detectors.explain.attribution import explain_frames
 from beltwise.detectors.flags import flag_names
 from beltwise.stream.evaluation.items import Fate
-from beltwise.stream.evaluation.sorting import Sorting
+from beltwise.stream.evaluation.two_class import TwoClassReduction
 
-_LISTED, _FEATURES_SHOWN = 12, 3
+_LISTED = 12
+_FEATURES_SHOWN = 3
 
 
 class Review:
-    def __init__(self, bench: Bench, sorting: Sorting) -> None:
-        self._bench, self._sorting, self._scored = bench, sorting, bench.scored
-        self._verdicts, self._ratios = bench.scored.decide(sorting.rule), bench.sweep(sorting).ratios
-        self._flips = np.flatnonzero(bench.flipped(sorting, self._verdicts.action))
+    def __init__(self, tuning: TuningSession, reduction: TwoClassReduction) -> None:
+        self._tuning, self._reduction, self._scored = tuning, reduction, tuning.scored
+        self._verdicts = tuning.scored.decide(reduction.rule)
+        self._ratios = tuning.sweep(reduction).ratios
+        self._flips = np.flatnonzero(tuning.flipped(reduction, self._verdicts.action))
 
     def lists(self) -> dict[str, Any]:
         """The flips are spread evenly, from the nearest to the furthest."""
@@ -39,8 +41,8 @@ class Review:
         return self._table(self._flips)
 
     def _margins(self, verdicts: Verdicts) -> Floats:
-        if self._sorting.threshold is not None:
-            margins = abs(self._ratios - self._sorting.threshold)
+        if self._reduction.threshold is not None:
+            margins = abs(self._ratios - self._reduction.threshold)
         else:
             margins = np.ptp(np.sort(verdicts.risk, axis=1)[:, :2], axis=1)
         return np.where((self._scored.evidence.flags != 0) | self._scored.having(Fate.MISSED), np.inf, margins)
@@ -48,14 +50,14 @@ class Review:
     def _table(self, rows: Ints) -> dict[str, Values]:
         scored, truth = self._scored, self._scored.truth[rows]
         if not scored.misses_known:  # the commonest class is then only presumed
-            truth = np.where(self._bench.before.passing[self._bench.actions_before[rows]], -1, truth)
+            truth = np.where(self._tuning.before.passing[self._tuning.actions_before[rows]], -1, truth)
         return {
             "source": scored.source[rows],
             "item": scored.item[rows],
             "label": np.array([*scored.classes, None], object)[truth],
             "score": (self._ratios if scored.raw_scores is None else scored.raw_scores)[rows],
-            "before": np.array(self._bench.before.rule.actions, object)[self._bench.actions_before[rows]],
-            "after": np.array(self._sorting.rule.actions, object)[self._verdicts.action[rows]],
+            "before": np.array(self._tuning.before.rule.actions, object)[self._tuning.actions_before[rows]],
+            "after": np.array(self._reduction.rule.actions, object)[self._verdicts.action[rows]],
         }
 
     def _explained(self, rows: Ints) -> list[dict[str, Any]]:
@@ -71,7 +73,7 @@ class Review:
         if scored.model is None or (frames := scored.frames(scored.source[row], int(scored.item[row]))) is None:
             return []
         model = replace(scored.model, certificate=scored.certificate)
-        found = explain_frames(model, frames, self._sorting.rule.policy)
+        found = explain_frames(model, frames, self._reduction.rule.policy)
         return [
             {"feature": name, "weight": abs(weight), "favours": found.likeliest if weight > 0 else found.rival}
             for name, weight in islice(found.evidence.items(), _FEATURES_SHOWN)

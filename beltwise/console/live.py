@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from beltwise.console.changes import History
+from beltwise.console.changes import PolicyHistory
 from beltwise.console.edits import differences
 from beltwise.console.showing.charts import BLUE, VERMILION, Figure, figure, line
 from beltwise.console.trend import cost_chart
@@ -23,13 +23,15 @@ from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.wire.endpoints import control_endpoint
 from beltwise.stream.wire.protocol import Ask
 
-_SECONDS_TO_READ, _SECONDS_DRAWN, _SECONDS_AVERAGED = 0.4, 120, 10
+_SECONDS_TO_READ = 0.4
+"""Of the journal, for each view. The page asks once a second, and must not freeze while a backlog is read."""
+_SECONDS_DRAWN, _SECONDS_AVERAGED = 120, 10
 _ITEMS_SHOWN, _FEATURES_SHOWN, _FRAMES_SHOWN, _CHANGES_SHOWN = 10, 3, 60, 10
 
 
 class Live:
     def __init__(self, state: Path) -> None:
-        self.state, self.follower, self.history = state, Follower(state), History(state)
+        self.state, self.follower, self.history = state, Follower(state), PolicyHistory(state)
         self.follower.advance()
         self._shadow: tuple[Policy, int] | None = None
 
@@ -53,7 +55,8 @@ class Live:
         except (InputError, TimeoutError):
             status, is_running = follower.pipeline.status(), False
         clock, delay, judged, *_ = follower.circumstances
-        rejected, now = judged != follower.rule.actions[follower.rule.routine], time.time()
+        rejected = judged != follower.rule.actions[follower.rule.routine]
+        now = time.time()
         recent = clock > now - _SECONDS_AVERAGED
         delays = delay[recent & ~np.isnan(delay)]
         # A window that is full, or a line that has just begun, holds less than the whole period.
@@ -94,7 +97,7 @@ class Live:
             )
         ]
         x = {"title": "Seconds", "range": [-_SECONDS_DRAWN, 0]}
-        return figure(data, x, {"title": "Items a second", "rangemode": "tozero"})
+        return figure(data, x, {"title": "Items per second", "rangemode": "tozero"})
 
     def _items(self, rows: list[int]) -> list[dict[str, Any]]:
         follower, decided, items = self.follower, self.follower.decided, []

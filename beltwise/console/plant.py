@@ -1,17 +1,17 @@
-"""All the lines of a plant side by side, and a sitting for each that is opened."""
+"""All the lines of a plant side by side, and a console for each that is opened."""
 
 import time
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
-from beltwise.console.session import Request, Session
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.plant.folders import lines_in, statuses
 from beltwise.stream.pipeline.layout import MAIN
 
-_SITTINGS_KEPT = 4
+_CONSOLES_KEPT = 4
 
 
 class Plant:
@@ -20,7 +20,7 @@ class Plant:
     def __init__(self, state: Path) -> None:
         self._state = state
         self._counted: dict[str, tuple[float, int]] = {}
-        self.session = lru_cache(_SITTINGS_KEPT)(self._open)
+        self.console_of = lru_cache(_CONSOLES_KEPT)(self._open)
 
     def lines(self, request: Request) -> list[dict[str, Any]]:
         found = statuses(lines_in(self._state))
@@ -45,7 +45,7 @@ class Plant:
             + [f"peer {peer}: {status['peers'][peer]['condition']}" for peer in missed],
         }
 
-    def _open(self, name: str) -> Session:
+    def _open(self, name: str) -> ConsoleApi:
         if name not in (folders := lines_in(self._state)):
             raise InputError(f"no line is named {name!r}; {suggestion(name, folders)}")
-        return Session(f"Line {name}", Live(folders[name]))
+        return ConsoleApi(f"Line {name}", Live(folders[name]))

@@ -12,7 +12,9 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import describe_items
 from beltwise.stream.evaluation.items import Scored
 
-_GRID, _POINTS, _LATEST = 150, 1200, 100_000
+_GRID = 150  # cells along each axis
+_POINTS = 1200  # drawn, of all classes together
+_LATEST = 100_000  # of each class; a line no longer has the frames of older items
 _RADIUS = np.sqrt(-2 * np.log(0.05))  # of the ellipse that holds 95% of a Gaussian
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "x", "star", "triangle-down")
 
@@ -32,7 +34,8 @@ class Regions:
             raise InputError("a file of scores has no features; give a model and its data")
         self._model, self._classes, self._names = scored.model, scored.classes, drawable(scored.model)
         self._means: list[Floats] = []
-        lengths, rng = [1], np.random.default_rng(0)
+        lengths = [1]
+        rng = np.random.default_rng(0)
         for k in range(len(scored.classes)):
             own = np.flatnonzero(scored.truth == k)[-_LATEST:]
             chances = (

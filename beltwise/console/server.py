@@ -14,7 +14,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
-from beltwise.console import session
+from beltwise.console import api
 from beltwise.console.plant import Plant
 from beltwise.console.showing.charts import PLOTLY
 from beltwise.detectors.errors import InputError
@@ -33,8 +33,9 @@ def _refusal(message: str, status: int) -> Response:
     return JSONResponse({"error": message}, status)
 
 
-def make_app(subject: session.Session | Plant, token: str) -> FastAPI:
-    app, lock = FastAPI(openapi_url=None), threading.Lock()
+def make_app(console: api.ConsoleApi | Plant, token: str) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    lock = threading.Lock()
 
     @app.middleware("http")
     async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -51,16 +52,16 @@ def make_app(subject: session.Session | Plant, token: str) -> FastAPI:
 
     def answer(name: str, line: str | None, body: bytes) -> Any:
         with lock, one_line_errors():
-            sitting = subject.session(line) if line and isinstance(subject, Plant) else subject
-            if name not in sitting.REQUESTS:
+            chosen = console.console_of(line) if line and isinstance(console, Plant) else console
+            if name not in chosen.REQUESTS:
                 raise InputError("no line is chosen; open the whole address that `beltwise tune` printed")
-            return plain(getattr(sitting, name)(session.Request.model_validate_json(body or b"{}")))
+            return plain(getattr(chosen, name)(api.Request.model_validate_json(body or b"{}")))
 
     @app.post("/api/{name}")
-    async def api(name: str, request: Request, line: str | None = None) -> Response:
+    async def post(name: str, request: Request, line: str | None = None) -> Response:
         if not secrets.compare_digest(request.headers.get("x-token", "").encode(), token.encode()):
             return _refusal("the token is missing or old; open the whole address that `beltwise tune` printed", 403)
-        if name not in (*session.Session.REQUESTS, *subject.REQUESTS):
+        if name not in (*api.ConsoleApi.REQUESTS, *console.REQUESTS):
             return _refusal("there is no such request; reload the page", 404)
         try:
             found = await run_in_threadpool(answer, name, line, await request.body())
@@ -81,11 +82,11 @@ def listen(port: int) -> socket.socket:
         raise InputError(f"port {port}: {error.strerror}; choose another --port, or leave it out") from None
 
 
-def serve(subject: session.Session | Plant, listener: socket.socket, announce: Callable[[str], None]) -> None:
+def serve(console: api.ConsoleApi | Plant, listener: socket.socket, announce: Callable[[str], None]) -> None:
     """Until SIGINT or SIGTERM. The token rides in the address's fragment, which a browser sends to nobody."""
     token = secrets.token_urlsafe(24)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ACK
-    server = uvicorn.Server(uvicorn.Config(make_app(subject, token), log_level="warning", lifespan="off"))
-    page = "plant.html" if isinstance(subject, Plant) else ""
+    server = uvicorn.Server(uvicorn.Config(make_app(console, token), log_level="warning", lifespan="off"))
+    page = "plant.html" if isinstance(console, Plant) else ""
     announce(f"http://{_LOOPBACK[0]}:{listener.getsockname()[1]}/{page}#{token}")
     server.run([listener])

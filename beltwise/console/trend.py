@@ -30,4 +30,4 @@ def cost_chart(follower: Follower) -> Figure:
     starts = np.arange((items - follower.seen) % length, items, length)
     means = [cost(slice(start, start + length)) for start in starts]
     curve = line(None, starts - items, means, BLUE, shape="hv") | {"mode": "lines+markers", "marker": {"size": 4}}
-    return figure([curve], {"title": "Items, from the latest"}, {"title": "Cost an item", "rangemode": "tozero"})
+    return figure([curve], {"title": "Items, from the latest"}, {"title": "Cost per item", "rangemode": "tozero"})

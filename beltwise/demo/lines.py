@@ -49,7 +49,7 @@ def _process(log: Path, *arguments: object) -> Iterator[subprocess.Popen[bytes]]
         process.wait()
 
 
-class Line:
+class DemoLine:
     """One service with its own simulator. The truth comes from running the same seed here."""
 
     def __init__(self, title: str, name: str, scenario: Scenario, items: int, model: Path, stack: ExitStack) -> None:
@@ -83,7 +83,7 @@ class Line:
         self.is_done = False
 
     @property
-    def frames_a_second(self) -> float:
+    def frames_per_second(self) -> float:
         return self.frames / max(self._latest - self._began, 1e-3)
 
     @property

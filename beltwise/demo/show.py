@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.live import Live
 from rich.table import Table
 
-from beltwise.demo.lines import Line, policy_of, trained_on
+from beltwise.demo.lines import DemoLine, policy_of, trained_on
 from beltwise.simulators import load_scenario
 
-_SECONDS_A_VIEW, _SECONDS_A_PLAIN_LINE = 0.1, 1.0
+_SECONDS_PER_VIEW, _SECONDS_PER_PLAIN_LINE = 0.1, 1.0
 
 
 def run_demo(name: str, items: int) -> None:
@@ -26,17 +26,17 @@ def run_demo(name: str, items: int) -> None:
         path = Path(stack.enter_context(TemporaryDirectory(prefix="beltwise-")), "line.model")
         model.save(path)
         titles = ["frozen", "learning"] if scenario.changes else ["learning"]
-        lines = [Line(title, name, scenario, items, path, stack) for title in titles]
+        lines = [DemoLine(title, name, scenario, items, path, stack) for title in titles]
         live = stack.enter_context(Live(console=console, transient=True)) if console.is_terminal else None
         printed = time.monotonic()
         while running := [line for line in lines if not line.is_done]:
             for line in running:
-                line.follow(_SECONDS_A_VIEW)
+                line.follow(_SECONDS_PER_VIEW)
                 while line.news:
                     console.print(f"{line.title}, {line.news.popleft()}")
             if live:
                 live.update(_table(lines))
-            elif time.monotonic() - printed > _SECONDS_A_PLAIN_LINE:
+            elif time.monotonic() - printed > _SECONDS_PER_PLAIN_LINE:
                 printed = time.monotonic()
                 for line in (line for line in running if line.items):
                     console.print(_sentence(line))
@@ -44,7 +44,7 @@ def run_demo(name: str, items: int) -> None:
     console.print(_table(lines) if live else "\n".join(map(_sentence, lines)))
 
 
-def _figures(line: Line) -> dict[str, str]:
+def _figures(line: DemoLine) -> dict[str, str]:
     items = max(line.items, 1)
     return {
         "items": f"{line.items:,}",
@@ -53,15 +53,15 @@ def _figures(line: Line) -> dict[str, str]:
         "cost per item": f"{line.cost / items:.4f}",
         "expected cost": f"{line.expected_cost / items:.4f}",
         "ideal cost": f"{line.ideal_cost / items:.4f}",
-        "frames a second": f"{line.frames_a_second:,.0f}",
+        "frames per second": f"{line.frames_per_second:,.0f}",
     }
 
 
-def _sentence(line: Line) -> str:
+def _sentence(line: DemoLine) -> str:
     return f"{line.title}: " + "; ".join(f"{name} {figure}" for name, figure in _figures(line).items())
 
 
-def _table(lines: list[Line]) -> Table:
+def _table(lines: list[DemoLine]) -> Table:
     table, figures = Table(""), [_figures(line) for line in lines]
     for line in lines:
         table.add_column(line.title, justify="right", min_width=12)

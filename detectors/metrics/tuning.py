@@ -11,7 +11,8 @@ from beltwise.detectors.metrics.detection import Stakes
 from beltwise.detectors.metrics.trials import ErrorRates, Trials
 
 _FOLDS = 5
-_SUREST = 100.0
+_LARGEST_RATIO = 100.0
+"""For a range of scores that holds one class only, whose ratio would be infinite."""
 
 
 class Tuned(NamedTuple):
@@ -60,6 +61,8 @@ def as_likelihood_ratios(scores: Floats, trials: Trials) -> Floats:
     hull = trials.hull
     with np.errstate(divide="ignore"):
         steps = np.log(np.diff(hull.miss)) - np.log(abs(np.diff(hull.false_alarm)))
-    stepped = np.clip(steps, -_SUREST, _SUREST)[np.searchsorted(hull.threshold[1:-1], scores, side="right")]
+    stepped = np.clip(steps, -_LARGEST_RATIO, _LARGEST_RATIO)[
+        np.searchsorted(hull.threshold[1:-1], scores, side="right")
+    ]
     ratios: Floats = stepped + 1e-12 * np.unique(scores, return_inverse=True)[1]
     return ratios

@@ -7,7 +7,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.explaining.surfaces import gaussians
+from beltwise.detectors.explain.surfaces import gaussians
 from beltwise.detectors.model import Finder
 from beltwise.detectors.parts.chain import BACKGROUND, Arc, Chain, best_path, build_graph
 from beltwise.detectors.training.defining import define

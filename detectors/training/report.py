@@ -95,7 +95,7 @@ def _on_cost(model: Model, study: Study, choice: Choice, policy: Policy | None) 
     rule, sample = model.rule(policy if costed else None), study.sample
     held_out = cost_per_item(rule, choice.scores, study.held.truth, study.held.weights)
     training = cost_per_item(rule, model.assess_rows(sample.rows, sample.bounds).scores, sample.truth, sample.weights)
-    measure = "Cost an item" if rule.policy.loss or rule.policy.miss else "Error rate"
+    measure = "Cost per item" if rule.policy.loss or rule.policy.miss else "Error rate"
     return [
         f"{measure}: {held_out:.4g} held out, {training:.4g} on the training items (gap {held_out - training:+.2g}); "
         f"the best constant action has {(rule.priors @ rule.loss).min():.4g}."

@@ -13,7 +13,7 @@ from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.detection import Stakes, measures
 from beltwise.stream.evaluation.figures import Summary, context_title
 from beltwise.stream.evaluation.items import Scored, places
-from beltwise.stream.evaluation.sorting import Sorting
+from beltwise.stream.evaluation.two_class import TwoClassReduction
 from beltwise.stream.pipeline.layout import MAIN
 
 
@@ -37,36 +37,36 @@ def of_decisions(
     truth = np.where(taken >= 0, scored.truth, -1)
     confusion = tabled(truth, np.maximum(taken, 0), len(rule.actions))
     totals, stated = confusion.weight.sum(axis=1), rule.policy.states_priors
-    sorting = Sorting(rule, target, None if stated else totals / (totals.sum() or 1))
+    reduction = TwoClassReduction(rule, target, None if stated else totals / (totals.sum() or 1))
     guesses = tabled(scored.truth, rule.decide(scored.evidence).likeliest, classes)
-    ratios, two_way = sorting.ratios(scored), sorting.two_way
-    trials = sorting.tuner(scored, ratios, with_flags=False).trials
+    ratios, two_way = reduction.ratios(scored), reduction.two_way
+    trials = reduction.tuner(scored, ratios, with_flags=False).trials
     notes = [*scored.all_notes, *filter(None, [rule.caution])]
     notes += [f"No item is a {name!r}." for name, total in zip(rule.classes, totals, strict=True) if not total]
     if strays := counted(known & (taken < 0)):
         notes.append(f"Left out {strays:,} items, for an action that the policy lacks by the end.")
     is_two_way = rule.loss.shape == (2, 2) and not rule.policy.is_capped
-    rates, spare = sorting.figures(confusion), scored.spare_cost(rule, taken, rule.actions)
+    rates, spare = reduction.figures(confusion), scored.spare_cost(rule, taken, rule.actions)
     figures = {
         "items": counted(truth >= 0),
         "flagged": counted(known & (scored.evidence.flags != 0)),
         **scored.segmenting_errors(),
-        "priors": dict(zip(rule.classes, sorting.priors, strict=True)),
+        "priors": dict(zip(rule.classes, reduction.priors, strict=True)),
         "priors_from": "the policy" if stated else "these items",
         "confusion": {
             name: dict(zip(rule.actions, row, strict=True))
             for name, row in zip(rule.classes, confusion.weight, strict=True)
         },
         "error_rate": guesses.mean(1 - np.eye(classes)),
-        "constant_cost": (sorting.priors @ rule.loss).min(),
-        "target": sorting.name,
-        "threshold": sorting.threshold,
+        "constant_cost": (reduction.priors @ rule.loss).min(),
+        "target": reduction.name,
+        "threshold": reduction.threshold,
         **rates | {"cost": rates["cost"].plus(spare)},
         **measures(trials, two_way.stakes or Stakes()),
-        "tuned": two_way.tuned(sorting.tuner(scored, ratios, with_flags=True), spare.value) if is_two_way else None,
+        "tuned": two_way.tuned(reduction.tuner(scored, ratios, with_flags=True), spare.value) if is_two_way else None,
         "notes": notes,
     }
-    return Summary(figures, trials, sorting.threshold, two_way, sorting.names)
+    return Summary(figures, trials, reduction.threshold, two_way, reduction.names)
 
 
 def of_contexts(

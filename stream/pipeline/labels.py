@@ -20,7 +20,7 @@ from beltwise.stream.pipeline import pending as p
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.pending import Pending, Waiting
-from beltwise.stream.pipeline.scorecard import Outcome
+from beltwise.stream.pipeline.scorecard import Disposition
 from beltwise.stream.pipeline.selection import EQUAL_CHANCES, Chances, label_weights
 from beltwise.stream.pipeline.source import Source
 from beltwise.stream.pipeline.state import QueuedLabel, State
@@ -106,7 +106,7 @@ class LabelJoiner:
             if given not in known:
                 raise Refused("samples_refused", f"a lab's count names {given!r}; {suggestion(given, known)}")
         passed = rule.actions.index(sample.action) == rule.routine
-        found = card.sampled[card.id_of(Outcome(plan.context, sample.action, passed, False))]
+        found = card.sampled[card.id_of(Disposition(plan.context, sample.action, passed, False))]
         found[sample.label] = found.get(sample.label, 0) + sample.found
         for rest in [rule.classes[k] for k in np.argsort(-rule.priors) if rule.classes[k] != sample.label][:1]:
             found[rest] = found.get(rest, 0) + sample.size - sample.found
@@ -222,7 +222,7 @@ class LabelJoiner:
         self._say("new_class", f"The class {label!r} is new, and is learnt from here on.", {"class": label})
         return True
 
-    def _watch_cost(self, model_state: ModelState, outcome: Outcome, label: str) -> None:
+    def _watch_cost(self, model_state: ModelState, outcome: Disposition, label: str) -> None:
         plan = self.layout.plans.get(outcome.context)
         if plan is None or not self.state.settings.learning.alarms:
             return

@@ -13,7 +13,7 @@ from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.online.trial import Stake, Trial
 from beltwise.stream.pipeline import pending as p
 from beltwise.stream.pipeline.contest import CHAMPION, CORRECTED, FROZEN, LEARNT, PROPOSED, TAKEN, UPDATED, Contest
-from beltwise.stream.pipeline.scorecard import Outcome, Scorecard
+from beltwise.stream.pipeline.scorecard import Disposition, Scorecard
 
 _UPDATED, _LEARNT = "The model with small updates", "The learnt model"
 
@@ -106,7 +106,7 @@ class Referee:
             contest.updates.step_back()
         return findings
 
-    def is_error(self, outcome: Outcome, label: str) -> bool:
+    def is_error(self, outcome: Disposition, label: str) -> bool:
         return self._best_actions.get(label) != (self._routine if outcome.passed else outcome.action)
 
     def recall(self, reason: str) -> list[Finding]:
@@ -119,7 +119,7 @@ class Referee:
         event, verb = ("took_over", "takes over") if decides else ("fell_back", "steps back")
         return [Finding(event, f"{who} {verb}, since {reason}", {"reason": reason})] * self._settings.require_proof
 
-    def _cost(self, label: str | None, outcome: Outcome) -> float:
+    def _cost(self, label: str | None, outcome: Disposition) -> float:
         if label is None:
             return 0.0
         return self._rule.cost_of(label, outcome.action) + self._cost_of_unknown * (outcome.action == UNKNOWN)

@@ -20,7 +20,7 @@ _RECENT_LABELS = 1000
 _MOST_RECENT_ITEMS = 100_000
 
 
-class Outcome(NamedTuple):
+class Disposition(NamedTuple):
     context: str
     action: str
     passed: bool
@@ -31,14 +31,14 @@ class Outcome(NamedTuple):
 class Scorecard(Struct):
     decided: Ints
     """(outcomes, classes drawn from the posteriors)"""
-    outcomes: list[Outcome] = field(default_factory=list)
+    outcomes: list[Disposition] = field(default_factory=list)
     is_routine: Bools = field(default_factory=lambda: np.zeros(0, bool))
     labelled: list[dict[str, int]] = field(default_factory=list)
     """For each outcome, its labels by class."""
     sampled: list[dict[str, int]] = field(default_factory=list)
     """Likewise, from labs' counts."""
 
-    def id_of(self, outcome: Outcome) -> int:
+    def id_of(self, outcome: Disposition) -> int:
         if outcome not in self.outcomes:
             self.outcomes.append(outcome)
             self.labelled.append({})
@@ -49,9 +49,9 @@ class Scorecard(Struct):
 
     def ids_for(self, context: str, rule: Rule) -> Ints:
         """(2, actions): without an audit, and with one."""
-        plain = [Outcome(context, name, at == rule.routine, False) for at, name in enumerate(rule.actions)]
+        plain = [Disposition(context, name, at == rule.routine, False) for at, name in enumerate(rule.actions)]
         return np.array(
-            [[self.id_of(each) for each in plain], [self.id_of(Outcome(*each[:2], True, True)) for each in plain]]
+            [[self.id_of(each) for each in plain], [self.id_of(Disposition(*each[:2], True, True)) for each in plain]]
         )
 
     def passed_share(self, k: int) -> float:

@@ -9,10 +9,10 @@ from scipy.special import expit
 
 from beltwise import Policy, fit
 from beltwise.configs.schema import Config, read_config
-from beltwise.console.bench import Bench
+from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.changes import save_policy
-from beltwise.console.session import Request, Session
-from beltwise.console.subjects import scored_file, scored_recording
+from beltwise.console.data_sources import scored_file, scored_recording
+from beltwise.console.tuning import TuningSession
 from beltwise.detectors.errors import InputError
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.tables import open_table
@@ -22,7 +22,7 @@ from beltwise.stream.tables import open_table
 def session(held, model, policy, tmp_path):
     with open_table(str(tmp_path / "held.csv")) as table:
         scored = scored_recording({"": model}, Config(), table)
-    return Session("", Bench(scored, policy), tmp_path / "line.toml")
+    return ConsoleApi("", TuningSession(scored, policy), tmp_path / "line.toml")
 
 
 def test_a_moved_cost_gives_the_models_own_decisions(session, held, model, policy):
@@ -71,8 +71,8 @@ def test_a_cap_warns_of_the_defects_that_it_would_let_pass(draw, tmp_path):
     with open_table(str(tmp_path / "three.csv")) as rows:
         scored = scored_recording({"": fit(table.drop("label"), labels, covariance="full")}, Config(), rows)
     defect = {"pass": 5, "eject": 0}
-    session = Session(
-        "", Bench(scored, Policy(loss={"apple": {"pass": 0, "eject": 1}, "grenade": defect, "stone": defect}))
+    session = ConsoleApi(
+        "", TuningSession(scored, Policy(loss={"apple": {"pass": 0, "eject": 1}, "grenade": defect, "stone": defect}))
     )
     assert session.plan_save(Request())["warnings"] == []
     view = session.view(Request(target="grenade", edit={"cap": {"on": "miss", "rate": 0.1}}))
@@ -94,7 +94,9 @@ def test_uncalibrated_scores_get_the_best_threshold_on_their_own_scale():
     labels = rng.random(1000) < 0.3
     scores = expit(rng.normal(size=1000) + 2 * labels)
     scored = scored_file(ScoreFile(scores, labels, None, np.arange(1000), ("ok", "bad"), ()), "", calibrated=False)
-    view = Session("", Bench(scored, Policy(target="bad", prior=0.1, miss=20, false_alarm=1))).view(Request())
+    view = ConsoleApi("", TuningSession(scored, Policy(target="bad", prior=0.1, miss=20, false_alarm=1))).view(
+        Request()
+    )
 
     def cost(threshold):
         return 0.1 * 20 * (scores[labels] < threshold).mean() + 0.9 * (scores[~labels] >= threshold).mean()

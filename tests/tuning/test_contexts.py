@@ -9,7 +9,7 @@ import pytest
 import beltwise
 from beltwise.cli.options import models_of
 from beltwise.configs.schema import read_config
-from beltwise.console.subjects import scored_recording
+from beltwise.console.data_sources import scored_recording
 from beltwise.detectors.errors import InputError
 from beltwise.stream.evaluation.following import Follower
 from beltwise.stream.tables import open_table

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from beltwise import Policy, Receiver, Sender, certify, fit
+from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
-from beltwise.console.session import Request, Session
 from beltwise.detectors.errors import InputError
 from beltwise.stream.clients.control import ask_service, settings_in_force
 from beltwise.stream.wire.protocol import Ask
@@ -42,7 +42,7 @@ def label(endpoint, held, rows):
 
 def test_an_audit_is_weighted_back_to_the_whole_line(start_line, held, model, policy, tmp_path):
     endpoint, live = start_line("audit = 0.2"), Live(tmp_path / "state")
-    session = Session("", live)
+    session = ConsoleApi("", live)
     assert np.isnan(session.view(Request())["figures"]["miss"].value)
     decisions = exchange(endpoint, held.drop("label"))
     label(endpoint, held, [each["item"] for each in decisions if each["action"] == "squad"])
@@ -85,7 +85,7 @@ def test_a_cap_set_in_the_console_reaches_the_line(start_line, held, draw, model
     (certified := certify(model, fresh.drop("label"), fresh["label"].to_numpy())).save(tmp_path / "line.model")
     endpoint = start_line()
     before = [each["action"] for each in exchange(endpoint, X)]
-    session = Session("", Live(tmp_path / "state"))
+    session = ConsoleApi("", Live(tmp_path / "state"))
     draft = session.view(Request(edit={"cap": {"on": "miss", "rate": 0.1}}))["policy"]
     plan = session.plan_apply(Request(policy=draft))
     assert "does not send now: eject, pass" in plan["warnings"][0]
@@ -178,10 +178,10 @@ def test_the_console_shows_a_plant_and_tunes_one_of_its_lines(launch, held, page
     expect(page.get_by_role("row").filter(has_text="beans")).to_contain_text("does not answer")
     expect(page.get_by_role("row").filter(has_text=name)).to_contain_text("3,000")
     page.get_by_role("link", name=name).click()
-    expect(page.locator("#subject")).to_contain_text(f"Line {name} · 3,000 items")
+    expect(page.locator("#data-source")).to_contain_text(f"Line {name} · 3,000 items")
     page.get_by_role("link", name="All lines").click()
     page.get_by_role("link", name="rice").click()
-    expect(page.locator("#subject")).to_contain_text("Line rice · 0 items")
+    expect(page.locator("#data-source")).to_contain_text("Line rice · 0 items")
 
 
 def test_send_shows_a_front_end_the_frames_that_a_table_lacks(launch, command, held, tmp_path):

@@ -9,10 +9,10 @@ import pytest
 
 import beltwise
 from beltwise.configs.schema import read_config
-from beltwise.console.bench import Bench
+from beltwise.console.data_sources import scored_recording
 from beltwise.console.items import Review
 from beltwise.console.regions import Regions
-from beltwise.console.subjects import scored_recording
+from beltwise.console.tuning import TuningSession
 from beltwise.stream.evaluation import playback
 from beltwise.stream.tables import open_table
 
@@ -96,8 +96,8 @@ def test_replay_charges_them_though_both_runs_cut_alike(command):
 def test_the_console_charges_them():
     config = read_config(Path("line.toml"))
     with open_table("belt.csv") as table:
-        bench = Bench(scored_recording({"": beltwise.load("line.model")}, config, table), config.policy)
-    view = bench.view(bench.before)
+        tuning = TuningSession(scored_recording({"": beltwise.load("line.model")}, config, table), config.policy)
+    view = tuning.view(tuning.before)
     assert view["figures"]["cost"].value == view["cost_in_force"] == pytest.approx(cost_of_a_round(10) / ITEMS)
-    assert all(each["item"] >= 0 for each in Review(bench, bench.before).lists()["borderline"])
-    assert Regions(bench.scored).draw(bench.before.rule, "weight", "red")["data"]
+    assert all(each["item"] >= 0 for each in Review(tuning, tuning.before).lists()["borderline"])
+    assert Regions(tuning.scored).draw(tuning.before.rule, "weight", "red")["data"]

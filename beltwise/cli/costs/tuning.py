@@ -13,7 +13,7 @@ from beltwise.detectors.errors import InputError
 
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
-    from beltwise.console.bench import Bench
+    from beltwise.console.tuning import TuningSession
     from beltwise.detectors.decisions.policy import Policy
 
 _SIMULATED_ITEMS = 50_000
@@ -39,12 +39,12 @@ def tune(
 ) -> None:
     """Open a console that shows what a threshold would cost, and applies it to a running line."""
     from beltwise.configs.schema import config_at
-    from beltwise.console.bench import Bench
+    from beltwise.console.api import ConsoleApi
+    from beltwise.console.data_sources import scored_file
     from beltwise.console.live import Live
     from beltwise.console.plant import Plant
     from beltwise.console.server import listen, serve
-    from beltwise.console.session import Session
-    from beltwise.console.subjects import scored_file
+    from beltwise.console.tuning import TuningSession
     from beltwise.plant.folders import lines_in
     from beltwise.stream.evaluation.score_files import read_scores
 
@@ -58,23 +58,23 @@ def tune(
     config_file = config_file and config_at(config_file)
     config = o.configured(config_file, label=label, item=item, group=group)
     with listen(port) as listener:
-        subject: Bench | Live
+        data_source: TuningSession | Live
         if state and lines_in(state):
             if config_file:
                 raise InputError(f"a config is for one line, and {state} holds several; name that line's folder")
             serve(Plant(state), listener, lambda address: _announce(address, browser))
             return
         if state:
-            title, subject = f"Line in {state}", Live(state)
+            title, data_source = f"Line in {state}", Live(state)
         elif len(files) == 2:
-            title, subject = " on ".join(Path(name).name for name in files), _on_a_table(files[0], files[1], config)
+            title, data_source = " on ".join(Path(name).name for name in files), _on_a_table(files[0], files[1], config)
         elif files:
             file = read_scores(files[0], target or config.policy.target, key, score, config.data.label, weight, negate)
             policy = _for_scores(config.policy, file.names[1])
-            title, subject = Path(files[0]).name, Bench(scored_file(file, files[0], llr), policy)
+            title, data_source = Path(files[0]).name, TuningSession(scored_file(file, files[0], llr), policy)
         else:
-            title, subject = "Simulated apples and grenades", _simulated(config)
-        serve(Session(title, subject, config_file), listener, lambda address: _announce(address, browser))
+            title, data_source = "Simulated apples and grenades", _simulated(config)
+        serve(ConsoleApi(title, data_source, config_file), listener, lambda address: _announce(address, browser))
 
 
 def _for_scores(policy: "Policy", target: str) -> "Policy":
@@ -82,19 +82,19 @@ def _for_scores(policy: "Policy", target: str) -> "Policy":
     return policy if has_costs else o.overridden(policy, target=target, miss=1, false_alarm=1)
 
 
-def _on_a_table(model: str, data: str, config: "Config") -> "Bench":
-    from beltwise.console.bench import Bench
-    from beltwise.console.subjects import scored_recording
+def _on_a_table(model: str, data: str, config: "Config") -> "TuningSession":
+    from beltwise.console.data_sources import scored_recording
+    from beltwise.console.tuning import TuningSession
     from beltwise.detectors.decisions.policy import Policy
     from beltwise.stream.tables import open_table
 
     # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.
     scoring = config.model_copy(update={"policy": Policy()}) if config.policy.is_capped else config
     with open_table(data) as table:
-        return Bench(scored_recording(o.models_of(Path(model), config), scoring, table), config.policy)
+        return TuningSession(scored_recording(o.models_of(Path(model), config), scoring, table), config.policy)
 
 
-def _simulated(config: "Config") -> "Bench":
+def _simulated(config: "Config") -> "TuningSession":
     from tempfile import TemporaryDirectory
 
     from beltwise.demo.lines import policy_of, trained_on

@@ -73,7 +73,7 @@ def _cost_lines(context: dict[str, Any]) -> list[str]:
     for name, share in context["passed"].items():
         shares[name] = "{:.2%} ({:.2%} to {:.2%})".format(share, *context["passed_interval"][name])
     return [
-        f"Cost an item: {recent} over the latest {context['recent_items']:,}, {context['cost']:.4g} since the start "
+        f"Cost per item: {recent} over the latest {context['recent_items']:,}, {context['cost']:.4g} since the start "
         f"(95% interval {', and '.join(f'{low:.4g} to {high:.4g}' for low, high in intervals)})",
         f"Share passed, with 95% intervals: {_pairs(shares, '')}",
     ]

@@ -24,7 +24,7 @@ def explain(
 ) -> None:
     """Describe a model. With labelled data, rank its features; with --decision, say what drove that one."""
     from beltwise.cli.models.examples import examples_for
-    from beltwise.detectors.explaining import attribution
+    from beltwise.detectors.explain import attribution
     from beltwise.detectors.model_file import load
     from beltwise.detectors.parts.items import runs
 
@@ -58,7 +58,7 @@ def explain(
 def _closed_forms(model: "Model", policy: "Policy") -> list[str]:
     from itertools import combinations, combinations_with_replacement
 
-    from beltwise.detectors.explaining.surfaces import Quadric, discriminant, surface
+    from beltwise.detectors.explain.surfaces import Quadric, discriminant, surface
 
     def formula(quadric: Quadric) -> str:
         names, pairs = model.features, combinations_with_replacement(range(len(model.features)), 2)

@@ -19,8 +19,9 @@ PLOTLY = files("plotly") / "package_data" / "plotly.min.js"
 # Okabe and Ito's colours, which colour-blind people can tell apart.
 COLOURS = BLUE, VERMILION, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a6f00"
 INK, GREY = "#1b2733", "#7b8794"
-_BINS, _THRESHOLDS, _CURVE_POINTS, _WIDEST_RATIO = 56, 141, 240, 35.0
-_LOG_SPAN = 15
+_BINS, _THRESHOLDS, _CURVE_POINTS = 56, 141, 240  # what a chart of half a screen can show
+_WIDEST_RATIO = 35.0  # odds of 1e15, beyond any threshold that costs and priors are likely to give
+_LOG_SPAN = 15  # costs that differ by more than this factor get a logarithmic axis
 _DET_TICKS = np.array([1e-6, 1e-4, 1e-3, 0.01, 0.05, 0.2, 0.5, 0.8, 0.95])
 
 
@@ -92,7 +93,7 @@ class ScoreCharts:
         data = [band | {"fill": "toself", "fillcolor": "#0072b229", "hoverinfo": "skip"}, line(None, x, value, BLUE)]
         if best is not None and x[0] <= best <= x[-1]:
             data.append(_dot("best on these items", best, np.interp(best, x, value), VERMILION, "diamond"))
-        y = {"title": "Cost an item"} | ({"type": "log", "dtick": 1} if is_log else {"rangemode": "tozero"})
+        y = {"title": "Cost per item"} | ({"type": "log", "dtick": 1} if is_log else {"rangemode": "tozero"})
         return figure(data, self._along(threshold), y, shapes=_mark(threshold))
 
     def det(self, miss: float, false_alarm: float) -> Figure:

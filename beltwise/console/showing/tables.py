@@ -85,14 +85,14 @@ def of_evaluation(figures: dict[str, Any], summaries: Mapping[str, Summary]) -> 
         title = f"In {context_title(name)}: {own['items']:,} items; {own['flagged']:,} flagged."
         sections.append(Section(title, _of_decisions(own), own["notes"], summary))
     return [
-        Section(said, [TextTable(["Cost an item, by each one's policy", "Value", "95% interval"], costs)]),
+        Section(said, [TextTable(["Cost per item, by each one's policy", "Value", "95% interval"], costs)]),
         *sections,
     ]
 
 
 def _of_decisions(figures: dict[str, Any]) -> list[TextTable]:
     rows = [
-        _estimate("Cost an item", figures["cost"], percent=False),
+        _estimate("Cost per item", figures["cost"], percent=False),
         ["Cost of the best constant action", number(figures["constant_cost"]), ""],
     ]
     if tuned := figures["tuned"]:

@@ -49,10 +49,10 @@ function showTiles(line) {
   fill(
     "live-tiles",
     tile("Line and model", state, line.model),
-    tile("Items a second", number(line.rate), `${count(line.items_decided)} in all`),
+    tile("Items per second", number(line.rate), `${count(line.items_decided)} in all`),
     tile("Rejected", line.rejected === null ? null : percent(line.rejected), "In the last 10 s"),
     line.latency ? latencyTile("Sensor to service", line.latency) : latencyTile("Time to decide", line.turn),
-    tile("Cost an item", line.cost === null ? null : number(line.cost), line.cost === null ? "Needs an audit" : "Since the start"),
+    tile("Cost per item", line.cost === null ? null : number(line.cost), line.cost === null ? "Needs an audit" : "Since the start"),
   );
 }
 

@@ -11,7 +11,7 @@ import { showFigures, showThreshold } from "./threshold.js";
 
 const tabs = [...document.querySelectorAll("[role=tab]")];
 const panelOf = (button) => button.getAttribute("aria-controls");
-let subject; // what is being tuned
+let dataSource; // what is being tuned
 let view; // the server's account of the draft
 let costed; // the draft before any cap, so that its costs are there to come back to
 let edit = null; // what has been moved and not yet sent
@@ -21,7 +21,7 @@ const draft = () => ({ policy: view.policy, target: view.controls.target });
 const reporting = (work) => () => work().catch((error) => toast(sentence(error)));
 
 const panels = {
-  threshold: () => showThreshold(view, subject),
+  threshold: () => showThreshold(view, dataSource),
   items: () => showItems(draft()),
   features: () => showRegions(draft()),
   live: showLive,
@@ -54,20 +54,20 @@ const controls = new Controls((moved) => {
 });
 
 function reset() {
-  [costed, edit] = [subject.policy, null];
-  controls.reset(subject);
+  [costed, edit] = [dataSource.policy, null];
+  controls.reset(dataSource);
   return update();
 }
 
 async function takeIn() {
-  subject = await ask("start");
-  const labelled = subject.labelled !== null && subject.labelled < subject.items;
-  fill("subject", `${subject.title} · ${count(subject.items)} items`, labelled && `, ${count(subject.labelled)} labelled`);
-  for (const id of ["shadow", "apply", "refresh"]) $(id).hidden = !subject.has_line;
-  const absent = { features: subject.features.length < 2, live: !subject.has_line };
+  dataSource = await ask("start");
+  const labelled = dataSource.labelled !== null && dataSource.labelled < dataSource.items;
+  fill("data-source", `${dataSource.title} · ${count(dataSource.items)} items`, labelled && `, ${count(dataSource.labelled)} labelled`);
+  for (const id of ["shadow", "apply", "refresh"]) $(id).hidden = !dataSource.has_line;
+  const absent = { features: dataSource.features.length < 2, live: !dataSource.has_line };
   for (const button of tabs) button.hidden = absent[panelOf(button)] ?? false;
-  offerFeatures(subject.features, showPanel);
-  $("who").value ||= subject.account;
+  offerFeatures(dataSource.features, showPanel);
+  $("who").value ||= dataSource.account;
 }
 
 function openTab(name) {
@@ -106,7 +106,7 @@ const actions = {
   save: async () => (await dialogs.save(draft())) && toast("Saved."),
   shadow: () => ask("shadow", draft()).then(() => openTab("live")),
   "end-shadow": () => ask("shadow").then(showPanel),
-  apply: async () => afterChange(await dialogs.apply(draft(), view.flips, subject.items), "The line runs the new policy."),
+  apply: async () => afterChange(await dialogs.apply(draft(), view.flips, dataSource.items), "The line runs the new policy."),
   undo: async () => afterChange(await dialogs.undo(), "The change is undone."),
 };
 for (const [id, action] of Object.entries(actions)) $(id).onclick = reporting(action);

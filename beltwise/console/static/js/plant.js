@@ -3,7 +3,7 @@
 import { ask, coalesced } from "./api.js";
 import { $, count, el, fill, number, sentence, table, tags, tile } from "./page.js";
 
-const HEADER = ["Line", "Model", "Items a second", "Items", "Labels", "Pooled frames", "Cost an item", "Recent cost", "Undelivered", "Troubles"];
+const HEADER = ["Line", "Model", "Items per second", "Items", "Labels", "Pooled frames", "Cost per item", "Recent cost", "Undelivered", "Troubles"];
 const TROUBLES_SHOWN = 4;
 
 function row({ name, model, rate, items, labels, pooled, cost, recent_cost: recentCost, undelivered, troubles }) {
@@ -17,11 +17,11 @@ function row({ name, model, rate, items, labels, pooled, cost, recent_cost: rece
 function show(lines) {
   const running = lines.filter((line) => line.model);
   const total = (key) => running.reduce((sum, line) => sum + line[key], 0);
-  fill("subject", `${count(lines.length)} lines`);
+  fill("data-source", `${count(lines.length)} lines`);
   fill(
     "tiles",
     tile("Running", `${running.length} of ${lines.length}`),
-    tile("Items a second", number(total("rate"))),
+    tile("Items per second", number(total("rate"))),
     tile("Items", count(total("items"))),
     tile("Lines with troubles", count(lines.filter((line) => line.troubles?.length !== 0).length)),
   );

@@ -10,20 +10,20 @@ function estimateTile(title, { value, low, high }, format, detail) {
 export function showFigures(view) {
   const { figures, controls, policy } = view;
   const shift = $("throughput").valueAsNumber * $("hours").valueAsNumber || 0;
-  const aShift = (share) => number(share * shift);
+  const perShift = (share) => number(share * shift);
   const ejected = 1 - figures.yield.value;
   const isCapped = policy.max_miss || policy.max_false_alarm;
   const inForce = view.is_changed && !isCapped && view.cost_in_force !== null;
   const { false_alarm: falseAlarm, lost } = figures;
   fill(
     "tiles",
-    estimateTile(isCapped ? "Errors a shift" : "Cost a shift", figures.cost, aShift,
-      inForce ? `${aShift(view.cost_in_force)} if left as it is` : `${number(figures.cost.value)} an item`),
-    estimateTile("Good items lost a shift", lost, aShift,
+    estimateTile(isCapped ? "Errors per shift" : "Cost per shift", figures.cost, perShift,
+      inForce ? `${perShift(view.cost_in_force)} if left as it is` : `${number(figures.cost.value)} per item`),
+    estimateTile("Good items lost per shift", lost, perShift,
       falseAlarm.value !== null && `${percent(falseAlarm.value)} false alarms`),
-    estimateTile(`Misses of ${controls.target}`, figures.miss, percent, `${aShift(figures.miss.value * controls.prior)} a shift`),
+    estimateTile(`Misses of ${controls.target}`, figures.miss, percent, `${perShift(figures.miss.value * controls.prior)} per shift`),
     estimateTile("Outgoing defects", figures.outgoing, (share) => number(1e6 * share), "per million passed"),
-    estimateTile("Yield", figures.yield, percent, `${aShift(ejected)} held back a shift`),
+    estimateTile("Yield", figures.yield, percent, `${perShift(ejected)} held back per shift`),
   );
   fill(
     "verdict",
@@ -51,12 +51,12 @@ function confusionTable(classes, { actions, counts, is_error: isError, is_unknow
   );
 }
 
-export function showThreshold(view, subject) {
+export function showThreshold(view, dataSource) {
   const { tuned } = view;
   $("dashed").hidden = view.threshold === null;
-  fill("confusion", confusionTable(subject.classes, view.confusion));
-  fill("confusion-note", subject.is_weighted && "Estimated from the labelled items");
+  fill("confusion", confusionTable(dataSource.classes, view.confusion));
+  fill("confusion-note", dataSource.is_weighted && "Estimated from the labelled items");
   fill("tuned", tuned && `Best: ${number(tuned.optimistic_cost)} (optimistic), ${number(tuned.held_out_cost)} held out`);
-  for (const card of document.querySelectorAll(".needs-misses")) card.classList.toggle("unknown", !subject.misses_known);
+  for (const card of document.querySelectorAll(".needs-misses")) card.classList.toggle("unknown", !dataSource.misses_known);
   return Promise.all(Object.entries(view.charts).map(([name, figure]) => draw(`${name}-chart`, figure)));
 }

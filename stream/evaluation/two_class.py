@@ -1,4 +1,4 @@
-"""Any loss matrix, read as a sorter that should catch one class."""
+"""Any loss matrix, reduced to two classes: the target, and the good items."""
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def _most_at_stake(rule: Rule) -> str:
     return rule.classes[int(stakes.argmax() if stakes.any() else rule.priors.argmin())]
 
 
-class Sorting:
+class TwoClassReduction:
     """The classes that call for the target's action are bad, and the rest good. An action that suits any good class
     passes an item.
 
@@ -81,7 +81,7 @@ class Sorting:
         return Tuner(scores[own], is_target[own], None if scored.weights is None else scored.weights[own])
 
     def figures(self, confusion: Confusion) -> dict[str, Estimate]:
-        """`cost` is of an item. `lost` is the share of items that are good and not passed, `yield` the share that is
+        """`cost` is per item. `lost` is the share of items that are good and not passed, `yield` the share that is
         passed, and `outgoing` the bad share of that."""
         passed = np.broadcast_to(self.passing, self.loss.shape).astype(float)
         passed_share = confusion.mean(passed, self.priors)
