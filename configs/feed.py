@@ -1,16 +1,14 @@
 """The settings that turn a sensor's frames into items. They are saved with the model."""
 
-import math
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from beltwise.detectors.decisions.policy import Name, Rate
+from beltwise.detectors.segmenters.kinds import EACH_FRAME, SegmenterTable
 from beltwise.detectors.settings import Settings
 
-Frames = Annotated[int, Field(gt=0, le=1_000_000)]
 WindowFeature = Literal["mean", "deviation", "spread", "energy", "slope", "min", "max", "difference", "roughness"]
 
 
@@ -127,85 +125,17 @@ class FrontEnd(Settings):
         return self.model_copy(update={"channels": channels})
 
 
-class Hmm(Settings):
-    """How the segmenter of kind `hmm` is trained, and how long it may wait."""
-
-    background: Name | None = None
-    """The label that means no item. Frames without a label are background too."""
-    states: Annotated[int, Field(gt=0, le=16)] = 1
-    """States that an item of each class passes through."""
-    min_frames: Annotated[int, Field(gt=0, le=256)] | None = None
-    """The shortest item. By default, three quarters of the shortest in training, up to 16."""
-    lag: Annotated[int, Field(ge=2, le=100_000)] = 16
-    """A frame is assigned for good at most this many frames after it came."""
-
-
-class Segmenting(Settings):
-    """How frames are cut into items."""
-
-    kind: Literal["frame", "key", "gate", "trigger", "hmm", "alarm"] = "frame"
-    """`frame`: each frame is an item. `key`: a run of frames with the sender's same `key`. `gate`: while a channel
-    shows presence. `trigger`: while a light barrier's channel is 1 or, without one, from `start` to `end`.
-    `hmm`: as a hidden Markov model decodes. `alarm`: one item for each stretch of abnormal frames."""
-    channel: str | None = None
-    """What a gate or trigger watches. If the model does not use it, frames carry it last."""
-    on: float | None = None
-    """The gate opens when the channel reaches this level."""
-    off: float | None = None
-    """It closes when the channel is back beyond this one. With `off` above `on`, low values mean presence."""
-    min_frames: Frames = 1
-    """Shorter items are dropped and counted. For an alarm, this is the on delay."""
-    max_frames: Frames = 10_000
-    """An item that outlasts this is flagged and decided at once. The rest of it is counted and passed over."""
-    off_frames: PositiveInt = 1
-    """Normal frames in a row that clear an alarm."""
-    bridge: NonNegativeInt = 2
-    """An item stays open across at most this many lost frames, or any number if it has a key. It is flagged."""
-    silence: PositiveFloat | None = None
-    """Seconds without a frame after which a source's open item is decided. By default 2; an alarm waits for ever."""
-    early_frames: Frames | None = None
-    """Decide an item after this many frames at the latest."""
-    early_seconds: PositiveFloat | None = None
-    """Decide an item this long after it began at the latest."""
-    early_confidence: Rate | None = None
-    """Decide an item as soon as a class's posterior reaches this, within its first 256 frames."""
-    leave_out: list[Name] = []
-    """Labels whose frames are neither items nor background. Training and scoring by event take them for lost."""
-    hmm: Hmm = Hmm()
-
-    @property
-    def patience(self) -> float:
-        """`silence`, or its default."""
-        return self.silence or (math.inf if self.kind == "alarm" else 2.0)
-
-    @property
-    def decides_early(self) -> bool:
-        return bool(self.early_frames or self.early_seconds or self.early_confidence)
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.kind == "gate" and None in (self.channel, self.on, self.off):
-            raise ValueError("a gate needs channel, on and off; give all three")
-        only_for = {"channel": ("gate", "trigger"), "on": ("gate",), "off": ("gate",), "hmm": ("hmm",)}
-        for name, kinds in (only_for | {"off_frames": ("alarm",)}).items():
-            if name in self.model_fields_set and self.kind not in kinds:
-                raise ValueError(f'{name} means nothing to the kind {self.kind!r}; set kind = "{kinds[0]}"')
-        if self.min_frames > min(self.max_frames, self.early_frames or self.max_frames):
-            raise ValueError("min_frames is above max_frames or early_frames; lower it")
-        return self
-
-
 class Feed(Settings):
     """What a model remembers of the way in which its training items were made."""
 
     inputs: list[str] = []
     """The raw channels that the front end reads."""
     front_end: FrontEnd | None = None
-    segmenter: Segmenting = Segmenting()
+    segmenter: SegmenterTable = EACH_FRAME
     item_column: str | None = None
 
     @property
     def watched(self) -> list[str]:
         """The channels that a gate or a baseline reads, which need not be features."""
         baseline = self.front_end.baseline if self.front_end else None
-        return [name for name in (self.segmenter.channel, baseline.presence if baseline else None) if name]
+        return [name for name in (self.segmenter.watched_channel, baseline.presence if baseline else None) if name]

@@ -4,10 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
-from beltwise.configs.feed import Channel, FrontEnd, Segmenting
+from beltwise.configs.feed import Channel, FrontEnd
 from beltwise.configs.files import ConfigPath
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.online.settings import Learning
+from beltwise.detectors.segmenters.kinds import SegmenterTable
 from beltwise.detectors.settings import Settings
 
 
@@ -18,7 +19,7 @@ class Context(Settings):
     """Another model, for another product."""
     policy: Policy | None = None
     """Replaces the whole policy."""
-    segmenter: Segmenting | None = None
+    segmenter: SegmenterTable | None = None
     """Replaces the whole segmenter."""
     channels: dict[str, Channel] = {}
     """Replaces these channels' corrections."""
@@ -36,7 +37,7 @@ class Deadline(Settings):
 class LineSettings(Settings):
     policy: Policy = Policy()
     front_end: FrontEnd | None = None
-    segmenter: Segmenting | None = None
+    segmenter: SegmenterTable | None = None
     contexts: dict[str, Context] = {}
     learning: Learning = Learning()
     deadline: Deadline | None = None

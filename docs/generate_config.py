@@ -4,8 +4,11 @@ from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 import tomlkit
+from pydantic import Field
 
 from beltwise.configs.schema import Config
+from beltwise.detectors.segmenters.kinds import EACH_FRAME, KINDS
+from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.settings import Settings
 
 PAGE = Path(__file__).with_name("config.md")
@@ -52,10 +55,19 @@ def row(name, field):
     return f"| `{name}` | {default or ''} | {meaning} |"
 
 
+def fields_of(schema):
+    """The one table of the segmenters has the keys of all their kinds."""
+    if schema is not Segmenting:
+        return schema.model_fields
+    meanings = [f"`{name}`: {kind.__doc__[0].lower()}{kind.__doc__[1:]}" for name, kind in KINDS.items()]
+    fields = {name: field for kind in KINDS.values() for name, field in kind.model_fields.items()}
+    return fields | {"kind": Field(EACH_FRAME.kind, description=" ".join(meanings))}
+
+
 def sections(schema, title, path, seen):
     """The schema's own keys, then each of its tables that has not been described yet."""
     rows, nested = [], []
-    for name, field in schema.model_fields.items():
+    for name, field in fields_of(schema).items():
         if (table := table_within(field)) is None:
             rows.append(row(name, field))
         elif table in seen:

@@ -278,7 +278,7 @@ def _before_a_clean_border(truths: list[Span], decisions: list[Span]) -> tuple[i
 def _background(plan: ContextPlan) -> set[str | None]:
     if plan.segmenting.kind == "alarm":
         return {NO_FAULT, plan.rule.classes[int(plan.rule.priors.argmax())]}
-    return {plan.segmenting.hmm.background}
+    return {plan.segmenting.background_label}
 
 
 def _length(spans: Sequence[Span]) -> int:

@@ -2,67 +2,20 @@
 
 from typing import TypeAlias
 
-import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from beltwise.configs.line import LineSettings
-from beltwise.detectors.arrays import Floats
+from beltwise.detectors.block import DEFAULT_SOURCE as DEFAULT_SOURCE
+from beltwise.detectors.block import Block as Block
+from beltwise.detectors.block import Tag
 from beltwise.detectors.model import Model
 from beltwise.detectors.online.pooling import PeerStatistics
-from beltwise.stream.tags import Tag, Tags
 
-DEFAULT_SOURCE = "default"
 TAGS = ("key", "time", "position")
-_NO_FRAMES = np.empty((0, 0))
 
 
 class _Entry(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
     pass
-
-
-class Block(_Entry):
-    """Consecutive frames of one source."""
-
-    x: Floats
-    """(frames, channels), float64."""
-    source: str = DEFAULT_SOURCE
-    seq: int | None = None
-    """The number of the first frame. Without it, the block follows the last."""
-    epoch: str | int | None = None
-    """Names one run of the source. Only within it can a repeat be told from a restart."""
-    key: Tags = None
-    time: Tags = None
-    position: Tags = None
-    end: bool = False
-    """Whatever item is open after these frames is complete."""
-    context: str | None = None
-    """The lane, lamp or product, from here on."""
-    start: bool = False
-    """An item begins with these frames, for a trigger without a channel."""
-
-    def reframed(self, x: Floats, seq: int, picked: slice | int = slice(None)) -> "Block":
-        """Other frames in place of these, with the `picked` tags."""
-        key, time, position = (
-            tags[picked] if isinstance(tags, list) else tags for tags in (self.key, self.time, self.position)
-        )
-        return Block(x, self.source, seq, self.epoch, key, time, position, self.end, self.context, self.start)
-
-    def after(self, frames: int, stride: int = 1) -> "Block":
-        """The rest of a numbered block, whose frames lie `stride` numbers apart."""
-        assert self.seq is not None
-        rest = self.reframed(self.x[frames:], self.seq + frames * stride, slice(frames, None))
-        rest.start = False
-        return rest
-
-    def head(self, frame: int, stride: int) -> "Block":
-        """Just the number and the tags of one frame."""
-        assert self.seq is not None
-        return self.reframed(_NO_FRAMES, self.seq + frame * stride, frame)
-
-    def copied(self) -> "Block":
-        """For keeping, when the caller may reuse its array."""
-        return replace(self, x=self.x.copy())
 
 
 class Labelling(_Entry):

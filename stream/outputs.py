@@ -11,8 +11,8 @@ from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from beltwise.detectors.arrays import Bits, Bools, Floats, Ints
+from beltwise.detectors.block import Tag
 from beltwise.detectors.flags import flag_names
-from beltwise.stream.tags import Tag
 
 _PER_ITEM = (
     *("source", "item", "first", "last", "likeliest", "action", "flags", "log_likelihood", "posterior", "risk"),

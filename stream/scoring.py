@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from beltwise.configs.feed import Segmenting
 from beltwise.configs.line import LineSettings
 from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
@@ -13,6 +12,7 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.online.settings import Learning
+from beltwise.detectors.segmenters.kinds import suited_to_ids
 from beltwise.stream.datasets.blocks import table_blocks
 from beltwise.stream.events import NO_FAULT, EventScore, Tally
 from beltwise.stream.log import Block, Entry, Stop
@@ -46,10 +46,8 @@ class Scorer:
         self._columns = columns.model_copy(update={"item": columns.item or feed.item_column})
         segmenter = settings.segmenter or feed.segmenter
         if self._columns.item and not settings.segmenter and segmenter.kind == "frame":
-            segmenter = Segmenting(kind="key")
-        elif segmenter.kind == "trigger" and not segmenter.channel:  # a table has ids in place of start and end
-            segmenter = segmenter.model_copy(update={"kind": "key"})
-        line = settings.model_copy(update={"segmenter": segmenter})
+            segmenter = suited_to_ids(None, has_ids=True)
+        line = settings.model_copy(update={"segmenter": segmenter.for_table()})
         self.pipeline = frozen_pipeline({MAIN: model, **(models or {})}, line)
         self._plans, self._quiet = list(self.pipeline.layout.plans.values()), quiet
         for plan in self._plans:

@@ -2,17 +2,13 @@
 
 import math
 from datetime import UTC, date, datetime
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
+from beltwise.detectors.block import Tag, Tags
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.rows import is_missing
-
-Tag: TypeAlias = str | int | float | None
-"""A sender's own value, which comes back unchanged on the decision."""
-Tags: TypeAlias = Tag | list[Tag]
-"""One value for all the frames of a block, or one for each."""
 
 _CLOCK_SKEW = 60.0
 """Seconds by which two clocks may differ. It is far below the quarter of an hour between the nearest time zones."""

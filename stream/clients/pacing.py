@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
+from beltwise.detectors.block import Tag
 from beltwise.stream.clients.sender import Sender
 from beltwise.stream.log import Block
-from beltwise.stream.tags import Tag
 
 _SENDS_A_SECOND = 200
 

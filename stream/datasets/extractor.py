@@ -62,7 +62,7 @@ class Raw:
 
 def remembering(model: Model, feed: Feed, said: Sequence[str]) -> Model:
     """A model of the ready items becomes one of the feed."""
-    if len(model.labels) > 1 and (feed.segmenter.channel or feed.segmenter.kind == "hmm"):
+    if len(model.labels) > 1 and (feed.segmenter.watched_channel or feed.segmenter.kind == "hmm"):
         said = [*said, "Costs and caps here leave out items that the segmenter misses. `evaluate` charges those too."]
     dumped = feed.model_dump(mode="json", exclude_unset=True)
     return replace(model, feed=dumped, report=(*said, *model.report)).identified()

@@ -5,15 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.configs.feed import Segmenting
 from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.parts.items import spans as frames_of
+from beltwise.detectors.segmenters.kinds import items_in
+from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
 from beltwise.detectors.training.chains import Spans, align
 from beltwise.detectors.training.data.reading import GOOD, ranked
-from beltwise.stream.datasets.cutting import gated
 from beltwise.stream.datasets.recording import Recording
 from beltwise.stream.datasets.truth import NO_CLASS, commonest, true_runs
 from beltwise.stream.tags import seconds_of
@@ -74,11 +74,11 @@ def never_left_out(y: Values | None, segmenting: Segmenting) -> list[str]:
 def by_labels(recording: Recording, segmenting: Segmenting, y: Values | None, items: Values | None) -> Found:
     """`y` and `items` have one value for each row of the input."""
     labels, truth = ([GOOD], np.zeros_like(recording.rows)) if y is None else ranked(y[recording.rows], "y")
-    names, background = list(map(name_of, labels)), segmenting.hmm.background
+    names, background = list(map(name_of, labels)), segmenting.background_label
     if background is not None and background in names:
         truth = np.where(truth == names.index(background), NO_CLASS, truth)
     said = []
-    if segmenting.channel:
+    if segmenting.training_items is TrainingItems.SEGMENTER:
         spans = _gated(recording, segmenting, truth)
     elif segmenting.kind in ("frame", "alarm"):
         spans = Spans(np.arange(len(truth)), np.arange(len(truth)) + 1, truth)
@@ -109,7 +109,8 @@ def by_order(recording: Recording, frames: Floats, segmenting: Segmenting, order
     if not labels or (truth < 0).any():
         raise InputError("the order is empty, or an item in it has no label; name every item")
     orders = np.split(truth, np.cumsum([len(each) for each in lists[:-1]], dtype=int))
-    shortest = segmenting.hmm.min_frames or segmenting.hmm.states
+    assert segmenting.hmm_settings is not None
+    shortest = segmenting.hmm_settings.min_frames or segmenting.hmm_settings.states
     return _found(align(frames, list(zip(recording.parts, orders, strict=True)), len(labels), shortest), labels, [])
 
 
@@ -129,8 +130,9 @@ def judged(found: Found, holes: Ints, segmenting: Segmenting) -> Found:
 
 def _gated(recording: Recording, segmenting: Segmenting, truth: Ints) -> Spans:
     """Each item that the gate finds takes the commonest label of its frames."""
-    levels = recording.columns([segmenting.channel or ""], "segmenter.channel")[:, 0]
-    start, stop = gated(levels, recording.parts, segmenting)
+    channel = segmenting.watched_channel
+    frames = recording.columns([channel], "segmenter.channel") if channel else recording.frames
+    start, stop = items_in(frames, recording.parts, segmenting)
     item = np.repeat(np.arange(len(start)), stop - start)
     return Spans(start, stop, commonest(truth[frames_of(start, stop - start)[0]], item, len(start)))
 

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beltwise.configs.feed import Feed, Segmenting
+from beltwise.configs.feed import Feed
 from beltwise.configs.schema import Columns, Config
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.segmenters.key import ByKey
+from beltwise.detectors.segmenters.kinds import EACH_FRAME
+from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.reading import read_frames
 from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.stream.datasets.columns import Roles
@@ -29,8 +32,8 @@ def corrections_of(config: Config) -> Corrections:
 
 def is_raw_feed(config: Config) -> bool:
     """Whether an item's frames, or where it ends, depend on more than its own rows."""
-    segmenter = config.segmenter or Segmenting()
-    is_cut = segmenter.channel or segmenter.kind == "hmm" or segmenter.leave_out
+    segmenter = config.segmenter or EACH_FRAME
+    is_cut = segmenter.watched_channel or segmenter.kind == "hmm" or segmenter.leave_out
     return bool(config.front_end or is_cut or corrections_of(config))
 
 
@@ -71,8 +74,8 @@ class RawFeed:
         """Of the ready rows."""
         own = self.feed.segmenter
         if own.kind in ("frame", "alarm"):
-            return Segmenting()
-        return Segmenting(kind="key", **own.model_dump(include={"early_frames", "early_seconds", "early_confidence"}))
+            return EACH_FRAME
+        return ByKey(kind="key", **own.model_dump(include={"early_frames", "early_seconds", "early_confidence"}))
 
     def ready_roles(self, has_classes: bool) -> Roles:
         """Overlapping windows would give each other away, so stretches of them are held out whole."""

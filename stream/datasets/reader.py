@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.configs.feed import Segmenting
 from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import spans
 from beltwise.detectors.rows import encode_levels
+from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import ranked, read_items
 from beltwise.stream.datasets.columns import Roles, numbers_in

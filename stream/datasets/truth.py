@@ -174,4 +174,4 @@ def _background_labels(plan: ContextPlan) -> Collection[str | None]:
     """Those of the frames that are in no true item."""
     if plan.segmenting.kind == "alarm":
         return {None, NO_FAULT, plan.rule.classes[int(plan.rule.priors.argmax())]}
-    return {None, plan.segmenting.hmm.background}
+    return {None, plan.segmenting.background_label}

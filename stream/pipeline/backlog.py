@@ -4,10 +4,11 @@ import numpy as np
 from msgspec import Struct
 
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.block import Tag
 from beltwise.detectors.kernels.compiling import bare_kernel
+from beltwise.detectors.segmenters.interface import Item
 from beltwise.stream.log import TAGS, Block
 from beltwise.stream.pipeline.source import Source
-from beltwise.stream.tags import Tag
 
 _RUN_FIELDS = 9
 
@@ -75,15 +76,17 @@ class Backlog:
         self._tagged = False
         self._belts: dict[int, Floats | None] = {}
 
-    def add(self, source: Source, block: Block, items: int, last: int, flags: int, stride: int) -> None:
-        """Number the block's frames as so many `items` of equal length, of which the first ends at frame `last`."""
+    def add(self, source: Source, item: Item, flags: int, stride: int) -> None:
+        """Give it the source's next number, and these `flags` beside its own."""
+        block, items = item.block, item.count
         index = self._indices.get(source.slot)
         if index is None:
             index = self._indices[source.slot] = len(self._sources)
             self._sources.append(source)
         self._blocks.append(block)
         length, first = len(block.x) // items, block.seq or 0
-        self._runs += (items, length, index, source.slot, source.next_item, first, last, flags, stride)
+        flags |= item.flags
+        self._runs += (items, length, index, source.slot, source.next_item, first, item.last, flags, stride)
         if block.key is not None or block.time is not None or block.position is not None:
             self._tagged = True
         if source.belt:

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from beltwise.configs.feed import Channel, Feed, FrontEnd, Segmenting
+from beltwise.configs.feed import Channel, Feed, FrontEnd
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.model import Model
+from beltwise.detectors.model import Finder, Model
 from beltwise.detectors.online.settings import Learning
+from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.settings import one_line_errors
 from beltwise.stream.feed.front_end import Front
 
@@ -27,6 +28,7 @@ class ContextPlan:
     """The name of its model."""
     rule: Rule
     segmenting: Segmenting
+    hmm: Finder | None
     front: Front | None
     inputs: tuple[str, ...]
     features: tuple[str, ...]
@@ -78,7 +80,7 @@ class Layout:
             except InputError as error:
                 raise InputError(f"contexts.{name}: {error}" if name else str(error)) from None
         self.channels = tuple(dict.fromkeys(name for plan in self.plans.values() for name in plan.inputs))
-        self.is_sequential = any(each.segmenting.kind != "frame" or each.front for each in self.plans.values())
+        self.is_sequential = any(each.front or not each.segmenting.frames_are_items for each in self.plans.values())
         self.categories: dict[str, tuple[str, ...]] = {}
         for plan in self.plans.values():
             plan.columns = _places(plan.inputs, self.channels)
@@ -118,7 +120,7 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
     segmenting = context.segmenter or (settings.segmenter if is_main else None) or feed.segmenter
     _require_suited(segmenting, model, (context.policy or settings.policy).is_capped)
     front_end = _agreed(feed.front_end, settings.front_end if is_main else None, context.channels)
-    inputs, watched = tuple(feed.inputs or model.features), segmenting.channel
+    inputs, watched = tuple(feed.inputs or model.features), segmenting.watched_channel
     outputs = Front(feed.front_end, inputs).outputs if feed.front_end else inputs
     if watched and watched not in outputs:
         if front_end and front_end.window:
@@ -133,19 +135,29 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
     level = kept.index(watched or kept[0])
     sight = [] if front else _watched(segmenting, model, level)
     return ContextPlan(
-        name, model_name, rule, segmenting, front, inputs, model.features, _places(kept, outputs), level, sight
+        name,
+        model_name,
+        rule,
+        segmenting,
+        model.finder,
+        front,
+        inputs,
+        model.features,
+        _places(kept, outputs),
+        level,
+        sight,
     )
 
 
 def _watched(segmenting: Segmenting, model: Model, level: int) -> list[int]:
-    if segmenting.kind == "hmm" and model.finder:
+    if segmenting.hmm_settings and model.finder:
         emissions = model.finder.emissions
         return [*emissions.transform.columns.tolist(), *(emissions.discrete.columns if emissions.discrete else ())]
-    return [level] if segmenting.channel else []
+    return [level] if segmenting.watched_channel else []
 
 
 def _require_suited(segmenting: Segmenting, model: Model, is_capped: bool) -> None:
-    if segmenting.kind == "hmm" and not model.finder:
+    if segmenting.hmm_settings and not model.finder:
         raise InputError('segmenter: the model has no HMM; train it with kind = "hmm" in the config')
     if is_capped and model.is_blank:
         raise InputError("policy: a cap needs a certified model, and this line starts from nothing; give costs")

@@ -50,7 +50,7 @@ class Panel:
             self.trained = baseline.rule(plan.rule.policy) if baseline else None
         self.learnt, self.updated = copy(plan.rule), copy(self.trained or plan.rule)
         # An alarm's items are its faults, which say nothing about the sensor or the class mix.
-        is_fair = plan.segmenting.kind != "alarm"
+        is_fair = not plan.segmenting.items_are_faults
         is_watched = is_fair and (settings.enabled or settings.alarms or bool(model_state.monitor.sensors))
         self.reference = None
         if is_watched and baseline and self.trained:

@@ -9,13 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from beltwise.detectors.arrays import Bits, Floats, Ints
+from beltwise.detectors.block import Tag
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import describe_items
 from beltwise.stream.log import Labelling
 from beltwise.stream.pipeline.backlog import Items
 from beltwise.stream.pipeline.contest import TAKEN
-from beltwise.stream.tags import Tag
 
 SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL, DRAWN, CHOICES = range(10)
 """Fields of the ledger. DRAWN is a class drawn from the posterior. From CHOICES on, the outcome that each contestant

@@ -13,6 +13,7 @@ import numpy as np
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
 from beltwise.detectors.arrays import Floats
+from beltwise.detectors.block import Tag
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.drift.reference import Reference
 from beltwise.detectors.errors import InputError, listing
@@ -30,7 +31,7 @@ from beltwise.stream.pipeline.pending import NUMBER
 from beltwise.stream.pipeline.segmentation import SegmentationStage
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
-from beltwise.stream.tags import Tag, plain_tags, require_clock_times
+from beltwise.stream.tags import plain_tags, require_clock_times
 
 _EVENTS_KEPT = 1000
 _Given = ParamSpec("_Given")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from beltwise.stream.feed.segmenters import EachFrame
+from beltwise.detectors.segmenters.base import AnySegmenter
 from beltwise.stream.outputs import Refused
 from beltwise.stream.pipeline.source import Source
 from beltwise.stream.pipeline.state import State
@@ -25,7 +25,7 @@ class Roster:
         self.crowded_at: float | None = None
         self._free = self._free_slots()
 
-    def add(self, name: str) -> Source:
+    def add(self, name: str, segmenter: AnySegmenter) -> Source:
         state, most = self._state, self._state.settings.max_sources
         if len(state.sources) >= most:
             needed = len(state.sources) - most + 1
@@ -35,7 +35,7 @@ class Roster:
                 raise Refused("sources_refused", said)
             self._forget(idle[: needed + int(most * _FORGOTTEN_AT_ONCE)])
         slot = self._free.pop() if self._free else len(state.sources)
-        state.sources[name] = Source(name, slot, EachFrame(), None, next_item=state.first_item)
+        state.sources[name] = Source(name, slot, segmenter, None, next_item=state.first_item)
         return state.sources[name]
 
     def _idle(self) -> list[Source]:

@@ -8,16 +8,16 @@ from itertools import pairwise
 import numpy as np
 
 from beltwise.configs.feed import FrontEnd
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
-from beltwise.stream.feed.belt import EmptyBelt
-from beltwise.stream.feed.segmenters import EachFrame, new_segmenter
+from beltwise.detectors.segmenters.interface import Background, Cuts, Ended, Item, Notice, Setup
+from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import EarlySend, Event, Output, Refused
 from beltwise.stream.pipeline.backlog import Backlog
 from beltwise.stream.pipeline.decider import Decider
+from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
 from beltwise.stream.pipeline.roster import Roster
 from beltwise.stream.pipeline.source import Source
@@ -28,24 +28,29 @@ _BLIND_FRAMES = FrontEnd().silent_frames
 
 
 class SegmentationStage:
-    """It is also the `Outlet` of the segmenter whose turn it is."""
+    """It turns to one source at a time, and is the `Preview` that the source's segmenter gets."""
 
     def __init__(self, state: State, layout: Callable[[], Layout], counts: Counter[str], outputs: list[Output]) -> None:
-        self._state, self._layout, self.counts, self._outputs = state, layout, counts, outputs
-        self._backlog, self._roster = Backlog(), Roster(state, self._dismiss)
+        self._state = state
+        self._layout = layout
+        self._counts = counts
+        self._outputs = outputs
+        self._backlog = Backlog()
+        self._roster = Roster(state, self._dismiss)
         self.next_due = 0.0
         """The uptime before which no open item needs attention."""
         self._held = math.inf
         """Undecided items hold at most so many bytes."""
         self._source: Source
         self._plan = layout().plans[MAIN]
-        self.segmenting, self.stride = self._plan.segmenting, self._plan.stride
+        self._setup = self._setup_for(self._plan)
         for source in state.sources.values():  # in format 1, an unknown context had no segmenter and no front end
-            if source.context not in layout().plans and type(source.segmenter) is EachFrame and not source.front:
-                self._restart(source, None)
+            if source.context not in layout().plans and source.front is None:
+                source.segmenter = source.segmenter.replaced_by(self._plan.segmenting.start())
+                source.front = self._plan.front.start() if self._plan.front else None
 
     def take(self, block: Block) -> None:
-        layout, counts = self._layout(), self.counts
+        layout, counts = self._layout(), self._counts
         if block.x.shape[1:] != (len(layout.channels),):
             raise Refused("messages_of_wrong_width", f"frames have shape {block.x.shape}; send {layout.channels}")
         if block.seq is not None and not 0 <= block.seq <= _LARGEST_SEQ:  # the kernels use it as an index
@@ -68,12 +73,12 @@ class SegmentationStage:
         features = self._features(fresh) if plan.reshapes else fresh
         if plan.watched and len(features.x):
             self._check_sight(features.x)
-        source.segmenter.feed(features, self)
+        self._collect(source.segmenter.feed(features, self._setup))
         if fresh.end:
             self.close(source)
             self._restart(source, plan)
             self._roster.crowded_at = None
-        elif type(source.segmenter) is not EachFrame:
+        elif not plan.segmenting.frames_are_items:
             source.heard = self._state.uptime
             self.next_due = min(self.next_due, self._due(source, plan))
             self._held += len(fresh.x) * plan.frame_bytes
@@ -88,36 +93,38 @@ class SegmentationStage:
     def close(self, source: Source) -> None:
         if source.segmenter.is_busy:
             self._turn_to(source)
-            source.segmenter.finish(self)
+            self._collect(source.segmenter.finish(self._setup))
 
     def suspend(self) -> None:
         """An object cannot wait for a restart. Nobody knows whether all of it has come, so it gets the fallback."""
         for source in self._state.sources.values():
-            if source.segmenter.is_busy and self._turn_to(source).segmenting.kind != "alarm":
-                source.segmenter.settle(self)
+            if source.segmenter.is_busy and not self._turn_to(source).segmenting.items_are_faults:
+                self._collect(source.segmenter.settle(self._setup))
                 if source.segmenter.item:
-                    source.segmenter.item.cut_short(self, Flag.GAP)
+                    self._collect(source.segmenter.item.cut_short(Flag.GAP))
 
     def prepare(self, after: Layout, new_models: Collection[str]) -> None:
         """Before a change of settings or models. An open item goes on under the new ones wherever it can."""
         for source in self._state.sources.values():
             old, new = self._turn_to(source), after.plan_of(_context_in(after, source))
             is_readable = old.reads_like(new) and self._layout().categories == after.categories
-            kinds = old.segmenting.kind, new.segmenting.kind
             if not old.cuts_like(new) or old.model_name != new.model_name or new.model_name in new_models:
-                source.segmenter.settle(self)
-            if "alarm" in kinds and not (is_readable and kinds[0] == kinds[1]):  # a fault is found anew
+                self._collect(source.segmenter.settle(self._setup))
+            are_faults = old.segmenting.items_are_faults, new.segmenting.items_are_faults
+            if any(are_faults) and not (all(are_faults) and is_readable):  # a fault is found anew
                 self.close(source)
             elif item := source.segmenter.item:
-                if "frame" in kinds or not is_readable:
-                    item.cut_short(self, Flag.GAP)
-                if "frame" in kinds:
+                if new.segmenting.frames_are_items or not is_readable:
+                    self._collect(item.cut_short(Flag.GAP))
+                if new.segmenting.frames_are_items:
                     self.close(source)
         self.flush()
 
     def renew(self, before: Layout) -> None:
         """After that change."""
-        self.next_due, self._held, self._roster.crowded_at = 0.0, math.inf, None
+        self.next_due = 0.0
+        self._held = math.inf
+        self._roster.crowded_at = None
         for source in self._state.sources.values():
             old, segmenter = before.plan_of(source.context), source.segmenter
             source.context = _context_in(self._layout(), source)
@@ -126,10 +133,7 @@ class SegmentationStage:
                 self._restart(source, None)
             elif old.front and new.front and source.front:
                 new.front.take_over(old.front, source.front)
-            fresh = new_segmenter(new.segmenting)
-            source.segmenter = segmenter if type(fresh) is type(segmenter) else fresh
-            if source.segmenter is fresh and segmenter.item:
-                fresh.adopt(segmenter.item)
+            source.segmenter = segmenter.replaced_by(new.segmenting.start())
             if new.flags and not old.flags:
                 self._source = source
                 self._report_context()
@@ -137,7 +141,7 @@ class SegmentationStage:
     def flush(self, send_early: EarlySend = None) -> None:
         if self._backlog.items:
             items, self._backlog, state = self._backlog.gather(), Backlog(), self._state
-            self._outputs += self._decider.decide(items, state.clock, self.counts, send_early)
+            self._outputs += self._decider.decide(items, state.clock, self._counts, send_early)
 
     @property
     def _decider(self) -> Decider:
@@ -147,8 +151,27 @@ class SegmentationStage:
         self._source, plan = source, self._layout().plan_of(source.context)
         if plan is not self._plan:
             self.flush()
-            self._plan, self.segmenting, self.stride = plan, plan.segmenting, plan.stride
+            self._plan = plan
+            self._setup = self._setup_for(plan)
+        self._setup.uptime = self._state.uptime
         return plan
+
+    def _setup_for(self, plan: ContextPlan) -> Setup[Segmenting]:
+        return Setup(plan.segmenting, plan.level, plan.stride, self._counts, hmm=plan.hmm, preview=self)
+
+    def _collect(self, cuts: Cuts) -> None:
+        source, plan = self._source, self._plan
+        for cut in cuts:
+            if type(cut) is Item:
+                self._backlog.add(source, cut, plan.flags, self._setup.stride)
+            elif type(cut) is Background:
+                source.belt = source.belt or EmptyBelt.of(len(plan.features))
+                source.belt.add(cut.block, cut.gaps, self._setup.stride)
+            elif type(cut) is Ended:
+                item = source.next_item - 1
+                self._say("ended", f"item {item} has ended", {"item": item, "first": cut.first, "last": cut.last})
+            elif type(cut) is Notice:
+                self._say(cut.event, cut.message, {})
 
     def _decide_overdue(self) -> None:
         uptime, layout, self.next_due = self._state.uptime, self._layout(), math.inf
@@ -160,7 +183,7 @@ class SegmentationStage:
                 self.close(source)
             elif item and item.due(plan.segmenting) <= uptime:
                 self._turn_to(source)
-                item.decide(self, item.length)
+                self._collect(item.decide(item.length))
             self.next_due = min(self.next_due, self._due(source, plan))
 
     def _decide_largest(self, limit: float) -> None:
@@ -173,7 +196,7 @@ class SegmentationStage:
             if self._held > limit and source.segmenter.item:
                 self._held -= bytes_held(source)
                 self._turn_to(source)
-                source.segmenter.item.cut_short(self, Flag.OVERLONG)
+                self._collect(source.segmenter.item.cut_short(Flag.OVERLONG))
                 self._held += bytes_held(source)
 
     def _due(self, source: Source, plan: ContextPlan) -> float:
@@ -183,9 +206,9 @@ class SegmentationStage:
 
     def _new_source(self, block: Block) -> Source:
         try:
-            source = self._roster.add(block.source)
+            source = self._roster.add(block.source, self._layout().plans[MAIN].segmenting.start())
         except Refused:
-            self.counts["frames_refused"] += len(block.x)
+            self._counts["frames_refused"] += len(block.x)
             raise
         self._restart(source, None)
         return source
@@ -197,7 +220,9 @@ class SegmentationStage:
     def _restart(self, source: Source, before: ContextPlan | None) -> None:
         """The baseline and the channels' health carry over, if the front end is of the same shape."""
         plan = self._layout().plan_of(source.context)
-        source.segmenter, source.belt = new_segmenter(plan.segmenting), source.belt if plan is before else None
+        source.segmenter = plan.segmenting.start()
+        if plan is not before:
+            source.belt = None
         if plan.front and source.front and before and before.cuts_like(plan):
             plan.front.interrupt(source.front)
         else:
@@ -217,7 +242,7 @@ class SegmentationStage:
 
     def _report_context(self) -> None:
         if fault := self._layout().fault_of(self._source.context):
-            self.counts["contexts_unknown"] += 1
+            self._counts["contexts_unknown"] += 1
             said = f"its items get the fallback action, since {fault}"
             self._say("unknown_context", said, {"context": self._source.context})
 
@@ -225,7 +250,7 @@ class SegmentationStage:
         source, front = self._source, self._plan.front
         if front and source.front:
             front.interrupt(source.front)
-        source.segmenter.interrupt(self, lost)
+        self._collect(source.segmenter.interrupt(lost, self._setup))
 
     def _features(self, block: Block) -> Block:
         plan, source = self._plan, self._source
@@ -246,7 +271,7 @@ class SegmentationStage:
             was_reported = source.blind_frames >= _BLIND_FRAMES
             source.blind_frames = source.blind_frames + stop - start if is_blind[start] else 0
             if was_reported != (source.blind_frames >= _BLIND_FRAMES):
-                names = (*plan.features, str(plan.segmenting.channel))
+                names = (*plan.features, str(plan.segmenting.watched_channel))
                 for at in plan.watched:
                     self._report_health(names[at], "healthy" if was_reported else "silent")
 
@@ -256,55 +281,17 @@ class SegmentationStage:
         self._outputs.append(Event(event, f"{name}: {message}{stop}", self._state.clock, name, detail))
 
     def _report_health(self, channel: str, health: str) -> None:
-        self.counts[f"channels_{health}"] += health != "healthy"
+        self._counts[f"channels_{health}"] += health != "healthy"
         said = "is healthy again" if health == "healthy" else f"is {health}, and is treated as missing"
         self._say("channel", f"the channel {channel!r} {said}", {"channel": channel, "health": health})
 
-    @property
-    def uptime(self) -> float:
-        return self._state.uptime
-
-    @property
-    def model(self) -> Model:
-        return self._state.model_states[self._plan.model_name].learner.model
-
-    def add_frames(self, block: Block) -> None:
-        if len(block.x):
-            last = (block.seq or 0) + self.stride - 1
-            self._backlog.add(self._source, block, len(block.x), last, self._plan.flags, self.stride)
-
-    def add_item(self, item: Block, last: int, flags: int) -> None:
-        self._backlog.add(self._source, item, 1, last, flags | self._plan.flags, 0)
-
-    def add_background(self, block: Block, gaps: list[int]) -> None:
-        source, width = self._source, len(self.model.features)
-        source.belt = source.belt or EmptyBelt(np.zeros((3, width)))
-        source.belt.add(block, gaps, self.stride)
-
-    def note_end(self, first: int, last: int) -> None:
-        if self.segmenting.kind in ("alarm", "hmm"):  # there, an item can last for hours after its decision
-            item = self._source.next_item - 1
-            self._say("ended", f"item {item} has ended", {"item": item, "first": first, "last": last})
-
-    def note_keyless(self, frames: int) -> None:
-        if not self.counts["frames_without_key"]:
-            self._say("no_key", "frames without a key are each an item; give the frames of one item the same key", {})
-        self.counts["frames_without_key"] += frames
-
-    def levels(self, block: Block) -> Floats:
-        return block.x[:, self._plan.level].copy()
-
-    def preview(self, frames: Floats, bounds: Ints | None) -> Floats:
+    def judge(self, frames: Floats, bounds: Ints | None) -> tuple[Floats, Bools]:
         self.flush()  # what waits may yet change the correction or the priors
-        return self._decider.preview(self._source, frames, bounds)[0]
+        return self._decider.preview(self._source, frames, bounds)
 
     def steady_items(self) -> int:
         self.flush()
         return self._decider.steady_items(self._source.slot)
-
-    def abnormal(self, frames: Floats) -> Floats:
-        self.flush()
-        return np.where(self._decider.preview(self._source, frames, None)[1], 0.0, 1.0)
 
 
 def _context_in(layout: Layout, source: Source) -> str:

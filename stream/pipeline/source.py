@@ -7,12 +7,13 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from beltwise.stream.feed.belt import EmptyBelt
+from beltwise.detectors.block import Tags
+from beltwise.detectors.segmenters.kinds import StoredSegmenter
 from beltwise.stream.feed.front_end import FrontState
-from beltwise.stream.feed.segmenters import Segmenter
 from beltwise.stream.log import Block
+from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.history import History
-from beltwise.stream.tags import Tags, seconds_of
+from beltwise.stream.tags import seconds_of
 
 _EPOCHS_KEPT = 8
 _LARGEST_COUNT = 2**63 - 1
@@ -23,7 +24,7 @@ class Source(Struct):
     name: str
     slot: int
     """Its row in whatever is kept by source. It goes to another once this one is forgotten."""
-    segmenter: Segmenter
+    segmenter: StoredSegmenter
     front: FrontState | None
     context: str = ""
     epoch: str | int | None = None

@@ -146,9 +146,7 @@ class Service:
         status["counts"] = dict(self._complaints.counts + Counter(status["counts"]))
         segmenters = {name: plan.segmenting for name, plan in self.pipeline.layout.plans.items()}
         return status | {
-            "marked_contexts": [
-                name for name, each in segmenters.items() if each.kind == "trigger" and not each.channel
-            ],
+            "marked_contexts": [name for name, each in segmenters.items() if each.needs_markers],
             "endpoints": self.endpoints,
             "inputs": {each.endpoint: each.contact.status() for each in self._inputs.values()},
             "admitting": self._admitting,

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from beltwise.detectors.block import Tag
 from beltwise.detectors.drift.reference import no_correction
 from beltwise.detectors.rows import sealed
 from beltwise.stream.log import Block, Labelling, Stop
 from beltwise.stream.pipeline.pipeline import Pipeline
-from beltwise.stream.tags import Tag
 
 _FRAMES_TO_WARM = 600
 

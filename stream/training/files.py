@@ -8,10 +8,12 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from beltwise.configs.feed import Feed, Segmenting
+from beltwise.configs.feed import Feed
 from beltwise.configs.schema import Config, read_config
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
+from beltwise.detectors.segmenters.kinds import EACH_FRAME, suited_to_ids
+from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.reading import read_frames
 from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, certify, is_serial
 from beltwise.stream.datasets.blocks import SEQ
@@ -107,7 +109,7 @@ def _check_labels(table: Table, config: Config, all_good: bool) -> None:
 
 def roles_in(table: Table, config: Config, all_good: bool, has_outside_labels: bool) -> tuple[Roles, list[str]]:
     """The columns to read, and the features among them."""
-    columns, segmenter = config.data, config.segmenter or Segmenting()
+    columns, segmenter = config.data, config.segmenter or EACH_FRAME
     if segmenter.kind == "hmm" and not (columns.item or has_outside_labels):
         columns = columns.model_copy(update={"item": table.find("item")})  # labels cannot tell touching items apart
     if labelled := not (all_good or has_outside_labels):
@@ -120,7 +122,7 @@ def roles_in(table: Table, config: Config, all_good: bool, has_outside_labels: b
 
 
 def segmenting_of(config: Config) -> Segmenting:
-    return config.segmenter or Segmenting(kind="key" if config.data.item else "frame")
+    return config.segmenter or suited_to_ids(None, bool(config.data.item))
 
 
 def reading_of(head: Chunk, roles: Roles, config: Config, features: list[str]) -> Reading:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from beltwise.configs.feed import Feed, FrontEnd, Segmenting
+from beltwise.configs.feed import Feed, FrontEnd
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.decisions.policy import Policy
@@ -14,6 +14,8 @@ from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.model import Finder, Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows, named_columns
+from beltwise.detectors.segmenters.kinds import EACH_FRAME, suited_to_ids
+from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
 from beltwise.detectors.training.data.reading import column_of, read_frames
@@ -65,7 +67,7 @@ def fit(
         "contexts": contexts or {},
     }
     line, seq, policy = LineSettings(**given), options.pop("seq", None), options.get("policy")
-    feed = Feed(front_end=line.front_end, segmenter=line.segmenter or Segmenting())
+    feed = Feed(front_end=line.front_end, segmenter=line.segmenter or EACH_FRAME)
     corrections = corrections_in(line.contexts, context is not None)
     _require_one_way(feed.segmenter, y, items, ranges, order)
     if caps_novelty(policy) and y is None and ranges is None and order is None:
@@ -121,10 +123,7 @@ def certify(
     """
     feed, given = feed_of(model), dict[str, Any](contexts=contexts or {})
     corrections = corrections_in(LineSettings(**given).contexts, context is not None)
-    if feed.segmenter.kind == "frame" and items is not None:
-        feed = feed.model_copy(update={"segmenter": feed.segmenter.model_copy(update={"kind": "key"})})
-    if feed.segmenter.kind == "key" and items is None:  # as on the line, a frame without a key is an item
-        feed = feed.model_copy(update={"segmenter": feed.segmenter.model_copy(update={"kind": "frame"})})
+    feed = feed.model_copy(update={"segmenter": suited_to_ids(feed.segmenter, items is not None)})
     if y is None and len(model.labels) > 1:
         raise InputError("the labels are missing; give each item's class")
     _require_one_way(feed.segmenter, y, items, None, None)
@@ -155,14 +154,14 @@ def _is_ready(feed: Feed) -> bool:
 def _require_one_way(segmenting: Segmenting, y: Any, items: Any, ranges: Any, order: Any) -> None:
     if sum(way is not None for way in (y, ranges, order)) > 1 or (order is not None and segmenting.kind != "hmm"):
         raise InputError('give one of labels, ranges and order; order needs a segmenter of kind "hmm"')
-    if segmenting.kind in ("key", "trigger") and not segmenting.channel and items is None and ranges is None:
+    if segmenting.kind in ("key", "trigger") and not segmenting.watched_channel and items is None and ranges is None:
         raise InputError(f"segmenter: the kind {segmenting.kind!r} needs to know the items; name their column")
     if segmenting.kind == "hmm" and all(way is None for way in (y, items, ranges, order)):
         raise InputError("segmenter: an HMM must be shown where the items are; give labels, ranges or their order")
 
 
 def _require_background(found: Found, frames: int, segmenting: Segmenting) -> None:
-    name, names = segmenting.hmm.background, list(map(name_of, found.labels))
+    name, names = segmenting.background_label, list(map(name_of, found.labels))
     if segmenting.kind == "hmm" and name is not None and (found.spans.stop - found.spans.start).sum() == frames:
         raise InputError(f"segmenter.hmm.background: no frame has the label {name!r}; {suggestion(name, names)}")
 
@@ -217,9 +216,9 @@ def _classifier(
 def _finder(
     frames: Floats, found: Found, segmenting: Segmenting, per_frame: dict[str, Values], options: dict[str, Any]
 ) -> Finder | None:
-    if segmenting.kind != "hmm":
+    if (hmm := segmenting.hmm_settings) is None:
         return None
-    hmm, training = segmenting.hmm, {name: options[name] for name in _FOR_EMISSIONS if name in options}
+    training = {name: options[name] for name in _FOR_EMISSIONS if name in options}
     return fit_finder(
         frames, found.spans, len(found.labels), hmm.states, hmm.min_frames, hmm.lag, by_frame=per_frame, **training
     )

@@ -4,8 +4,8 @@ from array import array
 
 import numpy as np
 
+from beltwise.detectors.block import Tags
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
-from beltwise.stream.tags import Tags
 from beltwise.stream.wire.messages import Decoder, Message
 
 _UNTAGGED = (None, None, None)

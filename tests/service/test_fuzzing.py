@@ -16,11 +16,11 @@ import zmq
 
 import beltwise
 from beltwise import InputError, Pipeline, Receiver, Sender
-from beltwise.configs.feed import Segmenting
+from beltwise.configs.feed import Feed
 from beltwise.configs.service import Input
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.model import MODEL_FORMAT
-from beltwise.stream.feed.segmenters import Segmenter, new_segmenter
+from beltwise.detectors.segmenters.kinds import StoredSegmenter
 from beltwise.stream.log import Block, Entry, Tick
 from beltwise.stream.outputs import Decisions, Refused
 from beltwise.stream.wire.columns import decode_columns, encode_columns, encode_json
@@ -141,8 +141,8 @@ def with_hmm():
 
 
 def test_every_kind_of_segmenter_is_fuzzed():
-    fuzzed = {type(new_segmenter(Segmenting(**each.get("segmenter", {})))) for each in LINES.values()}
-    assert fuzzed == set(get_args(Segmenter))
+    fuzzed = {type(Feed(segmenter=each.get("segmenter", {})).segmenter.start()) for each in LINES.values()}
+    assert fuzzed == set(get_args(StoredSegmenter))
 
 
 @pytest.mark.parametrize("line", LINES)

@@ -35,6 +35,10 @@ class EmptyBelt(Struct):
     ahead: list[tuple[int, Floats]] = []
     """The newest block's readings, each with the number of its last frame. Earlier items must not see them."""
 
+    @classmethod
+    def of(cls, features: int) -> "EmptyBelt":
+        return cls(np.zeros((3, features)))
+
     def add(self, block: Block, gaps: list[int], stride: int) -> None:
         if self.ahead:
             self.latest, self.ahead = self.ahead[-1][1], []

@@ -1,0 +1,63 @@
+"""The segmenter for monitoring a process: its items are the faults."""
+
+import math
+from itertools import pairwise
+
+from pydantic import PositiveInt
+
+from beltwise.detectors.block import Block
+from beltwise.detectors.parts.items import runs
+from beltwise.detectors.segmenters.base import Segmenter
+from beltwise.detectors.segmenters.interface import Cuts, Setup
+from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
+
+
+class ByAlarm(Segmenting):
+    """One item for each stretch of abnormal frames."""
+
+    off_frames: PositiveInt = 1
+    """Normal frames in a row that clear an alarm."""
+
+    items_are_faults = True
+    reports_ends = True
+    default_silence = math.inf
+
+    @property
+    def training_items(self) -> TrainingItems:
+        return TrainingItems.FRAMES
+
+    @property
+    def decision_frames(self) -> int:
+        return self.min_frames
+
+    def start(self) -> "AlarmSegmenter":
+        return AlarmSegmenter()
+
+
+class AlarmSegmenter(Segmenter[ByAlarm], tag="Alarm"):
+    """An item opens with an abnormal frame and is decided after the on delay. It lasts until the off delay is over."""
+
+    calm: int = 0
+    """Normal frames since the last abnormal one."""
+
+    def feed(self, block: Block, setup: Setup[ByAlarm]) -> Cuts:
+        if not len(block.x):
+            return
+        assert setup.preview is not None
+        self.headless = False  # each frame is judged by itself
+        _, is_normal = setup.preview.judge(block.x, None)
+        edges = runs(is_normal, len(is_normal)).tolist() if len(is_normal) > 1 else [0, 1]
+        for start, stop in pairwise(edges):
+            if not is_normal[start]:
+                self.calm = 0
+                yield from self.take_run(block, start, stop, True, setup)
+                continue
+            still_ringing = setup.settings.off_frames - 1 - self.calm if self.item and self.item.decided else 0
+            cleared = min(start + max(still_ringing, 0), stop)
+            yield from self.take_run(block, start, cleared, True, setup)
+            yield from self.take_run(block, cleared, stop, False, setup)
+            self.calm += stop - start
+
+    def interrupt(self, lost: int | None, setup: Setup[ByAlarm]) -> Cuts:
+        """A fault outlasts a gap. After a restart frames are numbered anew, so the alarm is raised anew too."""
+        return self.close_item(setup) if lost is None else ()

@@ -1,0 +1,56 @@
+"""The segmenter for senders that give the frames of each item a key."""
+
+from itertools import pairwise
+
+from beltwise.detectors.block import Block, Tag
+from beltwise.detectors.segmenters.base import Segmenter
+from beltwise.detectors.segmenters.interface import Cuts, Notice, Setup
+from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
+
+_NO_KEY = Notice("no_key", "frames without a key are each an item; give the frames of one item the same key")
+
+
+class ByKey(Segmenting):
+    """A run of frames with the sender's same `key`."""
+
+    items_are_given = True
+    uses_item_column = True
+
+    @property
+    def training_items(self) -> TrainingItems:
+        return TrainingItems.IDS
+
+    def start(self) -> "KeySegmenter":
+        return KeySegmenter()
+
+
+class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
+    """A frame without a key is an item by itself, and one whose key is empty text lies between items."""
+
+    unfinished: Tag = None
+    """The key of an item that had to be decided before it ended."""
+
+    def feed(self, block: Block, setup: Setup[ByKey]) -> Cuts:
+        keys = block.key if isinstance(block.key, list) else [block.key] * len(block.x)
+        if not keys:
+            return
+        if None in keys:
+            if not setup.counts["frames_without_key"]:
+                yield _NO_KEY
+            setup.counts["frames_without_key"] += keys.count(None)
+        if self.item and self.item.head.key != keys[0]:
+            yield from self.close_item(setup)
+        self.headless = keys[0] is not None and (self.headless or keys[0] == self.unfinished)
+        self.unfinished = None
+        starts = [0, *(at for at, (before, key) in enumerate(pairwise(keys), 1) if key is None or key != before)]
+        yield from self.take_runs(block, [*starts, len(keys)], [keys[at] != "" for at in starts], setup)
+        if keys[-1] is None:
+            yield from self.close_item(setup)
+
+    def finish(self, setup: Setup[ByKey]) -> Cuts:
+        if self.item:
+            self.unfinished = self.item.head.key  # type: ignore[assignment]
+        return self.close_item(setup)
+
+    def bridges(self, lost: int, settings: ByKey) -> bool:
+        return True

@@ -1,0 +1,140 @@
+"""The life of an item, from its first frame to its decision. Segmenters say only where items begin and end."""
+
+import math
+from typing import Any
+
+import numpy as np
+from msgspec import Struct, field
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.block import Block
+from beltwise.detectors.flags import Flag
+from beltwise.detectors.parts.items import spans
+from beltwise.detectors.segmenters.interface import Cuts, Ended, Item, Preview, Setup
+from beltwise.detectors.segmenters.settings import Segmenting
+
+_EARLY_FRAMES = 256
+"""`early_confidence` scores every beginning of an item, so its work grows with the square of this."""
+_PREFIXES_AT_ONCE = 16
+_LOOSE_PIECES = 64
+"""An array for each frame would take twice the memory, and be slow to pack. Joining them copies 64 frames for each."""
+_FIRST = np.zeros(1, np.int64)
+
+
+def _confident_lengths(
+    frames: Floats, starts: Ints, lengths: Ints, checked: int, settings: Segmenting, preview: Preview
+) -> list[int]:
+    """For each item, the shortest beginning of more than `checked` frames that reaches `early_confidence`, or 0."""
+    found = np.zeros_like(lengths)
+    lengths = np.minimum(lengths, _EARLY_FRAMES)
+    for shortest in range(max(checked + 1, settings.min_frames), lengths.max() + 1, _PREFIXES_AT_ONCE):
+        tried = np.arange(shortest, shortest + _PREFIXES_AT_ONCE)
+        item, prefix = np.nonzero(tried <= np.where(found, 0, lengths)[:, None])
+        if not len(item):
+            break
+        rows, bounds = spans(starts[item], tried[prefix])
+        posterior, _ = preview.judge(frames[rows], bounds)
+        sure = np.zeros((len(starts), len(tried)), bool)
+        sure[item, prefix] = posterior.max(axis=1) >= settings.early_confidence
+        found = np.where(sure.any(axis=1), tried[sure.argmax(axis=1)], found)
+    return list(found.tolist())
+
+
+def whole_items(block: Block, items: list[tuple[int, int]], setup: Setup[Any]) -> Cuts:
+    """Items, as (start, length), that lie within the block and need no flag. Most are such, and need no `OpenItem`."""
+    settings: Segmenting = setup.settings
+    preview = setup.preview if settings.early_confidence else None
+    latest = settings.decision_frames or settings.max_frames + 1
+    done = 0
+    while done < len(items):
+        some = items[done : done + preview.steady_items()] if preview else items
+        done += len(some)
+        confident = [0] * len(some)
+        if preview:
+            starts, lengths = np.array(some).T
+            confident = _confident_lengths(block.x, starts, np.minimum(lengths, latest), 0, settings, preview)
+        for (start, length), enough in zip(some, confident, strict=True):
+            first = (block.seq or 0) + start * setup.stride
+            kept = enough or (length if length < latest else latest)
+            yield Item(block.reframed(block.x[start : start + kept], first, start), first + kept * setup.stride - 1)
+            if enough or length >= latest:
+                setup.counts["frames_after_decision"] += length - kept
+                if settings.reports_ends:
+                    yield Ended(first, first + length * setup.stride - 1)
+
+
+class OpenItem(Struct):
+    head: Block
+    """Its first frame's number and tags."""
+    began: float
+    flags: int
+    last: int = 0
+    length: int = 0
+    pieces: list[Floats] = field(default_factory=list)
+    decided: bool = False
+
+    def extend(self, block: Block, start: int, stop: int, setup: Setup[Any]) -> Cuts:
+        """Add these rows. Gives the item, if it is to be decided now."""
+        assert block.seq is not None
+        before = self.length
+        self.length += stop - start
+        cuts: Cuts = ()
+        if self.decided:
+            setup.counts["frames_after_decision"] += stop - start
+        elif kept := self._gather(block.x[start:stop], before, setup):
+            if kept > before:
+                self.last = block.seq + (start + kept - before) * setup.stride - 1
+            cuts = self.decide(kept)
+            setup.counts["frames_after_decision"] += self.length - kept
+        self.last = block.seq + stop * setup.stride - 1
+        return cuts
+
+    def _gather(self, frames: Floats, before: int, setup: Setup[Any]) -> int:
+        """Keep the frames that may be judged. Returns on how many the item is to be decided now, or 0 to wait."""
+        settings: Segmenting = setup.settings
+        latest = settings.decision_frames or math.inf
+        usable = int(min(self.length, settings.max_frames, latest))
+        self.pieces.append(frames[: max(usable - before, 0)].copy())
+        if len(self.pieces) > _LOOSE_PIECES + before // _LOOSE_PIECES:
+            self.pieces = [np.concatenate(self.pieces)]
+        if settings.early_confidence and setup.preview and before < _EARLY_FRAMES:
+            so_far = np.concatenate(self.pieces)
+            (enough,) = _confident_lengths(so_far, _FIRST, np.array([usable]), before, settings, setup.preview)
+            if enough:
+                return enough
+        if usable == latest:
+            return usable
+        if usable < self.length:
+            self.flags |= Flag.OVERLONG.value
+            return usable
+        return 0
+
+    def decide(self, length: int) -> Cuts:
+        """Give it up to be judged on its first `length` frames."""
+        assert self.head.seq is not None
+        frames = self.pieces[0] if len(self.pieces) == 1 else np.concatenate(self.pieces)
+        self.pieces = []
+        self.decided = True
+        return [Item(self.head.reframed(frames[:length], self.head.seq), self.last, self.flags)]
+
+    def cut_short(self, flag: Flag) -> Cuts:
+        """Decide it now. It stays open, so that its rest is not taken for another item."""
+        if self.decided:
+            return ()
+        self.flags |= flag.value
+        return self.decide(self.length)
+
+    def close(self, setup: Setup[Any]) -> Cuts:
+        assert self.head.seq is not None
+        if self.decided:
+            return [Ended(self.head.seq, self.last)] if setup.settings.reports_ends else ()
+        if self.length >= setup.settings.min_frames or self.flags:  # lost frames may be why it is short
+            return self.decide(self.length)
+        setup.counts["items_too_short"] += 1
+        return ()
+
+    def due(self, settings: Segmenting) -> float:
+        """The uptime at which it must be decided, however it goes on."""
+        if settings.early_seconds is None or self.decided or self.length < settings.min_frames:
+            return math.inf
+        return self.began + settings.early_seconds

@@ -1,0 +1,49 @@
+"""The segmenter for lines that signal each item: by a light barrier, or by marking its start and its end."""
+
+from beltwise.detectors.block import Block
+from beltwise.detectors.segmenters.base import AnySegmenter, Segmenter
+from beltwise.detectors.segmenters.gate import ByChannel, GateSegmenter
+from beltwise.detectors.segmenters.interface import Cuts, Setup
+from beltwise.detectors.segmenters.key import ByKey
+from beltwise.detectors.segmenters.open_item import OpenItem
+from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
+
+
+class ByTrigger(ByChannel):
+    """While a light barrier's channel is 1 or, without one, from `start` to `end`."""
+
+    uses_item_column = True
+
+    @property
+    def needs_markers(self) -> bool:
+        return not self.channel
+
+    @property
+    def training_items(self) -> TrainingItems:
+        return TrainingItems.IDS if self.needs_markers else TrainingItems.SEGMENTER
+
+    def for_table(self) -> Segmenting:
+        """A table has ids in place of markers."""
+        if not self.needs_markers:
+            return self
+        return ByKey(kind="key", **self.model_dump(exclude_unset=True, exclude={"kind", "channel"}))
+
+    def start(self) -> AnySegmenter:
+        return MarkerSegmenter() if self.needs_markers else GateSegmenter()
+
+
+class MarkerSegmenter(Segmenter[ByTrigger], tag="ByMessage"):
+    """A block's `end` starts any segmenter afresh, so this one looks only at `start`."""
+
+    started: bool = False
+
+    def feed(self, block: Block, setup: Setup[ByTrigger]) -> Cuts:
+        if block.start:
+            yield from self.close_item(setup)
+            self.started = True
+            self.headless = False
+        yield from self.take_runs(block, [0, len(block.x)], [self.started], setup)
+
+    def adopt(self, item: OpenItem) -> None:
+        self.item = item
+        self.started = True
