@@ -14,8 +14,9 @@ FEATURES = ["weight", "red_share"]
 APPLE, GRENADE, SPREAD = np.array([165, 0.5]), np.array([255, 0.28]), np.array([28, 0.08])
 POLICY = beltwise.Policy(target="grenade", prior=0.01, miss=500, false_alarm=5)
 DELAY, ITEMS_A_BLOCK = 50, 10
-NONE, TRUE, REJECTS, LAZY = "none", "true", "rejects", "lazy"
-"""How an item is labelled: not at all, truly, truly if it was rejected or audited, or as the line treated it."""
+NONE, TRUE, REJECTS, LAZY, NOISY = "none", "true", "rejects", "lazy", "noisy"
+"""How an item is labelled: not at all, truly, truly if it was rejected or audited, as the line treated it, or truly
+but for one in twenty that gets a class at random."""
 
 
 @dataclass
@@ -91,6 +92,7 @@ def play(stream, pipeline=None, **learning):
     items, rule = stream.items, stream.model.rule(stream.policy)
     routine = rule.actions[rule.routine]
     suits = {rule.actions[action]: name for name, action in zip(rule.classes, rule.loss.argmin(axis=1), strict=True)}
+    rng = np.random.default_rng(0)
     actions, events, late = [], [], [[] for _ in range(DELAY // ITEMS_A_BLOCK)]
     for turn, start in enumerate(range(0, len(items.X), ITEMS_A_BLOCK)):
         source, labels = f"belt {turn % stream.sources}", []
@@ -100,6 +102,8 @@ def play(stream, pipeline=None, **learning):
             for at in range(len(output)) if isinstance(output, Decisions) else ():
                 action = output.actions[output.action[at]]
                 how, truth = items.labelling[len(actions)], items.y[len(actions)]
+                if how == NOISY:
+                    how, truth = TRUE, rule.classes[rng.integers(len(rule.classes))] if rng.random() < 0.05 else truth
                 label = {TRUE: truth, REJECTS: action != routine and truth, LAZY: suits.get(action)}.get(how)
                 labels += [Labelling(label, source, output.item.item(at))] if label else []
                 actions.append(routine if output.audit is not None and output.audit[at] else action)

@@ -13,6 +13,7 @@ from benchmarks._events import (
     FEATURES,
     GRENADE,
     LAZY,
+    NOISY,
     NONE,
     POLICY,
     REJECTS,
@@ -171,6 +172,16 @@ def textbook(stream):
     return lambda seed, *rest: replace(stream(seed, *rest), model=example_model(seed, "full"))
 
 
+def without_audit(stream):
+    return lambda *arguments: replace(stream(*arguments), learning={})
+
+
+@example
+def _nearer(rng, n):
+    later = sound(rng, n(5000), 0) + sound(rng, n(5000), 0.1)
+    return sound(rng, n(500)) + later.changed("apple", 0.4 * (GRENADE - APPLE))
+
+
 def random_mix(rng, n):
     """Six events on the example line, each with its own way of labelling. A shift of the sensor may outlast one."""
     stretches, sensor = [sound(rng, n(1000))], np.zeros(2)
@@ -203,8 +214,8 @@ SIMULATED = {
     "The weight reads noise around 0": (failing(lambda rng, count: 28 * rng.normal(size=count)), _BOTH),
     "The weight is missing for good": (failing(lambda rng, count: np.nan), _BOTH),
     "The weight sticks at 165": (failing(lambda rng, count: 165), _BOTH),
-    "A steady line": (_steady, (TRUE, REJECTS, LAZY)),
-    "A steady line, with a textbook model": (textbook(_steady), (TRUE, LAZY)),
+    "A steady line": (_steady, (TRUE, REJECTS, LAZY, NOISY)),
+    "A steady line, with a textbook model": (textbook(_steady), (TRUE, LAZY, NOISY)),
     "Two trained varieties of apple, in lots of 100": (varieties(100), _BOTH),
     "The same in lots of 1,000": (varieties(1000), _BOTH),
     "The two varieties as classes, in lots of 100": (varieties(100, as_classes=True), _BOTH),
@@ -218,6 +229,8 @@ SIMULATED = {
         example(lambda rng, n: sound(rng, n(5000)).changed("apple", [0, 0.3]).labelled(TRUE) + sound(rng, n(15_000))),
         (NONE, LAZY),
     ),
+    "Apples come nearer to grenades; later 10% are grenades; no audit": (without_audit(_nearer), (TRUE, REJECTS)),
+    "A new lamp": (example(lambda rng, n: sound(rng, n(2000)) + sound(rng, n(10_000)).misread(LAMP)), (*_ALL, NOISY)),
     "A foreign lot while the learnt model decides": (
         example(
             lambda rng, n: sound(rng, n(5000)).changed("apple", [0, 0.3]).labelled(TRUE) + lot(rng, 1000, [350, 0.6])

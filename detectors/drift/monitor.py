@@ -16,7 +16,10 @@ from beltwise.detectors.parts.profile import CLIP
 LEAST_SAMPLE, _MOST_SAMPLE, _NUMBERS_IN_SAMPLES = 32, 1024, 1 << 21
 _ALLOWANCE, _LIMIT = 0.2, 30.0
 """Of the CUSUMs, in standard deviations. Each rings by chance about once in a million items."""
-_ILL_FITTING_WEIGHT = 2.0
+_ILL_FITTING_WEIGHT = 4.0
+"""So that CUSUM rises when more than one item in twenty fits no class."""
+_STILL = 0.25
+"""A reading that stays this near its class's centre moves no CUSUM, so such items in a row are counted as well."""
 _NATS_TO_RECOVER = 4 * MOST_NATS
 """So four items that fit only without a correction withdraw it, and chance never does."""
 _RATE_WINDOW = 512
@@ -39,14 +42,15 @@ class Seen(NamedTuple):
 
 
 @inlined
-def _accumulate(rising: Floats, falling: Floats, x: Floats, centre: Floats, scale: Floats) -> bool:
-    rings = False
+def _accumulate(cusums: Floats, x: Floats, centre: Floats, scale: Floats) -> bool:
+    rising, falling, still, rings = cusums[0], cusums[1], cusums[2], False
     for j in range(len(x)):
         residual = (x[j] - centre[j]) * scale[j]
+        still[j] = (still[j] + 1) * (0 < abs(residual) < _STILL)
         residual = max(min(residual, CLIP), -CLIP) if residual == residual else 0.0
         rising[j] = max(rising[j] + residual - _ALLOWANCE, 0.0)
         falling[j] = max(falling[j] - residual - _ALLOWANCE, 0.0)
-        rings |= max(rising[j], falling[j]) > _LIMIT
+        rings |= max(rising[j], falling[j], still[j]) > _LIMIT
     return rings
 
 
@@ -60,7 +64,7 @@ def _watch(
         tally, own, k = tallies[seen.slot[item]], cusums[seen.slot[item]], 0
         for other in range(seen.scores.shape[1]):  # without priors, or a burst of a rare class would pass for drift
             k = other if seen.scores[item, other] > seen.scores[item, k] else k
-        rings = _accumulate(own[0], own[1], seen.means[item], centres[k], scales[k])
+        rings = _accumulate(own, seen.means[item], centres[k], scales[k])
         tally[_MISFIT] = max(
             tally[_MISFIT] + _ILL_FITTING_WEIGHT * (seen.anomaly_score[item] > ill_fit) - _ALLOWANCE, 0
         )
@@ -83,7 +87,7 @@ class Monitor(Struct):
 
     tallies: Floats
     cusums: Floats
-    """(sources, 2, features): of each reading's rise and fall from the centre of its item's class."""
+    """(sources, 3, features): of each reading's rise and fall from the centre of its class, and of its stillness."""
     sensors: dict[int, Sensor] = field(default_factory=dict)
     """Only those on which something has been noticed."""
     alarms: dict[int, tuple[RateAlarm, RateAlarm]] = field(default_factory=dict)
@@ -93,7 +97,7 @@ class Monitor(Struct):
 
     @classmethod
     def of(cls, features: int) -> "Monitor":
-        return cls(np.zeros((0, _REJECTS + 1)), np.zeros((0, 2, features)))
+        return cls(np.zeros((0, _REJECTS + 1)), np.zeros((0, 3, features)))
 
     def make_room(self, slots: int) -> None:
         if slots > len(self.tallies):
@@ -164,7 +168,7 @@ class Monitor(Struct):
             tally[_STILL_TO_SAMPLE] = size = min(4 * sum(map(len, sensor.sample)), most)
             findings, is_explained = sensor.diagnose(reference, serial)
             sensor.least_sample = 0 if is_explained else size
-            if is_explained and not (sensor.proposes or sensor.grounds or sensor.failed):
+            if is_explained and not (sensor.proposes or sensor.grounds or sensor.is_suspect):
                 tally[_STILL_TO_SAMPLE] = 0
                 del self.sensors[slot]
         else:  # the sooner it rang again, the larger the move, and the fewer items it takes to measure it

@@ -20,6 +20,8 @@ _ITERATIONS = 3
 _LEAST_SHIFT, _LEAST_LOG_GAIN = 0.25, 0.15
 """Where classes overlap, less than this can show on a steady line."""
 _MOST_GAIN = 2.0
+_LEAST_SPREAD = 0.1
+"""Of a sound feature, as a share of that in training."""
 _CLEARLY_BETTER = 0.5
 """In nats an item, between two explanations of a sample."""
 _LEAST_FIT = 0.8
@@ -44,7 +46,8 @@ class Diagnosis(NamedTuple):
     """The class whose items speak most for it."""
     is_explained: bool
     """Whether the items fit under it."""
-    unrelated: Bools
+    suspect: int | None
+    """The feature that seems to have failed."""
 
 
 class Reference:
@@ -92,25 +95,28 @@ class Reference:
         # Of two moves that explain the sample alike, the smaller is likelier: by a nat for each standard deviation.
         further = abs(self.shift(found[2])).sum() - abs(self.shift(found[1])).sum()
         mix_is_likelier = self.log_odds(evidence[2], evidence[1]).sum() > further
-        best = 2 if by_mix > _CLEARLY_BETTER and mix_is_likelier and not mix_is_worse else int(by_class > 0)
+        best = (
+            2 if by_mix > _CLEARLY_BETTER and mix_is_likelier and not mix_is_worse else int(by_class > -_CLEARLY_BETTER)
+        )
         classes, is_explained = evidence[best].scores.argmax(axis=1), self.fits(evidence[best]).mean() > _LEAST_FIT
         gains = densities[best] - self.assess(sample, no_correction(sample.shape[1])).scores.max(axis=1)
         measured_on = np.bincount(classes, np.clip(gains, -MOST_NATS, MOST_NATS)).argmax()
-        unrelated = self._unrelated(sample, found[best], classes, is_explained)
-        return Diagnosis(found[best], int(measured_on), bool(is_explained), unrelated)
+        # Several features seldom fail at once. It is then the product, or the state of the process, that has changed.
+        unrelated = np.flatnonzero(self._unrelated(sample, found[best], classes))
+        suspect = unrelated.item() if len(unrelated) == 1 else None
+        return Diagnosis(found[best], int(measured_on), bool(is_explained), suspect)
 
-    def _unrelated(self, sample: Floats, correction: Floats, classes: Ints, is_explained: bool) -> Bools:
-        """The features that no shift and gain would mend: those that have moved and vary nothing like they did, and
-        those that no longer go with any other."""
+    def _unrelated(self, sample: Floats, correction: Floats, classes: Ints) -> Bools:
+        """The features that no shift and gain would mend: those that have all but stopped varying, those that have
+        moved and vary nothing like they did, and those that no longer go with any other."""
         residuals = np.nan_to_num(self.residuals(corrected(sample, correction), classes))
         low, high = np.quantile(residuals, [0.16, 0.84], axis=0)
         is_odd = (high - low < 2 / _MOST_GAIN) | (high - low > 2 * _MOST_GAIN)
         # Where some items still read as they did, the others are another product.
         has_moved = np.quantile(abs(self.residuals(sample, self.commonest)), 0.1, axis=0) > CLIP
         unrelated = is_odd & has_moved & (abs(self.shift(correction)) > CLIP)
-        if is_explained:
-            return unrelated  # type: ignore[no-any-return]
         values = np.nan_to_num(self.residuals(sample, self.commonest))
+        unrelated |= (values.std(axis=0) > 0) & (values.std(axis=0) < _LEAST_SPREAD)
         now = _strongest_correlations(np.atleast_2d(np.cov(values.T)))
         by_chance = chance_limit(len(now)) / np.sqrt(min(len(sample), self._trained_on))
         return unrelated | (now < by_chance) & (self._correlations > 2 * by_chance)  # type: ignore[no-any-return]

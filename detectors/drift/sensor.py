@@ -9,14 +9,12 @@ from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.drift.reference import Reference, corrected, no_correction
 from beltwise.detectors.online.sampling_error import chance_limit
 from beltwise.detectors.online.settings import Learning
-from beltwise.detectors.online.trial import BAR, Trial
+from beltwise.detectors.online.trial import Trial
 
 _NOTABLE_SHIFT, _JUMP = 0.5, 2.0
 """In standard deviations: a change that is worth an event, and one that earlier evidence says nothing about."""
-_NATS_TO_CONFIRM, _NATS_A_LABEL = 6.0, 2.0
-"""Odds of 400 to 1, from at least three labels."""
-_PROPOSAL_BAR = 3 * BAR
-"""Higher than a model's, to leave time for labels of the rarer classes, which show whether the sensor has failed."""
+_NATS_TO_CONFIRM, _NATS_A_LABEL = 6.0, 3.0
+"""Odds of 400 to 1, from at least two labels."""
 _LASTING = 8.0
 """A shift counts as lasting when it is so many standard errors. A lot of one variety gives a small one for a while."""
 _LABELS_KEPT, _FEATURES_LISTED = 8, 5
@@ -39,13 +37,11 @@ class Sensor(Struct):
     """Why the correction is in force."""
     trial: Trial = field(default_factory=Trial.trusted)
     """The correction against none."""
-    proposal_trial: Trial = field(default_factory=lambda: Trial(bar=_PROPOSAL_BAR))
-    """The proposal against the correction."""
     refused_by: Literal["", "labels", "operator"] = ""
-    unrelated: list[int] = []
-    """The features that the latest sample showed to have failed."""
+    suspects: tuple[int | None, int | None] = (None, None)
+    """The feature that looked unrelated to the items, if any, in each of the latest two samples."""
     failed: list[int] = []
-    """Those, and any that labels show to have."""
+    """One that did so in both, or that labels show to have failed."""
     measured_on: int = 0
     """The class whose items speak most for the proposal."""
     is_lasting: bool = False
@@ -53,6 +49,8 @@ class Sensor(Struct):
     """The serial number of the first item after the latest jump."""
     has_erred: bool = False
     """Whether a label has said since then that the line was wrong. Until one does, they may only be repeating it."""
+    agreement: int = 0
+    """The latest labels' vote on whether the items that have moved are of that class. In a foreign lot they are not."""
     support: float = 0.0
     """A CUSUM of how much likelier the proposal makes labelled items of the other classes."""
     is_supported: bool = False
@@ -73,15 +71,18 @@ class Sensor(Struct):
         return not np.array_equal(self.proposal, self.correction)
 
     @property
+    def is_suspect(self) -> bool:
+        return bool(self.failed) or self.suspects[-1] is not None
+
+    @property
     def evidence(self) -> float:
-        """From labels; 1 puts the proposal in force. What other classes show and what it would have saved add up."""
-        counts = self.is_supported and self.has_erred and not self.refused_by
-        return counts * self.support / _NATS_TO_CONFIRM + self.proposal_trial.lead / self.proposal_trial.needed
+        """From labels; 1 puts the proposal in force."""
+        return min(self.support / _NATS_TO_CONFIRM, 1.0) if self.is_supported and self.has_erred else 0.0
 
     def diagnose(self, reference: Reference, serial: int) -> tuple[list[Finding], bool]:
         """Measure the sample. Also returns whether its items are explained."""
         sample, self.sample = np.concatenate(self.sample), []
-        proposal, self.measured_on, is_explained, unrelated = reference.diagnose(sample, self.proposal)
+        proposal, self.measured_on, is_explained, suspect = reference.diagnose(sample, self.proposal)
         change = abs(reference.shift(proposal) - reference.shift(self.proposal)).max()
         self.is_supported &= bool(change < _NOTABLE_SHIFT)
         if change > _JUMP:
@@ -90,32 +91,42 @@ class Sensor(Struct):
         self.is_lasting = bool(self.grounds) or bool(shift.max() * np.sqrt(len(sample)) >= _LASTING)
         if np.array_equal(proposal, no_correction(sample.shape[1])) and self.grounds:
             return self.recover(reference, serial, is_normal=True), is_explained
-        self.unrelated = np.flatnonzero(unrelated).tolist()
+        self.suspects = self.suspects[-1], suspect
         return self._check_channels(reference), is_explained
 
     def recover(self, reference: Reference, serial: int, is_normal: bool) -> list[Finding]:
         """The sensor reads as in training again, or else as the correction expects."""
         findings = self.withdraw("the sensor reads as in training again") if is_normal else []
-        self.proposal, self.refused_by, self.standards, self.unrelated = self.correction, "", {}, []
+        self.proposal, self.refused_by, self.standards, self.suspects = self.correction, "", {}, (None, None)
         self._forget_evidence(serial)
         return findings + self._check_channels(reference)
 
     def note_label(
         self, reference: Reference, settings: Learning, serial: int, label: str, frame: Floats, is_error: bool
     ) -> list[Finding]:
-        """A changed product moves one class, and a moved sensor all of them. So it is the other classes that tell."""
+        """A changed product moves one class, and a moved sensor all of them. So it is the other classes that tell.
+
+        An item that looks like the class which has moved may have a wrong label, and tells nothing.
+        """
         classes = reference.model.class_names
         self.has_erred |= is_error and serial >= self.since
-        k = classes.index(label) if label in classes else self.measured_on
-        if k == self.measured_on or serial < self.since or not (self.proposes or self.grounds):
-            return self.review(reference, settings) if self.evidence >= 1 else []
-        self.labelled = [*self.labelled[1 - _LABELS_KEPT :], (k, frame)]
-        labels, frames = map(np.array, zip(*self.labelled, strict=True))
-        proposed, in_force, as_read = (
-            reference.assess(frames, each).scores[np.arange(len(labels)), labels]
-            for each in (self.proposal, self.correction, no_correction(len(frame)))
-        )
-        over_in_force, over_none = np.clip(proposed - [in_force, as_read], -_NATS_A_LABEL, _NATS_A_LABEL)
+        if label not in classes or serial < self.since or not (self.proposes or self.grounds):
+            return []
+        if (k := classes.index(label)) == self.measured_on:
+            self.agreement = min(self.agreement + 1, _LABELS_KEPT)
+            return []
+        labelled = [*self.labelled[1 - _LABELS_KEPT :], (k, frame)]
+        labels, frames = map(np.array, zip(*labelled, strict=True))
+        corrections = self.proposal, self.correction, no_correction(len(frame))
+        scores = np.array([reference.assess(frames, each).scores for each in corrections])
+        as_labelled, as_moved = scores[:, np.arange(len(labels)), labels], scores[0, :, self.measured_on]
+        is_like_moved = bool(as_moved[-1] > as_labelled[:, -1].max())
+        self.agreement = max(self.agreement - is_like_moved, -_LABELS_KEPT)
+        if is_like_moved or self.agreement < 0:
+            return []
+        proposed, *others = np.logaddexp(as_labelled, as_moved)
+        over_in_force, over_none = np.clip(proposed - others, -_NATS_A_LABEL, _NATS_A_LABEL)
+        self.labelled = labelled
         self.support = min(max(self.support + over_none.item(-1), 0.0), 2 * _NATS_TO_CONFIRM)
         self.is_supported = bool(over_in_force.sum() > 0)
         return self._check_channels(reference) + self.review(reference, settings)
@@ -135,7 +146,7 @@ class Sensor(Struct):
             return self._report(reference, settings.alarms)
         shift, named = reference.shift(self.proposal), np.isin(reference.model.features, settings.drifting or [])
         only_named_moved = (abs(shift - reference.shift(self.correction))[~named] < 2 * _NOTABLE_SHIFT).all()
-        may_correct = settings.enabled and not self.failed and abs(shift).max() <= settings.max_shift
+        may_correct = settings.enabled and not self.is_suspect and abs(shift).max() <= settings.max_shift
         if may_correct and self.refused_by != "operator":
             if self.evidence >= 1 and not self._misfits(reference)[0].any():
                 self.accept("labelled items confirm it")
@@ -149,7 +160,6 @@ class Sensor(Struct):
         if not np.array_equal(correction := np.where(features, self.proposal, self.correction), self.correction):
             self.trial = self.trial if self.grounds else Trial.trusted()
             self.correction, self.grounds, self.refused_by, self.is_supported = correction, grounds, "", False
-            self.proposal_trial = Trial(bar=_PROPOSAL_BAR, record=self.proposal_trial.record)
 
     def overrule(self, reference: Reference, accepts: bool) -> list[Finding]:
         """An operator's word."""
@@ -163,7 +173,7 @@ class Sensor(Struct):
         if not self.grounds:
             return []
         self.correction, self.grounds, self.reported[0] = no_correction(self.correction.shape[1]), "", 0
-        self.proposal_trial = Trial(bar=_PROPOSAL_BAR, record=self.trial.record)
+        self.support = 0.0
         return [Finding("shift", f"the correction is withdrawn, since {reason}", {"features": {}, "reason": reason})]
 
     def status(self, reference: Reference) -> dict[str, Any]:
@@ -174,14 +184,14 @@ class Sensor(Struct):
         proposal = {
             "shifts": shifts_of(self.proposal, reference),
             "gains": {name: round(float(gain), 3) for name, gain in gains if gain != 1},
-            "evidence": 0.0 if self._misfits(reference)[0].any() else round(min(self.evidence, 1.0), 2),
+            "evidence": 0.0 if self._misfits(reference)[0].any() else round(self.evidence, 2),
             "refused_by": self.refused_by or None,
         }
         return status | {"proposal": proposal}
 
     def _forget_evidence(self, serial: int) -> None:
-        self.since, self.has_erred, self.support, self.labelled = serial, False, 0.0, []
-        self.proposal_trial = Trial(bar=_PROPOSAL_BAR, record=self.proposal_trial.record)
+        self.since, self.labelled = serial, []
+        self.has_erred, self.agreement, self.support = False, 0, 0.0
 
     def _misfits(self, reference: Reference) -> tuple[Bools, Bools]:
         """The features in which the labelled items are not where the proposal expects them. Then the one, if there is
@@ -212,7 +222,8 @@ class Sensor(Struct):
 
     def _check_channels(self, reference: Reference) -> list[Finding]:
         failed = self._misfits(reference)[1]
-        failed[self.unrelated] = True
+        if self.suspects[0] == self.suspects[1] is not None:
+            failed[self.suspects[1]] = True
         before, self.failed = set(self.failed), np.flatnonzero(failed).tolist()
         findings = self.withdraw("a channel has failed") if reference.shift(self.correction)[failed].any() else []
         for at in sorted(before.symmetric_difference(self.failed)):
@@ -221,16 +232,18 @@ class Sensor(Struct):
 
     def _report(self, reference: Reference, rings: bool) -> list[Finding]:
         in_force, proposed = now = np.stack([reference.shift(self.correction), reference.shift(self.proposal)])
-        is_news = abs(now - self.reported).max(axis=1) >= _NOTABLE_SHIFT
+        # The further the readings have moved already, the more it takes to be news.
+        notable = np.maximum(abs(self.reported).max(axis=1) / 3, _NOTABLE_SHIFT)
+        is_news = abs(now - self.reported).max(axis=1) >= notable
         was_proposing = abs(self.reported[1] - self.reported[0]).max() >= _NOTABLE_SHIFT
-        is_news[1] &= self.is_lasting or not self.proposes
+        is_news[1] &= (self.is_lasting and not self.is_suspect) or not self.proposes
         is_news[0] |= in_force.any() and not self.reported[0].any()
         self.reported[is_news], findings = now[is_news], []
         if is_news[0]:
             shifts = shifts_of(self.correction, reference)
             said = f"the sensor reads {listed(shifts)}, and is corrected for that, since {self.grounds}"
             findings.append(Finding("shift", said, {"features": shifts, "grounds": self.grounds}))
-        if is_news[1] and rings and abs(proposed - in_force).max() >= _NOTABLE_SHIFT / 2 and not self.failed:
+        if is_news[1] and rings and abs(proposed - in_force).max() >= _NOTABLE_SHIFT / 2:
             proposal = self.status(reference)["proposal"]
             said = (
                 f"the readings have moved: {listed(proposal['shifts'])}. No decision is changed. "

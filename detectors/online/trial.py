@@ -9,7 +9,9 @@ from msgspec import Struct, field
 BAR = 3.0
 """The lead at which a challenger takes over. Luck with one or two costly items is not enough."""
 _FADING = 0.5 ** (1 / 5000)
-"""For each label, so that old success does not excuse new failure for ever."""
+"""Of the record, for each label."""
+_MOST_LEAD = 4.0
+"""Times the lead that is needed, so that old success does not excuse new failure for ever."""
 _MOST_STAKES = 4096
 
 
@@ -32,7 +34,8 @@ class Trial(Struct):
     decides: bool = False
     since: int = sys.maxsize
     """The serial number of the first item that was staked. Labels of earlier ones are about another challenger."""
-    bar: float = BAR
+    is_trusted: bool = False
+    """It has other grounds to decide, and steps back only if labels show that it has lost as much as the bar."""
     lead: float = 0.0
     """What the challenger has saved since it was last level with the champion: a CUSUM."""
     best_lead: float = 0.0
@@ -44,8 +47,7 @@ class Trial(Struct):
 
     @classmethod
     def trusted(cls) -> Self:
-        """For a challenger that has other grounds, and so decides until it has lost as much as the bar."""
-        return cls(decides=True, since=0, lead=2 * BAR, best_lead=2 * BAR)
+        return cls(decides=True, since=0, is_trusted=True, lead=2 * BAR, best_lead=2 * BAR)
 
     @property
     def at_risk(self) -> float:
@@ -56,7 +58,7 @@ class Trial(Struct):
     def needed(self) -> float:
         """The lead to take over. What is at risk counts double, since it is least just when labels have come. So do
         real losses, or late labels would let a challenger in just as each lot ends."""
-        return self.bar + 2 * (self.at_risk + max(-self.record, 0.0))
+        return BAR + 2 * (self.at_risk + max(-self.record, 0.0))
 
     def first_beyond_lead(self, further: list[Stake]) -> int | None:
         """The serial number of the first that would put more at risk than the lead."""
@@ -73,24 +75,25 @@ class Trial(Struct):
         if len(stakes) > _MOST_STAKES:
             del stakes[1:-1:2]
 
-    def judge(self, serial: int, saving: float, passes: bool, was_followed: bool) -> bool:
-        """Take a label, with the `saving` on all the items that it stands for. Returns whether `decides` changed."""
+    def judge(self, serial: int, saving: float, weight: float, passes: bool, was_followed: bool) -> bool:
+        """Take a label that stands for `weight` items with this `saving` each. Returns whether `decides` changed."""
         if serial < self.since:
             return False
         if len(stakes := self.stakes[passes]) > 1:
             del stakes[: max(bisect(stakes, (serial, float("inf"))) - 1, 0)]
-        kept = _FADING if self.best_lead > 2 * BAR else 1.0
-        self.lead = max(kept * self.lead + min(saving, BAR / 2), 0.0)  # one wrong label must not be proof
-        self.best_lead = max(kept * self.best_lead, self.lead)
+        saving *= weight
+        room = max(_MOST_LEAD * max(self.needed, weight) - self.lead, 0.0) if saving > 0 else 0.0
+        self.lead = max(self.lead + min(saving, room, BAR / 2), 0.0)  # one wrong label must not be proof
+        self.best_lead = max(self.best_lead, self.lead)
         self.record = _FADING * self.record + saving * was_followed
         if self.decides and self.lead <= self.best_lead / 2:
             self.step_back()
             return True
-        if not self.decides and self.lead > self.bar and self.lead > self.needed:
+        if not self.decides and self.lead > BAR and self.lead > self.needed:
             self.decides, self.best_lead = True, self.lead
             return True
         return False
 
     def step_back(self) -> None:
-        self.decides = False
+        self.decides = self.is_trusted = False
         self.lead = self.best_lead = 0.0

@@ -7,13 +7,15 @@ from msgspec import Struct, field
 
 from beltwise.detectors.online.trial import Trial
 
-FROZEN, CORRECTED, PROPOSED, UPDATED, CHAMPION, LEARNT, TAKEN = range(7)
-"""Those who choose an action for an item. The first three are the trained model: on the frames as read, with the
-source's correction, and with its proposal. Then that model with small updates; whichever of those decides while the
-learnt model does not; the learnt model; and the line itself."""
+FROZEN, CORRECTED, UPDATED, CHAMPION, LEARNT, TAKEN = range(6)
+"""Those who choose an action for an item: the trained model on the frames as read, and with the source's correction;
+that model with small updates; whichever of those two decides while the learnt model does not; the learnt model; and
+the line itself."""
 _ERRORS_REPORTED, _MOST_UNREPORTED = 0.25, 8.0
 """Labels are taken for echoes when they report under a quarter of the errors that the model itself expects, and
 eight errors are missing even from that."""
+_NOISE_HALF_LIFE, _LABELS_ASSUMED_RIGHT, _MOST_NOISE = 2000, 100, 0.2
+"""Of the estimate of the share of wrong labels."""
 _NORMAL_95 = 1.96
 
 
@@ -47,6 +49,11 @@ class Contest(Struct):
     """The learnt model against the champion."""
     unreported: float = 0.0
     """A CUSUM of the errors that the deciding model expects, and that labels do not report."""
+    undisputed_labels: float = 0.0
+    """Lately, of items that every contestant passed."""
+    surplus_errors: float = 0.0
+    """Those that such labels have reported, beyond what the model expects."""
+    follows_error: bool = False
     changes: tuple[Changes, Changes] = field(default_factory=lambda: (Changes(), Changes()))
     """Of rejected items and of passed ones, which have different chances of a label."""
 
@@ -54,6 +61,19 @@ class Contest(Struct):
     def labels_echo(self) -> bool:
         """Labels that only repeat what the line did would keep any model in, and teach it ever more of the same."""
         return self.unreported >= _MOST_UNREPORTED
+
+    def count_undisputed(self, was_expected_wrong: bool, was_wrong: bool) -> None:
+        """Errors in a row are a bad lot, and no sign of careless labelling."""
+        if not (was_wrong and self.follows_error):
+            kept = 0.5 ** (1 / _NOISE_HALF_LIFE)
+            self.undisputed_labels = kept * self.undisputed_labels + 1
+            self.surplus_errors = kept * self.surplus_errors + was_wrong - was_expected_wrong
+        self.follows_error = was_wrong
+
+    @property
+    def wrong_labels(self) -> float:
+        """Their share, as estimated."""
+        return min(max(self.surplus_errors, 0.0) / (self.undisputed_labels + _LABELS_ASSUMED_RIGHT), _MOST_NOISE)
 
     def count_errors(self, was_expected_wrong: bool, was_wrong: bool) -> None:
         unreported = self.unreported + _ERRORS_REPORTED * was_expected_wrong - was_wrong

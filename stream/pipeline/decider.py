@@ -19,7 +19,7 @@ from beltwise.detectors.rows import sealed
 from beltwise.stream.outputs import Decisions, EarlySend, Event
 from beltwise.stream.pipeline import pending as p
 from beltwise.stream.pipeline.backlog import Items
-from beltwise.stream.pipeline.contest import CORRECTED, FROZEN, LEARNT, PROPOSED
+from beltwise.stream.pipeline.contest import CORRECTED, FROZEN, LEARNT
 from beltwise.stream.pipeline.layout import ContextPlan
 from beltwise.stream.pipeline.panel import Opinion, Panel
 from beltwise.stream.pipeline.referee import Referee
@@ -108,7 +108,7 @@ class Decider:
         opinions = panel.opinions(items, corrections)
         chosen, choices = opinions[panel.decider], self._choices(opinions)
         trained = opinions[CORRECTED]
-        disputes = self.referee.disputes(choices, items.slot, serial, trained.rule, trained.verdicts.risk)
+        disputes = self.referee.disputes(choices, serial, trained.rule, trained.verdicts.risk)
         limit = self.referee.unaffordable(disputes)
         if not (taken := len(items.number) if limit is None else limit - serial):
             findings = self.referee.recall("too many of its decisions await a label")
@@ -120,7 +120,7 @@ class Decider:
         findings = []
         # Items of an unknown context come in batches of their own, and say nothing about the sensor.
         if (reference := panel.reference) and not items.flags.item(0) & _UNKNOWN_CONTEXT:
-            seen, means = _seen(items, corrections, opinions, chosen, reference, taken)
+            seen, means = _seen(items, corrections, trained, chosen, reference, taken)
             taken, findings = model_state.monitor.watch(
                 seen, means, items.belts[:taken], serial, chosen.rule.routine, reference, self.learning
             )
@@ -130,6 +130,9 @@ class Decider:
         self.referee.stake(disputes, serial + taken)
         self._remember(items, chosen.rule, choices, terms, decisions, counts)
         outputs.append(decisions)
+        if findings and (faults := model_state.health.faults.get(items.slot.item(-1))):  # those are reported already
+            known = [model_state.learner.model.features[at] for at in faults.health]
+            findings = [each for each in findings if each.detail.get("channel") not in known]
         if model_state.monitor.has_jumped(items.slot.item(-1), serial + taken):
             findings += self.referee.recall("the readings have jumped")
         if findings:
@@ -202,16 +205,21 @@ class Decider:
 
 
 def _seen(
-    items: Items, corrections: Floats | None, opinions: list[Opinion], chosen: Opinion, reference: Reference, count: int
+    items: Items, corrections: Floats | None, trained: Opinion, chosen: Opinion, reference: Reference, count: int
 ) -> tuple[Seen, Floats]:
     """The first `count` items as the monitor needs them, and their mean frames as they were read."""
-    bounds, log_odds, (scores, anomaly_score, _) = items.ragged_bounds, _NO_ODDS, opinions[PROPOSED].evidence
+    bounds, log_odds, (scores, anomaly_score, _) = items.ragged_bounds, _NO_ODDS, trained.evidence
     means = proposed = items.frames if bounds is None else sealed(describe_items(items.frames, bounds, ["mean"], None))
     if corrections is not None:
         evidence = [reference.assess(means, each) for each in (no_correction(means.shape[1]), *corrections)]
         log_odds = np.array([reference.log_odds(*pair) for pair in pairwise(evidence)])
-        proposed = sealed(corrected(means, corrections[1]))
-    own = proposed, scores, anomaly_score, chosen.verdicts.action, opinions[CORRECTED].evidence.anomaly_score
+        proposed, differs = (
+            sealed(corrected(means, corrections[1])),
+            (corrections[0] != corrections[1]).any(axis=(1, 2)),
+        )
+        scores = np.where(differs[:, None], evidence[-1].scores, scores)
+        anomaly_score = np.where(differs, evidence[-1].anomaly_score, anomaly_score)
+    own = proposed, scores, anomaly_score, chosen.verdicts.action, trained.evidence.anomaly_score
     return Seen(items.slot[:count], *own, log_odds), means
 
 

@@ -123,11 +123,8 @@ class Panel:
             in_force = _corrected(items, corrections[0])
         if baseline is None or self.trained is None:
             return [_opinion(learner.model, self.learnt, in_force)] * (LEARNT + 1)
-        frozen = trained = proposal = _opinion(baseline, self.trained, items)
-        if corrections is not None:
-            trained = proposal = _opinion(baseline, self.trained, in_force)
-            if not np.array_equal(*corrections):
-                proposal = _opinion(baseline, self.trained, _corrected(items, corrections[1]))
+        frozen = _opinion(baseline, self.trained, items)
+        trained = frozen if corrections is None else _opinion(baseline, self.trained, in_force)
         updated = learnt = trained
         if (self._has_learnt or self.tracker) and not self._is_capped:
             learnt = _opinion(learner.model, self.learnt, in_force)
@@ -135,7 +132,7 @@ class Panel:
             step = baseline.blend[0] * (learnt.terms[0] - trained.terms[0]) if self._is_small else 0.0
             evidence = trained.evidence._replace(scores=trained.evidence.scores + step)
             updated = Opinion(self.updated, evidence, self.updated.decide(evidence), trained.terms)
-        return [frozen, trained, proposal, updated, updated if self._champion == UPDATED else trained, learnt]
+        return [frozen, trained, updated, updated if self._champion == UPDATED else trained, learnt]
 
     @property
     def _champion(self) -> int:

@@ -12,7 +12,7 @@ from beltwise.detectors.drift.sensor import Finding
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.online.trial import Stake, Trial
 from beltwise.stream.pipeline import pending as p
-from beltwise.stream.pipeline.contest import CHAMPION, CORRECTED, FROZEN, LEARNT, PROPOSED, TAKEN, UPDATED, Contest
+from beltwise.stream.pipeline.contest import CHAMPION, CORRECTED, FROZEN, LEARNT, TAKEN, UPDATED, Contest
 from beltwise.stream.pipeline.scorecard import Disposition, Scorecard
 
 _UPDATED, _LEARNT = "The model with small updates", "The learnt model"
@@ -22,7 +22,6 @@ class Disputes(NamedTuple):
     """Items on which two contestants differ."""
 
     learnt: list[Stake] = []
-    proposed: list[tuple[Trial, Stake]] = []
     changed: list[Stake] = []
     """Where the action taken is not the frozen model's."""
 
@@ -32,11 +31,10 @@ class Referee:
         self._contest, self._monitor, self._card, self._rule, self._settings = contest, monitor, card, rule, settings
         spans = [max(row.values()) - min(row.values()) for row in rule.costs.values()]
         self.largest_loss = max(spans) or 1.0
-        self._cost_of_unknown = float(not max(spans))  # with one class and no losses, it would otherwise be free
         self._routine = rule.actions[rule.routine]
         self._best_actions = {name: min(row, key=row.__getitem__) for name, row in rule.costs.items()}
 
-    def disputes(self, choices: Ints, slot: Ints, serial: int, trained: Rule, risk: Floats) -> Disputes:
+    def disputes(self, choices: Ints, serial: int, trained: Rule, risk: Floats) -> Disputes:
         """`serial` is the number of the first item, and `risk` is by the `trained` rule."""
         if not len(choices) or not np.count_nonzero(choices != choices[FROZEN]):
             return Disputes()
@@ -51,24 +49,21 @@ class Referee:
             fields = serial + items, np.maximum(own - other, 0), self._card.is_routine[choices[challenger, items]]
             return list(map(Stake, *(each.tolist() for each in fields)))
 
-        sensors = self._monitor.sensors
-        proposed = [
-            (sensors[slot.item(each.serial - serial)].proposal_trial, each) for each in stakes(PROPOSED, CORRECTED)
-        ]
-        return Disputes(stakes(LEARNT, CHAMPION), proposed, stakes(TAKEN, FROZEN))
+        return Disputes(stakes(LEARNT, CHAMPION), stakes(TAKEN, FROZEN))
 
     def unaffordable(self, disputes: Disputes) -> int | None:
         """The serial number of the first item at which the learnt model would have more at risk than its lead."""
         trial = self._contest.learnt
-        return trial.first_beyond_lead(disputes.learnt) if trial.decides and self._settings.enabled else None
+        is_on_trial = trial.decides and not trial.is_trusted and self._settings.enabled
+        return trial.first_beyond_lead(disputes.learnt) if is_on_trial else None
 
     def stake(self, disputes: Disputes, stop: int) -> None:
         """The items before the serial number `stop` have been decided."""
         for each in disputes.changed:
             self._contest.changes[each.passes].items += each.serial < stop
-        for trial, each in [*((self._contest.learnt, each) for each in disputes.learnt), *disputes.proposed]:
+        for each in disputes.learnt:
             if each.serial < stop and self._settings.enabled:
-                trial.stake(each)
+                self._contest.learnt.stake(each)
 
     def judge(self, serial: int, facts: list[int], label: str, earlier: str | None, weight: float) -> list[Finding]:
         """Take the label of an item that stands for `weight` items. It may replace an `earlier` one."""
@@ -84,24 +79,29 @@ class Referee:
             return []
 
         def changes(trial: Trial, challenger: int, champion: int) -> bool:
-            saving, own = weight * (costs[champion] - costs[challenger]) / self.largest_loss, choices[challenger]
-            return trial.judge(serial, saving, own.passed, was_followed=own is choices[TAKEN])
+            own, saving = choices[challenger], costs[champion] - costs[challenger]
+            if own != choices[champion] and earlier is None:
+                saving -= self._saving_from_wrong_labels(own, choices[champion])
+            return trial.judge(serial, saving / self.largest_loss, weight, own.passed, own is choices[TAKEN])
 
         findings = []
         if changes(contest.updates, UPDATED, CORRECTED):
             findings += self._change(_UPDATED, contest.updates.decides)
         if changes(contest.learnt, LEARNT, CHAMPION):
             findings += self._change(_LEARNT, contest.learnt.decides)
-        if sensor := self._monitor.sensors.get(facts[p.SLOT]):
-            changes(sensor.proposal_trial, PROPOSED, TAKEN)
-            if sensor.grounds and changes(sensor.trial, CORRECTED, FROZEN):
-                sensor.refused_by = "labels"
-                findings += sensor.withdraw("it has cost more on labelled items")
+        sensor = self._monitor.sensors.get(facts[p.SLOT])
+        if sensor and sensor.grounds and changes(sensor.trial, CORRECTED, FROZEN):
+            sensor.refused_by = "labels"
+            findings += sensor.withdraw("it has cost more on labelled items")
         if not facts[p.FLAGS]:
             expected = self._rule.classes[min(facts[p.DRAWN], len(self._rule.classes) - 1)]
-            contest.count_errors(self.is_error(outcome, expected), self.is_error(outcome, label))
+            errors = self.is_error(outcome, expected), self.is_error(outcome, label)
+            contest.count_errors(*errors)
+            if outcome.passed and not is_disputed:
+                contest.count_undisputed(*errors)
         if contest.labels_echo and (contest.learnt.decides or contest.updates.decides):
             reason = "the labels report too few errors, as if they only repeated what the line did"
+            contest.learnt.is_trusted = False
             findings += self.recall(reason) or self._change(_UPDATED, False, reason)
             contest.updates.step_back()
         return findings
@@ -110,7 +110,9 @@ class Referee:
         return self._best_actions.get(label) != (self._routine if outcome.passed else outcome.action)
 
     def recall(self, reason: str) -> list[Finding]:
-        """The learnt model must prove itself anew."""
+        """The learnt model must prove itself anew, unless it has other grounds."""
+        if self._contest.learnt.is_trusted:
+            return []
         trial, self._contest.learnt = self._contest.learnt, Trial(record=self._contest.learnt.record)
         return self._change(_LEARNT, False, reason) if trial.decides else []
 
@@ -119,7 +121,12 @@ class Referee:
         event, verb = ("took_over", "takes over") if decides else ("fell_back", "steps back")
         return [Finding(event, f"{who} {verb}, since {reason}", {"reason": reason})] * self._settings.require_proof
 
+    def _saving_from_wrong_labels(self, own: Disposition, other: Disposition) -> float:
+        """On average, for each item. If that favours the challenger it counts double, since it is only an estimate."""
+        classes = self._rule.classes
+        savings = sum(self._cost(name, other) - self._cost(name, own) for name in classes)
+        saving = self._contest.wrong_labels * savings / max(len(classes) - 1, 1)
+        return max(saving, 2 * saving)
+
     def _cost(self, label: str | None, outcome: Disposition) -> float:
-        if label is None:
-            return 0.0
-        return self._rule.cost_of(label, outcome.action) + self._cost_of_unknown * (outcome.action == UNKNOWN)
+        return 0.0 if label is None else self._rule.cost_of(label, outcome.action)

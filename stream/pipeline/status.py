@@ -70,8 +70,8 @@ def _troubles(state: State, layout: Layout) -> Any:
         features, reference = model_state.learner.model.features, model_state.deciders[plan.context].panel.reference
         faults, sensor = model_state.health.faults.get(source.slot), model_state.monitor.sensors.get(source.slot)
         healths = source.front.watch[:, 3].astype(int) if source.front else ()
-        channels = {features[at]: health for at, health in faults.health.items()} if faults else {}
-        channels |= {features[at]: "unrelated" for at in sensor.failed} if sensor else {}
+        channels = {features[at]: "unrelated" for at in sensor.failed} if sensor else {}
+        channels |= {features[at]: health for at, health in faults.health.items()} if faults else {}
         channels |= {name: HEALTH[health] for name, health in zip(plan.inputs, healths, strict=False) if health}
         drift = sensor.status(reference) if sensor and reference else {"shifts": {}, "grounds": None, "proposal": None}
         if channels or any(drift.values()):

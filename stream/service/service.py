@@ -218,7 +218,7 @@ class Service:
                 self._complaints.log(output.reason, output.message)
                 continue
             if isinstance(output, Event) and output.event != "ended":
-                self._complaints.log(output.event, output.message, about=output.detail.get("of"))
+                self._complaints.log(output.event, output.message, about=_subject_of(output))
             stop = start + (1 if isinstance(output, Event) else len(output.item))
             records.append(Record(start, stop, output))
             start = stop
@@ -268,3 +268,8 @@ class Service:
     def _shares(self, asked: Fetch) -> Shares:
         position = self._journal.end.position if self._journal else self._steps
         return self._peers.answer(asked, self.pipeline.state, position)
+
+
+def _subject_of(event: Event) -> str:
+    """Events of one kind are logged at a bounded rate, but one subject must not hide another."""
+    return " ".join(str(event.detail.get(name)) for name in ("of", "grounds", "reason", "health"))

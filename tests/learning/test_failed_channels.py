@@ -20,7 +20,9 @@ def test_a_stuck_or_silent_channel_is_reported_and_left_out(covariance, reading,
     broken[:, 0], without[:, 0] = reading, np.nan
     assert reports(run(pipeline, broken[:100])[1]) == [("weight", health)]
     assert pipeline.status()["troubled_sources"]["default"]["channels"] == {"weight": health}
-    assert run(pipeline, broken)[0].tolist() == trained(covariance).decide(without, POLICY).actions.tolist()
+    actions, events = run(pipeline, broken)
+    assert actions.tolist() == trained(covariance).decide(without, POLICY).actions.tolist()
+    assert reports(events) == []
     assert reports(run(pipeline, X[:1])[1]) == [("weight", "healthy")]
     assert pipeline.counts[f"channels_{health}"] == 1
 
@@ -73,3 +75,17 @@ def test_another_product_among_the_items_is_no_failed_channel(share):
     X = items(1, 2000)[0]
     X[np.random.default_rng(0).random(len(X)) < share, 1] += 12
     assert reports(run(Pipeline(trained(), POLICY), X)[1]) == []
+
+
+@pytest.mark.parametrize("level", [96, 100])
+def test_a_channel_that_sticks_with_a_little_jitter_is_reported_and_never_corrected(level):
+    X, y = items(1, 2000, 0.05)
+    X[:, 0] = level + 0.02 * np.random.default_rng(0).normal(size=len(X))
+    _, events = run(Pipeline(trained(), POLICY, learning={"drifting": FEATURES}), X, y)
+    assert reports(events) == [("weight", "unrelated")]
+    assert "shift" not in [event.event for event in events]
+
+
+def test_a_change_in_the_spread_of_many_features_is_no_failed_channel():
+    X = items(1, 2000)[0]
+    assert reports(run(Pipeline(trained(), POLICY), 0.05 * X + 50)[1]) == []

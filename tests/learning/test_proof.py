@@ -14,7 +14,7 @@ from beltwise.stream.outputs import Decisions
 from benchmarks import safety
 from benchmarks._events import DELAY, LAZY, NONE, REJECTS, TRUE, Stream, cost_of, example_model, frozen_actions, play
 from benchmarks._events import POLICY as EXAMPLE_POLICY
-from tests.learning.line import FEATURES, POLICY, items, run, trained
+from tests.learning.line import FEATURES, MEANS, POLICY, items, run, trained
 
 
 def each_of(streams):
@@ -161,3 +161,15 @@ def test_any_cutting_and_any_restore_give_the_same_outputs_through_any_events(se
         )
 
     assert outputs([log]) == outputs([piece] for entry in log for piece in pieces(entry))
+
+
+def test_a_model_of_good_items_does_not_widen_while_a_miss_has_no_price():
+    model, (X, _) = beltwise.fit(items(0, 2000, 0)[0], features=FEATURES), items(1, 5000, 0)
+    X = MEANS["apple"] + 1.5 * (X - MEANS["apple"])
+    assert run(Pipeline(model), X, ["good"] * len(X))[0].tolist() == model.decide(X).actions.tolist()
+
+
+def test_a_change_is_followed_however_late_its_labels_come():
+    pipeline, (X, y) = Pipeline(trained()), changed_grenades(1, 20_000)
+    actions, _ = run(pipeline, X, y, delay=4, block=500)
+    assert (actions != y)[-2000:].mean() < 0.1
