@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
-from beltwise.configs.feed import Channel, FrontEnd
 from beltwise.configs.files import ConfigPath
 from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.segmenters.kinds import SegmenterTable
 from beltwise.detectors.settings import Settings

@@ -18,6 +18,8 @@ from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import BeltwiseWarning, listing
 from beltwise.detectors.flags import flag_names
+from beltwise.detectors.frontend.rows import RowFrontEnd
+from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.kernels.compiling import Fields
 from beltwise.detectors.kernels.online.trackers import Trackers
 from beltwise.detectors.kernels.scoring import Scorer, blend_terms, score_items
@@ -26,7 +28,6 @@ from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Calibration, Novelty
 from beltwise.detectors.parts.chain import Chain
 from beltwise.detectors.parts.discrete import Discrete
-from beltwise.detectors.parts.front_end import RowFrontEnd
 from beltwise.detectors.parts.items import ItemFeature, describe_items, judged_frames
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.profile import Profile
@@ -241,7 +242,7 @@ class Model:
     @cached_property
     def _front_end(self) -> RowFrontEnd | None:
         settings = self.feed.get("front_end")
-        return None if settings is None else RowFrontEnd(settings, self.inputs, self.features)
+        return None if settings is None else RowFrontEnd(FrontEnd(**settings), self.inputs, self.features)
 
     def _read(self, X: Any, items: Sequence[Any] | None) -> tuple[Floats, Ints | None]:
         frames = self.frames_of(X)

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from beltwise.configs.feed import Feed, FrontEnd
 from beltwise.configs.line import Context
 from beltwise.detectors.arrays import Floats, Values
+from beltwise.detectors.feed import Feed
+from beltwise.detectors.frontend.preprocessor import Preprocessor
+from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.model import Model
 from beltwise.stream.datasets.labelling import Found, by_labels, judged, kept_rows
 from beltwise.stream.datasets.recording import Corrections, Recording
-from beltwise.stream.feed.windows import window_names
 from beltwise.stream.training.front_end import settled
 
 
@@ -40,8 +41,7 @@ class Raw:
             return features, []
         front_end, said = settled(self.feed, features, discrete, self._through)
         self.feed = self.feed.model_copy(update={"front_end": front_end, "inputs": list(self._recording.names)})
-        made = [*features, *front_end.derived]
-        return front_end.keep or (window_names(front_end.window, made) if front_end.window else made), said
+        return Preprocessor(front_end, self._recording.names).features_from(features), said
 
     def fronted(self) -> Recording:
         """What the segmenter sees."""

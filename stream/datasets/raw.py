@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from beltwise.configs.feed import Feed
 from beltwise.configs.schema import Columns, Config
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.feed import Feed
 from beltwise.detectors.segmenters.key import ByKey
 from beltwise.detectors.segmenters.kinds import EACH_FRAME
 from beltwise.detectors.segmenters.settings import Segmenting

@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from beltwise.configs.feed import Channel, FrontEnd
 from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.frontend.preprocessor import Preprocessor
+from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.stream.datasets.truth import label_offset
-from beltwise.stream.feed.front_end import Front
 from beltwise.stream.log import Block
 
 Corrections = Mapping[str, Mapping[str, Channel]]
@@ -67,8 +67,8 @@ class Recording:
 
     def through(self, settings: FrontEnd, context: Values | None, corrections: Corrections) -> "Recording":
         """`context` has one value for each row of the input."""
-        main = Front(settings, self.names)
-        fronts = {name: Front(settings.with_channels(own), self.names) for name, own in corrections.items()}
+        main = Preprocessor(settings, self.names)
+        fronts = {name: Preprocessor(settings.with_channels(own), self.names) for name, own in corrections.items()}
         contexts, which = (
             ([], np.full(len(self.rows), -1)) if context is None else ranked(context[self.rows], "context")
         )
@@ -87,7 +87,7 @@ class Recording:
                 if which[start] >= 0 and front is not fronts[name_of(contexts[which[start]])]:
                     front = fronts[name_of(contexts[which[start]])]
                     front.interrupt(state)
-                blocks.append(front.apply(Block(self.frames[start:stop], seq=start), state, lambda *_: None))
+                blocks.append(front.apply(Block(self.frames[start:stop], seq=start), state)[0])
                 made += len(blocks[-1].x)
             bounds.append(bounds[-1] + made)
         if not bounds[-1]:

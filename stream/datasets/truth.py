@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beltwise.configs.feed import Window
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.frontend.windows import Window
 from beltwise.detectors.parts.items import runs, spans
 from beltwise.detectors.training.chains import Spans
 from beltwise.detectors.training.data.reading import ranked

@@ -4,16 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from beltwise.configs.feed import Channel, Feed, FrontEnd
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.feed import Feed
 from beltwise.detectors.flags import Flag
+from beltwise.detectors.frontend.preprocessor import Preprocessor
+from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.model import Finder, Model
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.settings import one_line_errors
-from beltwise.stream.feed.front_end import Front
 
 MAIN = ""
 """The name of the main context, and of its model."""
@@ -29,7 +30,7 @@ class ContextPlan:
     rule: Rule
     segmenting: Segmenting
     hmm: Finder | None
-    front: Front | None
+    front: Preprocessor | None
     inputs: tuple[str, ...]
     features: tuple[str, ...]
     kept: list[int] | None
@@ -59,8 +60,7 @@ class ContextPlan:
     def reads_like(self, other: "ContextPlan") -> bool:
         """Whether a source can go over to the other with its front end and the frames of its open item."""
         shapes = [
-            (each.inputs, each.features, each.kept, each.front and (each.front.outputs, each.front.settings.window))
-            for each in (self, other)
+            (each.inputs, each.features, each.kept, each.front and each.front.state_layout) for each in (self, other)
         ]
         return shapes[0] == shapes[1]
 
@@ -121,12 +121,12 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
     _require_suited(segmenting, model, (context.policy or settings.policy).is_capped)
     front_end = _agreed(feed.front_end, settings.front_end if is_main else None, context.channels)
     inputs, watched = tuple(feed.inputs or model.features), segmenting.watched_channel
-    outputs = Front(feed.front_end, inputs).outputs if feed.front_end else inputs
+    outputs = Preprocessor(feed.front_end, inputs).outputs if feed.front_end else inputs
     if watched and watched not in outputs:
         if front_end and front_end.window:
             raise InputError(f"segmenter.channel: {watched!r} is no window feature; {suggestion(watched, outputs)}")
         inputs += (watched,)
-    front = Front(front_end, inputs) if front_end else None
+    front = Preprocessor(front_end, inputs) if front_end else None
     kept = tuple(dict.fromkeys([*model.features, *filter(None, [watched])]))
     if not set(kept) <= set(outputs := front.outputs if front else inputs):
         raise InputError("the model's features are not those that its front end gives; train it anew")
@@ -188,17 +188,6 @@ def _require_known_names(learning: Learning, model: Model, rule: Rule, is_main: 
 
 
 def _agreed(trained: FrontEnd | None, given: FrontEnd | None, corrections: dict[str, Channel]) -> FrontEnd | None:
-    """The line may check and correct its own sensor, but must make the features just as training did."""
     if given is None and not corrections:
         return trained
-    trained, given = trained or FrontEnd(), given or FrontEnd()
-    changes = {name: getattr(given, name) for name in given.model_fields_set - {"channels"}}
-    if given.baseline and trained.baseline:
-        measured = {"channels", "levels"} - given.baseline.model_fields_set  # training filled these in
-        changes["baseline"] = given.baseline.model_copy(
-            update={key: getattr(trained.baseline, key) for key in measured}
-        )
-    for name in ("baseline", "derived", "window", "keep"):
-        if changes.get(name, getattr(trained, name)) != getattr(trained, name):
-            raise InputError(f"front_end.{name} is not what the model was trained with; remove it, or train anew")
-    return trained.model_copy(update=changes).with_channels(given.channels).with_channels(corrections)
+    return (trained or FrontEnd()).on_line(given or FrontEnd()).with_channels(corrections)

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from beltwise.configs.feed import FrontEnd
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.flags import Flag
+from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.segmenters.interface import Background, Cuts, Ended, Item, Notice, Setup
 from beltwise.detectors.segmenters.settings import Segmenting
@@ -258,7 +258,9 @@ class SegmentationStage:
         if plan.columns is not None:
             block = block.reframed(block.x[:, plan.columns], block.seq)
         if plan.front and source.front:
-            block = plan.front.apply(block, source.front, self._report_health)
+            block, changes = plan.front.apply(block, source.front)
+            for channel, health in changes:
+                self._report_health(channel, health)
         return block if plan.kept is None else block.reframed(block.x[:, plan.kept], block.seq or 0)
 
     def _check_sight(self, frames: Floats) -> None:

@@ -8,8 +8,8 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from beltwise.detectors.block import Tags
+from beltwise.detectors.frontend.preprocessor import FrontState
 from beltwise.detectors.segmenters.kinds import StoredSegmenter
-from beltwise.stream.feed.front_end import FrontState
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.history import History

@@ -4,7 +4,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from beltwise.detectors.parts.channels import HEALTH
 from beltwise.detectors.training.recovering import trained_with
 from beltwise.stream.pipeline.contest import CORRECTED, LEARNT, UPDATED
 from beltwise.stream.pipeline.decider import Decider
@@ -69,10 +68,9 @@ def _troubles(state: State, layout: Layout) -> Any:
         model_state = state.model_states[plan.model_name]
         features, reference = model_state.learner.model.features, model_state.deciders[plan.context].panel.reference
         faults, sensor = model_state.health.faults.get(source.slot), model_state.monitor.sensors.get(source.slot)
-        healths = source.front.watch[:, 3].astype(int) if source.front else ()
         channels = {features[at]: "unrelated" for at in sensor.failed} if sensor else {}
         channels |= {features[at]: health for at, health in faults.health.items()} if faults else {}
-        channels |= {name: HEALTH[health] for name, health in zip(plan.inputs, healths, strict=False) if health}
+        channels |= plan.front.faults(source.front) if plan.front and source.front else {}
         drift = sensor.status(reference) if sensor and reference else {"shifts": {}, "grounds": None, "proposal": None}
         if channels or any(drift.values()):
             yield source.name, {"channels": channels, **drift}

@@ -6,10 +6,10 @@ from typing import TypeGuard
 import numpy as np
 from msgspec import structs
 
-from beltwise.configs.feed import Feed
 from beltwise.detectors.decisions.caps import Certificate, items_needed
 from beltwise.detectors.decisions.policy import PASS, Policy
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.feed import Feed
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.recovering import CAP_SETS_NOVELTY

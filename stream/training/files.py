@@ -8,9 +8,9 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from beltwise.configs.feed import Feed
 from beltwise.configs.schema import Config, read_config
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.feed import Feed
 from beltwise.detectors.model import Model
 from beltwise.detectors.segmenters.kinds import EACH_FRAME, suited_to_ids
 from beltwise.detectors.segmenters.settings import Segmenting

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from beltwise.configs.feed import Baseline, Channel, Feed, FrontEnd, Level
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, listing
+from beltwise.detectors.feed import Feed
+from beltwise.detectors.frontend.baseline import Baseline, Level
+from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.stream.datasets.recording import Recording
 
 _WANDER_FRAMES, _WANDERS = 20, 10
@@ -30,7 +32,7 @@ def settled(
         channels = [name for name in features if name not in (*feed.watched, *discrete)]
     levels, said = {}, [f"The baseline follows {listing(channels) or 'no channel'}."]
     if baseline.wandering_frames or baseline.hold:
-        corrected = through(front_end.model_copy(update={"baseline": None, "derived": {}, "window": None}))
+        corrected = through(front_end.before("baseline"))
         readings = dict(zip(channels, _followed(corrected, channels, baseline).T, strict=True))
         parts = {name: [readings[name][part] for part in corrected.parts] for name in channels}
         wandering = [name for name in channels if baseline.wandering_frames and _unrest(parts[name]) > _WANDERS]

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from beltwise.configs.feed import Feed, FrontEnd
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.feed import Feed
+from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.model import Finder, Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows, named_columns

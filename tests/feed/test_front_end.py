@@ -5,17 +5,17 @@ import pytest
 from scipy import signal, stats
 
 from beltwise import InputError
-from beltwise.configs.feed import FrontEnd
-from beltwise.stream.feed.front_end import Front
+from beltwise.detectors.frontend.preprocessor import Preprocessor
+from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.stream.log import Block
 
 NAN = np.nan
 
 
 def through(columns, **settings):
-    front, reports = Front(FrontEnd(**settings), list(columns)), []
+    front = Preprocessor(FrontEnd(**settings), list(columns))
     block = Block(np.column_stack(list(columns.values())).astype(float), seq=0)
-    made = front.apply(block, front.start(), lambda *report: reports.append(report))
+    made, reports = front.apply(block, front.start())
     return dict(zip(front.outputs, made.x.T, strict=True)), reports
 
 

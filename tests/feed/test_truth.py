@@ -6,7 +6,8 @@ from itertools import groupby, pairwise
 import numpy as np
 import pytest
 
-from beltwise.configs.feed import FrontEnd, Window
+from beltwise.detectors.frontend.settings import FrontEnd
+from beltwise.detectors.frontend.windows import Window
 from beltwise.stream.datasets.recording import Recording
 from beltwise.stream.datasets.truth import FrameLabels, TrueItems
 from beltwise.stream.log import Block

@@ -16,9 +16,9 @@ import zmq
 
 import beltwise
 from beltwise import InputError, Pipeline, Receiver, Sender
-from beltwise.configs.feed import Feed
 from beltwise.configs.service import Input
 from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.feed import Feed
 from beltwise.detectors.model import MODEL_FORMAT
 from beltwise.detectors.segmenters.kinds import StoredSegmenter
 from beltwise.stream.log import Block, Entry, Tick

@@ -1,13 +1,14 @@
 """Derived features: arithmetic on named channels. The text is parsed, never executed."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.frontend.step import Step
 
 Formula: TypeAlias = Callable[[Floats], Any]
 
@@ -16,7 +17,7 @@ _FUNCTIONS = {"abs": np.abs, "log": np.log, "sqrt": np.sqrt}
 _LONGEST = 500
 
 
-def parse(text: str, names: Sequence[str], place: str) -> Formula:
+def _parse(text: str, names: Sequence[str], place: str) -> Formula:
     """A function of a (channels, frames) array, whose rows have these `names`."""
     remedy = f"use up to {_LONGEST} characters of names, numbers, + - * / **, abs, log and sqrt"
 
@@ -48,3 +49,24 @@ def parse(text: str, names: Sequence[str], place: str) -> Formula:
     except (SyntaxError, OverflowError, RecursionError):
         pass
     raise InputError(f"{place}: {text[:60]!r} is not a formula; {remedy}")
+
+
+class DerivedStep(Step):
+    """It appends a column for each formula. A formula may use those before it."""
+
+    def __init__(self, settings: Mapping[str, str], inputs: Sequence[str]) -> None:
+        super().__init__(settings, inputs)
+        self._formulas: list[Formula] = []
+        for name, text in settings.items():
+            if name in self.outputs:
+                raise InputError(f"front_end.derived: {name!r} is a channel already; choose another name")
+            self._formulas.append(_parse(text, self.outputs, f"front_end.derived.{name}"))
+            self.outputs += (name,)
+
+    def apply(self, x: Floats, state: Floats) -> tuple[Floats, Floats]:
+        columns = np.empty((len(self.outputs), len(x)))
+        columns[: len(self.inputs)] = x.T
+        with np.errstate(all="ignore"):  # what cannot be computed is missing or infinite, and is handled as such
+            for at, formula in enumerate(self._formulas, len(self.inputs)):
+                columns[at] = formula(columns)
+        return columns.T.copy(), state

@@ -1,0 +1,21 @@
+"""The settings that turn a sensor's frames into items. They are saved with the model."""
+
+from beltwise.detectors.frontend.settings import FrontEnd
+from beltwise.detectors.segmenters.kinds import EACH_FRAME, SegmenterTable
+from beltwise.detectors.settings import Settings
+
+
+class Feed(Settings):
+    """What a model remembers of the way in which its training items were made."""
+
+    inputs: list[str] = []
+    """The raw channels that the front end reads."""
+    front_end: FrontEnd | None = None
+    segmenter: SegmenterTable = EACH_FRAME
+    item_column: str | None = None
+
+    @property
+    def watched(self) -> list[str]:
+        """The channels that a gate or a baseline reads, which need not be features."""
+        baseline = self.front_end.baseline if self.front_end else None
+        return [name for name in (self.segmenter.watched_channel, baseline.presence if baseline else None) if name]

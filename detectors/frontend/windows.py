@@ -1,0 +1,122 @@
+"""Features of windows of raw samples. Every sum runs along one window, so none depends on its neighbours."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.frontend.step import Step
+from beltwise.detectors.settings import Settings
+
+WindowFeature = Literal["mean", "deviation", "spread", "energy", "slope", "min", "max", "difference", "roughness"]
+
+_NUMBERS_AT_ONCE = 1 << 17
+"""Overlapping windows are copied in parts of a megabyte, which stay in the processor's cache."""
+_LEAST_PRESENT = 0.75
+"""A window with a smaller part of its samples is missing."""
+
+
+class Window(Settings):
+    """Framing of raw samples: every `step` of them gives one frame, which describes the last `length`."""
+
+    length: Annotated[int, Field(ge=2, le=65_536)]
+    """Samples in a window."""
+    step: PositiveInt = 1
+    """Samples between windows."""
+    features: list[WindowFeature] = ["mean", "spread"]
+    """For each channel. `difference` is the last sample less the first, and `roughness` the mean squared step.
+    `spread` is the log of the standard `deviation`, and `energy` and `roughness` are logs too."""
+    bands: list[tuple[NonNegativeFloat, PositiveFloat]] = []
+    """[low, high) frequency ranges, whose log power is taken for each channel."""
+    rate: PositiveFloat = 1.0
+    """Samples per second, which gives `bands` and `slope` their unit."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.step > self.length:
+            raise ValueError("step is above length, so samples would be passed over; lower it")
+        if not self.features and not self.bands:
+            raise ValueError("there is nothing to compute; give features or bands")
+        for low, high in self.bands:
+            if not any(low <= line * self.rate / self.length < high for line in range(self.length // 2 + 1)):
+                raise ValueError(
+                    f"the band [{low:g}, {high:g}] holds no frequency, since a window's are "
+                    f"{self.rate / self.length:.3g} apart and end at {self.rate / 2:g}; "
+                    "suit the bands and the length to the rate"
+                )
+        return self
+
+
+class WindowStep(Step):
+    """The state is the samples that the next window needs."""
+
+    state_name = "samples"
+
+    def __init__(self, settings: Window, inputs: Sequence[str]) -> None:
+        super().__init__(settings, inputs)
+        self.outputs = tuple(self.features_from(inputs))
+        self.span = settings.length
+        self.stride = settings.step
+
+    def features_from(self, features: Sequence[str]) -> list[str]:
+        measures = [*self.settings.features, *(f"band {low:g}-{high:g}" for low, high in self.settings.bands)]
+        return [f"{measure}({channel})" for measure in measures for channel in features]
+
+    def start(self) -> Floats:
+        return np.empty((0, len(self.inputs)))
+
+    def interrupt(self, state: Floats) -> Floats:
+        """No window may span lost frames."""
+        return state[:0]
+
+    def rows_before_output(self, state: Floats) -> int:
+        return self.span - 1 - len(state)
+
+    def apply(self, x: Floats, state: Floats) -> tuple[Floats, Floats]:
+        samples = np.concatenate([state, x])
+        if len(samples) < self.span:
+            return np.empty((0, len(self.outputs))), samples
+        views = sliding_window_view(samples, self.span, axis=0)[:: self.stride]
+        at_once = max(1, _NUMBERS_AT_ONCE // views[0].size)
+        with np.errstate(all="ignore"):  # what cannot be computed is missing or infinite, and is handled as such
+            parts = [_describe(self.settings, views[at : at + at_once].copy()) for at in range(0, len(views), at_once)]
+        return np.concatenate(parts), samples[len(views) * self.stride :].copy()
+
+
+def _log_power(power: Floats) -> Floats:
+    """A window that is perfectly flat has no level to speak of."""
+    return np.log(np.where(power > 0, power, np.nan))
+
+
+def _describe(window: Window, samples: Floats) -> Floats:
+    """`samples` is (windows, channels, length). A few missing ones take the window's mean."""
+    infinite, missing = np.isinf(samples).any(axis=-1), np.isnan(samples)
+    present = window.length - missing.sum(axis=-1)
+    samples[missing] = 0
+    mean = np.where(present >= _LEAST_PRESENT * window.length, samples.sum(axis=-1) / present, np.nan)
+    np.copyto(samples, mean[..., None], where=missing | np.isnan(mean)[..., None])
+    centred = samples - mean[..., None]
+    centred[np.ptp(samples, axis=-1) == 0] = 0  # or the mean's round-off would pass for a signal
+    ramp = (np.arange(window.length) - (window.length - 1) / 2) / window.rate
+    features: dict[str, Callable[[], Floats]] = {
+        "mean": lambda: mean,
+        "deviation": lambda: np.sqrt((centred * centred).mean(axis=-1)),
+        "spread": lambda: _log_power((centred * centred).mean(axis=-1)) / 2,
+        "energy": lambda: _log_power((samples * samples).mean(axis=-1)),
+        "slope": lambda: (centred * ramp).sum(axis=-1) / (ramp * ramp).sum(),
+        "min": lambda: samples.min(axis=-1),
+        "max": lambda: samples.max(axis=-1),
+        "difference": lambda: samples[..., -1] - samples[..., 0],
+        "roughness": lambda: _log_power((np.diff(samples) ** 2).mean(axis=-1)),
+    }
+    columns = [features[name]() for name in window.features]
+    if window.bands:
+        taper = np.hanning(window.length + 2)[1:-1]
+        spectrum = np.fft.rfft(centred * taper)
+        power = (spectrum.real**2 + spectrum.imag**2) * (2 / (window.length * (taper * taper).sum()))
+        frequencies = np.arange(power.shape[-1]) * window.rate / window.length
+        columns += [_log_power(power[..., slice(*np.searchsorted(frequencies, band))].sum(-1)) for band in window.bands]
+    return np.concatenate([np.where(infinite, np.inf, column) for column in columns], axis=1)
