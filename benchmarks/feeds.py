@@ -12,8 +12,12 @@ import beltwise
 from beltwise.configs.line import LineSettings
 from beltwise.configs.schema import PRESETS, read_config
 from beltwise.simulators import load_scenario, simulate
-from beltwise.stream.events import EventScore, Span
-from beltwise.stream.scoring import Scorer, frozen_pipeline
+from beltwise.stream.datasets.truth import TrueItem
+from beltwise.stream.evaluation.decided import Decided, Fate
+from beltwise.stream.evaluation.matching import Match
+from beltwise.stream.evaluation.runner import Runner, frozen_pipeline
+from beltwise.stream.log import Block, Stop
+from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import open_table
 from benchmarks._common import has_data, print_table, read_data
 
@@ -109,24 +113,21 @@ def line_model(scenario, preset, seed):
 
 def line_run(scenario, model, seed):
     """Items found once, the expected cost, and the ideal decision-maker's."""
-    pipeline = frozen_pipeline(
-        {"": model}, LineSettings(policy=beltwise.Policy(priors=scenario.mix, loss=scenario.loss))
-    )
-    rule = pipeline.layout.plans[""].rule
-    decisions, truths, losses = [], [], []
+    settings = LineSettings(policy=beltwise.Policy(priors=scenario.mix, loss=scenario.loss))
+    runner = Runner(frozen_pipeline({"": model}, settings))
+    rule, batches, truths, losses = runner.rule, [], [], []
     for stretch in simulate(scenario, LINE_ITEMS, seed):
-        decisions += pipeline.push(stretch.frames)
-        truths += map(Span, stretch.items.first, stretch.items.last, stretch.items.number)
+        batches += runner.process([Block(stretch.frames)])
+        truths += map(TrueItem, stretch.items.first, stretch.items.last, stretch.items.number)
         losses.append(stretch.items.expected_losses(scenario.loss))
-    decisions, losses = decisions + pipeline.end(), np.concatenate(losses)
-
-    def expected(number, action):
-        return losses[number, rule.actions.index(action)]
-
-    score = EventScore(rule, cost_of=expected)
-    score.add(truths, [Span(each["first"], each["last"], each["action"], each["last"]) for each in decisions], 0)
-    total = score.summary()
-    return total["found_once"], total["cost"], losses.min(axis=1).sum()
+    decisions, losses = Decided.of(batches + runner.process([Stop()]), rule.classes), np.concatenate(losses)
+    match = Match("", "", truths, decisions, decisions.last)
+    rows, commonest = match.by_true_item(rule), rule.classes[rule.priors.argmax()]
+    cost = sum(
+        rule.cost_of(commonest, action) if fate == Fate.SPARE else losses[number, rule.actions.index(action)]
+        for number, action, fate in zip(rows.label, rows.action, rows.fate, strict=True)
+    )
+    return (match.owned == 1).sum(), cost, losses.min(axis=1).sum()
 
 
 def line(name, preset, seeds=range(SEEDS)):

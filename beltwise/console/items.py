@@ -11,7 +11,7 @@ from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.decisions.rule import Verdicts
 from beltwise.detectors.explain.attribution import explain_frames
 from beltwise.detectors.flags import flag_names
-from beltwise.stream.evaluation.items import Fate
+from beltwise.stream.evaluation.decided import Fate
 from beltwise.stream.evaluation.two_class import TwoClassReduction
 
 _LISTED = 12
@@ -52,8 +52,8 @@ class Review:
         if not scored.misses_known:  # the commonest class is then only presumed
             truth = np.where(self._tuning.before.passing[self._tuning.actions_before[rows]], -1, truth)
         return {
-            "source": scored.source[rows],
-            "item": scored.item[rows],
+            "source": scored.rows.source[rows],
+            "item": scored.rows.item[rows],
             "label": np.array([*scored.classes, None], object)[truth],
             "score": (self._ratios if scored.raw_scores is None else scored.raw_scores)[rows],
             "before": np.array(self._tuning.before.rule.actions, object)[self._tuning.actions_before[rows]],
@@ -70,7 +70,10 @@ class Review:
 
     def _why(self, row: int) -> list[dict[str, Any]]:
         scored = self._scored
-        if scored.model is None or (frames := scored.frames(scored.source[row], int(scored.item[row]))) is None:
+        if (
+            scored.model is None
+            or (frames := scored.frames(scored.rows.source[row], int(scored.rows.item[row]))) is None
+        ):
             return []
         model = replace(scored.model, certificate=scored.certificate)
         found = explain_frames(model, frames, self._reduction.rule.policy)

@@ -13,12 +13,11 @@ from beltwise.console.showing.charts import BLUE, VERMILION, Figure, figure, lin
 from beltwise.console.trend import cost_chart
 from beltwise.detectors.arrays import Bools
 from beltwise.detectors.decisions.policy import Policy
-from beltwise.detectors.decisions.rule import Evidence
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import flag_names
 from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
 from beltwise.stream.clients.sender import Sender
-from beltwise.stream.evaluation.following import Follower
+from beltwise.stream.evaluation.following import LineFollower
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.wire.endpoints import control_endpoint
 from beltwise.stream.wire.protocol import Ask
@@ -31,7 +30,7 @@ _ITEMS_SHOWN, _FEATURES_SHOWN, _FRAMES_SHOWN, _CHANGES_SHOWN = 10, 3, 60, 10
 
 class Live:
     def __init__(self, state: Path) -> None:
-        self.state, self.follower, self.history = state, Follower(state), PolicyHistory(state)
+        self.state, self.follower, self.history = state, LineFollower(state), PolicyHistory(state)
         self.follower.advance()
         self._shadow: tuple[Policy, int] | None = None
 
@@ -111,7 +110,7 @@ class Live:
                     "source": source,
                     "item": item,
                     "action": decided.action[row],
-                    "label": follower.label_of(source, item),
+                    "label": follower.labels.get((source, item)),
                 }
                 | {"flags": flag_names(int(decided.flags[row])), "frames": list(zip(features, shown, strict=False))}
             )
@@ -122,15 +121,15 @@ class Live:
             return None
         (policy, start), follower = self._shadow, self.follower
         decided, changes = follower.decided, differences(follower.pipeline.settings.policy, policy)
-        since = slice(max(len(decided.item) - (follower.seen - start), 0), None)
+        since = slice(max(len(decided) - (follower.seen - start), 0), None)
         try:
-            rule = follower.rule_for(policy)
+            rule = follower.pipeline.model_for(policy.is_capped).rule(policy)
         except InputError as error:  # the line's model has changed under it
             return {"differences": changes, "items": 0, "moves": [], "error": str(error)}
-        actions = np.array(rule.actions, object)[rule.decide(Evidence._make(c[since] for c in decided.evidence)).action]
+        actions = np.array(rule.actions, object)[rule.decide(decided[since].evidence).action]
         judged = follower.circumstances.judged[since]
         rows = np.flatnonzero(judged != actions)
-        labels = map(follower.label_of, decided.source[since][rows], decided.item[since][rows].tolist())
+        labels = follower.labelled(decided[since][rows]).label
         moves = Counter(zip(judged[rows], actions[rows], labels, strict=True)).most_common()
         listed = [{"before": old, "after": new, "label": label, "items": count} for (old, new, label), count in moves]
         return {"differences": changes, "items": len(judged), "moves": listed}

@@ -10,7 +10,7 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import describe_items
-from beltwise.stream.evaluation.items import Scored
+from beltwise.stream.evaluation.scored import Scored
 
 _GRID = 150  # cells along each axis
 _POINTS = 1200  # drawn, of all classes together
@@ -42,7 +42,7 @@ class Regions:
                 None if scored.weights is None or not len(own) else scored.weights[own] / scored.weights[own].sum()
             )
             rows = rng.choice(own, min(len(own), _POINTS // len(scored.classes) + 1), replace=False, p=chances)
-            found = (scored.frames(scored.source[row], int(scored.item[row])) for row in rows.tolist())
+            found = (scored.frames(scored.rows.source[row], int(scored.rows.item[row])) for row in rows.tolist())
             items = [frames for frames in found if frames is not None]
             means = [describe_items(frames, np.array([0, len(frames)]), ["mean"], None) for frames in items]
             self._means.append(np.reshape(means, (-1, len(self._model.features))))

@@ -4,14 +4,14 @@ import numpy as np
 
 from beltwise.console.showing.charts import BLUE, Figure, figure, line
 from beltwise.detectors.metrics.confusion import Confusion
-from beltwise.stream.evaluation.following import Follower, sampling_weights
-from beltwise.stream.evaluation.items import places
+from beltwise.stream.evaluation.decided import places
+from beltwise.stream.evaluation.following import LineFollower, sampling_weights
 
 _MOST_STRETCHES = 40
 _SHORTEST_STRETCH = 125
 
 
-def cost_chart(follower: Follower) -> Figure:
+def cost_chart(follower: LineFollower) -> Figure:
     """By the losses now in force. It is empty while misses are unknown."""
     scored, rule, circumstances = follower.scored(), follower.rule, follower.circumstances
     loss, items = rule.loss_matrix(), len(scored)

@@ -14,7 +14,8 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import listing
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.tuning import Tuner
-from beltwise.stream.evaluation.items import Scored, places
+from beltwise.stream.evaluation.decided import places
+from beltwise.stream.evaluation.scored import Scored
 from beltwise.stream.evaluation.two_class import TwoClassReduction
 
 _ROUNDS_FOR_AN_OUTGOING_CAP = 8

@@ -1,59 +1,220 @@
-"""Cross-validation: each item is decided by a model that was trained without it."""
+"""Cross-validation: each item goes through the pipeline with a model that was trained without it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
+from beltwise.configs.line import LineSettings
 from beltwise.configs.schema import Config
-from beltwise.detectors.arrays import Values
-from beltwise.detectors.decisions.rule import Evidence
+from beltwise.detectors.arrays import Bools, Ints, Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.training.data.reading import read_examples, read_frames
-from beltwise.detectors.training.fitting import Progress, fit
-from beltwise.stream.evaluation.items import Scored, require_classes
+from beltwise.detectors.model import Model
+from beltwise.detectors.parts.items import runs
+from beltwise.detectors.segmenters.kinds import suited_to_ids
+from beltwise.detectors.training.data.reading import ranked, read_examples, read_frames
+from beltwise.detectors.training.fitting import Progress
+from beltwise.stream.datasets.columns import Roles, choose_features
+from beltwise.stream.datasets.executors import Executor
+from beltwise.stream.datasets.parts import chains, head_of, naming
+from beltwise.stream.datasets.raw import is_raw_feed
+from beltwise.stream.datasets.sample import rows_to_hold
+from beltwise.stream.datasets.survey import Survey
+from beltwise.stream.evaluation.decided import Decided, places
+from beltwise.stream.evaluation.events import EventScore
+from beltwise.stream.evaluation.figures import Summary
+from beltwise.stream.evaluation.runner import Runner, frozen_pipeline
+from beltwise.stream.evaluation.scored import Scored, require_classes, unlabelled_notes
+from beltwise.stream.evaluation.summary import of_contexts
+from beltwise.stream.evaluation.table_runner import TableRunner
+from beltwise.stream.log import Block, Stop
+from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.tables import Chunk, Table, Tables
+from beltwise.stream.tables.table import FirstCells
+from beltwise.stream.training.files import reading_of, roles_in
+from beltwise.stream.training.in_memory import fit
+
+_LEEWAY = 0.1
+"""How far a cut may move, as a share of a fold, so as not to cut an item."""
 
 
-def cross_validate(
-    X: Mapping[str, Values], y: Values, folds: int, config: Config, progress: Progress, **roles: Any
-) -> tuple[Scored, Values]:
-    """The items that were held out, and their actions. `roles` are the `items`, `groups`, `time` and `weights`."""
+def cross_validated(
+    table: Tables,
+    folds: int,
+    config: Config,
+    executor: Executor,
+    progress: Progress,
+    *,
+    target: str | None = None,
+    sample: int | None = None,
+) -> dict[str, Summary]:
+    """By context. Ready items are dealt into folds one by one, and a feed in stretches."""
+    policies = {MAIN: config.policy} | {name: each.policy or config.policy for name, each in config.contexts.items()}
+    if _is_a_feed(config):
+        parts = _by_stretches(table, folds, config, progress)
+    else:
+        X, y, given, notes = _items_of(table, config, executor, sample)
+        with naming(table.name):
+            scored = _by_items(X, y, given, folds, config, progress)
+        parts = {MAIN: replace(scored, notes=(*notes, *scored.notes))}
+    return of_contexts(parts, {name: part.rule(policies[name]) for name, part in parts.items()}, target)
+
+
+def cross_validated_events(table: Table, folds: int, config: Config, progress: Progress) -> EventScore:
+    folded = _feed_folds(table, folds, config, progress)
+    return sum((runner.events(held) for runner, held in folded), EventScore())
+
+
+def _is_a_feed(config: Config) -> bool:
+    """Whether items have to be found before they can be held out, or the main policy is not for all of them."""
+    is_cut = config.segmenter and not config.segmenter.items_are_given
+    has_rivals = config.data.context and any(each.policy or each.model for each in config.contexts.values())
+    return bool(is_raw_feed(config) or is_cut or has_rivals)
+
+
+def _items_of(
+    table: Tables, config: Config, executor: Executor, sample: int | None
+) -> tuple[dict[str, Values], Values | None, dict[str, Any], list[str]]:
+    """As `Roles.arguments`, with notes: all the items if they fit the sample, and otherwise a weighted sample."""
+    discrete = config.training.discrete
+    features = choose_features(table, config.data, discrete)
+    roles = Roles(config.data.model_copy(update={"context": None}), features, list(map(table.require, discrete)), True)
+    rows = sample or rows_to_hold(len(features))
+    if len(head := head_of(table, roles.numbers, roles.texts, rows)) <= rows:
+        return *roles.arguments(head), []
+    reading = reading_of(head, roles, config.model_copy(update={"data": roles.columns}), features)
+    del head
+    # A cap is certified on items of equal weight, which rules out favouring the rare classes.
+    reading = replace(reading, is_stratified=not config.policy.is_capped)
+    survey = Survey.of(chains(table.files, reading.ids, executor), reading, rows, executor)
+    with naming(table.name):
+        arguments = survey.arguments(items := survey.drawn())
+    note = (
+        f"The folds are of a sample of {len(items.keys):,} of the {sum(survey.items.values()):,} items, and each "
+        "counts for those that it stands for. --sample takes more."
+    )
+    return *arguments, [*survey.said, note]
+
+
+def _by_items(
+    X: dict[str, Values], y: Values | None, roles: dict[str, Any], folds: int, config: Config, progress: Progress
+) -> Scored:
+    """`roles` are the `items`, `groups`, `time` and `weights`."""
     frames, names, _ = read_frames(X, None, config.training.discrete)
     examples, labels, notes = read_examples(frames, y, **roles)
     if not (splits := examples.folds(folds, np.random.default_rng(config.training.seed))):
         raise InputError("there are too few items or groups to hold any out; add more")
-    count, settings = len(examples), config.training.model_dump(exclude_unset=True)
-    evidence = Evidence(np.zeros((count, len(labels))), np.zeros(count), np.zeros(count, np.uint8))
-    actions = np.full(count, None, object)
-    # Folds in time test on all that follows them, so the last to decide an item is the one that knows most.
+    segmenter = suited_to_ids(None, has_ids=examples.bounds is not None)
+    longest = max(int(examples.lengths.max()), segmenter.max_frames)  # each item is judged whole, as in training
+    line = LineSettings(policy=config.policy, segmenter=segmenter.model_copy(update={"max_frames": longest}))
+    pieces = []
     for done, (training, test) in enumerate(splits, 1):
         own, held = examples.take(training), examples.take(test)
         item = np.repeat(np.arange(len(own)), own.lengths)
-        given: dict[str, Any] = {"weights": own.weights, "groups": own.groups, "time": own.times}
-        model = fit(
-            own.rows,
-            np.array(labels, object)[own.truth[item]],
-            items=None if own.bounds is None else item,
-            features=names,
-            policy=config.policy,
-            **{role: column[item] for role, column in given.items() if column is not None} | settings,
-        )
+        per_item = {"weights": own.weights, "groups": own.groups, "time": own.times}
+        given: dict[str, Any] = {role: column[item] for role, column in per_item.items() if column is not None}
+        given |= config.training.model_dump(exclude_unset=True) | {"items": None if own.bounds is None else item}
+        model = fit(own.rows, np.array(labels, object)[own.truth[item]], features=names, policy=config.policy, **given)
         require_classes(model.class_names)
-        found, rule = model.assess(held.rows, held.bounds), model.rule(config.policy)
-        evidence.scores[test], evidence.anomaly_score[test], evidence.flags[test] = found
-        actions[test] = np.array(rule.actions, object)[rule.decide(found).action]
+        block = Block(held.rows, key=None if held.bounds is None else list(test.repeat(held.lengths).tolist()))
+        decided = Decided.of(Runner(frozen_pipeline({MAIN: model}, line)).process([block, Stop()]), model.class_names)
+        pieces.append(replace(decided, item=test, label=np.array(model.class_names, object)[held.truth]))
         progress(done, len(splits))
-    tested = np.unique(np.concatenate([test for _, test in splits]))
-    notes += [f"{count - len(tested):,} items only ever served for training."] * (len(tested) < count)
-    scored = Scored(
-        model.class_names,
-        examples.class_weights / examples.weights.sum(),
-        Evidence._make(column[tested] for column in evidence),
-        examples.truth[tested],
-        np.full(len(tested), "item", object),
-        tested,
-        None if roles.get("weights") is None else examples.weights[tested],
-        model.certificate,
-        notes=tuple(notes),
-    )
-    return scored, actions[tested]
+    # Folds in time test on all that follows them, so the last to decide an item is the one that knows most.
+    rows = Decided.joined(pieces[::-1])
+    rows = rows[np.unique(rows.item, return_index=True)[1]]
+    if untested := len(examples) - len(rows):
+        notes.append(f"{untested:,} items only ever served for training.")
+    weights = None if roles.get("weights") is None else examples.weights[rows.item]
+    return Scored(rows, examples.class_weights / examples.weights.sum(), weights, model.certificate, notes=tuple(notes))
+
+
+def _by_stretches(table: Table, folds: int, config: Config, progress: Progress) -> dict[str, Scored]:
+    pieces, models = list[Decided](), list[Model]()
+    for runner, held in _feed_folds(table, folds, config, progress):
+        models.append(model := runner.pipeline.model)
+        require_classes(model.class_names)
+        if model.class_names != models[0].class_names:
+            raise InputError(f"{table.name}: some class occurs in just one fold; record more of it, or use fewer folds")
+        pieces += runner.true_items(held)
+    whole = Decided.joined(pieces)
+    if not (places(whole.label, whole.classes) >= 0).any():
+        raise InputError(f"{table.name}: no labelled item was found in any fold; check the segmenter")
+    shares = np.mean([model.shares for model in models], axis=0)
+    return {
+        name: Scored(rows, shares, certificate=model.certificate, notes=tuple(unlabelled_notes(rows)))
+        for name, rows in runner.by_rule(whole).items()
+        if len(rows)
+    }
+
+
+def _feed_folds(table: Table, folds: int, config: Config, progress: Progress) -> Iterator[tuple[TableRunner, Table]]:
+    """For each fold, a runner with the whole feed trained on the other rows, and the rows that it left out."""
+    if own_models := [name for name, context in config.contexts.items() if context.model]:
+        raise InputError(f"folds train one model, and contexts.{own_models[0]} has its own; give MODEL before the data")
+    roles, features = roles_in(table, config, all_good=False, has_outside_labels=False)
+    X, y, given = roles.arguments(table.read(roles.numbers, roles.texts))
+    assert y is not None
+    filled = {}
+    if column := config.data.context:
+        filled[column] = given["context"] = _carried_on(given["context"], given.get("groups"))
+    options: dict[str, Any] = config.training.model_dump(exclude_unset=True) | {"discrete": list(roles.discrete)}
+    options |= {"front_end": config.front_end, "segmenter": config.segmenter, "contexts": config.contexts}
+    fold = _folds_of_groups(given["groups"], folds) if "groups" in given else np.zeros(len(y), np.int64)
+    if not fold.any():
+        fold = _folds_of_stretches(ranked(given.get("items", y), "items")[1], folds)
+        given = {"seq": np.arange(len(y))} | given  # so that nothing spans the stretch that is held out
+    if len(numbers := np.unique(fold)) < 2:
+        raise InputError(f"{table.name}: there are too few rows to hold any out; add more")
+    for done, number in enumerate(numbers, 1):
+        known = fold != number
+        own = {role: column[known] for role, column in given.items()} | options
+        with naming(table.name):
+            frames = {name: column[known] for name, column in X.items()}
+            model = fit(frames, y[known], features=features, policy=config.policy, **own)
+        yield TableRunner({MAIN: model}, config.line, config.data), _Rows(table, ~known, filled)
+        progress(done, len(numbers))
+
+
+def _carried_on(contexts: Values, groups: Values | None) -> Values:
+    """A context holds for its source until another is named, which may be in an earlier fold."""
+    source = 0 if groups is None else ranked(groups, "groups")[1]
+    rows = pl.DataFrame({"context": pl.Series(contexts.tolist(), dtype=pl.String)}).with_columns(source=source)
+    return rows.select(pl.col("context").forward_fill().over("source")).to_series().to_numpy()
+
+
+def _folds_of_groups(groups: Values, folds: int) -> Ints:
+    """Whole recordings, neighbours together."""
+    _, firsts, group = np.unique(ranked(groups, "groups")[1], return_index=True, return_inverse=True)
+    fold: Ints = firsts.argsort().argsort()[group] * min(folds, len(firsts)) // max(len(firsts), 1)
+    return fold
+
+
+def _folds_of_stretches(ids: Ints, folds: int) -> Ints:
+    """Stretches of about equal length, which end where `ids` change if they do so nearby."""
+    fold, changes = np.zeros(len(ids), np.int64), runs(ids, len(ids))
+    for cut in np.arange(1, folds) * len(ids) // folds:
+        nearest = changes[abs(changes - cut).argmin()]
+        fold[nearest if abs(nearest - cut) <= _LEEWAY * len(ids) / folds else cut :] += 1
+    return fold
+
+
+class _Rows(Table):
+    """Some rows of another table, in which the `texts` replace whole columns."""
+
+    def __init__(self, table: Table, chosen: Bools, texts: dict[str, Values]) -> None:
+        self.name, self.columns, self._table, self._chosen = table.name, table.columns, table, chosen
+        self._texts = texts
+
+    def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
+        done = 0
+        for chunk in self._table.chunks(numbers, texts):
+            span, done = slice(done, done + len(chunk)), done + len(chunk)
+            replaced = {name: column[span] for name, column in self._texts.items() if name in texts}
+            if len(rows := np.flatnonzero(self._chosen[span])):
+                yield Chunk(chunk.numbers, chunk.texts | replaced)[rows]
+
+    def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
+        return self._table.first_cells(columns)

@@ -1,193 +1,168 @@
-"""Two runs of one recording, side by side."""
+"""Replaying many tables or journals. Each is a task, and its changes wait on disk until all are done."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from itertools import repeat
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Ints, Values
+from beltwise.configs.schema import Config
+from beltwise.detectors.archive import pack, unpack
+from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Rule
-from beltwise.stream.evaluation.items import Decided
-from beltwise.stream.evaluation.playback import Labelled, by_source
-from beltwise.stream.pipeline.layout import MAIN
-
-Changes: TypeAlias = dict[str, list[Any]]
-"""A table of the items whose action differs. An item that only one run found has no action in the other."""
-CHANGE_COLUMNS = ("source", "item", "first", "last", "context", "label", "before", "after")
-_Outcome: TypeAlias = tuple[str, str | None, str]
-"""A context, a label and an action."""
-
-
-@dataclass
-class Difference:
-    """What two runs of one recording came to. Each pair is of the old run and the new."""
-
-    outcomes: tuple[Counter[_Outcome], Counter[_Outcome]] = field(default_factory=lambda: (Counter(), Counter()))
-    moves: Counter[tuple[str | None, str | None]] = field(default_factory=Counter)
-    same_cuts: bool = True
-    keeps_actions: bool = True
-    """Whether the new policy has a loss for every old action."""
-    same_contexts: bool = True
-    """False if costs are by true item, and only one run tells the contexts apart that have their own losses."""
-    prices: tuple[dict[_Outcome, float], ...] = ()
-    """Under each policy, of the outcomes that it has costs for."""
-    uncharged: frozenset[str] = frozenset()
-    drops_priors: bool = False
-
-    def changes(self, pieces: Iterable[tuple[int, Labelled]]) -> Iterator[Changes]:
-        """Takes pieces of the old run, 0, and of the new, 1. They wait only until the other run has caught up."""
-        waiting: list[Labelled | None] = [None, None]
-        for run, piece in pieces:
-            earlier = waiting[run]
-            waiting[run] = Labelled.joined([earlier, piece]) if earlier and len(earlier.labels) else piece
-            old, new = waiting
-            if old and new:
-                done = self._settled(old.decided, new.decided)
-                yield self._compared(old.take(done[0]), new.take(done[1]))
-                waiting = [_without(old, done[0]), _without(new, done[1])]
-        old, new = waiting
-        assert old is not None
-        assert new is not None
-        yield self._compared(old, new)
-
-    def price(self, old: Mapping[str, Rule], new: Mapping[str, Rule]) -> None:
-        """Once the runs are over. The rules are by context, and the main one stands in for any that has none."""
-        self.prices = {}, {}
-        for outcome in {*self.outcomes[0], *self.outcomes[1]}:
-            context, label, action = outcome
-            was, now = rules = old.get(context, old[MAIN]), new.get(context, new[MAIN])
-            for prices, rule in zip(self.prices, rules, strict=True):
-                if label is not None and label in rule.costs:
-                    prices[outcome] = rule.cost_of(label, action)
-            self.keeps_actions &= set(was.costs[was.classes[0]]) <= set(now.actions)
-            self.uncharged |= {label} if label and label not in now.costs else set()
-            self.drops_priors |= was.policy.states_priors and not now.policy.states_priors
-
-    def _settled(self, old: Decided, new: Decided) -> tuple[Ints, Ints]:
-        """The rows of each whose partners cannot be among later items."""
-        common = min(len(old.item), len(new.item))
-        if all(np.array_equal(a[:common], b[:common]) for a, b in zip(old[:4], new[:4], strict=True)):
-            return np.arange(common), np.arange(common)
-        self.same_cuts = False
-        done, rivals = np.zeros((2, max(len(old.item), len(new.item))), bool), by_source(new)
-        for source, own in by_source(old).items():
-            if source in rivals:
-                runs = (old, own), (new, rivals[source])
-                border = _clean_border([(run.first[rows], run.last[rows]) for run, rows in runs])
-                for marks, (run, rows) in zip(done, runs, strict=True):
-                    marks[rows] = run.last[rows] <= border
-        return np.flatnonzero(done[0]), np.flatnonzero(done[1])
-
-    def _compared(self, before: Labelled, after: Labelled) -> Changes:
-        old, new = before.decided, after.decided
-        same_cuts = all(np.array_equal(a, b) for a, b in zip(old[:4], new[:4], strict=True))
-        self.same_cuts &= same_cuts
-        partner = np.arange(len(old.item)) if same_cuts else _partners(old, new)
-        # Where only one run tells contexts apart, both its item and the other's are of the context that it names.
-        paired, contexts = np.flatnonzero(partner >= 0), (old.context.copy(), new.context.copy())
-        named = new.context[partner[paired]]
-        contexts[0][paired] = contexts[1][partner[paired]] = np.where(named == MAIN, old.context[paired], named)
-        for outcomes, context, run in zip(self.outcomes, contexts, (before, after), strict=True):
-            outcomes.update(zip(context.tolist(), run.labels.tolist(), run.decided.action.tolist(), strict=True))
-        added = np.flatnonzero(np.bincount(partner + 1, minlength=len(new.item) + 1)[1:] == 0)
-        pairs = np.append(np.arange(len(partner)), np.full(len(added), -1)), np.append(partner, added)
-        actions = [_picked(run.action, rows) for run, rows in zip((old, new), pairs, strict=True)]
-        differs = actions[0] != actions[1]
-        old_rows, new_rows = (rows[differs] for rows in pairs)
-        columns = [
-            np.concatenate([a[old_rows[old_rows >= 0]], b[new_rows[old_rows < 0]]])
-            for a, b in zip((*old[:4], contexts[0], before.labels), (*new[:4], contexts[1], after.labels), strict=True)
-        ]
-        columns += [each[differs] for each in actions]
-        changes = {name: column.tolist() for name, column in zip(CHANGE_COLUMNS, columns, strict=True)}
-        self.moves.update(zip(changes["before"], changes["after"], strict=True))
-        return changes
+from beltwise.detectors.errors import InputError
+from beltwise.detectors.model import Model
+from beltwise.stream.datasets.executors import Executor, while_wanted
+from beltwise.stream.datasets.parts import chains
+from beltwise.stream.datasets.spool import spooled, spooling
+from beltwise.stream.evaluation.comparison import CHANGE_COLUMNS, NEW, OLD, RUNS, Changes, Comparison, Difference
+from beltwise.stream.evaluation.decided import Decided
+from beltwise.stream.evaluation.journal_runner import JournalRunner
+from beltwise.stream.evaluation.table_runner import TableRunner, require_few_labels
+from beltwise.stream.log import Configure
+from beltwise.stream.tables import Tables, open_writer
+from beltwise.stream.tables.many import File, open_files, title_of
 
 
-class Comparison:
-    """Of some recordings together.
+class RunSetup(NamedTuple):
+    """How one of the two runs of a table decides. It travels to the tasks."""
 
-    Attributes:
-        shares_losses: Both runs are charged by the new policy, unless it lacks an old action or the items are cut anew.
-    """
+    packed_models: bytes
+    config: Config
 
-    def __init__(self, differences: Sequence[Difference]) -> None:
-        self._differences = differences
-        self.same_cuts = all(each.same_cuts for each in differences)
-        self._has_contexts = any(context for each in differences for run in each.outcomes for context, *_ in run)
-        self.shares_losses = self.same_cuts and all(each.keeps_actions and each.same_contexts for each in differences)
+    @classmethod
+    def of(cls, models: Mapping[str, Model], config: Config) -> "RunSetup":
+        return cls(pack(dict(models)), config)
 
-    def charged(self, difference: Difference, changes: Changes) -> dict[str, Values]:
-        """With the change in cost of each: NaN without an action, or without a label that has costs."""
-        items = changes["context"], changes["label"]
-        was, now = (
-            np.array([prices.get(outcome, np.nan) for outcome in zip(*items, changes[run], strict=True)])
-            for prices, run in zip(self._prices(difference), ("before", "after"), strict=True)
-        )
-        shown = [name for name in changes if name != "context" or self._has_contexts]
-        kinds = {name: np.int64 if name in ("item", "first", "last") else object for name in shown}
-        return {name: np.array(changes[name], kind) for name, kind in kinds.items()} | {"cost_change": now - was}
-
-    def cost(self, run: int, without: Collection[str] = ()) -> float:
-        """Of the items that it found, but for those of some contexts. NaN if none has a label with costs."""
-        costs = [
-            count * prices[outcome]
-            for each in self._differences
-            for prices in [self._prices(each)[run]]
-            for outcome, count in each.outcomes[run].items()
-            if outcome in prices and outcome[0] not in without
-        ]
-        return float(sum(costs)) if costs else np.nan
-
-    def figures(self, before: float, after: float) -> dict[str, Any]:
-        """`before` and `after` are the runs' costs."""
-        differences = self._differences
-        moves = sum((each.moves for each in differences), Counter[tuple[str | None, str | None]]())
-        return {
-            "items_before": sum(each.outcomes[0].total() for each in differences),
-            "items_after": sum(each.outcomes[1].total() for each in differences),
-            "changed": moves.total(),
-            "moves": [{"before": was, "after": now, "items": count} for (was, now), count in moves.most_common()],
-            "cost_before": before,
-            "cost_after": after,
-            "cost_change": after - before,
-            "uncharged_labels": sorted({label for each in differences for label in each.uncharged}),
-            "drops_priors": any(each.drops_priors for each in differences),
-            "charged_by": "the new policy" if self.shares_losses else "each run's own policy",
-        }
-
-    def _prices(self, difference: Difference) -> tuple[dict[_Outcome, float], dict[_Outcome, float]]:
-        return difference.prices[1 if self.shares_losses else 0], difference.prices[1]
+    def runner(self) -> TableRunner:
+        return TableRunner(unpack(self.packed_models, dict[str, Model]), self.config.line, self.config.data)
 
 
-def _without(piece: Labelled, rows: Ints) -> Labelled:
-    return piece.take(np.delete(np.arange(len(piece.labels)), rows))
+class TableReplay(NamedTuple):
+    files: Sequence[File]
+    setups: tuple[RunSetup, RunSetup]
+
+    @property
+    def name(self) -> str:
+        return title_of([file.name for file in self.files])
+
+    def pieces(self, difference: Difference) -> Generator[tuple[int, Decided], None, None]:
+        """Each time from the run that is behind."""
+        old, new = runners = [setup.runner() for setup in self.setups]
+        with open_files(self.files) as table:
+            playing = {run: while_wanted(runners[run].play(table)) for run in RUNS}
+            with closing(playing[OLD]), closing(playing[NEW]):
+                while playing:
+                    run = min(playing, key=lambda run: runners[run].rows)
+                    if (piece := next(playing[run], None)) is None:
+                        del playing[run]
+                    else:
+                        yield run, piece
+                    require_few_labels((label for _, label, _ in difference.counts[run]), table.name)
+        difference.rules = old.rules, new.rules
+        difference.same_contexts = old.rules.keys() == new.rules.keys() or not new.segmented_contexts
 
 
-def _picked(names: Values, rows: Ints) -> Values:
-    return np.concatenate([names, np.array([None])])[rows]
+class JournalReplay(NamedTuple):
+    folder: Path
+    name: str
+    packed_change: bytes
+
+    def pieces(self, difference: Difference) -> Generator[tuple[int, Decided], None, None]:
+        old = JournalRunner(self.folder)
+        yield OLD, old.play()
+        new = JournalRunner(self.folder, unpack(self.packed_change, Configure))
+        yield NEW, new.play(until=old.position)  # the line may have gone on meanwhile
+        difference.rules = old.rules, new.rules
 
 
-def _clean_border(runs: Sequence[tuple[Ints, Ints]]) -> int:
-    """The latest frame that both runs have passed and that no item reaches across, from their firsts and lasts."""
-    borders = np.concatenate([last for _, last in runs])
-    for first, last in runs:
-        following = np.append(first, np.iinfo(np.int64).max)[np.searchsorted(last, borders, "right")]
-        borders = borders[(borders <= last[-1]) & (following > borders)]
-    return int(borders.max(initial=-1))
+class Replayed(NamedTuple):
+    figures: dict[str, Any]
+    changes: dict[str, Values]
+    """The first of them."""
 
 
-def _partners(old: Decided, new: Decided) -> Ints:
-    """For each old item, the new one that overlaps it at its middle or next to that, or -1. None is taken twice."""
-    partner, all_rivals = np.full(len(old.item), -1), by_source(new)
-    for source, own in by_source(old).items():
-        if (rivals := all_rivals.get(source)) is None:
-            continue
-        at = np.minimum(np.searchsorted(new.last[rivals], (old.first[own] + old.last[own]) // 2), len(rivals) - 1)
-        nearest = rivals[np.maximum(at - (new.first[rivals[at]] > old.last[own]), 0)]
-        overlaps = (new.first[nearest] <= old.last[own]) & (new.last[nearest] >= old.first[own])
-        taken, firsts = np.unique(nearest[overlaps], return_index=True)
-        partner[own[overlaps][firsts]] = taken
-    return partner
+def replay_tables(
+    table: Tables, old: RunSetup, new: RunSetup, executor: Executor, listed: int, output: Path | None
+) -> Replayed:
+    """`listed` is how many changes to return. `output` gets all of them."""
+    runners = old.runner(), new.runner()
+    runners[NEW].log_cautions()
+    linked = chains(table.files, runners[OLD].ids or runners[NEW].ids, executor)
+    replays = [TableReplay(files, (old, new)) for files in linked]
+    comparison, changes = _compared(replays, len(table.files) > 1, executor, listed, output)
+    costs = [comparison.cost(run) for run in RUNS]
+    if np.isnan(costs).all():
+        return Replayed(comparison.figures(*costs), changes)
+    # Items that were missed, split or made up must be charged too.
+    contexts = [set(runner.pipeline.layout.plans) for runner in runners]
+    segmented = runners[OLD].segmented_contexts | runners[NEW].segmented_contexts
+    by_event = segmented if comparison.same_cuts else contexts[OLD] | contexts[NEW]
+    for run, setup in enumerate((old, new)):
+        costs[run] = np.nan_to_num(comparison.cost(run, without=by_event))
+        charging = runners[NEW if comparison.shares_losses else run]
+        if rules := {name: charging.rules.get(name, charging.rule) for name in by_event & contexts[run]}:
+            costs[run] += sum(executor(_cost_by_event, linked, repeat(setup), repeat(rules)))
+    return Replayed(comparison.figures(*costs), changes)
+
+
+def replay_journals(
+    folders: Sequence[Path], change: Configure, executor: Executor, listed: int, output: Path | None
+) -> Replayed:
+    """A journal does not say where the true items lay, so runs that cut them differently have no total cost."""
+    replays = [JournalReplay(folder.resolve(), str(folder), pack(change)) for folder in folders]
+    if len({each.folder for each in replays}) < len(replays):
+        raise InputError("a state folder is given twice, so its items would count twice; name it once")
+    comparison, changes = _compared(replays, len(folders) > 1, executor, listed, output)
+    costs = [comparison.cost(run) if comparison.same_cuts else np.nan for run in RUNS]
+    return Replayed(comparison.figures(*costs), changes)
+
+
+def _compared(
+    replays: Sequence[TableReplay | JournalReplay], named: bool, executor: Executor, listed: int, output: Path | None
+) -> tuple[Comparison, dict[str, Values]]:
+    """If `named`, each change says which recording it is of."""
+    with ExitStack() as stack:
+        spools: Sequence[Path | None] = [None] * len(replays)
+        if output:  # beside it, since the temporary folder is this machine's own
+            writer = stack.enter_context(open_writer(output))
+            scratch = stack.enter_context(TemporaryDirectory(prefix=".beltwise-", dir=output.resolve().parent))
+            spools = [Path(scratch, str(number)) for number in range(len(replays))]
+        differences, firsts = [], []
+        for difference, first in executor(_replay, replays, spools, repeat(listed)):
+            differences.append(difference)
+            firsts.append({name: column[:listed] for name, column in first.items()})
+            listed -= len(firsts[-1]["item"])
+        comparison = Comparison(differences)
+
+        def charged(number: int, changes: Changes) -> dict[str, Values]:
+            file = {"file": [replays[number].name] * len(changes["item"])} if named else {}
+            return comparison.charged(differences[number], file | changes)
+
+        for number, spool in enumerate(spools):
+            for changes in spooled(spool, Changes) if spool else ():
+                writer.write(charged(number, changes))
+    tables = [charged(number, first) for number, first in enumerate(firsts)]
+    return comparison, {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def _replay(replay: TableReplay | JournalReplay, spool: Path | None, listed: int) -> tuple[Difference, Changes]:
+    """One task. It returns the first changes, and spools all."""
+    if spool and not spool.parent.is_dir():
+        raise InputError(f"a worker cannot see {spool.parent.parent}; write -o to a folder that all machines share")
+    difference = Difference()
+    first: Changes = {name: [] for name in CHANGE_COLUMNS}
+    with closing(replay.pieces(difference)) as pieces:
+        changes = difference.changes(pieces)
+        for some in spooling(changes, spool) if spool else changes:
+            for name, column in first.items():
+                column += some[name][: listed - len(column)]
+    return difference, first
+
+
+def _cost_by_event(files: Sequence[File], setup: RunSetup, rules: dict[str, Rule]) -> float:
+    with open_files(files) as table:
+        return setup.runner().events(table, rules).cost if table.find(setup.config.data.label) else 0.0

@@ -6,20 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from beltwise.detectors.arrays import Bools, Indices, Ints, Values
+from beltwise.detectors.arrays import Bools, Indices, Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.detection import Stakes, measures
+from beltwise.stream.evaluation.decided import places
 from beltwise.stream.evaluation.figures import Summary, context_title
-from beltwise.stream.evaluation.items import Scored, places
+from beltwise.stream.evaluation.scored import Scored
 from beltwise.stream.evaluation.two_class import TwoClassReduction
 from beltwise.stream.pipeline.layout import MAIN
 
 
-def of_decisions(
-    scored: Scored, actions: Values, rule: Rule, target: str | None = None, is_census: bool = False
-) -> Summary:
+def of_decisions(scored: Scored, rule: Rule, target: str | None = None, is_census: bool = False) -> Summary:
     """Costs are at the policy's priors if it states any, and otherwise at the items' own mix.
 
     With `is_census`, the weights stand for items that were all seen to have the same outcome, and add no doubt.
@@ -33,7 +32,7 @@ def of_decisions(
     def counted(chosen: Bools) -> int:
         return round(weights[chosen].sum()) if is_census and weights is not None else int(chosen.sum())
 
-    taken = places(actions, rule.actions)
+    taken = places(scored.rows.action, rule.actions)
     truth = np.where(taken >= 0, scored.truth, -1)
     confusion = tabled(truth, np.maximum(taken, 0), len(rule.actions))
     totals, stated = confusion.weight.sum(axis=1), rule.policy.states_priors
@@ -70,16 +69,16 @@ def of_decisions(
 
 
 def of_contexts(
-    parts: Mapping[str, tuple[Scored, Values]], rules: Mapping[str, Rule], target: str | None, is_census: bool = False
+    parts: Mapping[str, Scored], rules: Mapping[str, Rule], target: str | None, is_census: bool = False
 ) -> dict[str, Summary]:
-    """Each context's items and their actions, charged by its own rule. `target` is for those that know that class."""
-    usable = {name: part for name, part in parts.items() if len(rules[name].classes) > 1 and (part[0].truth >= 0).any()}
+    """Each context's items, charged by its own rule. `target` is for those that know that class."""
+    usable = {name: part for name, part in parts.items() if len(rules[name].classes) > 1 and (part.truth >= 0).any()}
     if not usable:
         classes = sorted({name for context in parts for name in rules[context].classes})
         raise InputError(f"no item has a label among {listing(classes)}; check the label column")
     knowing = [name for name in usable if target in rules[name].classes] or list(usable)
     summaries = {
-        name: of_decisions(*part, rules[name], target if name in knowing else None, is_census)
+        name: of_decisions(part, rules[name], target if name in knowing else None, is_census)
         for name, part in usable.items()
     }
     next(iter(summaries.values())).figures["notes"] += [

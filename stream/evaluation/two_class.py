@@ -8,8 +8,9 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.tuning import Tuner
+from beltwise.stream.evaluation.decided import Fate
 from beltwise.stream.evaluation.figures import TwoWay
-from beltwise.stream.evaluation.items import Fate, Scored
+from beltwise.stream.evaluation.scored import Scored
 
 
 def _most_at_stake(rule: Rule) -> str:

@@ -12,7 +12,7 @@ import pytest
 import beltwise
 from beltwise.cli import options
 from beltwise.detectors.errors import InputError
-from beltwise.stream.evaluation import playback
+from beltwise.stream.evaluation import table_runner
 
 FEATURES = ["a", "b", "c"]
 DEARER = {"target": "grenade", "prior": 0.05, "miss": 50, "false_alarm": 1}
@@ -21,7 +21,7 @@ COUNTED = ("items", "flagged", "confusion", "cost", "miss", "false_alarm", "erro
 
 @pytest.fixture(autouse=True)
 def model(draw, small_chunks, monkeypatch):
-    monkeypatch.setattr(playback, "_ROWS_A_PIECE", 300)
+    monkeypatch.setattr(table_runner, "_ROWS_PER_PIECE", 300)
     table = draw(2000, 9)
     (model := beltwise.fit(table[FEATURES], table["label"], covariance="full")).save("line")
     for name, miss in (("old", 1), ("new", 50)):
@@ -102,7 +102,7 @@ def test_items_cut_anew_are_paired_across_pieces(figures, draw, monkeypatch):
     for name, level in (("low", 0.3), ("high", 0.8)):
         Path(name).write_text(f'segmenter = {{ kind = "gate", channel = "presence", on = {level}, off = 0.2 }}')
     monkeypatch.setattr("beltwise.stream.tables.delimited.BLOCK_SIZE", 3000)
-    monkeypatch.setattr(playback, "_ROWS_A_PIECE", 1)
+    monkeypatch.setattr(table_runner, "_ROWS_PER_PIECE", 1)
     for old, new, lacking in (("low", "high", "after"), ("high", "low", "before")):
         found = figures(f"replay line belt.csv --config {old} --new-config {new}")
         alone = [change["first"] for change in found["changes"] if change[lacking] is None]

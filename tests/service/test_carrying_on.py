@@ -8,7 +8,7 @@ import pytest
 
 import beltwise
 from beltwise import InputError, Receiver, Sender
-from beltwise.stream.evaluation.rerun import Rerun
+from beltwise.stream.evaluation.journal_runner import JournalRunner
 from beltwise.stream.log import Configure
 
 KEYED = {"segmenter": {"kind": "key", "silence": 60}}
@@ -49,7 +49,7 @@ def test_the_line_decides_while_a_long_period_is_labelled_and_a_restart_loses_no
     assert counts["items"] == items + 1
     assert 0 < counts["labels"] < items
     served.stop()
-    assert set(Rerun(served.state).labels[:items]) == {"apple"}
+    assert set(JournalRunner(served.state).play().label[:items]) == {"apple"}
     served = serve()
     until(lambda: served.count("labels") == items)
     assert served.count("labels_repeated") == 0
@@ -62,4 +62,4 @@ def test_a_journal_is_not_replayed_with_its_channels_swapped(serve, ipc):
     served.stop()
     swapped = beltwise.fit({"red": [0, 1, 6, 7], "weight": [1, 0, 6, 8]}, ["apple"] * 2 + ["grenade"] * 2)
     with pytest.raises(InputError, match="alters what a frame holds"):
-        Rerun(served.state, Configure(None, {"": swapped}))
+        JournalRunner(served.state, Configure(None, {"": swapped}))

@@ -11,7 +11,7 @@ from beltwise.cli.options import models_of
 from beltwise.configs.schema import read_config
 from beltwise.console.data_sources import scored_recording
 from beltwise.detectors.errors import InputError
-from beltwise.stream.evaluation.following import Follower
+from beltwise.stream.evaluation.following import LineFollower
 from beltwise.stream.tables import open_table
 
 HOME = {"target": "grenade", "miss": 4, "false_alarm": 1}
@@ -89,7 +89,7 @@ def test_replayed(command, launch, model, lanes, tmp_path, recording):
         pl.read_csv(tmp_path / "lanes.csv").with_row_index("item").write_csv(tmp_path / "labels.csv")
         command(f"send lanes.csv --config lanes.toml --timeout 60 --to {to}")
         command(f"label labels.csv --timeout 60 --to {to}")
-        (follower := Follower(tmp_path / "state")).advance()
+        (follower := LineFollower(tmp_path / "state")).advance()
         assert follower.decided.context.tolist() == ["left"] * 2000
     found = json.loads(command(f"replay {recording} --new-config new.toml --json"))
     cheaper = {"loss": EXPORT["loss"] | {"grenade": {"ship": 9, "hold": 1}}}

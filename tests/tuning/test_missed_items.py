@@ -13,7 +13,7 @@ from beltwise.console.data_sources import scored_recording
 from beltwise.console.items import Review
 from beltwise.console.regions import Regions
 from beltwise.console.tuning import TuningSession
-from beltwise.stream.evaluation import playback
+from beltwise.stream.evaluation import table_runner
 from beltwise.stream.tables import open_table
 
 GAP = [(0, 0, None)] * 3
@@ -36,7 +36,7 @@ def cost_of_a_round(miss):
 
 @pytest.fixture(autouse=True)
 def belt(command, monkeypatch):
-    monkeypatch.setattr(playback, "_ROWS_A_PIECE", 100)
+    monkeypatch.setattr(table_runner, "_ROWS_PER_PIECE", 100)
     presence, weight, label = zip(*ROUND * ROUNDS, strict=True)
     noise = np.random.default_rng(0).uniform(-0.5, 0.5, (2, len(weight)))
     table = pl.DataFrame({"weight": weight + noise[0], "red": noise[1], "presence": presence, "label": label})

@@ -74,9 +74,9 @@ def evaluate(
 ) -> None:
     """Say what a policy costs on labelled items: held out, cross-validated, or in stream order."""
     from beltwise.console.showing import tables
+    from beltwise.stream.evaluation.folds import cross_validated, cross_validated_events
+    from beltwise.stream.evaluation.held_out import held_out
     from beltwise.stream.evaluation.summary import pooled
-    from beltwise.stream.passes.evaluating import cross_validated, held_out
-    from beltwise.stream.passes.feed_folds import cross_validated_events
     from beltwise.stream.tables.many import expanded, open_tables, title_of
 
     model, data = model_and_data(files)
@@ -87,7 +87,7 @@ def evaluate(
     o.require_apart(report, *expanded(files), config_file)
     columns = {"label": label, "item": item, "group": group, "time": time}
     config = o.configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
-    with o.spreading(workers, cluster, data) as spread, open_tables(data, spread) as table:
+    with o.spreading(workers, cluster, data) as executor, open_tables(data, executor) as table:
         table.require(config.data.label)
         if events:
             with progress_bar("Cross-validating") as progress:
@@ -96,11 +96,11 @@ def evaluate(
             return
         if model:
             models = o.models_of(model, config)
-            summaries = held_out(table, models, config, spread, delay=delay, target=target, sample=sample)
+            summaries = held_out(table, models, config, executor, delay=delay, target=target, sample=sample)
             method = "held out" if delay is None else f"in stream order, with labels {delay:,} items late"
         else:
             with progress_bar("Cross-validating") as progress:
-                summaries = cross_validated(table, folds or 5, config, spread, progress, target=target, sample=sample)
+                summaries = cross_validated(table, folds or 5, config, executor, progress, target=target, sample=sample)
             method = f"cross-validated in {folds or 5} folds"
     figures, title = pooled(summaries) | {"method": method}, title_of([Path(each).name for each in data])
     _show(title, figures, tables.of_evaluation(figures, summaries), as_json, report)

@@ -40,8 +40,8 @@ def replay(
     from beltwise.detectors.model_file import load
     from beltwise.plant.folders import lines_in
     from beltwise.stream.evaluation.figures import plain
+    from beltwise.stream.evaluation.replay import RunSetup, replay_journals, replay_tables
     from beltwise.stream.log import Configure
-    from beltwise.stream.passes.replaying import Setting, replay_journals, replay_tables
     from beltwise.stream.pipeline.layout import MAIN
     from beltwise.stream.tables.many import expanded, open_tables
 
@@ -61,9 +61,9 @@ def replay(
             if stated:
                 data = o.overridden(stated.data, **columns) if "data" in stated.model_fields_set else old.data
                 new = stated.model_copy(update={"data": data})
-            settings = Setting.of(o.models_of(model, old), old), Setting.of(o.models_of(new_model or model, new), new)
+            setups = RunSetup.of(o.models_of(model, old), old), RunSetup.of(o.models_of(new_model or model, new), new)
             with open_tables(files[1:], spread) as table:
-                figures, changes = replay_tables(table, *settings, spread, listed, output)
+                figures, changes = replay_tables(table, *setups, spread, listed, output)
         else:
             folders = [line for state in states or [o.DEFAULT_STATE] for line in lines_in(state).values() or [state]]
             models = ({MAIN: load(new_model)} if new_model else {}) | (o.context_models(stated) if stated else {})

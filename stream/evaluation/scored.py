@@ -1,48 +1,30 @@
-"""Scored items with their labels, wherever they came from."""
+"""The scored items of one model, with all that is needed to put them through any policy."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
-from itertools import repeat
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtri
 
-from beltwise.detectors.arrays import Bits, Bools, Floats, Indices, Ints, Values
+from beltwise.detectors.arrays import Bools, Floats, Indices, Ints
 from beltwise.detectors.decisions.caps import Certificate
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule, Verdicts
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.metrics.confusion import CONFIDENCE, Estimate
 from beltwise.detectors.model import Model
-from beltwise.stream.outputs import Decisions
-from beltwise.stream.pipeline.layout import MAIN
-from beltwise.stream.pipeline.pipeline import Pipeline
+from beltwise.stream.evaluation.decided import Decided, Fate, places
 
-
-class Fate(IntEnum):
-    """What a segmenter made of a true item, or that a decision had no item of its own."""
-
-    FOUND = 0
-    MERGED = 1
-    """It got the decision of its neighbour."""
-    MISSED = 2
-    """It got none and so passed, whatever the policy. It has no scores."""
-    SPARE = 3
-    """A decision, which has no label."""
+_UNKNOWN_LABELS_LISTED = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Scored:
-    classes: tuple[str, ...]
+    rows: Decided
     shares: Floats
     """The priors of a policy that states none."""
-    evidence: Evidence
-    truth: Ints
-    """(items,): class indices, or -1 without a label."""
-    source: Values
-    item: Ints
     weights: Floats | None = None
     """How many items each labelled one stands for."""
     certificate: Certificate | None = None
@@ -54,17 +36,28 @@ class Scored:
     misses_known: bool = True
     """False if no passed item was checked. They are then all taken to be of the commonest class."""
     notes: tuple[str, ...] = ()
-    fate: Bits | None = None
-    """Each row's `Fate`, if the rows are the true items of a recording."""
 
     def __len__(self) -> int:
-        return len(self.truth)
+        return len(self.rows)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.rows.classes
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return self.rows.evidence
+
+    @cached_property
+    def truth(self) -> Ints:
+        """(rows,): class indices, or -1 where the label is none of them."""
+        return places(self.rows.label, self.classes)
 
     def rule(self, policy: Policy) -> Rule:
         return Rule(policy, self.classes, self.shares, self.certificate)
 
     def having(self, fate: Fate) -> Bools:
-        rows: Bools = (np.zeros(len(self), np.uint8) if self.fate is None else self.fate) == fate
+        rows: Bools = self.rows.fate == fate
         return rows
 
     def decide(self, rule: Rule) -> Verdicts:
@@ -105,68 +98,17 @@ class Scored:
         return [said.format_map(errors), *self.notes]
 
 
-class Decided(NamedTuple):
-    """Many batches of decisions as one, by name."""
-
-    source: Values
-    item: Ints
-    first: Ints
-    last: Ints
-    action: Values
-    flags: Bits
-    scores: Floats
-    context: Values
-    fate: Bits
-    """All are `Fate.FOUND`, until they are matched with true items."""
-
-    @classmethod
-    def of(cls, batches: Sequence[Decisions], classes: Sequence[str]) -> "Decided":
-        def columns(batch: Decisions) -> tuple[Values, ...]:
-            sources, actions = np.array(batch.sources, object), np.array(batch.actions, object)
-            return (
-                sources[batch.source],
-                batch.item,
-                batch.first,
-                batch.last,
-                actions[batch.action],
-                batch.flags,
-                widened(batch.log_likelihood, batch.classes, classes),
-                np.array([batch.context or MAIN], object).repeat(len(batch)),
-                np.zeros(len(batch), np.uint8),
-            )
-
-        names, numbers, bits = np.empty(0, object), np.empty(0, np.int64), np.empty(0, np.uint8)
-        none = cls(names, numbers, numbers, numbers, names, bits, np.empty((0, len(classes))), names, bits)
-        return cls._make(map(np.concatenate, zip(none, *map(columns, batches), strict=True)))
-
-    @property
-    def evidence(self) -> Evidence:
-        """Decisions carry no anomaly score, which only a model of one class would need."""
-        return Evidence(self.scores, np.zeros(len(self.flags)), self.flags)
-
-
-def widened(scores: Floats, known: Sequence[str], classes: Sequence[str]) -> Floats:
-    """Scores for the `known` classes as scores for `classes`. One that was not known was impossible."""
-    if list(known) == list(classes):
-        return scores
-    by_name, absent = dict(zip(known, scores.T, strict=True)), np.full(len(scores), -np.inf)
-    return np.column_stack([by_name.get(name, absent) for name in classes])
-
-
-def places(names: Values, known: Sequence[str]) -> Ints:
-    """Each name's index, or -1."""
-    index = {name: at for at, name in enumerate(known)}
-    return np.fromiter(map(index.get, names.tolist(), repeat(-1)), np.int64, len(names))
-
-
-def rules_of(pipeline: Pipeline) -> dict[str, Rule]:
-    """The main context's, and those of the contexts with their own policy or model. Others decide as the main one."""
-    contexts = pipeline.settings.contexts
-    return {
-        name: plan.rule
-        for name, plan in pipeline.layout.plans.items()
-        if name == MAIN or plan.model_name != MAIN or contexts[name].policy
-    }
+def unlabelled_notes(rows: Decided, weights: Floats | None = None) -> list[str]:
+    """For a report, on the items whose label is no class."""
+    left_out = np.flatnonzero((places(rows.label, rows.classes) < 0) & (rows.fate != Fate.SPARE))
+    counts = Counter[tuple[str | None, str]]()
+    for row in left_out.tolist():
+        counts[rows.label[row], rows.action[row]] += 1 if weights is None else weights[row]
+    return [
+        f"Left out {round(count):,} items that got {action!r}, for "
+        + ("no label." if label is None else f"the label {label!r}, which the model lacks.")
+        for (label, action), count in counts.most_common(_UNKNOWN_LABELS_LISTED)
+    ]
 
 
 def require_classes(classes: Sequence[str]) -> None:
