@@ -54,7 +54,7 @@ class Belt(Settings):
     """How far presence falls, for one frame, where two items touch."""
 
 
-class Channel(Settings):
+class SensorChannel(Settings):
     """One channel reads `offset + curve(gain * truth + noise)`."""
 
     noise: NonNegativeFloat = 0
@@ -89,7 +89,7 @@ class Conditions(Settings):
     """How common each class is, relative to the others. A class left out does not occur."""
     belt: Belt = Field(default_factory=Belt)
     """How items are spaced."""
-    sensor: dict[str, Channel] = Field(default_factory=dict)
+    sensor: dict[str, SensorChannel] = Field(default_factory=dict)
     """The flaws of each channel, by name. A channel left out is perfect."""
     lost_frames: Chance = 0
     """The share of frames that never arrive."""

@@ -8,7 +8,7 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.settings import Settings
 from beltwise.simulators.scenario import Scenario
-from beltwise.simulators.settings import Channel, Conditions
+from beltwise.simulators.settings import Conditions, SensorChannel
 
 
 class Timeline:
@@ -37,7 +37,7 @@ class Timeline:
 
     def sensor(self, setting: str) -> Floats:
         """(items, channels)"""
-        perfect = Channel()
+        perfect = SensorChannel()
 
         def column(name: str) -> Floats:
             return self._follow_setting(lambda conditions: conditions.sensor.get(name, perfect), setting)

@@ -93,7 +93,8 @@ def _log_power(power: Floats) -> Floats:
 
 def _describe(window: Window, samples: Floats) -> Floats:
     """`samples` is (windows, channels, length). A few missing ones take the window's mean."""
-    infinite, missing = np.isinf(samples).any(axis=-1), np.isnan(samples)
+    infinite = np.isinf(samples).any(axis=-1)
+    missing = np.isnan(samples)
     present = window.length - missing.sum(axis=-1)
     samples[missing] = 0
     mean = np.where(present >= _LEAST_PRESENT * window.length, samples.sum(axis=-1) / present, np.nan)

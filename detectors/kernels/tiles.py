@@ -26,6 +26,8 @@ from beltwise.detectors.kernels.vectors.transposing import transpose
 # Far beyond any real value, yet its square, whitened, is still finite.
 _LARGEST = 1e100
 _TILES_AHEAD = 64 // WIDTH
+CENTRE, GAIN, POWER, CURVED_CENTRE, CURVED_GAIN, LOG_GAIN = range(6)
+"""The columns of a transform's `steps`, which has a row for each feature."""
 
 
 class Tiles(NamedTuple):
@@ -53,25 +55,25 @@ def _bounded(z: Lanes) -> Lanes:
 
 @kernel
 def tile_rows(rows: Floats, columns: Ints, steps: Floats) -> tuple[Floats, Floats, Floats]:
-    """The fields of `Tiles`. `steps` is (features, 6): centre, gain, power, centre and gain after it, log gain."""
+    """The fields of `Tiles`."""
     features, count = len(columns), -(-len(rows) // WIDTH)
     values = allocate(count * features).reshape(count, features, WIDTH)
     observed, log_gain, turned = allocate(count), allocate(count), allocate(rows.shape[1])
     for t in range(count):
         if len(rows) < (t + 1) * WIDTH:
             for j in range(features):
-                store(turned, columns[j], splat(steps[j, 0]))
+                store(turned, columns[j], splat(steps[j, CENTRE]))
         transpose(rows[t * WIDTH : (t + 1) * WIDTH], turned)
         present = scaling = splat(0.0)
         for j in range(features):
             prefetch(rows, (t + _TILES_AHEAD) * rows.shape[1] + j)  # memory is then read while this computes
             raw = load(turned, columns[j])
-            z = _bounded((raw - steps[j, 0]) * steps[j, 1])
-            if steps[j, 2] != 1.0:
-                z = _bounded((_yeo_johnson(z, steps[j, 2]) - steps[j, 3]) * steps[j, 4])
+            z = _bounded((raw - steps[j, CENTRE]) * steps[j, GAIN])
+            if steps[j, POWER] != 1.0:
+                z = _bounded((_yeo_johnson(z, steps[j, POWER]) - steps[j, CURVED_CENTRE]) * steps[j, CURVED_GAIN])
             store(values, t * features + j, if_less(absolute(raw), np.inf, z, np.nan))
             present += if_less(absolute(raw), np.inf, 1.0, 0.0)
-            scaling += if_less(absolute(raw), np.inf, steps[j, 5], 0.0)
+            scaling += if_less(absolute(raw), np.inf, steps[j, LOG_GAIN], 0.0)
         store(observed, t, present)
         store(log_gain, t, scaling)
     return values, observed, log_gain

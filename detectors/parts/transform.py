@@ -32,9 +32,9 @@ class Transform:
 
     @cached_property
     def steps(self) -> Floats:
-        """As the kernels read them."""
-        gains = 1 / self.scale, 1 / self.curved_scale
-        return np.column_stack([self.centre, gains[0], self.power, self.curved_centre, gains[1], np.log(gains[0])])
+        """(features, 6), with the columns that `kernels/tiles.py` names."""
+        gain, curved_gain = 1 / self.scale, 1 / self.curved_scale
+        return np.column_stack([self.centre, gain, self.power, self.curved_centre, curved_gain, np.log(gain)])
 
     def tiles(self, rows: Floats) -> Tiles:
         return Tiles(*tile_rows(sealed(rows), self.columns, self.steps))

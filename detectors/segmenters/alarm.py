@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 from beltwise.detectors.block import Block
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.segmenters.base import Segmenter
-from beltwise.detectors.segmenters.interface import Cuts, Setup
+from beltwise.detectors.segmenters.interface import Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
 
 
@@ -40,11 +40,11 @@ class AlarmSegmenter(Segmenter[ByAlarm], tag="Alarm"):
     calm: int = 0
     """Normal frames since the last abnormal one."""
 
-    def feed(self, block: Block, setup: Setup[ByAlarm]) -> Cuts:
+    def feed(self, block: Block, setup: Setup[ByAlarm]) -> Segments:
         if not len(block.x):
             return
         assert setup.preview is not None
-        self.headless = False  # each frame is judged by itself
+        self.lacks_beginning = False  # each frame is judged by itself
         _, is_normal = setup.preview.judge(block.x, None)
         edges = runs(is_normal, len(is_normal)).tolist() if len(is_normal) > 1 else [0, 1]
         for start, stop in pairwise(edges):
@@ -58,6 +58,6 @@ class AlarmSegmenter(Segmenter[ByAlarm], tag="Alarm"):
             yield from self.take_run(block, cleared, stop, False, setup)
             self.calm += stop - start
 
-    def interrupt(self, lost: int | None, setup: Setup[ByAlarm]) -> Cuts:
+    def interrupt(self, lost: int | None, setup: Setup[ByAlarm]) -> Segments:
         """A fault outlasts a gap. After a restart frames are numbered anew, so the alarm is raised anew too."""
         return self.close_item(setup) if lost is None else ()

@@ -3,11 +3,11 @@
 from itertools import pairwise
 from typing import Any, Generic, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from beltwise.detectors.block import Block
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.segmenters.interface import Background, Cuts, SegmentingT, Setup
+from beltwise.detectors.segmenters.interface import Background, SegmentingT, Segments, Setup
 from beltwise.detectors.segmenters.open_item import OpenItem, whole_items
 
 
@@ -18,7 +18,7 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
     """
 
     item: OpenItem | None = None
-    headless: bool = False
+    lacks_beginning: bool = field(default=False, name="headless")
     """Frames were lost or an item was cut short just now, so an item that begins next may lack its beginning."""
 
     @property
@@ -29,24 +29,24 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
     def frames_held(self) -> int:
         return self.item.length if self.item and not self.item.decided else 0
 
-    def feed(self, block: Block, setup: Setup[SegmentingT]) -> Cuts:
+    def feed(self, block: Block, setup: Setup[SegmentingT]) -> Segments:
         """The block may be empty. The items must be the same however the frames are divided into blocks."""
         raise NotImplementedError
 
-    def settle(self, setup: Setup[SegmentingT]) -> Cuts:
+    def settle(self, setup: Setup[SegmentingT]) -> Segments:
         """Assign every frame that has come to an item or to none."""
         return ()
 
-    def finish(self, setup: Setup[SegmentingT]) -> Cuts:
+    def finish(self, setup: Setup[SegmentingT]) -> Segments:
         """No more frames are to be waited for. If more of the open item comes after all, that rest is flagged."""
         yield from self.settle(setup)
-        self.headless |= self.item is not None
+        self.lacks_beginning |= self.item is not None
         yield from self.close_item(setup)
 
-    def interrupt(self, lost: int | None, setup: Setup[SegmentingT]) -> Cuts:
+    def interrupt(self, lost: int | None, setup: Setup[SegmentingT]) -> Segments:
         """Frames were lost: so many, or an unknown number."""
         yield from self.settle(setup)
-        self.headless = True
+        self.lacks_beginning = True
         if self.item:
             self.item.flags |= Flag.GAP.value
             if lost is None or not self.bridges(lost, setup.settings):
@@ -68,7 +68,7 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
             fresh.adopt(self.item)
         return fresh
 
-    def take_runs(self, block: Block, edges: list[int], inside: list[bool], setup: Setup[SegmentingT]) -> Cuts:
+    def take_runs(self, block: Block, edges: list[int], inside: list[bool], setup: Setup[SegmentingT]) -> Segments:
         """Run i has the rows from edges[i] up to edges[i + 1]. It is part of an item if inside[i].
 
         The first run, which may be empty, goes on with the open item. Each later one ends what came before it.
@@ -85,9 +85,9 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         whole: list[tuple[int, int]] = []
         between = 0
         for start, stop, is_item in zip(edges[1:], edges[2:-1], inside[1:], strict=False):
-            if is_item and stop - start in usual_lengths and not self.headless:
+            if is_item and stop - start in usual_lengths and not self.lacks_beginning:
                 whole.append((start, stop - start))
-            elif is_item or self.headless:
+            elif is_item or self.lacks_beginning:
                 yield from whole_items(block, whole, setup)
                 whole = []
                 yield from self.take_run(block, start, stop, is_item, setup)
@@ -99,19 +99,19 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         setup.counts["frames_between_items"] += between
         yield from self.take_run(block, edges[-2], edges[-1], inside[-1], setup)
 
-    def take_run(self, block: Block, start: int, stop: int, inside: bool, setup: Setup[SegmentingT]) -> Cuts:
+    def take_run(self, block: Block, start: int, stop: int, inside: bool, setup: Setup[SegmentingT]) -> Segments:
         """Rows that continue or begin an item, or that lie between items."""
         if start == stop:
             return ()
-        if inside and self.item is None:
-            self.item = OpenItem(block.head(start, setup.stride), setup.uptime, self.headless * Flag.GAP.value)
-        self.headless = False
-        if inside and self.item:
-            return self.item.extend(block, start, stop, setup)
-        setup.counts["frames_between_items"] += stop - start
-        return self.close_item(setup)
+        lacks_beginning, self.lacks_beginning = self.lacks_beginning, False
+        if not inside:
+            setup.counts["frames_between_items"] += stop - start
+            return self.close_item(setup)
+        if self.item is None:
+            self.item = OpenItem(block.head(start, setup.stride), setup.uptime, lacks_beginning * Flag.GAP.value)
+        return self.item.extend(block, start, stop, setup)
 
-    def close_item(self, setup: Setup[SegmentingT]) -> Cuts:
+    def close_item(self, setup: Setup[SegmentingT]) -> Segments:
         item, self.item = self.item, None
         return item.close(setup) if item else ()
 

@@ -2,7 +2,7 @@
 
 from beltwise.detectors.block import Block
 from beltwise.detectors.segmenters.base import Segmenter
-from beltwise.detectors.segmenters.interface import Cuts, Item, Setup
+from beltwise.detectors.segmenters.interface import Item, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
 
 
@@ -23,6 +23,6 @@ class ByFrame(Segmenting):
 
 
 class FrameSegmenter(Segmenter[ByFrame], tag="EachFrame"):
-    def feed(self, block: Block, setup: Setup[ByFrame]) -> Cuts:
+    def feed(self, block: Block, setup: Setup[ByFrame]) -> Segments:
         count = len(block.x)
         return [Item(block, (block.seq or 0) + setup.stride - 1, 0, count)] if count else ()

@@ -9,7 +9,7 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.block import Block
 from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.segmenters.base import AnySegmenter, Segmenter
-from beltwise.detectors.segmenters.interface import Cuts, Setup
+from beltwise.detectors.segmenters.interface import Segments, Setup
 from beltwise.detectors.segmenters.open_item import OpenItem
 from beltwise.detectors.segmenters.settings import Segmenting
 
@@ -71,7 +71,7 @@ def _flips(levels: Floats, on: float, off: float, present: bool) -> Ints:
 class GateSegmenter(Segmenter[ByChannel], tag="Gate"):
     present: bool = False
 
-    def feed(self, block: Block, setup: Setup[ByChannel]) -> Cuts:
+    def feed(self, block: Block, setup: Setup[ByChannel]) -> Segments:
         on, off = setup.settings.thresholds
         flips = _flips(block.x[:, setup.watched_column].copy(), on, off, self.present).tolist()
         inside = ([self.present, not self.present] * (len(flips) // 2 + 1))[: len(flips) + 1]

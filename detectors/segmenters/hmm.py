@@ -12,7 +12,7 @@ from beltwise.detectors.decisions.policy import Name
 from beltwise.detectors.kernels.viterbi import Choices, advance, trace
 from beltwise.detectors.parts.chain import measurable
 from beltwise.detectors.segmenters.base import Segmenter
-from beltwise.detectors.segmenters.interface import Cuts, Setup
+from beltwise.detectors.segmenters.interface import Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
 from beltwise.detectors.settings import Settings
 
@@ -68,7 +68,7 @@ class HMMSegmenter(Segmenter[ByHMM], tag="Viterbi"):
     def frames_held(self) -> int:
         return super().frames_held + sum(len(block.x) for block in self.waiting)
 
-    def feed(self, block: Block, setup: Setup[ByHMM]) -> Cuts:
+    def feed(self, block: Block, setup: Setup[ByHMM]) -> Segments:
         if not len(block.x):
             return
         self.waiting.append(block)
@@ -78,7 +78,7 @@ class HMMSegmenter(Segmenter[ByHMM], tag="Viterbi"):
         if self.waiting:
             self.waiting[-1] = self.waiting[-1].copied()
 
-    def settle(self, setup: Setup[ByHMM]) -> Cuts:
+    def settle(self, setup: Setup[ByHMM]) -> Segments:
         """Take the best path so far as final. Decoding then starts afresh, from any state."""
         if self.fresh:
             yield from self._decode(setup)
@@ -90,7 +90,7 @@ class HMMSegmenter(Segmenter[ByHMM], tag="Viterbi"):
         self.scores = self.choices = None
         self.decoded = 0
 
-    def _decode(self, setup: Setup[ByHMM]) -> Cuts:
+    def _decode(self, setup: Setup[ByHMM]) -> Segments:
         assert setup.hmm is not None
         topology = setup.hmm.chain
         if self.scores is None or self.choices is None:
@@ -102,7 +102,7 @@ class HMMSegmenter(Segmenter[ByHMM], tag="Viterbi"):
         states, arcs, self.decoded = advance(topology.graph, emissions, self.scores, self.choices, self.decoded)
         return self._release(*topology.segments(states, arcs), setup)
 
-    def _release(self, inside: Bools, opens: Bools, setup: Setup[ByHMM]) -> Cuts:
+    def _release(self, inside: Bools, opens: Bools, setup: Setup[ByHMM]) -> Segments:
         """The oldest waiting frames are final. For each: is it in an item, and does something begin with it?"""
         while len(inside):
             block = self.waiting[0]

@@ -76,5 +76,5 @@ class Notice(Struct, gc=False):
     message: str
 
 
-Cuts: TypeAlias = Iterable[Item | Background | Ended | Notice]
+Segments: TypeAlias = Iterable[Item | Background | Ended | Notice]
 """In the order of the frames. It may be a generator, so the caller must go through all of it at once."""

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from beltwise.detectors.block import Block, Tag
 from beltwise.detectors.segmenters.base import Segmenter
-from beltwise.detectors.segmenters.interface import Cuts, Notice, Setup
+from beltwise.detectors.segmenters.interface import Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
 
 _NO_KEY = Notice("no_key", "frames without a key are each an item; give the frames of one item the same key")
@@ -30,7 +30,7 @@ class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
     unfinished: Tag = None
     """The key of an item that had to be decided before it ended."""
 
-    def feed(self, block: Block, setup: Setup[ByKey]) -> Cuts:
+    def feed(self, block: Block, setup: Setup[ByKey]) -> Segments:
         keys = block.key if isinstance(block.key, list) else [block.key] * len(block.x)
         if not keys:
             return
@@ -40,14 +40,14 @@ class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
             setup.counts["frames_without_key"] += keys.count(None)
         if self.item and self.item.head.key != keys[0]:
             yield from self.close_item(setup)
-        self.headless = keys[0] is not None and (self.headless or keys[0] == self.unfinished)
+        self.lacks_beginning = keys[0] is not None and (self.lacks_beginning or keys[0] == self.unfinished)
         self.unfinished = None
         starts = [0, *(at for at, (before, key) in enumerate(pairwise(keys), 1) if key is None or key != before)]
         yield from self.take_runs(block, [*starts, len(keys)], [keys[at] != "" for at in starts], setup)
         if keys[-1] is None:
             yield from self.close_item(setup)
 
-    def finish(self, setup: Setup[ByKey]) -> Cuts:
+    def finish(self, setup: Setup[ByKey]) -> Segments:
         if self.item:
             self.unfinished = self.item.head.key  # type: ignore[assignment]
         return self.close_item(setup)

@@ -80,7 +80,8 @@ def items_in(frames: Floats, recordings: Iterable[slice], segmenting: Segmenting
     spans = []
     for rows in recordings:
         segmenter = segmenting.start()
-        cuts = [*segmenter.feed(Block(frames[rows], seq=rows.start), setup), *segmenter.finish(setup)]
-        spans += [(cut.block.seq, cut.last + 1) for cut in cuts if isinstance(cut, Item) and not cut.flags]
+        segments = [*segmenter.feed(Block(frames[rows], seq=rows.start), setup), *segmenter.finish(setup)]
+        items = (each for each in segments if isinstance(each, Item) and not each.flags)
+        spans += [(item.block.seq, item.last + 1) for item in items]
     start, stop = np.array(spans, np.int64).reshape(-1, 2).T
     return start, stop

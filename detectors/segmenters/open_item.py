@@ -10,7 +10,7 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.block import Block
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.parts.items import spans
-from beltwise.detectors.segmenters.interface import Cuts, Ended, Item, Preview, Setup
+from beltwise.detectors.segmenters.interface import Ended, Item, Preview, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting
 
 _EARLY_FRAMES = 256
@@ -40,11 +40,12 @@ def _confident_lengths(
     return list(found.tolist())
 
 
-def whole_items(block: Block, items: list[tuple[int, int]], setup: Setup[Any]) -> Cuts:
+def whole_items(block: Block, items: list[tuple[int, int]], setup: Setup[Any]) -> Segments:
     """Items, as (start, length), that lie within the block and need no flag. Most are such, and need no `OpenItem`."""
     settings: Segmenting = setup.settings
     preview = setup.preview if settings.early_confidence else None
     latest = settings.decision_frames or settings.max_frames + 1
+    seq, stride = block.seq or 0, setup.stride
     done = 0
     while done < len(items):
         some = items[done : done + preview.steady_items()] if preview else items
@@ -54,13 +55,13 @@ def whole_items(block: Block, items: list[tuple[int, int]], setup: Setup[Any]) -
             starts, lengths = np.array(some).T
             confident = _confident_lengths(block.x, starts, np.minimum(lengths, latest), 0, settings, preview)
         for (start, length), enough in zip(some, confident, strict=True):
-            first = (block.seq or 0) + start * setup.stride
+            first = seq + start * stride
             kept = enough or (length if length < latest else latest)
-            yield Item(block.reframed(block.x[start : start + kept], first, start), first + kept * setup.stride - 1)
+            yield Item(block.reframed(block.x[start : start + kept], first, start), first + kept * stride - 1)
             if enough or length >= latest:
                 setup.counts["frames_after_decision"] += length - kept
                 if settings.reports_ends:
-                    yield Ended(first, first + length * setup.stride - 1)
+                    yield Ended(first, first + length * stride - 1)
 
 
 class OpenItem(Struct):
@@ -73,21 +74,21 @@ class OpenItem(Struct):
     pieces: list[Floats] = field(default_factory=list)
     decided: bool = False
 
-    def extend(self, block: Block, start: int, stop: int, setup: Setup[Any]) -> Cuts:
+    def extend(self, block: Block, start: int, stop: int, setup: Setup[Any]) -> Segments:
         """Add these rows. Gives the item, if it is to be decided now."""
         assert block.seq is not None
         before = self.length
         self.length += stop - start
-        cuts: Cuts = ()
+        segments: Segments = ()
         if self.decided:
             setup.counts["frames_after_decision"] += stop - start
         elif kept := self._gather(block.x[start:stop], before, setup):
             if kept > before:
                 self.last = block.seq + (start + kept - before) * setup.stride - 1
-            cuts = self.decide(kept)
+            segments = self.decide(kept)
             setup.counts["frames_after_decision"] += self.length - kept
         self.last = block.seq + stop * setup.stride - 1
-        return cuts
+        return segments
 
     def _gather(self, frames: Floats, before: int, setup: Setup[Any]) -> int:
         """Keep the frames that may be judged. Returns on how many the item is to be decided now, or 0 to wait."""
@@ -109,7 +110,7 @@ class OpenItem(Struct):
             return usable
         return 0
 
-    def decide(self, length: int) -> Cuts:
+    def decide(self, length: int) -> Segments:
         """Give it up to be judged on its first `length` frames."""
         assert self.head.seq is not None
         frames = self.pieces[0] if len(self.pieces) == 1 else np.concatenate(self.pieces)
@@ -117,14 +118,14 @@ class OpenItem(Struct):
         self.decided = True
         return [Item(self.head.reframed(frames[:length], self.head.seq), self.last, self.flags)]
 
-    def cut_short(self, flag: Flag) -> Cuts:
+    def cut_short(self, flag: Flag) -> Segments:
         """Decide it now. It stays open, so that its rest is not taken for another item."""
         if self.decided:
             return ()
         self.flags |= flag.value
         return self.decide(self.length)
 
-    def close(self, setup: Setup[Any]) -> Cuts:
+    def close(self, setup: Setup[Any]) -> Segments:
         assert self.head.seq is not None
         if self.decided:
             return [Ended(self.head.seq, self.last)] if setup.settings.reports_ends else ()

@@ -106,7 +106,7 @@ class Segmenting(Settings):
     # What follows from the settings and the traits.
 
     @property
-    def patience(self) -> float:
+    def silence_seconds(self) -> float:
         """`silence`, or its default."""
         return self.silence or self.default_silence
 

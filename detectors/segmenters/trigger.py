@@ -3,7 +3,7 @@
 from beltwise.detectors.block import Block
 from beltwise.detectors.segmenters.base import AnySegmenter, Segmenter
 from beltwise.detectors.segmenters.gate import ByChannel, GateSegmenter
-from beltwise.detectors.segmenters.interface import Cuts, Setup
+from beltwise.detectors.segmenters.interface import Segments, Setup
 from beltwise.detectors.segmenters.key import ByKey
 from beltwise.detectors.segmenters.open_item import OpenItem
 from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
@@ -37,11 +37,11 @@ class MarkerSegmenter(Segmenter[ByTrigger], tag="ByMessage"):
 
     started: bool = False
 
-    def feed(self, block: Block, setup: Setup[ByTrigger]) -> Cuts:
+    def feed(self, block: Block, setup: Setup[ByTrigger]) -> Segments:
         if block.start:
             yield from self.close_item(setup)
             self.started = True
-            self.headless = False
+            self.lacks_beginning = False
         yield from self.take_runs(block, [0, len(block.x)], [self.started], setup)
 
     def adopt(self, item: OpenItem) -> None:

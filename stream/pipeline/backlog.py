@@ -8,12 +8,15 @@ from beltwise.detectors.block import Tag
 from beltwise.detectors.kernels.compiling import bare_kernel
 from beltwise.detectors.segmenters.interface import Item
 from beltwise.stream.log import TAGS, Block
-from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.source import SourceState
 
 _RUN_FIELDS = 9
+"""The numbers that describe a run of like items. `_expand` names them."""
+_SOURCE, _SLOT, _NUMBER, _FIRST, _LAST, _FLAGS = range(6)
+"""The integer columns of a batch, in the order of its fields."""
 
 
-class Items(Struct, gc=False):
+class ItemBatch(Struct, gc=False):
     frames: Floats
     bounds: Ints
     """Item i has the frames from bounds[i] up to bounds[i + 1]."""
@@ -24,14 +27,14 @@ class Items(Struct, gc=False):
     first: Ints
     last: Ints
     flags: Ints
-    sources: list[Source]
+    sources: list[SourceState]
     tags: dict[str, list[Tag]]
     belts: list[Floats | None] = []
     """Empty, or how the empty belt read before each item."""
 
     @classmethod
-    def of(cls, source: Source, frames: Floats, bounds: Ints | None) -> "Items":
-        """Without numbers."""
+    def of(cls, source: SourceState, frames: Floats, bounds: Ints | None) -> "ItemBatch":
+        """Items to preview, which have no numbers yet."""
         bounds = np.arange(len(frames) + 1) if bounds is None else bounds
         zeros = np.zeros(len(bounds) - 1, np.int64)
         return cls(frames, bounds, zeros, zeros + source.slot, zeros, zeros, zeros, zeros, [source], {})
@@ -41,7 +44,7 @@ class Items(Struct, gc=False):
         """The bounds, unless every item is a single frame."""
         return None if len(self.frames) == len(self.number) else self.bounds
 
-    def part(self, start: int, stop: int) -> "Items":
+    def part(self, start: int, stop: int) -> "ItemBatch":
         if (start, stop) == (0, len(self.number)):
             return self
         bounds = self.bounds[start : stop + 1]
@@ -50,19 +53,25 @@ class Items(Struct, gc=False):
         tags = {name: values[start:stop] for name, values in self.tags.items()}
         frames = self.frames[bounds[0] : bounds[-1]]
         belts = self.belts[start:stop]
-        return Items(frames, bounds - bounds[0], source, slot, number, first, last, flags, self.sources, tags, belts)
+        return ItemBatch(
+            frames, bounds - bounds[0], source, slot, number, first, last, flags, self.sources, tags, belts
+        )
 
 
 @bare_kernel
 def _expand(runs: Ints, bounds: Ints, columns: Ints) -> None:
-    """Runs of like items into the integer columns of `Items`, as rows."""
+    """Runs of like items into the integer columns of `ItemBatch`, as rows."""
     at = bounds[0] = 0
     for run in range(0, len(runs), _RUN_FIELDS):
         count, length, source, slot, number, first, last, flags, stride = runs[run : run + _RUN_FIELDS]
         for step in range(count):
             bounds[at + 1] = bounds[at] + length
-            columns[0, at], columns[1, at], columns[2, at], columns[5, at] = source, slot, number + step, flags
-            columns[3, at], columns[4, at] = first + step * stride, last + step * stride
+            columns[_SOURCE, at] = source
+            columns[_SLOT, at] = slot
+            columns[_NUMBER, at] = number + step
+            columns[_FIRST, at] = first + step * stride
+            columns[_LAST, at] = last + step * stride
+            columns[_FLAGS, at] = flags
             at += 1
 
 
@@ -72,11 +81,11 @@ class Backlog:
         self._blocks: list[Block] = []
         self._runs: list[int] = []
         self._indices: dict[int, int] = {}
-        self._sources: list[Source] = []
+        self._sources: list[SourceState] = []
         self._tagged = False
         self._belts: dict[int, Floats | None] = {}
 
-    def add(self, source: Source, item: Item, flags: int, stride: int) -> None:
+    def add(self, source: SourceState, item: Item, flags: int, stride: int) -> None:
         """Give it the source's next number, and these `flags` beside its own."""
         block, items = item.block, item.count
         index = self._indices.get(source.slot)
@@ -84,7 +93,8 @@ class Backlog:
             index = self._indices[source.slot] = len(self._sources)
             self._sources.append(source)
         self._blocks.append(block)
-        length, first = len(block.x) // items, block.seq or 0
+        length = len(block.x) // items
+        first = block.seq or 0
         flags |= item.flags
         self._runs += (items, length, index, source.slot, source.next_item, first, item.last, flags, stride)
         if block.key is not None or block.time is not None or block.position is not None:
@@ -94,14 +104,16 @@ class Backlog:
         source.next_item += items
         self.items += items
 
-    def gather(self) -> Items:
+    def gather(self) -> ItemBatch:
         blocks = self._blocks
         frames = blocks[0].x if len(blocks) == 1 else np.concatenate([block.x for block in blocks])
-        bounds, rows = np.empty(self.items + 1, np.int64), np.empty((6, self.items), np.int64)
+        bounds = np.empty(self.items + 1, np.int64)
+        rows = np.empty((_FLAGS + 1, self.items), np.int64)
         _expand(np.array(self._runs), bounds, rows)
         tags = {name: column for name in TAGS if (column := self._column(name))} if self._tagged else {}
         belts = list(map(self._belts.get, range(self.items))) if self._belts else []
-        return Items(frames, bounds, rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], self._sources, tags, belts)
+        columns = rows[_SOURCE], rows[_SLOT], rows[_NUMBER], rows[_FIRST], rows[_LAST], rows[_FLAGS]
+        return ItemBatch(frames, bounds, *columns, self._sources, tags, belts)
 
     def _column(self, name: str) -> list[Tag] | None:
         given = [getattr(block, name) for block in self._blocks]

@@ -18,13 +18,13 @@ from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.rows import sealed
 from beltwise.stream.outputs import Decisions, EarlySend, Event
 from beltwise.stream.pipeline import pending as p
-from beltwise.stream.pipeline.backlog import Items
+from beltwise.stream.pipeline.backlog import ItemBatch
 from beltwise.stream.pipeline.contest import CORRECTED, FROZEN, LEARNT
 from beltwise.stream.pipeline.layout import ContextPlan
 from beltwise.stream.pipeline.panel import Opinion, Panel
 from beltwise.stream.pipeline.referee import Referee
 from beltwise.stream.pipeline.selection import draws
-from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.tags import seconds_of
 
 if TYPE_CHECKING:
@@ -47,10 +47,10 @@ class Decider:
         self._outcomes = {rule: model_state.card.ids_for(plan.context, rule) for rule in self.panel.rules}
         self.referee = Referee(model_state.contest, model_state.monitor, model_state.card, plan.rule, self.learning)
 
-    def preview(self, source: Source, frames: Floats, bounds: Ints | None) -> tuple[Floats, Bools]:
+    def preview(self, source: SourceState, frames: Floats, bounds: Ints | None) -> tuple[Floats, Bools]:
         """The posteriors that these items would get, and whether they would pass. It changes nothing."""
         self.panel.refresh()
-        items = self._as_scored(Items.of(source, frames, bounds))
+        items = self._as_scored(ItemBatch.of(source, frames, bounds))
         opinion = self.panel.opinions(items, self.panel.corrections(items))[self.panel.decider]
         return opinion.verdicts.posterior, opinion.verdicts.action == opinion.rule.routine
 
@@ -62,7 +62,7 @@ class Decider:
         return min(LEAST_SAMPLE, model_state.health.steady_for(slot), tracker.room if tracker else LEAST_SAMPLE)
 
     def decide(
-        self, items: Items, clock: float, counts: Counter[str], send_early: EarlySend
+        self, items: ItemBatch, clock: float, counts: Counter[str], send_early: EarlySend
     ) -> list[Decisions | Event]:
         """A channel's health, a correction, the priors or the model that decides may change after any item. The items
         after it are then scored again."""
@@ -80,14 +80,14 @@ class Decider:
             done += self._decide_some(part, clock, counts, send_early if count == 1 and not outputs else None, outputs)
         return outputs
 
-    def _check_health(self, item: Items, clock: float, counts: Counter[str]) -> list[Event]:
+    def _check_health(self, item: ItemBatch, clock: float, counts: Counter[str]) -> list[Event]:
         model, findings = self._model_state.model_for(capped=True), []
         frame, rule = item.frames[0, : len(model.features)], self.panel.trained or self._plan.rule
         for at, health in self._model_state.health.change(item.slot.item(0), frame, model, rule).items():
             findings.append(channel_finding(model.features[at], health))
         return self._model_state.announce(findings, item.sources[item.source[0]].name, clock, counts)
 
-    def _as_scored(self, items: Items) -> Items:
+    def _as_scored(self, items: ItemBatch) -> ItemBatch:
         """With just the model's features, and without the readings that cannot be believed."""
         faults, width = self._model_state.health.faults, self._model_state.health.readings.shape[1]
         frames, flags = items.frames if items.frames.shape[1] == width else items.frames[:, :width], items.flags
@@ -99,7 +99,12 @@ class Decider:
         return replace(items, frames=sealed(frames), flags=flags)
 
     def _decide_some(
-        self, items: Items, clock: float, counts: Counter[str], send_early: EarlySend, outputs: list[Decisions | Event]
+        self,
+        items: ItemBatch,
+        clock: float,
+        counts: Counter[str],
+        send_early: EarlySend,
+        outputs: list[Decisions | Event],
     ) -> int:
         """Returns how many."""
         model_state, panel, serial = self._model_state, self.panel, self._model_state.pending.next_serial
@@ -148,7 +153,7 @@ class Decider:
         chosen = opinions[self.panel.decider]
         return np.array([self._outcomes[each.rule][0].take(each.verdicts.action) for each in (*opinions, chosen)])
 
-    def _decisions(self, items: Items, opinion: Opinion, clock: float) -> Decisions:
+    def _decisions(self, items: ItemBatch, opinion: Opinion, clock: float) -> Decisions:
         rule, evidence, verdicts, _ = opinion
         decisions = Decisions(
             sources=[source.name for source in items.sources],
@@ -183,7 +188,7 @@ class Decider:
         return decisions
 
     def _remember(
-        self, items: Items, rule: Rule, choices: Ints, terms: Floats, decisions: Decisions, counts: Counter[str]
+        self, items: ItemBatch, rule: Rule, choices: Ints, terms: Floats, decisions: Decisions, counts: Counter[str]
     ) -> None:
         model_state, outcomes, chances = self._model_state, self._outcomes[rule][0].take(decisions.action), _CERTAIN
         if decisions.audit is not None and decisions.chance is not None:
@@ -205,7 +210,7 @@ class Decider:
 
 
 def _seen(
-    items: Items, corrections: Floats | None, trained: Opinion, chosen: Opinion, reference: Reference, count: int
+    items: ItemBatch, corrections: Floats | None, trained: Opinion, chosen: Opinion, reference: Reference, count: int
 ) -> tuple[Seen, Floats]:
     """The first `count` items as the monitor needs them, and their mean frames as they were read."""
     bounds, log_odds, (scores, anomaly_score, _) = items.ragged_bounds, _NO_ODDS, trained.evidence

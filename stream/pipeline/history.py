@@ -13,6 +13,7 @@ from beltwise.detectors.rows import sealed
 from beltwise.stream.counters import FIRST_CHECKED, LATEST_CHECKED, looks_like_a_wrap
 
 _SPANS_KEPT = 32
+"""It bounds the state of a source with many gaps. Beyond it, the oldest gap is taken to have been filled."""
 _SLOTS = FIRST_CHECKED + LATEST_CHECKED
 _UNCHECKED, _SAME, _DIFFERENT = range(3)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -51,7 +52,7 @@ def _compare(bits: NDArray[np.uint64], seq: int, checksums: NDArray[np.uint32], 
             likeness[row] = _SAME if checksums[slot] == own else _DIFFERENT
 
 
-class History(Struct):
+class FrameHistory(Struct):
     """A frame came before if its number did, unless its checksum shows that the number was another frame's."""
 
     epoch: str | int

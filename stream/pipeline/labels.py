@@ -22,7 +22,7 @@ from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.pending import Pending, Waiting
 from beltwise.stream.pipeline.scorecard import Disposition
 from beltwise.stream.pipeline.selection import EQUAL_CHANCES, Chances, label_weights
-from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.pipeline.state import QueuedLabel, State
 
 ITEMS_A_TICK = 128
@@ -240,7 +240,7 @@ class LabelJoiner:
         self._outputs.append(Event(event, message, self.state.clock, None, detail))
 
 
-def _unknown(labelling: Labelling, source: Source | None) -> Refused:
+def _unknown(labelling: Labelling, source: SourceState | None) -> Refused:
     if source is None:
         said = f"no frame of {labelling.source!r} is remembered; check the label's source"
     else:
@@ -248,7 +248,7 @@ def _unknown(labelling: Labelling, source: Source | None) -> Refused:
     return Refused("labels_for_unknown_items", said)
 
 
-def _not_waiting(labelling: Labelling, source: Source, pendings: list[Pending]) -> Refused:
+def _not_waiting(labelling: Labelling, source: SourceState, pendings: list[Pending]) -> Refused:
     """Why a label found no item. Only one that may have come too late is told so."""
     since, until, name = labelling.since, labelling.until, source.name
     slow, have_expired = "if labels are slow, raise learning.wait_frames", any(each.span[0] for each in pendings)

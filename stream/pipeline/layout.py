@@ -18,6 +18,7 @@ from beltwise.detectors.settings import one_line_errors
 
 MAIN = ""
 """The name of the main context, and of its model."""
+_BYTES_PER_VALUE = 8
 
 
 @dataclass(eq=False)
@@ -26,7 +27,6 @@ class ContextPlan:
 
     context: str
     model_name: str
-    """The name of its model."""
     rule: Rule
     segmenting: Segmenting
     hmm: Finder | None
@@ -35,9 +35,9 @@ class ContextPlan:
     features: tuple[str, ...]
     kept: list[int] | None
     """The model's features, then any other channel that the segmenter watches. None if that is all of them."""
-    level: int
+    watched_column: int
     """Where that channel is among the kept."""
-    watched: list[int]
+    essential_columns: list[int]
     """The kept channels by which alone the segmenter finds items. Empty if a front end checks their health."""
     columns: list[int] | None = None
     """Where the inputs are among the line's channels. None if they are the same."""
@@ -55,14 +55,15 @@ class ContextPlan:
     @cached_property
     def frame_bytes(self) -> int:
         """As the segmenter gets a frame."""
-        return 8 * max(len(self.features), self.level + 1)
+        return _BYTES_PER_VALUE * max(len(self.features), self.watched_column + 1)
 
     def reads_like(self, other: "ContextPlan") -> bool:
         """Whether a source can go over to the other with its front end and the frames of its open item."""
-        shapes = [
-            (each.inputs, each.features, each.kept, each.front and each.front.state_layout) for each in (self, other)
-        ]
-        return shapes[0] == shapes[1]
+        return self._shape == other._shape
+
+    @property
+    def _shape(self) -> tuple[object, ...]:
+        return self.inputs, self.features, self.kept, self.front and self.front.state_layout
 
     def cuts_like(self, other: "ContextPlan") -> bool:
         return self.reads_like(other) and self.segmenting == other.segmenting
@@ -87,14 +88,14 @@ class Layout:
             for name, levels in models[plan.model_name].categories.items():
                 if self.categories.setdefault(name, levels) != levels:
                     raise InputError(f"two models have different levels of {name!r}; rename the feature in one")
-        self._stray = replace(self.plans[MAIN], flags=Flag.UNKNOWN_CONTEXT.value)
+        self._unknown_context_plan = replace(self.plans[MAIN], flags=Flag.UNKNOWN_CONTEXT.value)
 
     def plan_of(self, context: str) -> ContextPlan:
         """An unknown context takes the main one's path, and its items are flagged."""
-        return self.plans.get(context, self._stray)
+        return self.plans.get(context, self._unknown_context_plan)
 
     def fault_of(self, context: str) -> str | None:
-        """A line without contexts passes over their names."""
+        """Why the line cannot take this context, if it cannot. A line without contexts ignores their names."""
         if context in self.plans or len(self.plans) == 1:
             return None
         return f"{context!r} is not a context; {suggestion(context, filter(None, self.plans))}"
@@ -116,11 +117,14 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
     if context.model and name not in models:
         raise InputError("its model was not given; load it, and pass it in `models`")
     model_name = name if name in models else MAIN
-    model, feed, is_main = models[model_name], feed_of(models[model_name]), model_name == MAIN
+    is_main = model_name == MAIN
+    model = models[model_name]
+    feed = feed_of(model)
     segmenting = context.segmenter or (settings.segmenter if is_main else None) or feed.segmenter
     _require_suited(segmenting, model, (context.policy or settings.policy).is_capped)
-    front_end = _agreed(feed.front_end, settings.front_end if is_main else None, context.channels)
-    inputs, watched = tuple(feed.inputs or model.features), segmenting.watched_channel
+    front_end = _front_end_on_line(feed.front_end, settings.front_end if is_main else None, context.channels)
+    inputs = model.inputs
+    watched = segmenting.watched_channel
     outputs = Preprocessor(feed.front_end, inputs).outputs if feed.front_end else inputs
     if watched and watched not in outputs:
         if front_end and front_end.window:
@@ -132,28 +136,27 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
         raise InputError("the model's features are not those that its front end gives; train it anew")
     rule = model.rule(None if model.is_blank else context.policy or settings.policy)
     _require_known_names(settings.learning, model, rule, is_main)
-    level = kept.index(watched or kept[0])
-    sight = [] if front else _watched(segmenting, model, level)
+    watched_column = kept.index(watched or kept[0])
     return ContextPlan(
-        name,
-        model_name,
-        rule,
-        segmenting,
-        model.finder,
-        front,
-        inputs,
-        model.features,
-        _places(kept, outputs),
-        level,
-        sight,
+        context=name,
+        model_name=model_name,
+        rule=rule,
+        segmenting=segmenting,
+        hmm=model.finder,
+        front=front,
+        inputs=inputs,
+        features=model.features,
+        kept=_places(kept, outputs),
+        watched_column=watched_column,
+        essential_columns=[] if front else _essential_columns(segmenting, model, watched_column),
     )
 
 
-def _watched(segmenting: Segmenting, model: Model, level: int) -> list[int]:
+def _essential_columns(segmenting: Segmenting, model: Model, watched_column: int) -> list[int]:
     if segmenting.hmm_settings and model.finder:
         emissions = model.finder.emissions
         return [*emissions.transform.columns.tolist(), *(emissions.discrete.columns if emissions.discrete else ())]
-    return [level] if segmenting.watched_channel else []
+    return [watched_column] if segmenting.watched_channel else []
 
 
 def _require_suited(segmenting: Segmenting, model: Model, is_capped: bool) -> None:
@@ -187,7 +190,9 @@ def _require_known_names(learning: Learning, model: Model, rule: Rule, is_main: 
         raise InputError(f"learning.references: {name!r} is a class; give the reference object a label of its own")
 
 
-def _agreed(trained: FrontEnd | None, given: FrontEnd | None, corrections: dict[str, Channel]) -> FrontEnd | None:
+def _front_end_on_line(
+    trained: FrontEnd | None, given: FrontEnd | None, corrections: dict[str, Channel]
+) -> FrontEnd | None:
     if given is None and not corrections:
         return trained
     return (trained or FrontEnd()).on_line(given or FrontEnd()).with_channels(corrections)

@@ -24,7 +24,7 @@ from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.pending import Pending
 from beltwise.stream.pipeline.scorecard import Scorecard
 from beltwise.stream.pipeline.selection import Selection
-from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.source import SourceState
 
 
 class ModelState(Struct, dict=True):
@@ -80,7 +80,7 @@ class ModelState(Struct, dict=True):
         """Learning would void a cap's guarantee, so a capped policy keeps the model that was certified."""
         return (self.learner.baseline if capped else None) or self.learner.model
 
-    def make_room(self, sources: list[Source]) -> None:
+    def make_room(self, sources: list[SourceState]) -> None:
         slots = max(source.slot for source in sources) + 1
         self.monitor.make_room(slots)
         self.health.make_room(slots)

@@ -16,7 +16,7 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.online.priors import PriorTracker
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
-from beltwise.stream.pipeline.backlog import Items
+from beltwise.stream.pipeline.backlog import ItemBatch
 from beltwise.stream.pipeline.contest import CORRECTED, LEARNT, UPDATED
 from beltwise.stream.pipeline.layout import ContextPlan
 
@@ -105,7 +105,7 @@ class Panel:
         if self.rule.classes == rule.classes:  # for those who look at the line from outside
             self._plan.rule.take_priors(self.rule)
 
-    def corrections(self, items: Items) -> Floats | None:
+    def corrections(self, items: ItemBatch) -> Floats | None:
         """(2, items, 2, features): each item's correction in force, and its proposal. None if no source has either."""
         sensors = self._model_state.monitor.sensors
         own = [sensors.get(source.slot) for source in items.sources] if sensors else []
@@ -116,7 +116,7 @@ class Panel:
         both = np.array([in_force, [each.proposal if each else none for each in own]])
         return both[:, items.source] if len(own) > 1 else np.broadcast_to(both, (2, len(items.slot), *none.shape))
 
-    def opinions(self, items: Items, corrections: Floats | None) -> list[Opinion]:
+    def opinions(self, items: ItemBatch, corrections: Floats | None) -> list[Opinion]:
         """By the indices in `contest`. Those that cannot differ are one object."""
         learner, baseline, in_force = self._model_state.learner, self._model_state.learner.baseline, items
         if corrections is not None:
@@ -140,12 +140,12 @@ class Panel:
         return UPDATED if has_updates and self._model_state.contest.updates.decides else CORRECTED
 
 
-def _corrected(items: Items, corrections: Floats) -> Items:
+def _corrected(items: ItemBatch, corrections: Floats) -> ItemBatch:
     by_frame = corrections if items.ragged_bounds is None else corrections.repeat(np.diff(items.bounds), axis=0)
     return structs.replace(items, frames=sealed(corrected(items.frames, by_frame)))
 
 
-def _opinion(model: Model, rule: Rule, items: Items) -> Opinion:
+def _opinion(model: Model, rule: Rule, items: ItemBatch) -> Opinion:
     evidence, terms = model.assess_terms(*model.rows_of(items.frames, items.ragged_bounds))
     if np.count_nonzero(items.flags):
         np.bitwise_or(evidence.flags, items.flags, out=evidence.flags, casting="unsafe")

@@ -14,7 +14,7 @@ from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import describe_items
 from beltwise.stream.log import Labelling
-from beltwise.stream.pipeline.backlog import Items
+from beltwise.stream.pipeline.backlog import ItemBatch
 from beltwise.stream.pipeline.contest import TAKEN
 
 SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL, DRAWN, CHOICES = range(10)
@@ -172,7 +172,7 @@ class Pending(Struct):
         row, start = self.ledger[field], (self.span.item(1) - count) % size
         return np.concatenate([row[start : start + count], row[: max(start + count - size, 0)]])
 
-    def add(self, items: Items, facts: Facts, decided: Ints) -> int:
+    def add(self, items: ItemBatch, facts: Facts, decided: Ints) -> int:
         """Also counts them in `decided`, by outcome and class. Returns how many items this pushed out unlabelled."""
         size, frames = len(self.frames), items.frames
         if size < self.capacity and size < (needed := self.span.item(2) + len(frames)):

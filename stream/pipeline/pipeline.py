@@ -93,7 +93,8 @@ class Pipeline:
         return pack(self.state)
 
     def _adopt(self, state: State) -> None:
-        self.state, self.counts = state, Counter(state.counts)
+        self.state = state
+        self.counts = Counter(state.counts)
         self._lock = RLock()
         self.events: list[Event] = []
         self._outputs: list[Output] = []
@@ -182,7 +183,7 @@ class Pipeline:
     def process(self, entries: Iterable[Entry], send_early: EarlySend = None) -> list[Output]:
         """An entry that cannot be taken is counted, and gives a `Refusal`.
 
-        If the first output is a lone item's, `hurry` may get it early, before the item is watched and remembered.
+        If the first output is a lone item's, `send_early` may get it early, before the item is watched and remembered.
         """
         with self._lock:
             return self._process(entries, send_early)
@@ -325,9 +326,10 @@ class Pipeline:
         if isinstance(entry, Tick):
             elapsed = max(entry.clock - state.clock, 0) if state.has_ticked else 0
             state.uptime += elapsed if entry.listened is None else entry.listened
-            state.clock, state.has_ticked = entry.clock, True
+            state.clock = entry.clock
+            state.has_ticked = True
             self._joiner.work()
-            self._segmentation.attend()
+            self._segmentation.decide_due()
         elif isinstance(entry, Labelling):
             self._joiner.take(entry)
         elif isinstance(entry, Sample):
@@ -352,7 +354,7 @@ class Pipeline:
         self._outputs += overruling.carry_out(state, self.layout, change.accepted, self.counts)
         if change.accepted and not (change.settings or change.models):
             return
-        self._segmentation.prepare(after, change.models)
+        self._segmentation.before_change(after, change.models)
         state.settings = settings = change.settings or state.settings
         used = {plan.model_name for plan in after.plans.values()}
         earlier = dict(state.model_states)
@@ -371,7 +373,7 @@ class Pipeline:
         for queued in state.queued_labels:
             queued.is_learnt &= queued.model_name not in change.models
         self._joiner.layout = state.lay_out()
-        self._segmentation.renew(before)
+        self._segmentation.after_change(before)
         said = f"New settings are in force, with model {state.model_states[MAIN].learner.version}."
         if self.channels != before.channels:
             said += f" A frame now holds {listing(self.channels)}, in that order."

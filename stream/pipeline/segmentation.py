@@ -11,7 +11,7 @@ from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.parts.items import runs
-from beltwise.detectors.segmenters.interface import Background, Cuts, Ended, Item, Notice, Setup
+from beltwise.detectors.segmenters.interface import Background, Ended, Item, Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import EarlySend, Event, Output, Refused
@@ -19,12 +19,12 @@ from beltwise.stream.pipeline.backlog import Backlog
 from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
-from beltwise.stream.pipeline.roster import Roster
-from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.registry import SourceRegistry
+from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.pipeline.state import State
 
 _LARGEST_SEQ = 2**62
-_BLIND_FRAMES = FrontEnd().silent_frames
+_SILENT_FRAMES = FrontEnd().silent_frames
 
 
 class SegmentationStage:
@@ -36,12 +36,12 @@ class SegmentationStage:
         self._counts = counts
         self._outputs = outputs
         self._backlog = Backlog()
-        self._roster = Roster(state, self._dismiss)
+        self._registry = SourceRegistry(state, self._close_and_flush)
         self.next_due = 0.0
         """The uptime before which no open item needs attention."""
         self._held = math.inf
         """Undecided items hold at most so many bytes."""
-        self._source: Source
+        self._source: SourceState
         self._plan = layout().plans[MAIN]
         self._setup = self._setup_for(self._plan)
         for source in state.sources.values():  # in format 1, an unknown context had no segmenter and no front end
@@ -63,7 +63,8 @@ class SegmentationStage:
             return
         if fresh.time is not None and len(fresh.x) and (steps := source.steps_back(fresh.time)):
             counts["times_backwards"] += steps
-        source.seen, source.has_ended = self._state.clock, fresh.end
+        source.seen = self._state.clock
+        source.has_ended = fresh.end
         plan = self._turn_to(source)
         if lost != 0:
             self._interrupt(lost)
@@ -71,26 +72,26 @@ class SegmentationStage:
             plan = self._change_context(block.context)
         counts["frames"] += len(fresh.x)
         features = self._features(fresh) if plan.reshapes else fresh
-        if plan.watched and len(features.x):
-            self._check_sight(features.x)
+        if plan.essential_columns and len(features.x):
+            self._report_silence(features.x)
         self._collect(source.segmenter.feed(features, self._setup))
         if fresh.end:
             self.close(source)
             self._restart(source, plan)
-            self._roster.crowded_at = None
+            self._registry.crowded_at = None
         elif not plan.segmenting.frames_are_items:
             source.heard = self._state.uptime
             self.next_due = min(self.next_due, self._due(source, plan))
             self._held += len(fresh.x) * plan.frame_bytes
 
-    def attend(self) -> None:
+    def decide_due(self) -> None:
         """At a tick, decide the open items whose time is up, and those for which there is no room."""
         if self._state.uptime >= self.next_due:
             self._decide_overdue()
         if self._held > (limit := self._state.settings.max_open_megabytes * 1e6):
             self._decide_largest(limit)
 
-    def close(self, source: Source) -> None:
+    def close(self, source: SourceState) -> None:
         if source.segmenter.is_busy:
             self._turn_to(source)
             self._collect(source.segmenter.finish(self._setup))
@@ -103,7 +104,7 @@ class SegmentationStage:
                 if source.segmenter.item:
                     self._collect(source.segmenter.item.cut_short(Flag.GAP))
 
-    def prepare(self, after: Layout, new_models: Collection[str]) -> None:
+    def before_change(self, after: Layout, new_models: Collection[str]) -> None:
         """Before a change of settings or models. An open item goes on under the new ones wherever it can."""
         for source in self._state.sources.values():
             old, new = self._turn_to(source), after.plan_of(_context_in(after, source))
@@ -120,13 +121,14 @@ class SegmentationStage:
                     self.close(source)
         self.flush()
 
-    def renew(self, before: Layout) -> None:
-        """After that change."""
+    def after_change(self, before: Layout) -> None:
+        """Carry each source over from the layout `before` to the one in force."""
         self.next_due = 0.0
         self._held = math.inf
-        self._roster.crowded_at = None
+        self._registry.crowded_at = None
         for source in self._state.sources.values():
-            old, segmenter = before.plan_of(source.context), source.segmenter
+            old = before.plan_of(source.context)
+            segmenter = source.segmenter
             source.context = _context_in(self._layout(), source)
             new = self._layout().plan_of(source.context)
             if not old.reads_like(new):
@@ -139,16 +141,18 @@ class SegmentationStage:
                 self._report_context()
 
     def flush(self, send_early: EarlySend = None) -> None:
+        """Have the waiting items decided."""
         if self._backlog.items:
-            items, self._backlog, state = self._backlog.gather(), Backlog(), self._state
-            self._outputs += self._decider.decide(items, state.clock, self._counts, send_early)
+            items, self._backlog = self._backlog.gather(), Backlog()
+            self._outputs += self._decider.decide(items, self._state.clock, self._counts, send_early)
 
     @property
     def _decider(self) -> Decider:
         return self._state.model_states[self._plan.model_name].deciders[self._plan.context]
 
-    def _turn_to(self, source: Source) -> ContextPlan:
-        self._source, plan = source, self._layout().plan_of(source.context)
+    def _turn_to(self, source: SourceState) -> ContextPlan:
+        self._source = source
+        plan = self._layout().plan_of(source.context)
         if plan is not self._plan:
             self.flush()
             self._plan = plan
@@ -157,29 +161,32 @@ class SegmentationStage:
         return plan
 
     def _setup_for(self, plan: ContextPlan) -> Setup[Segmenting]:
-        return Setup(plan.segmenting, plan.level, plan.stride, self._counts, hmm=plan.hmm, preview=self)
+        return Setup(plan.segmenting, plan.watched_column, plan.stride, self._counts, hmm=plan.hmm, preview=self)
 
-    def _collect(self, cuts: Cuts) -> None:
+    def _collect(self, segments: Segments) -> None:
         source, plan = self._source, self._plan
-        for cut in cuts:
-            if type(cut) is Item:
-                self._backlog.add(source, cut, plan.flags, self._setup.stride)
-            elif type(cut) is Background:
+        for segment in segments:
+            if type(segment) is Item:
+                self._backlog.add(source, segment, plan.flags, self._setup.stride)
+            elif type(segment) is Background:
                 source.belt = source.belt or EmptyBelt.of(len(plan.features))
-                source.belt.add(cut.block, cut.gaps, self._setup.stride)
-            elif type(cut) is Ended:
+                source.belt.add(segment.block, segment.gaps, self._setup.stride)
+            elif type(segment) is Ended:
                 item = source.next_item - 1
-                self._say("ended", f"item {item} has ended", {"item": item, "first": cut.first, "last": cut.last})
-            elif type(cut) is Notice:
-                self._say(cut.event, cut.message, {})
+                detail: dict[str, object] = {"item": item, "first": segment.first, "last": segment.last}
+                self._say("ended", f"item {item} has ended", detail)
+            elif type(segment) is Notice:
+                self._say(segment.event, segment.message, {})
 
     def _decide_overdue(self) -> None:
-        uptime, layout, self.next_due = self._state.uptime, self._layout(), math.inf
+        uptime = self._state.uptime
+        self.next_due = math.inf
         for source in self._state.sources.values():
             if not source.segmenter.is_busy:
                 continue
-            plan, item = layout.plan_of(source.context), source.segmenter.item
-            if source.heard + plan.segmenting.patience <= uptime:
+            plan = self._layout().plan_of(source.context)
+            item = source.segmenter.item
+            if source.heard + plan.segmenting.silence_seconds <= uptime:
                 self.close(source)
             elif item and item.due(plan.segmenting) <= uptime:
                 self._turn_to(source)
@@ -187,7 +194,7 @@ class SegmentationStage:
             self.next_due = min(self.next_due, self._due(source, plan))
 
     def _decide_largest(self, limit: float) -> None:
-        def bytes_held(source: Source) -> int:
+        def bytes_held(source: SourceState) -> int:
             return source.segmenter.frames_held * self._layout().plan_of(source.context).frame_bytes
 
         busy = [source for source in self._state.sources.values() if source.segmenter.is_busy]
@@ -199,25 +206,27 @@ class SegmentationStage:
                 self._collect(source.segmenter.item.cut_short(Flag.OVERLONG))
                 self._held += bytes_held(source)
 
-    def _due(self, source: Source, plan: ContextPlan) -> float:
-        item, settings = source.segmenter.item, plan.segmenting
-        silent = source.heard + settings.patience if source.segmenter.is_busy else math.inf
+    def _due(self, source: SourceState, plan: ContextPlan) -> float:
+        """The uptime at which the source next needs attention."""
+        item = source.segmenter.item
+        settings = plan.segmenting
+        silent = source.heard + settings.silence_seconds if source.segmenter.is_busy else math.inf
         return min(silent, item.due(settings)) if item else silent
 
-    def _new_source(self, block: Block) -> Source:
+    def _new_source(self, block: Block) -> SourceState:
         try:
-            source = self._roster.add(block.source, self._layout().plans[MAIN].segmenting.start())
+            source = self._registry.add(block.source, self._layout().plans[MAIN].segmenting.start())
         except Refused:
             self._counts["frames_refused"] += len(block.x)
             raise
         self._restart(source, None)
         return source
 
-    def _dismiss(self, source: Source) -> None:
+    def _close_and_flush(self, source: SourceState) -> None:
         self.close(source)
         self.flush()
 
-    def _restart(self, source: Source, before: ContextPlan | None) -> None:
+    def _restart(self, source: SourceState, before: ContextPlan | None) -> None:
         """The baseline and the channels' health carry over, if the front end is of the same shape."""
         plan = self._layout().plan_of(source.context)
         source.segmenter = plan.segmenting.start()
@@ -230,7 +239,8 @@ class SegmentationStage:
 
     def _change_context(self, context: str) -> ContextPlan:
         """An open item is decided under the old context. If it goes on, the rest of it is flagged."""
-        source, segmenter, before = self._source, self._source.segmenter, self._plan
+        source, before = self._source, self._plan
+        segmenter = source.segmenter
         self.close(source)
         source.context = context
         self._restart(source, before)
@@ -263,23 +273,25 @@ class SegmentationStage:
                 self._report_health(channel, health)
         return block if plan.kept is None else block.reframed(block.x[:, plan.kept], block.seq or 0)
 
-    def _check_sight(self, frames: Floats) -> None:
+    def _report_silence(self, frames: Floats) -> None:
         """Without its channels a segmenter finds no items, so the health checks on items would never notice."""
         source, plan = self._source, self._plan
-        if not (source.blind_frames or len(frames) >= _BLIND_FRAMES or math.isnan(frames.item(-1, plan.watched[0]))):
+        columns = plan.essential_columns
+        if not (source.silent_frames or len(frames) >= _SILENT_FRAMES or math.isnan(frames.item(-1, columns[0]))):
             return
-        is_blind = np.logical_and.reduce(np.isnan(frames[:, plan.watched]), axis=1)
-        for start, stop in pairwise(runs(is_blind, len(frames)).tolist()):
-            was_reported = source.blind_frames >= _BLIND_FRAMES
-            source.blind_frames = source.blind_frames + stop - start if is_blind[start] else 0
-            if was_reported != (source.blind_frames >= _BLIND_FRAMES):
+        is_silent = np.logical_and.reduce(np.isnan(frames[:, columns]), axis=1)
+        for start, stop in pairwise(runs(is_silent, len(frames)).tolist()):
+            was_reported = source.silent_frames >= _SILENT_FRAMES
+            source.silent_frames = source.silent_frames + stop - start if is_silent[start] else 0
+            if was_reported != (source.silent_frames >= _SILENT_FRAMES):
                 names = (*plan.features, str(plan.segmenting.watched_channel))
-                for at in plan.watched:
+                for at in columns:
                     self._report_health(names[at], "healthy" if was_reported else "silent")
 
     def _say(self, event: str, message: str, detail: dict[str, object]) -> None:
         self.flush()
-        name, stop = self._source.name, "" if message.endswith("?") else "."
+        name = self._source.name
+        stop = "" if message.endswith("?") else "."
         self._outputs.append(Event(event, f"{name}: {message}{stop}", self._state.clock, name, detail))
 
     def _report_health(self, channel: str, health: str) -> None:
@@ -296,7 +308,7 @@ class SegmentationStage:
         return self._decider.steady_items(self._source.slot)
 
 
-def _context_in(layout: Layout, source: Source) -> str:
+def _context_in(layout: Layout, source: SourceState) -> str:
     return source.context if len(layout.plans) > 1 else MAIN
 
 

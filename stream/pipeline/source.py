@@ -12,15 +12,16 @@ from beltwise.detectors.frontend.preprocessor import FrontState
 from beltwise.detectors.segmenters.kinds import StoredSegmenter
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
-from beltwise.stream.pipeline.history import History
+from beltwise.stream.pipeline.history import FrameHistory
 from beltwise.stream.tags import seconds_of
 
 _EPOCHS_KEPT = 8
+"""Late repeats come from the last run or two of a sender. This bounds the state of one that keeps restarting."""
 _LARGEST_COUNT = 2**63 - 1
 """Wild frame numbers must not make a count too large to store."""
 
 
-class Source(Struct):
+class SourceState(Struct):
     name: str
     slot: int
     """Its row in whatever is kept by source. It goes to another once this one is forgotten."""
@@ -37,14 +38,14 @@ class Source(Struct):
     """The uptime at its latest frame."""
     time: float = -math.inf
     """The latest of the sender's own times, in seconds."""
-    histories: list[History] = field(default_factory=list)
+    histories: list[FrameHistory] = field(default_factory=list)
     """Of the earlier epochs, and last of the present one."""
     belt: EmptyBelt | None = None
     seen: float = 0.0
     """The clock at its latest frame."""
     has_ended: bool = False
-    blind_frames: int = 0
-    """The latest in a row that lacked all that the segmenter watches."""
+    silent_frames: int = field(default=0, name="blind_frames")
+    """How many of its latest frames in a row lacked every channel by which the segmenter finds items."""
 
     def admit(self, block: Block, counts: Counter[str]) -> tuple[Block | None, int | None]:
         """Number a block and drop what it repeats.
@@ -67,19 +68,20 @@ class Source(Struct):
             history.add(block.x, seq)
         return block, lost
 
-    def _history(self, epoch: str | int, expected: int | None) -> History:
+    def _history(self, epoch: str | int, expected: int | None) -> FrameHistory:
         for history in reversed(self.histories):
             if history.epoch == epoch:
                 return history
         # A snapshot that has no histories knows only how far the epoch had got.
-        self.histories.append(History(epoch, [(0, expected)] if expected else []))
+        self.histories.append(FrameHistory(epoch, [(0, expected)] if expected else []))
         return self.histories[-1]
 
     def _count_break(
-        self, block: Block, expected: int | None, history: History | None, counts: Counter[str]
+        self, block: Block, expected: int | None, history: FrameHistory | None, counts: Counter[str]
     ) -> int | None:
         """For a block that does not simply follow the last. Returns how many frames were lost, if that is known."""
-        seq, new_epoch = block.seq or 0, block.epoch != self.epoch
+        seq = block.seq or 0
+        new_epoch = block.epoch != self.epoch
         went_back = expected is not None and seq < expected
         restarted = went_back or (new_epoch and self.expected is not None)
         if expected is None or (went_back and not history):
@@ -120,7 +122,7 @@ class Source(Struct):
         self.histories = [*earlier, *(each for each in self.histories if each.epoch == epoch)]
 
 
-def _without_repeats(block: Block, expected: int, history: History, counts: Counter[str]) -> Block | None:
+def _without_repeats(block: Block, expected: int, history: FrameHistory, counts: Counter[str]) -> Block | None:
     seq = history.unwrapped(block.x, block.seq or 0, expected)
     rows = history.new_rows(block.x, seq)
     counts["frames_repeated"] += len(block.x) - len(rows)

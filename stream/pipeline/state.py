@@ -12,7 +12,7 @@ from beltwise.stream.log import Labelling
 from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.model_state import ModelState
-from beltwise.stream.pipeline.source import Source
+from beltwise.stream.pipeline.source import SourceState
 
 
 class QueuedLabel(Struct):
@@ -31,7 +31,7 @@ class State(Struct):
     settings: LineSettings
     model_states: dict[str, ModelState] = field(name="products")
     """By the name of the context whose model it is."""
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, SourceState] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=Counter)
     clock: float = 0.0
     has_ticked: bool = False
@@ -58,10 +58,10 @@ class State(Struct):
             )
         return Layout(settings, live | dict(new_models), certified | dict(new_models))
 
-    def _still_used(self, model_state: str, settings: LineSettings) -> bool:
+    def _still_used(self, context: str, settings: LineSettings) -> bool:
         """A context goes back to the main model when its own is taken out of the config."""
-        before, after = self.settings.contexts.get(model_state), settings.contexts.get(model_state)
-        return not model_state or (after is not None and not (before and before.model and not after.model))
+        before, after = self.settings.contexts.get(context), settings.contexts.get(context)
+        return not context or (after is not None and not (before and before.model and not after.model))
 
     def lay_out(self) -> Layout:
         layout = self.layout_after(self.settings, {})

@@ -9,7 +9,7 @@ import pytest
 from beltwise import Pipeline, Sender
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Decisions
-from beltwise.stream.pipeline.history import History
+from beltwise.stream.pipeline.history import FrameHistory
 
 FRAMES = np.random.default_rng(1).normal(size=(100_000, 2))
 EPOCHS = pytest.mark.parametrize("epoch", [None, "monday"])
@@ -91,7 +91,7 @@ def test_frames_of_few_levels_are_told_apart(levels):
     before, *others = np.array(list(model_state(levels, repeat=8)), float)[:, None]
 
     def is_new(frame):
-        history = History(epoch=1)
+        history = FrameHistory(epoch=1)
         history.add(before, 0)
         return bool(history.new_rows(frame, 0))
 

@@ -27,7 +27,7 @@ def test_every_error_costs_one_by_default():
 def test_a_base_is_found_beside_the_file_and_merged(scenario_of, tmp_path):
     (tmp_path / "other.toml").write_text('base = "lamp"\nsensor.weight.gain = 2')
     scenario = scenario_of('base = "other.toml"\nsensor.weight.offset = 3')
-    assert scenario.sensor["weight"] == settings.Channel(noise=8, gain=2, offset=3)
+    assert scenario.sensor["weight"] == settings.SensorChannel(noise=8, gain=2, offset=3)
     assert scenario.changes[0].sensor["red_share"].model_fields_set == {"offset"}
 
 
@@ -82,7 +82,7 @@ def test_an_unknown_scenario_lists_the_presets(name):
 
 def test_the_manual_names_every_setting_and_preset_and_its_example_loads(scenario_of):
     text = MANUAL.read_text(encoding="utf-8")
-    tables = (Scenario, settings.Change, Component, settings.Pose, settings.Belt, settings.Channel)
+    tables = (Scenario, settings.Change, Component, settings.Pose, settings.Belt, settings.SensorChannel)
     names = [name for table in (*tables, settings.Labels) for name in table.model_fields] + preset_names()
     assert [name for name in names if f"`{name}`" not in text] == []
     assert scenario_of(text.split("```toml")[1].split("```")[0]).changes

@@ -14,6 +14,7 @@ from beltwise.detectors.kernels.fitting.factors import place
 from beltwise.detectors.kernels.missing.projection import missing_features, project_out, span
 from beltwise.detectors.kernels.online.blending import PRIOR_LIVES, Blend
 from beltwise.detectors.kernels.online.trackers import DEGREES_OF_FREEDOM, SPECS, Trackers
+from beltwise.detectors.kernels.tiles import CENTRE, GAIN
 from beltwise.detectors.kernels.vectors.lanes import WIDTH
 from beltwise.detectors.kernels.vectors.products import squared_gap
 
@@ -28,7 +29,7 @@ _LEAST_SHARE, _LEAST_VARIANCE = 1e-8, 1e-13
 def _standardise(row: Floats, steps: Floats, z: Floats) -> bool:
     size = 0.0
     for j in range(len(z)):
-        z[j] = (row[j] - steps[j, 0]) * steps[j, 1]
+        z[j] = (row[j] - steps[j, CENTRE]) * steps[j, GAIN]
         size += abs(z[j])
     return size < 1e100
 
@@ -132,7 +133,7 @@ def blend_with_gaps(row: Floats, steady: Plain, tracker_fields: Fields, blend_fi
     trackers, z = Trackers(*tracker_fields), scratch[0, : len(steps)]
     missing, filled = missing_features(row.reshape(-1, 1), 0), row[0].copy()
     for j in missing:
-        filled[j] = steps[j, 0]
+        filled[j] = steps[j, CENTRE]
     if len(missing) == len(z) or not _standardise(filled, steps, z):
         return -1
     one_gaussian = np.arange(2)
