@@ -163,7 +163,7 @@ def test_frames_that_lack_the_key_are_counted_and_explained_once():
 def test_a_segmenter_that_has_lost_its_channels_says_so(belt, segmenter, size):
     data = belt(60)
     pipeline, frames = beltwise.Pipeline(beltwise.fit(data.X, data.y, segmenter=segmenter)), data.frames[:400].copy()
-    watched = pipeline.layout.plans[""].watched
+    watched = pipeline.layout.plans[""].essential_columns
     frames[10:109, watched] = frames[150:250, watched] = np.nan
     for start in range(0, len(frames), size):
         pipeline.push(frames[start : start + size])

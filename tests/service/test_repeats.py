@@ -1,6 +1,6 @@
 """Only a frame that really came before is a repeat."""
 
-from itertools import model_state
+from itertools import product
 
 import msgspec
 import numpy as np
@@ -88,7 +88,7 @@ def test_many_wild_numbers_silence_nothing(model):
 
 @pytest.mark.parametrize("levels", [[-1, 1], [0, 1], [2048, 2049]], ids=str)
 def test_frames_of_few_levels_are_told_apart(levels):
-    before, *others = np.array(list(model_state(levels, repeat=8)), float)[:, None]
+    before, *others = np.array(list(product(levels, repeat=8)), float)[:, None]
 
     def is_new(frame):
         history = FrameHistory(epoch=1)
