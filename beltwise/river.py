@@ -28,7 +28,7 @@ class BayesClassifier(base.Classifier):
     """Gaussian class models that learn from nothing, and follow drift without being told how fast.
 
     Features are numbers. One that is absent or None is missing, and new ones may appear. Labels may come late:
-    what was predicted for a row is kept until its label does, and teaches how far to trust each memory.
+    what was predicted for a row is kept until its label does, and shows how far to trust each memory.
     Labels that read alike, such as 1 and "1", are one class, as on the line. It is predicted as it was first given.
 
     Parameters
@@ -108,7 +108,7 @@ class BayesClassifier(base.Classifier):
         packed, values = self._packed(x, may_grow=True)
         size = math.hypot(*values)  # infinite if any value is, even beside NaN
         if not 0 < size < math.inf and (size == math.inf or all(map(math.isnan, values))):
-            return  # such a row teaches nothing
+            return  # nothing can be learnt from such a row
         if self._learner is None:
             self._learner = Learner.of(blank(list(map(str, self._keys)), self.covariance, self.components))
         learner, row, k = self._learner, np.ndarray((1, len(values)), np.float64, packed), self._places.get(y)

@@ -15,7 +15,7 @@ from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
-from beltwise.detectors.online.blocks import taught
+from beltwise.detectors.online.blocks import with_block
 from beltwise.detectors.online.growth import blank
 from beltwise.detectors.rows import numbered_features, ready_numbers, sealed
 from beltwise.detectors.training.data.reading import ranked
@@ -110,7 +110,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 return self._train(X, y, weights)
             self.model_ = blank(self._features(), self.covariance, self.components)
         self._complete()
-        self.model_ = taught(self._model, sealed(self._model.frames_of(X)), y, weights)
+        self.model_ = with_block(self._model, sealed(self._model.frames_of(X)), y, weights)
         return self
 
     def predict_proba(self, X: Any) -> Floats:

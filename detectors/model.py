@@ -22,7 +22,7 @@ from beltwise.detectors.frontend.rows import RowFrontEnd
 from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.kernels.compiling import Fields
 from beltwise.detectors.kernels.online.trackers import Trackers
-from beltwise.detectors.kernels.scoring import Scorer, blend_terms, score_items
+from beltwise.detectors.kernels.scoring import ScoringParameters, blend_terms, score_items
 from beltwise.detectors.kernels.threads import in_parallel
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Calibration, Novelty
@@ -199,14 +199,14 @@ class Model:
         return self._score(rows, bounds, _NO_NUMBERS, _NO_FLAGS)
 
     def _score(self, rows: Floats, bounds: Ints | None, anomaly_score: Floats, flags: Bits) -> tuple[Floats, Floats]:
-        scorer, members, trackers, rows_for_a_thread = self._scoring
+        parameters, members, trackers, rows_for_a_thread = self._scoring
         items, edges = (len(rows), _NO_BOUNDS) if bounds is None else (len(bounds) - 1, bounds)
         terms = np.empty((len(self.blend), items, len(self.labels)))
 
         def work(start: int, stop: int) -> None:
             own = sealed(rows[start:stop] if bounds is None else rows[bounds[start] : bounds[stop]])
             discrete = self.discrete.scores(own) if self.discrete else _NO_SCORES
-            score_items(own, edges, start, stop, scorer, members, trackers, discrete, terms, anomaly_score, flags)
+            score_items(own, edges, start, stop, parameters, members, trackers, discrete, terms, anomaly_score, flags)
 
         if len(rows) < 2 * _LEAST_PART and len(rows) < 2 * rows_for_a_thread:
             work(0, items)
@@ -221,7 +221,7 @@ class Model:
     def _scoring(self) -> tuple[Fields, tuple[Fields, ...], Fields | None, int]:
         """What the kernel reads, and how many rows are worth a thread."""
         calibration = self.calibration or Calibration(np.zeros(len(self.labels)))
-        scorer = Scorer(
+        parameters = ScoringParameters(
             self.transform.columns,
             self.transform.steps,
             np.array([member.weight for member in self.members], float),
@@ -237,7 +237,7 @@ class Model:
         # Each length of tuple would be compiled anew, so there are just two.
         padding = 0 if len(members) == 1 else -len(members) % _MEMBERS_AT_ONCE
         padded = tuple(each[:] for each in members + members[:1] * padding)
-        return scorer[:], padded, self.trackers and self.trackers[:], _WORK_FOR_A_THREAD // work + 1
+        return parameters[:], padded, self.trackers and self.trackers[:], _WORK_FOR_A_THREAD // work + 1
 
     @cached_property
     def _front_end(self) -> RowFrontEnd | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.kernels.online.trackers import SPECS
+from beltwise.detectors.kernels.online.trackers import TRACKERS
 from beltwise.detectors.model import MODEL_FORMAT, Model
 from beltwise.detectors.online.tracking import empty_trackers
 from beltwise.detectors.parts.items import column_names
@@ -60,11 +60,11 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
         yield "statistics", _finite(means, gaussians, features) and _finite(scatters, gaussians, features, features)
         yield "shrinkages", all(amount >= 0 for amount in member.shrinkage) and max(member.shrinkage[:3]) <= 1
         yield "refinements", _finite(member.refinements, 0, 0) or _finite(member.refinements, gaussians, features + 1)
-    yield "blend weights", _finite(model.blend, 1 + len(SPECS) * bool(model.trackers))
+    yield "blend weights", _finite(model.blend, 1 + len(TRACKERS) * bool(model.trackers))
     if trackers := model.trackers:
         shapes = empty_trackers(classes, features)
         yield "trackers", all(_finite(array, *blank.shape) for array, blank in zip(trackers, shapes, strict=True))
-        for bounds, (_, _, slots) in zip(trackers.bounds, SPECS, strict=True):
+        for bounds, (_, _, slots) in zip(trackers.bounds, TRACKERS, strict=True):
             yield "trackers' mixtures", _partition(bounds, classes, 1) and np.diff(bounds).max() <= slots
     if profile := model.profile:
         yield "profiles", all(_finite(array, classes, len(model.features)) for array in profile)

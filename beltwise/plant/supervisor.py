@@ -13,7 +13,10 @@ from beltwise.stream.service.metrics import serving_metrics
 
 _log = logging.getLogger("beltwise")
 _BAD_INPUT = 2
-_BEAT, _FIRST_PAUSE, _LONGEST_PAUSE, _SECONDS_TO_COUNT_AS_SOUND = 0.1, 0.5, 30.0, 60.0
+_SECONDS_BETWEEN_CHECKS = 0.1
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+"""Seconds before a restart. They double while a line keeps failing."""
+_SECONDS_TO_COUNT_AS_SOUND = 60.0
 
 
 @dataclass
@@ -58,7 +61,7 @@ def supervise(
             while not stopping():
                 for child in children:
                     child.tend(time.monotonic())
-                time.sleep(_BEAT)
+                time.sleep(_SECONDS_BETWEEN_CHECKS)
     finally:
         for child in children:
             child.ask_to_stop()

@@ -13,7 +13,10 @@ from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.parts.profile import CLIP
 
-LEAST_SAMPLE, _MOST_SAMPLE, _NUMBERS_IN_SAMPLES = 32, 1024, 1 << 21
+LEAST_SAMPLE, _MOST_SAMPLE = 32, 1024
+"""Items from which a move is measured: enough to show one of a standard deviation, and of a tenth."""
+_NUMBERS_IN_SAMPLES = 1 << 21
+"""Of all sources together, which bounds a snapshot."""
 _ALLOWANCE, _LIMIT = 0.2, 30.0
 """Of the CUSUMs, in standard deviations. Each rings by chance about once in a million items."""
 _ILL_FITTING_WEIGHT = 4.0
@@ -23,8 +26,11 @@ _STILL = 0.25
 _NATS_TO_RECOVER = 4 * MOST_NATS
 """So four items that fit only without a correction withdraw it, and chance never does."""
 _RATE_WINDOW = 512
+"""Items. A rate of 1% gives about five in each."""
 _SEEN, _QUIET_FOR, _STILL_TO_SAMPLE, _MISFIT, _NORMAL, _AS_CORRECTED, _ILL_FITTING, _REJECTS = range(8)
+"""The columns of the tallies."""
 _RINGS, _SAMPLED, _IS_NORMAL, _IS_AS_CORRECTED, _WINDOW_ENDS = 1, 2, 4, 8, 16
+"""Bits that say what is due after an item."""
 
 
 class Seen(NamedTuple):

@@ -17,9 +17,11 @@ from beltwise.detectors.online.sampling_error import chance_limit
 from beltwise.detectors.parts.profile import CLIP
 
 _ITERATIONS = 3
+"""Each diagnosis goes on from the last, so a few are enough."""
 _LEAST_SHIFT, _LEAST_LOG_GAIN = 0.25, 0.15
 """Where classes overlap, less than this can show on a steady line."""
 _MOST_GAIN = 2.0
+"""A sensor whose gain has changed by more needs repair."""
 _LEAST_SPREAD = 0.1
 """Of a sound feature, as a share of that in training."""
 _CLEARLY_BETTER = 0.5
@@ -57,7 +59,7 @@ class Reference:
         self.model, self.commonest = model, int(priors.argmax())
         self._priors, self._log_priors = priors, np.log(np.maximum(priors, 1e-300))
         self.centre, spread = model.profile or np.zeros((2, len(model.labels), len(model.features)))
-        self._trained_on = model.members[0].class_counts[self.commonest]
+        self._trained_on = model.primary.class_counts[self.commonest]
         self.spread = np.where(spread > 0, spread, np.nan)
         self.inverse_spread = np.nan_to_num(1 / self.spread)
 
@@ -124,7 +126,7 @@ class Reference:
     @cached_property
     def _densities(self) -> Model:
         """Calibrated scores compare classes, but are no densities."""
-        first = self.model.members[0].replace(weight=1.0)
+        first = self.model.primary.replace(weight=1.0)
         return replace(self.model, members=(first,), calibration=None, trackers=None, blend=np.ones(1))
 
     @cached_property
@@ -132,7 +134,7 @@ class Reference:
         """Each feature's strongest with another, within the classes."""
         columns, strongest = self.model.transform.columns, np.zeros(len(self.model.features))
         own = columns < len(strongest)  # of an item's summaries, the first
-        scatter = self.model.members[0].merged().statistics.scatters.sum(axis=0)
+        scatter = self.model.primary.merged().statistics.scatters.sum(axis=0)
         strongest[columns[own]] = _strongest_correlations(scatter[np.ix_(own, own)])
         return np.nan_to_num(strongest)
 

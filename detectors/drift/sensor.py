@@ -17,7 +17,9 @@ _NATS_TO_CONFIRM, _NATS_A_LABEL = 6.0, 3.0
 """Odds of 400 to 1, from at least two labels."""
 _LASTING = 8.0
 """A shift counts as lasting when it is so many standard errors. A lot of one variety gives a small one for a while."""
-_LABELS_KEPT, _FEATURES_LISTED = 8, 5
+_LABELS_KEPT = 8
+"""Their mean is good to a third of a standard deviation, and they are soon replaced after a change."""
+_FEATURES_LISTED = 5
 
 
 class Finding(NamedTuple):

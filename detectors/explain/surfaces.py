@@ -44,7 +44,7 @@ def gaussians(model: Model, label: object) -> list[Gaussian]:
     """A class's components, with any regularisation. A feature that never varied in training has NaN."""
     if model.calibration or model.trackers or model.discrete or model.item_features:
         raise InputError("only a textbook model of continuous features has a closed form; train with `covariance`")
-    member, transform, width = model.members[0], model.transform, len(model.features)
+    member, transform, width = model.primary, model.transform, len(model.features)
     slots, used = member.slots(_class_index(model, label)), transform.columns
     counts, found = member.statistics.counts[slots], []
     for count, z, spread in zip(counts, member.statistics.means[slots], member.covariances()[slots], strict=True):
@@ -59,7 +59,7 @@ def _in_transformed_units(model: Model, label: object, policy: Policy | None) ->
     """The discriminant as a symmetric form in (z, 1)."""
     if len(gaussians(model, label)) > 1:
         raise InputError(f"{label!r} is a mixture, whose discriminant is no quadric; train with one component")
-    k, mixtures = _class_index(model, label), model.members[0].mixtures
+    k, mixtures = _class_index(model, label), model.primary.mixtures
     affine = np.column_stack([mixtures.whitener[min(k, len(mixtures.whitener) - 1)], mixtures.offset[k]])
     form: Floats = -affine.T @ affine / 2
     form[-1, -1] += mixtures.log_scale[k] + mixtures.log_norm[-1] - np.log(model.transform.scale).sum()

@@ -17,7 +17,7 @@ _NOVEL, _INFINITE, _BLANK = int(Flag.NOVEL), int(Flag.INFINITE), int(Flag.BLANK)
 _NUMBERS_IN_CACHE, _LEAST_ROWS = 1 << 14, 1024
 
 
-class Scorer(NamedTuple):
+class ScoringParameters(NamedTuple):
     """The parts of a model that the kernel reads, besides its mixtures."""
 
     columns: Ints
@@ -48,18 +48,20 @@ def _pool(
 
 
 @inlined
-def _inspect(rows: Floats, observed: Floats, usable: Floats, nearest: Floats, scorer: Scorer) -> tuple[float, int]:
+def _inspect(
+    rows: Floats, observed: Floats, usable: Floats, nearest: Floats, parameters: ScoringParameters
+) -> tuple[float, int]:
     """Strangeness is the mean excess of a row's squared distance over the allowance for its number of features."""
     excess, measured, known, infinite = 0.0, 0, 0.0, 0
     for row in range(len(rows)):
         known += usable[row]
         if observed[row]:
-            excess += nearest[row] - scorer.allowance[int(observed[row])]
+            excess += nearest[row] - parameters.allowance[int(observed[row])]
             measured += 1
         for j in range(rows.shape[1] if observed[row] < rows.shape[1] else 0):
             infinite |= math.isinf(rows[row, j])
     anomaly_score = excess / measured if measured else -np.inf
-    return anomaly_score, (anomaly_score > scorer.limit) * _NOVEL | infinite * _INFINITE | (known == 0) * _BLANK
+    return anomaly_score, (anomaly_score > parameters.limit) * _NOVEL | infinite * _INFINITE | (known == 0) * _BLANK
 
 
 @inlined
@@ -68,23 +70,23 @@ def _finish(
     bounds: Ints,
     known: tuple[Floats, Floats, Floats],
     raw: Floats,
-    scorer: Scorer,
+    parameters: ScoringParameters,
     start: int,
     results: tuple[Floats, Floats, Bits],
 ) -> None:
     """For the items from `start` on that these rows hold."""
     (observed, usable, nearest), (terms, anomaly_score, flags) = known, results
-    pooled_terms = len(terms) if len(bounds) else int(scorer.is_calibrated)
+    pooled_terms = len(terms) if len(bounds) else int(parameters.is_calibrated)
     if not (pooled_terms or len(flags)):
         return
     for item in range(len(bounds) - 1 if len(bounds) else len(rows)):
         a, b = (bounds[item] - bounds[0], bounds[item + 1] - bounds[0]) if len(bounds) else (item, item + 1)
         for term in range(pooled_terms):
             own = raw[term, a:b] if len(bounds) else raw[term, start + a : start + b]
-            power = 1.0 if term else scorer.length_power
-            _pool(own, usable[a:b], power, scorer.bias, term == 0, terms[term, start + item])
+            power = 1.0 if term else parameters.length_power
+            _pool(own, usable[a:b], power, parameters.bias, term == 0, terms[term, start + item])
         if len(flags):
-            verdict = _inspect(rows[a:b], observed[a:b], usable[a:b], nearest[a:b], scorer)
+            verdict = _inspect(rows[a:b], observed[a:b], usable[a:b], nearest[a:b], parameters)
             anomaly_score[start + item], flags[start + item] = verdict
 
 
@@ -94,7 +96,7 @@ def score_items(
     bounds: Ints,
     start: int,
     stop: int,
-    scorer_fields: Fields,
+    parameter_fields: Fields,
     members: tuple[Fields, ...],
     trackers: Fields | None,
     discrete: Floats,
@@ -107,7 +109,7 @@ def score_items(
     `rows` are just theirs. With empty `bounds`, every row is an item. `discrete` is empty, or for each row the scores
     of its discrete features and then their number. `terms` is (1 + trackers, items, classes).
     """
-    classes, scorer, last = terms.shape[2], Scorer(*scorer_fields), 0
+    classes, parameters, last = terms.shape[2], ScoringParameters(*parameter_fields), 0
     step = max(_NUMBERS_IN_CACHE // max(rows.shape[1], classes) // _LEAST_ROWS, 1) * _LEAST_ROWS
     while start < stop:
         end, own_bounds = min(start + step, stop), bounds
@@ -119,13 +121,19 @@ def score_items(
         first, last = last, last + (bounds[end] - bounds[start] if len(bounds) else end - start)
         raw, at = (np.empty((len(terms), last - first, classes)), 0) if len(bounds) else (terms, start)
 
-        values, observed, log_gain = tile_rows(rows[first:last], scorer.columns, scorer.steps)
+        values, observed, log_gain = tile_rows(rows[first:last], parameters.columns, parameters.steps)
         fused, nearest = zero_tiles(len(values), classes), allocate(len(values)).reshape(-1)
-        for member in range(len(scorer.weights) - 1, -1, -1):  # the first member's distances are the ones that stay
+        for member in range(len(parameters.weights) - 1, -1, -1):  # the first member's distances are the ones that stay
             add_scores(
-                values, observed, Mixtures(*members[member]), scorer.weights[member], scorer.depth, fused, nearest
+                values,
+                observed,
+                Mixtures(*members[member]),
+                parameters.weights[member],
+                parameters.depth,
+                fused,
+                nearest,
             )
-        untile(fused, log_gain, not scorer.is_calibrated, raw[0, at : at + last - first])
+        untile(fused, log_gain, not parameters.is_calibrated, raw[0, at : at + last - first])
         if trackers is not None:
             score_trackers(Trackers(*trackers), values, observed, raw, at, last - first, nearest)
         usable = observed.reshape(-1).copy() if len(discrete) else observed.reshape(-1)
@@ -134,7 +142,7 @@ def score_items(
             for k in range(classes):
                 raw[0, at + row, k] += discrete[first + row, k]
         known = observed.reshape(-1), usable, nearest
-        _finish(rows[first:last], own_bounds, known, raw, scorer, start, (terms, anomaly_score, flags))
+        _finish(rows[first:last], own_bounds, known, raw, parameters, start, (terms, anomaly_score, flags))
         start = end
 
 

@@ -13,7 +13,7 @@ from beltwise.detectors.rows import sealed
 from beltwise.detectors.training.data.reading import faulty_rows, ranked
 
 
-def taught(model: Model, rows: Floats, y: Values, weights: Floats) -> Model:
+def with_block(model: Model, rows: Floats, y: Values, weights: Floats) -> Model:
     """A model that has seen these rows too, as training would take them: none is bounded, doubted or forgotten."""
     rows = sealed(rows)
     # Only the statistics change in place, so the rest is shared with the old model.
@@ -28,7 +28,7 @@ def taught(model: Model, rows: Floats, y: Values, weights: Floats) -> Model:
             chosen = chosen[1:]
         if len(chosen):
             _add(model, rows, weights, chosen, model.class_names.index(name_of(label)))
-    counts = model.members[0].class_counts
+    counts = model.primary.class_counts
     members = tuple(
         member.replace() for member in model.members
     )  # without the factors, which a stored model would not have either

@@ -8,7 +8,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.fitting.expectation import gather
-from beltwise.detectors.kernels.online.em_step import WeightedTiles, absorb, bounded_tiles, teach
+from beltwise.detectors.kernels.online.em_step import WeightedTiles, absorb, bounded_tiles, update
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.statistics import Statistics
 
@@ -40,9 +40,9 @@ def step(
     With `alone`, the other classes' factors stay as they are.
     """
     if tiles is None and len(model.members) == 1:
-        transform, member = model.transform, model.members[0]
+        transform, member = model.transform, model.primary
         own = member.mixtures, member.statistics[:], member.shrinkage, member.refinements
-        teach(rows, weights, transform.columns, transform.steps, reach, *own, k, keep, alone)
+        update(rows, weights, transform.columns, transform.steps, reach, *own, k, keep, alone)
     else:
         tiles = tiles or bounded(model, rows, weights, k, reach)
         for member in model.members:
@@ -53,7 +53,7 @@ def step(
 
 
 def bounded(model: Model, rows: Floats, weights: Floats, k: int, reach: float) -> WeightedTiles:
-    transform, first = model.transform, model.members[0]
+    transform, first = model.transform, model.primary
     return bounded_tiles(
         rows, weights, transform.columns, transform.steps, first.mixtures, first.statistics.means, k, reach
     )
@@ -89,7 +89,7 @@ def take_back(model: Model, taken: Addition, k: int) -> None:
 
 def reach_once_learnt(model: Model, weight: float, k: int) -> float:
     """The squared distance of a frame that was pulled in to the reach, from the class that it has since widened."""
-    counts, reach = model.members[0].class_counts, model.novelty.reach
-    spanned = counts.sum() if model.members[0].shrinkage.pooled == 1 else counts[k]
+    counts, reach = model.primary.class_counts, model.novelty.reach
+    spanned = counts.sum() if model.primary.shrinkage.pooled == 1 else counts[k]
     kept = max(1 - weight / counts[k], 1e-9)
     return float(kept**2 * spanned * reach / (max(spanned - weight, 0) + weight * kept * reach))

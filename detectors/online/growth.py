@@ -45,30 +45,30 @@ def blank(features: Sequence[str], covariance: Any = None, components: int | Non
     return Model(tuple(features), (UNKNOWN,), np.ones(1), transform, (member,), novelty, calibration).identified()
 
 
-def _anchored(model: Model, row: Floats) -> Transform:
+def _scaled_by_first_row(model: Model, row: Floats) -> Transform:
     """A feature's first value gives its origin and its order of magnitude, which is all that the members need."""
     centre = np.nan_to_num(row)
-    scale = np.where((centre == 0) | (model.members[0].shrinkage.spherical > 0), 1.0, abs(centre))
+    scale = np.where((centre == 0) | (model.primary.shrinkage.spherical > 0), 1.0, abs(centre))
     return Transform.linear(np.arange(len(row)), centre, scale)
 
 
 def _with_first_class(model: Model, label: Label, row: Floats, weight: float) -> Model:
-    members = (model.members[0].replace(statistics=model.members[0].statistics.copy()),)
+    members = (model.primary.replace(statistics=model.primary.statistics.copy()),)
     members[0].statistics.counts[0] = weight
     novelty = replace(model.novelty, limit=np.inf)
-    return replace(model, labels=(label,), transform=_anchored(model, row), members=members, novelty=novelty)
+    return replace(model, labels=(label,), transform=_scaled_by_first_row(model, row), members=members, novelty=novelty)
 
 
 def with_feature(model: Model, name: str, value: float) -> Model:
     """For a model that began with nothing: as if the feature had always varied about this value, in every class."""
-    member = model.members[0]
+    member = model.primary
     counts, means, scatters = member.statistics
     scatters = np.pad(scatters, ((0, 0), (0, 1), (0, 1)))
     scatters[:, -1, -1] = counts
     return replace(
         model,
         features=(*model.features, name),
-        transform=_anchored(model, np.append(model.transform.centre, value)),
+        transform=_scaled_by_first_row(model, np.append(model.transform.centre, value)),
         members=(member.replace(statistics=Statistics(counts, np.pad(means, ((0, 0), (0, 1))), scatters)),),
         novelty=replace(Novelty.textbook(len(model.features) + 1, 1e-3), limit=np.inf),
         trackers=None,
@@ -91,7 +91,7 @@ def with_class(model: Model, label: Label, row: Floats, weight: float = 1.0) -> 
     if model.is_blank:
         return _with_first_class(model, label, row, weight), 0
     label, k = _place_of(label, model.labels)
-    z, seen = np.nan_to_num(model.transform.apply(row[None])[0]), model.members[0].statistics.counts.sum()
+    z, seen = np.nan_to_num(model.transform.apply(row[None])[0]), model.primary.statistics.counts.sum()
     calibration, discrete, profile = model.calibration, model.discrete, model.profile
     grown = replace(
         model,
@@ -117,18 +117,18 @@ def _with_gaussian(member: Member, k: int, mean: Floats, is_new_class: bool = Fa
     return member.replace(bounds=bounds, statistics=Statistics(*arrays), refinements=refinements)
 
 
-def is_thin(model: Model) -> bool:
+def lacks_frames(model: Model) -> bool:
     """Whether a maximum-likelihood covariance lacks frames, for which the pooled one stands in."""
-    member, features = model.members[0], len(model.transform.columns)
+    member, features = model.primary, len(model.transform.columns)
     counts, shrinkage = member.statistics.counts, member.shrinkage
     freedom = counts.sum() - len(counts) if shrinkage.pooled == 1 else counts.min() - 1
     return not (shrinkage.prior or shrinkage.floor) and bool(freedom < (1 if member.is_diagonal else features))
 
 
-def steadied(model: Model) -> Model:
+def with_covariance_prior(model: Model) -> Model:
     """For a thin model that is to learn. Just when it had enough frames to do without the stand-in, its covariance
     would be all but singular, and far worse than before."""
-    return replace(model, members=(_with_fading_prior(model.members[0], len(model.transform.columns) + 2),))
+    return replace(model, members=(_with_fading_prior(model.primary, len(model.transform.columns) + 2),))
 
 
 def _with_fading_prior(member: Member, fade: float) -> Member:
@@ -139,24 +139,24 @@ def _with_fading_prior(member: Member, fade: float) -> Member:
     return member.replace(shrinkage=member.shrinkage._replace(prior=prior, fade=float(fade)))
 
 
-def frames_to_ripen(features: int) -> int:
+def frames_to_mature(features: int) -> int:
     return 10 * (features + 1)
 
 
 def with_birth(model: Model, row: Floats, k: int, weight: float, most: int) -> Model | None:
     """With a new Gaussian at a row that fits none of its class's, if there is room and the class is known well."""
-    member, tiles, features = model.members[0], model.transform.tiles(row), len(model.transform.columns)
-    counts, ripe = member.statistics.counts[member.slots(k)], frames_to_ripen(features)
-    if len(counts) >= most or counts.sum() < ripe or tiles.observed[0, 0] < features:
+    member, tiles, features = model.primary, model.transform.tiles(row), len(model.transform.columns)
+    counts, mature = member.statistics.counts[member.slots(k)], frames_to_mature(features)
+    if len(counts) >= most or counts.sum() < mature or tiles.observed[0, 0] < features:
         return None
     _, squared, _ = share_out(tiles.values, tiles.observed, tiles.observed, member.mixtures, k)
     if squared[0, 0] <= model.novelty.allowance[-1]:
         return None
-    born = _with_gaussian(_with_fading_prior(member, ripe), k, tiles.values[0, :, 0], count=weight)
+    born = _with_gaussian(_with_fading_prior(member, mature), k, tiles.values[0, :, 0], count=weight)
     return replace(model, members=(born,))
 
 
-def pruned(member: Member, k: int, ripe: int) -> Member:
+def pruned(member: Member, k: int, mature: int) -> Member:
     """Merge pairs among the first `ripe` Gaussians of class k, while they explain too little to earn their place."""
     counts, _, scatters = (array[member.slots(k)] for array in member.statistics)
     features, pooled = scatters.shape[1], scatters.sum(axis=0) / counts.sum()
@@ -167,13 +167,13 @@ def pruned(member: Member, k: int, ripe: int) -> Member:
         covariance = (scatter + (features + 2) * pooled) / (count + features + 2) + 1e-12 * np.eye(features)
         return float(count * (math.log(max(count, 1e-12)) - np.linalg.slogdet(covariance)[1] / 2))
 
-    while ripe > 1:
-        slots = range(member.bounds[k], member.bounds[k] + ripe)
+    while mature > 1:
+        slots = range(member.bounds[k], member.bounds[k] + mature)
         alone = {slot: worth(slot) for slot in slots}
         loss, kept, gone = min((alone[a] + alone[b] - worth(a, b), a, b) for a, b in combinations(slots, 2))
         if loss > price:
             break
         groups = [(kept, gone) if slot == kept else (slot,) for slot in range(member.bounds[-1]) if slot != gone]
         bounds = member.bounds - (np.arange(len(member.bounds)) > k)
-        member, ripe = member.replace(bounds=bounds, statistics=member.statistics.joined(groups)), ripe - 1
+        member, mature = member.replace(bounds=bounds, statistics=member.statistics.joined(groups)), mature - 1
     return member

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from beltwise.detectors.archive import copied
 from beltwise.detectors.arrays import Floats
@@ -14,13 +14,14 @@ from beltwise.detectors.kernels.online.trackers import track
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
 from beltwise.detectors.online import growth, pooling, tracking, warm_up
-from beltwise.detectors.online.members import Members
+from beltwise.detectors.online.members import MemberUpdater
 from beltwise.detectors.online.pooling import PeerStatistics, Pool
 from beltwise.detectors.online.sampling_error import SamplingError
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
 
 _LEAST_PRIOR = 0.1
+"""As a share of the prior in training, so that a class which has long been absent is still caught."""
 _NO_NOTES = np.empty((0, 0, 0))
 
 
@@ -33,12 +34,12 @@ class LabelledExample(Struct, gc=False):
     """What the learner noted before the label was known; NaN if nothing."""
     weight: float = 1.0
     """For its class's statistics."""
-    share_weight: float = 1.0
+    prior_weight: float = 1.0
     """For all that compares classes: the priors and the blend."""
     is_novel: bool = False
 
 
-class Learner(Members, kw_only=True):
+class Learner(MemberUpdater, kw_only=True):
     """Around the trained members: the trackers and their blend, new classes and the peers.
 
     Its `model` is private and changes in place; `snapshot` makes one to keep.
@@ -50,20 +51,20 @@ class Learner(Members, kw_only=True):
     updates: int
     skipped: int = 0
     """Update counts that an earlier learner has used, so that no version is given to two models."""
-    young: dict[str, warm_up.Taught] = {}
-    """All that has been taught to each class that began on the line, until it knows what is far from it."""
+    warming_up: dict[str, warm_up.WeightedRows] = field(default_factory=dict, name="young")
+    """All the labelled rows of each class that began on the line, until there are enough to tell an outlier."""
 
     @classmethod
     def of(cls, model: Model, after: "Learner | None" = None) -> "Learner":
-        first = model.members[0]
+        first = model.primary
         return cls(
             model=copied(model),
             baseline=None if model.is_blank else model,
             blend=None,
             waiting=[[] for _ in model.labels],
             trained=first.class_counts.tolist(),
-            taught=[0.0] * len(model.labels),
-            ripe=np.diff(first.bounds).tolist(),
+            learnt=[0.0] * len(model.labels),
+            mature=np.diff(first.bounds).tolist(),
             updates=model.updates,
             skipped=max(after.updates + after.skipped - model.updates, 0) if after else 0,
         )
@@ -84,20 +85,20 @@ class Learner(Members, kw_only=True):
     @property
     def priors(self) -> list[float] | None:
         """Up to a factor, as the labels suggest them, if they do. No class falls far below its training share."""
-        if self.blend is None and self.baseline and len(self.taught) > len(self.baseline.labels):
+        if self.blend is None and self.baseline and len(self.learnt) > len(self.baseline.labels):
             # A new class has no training share. It gets its share of the frames, up to an equal one.
-            counts, is_new = np.add(self.trained, self.taught), np.equal(self.trained, 0)
+            counts, is_new = np.add(self.trained, self.learnt), np.equal(self.trained, 0)
             earned = np.clip(counts / counts.sum(), self.model.shares, 1 / len(counts))
             return np.where(is_new, earned, self.model.shares).tolist()  # type: ignore[no-any-return]
         if self.blend is None:
-            return None if self.baseline else self.model.members[0].class_counts.tolist()
+            return None if self.baseline else self.model.primary.class_counts.tolist()
         least = _LEAST_PRIOR * self.model.shares if self.baseline else 0
         return np.maximum(self.blend.priors, least).tolist()  # type: ignore[no-any-return]
 
     @property
-    def share(self) -> PeerStatistics | None:
+    def own_statistics(self) -> PeerStatistics | None:
         """For its peers. A class that began here is held back until a glitch among its rows would be seen."""
-        untried = [name for name, taught in self.young.items() if len(taught) < warm_up.LEAST_ROWS]
+        untried = [name for name, examples in self.warming_up.items() if len(examples) < warm_up.LEAST_ROWS]
         return self.pool.own.without(untried) if self.pool else None
 
     def join(self, peers: list[str]) -> None:
@@ -116,8 +117,8 @@ class Learner(Members, kw_only=True):
 
     def repool(self) -> None:
         assert self.pool is not None
-        self.pool.pour_into(self.model)
-        pooling.settle_new_shares(self.model, np.equal(self.trained, 0))
+        self.pool.write_to(self.model)
+        pooling.set_new_priors(self.model, np.equal(self.trained, 0))
         self._count_update()
 
     def is_adaptive(self, settings: Learning) -> bool:
@@ -142,7 +143,7 @@ class Learner(Members, kw_only=True):
             return likeliest_class(row, self._arrays), None
         if self.baseline or self.blend is None or self.model.trackers is None:
             return -1, None
-        notes = np.empty((tracking.TERMS, len(self.taught)))
+        notes = np.empty((tracking.TERMS, len(self.learnt)))
         given = row, self._arrays, self.model.trackers[:], self.blend[:], notes
         k = blend_one(*given)
         return blend_with_gaps(*given) if k < 0 else k, notes
@@ -154,29 +155,29 @@ class Learner(Members, kw_only=True):
             self._start_tracking()
         if self.blend is None:
             if weight > 0 and not self._update_in_place(rows, k, weight, settings):
-                self._teach(rows, np.array([weight]), k, weight, settings, lesson.is_novel)
+                self._update(rows, np.array([weight]), k, weight, settings, lesson.is_novel)
         else:
             in_doubt = self.baseline is not None and not lesson.is_novel
-            weight *= judge_label(self.blend[:], lesson.notes, k, lesson.share_weight, in_doubt, self.model.blend)
+            weight *= judge_label(self.blend[:], lesson.notes, k, lesson.prior_weight, in_doubt, self.model.blend)
             if weight > 0:
                 self._track(rows, k, weight, 0.0)
                 self.waiting[k].append((rows.copy(), weight))
-            self._teach_if_due(k, settings, lesson.is_novel)
-        self.taught[k] += weight
+            self._update_if_due(k, settings, lesson.is_novel)
+        self.learnt[k] += weight
         self._count_update()
-        if self.young and weight > 0:
-            self._look_back(rows, k, weight)
+        if self.warming_up and weight > 0:
+            self._check_warm_up(rows, k, weight)
         return weight
 
-    def unlearn(self, rows: Floats, k: int, weight: float, taught_then: float, settings: Learning) -> None:
+    def unlearn(self, rows: Floats, k: int, weight: float, learnt_then: float, settings: Learning) -> None:
         """Take back a label that got `weight` when its class had been `taught_then`."""
-        rows, age = sealed(rows), max(self.taught[k] - taught_then, 0.0)
-        self.taught[k] -= weight
+        rows, age = sealed(rows), max(self.learnt[k] - learnt_then, 0.0)
+        self.learnt[k] -= weight
         self._count_update()
         if self.blend is not None:
             self._track(rows, k, -weight, age)
             self.blend.tallies[-1, k] = max(self.blend.tallies[-1, k] - weight, 0)
-        warm_up.remove(self.young.get(self.model.class_names[k], []), rows)
+        warm_up.remove(self.warming_up.get(self.model.class_names[k], []), rows)
         self._take_back(rows, k, weight * settings.kept_after(age))
 
     def add_class(self, label: Label, rows: Floats) -> int:
@@ -185,18 +186,18 @@ class Learner(Members, kw_only=True):
         was_blank = self.model.is_blank
         first = rows[np.isnan(rows).sum(axis=1).argmin()]
         model, k = growth.with_class(self.model, label, first)
-        if self.baseline and growth.is_thin(model):
-            model = growth.steadied(model)
+        if self.baseline and growth.lacks_frames(model):
+            model = growth.with_covariance_prior(model)
         self._become(model)
-        self.young[model.class_names[k]] = [(first[None].copy(), 1.0)]
+        self.warming_up[model.class_names[k]] = [(first[None].copy(), 1.0)]
         if was_blank:
             return k
         if self.pool:
             self.pool.claim(model, k)
         self.waiting.insert(k, [])
         self.trained.insert(k, 0.0)
-        self.taught.insert(k, 1.0)
-        self.ripe.insert(k, 1)
+        self.learnt.insert(k, 1.0)
+        self.mature.insert(k, 1)
         if self.blend is not None:
             self.blend = tracking.with_tallies(self.blend, np.insert(self.blend.tallies, k, 1.0, axis=1))
         return k
@@ -207,15 +208,15 @@ class Learner(Members, kw_only=True):
         k = self.add_class(label, np.full((1, self.model.transform.columns.max(initial=0) + 1), np.nan))
         name = self.model.class_names[k]
         del self.pool.own.classes[name]
-        self.young[name] = []
-        self._start_afresh()
+        self.warming_up[name] = []
+        self._restart_trackers()
         return k
 
     def add_feature(self, name: str, value: float, settings: Learning) -> None:
         """For a model that began with nothing. The trackers start again from the steady member."""
         self._become(growth.with_feature(self.snapshot(settings), name, value))
-        self.blend, self.waiting, self.young = None, [[] for _ in self.waiting], {}
-        self.ripe = np.diff(self.model.members[0].bounds).tolist()
+        self.blend, self.waiting, self.warming_up = None, [[] for _ in self.waiting], {}
+        self.mature = np.diff(self.model.primary.bounds).tolist()
 
     def snapshot(self, settings: Learning) -> Model:
         if self.baseline and self.updates == self.baseline.updates:
@@ -226,12 +227,12 @@ class Learner(Members, kw_only=True):
         return copied(replace(copy.model, shares=shares, updates=self.updates, certificate=None))
 
     def _count_update(self) -> None:
-        if self.baseline and self.updates == self.baseline.updates and growth.is_thin(self.baseline):
-            self._become(growth.steadied(self.model))
+        if self.baseline and self.updates == self.baseline.updates and growth.lacks_frames(self.baseline):
+            self._become(growth.with_covariance_prior(self.model))
         self.updates, self.skipped = self.updates + self.skipped + 1, 0
 
     def _start_tracking(self) -> None:
-        model, first = self.model, self.model.members[0]
+        model, first = self.model, self.model.primary
         self.blend = tracking.start_blend(model.blend, model.shares, sum(self.trained), self.baseline is not None)
         trackers = model.trackers or tracking.start_trackers(first)
         self._become(replace(model, trackers=trackers, blend=self.blend.weights[: 1 + len(trackers.bounds)].copy()))
@@ -241,23 +242,23 @@ class Learner(Members, kw_only=True):
         assert model.trackers is not None
         track(model.trackers[:], rows, model.transform.columns, model.transform.steps, k, weight, age)
 
-    def _look_back(self, rows: Floats, k: int, weight: float) -> None:
+    def _check_warm_up(self, rows: Floats, k: int, weight: float) -> None:
         name = self.model.class_names[k]
-        if (taught := self.young.get(name)) is None:
+        if (examples := self.warming_up.get(name)) is None:
             return
-        taught.append((rows.copy(), weight))
-        if len(taught) > self._frames_before_bounds:
-            del self.young[name]
-        if warm_up.pull_in_glitches(taught, self.model):
+        examples.append((rows.copy(), weight))
+        if len(examples) > self._frames_before_bounds:
+            del self.warming_up[name]
+        if warm_up.pull_in_glitches(examples, self.model):
             self.waiting[k] = []
-            warm_up.teach_afresh(self.model, taught, k)
+            warm_up.refit_class(self.model, examples, k)
             if self.pool:
                 self.pool.claim(self.model, k)
-            self._start_afresh()
+            self._restart_trackers()
 
-    def _start_afresh(self) -> None:
+    def _restart_trackers(self) -> None:
         """After a class has been replaced whole, which the trackers could not follow."""
         if self.pool:
-            self.pool.pour_into(self.model)
+            self.pool.write_to(self.model)
         if self.model.trackers is not None:
-            self._become(replace(self.model, trackers=tracking.start_trackers(self.model.members[0])))
+            self._become(replace(self.model, trackers=tracking.start_trackers(self.model.primary)))

@@ -1,41 +1,46 @@
-"""The part of the learner that teaches the trained members: at once, in blocks, or by a rank-one update."""
+"""The part of the learner that updates the trained members: at once, in blocks, or by a rank-one update."""
 
 import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.densities import Mixtures
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
-from beltwise.detectors.kernels.online.single import Plain, update_class
+from beltwise.detectors.kernels.online.single import PlainArrays, update_class
 from beltwise.detectors.model import Model
 from beltwise.detectors.online import em, growth, warm_up
 from beltwise.detectors.online.pooling import Pool
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
 
-_MOST_IN_A_BLOCK, _FRAMES_PER_WAITING_ONE = 64, 32
+_MOST_IN_A_BLOCK = 64
+"""Labels that wait to be learnt together, which spares most factorisations."""
+_FRAMES_PER_WAITING_ONE = 32
+"""So the labels that wait are too few, beside those learnt, to have moved the class much."""
 _FRAMES_BEFORE_BOUNDS = 20
+"""Beyond the number of features. With fewer, a covariance cannot tell an outlier."""
 _QUICK_UPDATES = 1024
+"""Between two full factorisations, which clear their round-off."""
 
 
-class Members(Struct, dict=True, kw_only=True):
+class MemberUpdater(Struct, dict=True, kw_only=True):
     """The base of `Learner`, whose stored form has these fields beside its own."""
 
     model: Model
-    waiting: list[warm_up.Taught]
+    waiting: list[warm_up.WeightedRows]
     """For each class, rows and weights that the trained members have yet to see. Beside the trackers, they can
     learn in blocks, which spares most of their factorisations."""
     trained: list[float]
     """For each class, the frames that it began with."""
-    taught: list[float]
+    learnt: list[float] = field(name="taught")
     """And the summed weight of its labels since."""
-    ripe: list[int]
+    mature: list[int] = field(name="ripe")
     """For each class, how many Gaussians are old enough to be merged."""
-    unpooled: float = 0.0
+    weight_since_refresh: float = field(default=0.0, name="unpooled")
     """The weight of the labels that other classes' factors have not seen."""
     factors: list[Mixtures] = []
     """They are state, since they may lag, and updates in place round differently."""
@@ -43,7 +48,7 @@ class Members(Struct, dict=True, kw_only=True):
     """While the line has peers."""
 
     if TYPE_CHECKING:  # derived, and so not stored
-        _arrays: ClassVar[Plain]
+        _arrays: ClassVar[PlainArrays]
         _is_plain: ClassVar[bool]
         """Whether the model is just one full Gaussian for each class, on all the features."""
 
@@ -54,7 +59,7 @@ class Members(Struct, dict=True, kw_only=True):
         self._become(self.model)
 
     def _become(self, model: Model) -> None:
-        self.model, self.factors, first = model, [member.mixtures for member in model.members], model.members[0]
+        self.model, self.factors, first = model, [member.mixtures for member in model.members], model.primary
         _, whitener, offset, log_scale, *_ = first.mixtures
         arrays = model.transform.steps, *first.statistics, whitener, offset, log_scale, np.zeros((3, offset.shape[1]))
         extras = model.calibration or model.discrete or model.trackers or model.item_features
@@ -67,46 +72,46 @@ class Members(Struct, dict=True, kw_only=True):
         return _FRAMES_BEFORE_BOUNDS + len(self.model.transform.columns)
 
     def _is_bounded(self, k: int) -> bool:
-        return self.trained[k] + self.taught[k] >= self._frames_before_bounds
+        return self.trained[k] + self.learnt[k] >= self._frames_before_bounds
 
     def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning) -> bool:
         """The quick way, where it applies. Now and then it is passed over, so that round-off cannot build up."""
         applies = self._is_plain and len(rows) == 1 and not (settings.max_components or self.pool)
-        if not applies or self.taught[k] % _QUICK_UPDATES < weight:
+        if not applies or self.learnt[k] % _QUICK_UPDATES < weight:
             return False
         return update_class(rows, self._arrays, k, weight, settings.kept_after(weight), self.model.novelty.reach)
 
-    def _teach_if_due(self, k: int, settings: Learning, is_novel: bool) -> None:
-        seen, needs_bound = self.trained[k] + self.taught[k], is_novel and not self._is_bounded(k)
+    def _update_if_due(self, k: int, settings: Learning, is_novel: bool) -> None:
+        seen, needs_bound = self.trained[k] + self.learnt[k], is_novel and not self._is_bounded(k)
         block = 1 if self.pool else min(seen / _FRAMES_PER_WAITING_ONE, _MOST_IN_A_BLOCK)  # peers should not wait
         if needs_bound or len(self.waiting[k]) >= block:
-            self._teach_waiting(k, settings, needs_bound)
+            self._update_from_waiting(k, settings, needs_bound)
 
-    def _teach_waiting(self, k: int, settings: Learning, is_novel: bool = False) -> None:
+    def _update_from_waiting(self, k: int, settings: Learning, is_novel: bool = False) -> None:
         if waiting := self.waiting[k]:
             (rows, by_row), self.waiting[k] = warm_up.joined(waiting), []
-            self._teach(sealed(rows), by_row, k, sum(weight for _, weight in waiting), settings, is_novel)
+            self._update(sealed(rows), by_row, k, sum(weight for _, weight in waiting), settings, is_novel)
 
     def _catch_up(self, settings: Learning) -> None:
-        """Teach all that waits, and merge the Gaussians that have not earned their place."""
-        for k in range(len(self.taught)):
-            self._teach_waiting(k, settings)
+        """Learn from all that waits, and merge the Gaussians that have not earned their place."""
+        for k in range(len(self.learnt)):
+            self._update_from_waiting(k, settings)
             if self._grows(settings):
-                self._prune(k, int(np.diff(self.model.members[0].bounds)[k]))
+                self._prune(k, int(np.diff(self.model.primary.bounds)[k]))
 
-    def _teach(self, rows: Floats, weights: Floats, k: int, labels: float, settings: Learning, is_novel: bool) -> None:
+    def _update(self, rows: Floats, weights: Floats, k: int, labels: float, settings: Learning, is_novel: bool) -> None:
         if settings.max_components and self._grows(settings):
-            wait = growth.frames_to_ripen(len(self.model.transform.columns))
-            if self.taught[k] // wait < (self.taught[k] + labels) // wait:
-                self._prune(k, self.ripe[k])
+            wait = growth.frames_to_mature(len(self.model.transform.columns))
+            if self.learnt[k] // wait < (self.learnt[k] + labels) // wait:
+                self._prune(k, self.mature[k])
             if len(rows) == 1 and (born := growth.with_birth(self.model, rows, k, labels, settings.max_components)):
                 self._become(born)
                 return
         model, keep, tiles = self.model, settings.kept_after(labels), None
-        self.unpooled += labels
-        seen = sum(self.trained) + sum(self.taught)
-        alone = model.trackers is not None and self.unpooled * _FRAMES_PER_WAITING_ONE < seen
-        self.unpooled *= alone
+        self.weight_since_refresh += labels
+        seen = sum(self.trained) + sum(self.learnt)
+        alone = model.trackers is not None and self.weight_since_refresh * _FRAMES_PER_WAITING_ONE < seen
+        self.weight_since_refresh *= alone
         reach = model.novelty.reach if is_novel or self._is_bounded(k) else math.inf
         if self.pool:
             tiles = em.bounded(model, rows, weights, k, reach)
@@ -127,7 +132,7 @@ class Members(Struct, dict=True, kw_only=True):
     def _grows(self, settings: Learning) -> bool:
         return bool(settings.max_components) and self.model.calibration is None
 
-    def _prune(self, k: int, ripe: int) -> None:
-        member = growth.pruned(self.model.members[0], k, ripe)
-        self.ripe[k] = int(np.diff(member.bounds)[k])
+    def _prune(self, k: int, mature: int) -> None:
+        member = growth.pruned(self.model.primary, k, mature)
+        self.mature[k] = int(np.diff(member.bounds)[k])
         self._become(replace(self.model, members=(member,)))

@@ -1,4 +1,4 @@
-"""Lines that began with the same model add up what their labels have taught.
+"""Lines that began with the same model add up the statistics of their labelled frames.
 
 Each keeps its own part apart, and hands over all of it every time. So a part that comes twice is counted once.
 """
@@ -15,7 +15,10 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.online.em import Addition
 from beltwise.detectors.parts.statistics import Statistics
 
-_LARGEST, _LEAST_LEFT = 1e200, 0.1
+_LARGEST = 1e200
+"""Sums of numbers below it stay finite."""
+_LEAST_LEFT = 0.1
+"""Of the weight that is taken back. A Gaussian with less than that left holds only round-off."""
 
 
 class ClassStatistics(Struct):
@@ -59,7 +62,7 @@ class ClassStatistics(Struct):
 
 
 class PeerStatistics(Struct):
-    """All that one line's own labels have taught."""
+    """Of all the frames that one line has had labels for."""
 
     origin: str
     """Tells the model that the line began with from any other."""
@@ -75,7 +78,7 @@ class PeerStatistics(Struct):
         return PeerStatistics(self.origin, {name: part for name, part in self.classes.items() if name not in names})
 
     def fits(self, model: Model) -> bool:
-        """The kernels trust shapes, so a share must earn that trust. A class that is new has single Gaussians."""
+        """The kernels trust shapes, so a peer's are checked. A class that is new has single Gaussians."""
         features, levels = len(model.transform.columns), len(model.discrete.levels) if model.discrete else 0
         for name, part in self.classes.items():
             k = model.class_names.index(name) if name in model.class_names else None
@@ -105,15 +108,16 @@ class Pool(Struct):
             {name: ClassStatistics.of(model, k) for k, name in enumerate(model.class_names)}, PeerStatistics(origin)
         )
 
-    def is_news(self, share: PeerStatistics) -> bool:
-        held = [each for each in self.others.values() if (each.stream, each.run) == (share.stream, share.run)]
-        return all(each.position < share.position for each in held)
+    def is_news(self, offered: PeerStatistics) -> bool:
+        held = [each for each in self.others.values() if (each.stream, each.run) == (offered.stream, offered.run)]
+        return all(each.position < offered.position for each in held)
 
-    def hold(self, peer: str, share: PeerStatistics | None) -> None:
+    def hold(self, peer: str, offered: PeerStatistics | None) -> None:
         """A line that has moved, or that answers at two addresses, is still one line."""
         self.others.pop(peer, None)
-        if share is not None:
-            self.others = {n: each for n, each in self.others.items() if each.stream != share.stream} | {peer: share}
+        if offered is not None:
+            self.others = {name: each for name, each in self.others.items() if each.stream != offered.stream}
+            self.others[peer] = offered
 
     def note(self, name: str, addition: Addition, keep: float = 1.0) -> None:
         """What a label of this line adds to a class that it decays by `keep`; or, if negative, takes back."""
@@ -137,7 +141,7 @@ class Pool(Struct):
         self.own.classes[model.class_names[k]] = part = ClassStatistics.of(model, k)
         part.age = sum(each.forgotten for each in self._parts(model.class_names[k]))
 
-    def pour_into(self, model: Model) -> None:
+    def write_to(self, model: Model) -> None:
         """Set the model's statistics anew, adding in a fixed order."""
         for k, name in enumerate(model.class_names):
             age = sum(part.forgotten for part in self._parts(name))
@@ -153,20 +157,20 @@ class Pool(Struct):
             member.refresh()
 
     def _parts(self, name: str) -> list[ClassStatistics]:
-        shares = [self.own, *(self.others[peer] for peer in sorted(self.others))]
-        return [share.classes[name] for share in shares if name in share.classes]
+        offers = [self.own, *(self.others[peer] for peer in sorted(self.others))]
+        return [offered.classes[name] for offered in offers if name in offered.classes]
 
 
 def keeps_its_gaussians(model: Model, baseline: Model) -> bool:
     """Whether each class has those that it was trained with, or one if it is new."""
-    sizes = np.diff(model.members[0].bounds)
-    trained = dict(zip(baseline.class_names, np.diff(baseline.members[0].bounds), strict=True))
+    sizes = np.diff(model.primary.bounds)
+    trained = dict(zip(baseline.class_names, np.diff(baseline.primary.bounds), strict=True))
     return all(size == trained.get(name, 1) for name, size in zip(model.class_names, sizes, strict=True))
 
 
-def settle_new_shares(model: Model, is_new: Bools) -> None:
-    """A new class has no training share, so it gets its share of all lines' frames, up to an equal one."""
-    counts, shares = model.members[0].class_counts, model.shares
+def set_new_priors(model: Model, is_new: Bools) -> None:
+    """A new class has no prior from training, so it gets its share of all lines' frames, up to an equal one."""
+    counts, priors = model.primary.class_counts, model.shares
     if is_new.any():
-        shares[is_new] = np.minimum(counts / counts.sum(), 1 / len(counts))[is_new]
-        shares[~is_new] *= (1 - shares[is_new].sum()) / shares[~is_new].sum()
+        priors[is_new] = np.minimum(counts / counts.sum(), 1 / len(counts))[is_new]
+        priors[~is_new] *= (1 - priors[is_new].sum()) / priors[~is_new].sum()

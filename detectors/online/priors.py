@@ -7,7 +7,11 @@ from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.kernels.risks import weighed
 
 WINDOW = 1000
-_PACE, _LEEWAY = 0.25, 10.0
+"""Items for each estimate: about ten of a class with a prior of 1%."""
+_PACE = 0.25
+"""Of the way to each new estimate, so that one lot does not set the priors."""
+_LEEWAY = 10.0
+"""The factor by which they may differ from those stated."""
 
 
 def estimate_priors(log_likelihoods: Floats, tolerance: float = 1e-9) -> Floats:

@@ -32,7 +32,7 @@ def _moments(bounds: Ints, counts: Floats, means: Floats, scatters: Floats) -> F
 
 class SamplingError:
     def __init__(self, trained: Model) -> None:
-        first = trained.members[0]
+        first = trained.primary
         counts, self._trained = first.class_counts[:, None], trained
         self._moments = _moments(first.bounds, *first.statistics)
         errors = np.broadcast_arrays(np.exp(self._moments[1] / 2), math.sqrt(2)) / np.sqrt(counts)
@@ -44,10 +44,10 @@ class SamplingError:
         if not self._is_known or learnt.labels != self._trained.labels:
             return False
         if learnt.discrete and self._trained.discrete:
-            counts = self._trained.members[0].class_counts
+            counts = self._trained.primary.class_counts
             before = self._trained.discrete.counts
-            after = learnt.discrete.counts * counts / learnt.members[0].class_counts
+            after = learnt.discrete.counts * counts / learnt.primary.class_counts
             if (abs(after - before) > chance_limit(before.size) * np.sqrt(before + 1)).any():
                 return False
-        first = learnt.members[0]
+        first = learnt.primary
         return not np.count_nonzero(abs(_moments(first.bounds, *first.statistics) - self._moments) > self._limits)

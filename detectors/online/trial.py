@@ -13,6 +13,7 @@ _FADING = 0.5 ** (1 / 5000)
 _MOST_LEAD = 4.0
 """Times the lead that is needed, so that old success does not excuse new failure for ever."""
 _MOST_STAKES = 4096
+"""Beyond it, neighbours are merged. That can only overstate what is at risk."""
 
 
 class Stake(NamedTuple):

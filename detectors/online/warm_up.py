@@ -1,4 +1,4 @@
-"""A class that began on the line cannot tell a glitch among its first rows, so it looks back over them as it grows."""
+"""The warm-up of a new class. It cannot tell an outlier among its first rows, so it checks them again as more come."""
 
 import numpy as np
 
@@ -7,32 +7,33 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.online import em
 from beltwise.detectors.rows import sealed
 
-Taught = list[tuple[Floats, float]]
+WeightedRows = list[tuple[Floats, float]]
 """Items' rows, each with its label's weight."""
 
 LEAST_ROWS = 8
+"""For a median and a quartile that one outlier does not move."""
 _GLITCH, _PULLED_TO = 30, 4
 """In units of the deviation from the median that three rows in four stay within."""
 
 
-def joined(taught: Taught) -> tuple[Floats, Floats]:
+def joined(examples: WeightedRows) -> tuple[Floats, Floats]:
     """All the rows, and a weight for each."""
-    items, weights = zip(*taught, strict=True)
+    items, weights = zip(*examples, strict=True)
     return np.concatenate(items), np.repeat(weights, list(map(len, items)))
 
 
-def remove(taught: Taught, rows: Floats) -> bool:
+def remove(examples: WeightedRows, rows: Floats) -> bool:
     """Says whether the item was there."""
-    for at, (item, _) in enumerate(taught):
+    for at, (item, _) in enumerate(examples):
         if np.array_equal(item, rows, equal_nan=True):
-            del taught[at]
+            del examples[at]
             return True
     return False
 
 
-def pull_in_glitches(taught: Taught, model: Model) -> bool:
+def pull_in_glitches(examples: WeightedRows, model: Model) -> bool:
     """Changes the rows in place, and says whether there were any."""
-    rows: Floats = np.concatenate([item for item, _ in taught])
+    rows: Floats = np.concatenate([item for item, _ in examples])
     columns = model.transform.columns[_may_hold_glitches(rows)[model.transform.columns]]
     if not len(columns):
         return False
@@ -44,15 +45,15 @@ def pull_in_glitches(taught: Taught, model: Model) -> bool:
     limit = np.where(usual > 0, _GLITCH * usual, np.inf)  # a feature that is mostly constant says nothing
     if not (deviation > limit).any():
         return False
-    for item, _ in taught:
+    for item, _ in examples:
         off = item[:, columns] - centre
         item[:, columns] = np.where(abs(off) > limit, centre + np.sign(off) * _PULLED_TO * usual, item[:, columns])
     return True
 
 
-def teach_afresh(model: Model, taught: Taught, k: int) -> None:
+def refit_class(model: Model, examples: WeightedRows, k: int) -> None:
     """Class k forgets all but these rows. Subtracting a glitch would leave its round-off behind."""
-    rows, weights = joined(taught)
+    rows, weights = joined(examples)
     z = model.transform.apply(rows)
     for member in model.members:
         member.statistics.means[member.slots(k)] = np.nan_to_num(_quantile(z, np.isfinite(z).sum(axis=0), 0.5))

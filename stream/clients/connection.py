@@ -11,7 +11,7 @@ import zmq
 
 from beltwise.detectors.errors import InputError
 from beltwise.stream.wire.endpoints import NOBLOCK, Socket, attach, full_endpoint, keep_alive, read_keys, send
-from beltwise.stream.wire.protocol import Answer, Ask, Control, Reply, Request, decode_reply, encode
+from beltwise.stream.wire.protocol import Ask, Control, Reply, Request, StatusReply, decode_reply, encode
 
 KeyFile: TypeAlias = str | PathLike[str] | None
 
@@ -102,7 +102,7 @@ class Connection:
             self.send(request)
             again = time.monotonic() + 1 if isinstance(request, Ask) else deadline  # a control is never repeated
             while time.monotonic() < min(again, deadline):
-                if isinstance(reply := self.receive(deadline), Answer):
+                if isinstance(reply := self.receive(deadline), StatusReply):
                     if reply.error:
                         raise InputError(reply.error)
                     return reply.status

@@ -13,7 +13,7 @@ import numpy as np
 from beltwise.stream.clients.connection import PATIENCE, Connection, KeyFile, deadline_after
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.wire.columns import decode_columns
-from beltwise.stream.wire.protocol import Ack, Answer, Delivery, Subscribe, Subscribed
+from beltwise.stream.wire.protocol import Ack, Delivery, StatusReply, Subscribe, Subscribed
 
 _EVENTS_KEPT = 1000
 _SECONDS_TO_LEAVE = 2.0
@@ -110,7 +110,7 @@ class Receiver:
                 acked = self._taken if acknowledge else self._acked
                 connection.send(Ack(self._stream, acked, leave=True, name=self.name, watching=self._watching))
                 deadline = deadline_after(_SECONDS_TO_LEAVE)
-                while time.monotonic() < deadline and not isinstance(connection.receive(deadline), Answer):
+                while time.monotonic() < deadline and not isinstance(connection.receive(deadline), StatusReply):
                     pass
 
     def _acquire(self, deadline: float) -> bool:

@@ -14,8 +14,11 @@ the line itself."""
 _ERRORS_REPORTED, _MOST_UNREPORTED = 0.25, 8.0
 """Labels are taken for echoes when they report under a quarter of the errors that the model itself expects, and
 eight errors are missing even from that."""
-_NOISE_HALF_LIFE, _LABELS_ASSUMED_RIGHT, _MOST_NOISE = 2000, 100, 0.2
-"""Of the estimate of the share of wrong labels."""
+_NOISE_HALF_LIFE = 2000
+"""In labels, for the estimate of the share that is wrong."""
+_LABELS_ASSUMED_RIGHT = 100
+"""So that the first error does not count as a large share."""
+_MOST_NOISE = 0.2
 _NORMAL_95 = 1.96
 
 
@@ -59,7 +62,7 @@ class Contest(Struct):
 
     @property
     def labels_echo(self) -> bool:
-        """Labels that only repeat what the line did would keep any model in, and teach it ever more of the same."""
+        """Labels that only repeat what the line did would keep any model in, and make it ever more sure of itself."""
         return self.unreported >= _MOST_UNREPORTED
 
     def count_undisputed(self, was_expected_wrong: bool, was_wrong: bool) -> None:

@@ -13,36 +13,41 @@ from beltwise.stream.pipeline.state import State
 
 def offered(state: State) -> dict[str, PeerStatistics]:
     """By context."""
-    shares = {name: model_state.learner.share for name, model_state in state.model_states.items()}
-    return {name: share for name, share in shares.items() if share is not None}
+    by_context = {name: model_state.learner.own_statistics for name, model_state in state.model_states.items()}
+    return {name: statistics for name, statistics in by_context.items() if statistics is not None}
 
 
-def news(state: State, peer: str, shares: Mapping[str, PeerStatistics]) -> Iterator[tuple[str, PeerStatistics | None]]:
+def news(
+    state: State, peer: str, by_context: Mapping[str, PeerStatistics]
+) -> Iterator[tuple[str, PeerStatistics | None]]:
     """Each model that a peer's statistics would change, and those that are for it. None withdraws an earlier one."""
     learning = state.settings.learning
     for name, model_state in state.model_states.items() if learning.enabled and peer in learning.peers else ():
         if pool := model_state.learner.pool:
             # They are matched by their origin, since one line's main model may be that of a context on another.
-            own = [each for each in (shares.get(name), *shares.values()) if each and each.origin == pool.own.origin]
+            own = [
+                each for each in (by_context.get(name), *by_context.values()) if each and each.origin == pool.own.origin
+            ]
             if pool.is_news(own[0]) if own else peer in pool.others:
                 yield name, own[0] if own else None
 
 
-def can_take(state: State, peer: str, shares: Mapping[str, PeerStatistics]) -> bool:
+def can_take(state: State, peer: str, by_context: Mapping[str, PeerStatistics]) -> bool:
     return all(
-        not share or share.fits(state.model_states[name].learner.model) for name, share in news(state, peer, shares)
+        not statistics or statistics.fits(state.model_states[name].learner.model)
+        for name, statistics in news(state, peer, by_context)
     )
 
 
 def take(entry: Pooling, joiner: LabelJoiner, counts: Counter[str]) -> None:
-    """Only shares that it `can_take`."""
+    """Only by_context that it `can_take`."""
     state, changed = joiner.state, set()
-    for peer, shares in sorted(entry.shares.items()):
-        for name, share in news(state, peer, shares):
+    for peer, by_context in sorted(entry.shares.items()):
+        for name, statistics in news(state, peer, by_context):
             learner = state.model_states[name].learner
             assert learner.pool is not None
-            learner.pool.hold(peer, share)
-            for label, part in share.classes.items() if share else ():
+            learner.pool.hold(peer, statistics)
+            for label, part in statistics.classes.items() if statistics else ():
                 if part.frames and label not in learner.model.class_names:
                     with suppress(Refused):  # as a label of that class would be
                         joiner.require_class(name, label)

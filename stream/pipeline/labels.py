@@ -80,7 +80,7 @@ class LabelJoiner:
     def _items_left(self, queued: QueuedLabel) -> Sequence[int]:
         pending = self.state.model_states[queued.model_name].pending
         if queued.stop - queued.start == queued.left:
-            return range(max(queued.start, pending.span.item(0)), queued.stop)
+            return range(max(queued.start, pending.oldest_serial), queued.stop)
         serials = pending.find(self.state.sources[queued.labelling.source].slot, queued.labelling)
         return serials[bisect_left(serials, queued.start) : bisect_left(serials, queued.stop)]
 
@@ -188,7 +188,7 @@ class LabelJoiner:
         model, frames = learner.model, model_state.believed(item.frames, item.facts.item(p.SLOT), label)
         rows, _ = model.rows_of(frames, np.array([0, len(frames)]) if model.item_features else None)
         if earlier in model.class_names and notes[p.WEIGHT] > 0:
-            learner.unlearn(rows, model.class_names.index(earlier), notes[p.WEIGHT], notes[p.TAUGHT], settings)
+            learner.unlearn(rows, model.class_names.index(earlier), notes[p.WEIGHT], notes[p.LEARNT_BEFORE], settings)
             notes[p.WEIGHT] = 0
         if model.is_blank or label not in model.class_names:
             self._counts["labels_learnt"] += self.add_class(model_state, label, rows)
@@ -201,7 +201,7 @@ class LabelJoiner:
             return
         terms = notes[p.TERMS :].reshape(learner.terms_noted(settings), len(model.labels))
         notes[p.WEIGHT] = learner.learn(LabelledExample(rows, k, terms, *weights, bool(item.facts[p.FLAGS])), settings)
-        notes[p.TAUGHT] = learner.taught[k]
+        notes[p.LEARNT_BEFORE] = learner.learnt[k]
         self._counts["labels_learnt"] += 1
 
     def add_class(self, model_state: ModelState, label: str, rows: Floats | None) -> bool:
@@ -251,7 +251,7 @@ def _unknown(labelling: Labelling, source: SourceState | None) -> Refused:
 def _not_waiting(labelling: Labelling, source: SourceState, pendings: list[Pending]) -> Refused:
     """Why a label found no item. Only one that may have come too late is told so."""
     since, until, name = labelling.since, labelling.until, source.name
-    slow, have_expired = "if labels are slow, raise learning.wait_frames", any(each.span[0] for each in pendings)
+    slow, have_expired = "if labels are slow, raise learning.wait_frames", any(each.oldest_serial for each in pendings)
     if since is None or until is None:
         if labelling.item is not None:
             return Refused("labels_too_late", f"item {labelling.item} of {name!r} is not waiting; {slow}")

@@ -50,7 +50,7 @@ class ModelState(Struct, dict=True):
         return cls(learner, Monitor.of(features), Health.of(features), pending, card)
 
     def install(self, model: Model, settings: Learning) -> None:
-        """Go on with another model. The items that wait for labels will teach that one."""
+        """Go on with another model. It learns from the items that still wait for labels."""
         for name, levels in self.learner.model.categories.items():  # their frames hold the old model's codes
             column = self.pending.frames[:, model.features.index(name)]
             codes = np.append(encode_levels(levels, model.categories.get(name, ())), np.nan)

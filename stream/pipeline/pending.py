@@ -21,8 +21,10 @@ SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL, DRAWN, CHOICES = range(
 """Fields of the ledger. DRAWN is a class drawn from the posterior. From CHOICES on, the outcome that each contestant
 chose; the first is UNDISPUTED if they all agreed."""
 FIELDS = CHOICES + TAKEN + 1
-TIME, CHANCE, WEIGHT, TAUGHT, TERMS = range(5)
+TIME, CHANCE, WEIGHT, LEARNT_BEFORE, TERMS = range(5)
 """Columns of the notes. The learner's own begin at TERMS."""
+_OLDEST, _NEXT, _FRAMES = range(3)
+"""The entries of the span."""
 UNLABELLED = UNDISPUTED = _NO_SLOT = -1
 NO_CHOICES = np.empty((0, 0), np.int64)
 _DEFAULT_BYTES = 32 << 20
@@ -71,7 +73,7 @@ def _record(
 ) -> int:
     """Note new items, and let go of those whose frames they overwrite. Returns how many of those had no label."""
     (ring, ledger, notes, span), (rows, bounds, slot, number, keys), facts = rings, items, Facts(*fields)
-    size, width, oldest, newest, frames = len(ring), notes.shape[1] - TERMS, span[0], span[1], span[2]
+    size, width, oldest, newest, frames = len(ring), notes.shape[1] - TERMS, span[_OLDEST], span[_NEXT], span[_FRAMES]
     expired, tail, head, place = 0, oldest % size, newest % size, frames % size
     for item in range(len(number)):
         length = bounds[item + 1] - bounds[item]
@@ -81,19 +83,14 @@ def _record(
         for row in range(bounds[item], bounds[item + 1]):
             _copy(rows[row], ring[place])
             place = place + 1 if place + 1 < size else 0
-        ledger[SLOT, head], ledger[NUMBER, head], ledger[KEY, head] = (
-            slot[item],
-            number[item],
-            keys[min(item, len(keys) - 1)],
-        )
+        ledger[SLOT, head], ledger[NUMBER, head] = slot[item], number[item]
+        ledger[KEY, head] = keys[min(item, len(keys) - 1)]
         ledger[START, head], ledger[LENGTH, head], ledger[LABEL, head] = frames, length, UNLABELLED
         ledger[OUTCOME, head], ledger[FLAGS, head] = facts.outcome[item], facts.flags[item]
         own = notes[head]
-        own[TIME], own[CHANCE] = (
-            facts.times[min(item, len(facts.times) - 1)],
-            facts.chances[min(item, len(facts.chances) - 1)],
-        )
-        own[WEIGHT] = own[TAUGHT] = 0.0
+        own[TIME] = facts.times[min(item, len(facts.times) - 1)]
+        own[CHANCE] = facts.chances[min(item, len(facts.chances) - 1)]
+        own[WEIGHT] = own[LEARNT_BEFORE] = 0.0
         for term in range(facts.terms.shape[1]):
             _copy(facts.terms[item, term], own[TERMS + term * facts.terms.shape[2] :])
         for column in range(0 if len(facts.terms) else width):
@@ -112,7 +109,7 @@ def _record(
         if not is_disputed:
             ledger[CHOICES, head] = UNDISPUTED
         newest, head, frames = newest + 1, head + 1 if head + 1 < size else 0, frames + length
-    span[0], span[1], span[2] = oldest, newest, frames
+    span[_OLDEST], span[_NEXT], span[_FRAMES] = oldest, newest, frames
     return expired
 
 
@@ -120,8 +117,8 @@ def _record(
 def _latest(ledger: Ints, span: Ints, slot: int, field: int, value: int) -> int:
     """Labels mostly name recent items, so a search from the newest needs no index."""
     capacity = ledger.shape[1]
-    at = span[1] % capacity
-    for serial in range(span[1] - 1, span[0] - 1, -1):
+    at = span[_NEXT] % capacity
+    for serial in range(span[_NEXT] - 1, span[_OLDEST] - 1, -1):
         at = (at if at else capacity) - 1
         if ledger[field, at] == value and ledger[SLOT, at] == slot:
             return serial
@@ -159,8 +156,12 @@ class Pending(Struct):
         return cls(capacity, np.zeros((1, features)), ledger, np.zeros((1, notes)), np.zeros(3, np.int64))
 
     @property
+    def oldest_serial(self) -> int:
+        return self.span.item(_OLDEST)
+
+    @property
     def next_serial(self) -> int:
-        return self.span.item(1)
+        return self.span.item(_NEXT)
 
     @property
     def unlabelled(self) -> int:
@@ -168,14 +169,14 @@ class Pending(Struct):
 
     def latest(self, field: int, most: int) -> Ints:
         """One field of the newest items, oldest first."""
-        count, size = min(self.span.item(1) - self.span.item(0), most), len(self.frames)
-        row, start = self.ledger[field], (self.span.item(1) - count) % size
+        count, size = min(self.span.item(_NEXT) - self.span.item(_OLDEST), most), len(self.frames)
+        row, start = self.ledger[field], (self.span.item(_NEXT) - count) % size
         return np.concatenate([row[start : start + count], row[: max(start + count - size, 0)]])
 
     def add(self, items: ItemBatch, facts: Facts, decided: Ints) -> int:
         """Also counts them in `decided`, by outcome and class. Returns how many items this pushed out unlabelled."""
         size, frames = len(self.frames), items.frames
-        if size < self.capacity and size < (needed := self.span.item(2) + len(frames)):
+        if size < self.capacity and size < (needed := self.span.item(_FRAMES) + len(frames)):
             self._grow(min(2 * needed, self.capacity))
         keys = np.array(list(map(key_code, items.tags["key"]))) if "key" in items.tags else _NO_KEYS
         rings = self.frames, self.ledger, self.notes, self.span
@@ -193,16 +194,14 @@ class Pending(Struct):
         (_, newest, frames), size = self.span, len(self.frames)
         if capacity == self.capacity or frames <= size <= capacity:  # or the rings have not wrapped, and can stay
             return replace(self, capacity=capacity)
-        serials = np.arange(self.span[0], newest)
+        serials = np.arange(self.span[_OLDEST], newest)
         serials = serials[self.ledger[START, serials % size] >= frames - capacity]
         rows = np.arange(max(frames - min(size, capacity), 0), frames)
         ledger, notes = np.zeros((len(self.ledger), capacity), np.int64), np.zeros((capacity, self.notes.shape[1]))
         span = np.array([newest - len(serials), newest, frames])
         resized = Pending(capacity, np.zeros((capacity, self.frames.shape[1])), ledger, notes, span)
-        resized.frames[rows % capacity], notes[serials % capacity] = (
-            self.frames[rows % size],
-            self.notes[serials % size],
-        )
+        resized.frames[rows % capacity] = self.frames[rows % size]
+        notes[serials % capacity] = self.notes[serials % size]
         ledger[:, serials % capacity] = self.ledger[:, serials % size]
         return resized
 
@@ -213,7 +212,7 @@ class Pending(Struct):
     def find(self, slot: int, labelling: Labelling) -> Sequence[int]:
         """The serial numbers of the items that a label names, oldest first."""
         if labelling.since is not None and labelling.until is not None:
-            times, oldest = self.notes[:, TIME], self.span.item(0)
+            times, oldest = self.notes[:, TIME], self.span.item(_OLDEST)
             places = np.flatnonzero(
                 (self.ledger[SLOT] == slot) & (times >= labelling.since) & (times < labelling.until)
             )
@@ -225,7 +224,7 @@ class Pending(Struct):
 
     def times_of(self, slot: int) -> Floats:
         """Of all a source's items that wait."""
-        places = (self.span[0] + np.flatnonzero(self.latest(SLOT, self.capacity) == slot)) % len(self.frames)
+        places = (self.span[_OLDEST] + np.flatnonzero(self.latest(SLOT, self.capacity) == slot)) % len(self.frames)
         times: Floats = self.notes[places, TIME]
         return times
 

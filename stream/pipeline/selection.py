@@ -8,7 +8,14 @@ from beltwise.detectors.kernels.compiling import kernel
 from beltwise.stream.draws import uniform_at
 from beltwise.stream.pipeline.pending import OUTCOME, Pending, key_code
 
-_LIFE, _SURE, _MATERIAL_SHARE, _MOST_WEIGHT = 20_000, 3.5, 0.05, 3.0
+_HALF_LIFE = 20_000
+"""In items, so that a 1% audit shows as some hundreds of labels."""
+_STANDARD_ERRORS = 3.5
+"""By which rejected and passed items must differ in their labels, to be weighted apart."""
+_MATERIAL_SHARE = 0.05
+"""A smaller part of a class may go without labels, and hardly bias its statistics."""
+_MOST_WEIGHT = 3.0
+"""Of one label, so that one audited item cannot move a class far."""
 Chances = tuple[float, float]
 """Of a label, for a rejected item and for a passed one."""
 EQUAL_CHANCES = (1.0, 1.0)
@@ -23,7 +30,7 @@ def draws(seed: int, sources: list[str], source: Ints, item: Ints) -> Floats:
 @kernel
 def _mature(outcomes: Ints, start: int, stop: int, is_routine: Bools, counts: Floats) -> None:
     for serial in range(start, stop):
-        counts *= 0.5 ** (1 / _LIFE)
+        counts *= 0.5 ** (1 / _HALF_LIFE)
         counts[0, int(is_routine[outcomes[serial % len(outcomes)]])] += 1
 
 
@@ -34,7 +41,7 @@ class Selection(Struct):
     """The serial number after the newest labelled item."""
 
     def note(self, pending: Pending, serial: int, is_routine: Bools, passed: bool) -> None:
-        _mature(pending.ledger[OUTCOME], max(self.matured, pending.span[0]), serial + 1, is_routine, self.counts)
+        _mature(pending.ledger[OUTCOME], max(self.matured, pending.oldest_serial), serial + 1, is_routine, self.counts)
         self.matured = max(self.matured, serial + 1)
         self.counts[1, int(passed)] += 1
 
@@ -57,7 +64,7 @@ class Selection(Struct):
         if not (rejected and passed and labels):
             return None
         expected = labels * rejected / items
-        if (of_rejected - expected) ** 2 <= _SURE**2 * expected * passed / items:
+        if (of_rejected - expected) ** 2 <= _STANDARD_ERRORS**2 * expected * passed / items:
             return None
         return of_rejected / rejected, of_passed / passed
 

@@ -1,4 +1,4 @@
-"""The service's side of fleet learning. It asks each peer for its shares now and then, and answers those who ask."""
+"""The service's side of fleet learning. It asks the peers for their statistics, and answers those who ask."""
 
 import secrets
 import time
@@ -19,9 +19,11 @@ from beltwise.stream.pipeline import fleet
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.endpoints import full_endpoint, is_local, read_keys
-from beltwise.stream.wire.protocol import Fetch, Shares
+from beltwise.stream.wire.protocol import Fetch, StatisticsReply
 
-_SECONDS_TO_ANSWER, _ROUNDS_OF_SILENCE, _LEAST_SILENCE = 0.5, 3, 10.0
+_SECONDS_TO_ANSWER = 0.5
+_ROUNDS_OF_SILENCE, _LEAST_SILENCE = 3, 10.0
+"""A peer is silent after so many rounds without an answer, and at least so many seconds."""
 _TROUBLES = {
     "silent": "it does not answer on --listen",
     "not pooling": "it has no learning.peers; give it some, if only itself",
@@ -34,7 +36,7 @@ _TROUBLES = {
 @dataclass
 class _Peer:
     connection: Connection
-    newest: Shares = field(default_factory=lambda: Shares(0, 0, 0))
+    newest: StatisticsReply = field(default_factory=lambda: StatisticsReply(0, 0, 0))
     shares: dict[str, PeerStatistics] = field(default_factory=dict)
     condition: str = "awaited"
 
@@ -43,7 +45,7 @@ class Peers:
     def __init__(self, settings: Serving, stream: int, complaints: Complaints, stack: ExitStack) -> None:
         self._settings, self._complaints = settings, complaints
         self._peers: dict[str, _Peer] = {}
-        self._own, self._has_asked, self._due = Shares(stream, secrets.randbits(52) + 1, -1), False, 0.0
+        self._own, self._has_asked, self._due = StatisticsReply(stream, secrets.randbits(52) + 1, -1), False, 0.0
         stack.callback(self._keep, [])
 
     def require_reachable(self, endpoints: list[str]) -> None:
@@ -52,7 +54,7 @@ class Peers:
         for endpoint in endpoints:
             self._keys(endpoint)
 
-    def answer(self, asked: Fetch, state: State, position: int) -> Shares:
+    def answer(self, asked: Fetch, state: State, position: int) -> StatisticsReply:
         """After the commit that reached `position`."""
         if position > self._own.position and (body := pack(fleet.offered(state))) != self._own.body:
             self._own = replace(self._own, position=position, body=body)
@@ -86,33 +88,33 @@ class Peers:
         """Whether it has answered, so that its `shares` are its newest."""
         has_answered = False
         try:
-            while isinstance(reply := peer.connection.receive(), Shares):
+            while isinstance(reply := peer.connection.receive(), StatisticsReply):
                 has_answered = True
                 if reply.body is not None:
                     place = {"stream": reply.stream, "run": reply.run, "position": reply.position}
                     shares = {} if reply.stream == self._own.stream else unpack(reply.body, dict[str, PeerStatistics])
                     peer.newest = replace(reply, body=None)
-                    peer.shares = {context: replace(share, **place) for context, share in shares.items()}
+                    peer.shares = {context: replace(offered, **place) for context, offered in shares.items()}
             is_fit = fleet.can_take(state, name, peer.shares)
         except (msgspec.MsgspecError, ValueError, TypeError, RecursionError):
             is_fit = False
         peer.condition = self._condition(peer, state) if is_fit else "unfit"
         if not is_fit:
-            peer.newest, peer.shares = Shares(0, 0, 0), {}
+            peer.newest, peer.shares = StatisticsReply(0, 0, 0), {}
         if peer.condition in _TROUBLES:
             self._complaints.count("peers_missed", f"Nothing new is pooled from {name}: {_TROUBLES[peer.condition]}.")
         return has_answered and is_fit
 
     def _condition(self, peer: _Peer, state: State) -> str:
         silence = max(_ROUNDS_OF_SILENCE * self._settings.pool_seconds, _LEAST_SILENCE)
-        origins = {share.origin for share in fleet.offered(state).values()}
+        origins = {offered.origin for offered in fleet.offered(state).values()}
         if peer.newest.stream == self._own.stream:
             return "itself" if peer.newest.run == self._own.run else "a copy"
         if time.monotonic() - peer.connection.heard > silence:
             return "silent"
         if not peer.shares:
             return "not pooling" if peer.newest.stream else "awaited"
-        return "pooling" if any(share.origin in origins for share in peer.shares.values()) else "another model"
+        return "pooling" if any(offered.origin in origins for offered in peer.shares.values()) else "another model"
 
     def _keep(self, endpoints: list[str]) -> None:
         for name in self._peers.keys() - set(endpoints):
@@ -130,8 +132,8 @@ class Peers:
             return None, None
         if not security.key:
             raise InputError(
-                f"learning.peers: whoever answers at {endpoint} could teach this line; set service.security.key and "
-                "allowed_keys, or list it in service.security.trusted"
+                f"learning.peers: whoever answers at {endpoint} could change this line's model; set "
+                "service.security.key and allowed_keys, or list it in service.security.trusted"
             )
         read_keys(theirs := security.peer_keys.get(endpoint, security.key))
         return security.key, theirs

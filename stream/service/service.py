@@ -36,7 +36,7 @@ from beltwise.stream.service.turn import Complaints
 from beltwise.stream.service.warming import warm_up
 from beltwise.stream.wire.endpoints import IN, OUT, control_endpoint
 from beltwise.stream.wire.messages import Decoder
-from beltwise.stream.wire.protocol import Control, Fetch, Shares
+from beltwise.stream.wire.protocol import Control, Fetch, StatisticsReply
 from beltwise.stream.wire.sockets import Sockets
 
 _BEAT = 0.05
@@ -265,7 +265,7 @@ class Service:
             self._keeper.prepare_for(changes, self.pipeline)
         return changes
 
-    def _shares(self, asked: Fetch) -> Shares:
+    def _shares(self, asked: Fetch) -> StatisticsReply:
         position = self._journal.end.position if self._journal else self._steps
         return self._peers.answer(asked, self.pipeline.state, position)
 

@@ -80,7 +80,7 @@ class Fetch(_Envelope):
     position: Count = 0
 
 
-class Shares(_Envelope):
+class StatisticsReply(_Envelope, tag="shares"):
     stream: int
     run: int
     """Drawn anew at each start of the service."""
@@ -99,13 +99,13 @@ class Control(_Envelope):
     """The name of a receiver that will not return."""
 
 
-class Answer(_Envelope):
+class StatusReply(_Envelope, tag="answer"):
     status: dict[str, Any] = {}
     error: str | None = None
 
 
 Request: TypeAlias = Post | Subscribe | Ack | Ask | Fetch | Control
-Reply: TypeAlias = Receipt | Subscribed | Delivery | Shares | Answer
+Reply: TypeAlias = Receipt | Subscribed | Delivery | StatisticsReply | StatusReply
 
 encode = msgspec.msgpack.Encoder().encode
 _REQUESTS: msgspec.msgpack.Decoder[Request] = msgspec.msgpack.Decoder(Request)

@@ -19,7 +19,10 @@ from beltwise.stream.wire.endpoints import (
 )
 from beltwise.stream.wire.links import Links, OpenFiles
 
-_QUEUED_BYTES, _BYTES_ALWAYS_READ = 8 << 30, 1 << 20
+_QUEUED_BYTES = 8 << 30
+"""The most that ZeroMQ's queues may hold, if every message has the largest size."""
+_BYTES_ALWAYS_READ = 1 << 20
+"""Up to here an oversize message gets a refusal, and not a dropped connection."""
 _LINGER_MS = 2000
 _FILES_A_WAITING_PEER = 64
 """Peers in the backlog still get in after an ipc path is hidden, so they must be few beside the limit of files."""

@@ -120,7 +120,7 @@ def test_partial_fit_keeps_the_limit_of_novelty_and_leaves_earlier_models_as_the
     estimator = BayesClassifier("full").fit(X[::2], y[::2])
     earlier = estimator.partial_fit(X[1::4], y[1::4]).model_
     stored = pack(earlier)
-    assert estimator.partial_fit(X[3::4], y[3::4]).model_.members[0].class_counts.sum() == len(y)
+    assert estimator.partial_fit(X[3::4], y[3::4]).model_.primary.class_counts.sum() == len(y)
     assert estimator.model_.decide(X[:1] * 9).flags == [("novel",)]
     assert pack(earlier) == stored
 

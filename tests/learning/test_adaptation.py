@@ -44,7 +44,7 @@ def test_reject_only_labels_leave_the_priors_and_the_passed_class_alone(covarian
     report = pipeline.status()["contexts"][""]
     assert report["priors"]["grenade"] == pytest.approx(model.shares[1], rel=0.25)
     assert report["passed"] is None
-    assert pipeline.model.members[0].class_counts[0] < model.members[0].class_counts[0] + 10
+    assert pipeline.model.primary.class_counts[0] < model.primary.class_counts[0] + 10
 
 
 def test_an_audit_gives_unbiased_rates_and_priors():

@@ -53,7 +53,7 @@ def test_labels_for_3_1_1_and_99():
         1,
     ]
     assert pipeline.model.version == f"{model.training_id}+2"
-    assert (pipeline.model.members[0].class_counts - model.members[0].class_counts).tolist() == [1, 1]
+    assert (pipeline.model.primary.class_counts - model.primary.class_counts).tolist() == [1, 1]
 
 
 @pytest.mark.parametrize("half_life", [None, 50])
@@ -71,12 +71,12 @@ def test_a_correction_replaces_the_earlier_label(half_life):
 
 def test_corrections_undo_the_harm_to_an_adaptive_model():
     X, _ = items(2, 150, 0)
-    pipeline, before = Pipeline(trained()), trained().members[0].merged().statistics
+    pipeline, before = Pipeline(trained()), trained().primary.merged().statistics
     pipeline.push(X + [3, -1, 0])
     for label in ("grenade", "apple"):
         for item in range(0, 150, 6):
             pipeline.label(item, label)
-    after = pipeline.model.members[0].merged().statistics
+    after = pipeline.model.primary.merged().statistics
     assert pipeline.counts["labels_corrected"] == 25
     np.testing.assert_allclose([after.counts[1], *after.means[1]], [before.counts[1], *before.means[1]], rtol=1e-6)
 

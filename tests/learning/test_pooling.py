@@ -192,7 +192,7 @@ def test_a_class_that_one_line_has_met_is_known_to_all(covariance):
     assert plant["c"].status()["contexts"][""]["priors"]["stone"] == pytest.approx(30 / 4050, rel=0.1)
     teach(plant["a"], stones[3:], ["stone"] * 27)
     exchange(plant)
-    assert plant["c"].model.members[0].class_counts[-1] == pytest.approx(57, abs=3)
+    assert plant["c"].model.primary.class_counts[-1] == pytest.approx(57, abs=3)
 
 
 def test_discrete_features_are_pooled():
@@ -210,7 +210,7 @@ def test_each_line_keeps_its_own_sensor_correction():
     X, y = items(2, 8000)
     run(plant["b"], X + shift, y)
     exchange(plant)
-    assert plant["a"].model.members[0].class_counts.sum() > 11_000
+    assert plant["a"].model.primary.class_counts.sum() > 11_000
     assert not plant["a"].status()["troubled_sources"]
     assert excess_cost(plant["a"]) < 1.1
     assert excess_cost(plant["b"], shift) < 1.15
@@ -223,7 +223,7 @@ def test_a_peer_with_swapped_labels_changes_no_decision():
         pool.claim(model, k)
         (statistics,) = pool.own.classes[label].statistics
         statistics.decay(20)
-        statistics.means[:] = model.members[0].statistics.means[1 - k]
+        statistics.means[:] = model.primary.statistics.means[1 - k]
     exchange(plant)
     X, y = items(2, 64, 0.3)
     assert plant["a"].model.decide([MEANS["apple"]]).classes == ["grenade"]

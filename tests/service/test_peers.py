@@ -34,7 +34,7 @@ def label_grenades(endpoint, count, source="default", **keys):
 def grenades_seen(state):
     journal = Journal(state)
     try:
-        return journal.recover().model.members[0].class_counts[1]
+        return journal.recover().model.primary.class_counts[1]
     finally:
         journal.close()
 

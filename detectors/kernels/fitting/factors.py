@@ -204,7 +204,7 @@ def refresh(
 
     With `alone`, other classes keep their factors even if they lean on the pooled covariance.
 
-    `nudges`, (Gaussians or 0, features + 1), are added to the means and the log weights.
+    `refinements`, (Gaussians or 0, features + 1), are added to the means and the log weights.
     Returns, for each whitener that was redone, how many features had to be given a floor.
     """
     bounds, whitener, offset, log_scale = mixtures.bounds, mixtures.whitener, mixtures.offset, mixtures.log_scale

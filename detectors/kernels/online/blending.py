@@ -8,25 +8,37 @@ import numpy as np
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
 
-PRIOR_LIVES = (5.0, 30.0, 200.0, np.inf)
-_PRIOR_FLOOR, _RARE_FLOOR = 1e-3, 0.1
-_RIDGE, _STEEPEST, _SWEEPS = 20.0, 4.0, 8
+PRIOR_HALF_LIVES = (5.0, 30.0, 200.0, np.inf)
+"""In labels, for the estimates of the class mix: from the length of a small lot to all time."""
+_PRIOR_FLOOR = 1e-3
+"""Spread evenly over the classes, so that no log prior is infinite."""
+_RARE_FLOOR = 0.1
+"""The share of its long-run prior that an absent class keeps."""
+_RIDGE = 20.0
+"""It keeps the first Newton steps short."""
+_STEEPEST = 4.0
+"""The bound on one label's gradient, so that an outlier cannot upset the weights."""
+_SWEEPS = 8
+"""Of coordinate descent, for a step within the bounds."""
 _LEAST_BELIEF = 0.01
-_NOISE_LIFE, _MOST_NOISE = 2000.0, 0.2
+_NOISE_MEMORY = 2000.0
+"""The labels over which the share of wrong ones is averaged."""
+_MOST_NOISE = 0.2
+"""More disagreement than this is taken for a fault of the model."""
 
 
 class Blend(NamedTuple):
     weights: Floats
-    """One for each term of the score, then one for each of PRIOR_LIVES."""
+    """One for each term of the score, then one for each of PRIOR_HALF_LIVES."""
     curvature: Floats
     tallies: Floats
-    """(PRIOR_LIVES, classes): recent labels."""
+    """(PRIOR_HALF_LIVES, classes): recent labels."""
     log_shares: Floats
-    """(PRIOR_LIVES, classes): the terms that the tallies give."""
+    """(PRIOR_HALF_LIVES, classes): the terms that the tallies give."""
     priors: Floats
     noise: Floats
     """The estimated share of wrong labels, and the number of labels behind that estimate."""
-    mistake_life: float
+    mistake_half_life: float
     """The weights forget by mistakes, not by labels, so a quiet line does not wear them away."""
     least_prior_weight: float
     """Below zero, a class that was just seen can count as less likely, which suits classes that take turns."""
@@ -48,14 +60,14 @@ def _normalise(logs: Floats) -> None:
 @kernel
 def settle_priors(blend: Blend) -> None:
     """However long a class has been absent, it keeps a share of its long-run prior."""
-    lives, classes = blend.tallies.shape
+    memories, classes = blend.tallies.shape
     blend.priors[:] = 0
-    for life in range(lives):
-        mass = blend.tallies[life].sum() + 1
+    for memory in range(memories):
+        mass = blend.tallies[memory].sum() + 1
         for k in range(classes):
-            share = (1 - _PRIOR_FLOOR) * (blend.tallies[life, k] + 1 / classes) / mass + _PRIOR_FLOOR / classes
-            blend.log_shares[life, k] = math.log(share)
-            blend.priors[k] += blend.weights[life - lives] * blend.log_shares[life, k]
+            share = (1 - _PRIOR_FLOOR) * (blend.tallies[memory, k] + 1 / classes) / mass + _PRIOR_FLOOR / classes
+            blend.log_shares[memory, k] = math.log(share)
+            blend.priors[k] += blend.weights[memory - memories] * blend.log_shares[memory, k]
     _normalise(blend.priors)
     for k in range(classes):
         blend.priors[k] = max(blend.priors[k], _RARE_FLOOR * math.exp(blend.log_shares[-1, k]))
@@ -64,20 +76,20 @@ def settle_priors(blend: Blend) -> None:
 @kernel
 def noted_terms(scores: Floats, log_shares: Floats, count: int) -> Floats:
     """(items, count, classes): the terms of the score, then those of the priors. The last of each fills any gap."""
-    notes, lives = np.empty((scores.shape[1], count, scores.shape[2])), len(PRIOR_LIVES)
+    notes, memories = np.empty((scores.shape[1], count, scores.shape[2])), len(PRIOR_HALF_LIVES)
     for item in range(len(notes)):
         for k in range(notes.shape[2]):
-            for term in range(count - lives):
+            for term in range(count - memories):
                 notes[item, term, k] = scores[min(term, len(scores) - 1), item, k]
-            for life in range(lives):
-                notes[item, count - lives + life, k] = log_shares[min(life, len(log_shares) - 1), k]
+            for memory in range(memories):
+                notes[item, count - memories + memory, k] = log_shares[min(memory, len(log_shares) - 1), k]
     return notes
 
 
 @inlined
 def _newton_step(blend: Blend, slope: Floats, mistake: float, move: Floats) -> None:
     """An online Newton step, within the bounds: no score counts negatively."""
-    weights, curvature, keep = blend.weights, blend.curvature, 0.5 ** (mistake / blend.mistake_life)
+    weights, curvature, keep = blend.weights, blend.curvature, 0.5 ** (mistake / blend.mistake_half_life)
     for i in range(len(slope)):
         for j in range(len(slope)):
             curvature[i, j] = keep * curvature[i, j] + slope[i] * slope[j]
@@ -86,7 +98,7 @@ def _newton_step(blend: Blend, slope: Floats, mistake: float, move: Floats) -> N
             gradient = slope[i] + _RIDGE * move[i]
             for j in range(len(slope)):
                 gradient += curvature[i, j] * move[j]
-            least = 0.0 if i < len(slope) - len(PRIOR_LIVES) else blend.least_prior_weight
+            least = 0.0 if i < len(slope) - len(PRIOR_HALF_LIVES) else blend.least_prior_weight
             move[i] = max(least - weights[i], move[i] - gradient / (curvature[i, i] + _RIDGE))
     for i in range(len(slope)):
         weights[i] += move[i]
@@ -110,7 +122,7 @@ def judge_label(fields: Fields, terms: Floats, k: int, weight: float, doubt: boo
             # The floor keeps a model that is sure and wrong from dismissing every label that would mend it.
             right = (1 - blend.noise[0]) * max(belief[k], _LEAST_BELIEF * math.exp(blend.log_shares[-1, k]))
             credence = right / (right + blend.noise[0] * (1 - belief[k]) / (classes - 1))
-            blend.noise[1] = min(blend.noise[1] + 1, _NOISE_LIFE)
+            blend.noise[1] = min(blend.noise[1] + 1, _NOISE_MEMORY)
             blend.noise[0] += (1 - credence - blend.noise[0]) / blend.noise[1]
             blend.noise[0] = min(max(blend.noise[0], 1e-5), _MOST_NOISE)
         slope = np.zeros(count)
@@ -119,11 +131,11 @@ def judge_label(fields: Fields, terms: Floats, k: int, weight: float, doubt: boo
                 slope[term] += belief[c] * (terms[term, c] - terms[term, k])
         slope *= weight * credence * _STEEPEST / max(np.abs(slope).max(), _STEEPEST)
         _newton_step(blend, slope, weight * credence * (1 - belief[k]), np.zeros(count))
-    for life in range(len(PRIOR_LIVES)):
-        keep = 0.5 ** (weight / PRIOR_LIVES[life])
+    for memory in range(len(PRIOR_HALF_LIVES)):
+        keep = 0.5 ** (weight / PRIOR_HALF_LIVES[memory])
         for c in range(classes):
             doubted = (1 - credence) * belief[c] / (1 - belief[k]) if credence < 1 and c != k else 0.0
-            blend.tallies[life, c] = keep * blend.tallies[life, c] + weight * (credence if c == k else doubted)
+            blend.tallies[memory, c] = keep * blend.tallies[memory, c] + weight * (credence if c == k else doubted)
     settle_priors(blend)
     for term in range(len(in_force)):
         in_force[term] = blend.weights[term]

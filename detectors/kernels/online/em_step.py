@@ -69,7 +69,7 @@ def absorb(
 
 
 @kernel
-def teach(
+def update(
     rows: Floats,
     weights: Floats,
     columns: Ints,

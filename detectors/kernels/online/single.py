@@ -12,13 +12,13 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined, kernel
 from beltwise.detectors.kernels.fitting.factors import place
 from beltwise.detectors.kernels.missing.projection import missing_features, project_out, span
-from beltwise.detectors.kernels.online.blending import PRIOR_LIVES, Blend
-from beltwise.detectors.kernels.online.trackers import DEGREES_OF_FREEDOM, SPECS, Trackers
+from beltwise.detectors.kernels.online.blending import PRIOR_HALF_LIVES, Blend
+from beltwise.detectors.kernels.online.trackers import DEGREES_OF_FREEDOM, TRACKERS, Trackers
 from beltwise.detectors.kernels.tiles import CENTRE, GAIN
 from beltwise.detectors.kernels.vectors.lanes import WIDTH
 from beltwise.detectors.kernels.vectors.products import squared_gap
 
-Plain: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
+PlainArrays: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 """Transform steps; counts, means and scatters; whiteners, offsets and log scales; and (3, features) of scratch."""
 
 # Far above the floors of a factorisation, so that none would have applied.
@@ -45,7 +45,7 @@ def _whiten(whitener: Floats, offset: Floats, z: Floats, white: Floats) -> float
 
 
 @bare_kernel
-def likeliest_class(row: Floats, plain: Plain) -> int:
+def likeliest_class(row: Floats, plain: PlainArrays) -> int:
     """With the counts as priors; or -1, if a value is missing or infinite."""
     steps, counts, _, _, whitener, offset, log_scale, scratch = plain
     z, best, peak = scratch[0, : len(steps)], -1, -np.inf
@@ -76,16 +76,16 @@ def _blended_class(blend: Blend, notes: Floats) -> int:
     best, peak = -1, -np.inf
     for k in range(notes.shape[1]):
         joint = math.log(blend.priors[k])
-        for term in range(1 + len(SPECS)):
+        for term in range(1 + len(TRACKERS)):
             joint += blend.weights[term] * notes[term, k]
-        for life in range(len(PRIOR_LIVES)):
-            notes[1 + len(SPECS) + life, k] = blend.log_shares[life, k]
+        for memory in range(len(PRIOR_HALF_LIVES)):
+            notes[1 + len(TRACKERS) + memory, k] = blend.log_shares[memory, k]
         best, peak = (k, joint) if joint > peak else (best, peak)
     return best
 
 
 @bare_kernel
-def blend_one(row: Floats, steady: Plain, tracker_fields: Fields, blend_fields: Fields, notes: Floats) -> int:
+def blend_one(row: Floats, steady: PlainArrays, tracker_fields: Fields, blend_fields: Fields, notes: Floats) -> int:
     """For an adaptive model that began with nothing: fill the (terms, classes) `notes`, and return the likeliest
     class. Or -1, if a value is missing or infinite."""
     steps, _, _, _, whitener, offset, log_scale, scratch = steady
@@ -96,7 +96,7 @@ def blend_one(row: Floats, steady: Plain, tracker_fields: Fields, blend_fields: 
     for k in range(len(offset)):
         place(whitener[k], z, white)
         notes[0, k] = norm + _heavy_tailed(offset[k : k + 1], log_scale[k : k + 1], white, features)
-    for t in range(len(SPECS)):  # last, so that learning finds their whiteners in the cache
+    for t in range(len(TRACKERS)):  # last, so that learning finds their whiteners in the cache
         place(trackers.whitener[t], z, white)
         for k in range(len(offset)):
             own = slice(trackers.bounds[t, k], trackers.bounds[t, k + 1])
@@ -127,7 +127,9 @@ def _marginal_scores(
 
 
 @kernel
-def blend_with_gaps(row: Floats, steady: Plain, tracker_fields: Fields, blend_fields: Fields, notes: Floats) -> int:
+def blend_with_gaps(
+    row: Floats, steady: PlainArrays, tracker_fields: Fields, blend_fields: Fields, notes: Floats
+) -> int:
     """Like `blend_one`, for a row with missing values. It is -1 if all are, or if one is infinite."""
     steps, _, _, _, whitener, offset, log_scale, scratch = steady
     trackers, z = Trackers(*tracker_fields), scratch[0, : len(steps)]
@@ -139,10 +141,10 @@ def blend_with_gaps(row: Floats, steady: Plain, tracker_fields: Fields, blend_fi
     one_gaussian = np.arange(2)
     for k in range(len(offset)):
         _marginal_scores(whitener[k], offset[k:], log_scale[k:], one_gaussian, z, missing, notes[0, k : k + 1])
-    for t in range(len(SPECS)):
+    for t in range(len(TRACKERS)):
         own = trackers.whitener[t], trackers.offset[t], trackers.log_scale[t], trackers.bounds[t]
         _marginal_scores(*own, z, missing, notes[1 + t])
-    for term in range(1 + len(SPECS)):
+    for term in range(1 + len(TRACKERS)):
         for k in range(len(offset)):
             notes[term, k] += trackers.log_norm[len(z) - len(missing)]
     return _blended_class(Blend(*blend_fields), notes)
@@ -165,7 +167,7 @@ def _update_whitener(whitener: Floats, white: Floats, spread: float, shrink: flo
 
 
 @bare_kernel
-def update_class(row: Floats, plain: Plain, k: int, weight: float, keep: float, reach: float) -> bool:
+def update_class(row: Floats, plain: PlainArrays, k: int, weight: float, keep: float, reach: float) -> bool:
     """Decay class k by `keep` and add the row, by a rank-one update. If it declines, nothing has changed."""
     steps, counts, means, scatters, whiteners, offsets, log_scale, scratch = plain
     features, count = len(steps), counts[k] * keep

@@ -16,15 +16,26 @@ from beltwise.detectors.kernels.tiles import tile_rows, untile
 from beltwise.detectors.kernels.vectors.lanes import WIDTH, load_part, store_part, zero_tiles
 from beltwise.detectors.kernels.vectors.products import squared_gap
 
-# Half-life of the means, in labels of their class; shrinkage toward the diagonal; most Gaussians for a class.
-SPECS = ((500.0, 0.0, 1.0), (4.0, 0.1, 1.0), (60.0, 0.0, 16.0))
-SCATTER_LIFE, DEGREES_OF_FREEDOM = 500.0, 5.0
+TRACKERS = ((500.0, 0.0, 1.0), (4.0, 0.1, 1.0), (60.0, 0.0, 16.0))
+"""Slow, fast and local. Each has the half-life of its means, in labels of their class; a shrinkage toward the
+diagonal; and the most Gaussians for a class."""
+SCATTER_HALF_LIFE = 500.0
+"""In labels. A covariance needs far more of them than a mean does."""
+DEGREES_OF_FREEDOM = 5.0
+"""Heavy tails, since a short memory is often somewhat wrong."""
 ROWS, STALE_ROWS, HALF_LOG_DETERMINANT = range(3)
-_STRENGTH, _FLOOR, _REACH, _ROWS_BEFORE_BOUNDS, _LEAST_COUNT = 0.3, 1e-4, 10.0, 20, 1e-9
+_STRENGTH = 0.3
+"""Of the prior that features are uncorrelated, in rows for each feature."""
+_FLOOR = 1e-4
+"""Of a variance within the classes, as a share of that over all of them."""
+_REACH = 10.0
+"""The squared distance for each feature, beyond which a row's influence stops growing."""
+_ROWS_BEFORE_BOUNDS = 20
+_LEAST_COUNT = 1e-9
 
 
 class Trackers(NamedTuple):
-    """One row of each array for each of SPECS. The Gaussians in use come first, and there is room for more."""
+    """One row of each array for each of TRACKERS. The Gaussians in use come first, and there is room for more."""
 
     bounds: Ints
     counts: Floats
@@ -49,7 +60,7 @@ def score_trackers(
     An item near the slowest tracker's classes is no longer novel.
     """
     distances = np.empty(observed.size)
-    for t in range(len(SPECS) - 1, -1, -1):
+    for t in range(len(TRACKERS) - 1, -1, -1):
         mixtures = Mixtures(
             trackers.bounds[t],
             trackers.whitener[t : t + 1],
@@ -79,9 +90,10 @@ def _weigh(trackers: Trackers, t: int, k: int) -> None:
 @kernel
 def refactorise(trackers: Trackers, t: int) -> None:
     used, features, rows = trackers.bounds[t, -1], trackers.means.shape[2], trackers.tally[t, ROWS]
+    _, shrinkage, _ = TRACKERS[t]
     covariance = trackers.scatter[t] / max(rows, _LEAST_COUNT)
     overall = overall_variances(trackers.counts[t, :used], trackers.means[t, :used], covariance)
-    correlated = (1 - SPECS[t][1]) * rows / (rows + _STRENGTH * features)
+    correlated = (1 - shrinkage) * rows / (rows + _STRENGTH * features)
     for i in range(features):
         covariance[i, i] += overall[i] * (_FLOOR + 1 / (1 + rows))
         for j in range(i + 1, features):
@@ -117,7 +129,8 @@ def _vacate(trackers: Trackers, t: int, k: int) -> int:
     """An empty Gaussian for class k: a new one while there is room, else the lightest, merged into its neighbour."""
     bounds, counts, means, offsets = trackers.bounds[t], trackers.counts[t], trackers.means[t], trackers.offset[t]
     first, vacant = bounds[k], bounds[k + 1]
-    if vacant - first < SPECS[t][2]:
+    _, _, most_gaussians = TRACKERS[t]
+    if vacant - first < most_gaussians:
         for g in range(bounds[-1], vacant, -1):
             counts[g], trackers.log_scale[t, g] = counts[g - 1], trackers.log_scale[t, g - 1]
             _move(means[g], means[g - 1], 1.0)
@@ -138,7 +151,7 @@ def _vacate(trackers: Trackers, t: int, k: int) -> int:
 
 @inlined
 def _follow(trackers: Trackers, t: int, z: Floats, complete: bool, k: int, weight: float, white: Floats) -> None:
-    life, _, slots = SPECS[t]
+    half_life, _, slots = TRACKERS[t]
     counts, means, offsets, tally = trackers.counts[t], trackers.means[t], trackers.offset[t], trackers.tally[t]
     features, first, stop = len(z), trackers.bounds[t, k], trackers.bounds[t, k + 1]
     g, misfit = _nearest(offsets, first, stop, white, -1)
@@ -147,11 +160,11 @@ def _follow(trackers: Trackers, t: int, z: Floats, complete: bool, k: int, weigh
         weight = max(weight, -counts[g] * (1 - _LEAST_COUNT if stop - first > 1 else 0.5))
         step *= counts[g] + weight >= 1
     else:
-        keep = 0.5 ** (weight / life)
+        keep = 0.5 ** (weight / half_life)
         for h in range(first, stop):
             counts[h] = max(counts[h] * keep, _LEAST_COUNT)
         if complete:
-            keep, gain = 0.5 ** (weight / SCATTER_LIFE), weight * step**2 / (1 + 1 / max(counts[g], 1.0))
+            keep, gain = 0.5 ** (weight / SCATTER_HALF_LIFE), weight * step**2 / (1 + 1 / max(counts[g], 1.0))
             mean, scatter = means[g], trackers.scatter[t]
             for at in range(0, features, WIDTH):
                 gap = load_part(z, at, features) - load_part(mean, at, features)
@@ -176,13 +189,14 @@ def track(fields: Fields, item: Floats, columns: Ints, steps: Floats, k: int, we
     trackers = Trackers(*fields)
     z, white = np.empty(features), np.zeros(trackers.offset.shape[2])
     for row in range(rows):
-        for t in range(len(SPECS)):
+        for t in range(len(TRACKERS)):
+            half_life, _, _ = TRACKERS[t]
             complete, usual = True, trackers.means[0, k]
             for j in range(features):
                 z[j] = values[row // WIDTH, j, row % WIDTH]
                 if math.isnan(z[j]):
                     z[j], complete = usual[j], False
             place(trackers.whitener[t], z, white)
-            _follow(trackers, t, z, complete, k, weight / rows * 0.5 ** (age / SPECS[t][0]), white)
+            _follow(trackers, t, z, complete, k, weight / rows * 0.5 ** (age / half_life), white)
             if trackers.tally[t, STALE_ROWS] >= min(max(4.0, features / 2), trackers.tally[t, ROWS] / 4):
                 refactorise(trackers, t)

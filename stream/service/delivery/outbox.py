@@ -8,6 +8,7 @@ from beltwise.stream.outputs import Event
 from beltwise.stream.service.journalling.journal import Journal, Record
 
 _RECORD_BYTES = 2000
+"""About the memory that a record's objects take, beside its arrays."""
 _RECORDS_READ_AHEAD = 8
 _STOP = attrgetter("stop")
 

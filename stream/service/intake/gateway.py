@@ -14,12 +14,12 @@ from beltwise.stream.wire.endpoints import NOBLOCK, Socket, route
 from beltwise.stream.wire.messages import MALFORMED
 from beltwise.stream.wire.protocol import (
     Ack,
-    Answer,
     Ask,
     Control,
     Fetch,
     Post,
-    Shares,
+    StatisticsReply,
+    StatusReply,
     Subscribe,
     decode_request,
     encode,
@@ -86,14 +86,14 @@ class Gateway:
             else:
                 self._question(router, peer, request, entries, privileged)
 
-    def answer(self, status: Callable[[], dict[str, object]], shares: Callable[[Fetch], Shares]) -> None:
+    def answer(self, status: Callable[[], dict[str, object]], shares: Callable[[Fetch], StatisticsReply]) -> None:
         while self._fetches:
             peer, (router, asked) = self._fetches.popitem()
             route(router, peer, encode(shares(asked)))
         if self._questions:
-            answer = encode(Answer(status()))
+            answer = encode(StatusReply(status()))
             for router, peer, error in self._questions:
-                route(router, peer, encode(Answer(error=error)) if error else answer)
+                route(router, peer, encode(StatusReply(error=error)) if error else answer)
             self._questions = []
 
     def _question(self, router: Socket, peer: bytes, asked: Ask | Control, entries: list[Entry], may: bool) -> None:

@@ -24,6 +24,7 @@ from beltwise.stream.wire.columns import encode_columns
 SNAPSHOT_FORMAT = Format("snapshot", 2, "`beltwise salvage` keeps what is sound in its folder")
 JOURNAL_FILE = "journal.db"
 _ROW_BYTES = 64
+"""About what SQLite adds to the content of a row."""
 
 
 class Record(Struct):

@@ -19,7 +19,10 @@ _STRETCHES = 4
 """The journal is dropped a stretch at a time, so that what is left always begins with a snapshot."""
 _LEAST_DROPPED, _DROPPED_FOR_A_BYTE = 128 << 10, 4
 """After each turn. To delete a stretch's rows at once would stall the line for most of a second."""
-_REPLAY_SECONDS, _SECONDS_BETWEEN_SNAPSHOTS, _SECONDS_BEFORE_A_RETRY = 10.0, 600.0, 5.0
+_REPLAY_SECONDS = 10.0
+"""Of work since the last snapshot, which a restart would have to do again."""
+_SECONDS_BETWEEN_SNAPSHOTS = 600.0
+_SECONDS_BEFORE_A_RETRY = 5.0
 
 
 def claim_folder(folder: Path, stack: ExitStack) -> None:
