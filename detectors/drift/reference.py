@@ -97,9 +97,8 @@ class Reference:
         # Of two moves that explain the sample alike, the smaller is likelier: by a nat for each standard deviation.
         further = abs(self.shift(found[2])).sum() - abs(self.shift(found[1])).sum()
         mix_is_likelier = self.log_odds(evidence[2], evidence[1]).sum() > further
-        best = (
-            2 if by_mix > _CLEARLY_BETTER and mix_is_likelier and not mix_is_worse else int(by_class > -_CLEARLY_BETTER)
-        )
+        takes_mix = by_mix > _CLEARLY_BETTER and mix_is_likelier and not mix_is_worse
+        best = 2 if takes_mix else int(by_class > -_CLEARLY_BETTER)
         classes, is_explained = evidence[best].scores.argmax(axis=1), self.fits(evidence[best]).mean() > _LEAST_FIT
         gains = densities[best] - self.assess(sample, no_correction(sample.shape[1])).scores.max(axis=1)
         measured_on = np.bincount(classes, np.clip(gains, -MOST_NATS, MOST_NATS)).argmax()
@@ -149,11 +148,14 @@ class Reference:
     def _refined(self, sample: Floats, correction: Floats) -> Floats:
         """EM for the gain and offset of each feature that has clearly moved."""
         limit, moves = chance_limit(sample.shape[1]), np.zeros((2, sample.shape[1]), bool)
+        has_gaps = np.isnan(sample).any(axis=1)
         for _ in range(_ITERATIONS):
             evidence = self.assess(sample, correction)
-            chosen = fits if (fits := self.fits(evidence)).mean() > 0.5 else slice(None)
-            frames, classes = corrected(sample[chosen], correction), _likeliest_classes(evidence.scores[chosen])
-            gain, shift, pivot, errors = self._step(frames, classes)
+            classes = _likeliest_classes(evidence.scores)
+            # The profile is of such items. With a feature missing, that choice would cut deep into a class.
+            typical = self.fits(evidence) & ((classes == evidence.scores.argmax(axis=1)) | has_gaps)
+            chosen = typical if typical.mean() > 0.5 else slice(None)
+            gain, shift, pivot, errors = self._step(corrected(sample[chosen], correction), classes[chosen])
             moves |= errors > limit
             moves[1] |= moves[0]
             if not moves.any():

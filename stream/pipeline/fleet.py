@@ -40,7 +40,7 @@ def can_take(state: State, peer: str, by_context: Mapping[str, PeerStatistics]) 
 
 
 def take(entry: Pooling, joiner: LabelJoiner, counts: Counter[str]) -> None:
-    """Only by_context that it `can_take`."""
+    """Only statistics that it `can_take`."""
     state, changed = joiner.state, set()
     for peer, by_context in sorted(entry.shares.items()):
         for name, statistics in news(state, peer, by_context):

@@ -34,7 +34,8 @@ def test_without_labels_a_move_is_reported_and_changes_no_decision(covariance, d
     moved = next(each for each in events if each.detail["of"] == "readings").detail["features"]
     assert [name for name, shift in moved.items() if abs(shift) > 0.25] == ["red"]
     assert trouble(pipeline)["shifts"] == {}
-    assert trouble(pipeline)["proposal"]["shifts"] == pytest.approx({"red": deviations}, rel=0.1, abs=0.2)
+    spread = trained(covariance).profile.spread[0, 1]  # of the typical apples, so a little under 1
+    assert trouble(pipeline)["proposal"]["shifts"] == pytest.approx({"red": deviations / spread}, abs=0.2)
     assert named(run(pipeline, items(5, 300)[0])[1], "recovered")
     assert trouble(pipeline) is None
 

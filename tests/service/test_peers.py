@@ -94,9 +94,9 @@ def test_lines_with_keys_pool_and_a_stranger_does_not(start, ipc, until, command
 
 def test_a_peer_on_another_machine_needs_keys_or_trust(serve, tmp_path):
     far = LineSettings(learning={"peers": ["tcp://line-2.invalid:5555"]})
-    with pytest.raises(InputError, match="could teach this line"):
+    with pytest.raises(InputError, match="could change this line"):
         serve(line=far.given)
-    with pytest.raises(InputError, match="could teach this line"):
+    with pytest.raises(InputError, match="could change this line"):
         configure_service(serve().state, Configure(far))
     with pytest.raises(InputError, match=r"set service\.listen"):
         serve(line=far.given, plain=True, state=tmp_path / "plain")
