@@ -1,4 +1,4 @@
-"""Outputs on their way to those who read them, and the marks that say how far everyone has got."""
+"""Outputs on their way to those who read them."""
 
 import secrets
 from bisect import bisect_right
@@ -6,30 +6,12 @@ from operator import attrgetter
 
 from beltwise.stream.outputs import Event
 from beltwise.stream.service.journalling.journal import Journal, Record
+from beltwise.stream.service.journalling.marks import Marks
 
 _RECORD_BYTES = 2000
 """About the memory that a record's objects take, beside its arrays."""
 _RECORDS_READ_AHEAD = 8
 _STOP = attrgetter("stop")
-
-
-class Marks:
-    """Named numbers that are stored with the next commit."""
-
-    def __init__(self, stored: dict[str, int]) -> None:
-        self.values = stored
-        self.unsaved: dict[str, int | None] = {}
-
-    def set(self, name: str, value: int | None) -> None:
-        if self.values.get(name) != value:
-            self.unsaved[name] = value
-            if value is None:
-                del self.values[name]
-            else:
-                self.values[name] = value
-
-    def under(self, prefix: str) -> dict[str, int]:
-        return {name.removeprefix(prefix): value for name, value in self.values.items() if name.startswith(prefix)}
 
 
 def _bytes(record: Record) -> int:

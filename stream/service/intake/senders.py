@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Output, Refusal, Refused
-from beltwise.stream.service.delivery.outbox import Marks
+from beltwise.stream.service.journalling.marks import Marks
 from beltwise.stream.service.turn import Complaints, oversize
 from beltwise.stream.wire.endpoints import Socket, route
 from beltwise.stream.wire.joining import Joiner
