@@ -44,7 +44,7 @@ class Faults(Struct):
 
 
 class Health(Struct):
-    """The arrays are (sources, features), and hold items' first frames."""
+    """Counts repeated readings in items' first frames. The arrays are (sources, features)."""
 
     readings: Floats
     repeats: Ints

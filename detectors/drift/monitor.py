@@ -89,7 +89,7 @@ def _watch(
 
 
 class Monitor(Struct):
-    """The arrays have a row for each source's slot."""
+    """Watches every source for drift. The arrays have a row for each source's slot."""
 
     tallies: Floats
     cusums: Floats

@@ -74,7 +74,7 @@ class Reference:
             return np.clip((frames - self.centre[classes]) / self.spread[classes], -1e3, 1e3)
 
     def assess(self, frames: Floats, correction: Floats) -> Evidence:
-        """Of items' mean frames, if the sensor needs this correction. The scores are log densities of the readings."""
+        """Score items' mean frames under this correction, as log densities of the readings."""
         evidence = self._densities.assess_rows(self.model.rows_like(corrected(frames, correction)))
         gains = np.where(np.isfinite(frames), np.log(correction[..., 0, :]), 0).sum(axis=1)
         return evidence._replace(scores=evidence.scores + gains[:, None])
@@ -83,12 +83,16 @@ class Reference:
         return evidence.anomaly_score <= self.model.novelty.ill_fit
 
     def log_odds(self, one: Evidence, other: Evidence) -> Floats:
-        """For each item, of one correction against the other. An item speaks only for one under which it fits."""
+        """Each item's log odds of one correction against the other. They favour `one` only if the item fits it."""
         first, second = (np.logaddexp.reduce(each.scores + self._log_priors, axis=1) for each in (one, other))
         return np.clip(first - second, -MOST_NATS, MOST_NATS * self.fits(one))  # type: ignore[no-any-return]
 
     def diagnose(self, sample: Floats, start: Floats) -> Diagnosis:
-        """After a small move the items' classes can still be told. After a jump the usual mix is the only guide."""
+        """Estimate the correction for a sample, going on from the one at `start`.
+
+        After a small move the items' classes can still be told. After a jump, the usual class mix is the only guide.
+        Both estimates are made, and the better is kept.
+        """
         found = [start, self._refined(sample, start), self._refined(sample, self._to_usual_mix(sample, start))]
         evidence = [self.assess(sample, each) for each in found]
         densities = np.array([each.scores.max(axis=1) for each in evidence])
@@ -124,13 +128,13 @@ class Reference:
 
     @cached_property
     def _densities(self) -> Model:
-        """Calibrated scores compare classes, but are no densities."""
+        """The model without its calibration, since calibrated scores are no densities."""
         first = self.model.primary.replace(weight=1.0)
         return replace(self.model, members=(first,), calibration=None, trackers=None, blend=np.ones(1))
 
     @cached_property
     def _correlations(self) -> Floats:
-        """Each feature's strongest with another, within the classes."""
+        """Each feature's strongest correlation with another in training, within the classes."""
         columns, strongest = self.model.transform.columns, np.zeros(len(self.model.features))
         own = columns < len(strongest)  # of an item's summaries, the first
         scatter = self.model.primary.merged().statistics.scatters.sum(axis=0)

@@ -164,7 +164,7 @@ class Sensor(Struct):
             self.correction, self.grounds, self.refused_by, self.is_supported = correction, grounds, "", False
 
     def overrule(self, reference: Reference, accepts: bool) -> list[Finding]:
-        """An operator's word."""
+        """An operator accepts the proposal, or rejects it together with any correction in force."""
         if accepts:
             self.accept("an operator accepted it")
             return self._report(reference, rings=False)
@@ -196,8 +196,11 @@ class Sensor(Struct):
         self.has_erred, self.agreement, self.support = False, 0, 0.0
 
     def _misfits(self, reference: Reference) -> tuple[Bools, Bools]:
-        """The features in which the labelled items are not where the proposal expects them. Then the one, if there is
-        just one, that has stopped telling them from the class that the proposal was measured on."""
+        """Two masks of features: those in which the labelled items are not where the proposal expects them, and those
+        that have failed.
+
+        A feature has failed if it alone misfits, and the labelled items read in it just as the moved class does.
+        """
         if not self.labelled:
             return np.zeros(self.proposal.shape[1], bool), np.zeros(self.proposal.shape[1], bool)
         classes, frames = map(np.array, zip(*self.labelled, strict=True))
@@ -214,7 +217,7 @@ class Sensor(Struct):
         return misfits, misfits & is_dead
 
     def _witness(self, reference: Reference) -> str | None:
-        """A standard that the proposal would restore, in all that it changes, and better than the correction does."""
+        """The empty belt or a reference object, if the proposal would make it read truly again."""
         changed = (self.proposal != self.correction).any(axis=0)
         for name, standard in self.standards.items():
             after, before = (_errors(standard, each, reference) for each in (self.proposal, self.correction))

@@ -87,7 +87,7 @@ def _place_of(label: Label, labels: tuple[Label, ...]) -> tuple[Label, int]:
 
 
 def with_class(model: Model, label: Label, row: Floats, weight: float = 1.0) -> tuple[Model, int]:
-    """With a class that has seen one row, and so leans on the pooled covariance; and that class's place."""
+    """The model with a new class, begun from one row, and that class's index."""
     if model.is_blank:
         return _with_first_class(model, label, row, weight), 0
     label, k = _place_of(label, model.labels)
@@ -126,8 +126,8 @@ def lacks_frames(model: Model) -> bool:
 
 
 def with_covariance_prior(model: Model) -> Model:
-    """For a thin model that is to learn. Just when it had enough frames to do without the stand-in, its covariance
-    would be all but singular, and far worse than before."""
+    """Add a prior to a model that `lacks_frames`. Without one, its covariance would be nearly singular at the moment
+    when it first had enough frames of its own."""
     return replace(model, members=(_with_fading_prior(model.primary, len(model.transform.columns) + 2),))
 
 
@@ -157,7 +157,7 @@ def with_birth(model: Model, row: Floats, k: int, weight: float, most: int) -> M
 
 
 def pruned(member: Member, k: int, mature: int) -> Member:
-    """Merge pairs among the first `ripe` Gaussians of class k, while they explain too little to earn their place."""
+    """Merge pairs among the first `mature` Gaussians of class k, while that costs less likelihood than BIC allows."""
     counts, _, scatters = (array[member.slots(k)] for array in member.statistics)
     features, pooled = scatters.shape[1], scatters.sum(axis=0) / counts.sum()
     price = (features + 1) * math.log(max(counts.sum(), 2)) / 2

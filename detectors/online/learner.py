@@ -40,7 +40,7 @@ class LabelledExample(Struct, gc=False):
 
 
 class Learner(MemberUpdater, kw_only=True):
-    """Around the trained members: the trackers and their blend, new classes and the peers.
+    """Updates a model from labels: its trained members, the trackers and their blend, new classes and pooling.
 
     Its `model` is private and changes in place; `snapshot` makes one to keep.
     """
@@ -84,7 +84,7 @@ class Learner(MemberUpdater, kw_only=True):
 
     @property
     def priors(self) -> list[float] | None:
-        """Up to a factor, as the labels suggest them, if they do. No class falls far below its training share."""
+        """The class priors that labels suggest, up to a factor. None if those of training still hold."""
         if self.blend is None and self.baseline and len(self.learnt) > len(self.baseline.labels):
             # A new class has no training share. It gets its share of the frames, up to an equal one.
             counts, is_new = np.add(self.trained, self.learnt), np.equal(self.trained, 0)
@@ -97,12 +97,12 @@ class Learner(MemberUpdater, kw_only=True):
 
     @property
     def own_statistics(self) -> PeerStatistics | None:
-        """For its peers. A class that began here is held back until a glitch among its rows would be seen."""
+        """What it offers its peers. A new class is held back until an outlier among its rows could be seen."""
         untried = [name for name, examples in self.warming_up.items() if len(examples) < warm_up.LEAST_ROWS]
         return self.pool.own.without(untried) if self.pool else None
 
     def join(self, peers: list[str]) -> None:
-        """Pool with just these from here on."""
+        """Set the peers. The statistics of any others are taken out of the model."""
         if self.pool is None and peers and self.baseline:
             self.pool = Pool.of(self.model, self.baseline)
         if self.pool and self.pool.others.keys() - set(peers):
@@ -130,7 +130,7 @@ class Learner(MemberUpdater, kw_only=True):
         return tracking.TERMS if self.is_adaptive(settings) else 0
 
     def notes(self, terms: Floats, settings: Learning) -> Floats:
-        """(items, terms noted, classes): what each item's label will need, from the terms that the model gave."""
+        """(items, terms, classes): the scores from before the labels, by which those will judge the blend."""
         if self.blend is not None:
             return noted_terms(terms, self.blend.log_shares, tracking.TERMS)
         if self.is_adaptive(settings):  # no label has come yet, so the trackers would only repeat the trained members
@@ -138,7 +138,7 @@ class Learner(MemberUpdater, kw_only=True):
         return _NO_NOTES
 
     def likeliest(self, row: Floats) -> tuple[int, Floats | None]:
-        """For a model that began with nothing, quickly: a row's class, or else -1, and any notes on it."""
+        """A quick path for a model that began with nothing: a row's class and its notes, or -1 if it does not apply."""
         if self._is_plain and not self.baseline:
             return likeliest_class(row, self._arrays), None
         if self.baseline or self.blend is None or self.model.trackers is None:
@@ -170,7 +170,7 @@ class Learner(MemberUpdater, kw_only=True):
         return weight
 
     def unlearn(self, rows: Floats, k: int, weight: float, learnt_then: float, settings: Learning) -> None:
-        """Take back a label that got `weight` when its class had been `taught_then`."""
+        """Take back a label that got `weight`, when the labels of its class had the total weight `learnt_then`."""
         rows, age = sealed(rows), max(self.learnt[k] - learnt_then, 0.0)
         self.learnt[k] -= weight
         self._count_update()
@@ -181,7 +181,7 @@ class Learner(MemberUpdater, kw_only=True):
         self._take_back(rows, k, weight * settings.kept_after(age))
 
     def add_class(self, label: Label, rows: Floats) -> int:
-        """Begin a class with this item. Returns its place."""
+        """Begin a class with this item. Returns its index."""
         self._count_update()
         was_blank = self.model.is_blank
         first = rows[np.isnan(rows).sum(axis=1).argmin()]
@@ -203,7 +203,7 @@ class Learner(MemberUpdater, kw_only=True):
         return k
 
     def adopt_class(self, label: Label) -> int:
-        """Begin a class that only the shares in the pool have seen. Returns its place."""
+        """Begin a class that only peers have seen. Returns its index."""
         assert self.pool is not None
         k = self.add_class(label, np.full((1, self.model.transform.columns.max(initial=0) + 1), np.nan))
         name = self.model.class_names[k]

@@ -75,7 +75,7 @@ class MemberUpdater(Struct, dict=True, kw_only=True):
         return self.trained[k] + self.learnt[k] >= self._frames_before_bounds
 
     def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning) -> bool:
-        """The quick way, where it applies. Now and then it is passed over, so that round-off cannot build up."""
+        """A rank-one update, which is quicker than a step of EM. Returns False where it does not apply."""
         applies = self._is_plain and len(rows) == 1 and not (settings.max_components or self.pool)
         if not applies or self.learnt[k] % _QUICK_UPDATES < weight:
             return False
@@ -93,7 +93,7 @@ class MemberUpdater(Struct, dict=True, kw_only=True):
             self._update(sealed(rows), by_row, k, sum(weight for _, weight in waiting), settings, is_novel)
 
     def _catch_up(self, settings: Learning) -> None:
-        """Learn from all that waits, and merge the Gaussians that have not earned their place."""
+        """Learn from all the labels that wait, and merge Gaussians that explain too little."""
         for k in range(len(self.learnt)):
             self._update_from_waiting(k, settings)
             if self._grows(settings):
@@ -119,7 +119,7 @@ class MemberUpdater(Struct, dict=True, kw_only=True):
         em.step(model, rows, weights, k, keep, reach, alone, tiles)
 
     def _take_back(self, rows: Floats, k: int, weight: float) -> None:
-        """`weight` is what is left of the label's."""
+        """Undo a label, of which forgetting has left that `weight`."""
         if warm_up.remove(self.waiting[k], rows):
             return
         model, weights = self.model, np.array([-weight])

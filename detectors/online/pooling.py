@@ -78,7 +78,7 @@ class PeerStatistics(Struct):
         return PeerStatistics(self.origin, {name: part for name, part in self.classes.items() if name not in names})
 
     def fits(self, model: Model) -> bool:
-        """The kernels trust shapes, so a peer's are checked. A class that is new has single Gaussians."""
+        """Whether they are of the model's shape and could come from real frames. The kernels check neither."""
         features, levels = len(model.transform.columns), len(model.discrete.levels) if model.discrete else 0
         for name, part in self.classes.items():
             k = model.class_names.index(name) if name in model.class_names else None
@@ -113,7 +113,7 @@ class Pool(Struct):
         return all(each.position < offered.position for each in held)
 
     def hold(self, peer: str, offered: PeerStatistics | None) -> None:
-        """A line that has moved, or that answers at two addresses, is still one line."""
+        """Keep a peer's latest statistics. One that answers at two addresses counts once."""
         self.others.pop(peer, None)
         if offered is not None:
             self.others = {name: each for name, each in self.others.items() if each.stream != offered.stream}
@@ -136,7 +136,7 @@ class Pool(Struct):
         self.own.classes[name] = part
 
     def claim(self, model: Model, k: int) -> None:
-        """All that the model holds of this class is from the line's own labels."""
+        """Record all that the model holds of a class as this line's own, as for one that began here."""
         self.base.pop(model.class_names[k], None)
         self.own.classes[model.class_names[k]] = part = ClassStatistics.of(model, k)
         part.age = sum(each.forgotten for each in self._parts(model.class_names[k]))

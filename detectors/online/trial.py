@@ -62,7 +62,7 @@ class Trial(Struct):
         return BAR + 2 * (self.at_risk + max(-self.record, 0.0))
 
     def first_beyond_lead(self, further: list[Stake]) -> int | None:
-        """The serial number of the first that would put more at risk than the lead."""
+        """The serial number of the first of these items that would put more at risk than the lead."""
         checked, totals = ([each[end][1] for each in self.stakes] for end in (0, -1))
         for serial, amount, passes in further:
             totals[passes] += amount

@@ -23,7 +23,7 @@ def joined(examples: WeightedRows) -> tuple[Floats, Floats]:
 
 
 def remove(examples: WeightedRows, rows: Floats) -> bool:
-    """Says whether the item was there."""
+    """Remove an item. Returns whether it was there."""
     for at, (item, _) in enumerate(examples):
         if np.array_equal(item, rows, equal_nan=True):
             del examples[at]
@@ -32,7 +32,7 @@ def remove(examples: WeightedRows, rows: Floats) -> bool:
 
 
 def pull_in_glitches(examples: WeightedRows, model: Model) -> bool:
-    """Changes the rows in place, and says whether there were any."""
+    """Move outliers nearer to the median, in place. Returns whether there were any."""
     rows: Floats = np.concatenate([item for item, _ in examples])
     columns = model.transform.columns[_may_hold_glitches(rows)[model.transform.columns]]
     if not len(columns):

@@ -31,7 +31,7 @@ class Changes(Struct):
     squares: float = 0.0
 
     def note(self, saving: float, before: float, is_new: bool) -> None:
-        """A corrected label changes the saving that its item had `before`."""
+        """Add a label's saving. If it corrects an earlier label, that one gave the saving `before`."""
         self.labels += is_new
         self.total += saving
         self.squares += (before + saving) ** 2 - before**2
@@ -62,11 +62,11 @@ class Contest(Struct):
 
     @property
     def labels_echo(self) -> bool:
-        """Labels that only repeat what the line did would keep any model in, and make it ever more sure of itself."""
+        """Whether the labels seem only to repeat what the line did. They would then keep any model in."""
         return self.unreported >= _MOST_UNREPORTED
 
     def count_undisputed(self, was_expected_wrong: bool, was_wrong: bool) -> None:
-        """Errors in a row are a bad lot, and no sign of careless labelling."""
+        """Note the label of an item that every contestant passed. Errors in a row are a bad lot, and count once."""
         if not (was_wrong and self.follows_error):
             kept = 0.5 ** (1 / _NOISE_HALF_LIFE)
             self.undisputed_labels = kept * self.undisputed_labels + 1
@@ -75,7 +75,7 @@ class Contest(Struct):
 
     @property
     def wrong_labels(self) -> float:
-        """Their share, as estimated."""
+        """The estimated share of labels that are wrong."""
         return min(max(self.surplus_errors, 0.0) / (self.undisputed_labels + _LABELS_ASSUMED_RIGHT), _MOST_NOISE)
 
     def count_errors(self, was_expected_wrong: bool, was_wrong: bool) -> None:

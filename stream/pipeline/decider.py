@@ -36,7 +36,8 @@ _CERTAIN, _NO_NOTES, _NO_ODDS = np.ones(1), np.empty((0, 0, 0)), np.empty((0, 0)
 
 
 class Decider:
-    """It holds only what follows from the settings and the model's state, and is made anew when those change shape."""
+    """Scores and decides one context's items. It is not stored, since it follows from the settings and the model's
+    state."""
 
     def __init__(self, model_state: "ModelState", plan: ContextPlan, settings: LineSettings) -> None:
         self._model_state, self._plan, self._deadline = model_state, plan, settings.deadline
@@ -106,7 +107,7 @@ class Decider:
         send_early: EarlySend,
         outputs: list[Decisions | Event],
     ) -> int:
-        """Returns how many."""
+        """Decide items until something changes that would affect the next one. Returns how many were decided."""
         model_state, panel, serial = self._model_state, self.panel, self._model_state.pending.next_serial
         panel.refresh()
         corrections = panel.corrections(items)
@@ -229,6 +230,6 @@ def _seen(
 
 
 def _times(decisions: Decisions) -> Floats:
-    """One for each item, or one for all."""
+    """The items' own times in seconds, or the one time of their decision."""
     clock = decisions.clock
     return np.array([clock] if decisions.time is None else [seconds_of(time, clock) for time in decisions.time], float)

@@ -12,7 +12,7 @@ from beltwise.stream.pipeline.state import State
 
 
 def offered(state: State) -> dict[str, PeerStatistics]:
-    """By context."""
+    """This line's own statistics, by context."""
     by_context = {name: model_state.learner.own_statistics for name, model_state in state.model_states.items()}
     return {name: statistics for name, statistics in by_context.items() if statistics is not None}
 
@@ -40,7 +40,7 @@ def can_take(state: State, peer: str, by_context: Mapping[str, PeerStatistics]) 
 
 
 def take(entry: Pooling, joiner: LabelJoiner, counts: Counter[str]) -> None:
-    """Only statistics that it `can_take`."""
+    """Add the peers' statistics to the models. They must have passed `can_take`."""
     state, changed = joiner.state, set()
     for peer, by_context in sorted(entry.shares.items()):
         for name, statistics in news(state, peer, by_context):

@@ -32,7 +32,7 @@ _NOT_LEARNT = ~Flag.NOVEL.value
 
 
 class LabelJoiner:
-    """Attributes: layout: Made anew whenever a label changes a model's classes."""
+    """Joins labels to decided items. Its `layout` is made anew whenever a label adds a class."""
 
     def __init__(self, state: State, layout: Layout, counts: Counter[str], outputs: list[Output]) -> None:
         self.state, self.layout, self._counts, self._outputs = state, layout, counts, outputs
@@ -205,7 +205,7 @@ class LabelJoiner:
         self._counts["labels_learnt"] += 1
 
     def add_class(self, model_state: ModelState, label: str, rows: Floats | None) -> bool:
-        """From an item's rows or, without them, from the pool. Returns whether it did."""
+        """Begin a class from an item's rows or, without them, from the peers' statistics. Returns whether it did."""
         learner, pending, was_blank = model_state.learner, model_state.pending, model_state.learner.model.is_blank
         # To a detector of good items, a few faults would make a poor second class, and blunt it.
         if learner.baseline and len(learner.model.labels) == 1 and not self.state.settings.learning.new_classes:

@@ -33,7 +33,7 @@ class Opinion(NamedTuple):
 
 
 class Panel:
-    """It holds only what follows from the settings and the model's state.
+    """The models that could decide, with their rules. It is not stored.
 
     Attributes:
         trained: The rule of the model as trained. None if there is none, or if the policy needs a class that it lacks.

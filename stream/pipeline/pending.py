@@ -45,7 +45,7 @@ def default_capacity(features: int, notes: int) -> int:
 
 
 class Facts(NamedTuple):
-    """Of some decided items. `times` and `chances` may hold one value for all."""
+    """What is remembered of some decisions. `times` and `chances` may hold one value for all."""
 
     outcome: Ints
     posterior: Floats

@@ -35,7 +35,7 @@ class Referee:
         self._best_actions = {name: min(row, key=row.__getitem__) for name, row in rule.costs.items()}
 
     def disputes(self, choices: Ints, serial: int, trained: Rule, risk: Floats) -> Disputes:
-        """`serial` is the number of the first item, and `risk` is by the `trained` rule."""
+        """The items that contestants disagree on. `serial` is that of the first item; `risk` is by the trained rule."""
         if not len(choices) or not np.count_nonzero(choices != choices[FROZEN]):
             return Disputes()
         # `unknown` is charged as the worst action. Another that the trained model lacks is for a class that it lacks.
@@ -58,7 +58,7 @@ class Referee:
         return trial.first_beyond_lead(disputes.learnt) if is_on_trial else None
 
     def stake(self, disputes: Disputes, stop: int) -> None:
-        """The items before the serial number `stop` have been decided."""
+        """Record the disputes on the items that were decided, which are those before the serial number `stop`."""
         for each in disputes.changed:
             self._contest.changes[each.passes].items += each.serial < stop
         for each in disputes.learnt:
@@ -122,7 +122,8 @@ class Referee:
         return [Finding(event, f"{who} {verb}, since {reason}", {"reason": reason})] * self._settings.require_proof
 
     def _saving_from_wrong_labels(self, own: Disposition, other: Disposition) -> float:
-        """On average, for each item. If that favours the challenger it counts double, since it is only an estimate."""
+        """The saving per item that wrong labels alone would show. It is an estimate, so it counts double if
+        positive."""
         classes = self._rule.classes
         savings = sum(self._cost(name, other) - self._cost(name, own) for name in classes)
         saving = self._contest.wrong_labels * savings / max(len(classes) - 1, 1)

@@ -6,8 +6,8 @@ import zlib
 from beltwise.detectors.archive import pack
 from beltwise.stream.log import Configure
 from beltwise.stream.pipeline.pipeline import Pipeline
-from beltwise.stream.service.journalling.marks import Marks
 from beltwise.stream.service.journalling.journal import Journal
+from beltwise.stream.service.journalling.marks import Marks
 
 _log = logging.getLogger("beltwise")
 
