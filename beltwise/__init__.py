@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from beltwise.stream.clients.receiver import Receiver as Receiver
     from beltwise.stream.clients.sender import Sender as Sender
     from beltwise.stream.pipeline.pipeline import Pipeline as Pipeline
+    from beltwise.stream.training.certifying import certify as certify
     from beltwise.stream.training.files import fit_files as fit_files
-    from beltwise.stream.training.in_memory import certify as certify
     from beltwise.stream.training.in_memory import fit as fit
 
 # Names are imported when first used, so that `--help` and a lone `Sender` do not wait for the compiler.
@@ -39,7 +39,8 @@ _HOMES = {
     "stream.clients.sender": ["Sender"],
     "stream.pipeline.pipeline": ["Pipeline"],
     "stream.training.files": ["fit_files"],
-    "stream.training.in_memory": ["certify", "fit"],
+    "stream.training.certifying": ["certify"],
+    "stream.training.in_memory": ["fit"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 

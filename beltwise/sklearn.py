@@ -18,9 +18,11 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.online.blocks import with_block
 from beltwise.detectors.online.growth import blank
 from beltwise.detectors.rows import numbered_features, ready_numbers, sealed
+from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.estimation.scaling import varying_columns
-from beltwise.detectors.training.fitting import fit, fit_for_scores
+from beltwise.detectors.training.fitting import fit_for_scores, fit_items
+from beltwise.detectors.training.settings import Training
 
 _MOST_REPEATED_ROWS = 1_000_000
 _INPUT = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
@@ -150,18 +152,15 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if (weights != 1).any() and not (weights % 1).any() and weights.sum() <= max(_MOST_REPEATED_ROWS, len(y)):
             X, y = (np.repeat(each, weights.astype(int), axis=0) for each in (X, y))
             weights = np.ones(len(y))
-        settings: dict[str, Any] = {
-            "covariance": self.covariance,
-            "components": self.components,
-            "seed": self.random_state or 0,
-            "features": self._features(),
-        }
-        if model := fit_for_scores(X, y, weights=weights, **settings):
+        settings: dict[str, Any] = {"covariance": self.covariance, "components": self.components}
+        training = Training(**settings, seed=self.random_state or 0)
+        dataset = Dataset.of(X, self._features()).with_columns(y=y, weights=weights)
+        if model := fit_for_scores(dataset, training):
             self._model = model
-            self._whole_fit = partial(fit, X.copy(), y.copy(), weights=weights.copy(), **settings)
+            own_copy = dataset.take(np.arange(len(y)))
+            self._whole_fit = partial(fit_items, own_copy, training)
         else:
-            order = _own_order(X, y)
-            self.model_ = fit(X.take(order, axis=0), y[order], weights=weights[order], **settings)
+            self.model_ = fit_items(dataset.take(_own_order(X, y)), training)
         self._rule()
         return self
 

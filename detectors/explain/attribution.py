@@ -14,8 +14,9 @@ from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.calibration import Novelty
 from beltwise.detectors.rows import sealed
+from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.estimation.fusion import log_softmax
-from beltwise.detectors.training.fitting import labelled
+from beltwise.detectors.training.fitting import examples_of
 
 _ROWS_PER_CLASS = 5000
 _MOST_NATS_PER_ITEM = 20
@@ -84,7 +85,8 @@ def explain_frames(model: Model, frames: Floats, policy: Policy | None = None) -
 
 def rank_features(model: Model, X: Any, y: Any, policy: Policy | None = None, *, items: Any = None) -> list[Importance]:
     """On labelled items that the model has not seen. Of two features that say the same, neither ranks high."""
-    examples, rule = labelled(model, X, y, items), model.rule(policy)
+    examples = examples_of(model, Dataset(model.frames_of(X), model.features).with_columns(y=y, items=items))
+    rule = model.rule(policy)
     examples = examples.sample(_ROWS_PER_CLASS, np.random.default_rng(0))
 
     def losses(frames: Floats) -> Floats:

@@ -22,7 +22,7 @@ from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
 from beltwise.detectors.parts.profile import Profile
 from beltwise.detectors.parts.statistics import Statistics
 from beltwise.detectors.parts.transform import Transform
-from beltwise.detectors.training.data.reading import check_features
+from beltwise.detectors.training.data.dataset import check_features
 from beltwise.detectors.training.settings import Training
 
 

@@ -1,7 +1,8 @@
 """Training the hidden Markov model that finds items, from known spans or from just the items' order."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,8 +11,11 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.explain.surfaces import gaussians
 from beltwise.detectors.model import Finder
 from beltwise.detectors.parts.chain import BACKGROUND, Arc, Chain, best_path, build_graph
+from beltwise.detectors.segmenters.hmm import HMMSettings
+from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.defining import define
 from beltwise.detectors.training.emissions import fit_emissions, phase_scores, quick_fit
+from beltwise.detectors.training.settings import Training
 
 _LONGEST_DEFAULT_MINIMUM, _SHORT_SHARE = 16, 0.75
 _PHASE_PASSES, _ALIGNMENT_PASSES = 3, 8
@@ -28,7 +32,7 @@ class Spans(NamedTuple):
 
 
 def _scores(frames: Floats, labels: Ints, count: int) -> Floats:
-    return phase_scores(quick_fit(frames, labels), frames, count)
+    return phase_scores(quick_fit(replace(Dataset.of(frames), y=labels), Training(covariance="full")), frames, count)
 
 
 def _through(emissions: Floats, emitters: Sequence[int], loops: Sequence[bool], optional: Sequence[bool]) -> Ints:
@@ -70,11 +74,11 @@ def align(frames: Floats, recordings: Sequence[tuple[slice, Ints]], classes: int
 
 def _first_guess(frames: Floats, beginnings: list[int], classes: int) -> Floats:
     """Of a mixture of all the frames, the component that recordings begin in is background, and the rest any item."""
-    mixture = quick_fit(frames, np.zeros(len(frames), np.int64), components=classes + 1)
+    mixture = quick_fit(Dataset.of(frames), Training(components=classes + 1))
     used = mixture.transform.columns
     parts = {
         at: {"mean": each.mean[used], "covariance": each.covariance[np.ix_(used, used)]}
-        for at, each in enumerate(gaussians(mixture, 0))
+        for at, each in enumerate(gaussians(mixture, *mixture.labels))
     }
     scores = define(parts).log_likelihood(frames[:, used])
     background = scores[beginnings].sum(axis=0).argmax()
@@ -90,11 +94,13 @@ def _phases(frames: int, spans: Spans, states: int) -> Ints:
     return phase
 
 
-def fit_finder(
-    frames: Floats, spans: Spans, classes: int, states: int, min_frames: int | None, lag: int, **training: Any
-) -> Finder:
-    """`training` is passed to `fit_emissions`."""
-    phase, lengths, count = _phases(len(frames), spans, states), spans.stop - spans.start, 1 + classes * states
+def fit_finder(dataset: Dataset, spans: Spans, classes: int, hmm: HMMSettings, training: Training) -> Finder:
+    """`dataset` has all the frames of the recording, of which `spans` are the items."""
+    frames = dataset.frames
+    states = hmm.states
+    phase = _phases(len(frames), spans, states)
+    lengths = spans.stop - spans.start
+    count = 1 + classes * states
     if len(np.unique(phase)) < count:
         raise InputError(
             "segmenter.hmm: there is no background, or a class's items are shorter than `states`; "
@@ -116,11 +122,11 @@ def fit_finder(
     kind = np.append(BACKGROUND, np.repeat(np.arange(1, classes + 1), states))
     visits = np.bincount(kinds)[kind]
     mean_lengths = np.bincount(phase) / visits
-    shortest = min_frames or min(int(_SHORT_SHARE * np.percentile(lengths, 5)), _LONGEST_DEFAULT_MINIMUM)
+    shortest = hmm.min_frames or min(int(_SHORT_SHARE * np.percentile(lengths, 5)), _LONGEST_DEFAULT_MINIMUM)
     least = np.ones(count, np.int64)
     for phases in np.arange(1, count).reshape(classes, states):  # the longer phases bear the minimum
         for _ in range(shortest - states):
             least[phases[np.argmax(mean_lengths[phases] / least[phases])]] += 1
     stay = np.clip(1 - 1 / np.maximum(mean_lengths - least + 1, 1), 0.05, 1 - 1e-9)
     chain = Chain(kind, least, stay, follow / follow.sum(axis=1, keepdims=True))
-    return fit_emissions(frames, phase, chain, lag, **training)
+    return fit_emissions(dataset, phase, chain, hmm.lag, training)

@@ -17,7 +17,8 @@ from beltwise.detectors.parts.statistics import Statistics
 from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import named_columns, numbered_features
 from beltwise.detectors.settings import Settings
-from beltwise.detectors.training.data.reading import check_features, ranked
+from beltwise.detectors.training.data.dataset import check_features
+from beltwise.detectors.training.data.reading import ranked
 
 Rows: TypeAlias = tuple[tuple[float, ...], ...]
 

@@ -5,9 +5,9 @@ the states apart, and any flexible density seems worth having. So the evidence i
 For the same reason, and since no density is quite right, the chain's weight and border are then set by how it decodes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +15,15 @@ from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.errors import listing
 from beltwise.detectors.model import Finder, Model
 from beltwise.detectors.parts.chain import BACKGROUND, Chain, best_path, measurable
+from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.estimation.fusion import balanced
-from beltwise.detectors.training.fitting import fit
+from beltwise.detectors.training.fitting import fit_items
+from beltwise.detectors.training.settings import Training
 
 STRETCHES = 12
+"""A recording is cut into so many, which are held out whole, since neighbouring frames give each other away."""
+_SHARED_SETTINGS = {"covariance", "components", "discrete", "seed"}
+"""Those of the classifier that also hold for the emissions."""
 _FOLDS, _MOST_FRAMES_A_STRETCH = 4, 5000
 _RIDGE = 1e-3
 _FRAMES_A_BORDER = 4
@@ -36,10 +41,9 @@ class _Form(NamedTuple):
     """None for the automatic model."""
 
 
-def quick_fit(frames: Floats, labels: Ints, **settings: Any) -> Model:
-    """A textbook model that a handful of frames cannot make singular."""
-    settings = {"covariance": "full"} | settings
-    return fit(frames, labels, prior_strength=5.0, folds=2, novelty_rate=0, **settings)
+def quick_fit(dataset: Dataset, training: Training) -> Model:
+    """The textbook model of `training`, such that a handful of frames cannot make it singular."""
+    return fit_items(dataset, training.model_copy(update={"prior_strength": 5.0, "folds": 2, "novelty_rate": 0}))
 
 
 def phase_scores(model: Model, frames: Floats, phases: int) -> Floats:
@@ -50,32 +54,27 @@ def phase_scores(model: Model, frames: Floats, phases: int) -> Floats:
     return scores
 
 
-def fit_emissions(
-    frames: Floats,
-    phase: Ints,
-    chain: Chain,
-    lag: int,
-    by_frame: dict[str, Any],
-    features: Sequence[str],
-    **settings: Any,
-) -> Finder:
-    """`by_frame` and `settings` are for `fit`. A textbook model that they ask for is taken as it is."""
-    continuous = np.flatnonzero([name not in settings.get("discrete", ()) for name in features])
+def fit_emissions(dataset: Dataset, phase: Ints, chain: Chain, lag: int, training: Training) -> Finder:
+    """A textbook model that `training` asks for is taken as it is."""
+    features = dataset.names
+    continuous = np.flatnonzero([name not in training.discrete for name in features])
+    dataset = replace(dataset, categories={}, y=phase, items=None)
+    training = Training(**training.model_dump(include=_SHARED_SETTINGS), novelty_rate=0)
 
-    def fitted(form: _Form, rows: Ints | slice) -> Model:
-        own = frames[rows].copy()
-        own[:, continuous[_ranked(own[:, continuous], phase[rows])[form.features :]]] = 0  # `fit` ignores a constant
-        given: dict[str, Any] = (
-            settings | {name: column[rows] for name, column in by_frame.items()} | {"features": features}
-        )
+    def fitted(form: _Form, rows: Ints) -> Model:
+        own = dataset.take(rows)
+        unused = continuous[_ranked(own.frames[:, continuous], phase[rows])[form.features :]]
+        own.frames[:, unused] = 0  # training ignores a constant
         if form.covariance:
-            return quick_fit(own, phase[rows], **given | {"covariance": form.covariance})
-        return fit(own, phase[rows], novelty_rate=0, **given)
+            return quick_fit(own, training.model_copy(update={"covariance": form.covariance}))
+        return fit_items(own, training)
 
-    trial, form, said = _Trial(frames, phase, chain, lag, fitted), _Form(len(continuous), None), []
-    if is_chosen := trial.folds and len(continuous) and not (settings.get("covariance") or settings.get("components")):
+    trial = _Trial(dataset.frames, phase, chain, lag, fitted)
+    form = _Form(len(continuous), None)
+    said = []
+    if is_chosen := trial.folds and len(continuous) and not training.is_textbook:
         form = trial.choose(len(continuous))
-    model = fitted(form, slice(None))
+    model = fitted(form, np.arange(len(phase)))
     if is_chosen:
         chain = trial.tuned(model)
         used = [name for at, name in enumerate(features) if at in model.transform.columns or at not in continuous]

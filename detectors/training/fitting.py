@@ -1,4 +1,4 @@
-"""`fit` and `certify`."""
+"""Fitting and certifying a model on items whose features are ready."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -19,11 +19,11 @@ from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Novelty
 from beltwise.detectors.parts.items import ItemFeature
 from beltwise.detectors.parts.transform import Transform
-from beltwise.detectors.rows import sealed
+from beltwise.detectors.training.data.dataset import Dataset, check_features
 from beltwise.detectors.training.data.examples import Examples
-from beltwise.detectors.training.data.reading import read_examples, read_frames
+from beltwise.detectors.training.data.reading import read_examples
 from beltwise.detectors.training.estimation.candidates import Candidates
-from beltwise.detectors.training.passes import Population
+from beltwise.detectors.training.out_of_core import Population
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.report import describe
 from beltwise.detectors.training.settings import Training
@@ -41,56 +41,49 @@ _DESCRIPTIONS: tuple[tuple[ItemFeature, ...], ...] = (
 FOLLOWS_THE_ORDER = "Each item resembles the one before it, so validation follows the order of the rows."
 _CERTIFIED = "Certified on"
 _NOISE = 0.03
+"""Held-out losses that differ by less than this fraction are taken for equal."""
 _MOST_COLUMNS = 600
+"""Three summaries of each feature are not tried beyond this width, which would take too long."""
 _SERIAL_CORRELATION = 0.5
+"""Rows are a time series if neighbours differ by less than this fraction of what distant rows do."""
 
 
-def fit(
-    X: Any,
-    y: Any = None,
+def fit_items(
+    dataset: Dataset,
+    training: Training,
     *,
-    items: Any = None,
-    weights: Any = None,
-    groups: Any = None,
-    time: Any = None,
-    features: Sequence[str] | None = None,
     policy: Policy | None = None,
     progress: Progress | None = None,
     whole_items: bool = True,
     population: Population | None = None,
-    **settings: Any,
 ) -> Model:
-    """Train on items whose features are ready. `beltwise.fit` adds the front end and the segmenters.
+    """`beltwise.fit` adds the front end and the segmenters.
 
     Args:
-        weights: (rows,). An item of weight 2 counts as two.
-        groups: (rows,). Items of one group are held out together.
-        time: (rows,). Validation then trains on the past and tests on what follows.
-        features: Names for the columns of an array, or the columns to take of a data frame.
         policy: Used for the report. With a cap, a third of the items are set aside to certify it; whether
             they suffice is for the caller to say, who knows if they overlap.
         whole_items: False if the line decides items before they end, which rules out their length and shape.
         population: All the items, of which these are a weighted sample. The members are then fitted on all.
-        settings: Those of `Training`, such as `covariance` and `components`.
     """
-    training = Training(**settings)
-    frames, names, categories = read_frames(X, features, training.discrete)
-    examples, labels, said = read_examples(frames, y, items=items, weights=weights, groups=groups, time=time)
+    names = dataset.names
+    check_features(names, training.discrete)
+    examples, labels, said = read_examples(dataset)
     if training.calibration == "isotonic" and len(labels) != 2:
         raise InputError(f"training.calibration: isotonic is for two classes, and there are {len(labels)}; use affine")
-    if len(labels) == 1 and time is None and groups is None and is_serial(examples.first_rows):
+    if len(labels) == 1 and dataset.time is None and dataset.groups is None and is_serial(examples.first_rows):
         examples = replace(examples, times=np.arange(len(examples)))
         said.append(FOLLOWS_THE_ORDER)
-    blank = replace(_blank(names, labels, examples), categories=categories)
-    spare = None
+    blank = _blank(dataset, labels, examples)
+    held_out = None
     if policy and policy.is_capped:
-        examples, spare = map(examples.take, set_aside(examples, training.seed))
+        examples, held_out = map(examples.take, set_aside(examples, training.seed))
     else:
         blank.rule(policy)  # a fault in the policy should not wait for the training
 
     discrete = np.array(sorted(map(names.index, set(training.discrete))), np.int64)
     descriptions = _descriptions(examples, training, whole_items)
-    steps, done = (len(descriptions) + 1) * training.folds + 1, count(1)
+    steps = (len(descriptions) + 1) * training.folds + 1
+    done = count(1)
 
     def studied(description: Sequence[ItemFeature], curved: bool) -> tuple[Study, Choice]:
         study = Study(blank, examples, description, discrete, training, curved)
@@ -106,33 +99,34 @@ def fit(
         model, on_fitting = best[0].model(best[1], population)
     model = replace(model, profile=profile_of(model, examples, training.seed))
     model = replace(model.identified(), report=(*said, *describe(model, *best, policy, population), *on_fitting))
-    if spare is not None:
-        model = _certified(model, spare)
+    if held_out is not None:
+        model = _certified(model, held_out)
     if progress:
         progress(steps, steps)
     return model
 
 
-def fit_for_scores(X: Any, y: Any, *, weights: Any, features: Sequence[str], **settings: Any) -> Model | None:
-    """A model with just the scores of `fit`'s, to the bit, and no limit of novelty, profile, report or id.
+def fit_for_scores(dataset: Dataset, training: Training) -> Model | None:
+    """A model with just the scores of `fit_items`'s, to the bit, and no limit of novelty, profile, report or id.
 
     None where that would need the cross-validation too: to choose, to calibrate, or for the draws that start EM.
     """
-    training = Training(**settings)
     is_plain = (training.components or 1) == 1 and not (training.calibration or training.discrete)
     if not (training.is_textbook and is_plain) or training.item_features:
         return None
-    frames, names, _ = read_frames(X, features, ())
-    examples, labels, _ = read_examples(frames, y, weights=weights)
+    examples, labels, _ = read_examples(dataset)
     candidates = Candidates(examples, examples, np.empty(0, np.int64), training, curved=False)
     members = tuple(candidates.fitted(examples, candidates.recipes, is_final=True))
     novelty = Novelty(np.zeros(len(candidates.transform.columns) + 1), np.inf)
-    return replace(_blank(names, labels, examples), transform=candidates.transform, members=members, novelty=novelty)
+    return replace(_blank(dataset, labels, examples), transform=candidates.transform, members=members, novelty=novelty)
 
 
-def _blank(features: tuple[str, ...], labels: tuple[Label, ...], examples: Examples) -> Model:
-    shares, none = examples.class_weights / examples.weights.sum(), np.empty(0)
-    return Model(features, labels, shares, Transform.linear(np.empty(0, np.int64), none, none), (), Novelty(none))
+def _blank(dataset: Dataset, labels: tuple[Label, ...], examples: Examples) -> Model:
+    shares = examples.class_weights / examples.weights.sum()
+    none = np.empty(0)
+    transform = Transform.linear(np.empty(0, np.int64), none, none)
+    categories = {name: tuple(levels) for name, levels in dataset.categories.items()}
+    return Model(dataset.names, labels, shares, transform, (), Novelty(none), categories=categories)
 
 
 @lru_cache(maxsize=1)
@@ -141,17 +135,17 @@ def _blas(modules: int) -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def certify(model: Model, X: Any, y: Any = None, *, items: Any = None) -> Model:
+def certify_items(model: Model, dataset: Dataset) -> Model:
     """The same model, able to serve a policy with a cap. It must never have seen these items."""
-    return _certified(model, labelled(model, X, y, items))
+    return _certified(model, examples_of(model, dataset))
 
 
-def labelled(model: Model, X: Any, y: Any, items: Any) -> Examples:
-    """Examples with the model's own features and classes."""
-    frames = sealed(model.frames_of(X))
-    if y is None and len(model.labels) > 1:
+def examples_of(model: Model, dataset: Dataset) -> Examples:
+    """With the model's own classes. The dataset must have the model's features."""
+    if dataset.y is None and len(model.labels) > 1:
         raise InputError("the labels are missing; give each item's class")
-    examples, labels, _ = read_examples(frames, np.full(len(frames), model.labels[0]) if y is None else y, items=items)
+    y = np.full(len(dataset), model.labels[0]) if dataset.y is None else dataset.y
+    examples, labels, _ = read_examples(Dataset(dataset.frames, dataset.names, y=y, items=dataset.items))
     if unknown := [name for name in map(name_of, labels) if name not in model.class_names]:
         raise InputError(f"the model has no class {listing(unknown)}; leave those items out, or train anew")
     places = np.array([model.class_names.index(name_of(label)) for label in labels])
@@ -161,8 +155,8 @@ def labelled(model: Model, X: Any, y: Any, items: Any) -> Examples:
 def _certified(model: Model, held: Examples) -> Model:
     certificate = Certificate(held.truth, *model.assess(held.rows, held.bounds))
     on_training = takewhile(lambda line: not line.startswith(_CERTIFIED), model.report)  # the rest is outdated
-    said = f"{_CERTIFIED} {len(held):,} items that it had not seen."
-    return replace(model, certificate=certificate, report=(*on_training, said))
+    note = f"{_CERTIFIED} {len(held):,} items that it had not seen."
+    return replace(model, certificate=certificate, report=(*on_training, note))
 
 
 def set_aside(examples: Examples, seed: int) -> tuple[Ints, Ints]:

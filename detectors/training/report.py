@@ -12,7 +12,7 @@ from beltwise.detectors.kernels.fitting.factors import pooled_share
 from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
-from beltwise.detectors.training.passes import Population
+from beltwise.detectors.training.out_of_core import Population
 from beltwise.detectors.training.study import Choice, Study
 
 _NOTABLE_SHARE = 0.25

@@ -17,7 +17,7 @@ from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.novelty import calibrated_novelty
-from beltwise.detectors.training.passes import Passes, Population
+from beltwise.detectors.training.out_of_core import Passes, Population
 from beltwise.detectors.training.settings import Training
 
 _DEPTH = 20.0

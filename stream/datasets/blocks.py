@@ -8,11 +8,10 @@ import numpy as np
 from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.rows import Categories, encode_levels
+from beltwise.detectors.rows import Categories
+from beltwise.stream.datasets.columns import SEQ, Roles
 from beltwise.stream.log import DEFAULT_SOURCE, Block
-from beltwise.stream.tables import Chunk, Table
-
-SEQ = "seq"
+from beltwise.stream.tables import Table
 
 
 def table_blocks(
@@ -26,11 +25,12 @@ def table_blocks(
     also: Sequence[str] = (),
 ) -> Iterator[tuple[Block, dict[str, Values]]]:
     """Each block, with its rows' texts in the columns named `also`. If `numbered`, a `seq` column shows gaps."""
-    numbers = [name for name in channels if name not in categories]
     numbered = numbered and SEQ not in channels and table.find(SEQ) is not None
+    roles = Roles(channels, list(categories), seq=SEQ if numbered else None)
     texts = [*categories, *also, *filter(None, (columns.item, columns.group, columns.time, columns.context))]
-    for chunk in table.chunks(numbers + [SEQ] * numbered, texts):
-        frames, text = _frames(chunk, channels, numbers, categories), chunk.texts
+    for chunk in table.chunks(roles.numbers, texts):
+        frames = roles.frames(chunk, categories)
+        text = chunk.texts
         breaks = np.zeros(len(frames) - 1, bool)
         for name in filter(None, (columns.group, columns.context)):
             breaks |= text[name][1:] != text[name][:-1]
@@ -46,12 +46,3 @@ def table_blocks(
             block.time = text[columns.time][start:stop].tolist() if columns.time else None
             block.key = [key or "" for key in text[columns.item][start:stop]] if columns.item else None
             yield block, {name: text[name][start:stop] for name in also}
-
-
-def _frames(chunk: Chunk, channels: Sequence[str], numbers: list[str], categories: Categories) -> Values:
-    if not categories:
-        return chunk.numbers[:, : len(numbers)]
-    coded = {name: encode_levels(chunk.texts[name], levels) for name, levels in categories.items()}
-    return np.column_stack(
-        [coded[name] if name in coded else chunk.numbers[:, numbers.index(name)] for name in channels]
-    )

@@ -1,19 +1,24 @@
-"""Which columns of a table training reads, and as which arguments of `fit`."""
+"""Which columns of a table are read, and how its rows become a dataset."""
 
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.rows import Categories
+from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.features import TEXT
 
 log = logging.getLogger("beltwise")
+SEQ = "seq"
+"""The column of a raw feed's frame numbers."""
 
 
 def choose_features(table: Table, columns: Columns, discrete: Sequence[str]) -> list[str]:
@@ -44,58 +49,87 @@ def choose_features(table: Table, columns: Columns, discrete: Sequence[str]) -> 
     return features
 
 
-def typed(texts: Values, *kinds: type) -> Values:
-    """As the first kind that spells every value just so: 2 must sort before 10."""
-    distinct = {text for text in texts.tolist() if text is not None}
-    for kind in kinds:
-        try:
-            values = {text: kind(text) for text in distinct}
-        except ValueError:
-            continue
-        if kind is float or all(str(value) == text for text, value in values.items()):
-            return np.array(list(map(values.get, texts.tolist())), object)
-    return texts
+class Roles(NamedTuple):
+    """The names of the columns to read. Those from `label` on become the other columns of a `Dataset`."""
+
+    channels: Sequence[str]
+    discrete: Sequence[str] = ()
+    """The channels that are read as text."""
+    label: str | None = None
+    item: str | None = None
+    group: str | None = None
+    time: str | None = None
+    context: str | None = None
+    weight: str | None = None
+    seq: str | None = None
+
+    @property
+    def numbers(self) -> list[str]:
+        return [name for name in (*self.channels, self.seq, self.weight) if name and name not in self.discrete]
+
+    @property
+    def texts(self) -> list[str]:
+        return [name for name in (*self.discrete, self.item, self.group, self.time, self.context, self.label) if name]
+
+    def read(self, table: Table) -> Chunk:
+        return table.read(self.numbers, self.texts)
+
+    def dataset(self, rows: Chunk, categories: Categories | None = None) -> Dataset:
+        """Labels and times stay text. `categories` are a model's; without them, the rows give the levels."""
+        numbers = dict(zip(self.numbers, rows.numbers.T, strict=True))
+        if categories is None:
+            categories = {name: levels for name in self.discrete if (levels := _levels_of(rows.texts[name]))}
+        return Dataset(
+            self.frames(rows, categories),
+            tuple(self.channels),
+            categories,
+            y=rows.texts[self.label] if self.label else None,
+            items=rows.texts[self.item] if self.item else None,
+            groups=rows.texts[self.group] if self.group else None,
+            time=rows.texts[self.time] if self.time else None,
+            context=rows.texts[self.context] if self.context else None,
+            weights=numbers[self.weight] if self.weight else None,
+            seq=numbers[self.seq] if self.seq else None,
+        )
+
+    def frames(self, rows: Chunk, categories: Categories) -> Floats:
+        """(rows, channels), with each level as its number."""
+        if not self.discrete:
+            return rows.numbers[:, : len(self.channels)]
+        columns = dict(zip(self.numbers, rows.numbers.T, strict=True))
+        columns |= {name: numbers_in(rows.texts[name], categories.get(name)) for name in self.discrete}
+        return np.column_stack([columns[name] for name in self.channels])
 
 
-def numbers_in(texts: Values) -> Floats:
-    """NaN for each text that is none."""
+def typed(dataset: Dataset) -> Dataset:
+    """With labels and times as numbers, where they all are: 2 must sort before 10."""
+    y = None if dataset.y is None else converted(dataset.y, int)
+    return replace(dataset, y=y, time=None if dataset.time is None else converted(dataset.time, float))
+
+
+def converted(texts: Values, kind: type[int] | type[float]) -> Values:
+    """As numbers, unless some text is none. A whole number must be spelt plainly, so that 07 keeps its name."""
+    try:
+        values = {text: kind(text) for text in set(texts.tolist()) - {None}}
+    except ValueError:
+        return texts
+    if kind is int and any(str(value) != text for text, value in values.items()):
+        return texts
+    return np.array(list(map(values.get, texts.tolist())), object)
+
+
+def numbers_in(texts: Values, levels: Sequence[str] | None = None) -> Floats:
+    """Each text's place among the `levels` or, without them, the number that it spells. NaN where there is none."""
     values = dict.fromkeys(texts.tolist(), np.nan)
-    for text in values:
+    if levels is not None:
+        values |= {level: float(place) for place, level in enumerate(levels)}
+    for text in values if levels is None else ():
         with suppress(TypeError, ValueError):
             values[text] = float(text)
     return np.array([values[text] for text in texts.tolist()])
 
 
-class Roles(NamedTuple):
-    columns: Columns
-    channels: Sequence[str]
-    discrete: Sequence[str]
-    """The channels that are read as text."""
-    labelled: bool
-    seq: str | None = None
-    """A raw feed's frame numbers."""
-
-    @property
-    def numbers(self) -> list[str]:
-        return [name for name in (*self.channels, self.seq, self.columns.weight) if name and name not in self.discrete]
-
-    @property
-    def texts(self) -> list[str]:
-        return [*self.discrete, *self._named.values(), *[self.columns.label] * self.labelled]
-
-    @property
-    def _named(self) -> dict[str, str]:
-        columns = self.columns
-        named = {"items": columns.item, "groups": columns.group, "time": columns.time, "context": columns.context}
-        return {role: name for role, name in named.items() if name}
-
-    def arguments(self, rows: Chunk) -> tuple[dict[str, Values], Values | None, dict[str, Any]]:
-        """X, y, and the other columns by their arguments of `fit`."""
-        read: dict[str, Values] = dict(zip(self.numbers, rows.numbers.T, strict=False))
-        read |= {name: typed(rows.texts[name], float) for name in self.discrete}
-        given = {role: rows.texts[name] for role, name in self._named.items()}
-        given |= {"time": typed(given["time"], float)} if self.columns.time else {}
-        given |= {"weights": read[self.columns.weight]} if self.columns.weight else {}
-        given |= {"seq": read[self.seq]} if self.seq else {}
-        y = typed(rows.texts[self.columns.label], int) if self.labelled else None
-        return {name: read[name] for name in self.channels}, y, given
+def _levels_of(texts: Values) -> tuple[str, ...]:
+    """None if they are all numbers, which stand for themselves."""
+    distinct = np.array(sorted(set(texts.tolist()) - {None}), object)
+    return tuple(distinct) if converted(distinct, float) is distinct else ()

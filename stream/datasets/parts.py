@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Ints
 from beltwise.detectors.errors import InputError
+from beltwise.stream.datasets.columns import Roles
 from beltwise.stream.datasets.executors import Executor, while_wanted
 from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.many import File, Mark, marked_chunks
@@ -26,10 +26,11 @@ def naming(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
-def head_of(table: Table, numbers: Sequence[str], texts: Sequence[str], rows: int) -> Chunk:
+def head_of(table: Table, roles: Roles, rows: int) -> Chunk:
     """All the rows or, if there are more than so many, one more."""
-    chunks, held = [no_rows(numbers, texts)], 0
-    for chunk in while_wanted(table.chunks(numbers, texts)):
+    chunks = [no_rows(roles.numbers, roles.texts)]
+    held = 0
+    for chunk in while_wanted(table.chunks(roles.numbers, roles.texts)):
         chunks.append(chunk[: rows + 1 - held])
         if (held := held + len(chunk)) > rows:
             break
@@ -64,13 +65,11 @@ def _ends(file: File, ids: Sequence[str]) -> tuple[_Ids, _Ids] | None:
     return ends
 
 
-def item_starts(chunk: Chunk, ids: Sequence[str]) -> Ints:
-    """Without `ids` every row is an item. A row between items stands alone too."""
-    starts = np.ones(len(chunk), bool)
-    if ids:
-        changes = [chunk.texts[name][1:] != chunk.texts[name][:-1] for name in ids]
-        starts[1:] = np.any(changes, axis=0) | np.equal(chunk.texts[ids[0]][1:], np.array(None))
-    return np.flatnonzero(starts)
+def _last_item(chunk: Chunk, ids: Sequence[str]) -> int:
+    """The row at which it starts. A row between items stands alone."""
+    changes = [chunk.texts[name][1:] != chunk.texts[name][:-1] for name in ids]
+    is_start = np.any(changes, axis=0) | np.equal(chunk.texts[ids[0]][1:], np.array(None))
+    return int(np.flatnonzero(np.append(True, is_start))[-1])
 
 
 class Part(NamedTuple):
@@ -82,12 +81,12 @@ class Part(NamedTuple):
     first: int = 0
     stop: int | None = None
 
-    def batches(self, numbers: Sequence[str], texts: Sequence[str], ids: Sequence[str]) -> Iterator["Batch"]:
-        return _whole_items(while_wanted(self._batches(numbers, texts)), ids)
+    def batches(self, roles: Roles, ids: Sequence[str]) -> Iterator["Batch"]:
+        return _whole_items(while_wanted(self._batches(roles)), ids)
 
-    def _batches(self, numbers: Sequence[str], texts: Sequence[str]) -> Iterator["Batch"]:
+    def _batches(self, roles: Roles) -> Iterator["Batch"]:
         row = self.mark.row
-        for mark, chunk in marked_chunks(self.files, numbers, texts, self.mark):
+        for mark, chunk in marked_chunks(self.files, roles.numbers, roles.texts, self.mark):
             if len(own := chunk[max(self.first - row, 0) : None if self.stop is None else self.stop - row]):
                 yield Batch(mark, max(row, self.first), own)
             row += len(chunk)
@@ -109,7 +108,7 @@ def _whole_items(batches: Iterable[Batch], ids: Sequence[str]) -> Iterator[Batch
         joined = held._replace(rows=Chunk.joined([held.rows, batch.rows])) if held else batch
         if not ids:
             yield joined
-        elif cut := int(item_starts(joined.rows, ids)[-1]):
+        elif cut := _last_item(joined.rows, ids):
             yield joined._replace(rows=joined.rows[:cut])
             held = Batch(batch.mark, joined.first + cut, joined.rows[cut:])
         else:

@@ -14,12 +14,12 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.segmenters.kinds import suited_to_ids
-from beltwise.detectors.training.data.reading import ranked, read_examples, read_frames
+from beltwise.detectors.training.data.dataset import Dataset
+from beltwise.detectors.training.data.reading import ranked, read_examples
 from beltwise.detectors.training.fitting import Progress
-from beltwise.stream.datasets.columns import Roles, choose_features
+from beltwise.stream.datasets.columns import typed
 from beltwise.stream.datasets.executors import Executor
 from beltwise.stream.datasets.parts import chains, head_of, naming
-from beltwise.stream.datasets.raw import is_raw_feed
 from beltwise.stream.datasets.sample import rows_to_hold
 from beltwise.stream.datasets.survey import Survey
 from beltwise.stream.evaluation.decided import Decided, places
@@ -33,8 +33,9 @@ from beltwise.stream.log import Block, Stop
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.tables import Chunk, Table, Tables
 from beltwise.stream.tables.table import FirstCells
-from beltwise.stream.training.files import reading_of, roles_in
-from beltwise.stream.training.in_memory import fit
+from beltwise.stream.training.files import reader_for, request_for
+from beltwise.stream.training.in_memory import fit, train
+from beltwise.stream.training.request import extractor_for
 
 _LEEWAY = 0.1
 """How far a cut may move, as a share of a fold, so as not to cut an item."""
@@ -55,9 +56,9 @@ def cross_validated(
     if _is_a_feed(config):
         parts = _by_stretches(table, folds, config, progress)
     else:
-        X, y, given, notes = _items_of(table, config, executor, sample)
+        dataset, notes = _items_of(table, config, executor, sample)
         with naming(table.name):
-            scored = _by_items(X, y, given, folds, config, progress)
+            scored = _by_items(dataset, folds, config, progress)
         parts = {MAIN: replace(scored, notes=(*notes, *scored.notes))}
     return of_contexts(parts, {name: part.rule(policies[name]) for name, part in parts.items()}, target)
 
@@ -71,39 +72,36 @@ def _is_a_feed(config: Config) -> bool:
     """Whether items have to be found before they can be held out, or the main policy is not for all of them."""
     is_cut = config.segmenter and not config.segmenter.items_are_given
     has_rivals = config.data.context and any(each.policy or each.model for each in config.contexts.values())
-    return bool(is_raw_feed(config) or is_cut or has_rivals)
+    extractor = extractor_for(config, has_ids=bool(config.data.item), has_contexts=bool(config.data.context))
+    return bool(extractor.is_raw or is_cut or has_rivals)
 
 
-def _items_of(
-    table: Tables, config: Config, executor: Executor, sample: int | None
-) -> tuple[dict[str, Values], Values | None, dict[str, Any], list[str]]:
-    """As `Roles.arguments`, with notes: all the items if they fit the sample, and otherwise a weighted sample."""
-    discrete = config.training.discrete
-    features = choose_features(table, config.data, discrete)
-    roles = Roles(config.data.model_copy(update={"context": None}), features, list(map(table.require, discrete)), True)
-    rows = sample or rows_to_hold(len(features))
-    if len(head := head_of(table, roles.numbers, roles.texts, rows)) <= rows:
-        return *roles.arguments(head), []
-    reading = reading_of(head, roles, config.model_copy(update={"data": roles.columns}), features)
-    del head
+def _items_of(table: Tables, config: Config, executor: Executor, sample: int | None) -> tuple[Dataset, list[str]]:
+    """All the items if they fit the sample, and otherwise a weighted sample; and notes on them."""
+    roles, request = request_for(table, config)
+    roles = roles._replace(context=None)
+    rows = sample or rows_to_hold(len(roles.channels))
+    if len(head := head_of(table, roles, rows)) <= rows:
+        with naming(table.name):
+            if request.extractor.takes_as_it_is(dataset := typed(roles.dataset(head))):
+                return dataset, []
+            found = request.extractor.items(dataset)
+            return found.dataset(request.features), found.notes
     # A cap is certified on items of equal weight, which rules out favouring the rare classes.
-    reading = replace(reading, is_stratified=not config.policy.is_capped)
-    survey = Survey.of(chains(table.files, reading.ids, executor), reading, rows, executor)
+    reader = replace(reader_for(head, roles, request), is_stratified=not config.policy.is_capped)
+    del head
+    survey = Survey.of(chains(table.files, reader.ids, executor), reader, executor)
     with naming(table.name):
-        arguments = survey.arguments(items := survey.drawn())
+        dataset = survey.dataset(items := survey.drawn())
     note = (
         f"The folds are of a sample of {len(items.keys):,} of the {sum(survey.items.values()):,} items, and each "
         "counts for those that it stands for. --sample takes more."
     )
-    return *arguments, [*survey.said, note]
+    return dataset, [*survey.notes, note]
 
 
-def _by_items(
-    X: dict[str, Values], y: Values | None, roles: dict[str, Any], folds: int, config: Config, progress: Progress
-) -> Scored:
-    """`roles` are the `items`, `groups`, `time` and `weights`."""
-    frames, names, _ = read_frames(X, None, config.training.discrete)
-    examples, labels, notes = read_examples(frames, y, **roles)
+def _by_items(dataset: Dataset, folds: int, config: Config, progress: Progress) -> Scored:
+    examples, labels, notes = read_examples(dataset)
     if not (splits := examples.folds(folds, np.random.default_rng(config.training.seed))):
         raise InputError("there are too few items or groups to hold any out; add more")
     segmenter = suited_to_ids(None, has_ids=examples.bounds is not None)
@@ -116,7 +114,8 @@ def _by_items(
         per_item = {"weights": own.weights, "groups": own.groups, "time": own.times}
         given: dict[str, Any] = {role: column[item] for role, column in per_item.items() if column is not None}
         given |= config.training.model_dump(exclude_unset=True) | {"items": None if own.bounds is None else item}
-        model = fit(own.rows, np.array(labels, object)[own.truth[item]], features=names, policy=config.policy, **given)
+        y = np.array(labels, object)[own.truth[item]]
+        model = fit(own.rows, y, features=dataset.names, policy=config.policy, **given)
         require_classes(model.class_names)
         block = Block(held.rows, key=None if held.bounds is None else list(test.repeat(held.lengths).tolist()))
         decided = Decided.of(Runner(frozen_pipeline({MAIN: model}, line)).process([block, Stop()]), model.class_names)
@@ -127,7 +126,7 @@ def _by_items(
     rows = rows[np.unique(rows.item, return_index=True)[1]]
     if untested := len(examples) - len(rows):
         notes.append(f"{untested:,} items only ever served for training.")
-    weights = None if roles.get("weights") is None else examples.weights[rows.item]
+    weights = None if dataset.weights is None else examples.weights[rows.item]
     return Scored(rows, examples.class_weights / examples.weights.sum(), weights, model.certificate, notes=tuple(notes))
 
 
@@ -154,26 +153,25 @@ def _feed_folds(table: Table, folds: int, config: Config, progress: Progress) ->
     """For each fold, a runner with the whole feed trained on the other rows, and the rows that it left out."""
     if own_models := [name for name, context in config.contexts.items() if context.model]:
         raise InputError(f"folds train one model, and contexts.{own_models[0]} has its own; give MODEL before the data")
-    roles, features = roles_in(table, config, all_good=False, has_outside_labels=False)
-    X, y, given = roles.arguments(table.read(roles.numbers, roles.texts))
-    assert y is not None
+    roles, request = request_for(table, config)
+    rows = roles.read(table)
+    with naming(table.name):
+        dataset = typed(roles.dataset(rows))
     filled = {}
-    if column := config.data.context:
-        filled[column] = given["context"] = _carried_on(given["context"], given.get("groups"))
-    options: dict[str, Any] = config.training.model_dump(exclude_unset=True) | {"discrete": list(roles.discrete)}
-    options |= {"front_end": config.front_end, "segmenter": config.segmenter, "contexts": config.contexts}
-    fold = _folds_of_groups(given["groups"], folds) if "groups" in given else np.zeros(len(y), np.int64)
+    if roles.context:
+        filled[roles.context] = _carried_on(rows.texts[roles.context], dataset.groups)
+        dataset = replace(dataset, context=filled[roles.context])
+    fold = np.zeros(len(dataset), np.int64) if dataset.groups is None else _folds_of_groups(dataset.groups, folds)
     if not fold.any():
-        fold = _folds_of_stretches(ranked(given.get("items", y), "items")[1], folds)
-        given = {"seq": np.arange(len(y))} | given  # so that nothing spans the stretch that is held out
+        fold = _folds_of_stretches(ranked(rows.texts[roles.item or config.data.label], "items")[1], folds)
+        if dataset.seq is None:  # so that nothing spans the stretch that is held out
+            dataset = replace(dataset, seq=np.arange(len(dataset)))
     if len(numbers := np.unique(fold)) < 2:
         raise InputError(f"{table.name}: there are too few rows to hold any out; add more")
     for done, number in enumerate(numbers, 1):
         known = fold != number
-        own = {role: column[known] for role, column in given.items()} | options
         with naming(table.name):
-            frames = {name: column[known] for name, column in X.items()}
-            model = fit(frames, y[known], features=features, policy=config.policy, **own)
+            model = train(dataset.take(np.flatnonzero(known)), request)
         yield TableRunner({MAIN: model}, config.line, config.data), _Rows(table, ~known, filled)
         progress(done, len(numbers))
 

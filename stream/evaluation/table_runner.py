@@ -16,7 +16,8 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.segmenters.kinds import suited_to_ids
 from beltwise.detectors.training.data.reading import MOST_CLASSES
-from beltwise.stream.datasets.blocks import SEQ, table_blocks
+from beltwise.stream.datasets.blocks import table_blocks
+from beltwise.stream.datasets.columns import SEQ
 from beltwise.stream.datasets.parts import naming
 from beltwise.stream.datasets.truth import FrameLabels, TrueItems
 from beltwise.stream.evaluation.decided import Decided, rows_by

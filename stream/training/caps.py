@@ -9,10 +9,10 @@ from msgspec import structs
 from beltwise.detectors.decisions.caps import Certificate, items_needed
 from beltwise.detectors.decisions.policy import PASS, Policy
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.feed import Feed
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.recovering import CAP_SETS_NOVELTY
+from beltwise.stream.training.request import TrainingRequest
 
 _NOVEL = np.uint8(Flag.NOVEL)
 
@@ -22,12 +22,14 @@ def caps_novelty(policy: Policy | None) -> TypeGuard[Policy]:
     return policy is not None and policy.max_false_alarm is not None
 
 
-def capped(model: Model, feed: Feed, policy: Policy | None) -> Model:
+def capped(model: Model, request: TrainingRequest) -> Model:
     """A model without a certificate comes back as it is."""
     if (certificate := model.certificate) is None:
         return model
-    window, step = feed.front_end.window if feed.front_end else None, 1
-    if window and feed.segmenter.kind in ("frame", "alarm"):  # a cap's confidence holds for independent items
+    feed, policy = request.feed, request.policy
+    window = feed.front_end.window if feed.front_end else None
+    step = 1
+    if window and feed.segmenter.trains_on_frames:  # a cap's confidence holds for independent items
         step = -(-window.length // window.step)
     if step > 1:
         certificate = Certificate(
@@ -61,8 +63,8 @@ def _require_windows(windows: int, length: int, apart: int, policy: Policy) -> N
 
 
 def _limited(model: Model, certificate: Certificate, policy: Policy) -> Model:
-    """The cap and the limit of novelty both bound anomaly score. Made one, they cannot disagree, and the model alarms
-    alike with the policy and without."""
+    """The cap and the limit of novelty both bound the anomaly score. Made one, they cannot disagree, and the model
+    alarms alike with the policy and without."""
     certificate = structs.replace(certificate, flags=certificate.flags & ~_NOVEL)
     threshold = replace(model, certificate=certificate).rule(policy).threshold
     assert threshold is not None

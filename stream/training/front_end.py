@@ -1,25 +1,37 @@
 """What a config leaves open of the front end is settled on the training data, and saved with the model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, listing
-from beltwise.detectors.feed import Feed
 from beltwise.detectors.frontend.baseline import Baseline, Level
+from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
-from beltwise.stream.datasets.recording import Recording
+from beltwise.detectors.training.data.dataset import Dataset
+from beltwise.stream.training.request import TrainingRequest
 
-_WANDER_FRAMES, _WANDERS = 20, 10
-_FRAMES_A_RECENT_FRAME = 20
+_WANDER_FRAMES = 20
+"""A channel's level is its mean over so many frames."""
+_WANDERS = 10
+"""A channel wanders if its level varies this many times as much as noise would make it."""
+_FRAMES_PER_RECENT_FRAME = 20
 
 
-def settled(
-    feed: Feed, features: Sequence[str], discrete: Sequence[str], through: Callable[[FrontEnd], Recording]
-) -> tuple[FrontEnd, list[str]]:
-    """The front end, and lines for the report. `through` gives the training data after any front end."""
-    front_end = feed.front_end or FrontEnd()
+def settled(request: TrainingRequest, dataset: Dataset) -> tuple[TrainingRequest, list[str]]:
+    """The request with its front end complete and that one's outputs as its features, and lines for the report."""
+    if not (front_end := request.extractor.front_end):
+        return request, []
+    front_end, notes = _completed(front_end, request, dataset)
+    feed = request.feed.model_copy(update={"front_end": front_end, "inputs": list(dataset.names)})
+    features = Preprocessor(front_end, dataset.names).features_from(request.features)
+    return replace(request, extractor=replace(request.extractor, feed=feed), features=features), notes
+
+
+def _completed(front_end: FrontEnd, request: TrainingRequest, dataset: Dataset) -> tuple[FrontEnd, list[str]]:
+    discrete = request.training.discrete
     if discrete and front_end.window:
         raise InputError("front_end.window: a window of a discrete feature means nothing; leave that feature out")
     # Levels repeat by their nature.
@@ -29,12 +41,14 @@ def settled(
         return front_end, []
     channels = baseline.channels
     if channels is None:
-        channels = [name for name in features if name not in (*feed.watched, *discrete)]
-    levels, said = {}, [f"The baseline follows {listing(channels) or 'no channel'}."]
+        channels = [name for name in request.features if name not in (*request.feed.watched, *discrete)]
+    levels = {}
+    said = [f"The baseline follows {listing(channels) or 'no channel'}."]
     if baseline.wandering_frames or baseline.hold:
-        corrected = through(front_end.before("baseline"))
-        readings = dict(zip(channels, _followed(corrected, channels, baseline).T, strict=True))
-        parts = {name: [readings[name][part] for part in corrected.parts] for name in channels}
+        extractor = request.extractor
+        corrected = extractor.recording(dataset).through(front_end.before("baseline"), extractor.corrections)
+        readings = dict(zip(channels, _followed(corrected.dataset, channels, baseline).T, strict=True))
+        parts = {name: [readings[name][part] for part in corrected.sources] for name in channels}
         wandering = [name for name in channels if baseline.wandering_frames and _unrest(parts[name]) > _WANDERS]
         levels = {name: _level(parts[name], baseline, name in wandering) for name in channels}
         said += [f"These wander, and are judged by their changes: {listing(wandering)}."] if wandering else []
@@ -42,11 +56,11 @@ def settled(
     return front_end.model_copy(update={"baseline": baseline}), said
 
 
-def _followed(recording: Recording, channels: Sequence[str], baseline: Baseline) -> Floats:
+def _followed(dataset: Dataset, channels: Sequence[str], baseline: Baseline) -> Floats:
     """The readings, of which those that the baseline does not follow are missing."""
-    readings = recording.columns(channels, "front_end.baseline.channels")
+    readings = dataset.select(channels, "front_end.baseline.channels").frames
     if baseline.presence:
-        presence = recording.columns([baseline.presence], "front_end.baseline.presence")
+        presence = dataset.select([baseline.presence], "front_end.baseline.presence").frames
         return np.where(presence <= baseline.empty, readings, np.nan)
     return readings
 
@@ -62,13 +76,14 @@ def _unrest(parts: list[Floats]) -> float:
     level = spread = 0.0
     for part in parts:
         if len(means := _means(part, _WANDER_FRAMES)):
-            level, spread = level + len(means) * means.var(), spread + len(means) * _means(part, 1).var()
+            level += len(means) * means.var()
+            spread += len(means) * _means(part, 1).var()
     return max(_WANDER_FRAMES * level / spread, 1.0) if spread else 1.0
 
 
 def _level(parts: list[Floats], baseline: Baseline, wanders: bool) -> Level:
     frames = baseline.wandering_frames if wanders and baseline.wandering_frames else baseline.frames
-    recent = max(frames // _FRAMES_A_RECENT_FRAME, 1)
+    recent = max(frames // _FRAMES_PER_RECENT_FRAME, 1)
     means = np.concatenate([_means(part, recent) for part in parts])
     if not baseline.hold or not len(means) or not np.ptp(means):
         return Level(frames=frames)

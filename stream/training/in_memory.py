@@ -1,4 +1,4 @@
-"""`fit` and `certify`, for tables of items and for recordings of a feed."""
+"""Training on a dataset that is in memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,29 +7,29 @@ from typing import Any
 import numpy as np
 
 from beltwise.configs.line import Context, LineSettings
-from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.feed import Feed
 from beltwise.detectors.frontend.settings import FrontEnd
-from beltwise.detectors.model import Finder, Model
+from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
-from beltwise.detectors.rows import as_rows, named_columns
-from beltwise.detectors.segmenters.kinds import EACH_FRAME, suited_to_ids
+from beltwise.detectors.rows import named_columns
 from beltwise.detectors.segmenters.settings import Segmenting
-from beltwise.detectors.training import fitting
 from beltwise.detectors.training.chains import fit_finder
-from beltwise.detectors.training.data.reading import column_of, read_frames
+from beltwise.detectors.training.data.dataset import Dataset
+from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.emissions import STRETCHES
-from beltwise.stream.datasets import labelling
-from beltwise.stream.datasets.extractor import Raw, corrections_in, remembering
-from beltwise.stream.datasets.labelling import Found, never_left_out
-from beltwise.stream.datasets.recording import Recording
-from beltwise.stream.pipeline.layout import feed_of
+from beltwise.detectors.training.fitting import Progress, fit_items
+from beltwise.detectors.training.out_of_core import Population
+from beltwise.detectors.training.settings import Training
+from beltwise.stream.datasets.extractor import LabelledItems
+from beltwise.stream.datasets.outside_labels import Order, Ranges, labelled_by
 from beltwise.stream.training.caps import capped, caps_novelty
+from beltwise.stream.training.front_end import settled
+from beltwise.stream.training.request import TrainingRequest, extractor_for
 
 _ENOUGH_GROUPS = 3
-_FOR_EMISSIONS = ("covariance", "components", "discrete", "seed", "features")
+"""With fewer recordings than this, folds are made of stretches of them."""
 
 
 def fit(
@@ -37,13 +37,20 @@ def fit(
     y: Any = None,
     *,
     items: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    time: Any = None,
+    seq: Any = None,
+    features: Sequence[str] | None = None,
     front_end: FrontEnd | Mapping[str, Any] | None = None,
     segmenter: Segmenting | Mapping[str, Any] | None = None,
-    ranges: Sequence[tuple[Any, Any, Any]] | None = None,
-    order: Sequence[Any] | Mapping[Any, Sequence[Any]] | None = None,
+    ranges: Ranges | None = None,
+    order: Order | None = None,
     context: Any = None,
     contexts: Mapping[str, Context | Mapping[str, Any]] | None = None,
-    **options: Any,
+    policy: Policy | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
 ) -> Model:
     """Train a model. `model.report` says what was chosen and regularised, and what it costs on held-out items.
 
@@ -54,172 +61,116 @@ def fit(
         X: (rows, features), or a data frame. NaN is a missing value.
         y: (rows,) labels. Without any, all rows are good, and the model is an anomaly detector.
         items: (rows,) ids. Each run of equal ids is one item; a missing id is a frame between items.
+        weights: (rows,). An item of weight 2 counts as two.
+        groups: (rows,). Items of one group are held out together.
+        time: (rows,). Validation then trains on the past and tests on what follows.
+        seq: (rows,) frame numbers of a feed, which show where frames were lost.
+        features: Names for the columns of an array, or the columns to take of a data frame.
         front_end, segmenter: As in a config file. X is then a recording of raw frames, or one for each of `groups`.
             The model remembers both, and a pipeline starts from them.
         ranges: In place of y: (since, until, label), in the units of `time`, or in rows without it.
         order: In place of y, for an HMM: the items' classes in order, or such a list for each of `groups`.
         context, contexts: Each row's context, and a config's table of them, whose corrections are then applied.
-        options: `weights`, `groups`, `time` and a feed's frame numbers `seq`, one value a row; `features`, the names;
-            a `policy` for the report or a cap; and any setting of a config's `training` table.
+        policy: For the report, or a cap to certify.
+        progress: Hears how many steps are done, and of how many.
+        settings: Any of a config's `training` table.
     """
-    given: dict[str, Any] = {
-        "front_end": front_end,
-        "segmenter": segmenter or {"kind": "frame" if items is None else "key"},
-        "contexts": contexts or {},
-    }
-    line, seq, policy = LineSettings(**given), options.pop("seq", None), options.get("policy")
-    feed = Feed(front_end=line.front_end, segmenter=line.segmenter or EACH_FRAME)
-    corrections = corrections_in(line.contexts, context is not None)
-    _require_one_way(feed.segmenter, y, items, ranges, order)
-    if caps_novelty(policy) and y is None and ranges is None and order is None:
-        options["novelty_rate"] = 0
-    if _is_ready(feed) and ranges is None and items is None and not corrections:
-        return capped(fitting.fit(X, y, **options), feed, policy)
+    tables: dict[str, Any] = {"front_end": front_end, "segmenter": segmenter or None, "contexts": contexts or {}}
+    extractor = extractor_for(LineSettings(**tables), has_ids=items is not None, has_contexts=context is not None)
+    training = Training(**settings)
+    dataset = Dataset.of(X, _channels(X, features, extractor.feed), training.discrete)
+    dataset = dataset.with_columns(y=y, items=items, weights=weights, groups=groups, time=time, seq=seq)
+    if extractor.corrections:
+        dataset = dataset.with_columns(context=context)
+    features = list(map(str, features or dataset.names))
+    return train(dataset, TrainingRequest(extractor, features, training, policy, ranges, order, progress))
 
-    features, discrete = options.pop("features", None), options.get("discrete", ())
-    frames, inputs, categories = read_frames(X, _inputs(X, features, feed), discrete)
-    per_row = {name: options.pop(name, None) for name in ("weights", "groups", "time")}
-    per_row |= {"y": y, "items": items, "context": context if corrections else None, "seq": seq}
-    per_row = _columns(per_row, len(frames))
-    if ranges is not None:
-        per_row |= labelling.within(ranges, per_row.get("time", np.arange(len(frames))))
-    raw = Raw(frames, inputs, per_row, feed, corrections)
-    features, said = raw.settle(list(features or inputs), discrete)
-    feed, recording = raw.feed, raw.fronted()
-    frames, options = recording.columns(features, "front_end.keep"), options | {"features": features}
 
-    if order is not None:
-        found = labelling.by_order(recording, frames, feed.segmenter, order, per_row.get("groups"))
+def train(dataset: Dataset, request: TrainingRequest, population: Population | None = None) -> Model:
+    """With a `population`, the dataset is a weighted sample of it."""
+    if sum(labels is not None for labels in (dataset.y, request.ranges, request.order)) > 1:
+        raise InputError("give one of labels, ranges and order")
+    if caps_novelty(request.policy) and dataset.y is None and not request.has_outside_labels:
+        request = replace(request, training=request.training.model_copy(update={"novelty_rate": 0}))
+    if request.extractor.takes_as_it_is(dataset) and not request.has_outside_labels:
+        return capped(_classifier(dataset, request, population), request)
+
+    if request.ranges is not None:
+        dataset = labelled_by(dataset, request.ranges)
+    request, notes = settled(request, dataset)
+    segmenter = request.feed.segmenter
+    if request.order is None:
+        found = request.extractor.items(dataset)
     else:
-        found = labelling.by_labels(recording, feed.segmenter, per_row.get("y"), per_row.get("items"))
-    _require_background(found, len(frames), feed.segmenter)
-    per_frame = _for_validation(recording, feed, per_row, len(found.labels), policy)
-    judged = labelling.judged(found, recording.holes, feed.segmenter)
-    model = _classifier(frames, judged, feed.segmenter, per_frame, options)
-    finder = _finder(frames, found, feed.segmenter, per_frame, options)
-    said += [
-        *never_left_out(per_row.get("y"), feed.segmenter),
-        *judged.said,
-        *(finder.emissions.report if finder else ()),
-    ]
-    return capped(remembering(replace(model, finder=finder, categories=categories), feed, said), feed, policy)
+        found = request.extractor.items_in_order(dataset, request.features, request.order)
+    _require_background(found, segmenter)
+    found = replace(found, recording=replace(found.recording, dataset=_for_validation(found, request)))
+    model = _classifier(found.dataset(request.features), request, population)
+    notes += [*_never_left_out(dataset, segmenter), *found.notes]
+    if hmm := segmenter.hmm_settings:
+        frames = found.recording.dataset.select(request.features, "front_end.keep")
+        finder = fit_finder(frames, found.whole, len(found.labels), hmm, request.training)
+        model = replace(model, finder=finder)
+        notes += finder.emissions.report
+    return capped(with_feed(model, request.feed, notes), request)
 
 
-def certify(
-    model: Model,
-    X: Any,
-    y: Any = None,
-    *,
-    items: Any = None,
-    groups: Any = None,
-    seq: Any = None,
-    context: Any = None,
-    contexts: Mapping[str, Context | Mapping[str, Any]] | None = None,
-    policy: Policy | None = None,
-) -> Model:
-    """The same model, able to serve a policy with a cap. It must never have seen these items.
-
-    The arguments are those of `fit`: for a model of a feed, X is a recording of raw frames. For an anomaly detector,
-    the cap of a `policy` becomes the limit of novelty.
-    """
-    feed, given = feed_of(model), dict[str, Any](contexts=contexts or {})
-    corrections = corrections_in(LineSettings(**given).contexts, context is not None)
-    feed = feed.model_copy(update={"segmenter": suited_to_ids(feed.segmenter, items is not None)})
-    if y is None and len(model.labels) > 1:
-        raise InputError("the labels are missing; give each item's class")
-    _require_one_way(feed.segmenter, y, items, None, None)
-    inputs = channels_of(model)
-    frames = as_rows(X, inputs, model.categories)
-    per_row = {"y": y, "items": items, "groups": groups, "seq": seq, "context": context if corrections else None}
-    recording, found = Raw(frames, inputs, _columns(per_row, len(frames)), feed, corrections).items()
-    rows, labels, ids = found.examples()
-    frames = recording.columns(model.features, "the model's features")[rows]
-    coded = replace(model.without_front_end(), categories={})  # the levels are numbers by now
-    certified = fitting.certify(coded, frames, None if y is None else labels, items=ids)
-    model = replace(model, certificate=certified.certificate, report=(*certified.report, *found.said))
-    return capped(model, feed, policy)
+def with_feed(model: Model, feed: Feed, notes: Sequence[str]) -> Model:
+    """A model of the ready items becomes one of the feed. The `notes` open its report."""
+    if len(model.labels) > 1 and feed.segmenter.finds_objects:
+        notes = [*notes, "Costs and caps here leave out items that the segmenter misses. `evaluate` charges those too."]
+    dumped = feed.model_dump(mode="json", exclude_unset=True)
+    return replace(model, feed=dumped, report=(*notes, *model.report)).identified()
 
 
-def channels_of(model: Model) -> tuple[str, ...]:
-    """The raw channels that a model's feed reads."""
-    feed = feed_of(model)
-    watched = [] if feed.front_end else feed.watched  # a front end has them among its inputs or outputs
-    return tuple(dict.fromkeys([*model.inputs, *watched]))
-
-
-def _is_ready(feed: Feed) -> bool:
-    """Whether each row is an item just as it stands."""
-    return feed.segmenter.kind == "frame" and not feed.front_end and not feed.segmenter.leave_out
-
-
-def _require_one_way(segmenting: Segmenting, y: Any, items: Any, ranges: Any, order: Any) -> None:
-    if sum(way is not None for way in (y, ranges, order)) > 1 or (order is not None and segmenting.kind != "hmm"):
-        raise InputError('give one of labels, ranges and order; order needs a segmenter of kind "hmm"')
-    if segmenting.kind in ("key", "trigger") and not segmenting.watched_channel and items is None and ranges is None:
-        raise InputError(f"segmenter: the kind {segmenting.kind!r} needs to know the items; name their column")
-    if segmenting.kind == "hmm" and all(way is None for way in (y, items, ranges, order)):
-        raise InputError("segmenter: an HMM must be shown where the items are; give labels, ranges or their order")
-
-
-def _require_background(found: Found, frames: int, segmenting: Segmenting) -> None:
-    name, names = segmenting.background_label, list(map(name_of, found.labels))
-    if segmenting.kind == "hmm" and name is not None and (found.spans.stop - found.spans.start).sum() == frames:
-        raise InputError(f"segmenter.hmm.background: no frame has the label {name!r}; {suggestion(name, names)}")
-
-
-def _inputs(X: Any, features: Sequence[str] | None, feed: Feed) -> Sequence[str] | None:
+def _channels(X: Any, features: Sequence[str] | None, feed: Feed) -> Sequence[str] | None:
     """A gate or a baseline may watch a channel that is no feature."""
-    columns = named_columns(X)
-    if not features or columns is None:
+    if not features or not feed.watched or (columns := named_columns(X)) is None:
         return features
     return list(dict.fromkeys([*features, *(name for name in feed.watched if name in columns)]))
 
 
-def _columns(given: Mapping[str, Any], rows: int) -> dict[str, Values]:
-    if not rows:
-        raise InputError("there are no rows; give some labelled items")
-    return {name: column_of(column, name, rows) for name, column in given.items() if column is not None}
+def _classifier(dataset: Dataset, request: TrainingRequest, population: Population | None) -> Model:
+    segmenter = request.feed.segmenter
+    return fit_items(
+        dataset,
+        request.training,
+        policy=request.policy,
+        progress=request.progress,
+        # An HMM draws its own borders on the line, so the labelled items' lengths and shapes would mislead.
+        whole_items=not segmenter.decides_early and not segmenter.hmm_settings,
+        population=population,
+    )
 
 
-def _for_validation(
-    recording: Recording, feed: Feed, per_row: Mapping[str, Values], classes: int, policy: Policy | None
-) -> dict[str, Values]:
-    """Weights, groups and times by frame. Where neighbours would give a frame away, stretches are held out whole."""
-    per_frame = {name: per_row[name][recording.rows] for name in ("weights", "groups", "time") if name in per_row}
-    is_hmm, frames = feed.segmenter.kind == "hmm", np.arange(len(recording.rows))
-    if "time" in per_frame or not (is_hmm or (feed.front_end and feed.front_end.window)):
-        return per_frame
-    if len(recording.parts) >= _ENOUGH_GROUPS:
-        return per_frame
+def _require_background(found: LabelledItems, segmenter: Segmenting) -> None:
+    name = segmenter.background_label
+    if name is not None and (found.whole.stop - found.whole.start).sum() == len(found.recording.rows):
+        names = map(name_of, found.labels)
+        raise InputError(f"segmenter.hmm.background: no frame has the label {name!r}; {suggestion(name, names)}")
+
+
+def _never_left_out(dataset: Dataset, segmenter: Segmenting) -> list[str]:
+    """Lines for the report. A misspelt label would otherwise become a class unnoticed."""
+    if dataset.y is None or not segmenter.leave_out:
+        return []
+    names = list(map(name_of, ranked(dataset.y, "y")[0]))
+    absent = [name for name in segmenter.leave_out if name not in names]
+    return [f"segmenter.leave_out: no frame has the label {name!r}; {suggestion(name, names)}" for name in absent]
+
+
+def _for_validation(found: LabelledItems, request: TrainingRequest) -> Dataset:
+    """The recording's frames. Where neighbours would give a frame away, stretches are held out whole."""
+    dataset = found.recording.dataset
+    front_end = request.feed.front_end
+    is_hmm = request.feed.segmenter.hmm_settings is not None
+    neighbours_are_alike = is_hmm or request.extractor.is_windowed
+    if not neighbours_are_alike or dataset.time is not None or len(found.recording.sources) >= _ENOUGH_GROUPS:
+        return dataset
     # The limit of novelty must allow for drift, which only the future shows. Where a baseline takes the drift out,
     # folds in time would only add the noise of their short beginnings to it. A cap is always put to the future.
-    is_followed = feed.front_end and feed.front_end.baseline and not (policy and policy.is_capped)
-    if classes == 1 and not is_hmm and not is_followed:
-        return {name: column for name, column in per_frame.items() if name == "weights"} | {"time": frames}
-    return per_frame | {"groups": frames * STRETCHES // len(frames)}
-
-
-def _classifier(
-    frames: Floats, found: Found, segmenting: Segmenting, per_frame: dict[str, Values], options: dict[str, Any]
-) -> Model:
-    rows, labels, item = found.examples()
-    options = options | {name: column[rows] for name, column in per_frame.items()}
-    return fitting.fit(
-        frames[rows],
-        labels,
-        items=item,
-        # An HMM draws its own borders on the line, so the labelled items' lengths and shapes would mislead.
-        whole_items=not segmenting.decides_early and segmenting.kind != "hmm",
-        **options,
-    )
-
-
-def _finder(
-    frames: Floats, found: Found, segmenting: Segmenting, per_frame: dict[str, Values], options: dict[str, Any]
-) -> Finder | None:
-    if (hmm := segmenting.hmm_settings) is None:
-        return None
-    training = {name: options[name] for name in _FOR_EMISSIONS if name in options}
-    return fit_finder(
-        frames, found.spans, len(found.labels), hmm.states, hmm.min_frames, hmm.lag, by_frame=per_frame, **training
-    )
+    is_followed = front_end and front_end.baseline and not (request.policy and request.policy.is_capped)
+    frames = np.arange(len(dataset))
+    if len(found.labels) == 1 and not is_hmm and not is_followed:
+        return replace(dataset, groups=None, time=frames)
+    return replace(dataset, groups=frames * STRETCHES // len(frames))

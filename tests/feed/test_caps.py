@@ -5,7 +5,7 @@ import pytest
 
 import beltwise
 from beltwise import InputError, Policy
-from beltwise.stream.training.in_memory import certify
+from beltwise.stream.training.certifying import certify
 
 GATE = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}
 WINDOWS = {"front_end": {"window": {"length": 10}}, "covariance": "diagonal"}

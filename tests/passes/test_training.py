@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture
 import beltwise
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.training.passes import Question
+from beltwise.detectors.training.out_of_core import Question
 from beltwise.stream.datasets.executors import thread_map
 from beltwise.stream.training.files import fit_files
 
@@ -230,3 +230,14 @@ def test_a_failed_pass_leaves_no_file_open(draw, scatter, scratch, monkeypatch):
     with pytest.raises(MemoryError) as kept:
         fit_files("data", FULL, sample=100, spread=map)
     assert not list(scratch.iterdir()), kept
+
+
+@pytest.mark.parametrize("kind", ["key", "frame"])
+def test_text_levels_of_a_table_with_ids_count_as_in_memory(draw, scatter, kind):
+    table = draw(1500, frames=4)
+    scatter(table.with_columns(colour=np.random.default_rng(0).choice(["red", "green"], len(table))))
+    training = {"covariance": "full", "discrete": ["colour"]}
+    config = {"data": {"item": "item"}, "segmenter": {"kind": kind}, "training": training}
+    out_of_core, memory = (fit_files("data", config, sample=rows) for rows in (900, None))
+    assert out_of_core.discrete.counts.sum() == len(table)
+    np.testing.assert_array_equal(out_of_core.discrete.counts, memory.discrete.counts)

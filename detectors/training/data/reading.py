@@ -1,4 +1,4 @@
-"""From what a user passes to `fit`, to checked examples."""
+"""From a dataset of ready items to checked examples."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,53 +10,18 @@ from typing import Any
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints, Values
-from beltwise.detectors.errors import InputError, listing, suggestion
+from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.items import runs
-from beltwise.detectors.rows import as_matrix, as_rows, is_missing, named_columns, numbered_features
+from beltwise.detectors.rows import is_missing, sealed
+from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.examples import Examples
 
 GOOD = "good"
 """The one class of a model that was given no labels."""
-MOST_FEATURES, MOST_CLASSES = 2048, 1000
+MOST_CLASSES = 1000
 _LARGEST_VALUE = 1e150
-
-
-def read_frames(
-    X: Any, features: Sequence[str] | None, discrete: Sequence[str]
-) -> tuple[Floats, tuple[str, ...], dict[str, tuple[str, ...]]]:
-    """The frames, the names of their features, and the levels of those that are text."""
-    if hasattr(X, "iloc") and X.ndim == 1:  # a pandas Series is a column here, since one row could train nothing
-        X = X.to_numpy()
-    columns = named_columns(X)
-    if columns is None:
-        X = as_matrix(X)
-        X = X.reshape(-1, 1) if X.ndim == 1 else X
-        if X.ndim != 2:
-            raise InputError(f"X has shape {X.shape}; give (rows, features)")
-        columns = dict(zip(features or numbered_features(X.shape[1]), X.T, strict=False))
-    names = tuple(map(str, features or columns))
-    check_features(names)
-    categories = {}
-    for name in discrete:
-        if name not in names or name not in columns:
-            raise InputError(f"training.discrete: {name!r} is not a feature; {suggestion(name, names)}")
-        values = as_matrix(columns[name])
-        if values.dtype == object and any(isinstance(value, str) for value in values):
-            categories[name] = tuple(sorted({name_of(value) for value in values if not is_missing(value)}))
-    return as_rows(X, names, categories), names, categories
-
-
-def check_features(names: Sequence[str]) -> None:
-    if not 0 < len(names) <= MOST_FEATURES or len(set(names)) < len(names):
-        raise InputError(f"there are {len(names)} features; give 1 to {MOST_FEATURES:,}, each with its own name")
-
-
-def column_of(given: Any, name: str, rows: int) -> Values:
-    column = np.asarray(given) if hasattr(given, "dtype") else as_matrix(given)
-    if column.shape not in ((rows,), (rows, 1)):
-        raise InputError(f"X has {rows} rows, but {name} has shape {column.shape}; give one value for each row")
-    return column.reshape(rows)
+"""The squares of larger ones overflow."""
 
 
 def ranked(values: Values, name: str) -> tuple[list[Any], Ints]:
@@ -80,7 +45,7 @@ def ranked(values: Values, name: str) -> tuple[list[Any], Ints]:
 
 def faulty_rows(frames: Floats) -> tuple[Bools, Bools]:
     """The rows that hold an infinite value, or one as good as that; and those that hold no value."""
-    is_infinite, is_empty = np.zeros(len(frames), bool), np.zeros(len(frames), bool)
+    is_infinite, is_empty = np.zeros((2, len(frames)), bool)
     is_plain = np.einsum("ij,ij->i", frames, frames) < _LARGEST_VALUE**2  # one quick pass clears most rows
     if not is_plain.all():
         suspects = frames[~is_plain]
@@ -97,51 +62,45 @@ def _weights(given: Values) -> Floats:
     raise InputError("a weight is negative, missing or huge; weights count items, so give numbers near 1")
 
 
-def read_items(
-    frames: Floats,
-    y: Any,
-    items: Any = None,
-    weights: Any = None,
-    groups: Any = None,
-    time: Any = None,
-    places: Ints | None = None,
-) -> tuple[Examples, list[Any], dict[str, Bools]]:
-    """Every item, the classes, and the unusable items by cause. `places` number the rows in messages."""
-    rows = len(frames)
-    labels, truth = ([GOOD], np.zeros(rows, np.int64)) if y is None else ranked(column_of(y, "y", rows), "y")
-    bounds = None if items is None else runs(column_of(items, "items", rows), rows)
-    bounds = None if bounds is None or len(bounds) > rows else bounds
-    starts = np.arange(rows) if bounds is None else bounds[:-1]
-    own = truth if bounds is None else np.maximum.reduceat(truth, starts)  # just one of its rows may have the label
-    if bounds is not None and len(clashes := np.flatnonzero((truth >= 0) & (truth != np.repeat(own, np.diff(bounds))))):
-        row = (clashes[0] if places is None else places[clashes[0]]) + 1
-        raise InputError(f"the item that holds row {row} has two different labels; give it one")
-    weight = np.ones(len(starts)) if weights is None else _weights(column_of(weights, "weights", rows)[starts])
-    group, rank = (
-        None if given is None else ranked(column_of(given, name, rows)[starts], name)[1] + 1
-        for given, name in ((groups, "groups"), (time, "time"))
-    )
-    is_infinite, is_empty = faulty_rows(frames)
+def two_labels(row: int) -> InputError:
+    return InputError(f"the item that holds row {row + 1} has two different labels; give it one")
+
+
+def read_items(dataset: Dataset) -> tuple[Examples, list[Any], dict[str, Bools]]:
+    """Every item, the classes, and the unusable items by cause."""
+    rows = len(dataset)
+    labels, truth = ([GOOD], np.zeros(rows, np.int64)) if dataset.y is None else ranked(dataset.y, "y")
+    is_infinite, is_empty = faulty_rows(dataset.frames)
+    bounds = None if dataset.items is None else runs(dataset.items, rows)
+    if bounds is None or len(bounds) > rows:  # each row is an item
+        bounds, starts = None, np.arange(rows)
+    else:
+        starts = bounds[:-1]
+        by_row, truth = truth, np.maximum.reduceat(truth, starts)  # just one of an item's rows may have the label
+        if len(clashes := np.flatnonzero((by_row >= 0) & (by_row != np.repeat(truth, np.diff(bounds))))):
+            raise two_labels(clashes[0])
+        is_infinite = np.logical_or.reduceat(is_infinite, starts)
+        is_empty = np.logical_and.reduceat(is_empty, starts)
+    weights = np.ones(len(starts)) if dataset.weights is None else _weights(dataset.weights[starts])
+    groups = None if dataset.groups is None else ranked(dataset.groups[starts], "groups")[1] + 1
+    times = None if dataset.time is None else ranked(dataset.time[starts], "time")[1] + 1
+    is_labelled = truth >= 0
     faults = {
-        "no label": own < 0,
-        "a weight of zero": weight == 0,
-        "an infinite value": is_infinite if bounds is None else np.logical_or.reduceat(is_infinite, starts),
-        "no usable feature": is_empty if bounds is None else np.logical_and.reduceat(is_empty, starts),
+        "no label": ~is_labelled,
+        "a weight of zero": is_labelled & (weights == 0),
+        "an infinite value": is_labelled & is_infinite,
+        "no usable feature": is_labelled & is_empty,
     }
-    return Examples(frames, bounds, own, weight, len(labels), group, rank), labels, faults
+    return Examples(dataset.frames, bounds, truth, weights, len(labels), groups, times), labels, faults
 
 
 def left_out(counts: Mapping[str, int]) -> list[str]:
     return [f"Left out {count:,} of the items, for {cause}." for cause, count in counts.items() if count]
 
 
-def read_examples(
-    frames: Floats, y: Any, *, items: Any = None, weights: Any = None, groups: Any = None, time: Any = None
-) -> tuple[Examples, tuple[Label, ...], list[str]]:
+def read_examples(dataset: Dataset) -> tuple[Examples, tuple[Label, ...], list[str]]:
     """The usable items, their classes, and a line on each kind of item that was left out."""
-    if not len(frames):
-        raise InputError("there are no rows; give some labelled items")
-    examples, labels, faults = read_items(frames, y, items, weights, groups, time)
+    examples, labels, faults = read_items(replace(dataset, frames=sealed(dataset.frames)))
     said = left_out({cause: int(fault.sum()) for cause, fault in faults.items()})
     if said:
         examples = examples.take(np.flatnonzero(~np.any(list(faults.values()), axis=0)))
@@ -150,7 +109,8 @@ def read_examples(
     present = np.bincount(examples.truth, minlength=len(labels)) > 0
     if not present.all():
         said.append(f"No item is left of {listing(list(compress(labels, ~present)))}.")
-    labels, truth = list(compress(labels, present)), (np.cumsum(present) - 1)[examples.truth]
+    labels = list(compress(labels, present))
+    truth = (np.cumsum(present) - 1)[examples.truth]
     check_classes(labels, len(examples))
     return replace(examples, truth=truth, classes=len(labels)), tuple(labels), said
 

@@ -17,7 +17,7 @@ from beltwise.detectors.training.estimation.scaling import (
     standardised,
     varying_columns,
 )
-from beltwise.detectors.training.passes import Passes
+from beltwise.detectors.training.out_of_core import Passes
 from beltwise.detectors.training.settings import Training
 
 _FRAMES_A_COMPONENT, _COMPONENT_PASSES, _EM_RIDGE = 8, 36, 0.01
