@@ -17,9 +17,9 @@ from beltwise.detectors.decisions.caps import Certificate
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import BeltwiseWarning, listing
+from beltwise.detectors.feed import Feed
 from beltwise.detectors.flags import flag_names
 from beltwise.detectors.frontend.rows import RowFrontEnd
-from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.kernels.compiling import Fields
 from beltwise.detectors.kernels.online.trackers import Trackers
 from beltwise.detectors.kernels.scoring import ScoringParameters, blend_terms, score_items
@@ -72,7 +72,7 @@ class Model:
     categories: dict[str, tuple[str, ...]] = field(default_factory=dict)
     item_features: tuple[ItemFeature, ...] = ()
     """What is scored of an item. With none, its frames are."""
-    feed: dict[str, Any] = field(default_factory=dict)
+    feed: Feed = field(default_factory=Feed)
     """Settings that shaped the training items, and that the line therefore starts from."""
     finder: "Finder | None" = None
     profile: Profile | None = None
@@ -110,13 +110,12 @@ class Model:
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The columns of `X`: the raw channels if there is a front end, and otherwise the features."""
-        return tuple(self.feed.get("inputs") or self.features)
+        return tuple(self.feed.inputs or self.features)
 
     @property
     def early_frames(self) -> int | None:
         """An item is judged on at most so many frames, as in training."""
-        frames: int | None = self.feed.get("segmenter", {}).get("early_frames")
-        return frames
+        return self.feed.segmenter.early_frames
 
     @property
     def is_blank(self) -> bool:
@@ -157,8 +156,8 @@ class Model:
 
     def without_front_end(self) -> "Model":
         """The same model, for features that have been made already."""
-        feed = {name: value for name, value in self.feed.items() if name not in ("front_end", "inputs")}
-        return replace(self, feed=feed)
+        kept = {name: value for name, value in self.feed.given.items() if name not in ("front_end", "inputs")}
+        return replace(self, feed=Feed(**kept))
 
     def frames_of(self, X: Any) -> Values:
         """(rows, features), as they leave the front end."""
@@ -241,8 +240,8 @@ class Model:
 
     @cached_property
     def _front_end(self) -> RowFrontEnd | None:
-        settings = self.feed.get("front_end")
-        return None if settings is None else RowFrontEnd(FrontEnd(**settings), self.inputs, self.features)
+        settings = self.feed.front_end
+        return None if settings is None else RowFrontEnd(settings, self.inputs, self.features)
 
     def _read(self, X: Any, items: Sequence[Any] | None) -> tuple[Floats, Ints | None]:
         frames = self.frames_of(X)

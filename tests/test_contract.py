@@ -131,7 +131,7 @@ def line(trained):
 
 
 def test_the_model_decides_alike_or_refuses(line):
-    if {"baseline", "window"} & set(line.model.feed.get("front_end") or ()):
+    if (front_end := line.model.feed.front_end) and (front_end.baseline or front_end.window):
         with pytest.raises(beltwise.InputError, match="Pipeline"):
             line.model.decide(line.table)
         return
@@ -181,7 +181,7 @@ def test_evaluate_counts_alike(line):
     outcomes = Counter(true_outcomes(line))
     counted = {(name, action): count for name, row in figures["confusion"].items() for action, count in row.items()}
     assert Counter(counted) == outcomes
-    if line.model.feed["segmenter"]["kind"] != "frame":
+    if line.model.feed.segmenter.kind != "frame":
         by_event = json.loads(command("score line/line.model later.csv --config line --events"))
         assert [figures[key] for key in ("items", "missed", "merged")] == [
             by_event[key] for key in ("items", "missed", "merged")
@@ -210,6 +210,6 @@ def test_replay_lists_alike(line):
         (each["item"], each["first"], each["last"], each["before"]) for each in figures["changes"] if each["before"]
     ]
     assert listed == [each[:4] for each in line.decisions]
-    if line.policy.target and line.model.feed["segmenter"]["kind"] != "frame":
+    if line.policy.target and line.model.feed.segmenter.kind != "frame":
         by_event = json.loads(command("score line/line.model later.csv --config line --events"))
         assert figures["cost_before"] == pytest.approx(by_event["cost"])

@@ -26,7 +26,7 @@ from beltwise.stream.evaluation.matching import Match, Matcher
 from beltwise.stream.evaluation.runner import Runner, frozen_pipeline
 from beltwise.stream.log import Block, Entry, Labelling, Stop
 from beltwise.stream.outputs import Decisions, Refusal
-from beltwise.stream.pipeline.layout import MAIN, ContextPlan, feed_of
+from beltwise.stream.pipeline.layout import MAIN, ContextPlan
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.tables import Table
 
@@ -57,7 +57,7 @@ class TableRunner(Runner):
         delay: int | None = None,
         frames_kept: int = 1,
     ) -> None:
-        feed = feed_of(models[MAIN])
+        feed = models[MAIN].feed
         self.columns = columns.model_copy(update={"item": columns.item or feed.item_column})
         segmenter = settings.segmenter or feed.segmenter
         if self.columns.item and not settings.segmenter and segmenter.frames_are_items:

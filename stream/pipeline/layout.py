@@ -7,14 +7,12 @@ from functools import cached_property
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
-from beltwise.detectors.feed import Feed
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.model import Finder, Model
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.segmenters.settings import Segmenting
-from beltwise.detectors.settings import one_line_errors
 
 MAIN = ""
 """The name of the main context, and of its model."""
@@ -104,11 +102,6 @@ class Layout:
         return (self.channels, self.categories) == (other.channels, other.categories)
 
 
-def feed_of(model: Model) -> Feed:
-    with one_line_errors("the model's feed"):
-        return Feed.model_validate(model.feed)
-
-
 def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int] | None:
     return None if names == among else [among.index(name) for name in names]
 
@@ -119,7 +112,7 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
     model_name = name if name in models else MAIN
     is_main = model_name == MAIN
     model = models[model_name]
-    feed = feed_of(model)
+    feed = model.feed
     segmenting = context.segmenter or (settings.segmenter if is_main else None) or feed.segmenter
     _require_suited(segmenting, model, (context.policy or settings.policy).is_capped)
     front_end = _front_end_on_line(feed.front_end, settings.front_end if is_main else None, context.channels)
@@ -164,7 +157,7 @@ def _require_suited(segmenting: Segmenting, model: Model, is_capped: bool) -> No
         raise InputError('segmenter: the model has no HMM; train it with kind = "hmm" in the config')
     if is_capped and model.is_blank:
         raise InputError("policy: a cap needs a certified model, and this line starts from nothing; give costs")
-    trained = feed_of(model).segmenter
+    trained = model.feed.segmenter
     if segmenting.decides_early and not trained.decides_early and set(model.item_features) - {"mean"}:
         raise InputError(
             "segmenter: the model judges whole items, so it cannot decide early; train it with this config"

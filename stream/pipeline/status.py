@@ -7,7 +7,7 @@ from typing import Any
 from beltwise.detectors.training.recovering import trained_with
 from beltwise.stream.pipeline.contest import CORRECTED, LEARNT, UPDATED
 from beltwise.stream.pipeline.decider import Decider
-from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout, feed_of
+from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.state import State
 
@@ -22,7 +22,7 @@ def status_of(state: State, layout: Layout) -> dict[str, Any]:
         "trained_with": trained_with(replace(learner.model, updates=learner.updates)),
         "channels": list(layout.channels),
         "categories": layout.categories,
-        "item_column": feed_of(learner.model).item_column,
+        "item_column": learner.model.feed.item_column,
         "segmenter": layout.plans[MAIN].segmenting.kind,
         "is_sequential": layout.is_sequential,
         "settings": state.settings.model_dump(mode="json", exclude_unset=True),

@@ -14,7 +14,6 @@ from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.fitting import certify_items
 from beltwise.stream.datasets.columns import SEQ, Roles
 from beltwise.stream.datasets.parts import naming
-from beltwise.stream.pipeline.layout import feed_of
 from beltwise.stream.tables import Table
 from beltwise.stream.training.caps import capped
 from beltwise.stream.training.request import TrainingRequest
@@ -51,7 +50,7 @@ def certify(
 
 def certify_on(table: Table, model: Model, config: Config) -> Model:
     """An anomaly detector takes every row for good, as its training did."""
-    feed = feed_of(model)
+    feed = model.feed
     columns = config.data
     channels = _channels(model)
     is_hmm = feed.segmenter.hmm_settings is not None
@@ -84,6 +83,5 @@ def _certified(model: Model, dataset: Dataset, request: TrainingRequest) -> Mode
 
 def _channels(model: Model) -> tuple[str, ...]:
     """The raw channels that a model's feed reads."""
-    feed = feed_of(model)
-    watched = [] if feed.front_end else feed.watched  # a front end has them among its inputs or outputs
+    watched = [] if model.feed.front_end else model.feed.watched  # a front end has them among its inputs or outputs
     return tuple(dict.fromkeys([*model.inputs, *watched]))

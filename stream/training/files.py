@@ -82,7 +82,7 @@ def fit_files(
             del head
             model = _train_out_of_core(table, reader, request, notes, executor)
     if roles.item and request.feed.segmenter.uses_item_column:
-        model = replace(model, feed=model.feed | {"item_column": roles.item})
+        model = replace(model, feed=model.feed.model_copy(update={"item_column": roles.item}))
     return model
 
 

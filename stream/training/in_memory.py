@@ -119,8 +119,7 @@ def with_feed(model: Model, feed: Feed, notes: Sequence[str]) -> Model:
     """A model of the ready items becomes one of the feed. The `notes` open its report."""
     if len(model.labels) > 1 and feed.segmenter.finds_objects:
         notes = [*notes, "Costs and caps here leave out items that the segmenter misses. `evaluate` charges those too."]
-    dumped = feed.model_dump(mode="json", exclude_unset=True)
-    return replace(model, feed=dumped, report=(*notes, *model.report)).identified()
+    return replace(model, feed=feed, report=(*notes, *model.report)).identified()
 
 
 def _channels(X: Any, features: Sequence[str] | None, feed: Feed) -> Sequence[str] | None:

@@ -13,7 +13,6 @@ from beltwise.detectors.training.fitting import Progress
 from beltwise.detectors.training.settings import Training
 from beltwise.stream.datasets.extractor import Extractor
 from beltwise.stream.datasets.outside_labels import Order, Ranges
-from beltwise.stream.pipeline.layout import feed_of
 
 
 @dataclass(frozen=True)
@@ -34,8 +33,7 @@ class TrainingRequest:
         cls, model: Model, line: LineSettings, policy: Policy | None, *, has_ids: bool, has_contexts: bool
     ) -> Self:
         """The model's own feed makes the items."""
-        feed = feed_of(model)
-        feed = feed.model_copy(update={"segmenter": suited_to_ids(feed.segmenter, has_ids)})
+        feed = model.feed.model_copy(update={"segmenter": suited_to_ids(model.feed.segmenter, has_ids)})
         return cls(Extractor.of(feed, line.contexts, has_contexts), model.features, policy=policy)
 
     @property

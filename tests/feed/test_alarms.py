@@ -111,8 +111,8 @@ def test_drift_after_a_step_cannot_latch_it_for_good(model):
 
 
 def test_a_line_can_go_over_to_a_model_with_a_baseline(model):
-    window = {"window": model.feed["front_end"]["window"]}
-    before = beltwise.fit(machine(1000, 0), front_end=window, segmenter=model.feed["segmenter"])
+    window = {"window": model.feed.front_end.window}
+    before = beltwise.fit(machine(1000, 0), front_end=window, segmenter=model.feed.segmenter)
     pipeline, frames = beltwise.Pipeline(before), machine(600, 1)
     pipeline.push(frames[:5])
     pipeline.configure(model)

@@ -8,7 +8,6 @@ from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
-from beltwise.stream.pipeline.layout import feed_of
 from beltwise.stream.tables import open_table
 
 
@@ -20,7 +19,7 @@ class Labelled(NamedTuple):
 
 def examples_for(model: Model, data: str, columns: Columns, need_labels: bool) -> Labelled:
     """The model's inputs, from a table whose items can be read without a pipeline."""
-    feed = feed_of(model)
+    feed = model.feed
     has_memory = feed.front_end and feed.front_end.has_state
     if has_memory or feed.segmenter.kind not in ("frame", "key", "alarm"):
         raise InputError("this needs a table of items, and the model reads a raw feed; `beltwise tune` explains those")
