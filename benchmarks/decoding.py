@@ -7,7 +7,7 @@ from hmmlearn.hmm import GaussianHMM
 
 import beltwise
 from beltwise.detectors.kernels.viterbi import advance
-from beltwise.detectors.parts.chain import Arc, best_path, build_graph
+from beltwise.detectors.parts.topology import Arc, best_path, build_graph
 from beltwise.simulators import load_scenario, simulate
 from beltwise.stream.log import Block
 from benchmarks._common import best_seconds, print_table

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from beltwise.detectors.archive import Format, pack, unpack
@@ -26,11 +27,11 @@ from beltwise.detectors.kernels.scoring import ScoringParameters, blend_terms, s
 from beltwise.detectors.kernels.threads import in_parallel
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Calibration, Novelty
-from beltwise.detectors.parts.chain import Chain
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.items import ItemFeature, describe_items, judged_frames
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.profile import Profile
+from beltwise.detectors.parts.topology import Topology
 from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_numbers, sealed
 
@@ -74,7 +75,8 @@ class Model:
     """What is scored of an item. With none, its frames are."""
     feed: Feed = field(default_factory=Feed)
     """Settings that shaped the training items, and that the line therefore starts from."""
-    finder: "Finder | None" = None
+    finder: "HMM | None" = None
+    """The stored name of `hmm`."""
     profile: Profile | None = None
     trackers: Trackers | None = None
     """Members that follow recent labels, once the model has learnt on a line."""
@@ -116,6 +118,10 @@ class Model:
     def early_frames(self) -> int | None:
         """An item is judged on at most so many frames, as in training."""
         return self.feed.segmenter.early_frames
+
+    @property
+    def hmm(self) -> "HMM | None":
+        return self.finder
 
     @property
     def is_blank(self) -> bool:
@@ -259,10 +265,14 @@ class Model:
         return rule
 
 
-@dataclass(frozen=True, eq=False)
-class Finder:
+class HMM(msgspec.Struct, frozen=True, eq=False):
     """A hidden Markov model that finds a model's items among the frames. It does not learn on the line."""
 
-    chain: Chain
+    topology: Topology = msgspec.field(name="chain")
     emissions: Model
-    """Its classes are the chain's phases."""
+    """Its classes are the topology's phases."""
+
+    @property
+    def chain(self) -> Topology:
+        """The first release's name of `topology`."""
+        return self.topology

@@ -82,11 +82,13 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
     if held := model.certificate:
         yield "held-out classes", _indices(held.truth, classes) and _finite(held.scores, len(held.truth), classes)
         yield "held-out flags", held.flags.shape == held.anomaly_score.shape == held.truth.shape
-    if finder := model.finder:
-        chain, phases, kinds = finder.chain, len(finder.emissions.labels), len(np.atleast_1d(finder.chain.follow))
-        yield from _checks(finder.emissions)
-        yield "phases", finder.emissions.features == model.features and _finite(chain.kind, phases)
-        yield "kinds", np.array_equal(np.unique(chain.kind), range(kinds)) and all(np.diff(chain.kind) >= 0)
-        yield "durations", _finite(chain.min_frames, phases) and _indices(chain.min_frames - 1, 256)
-        yield "chances to stay", _finite(chain.stay, phases) and all((chain.stay > 0) & (chain.stay < 1))
-        yield "transitions", _finite(chain.follow, kinds, kinds)
+    if hmm := model.hmm:
+        topology = hmm.topology
+        phases = len(hmm.emissions.labels)
+        kinds = len(np.atleast_1d(topology.follow))
+        yield from _checks(hmm.emissions)
+        yield "phases", hmm.emissions.features == model.features and _finite(topology.kind, phases)
+        yield "kinds", np.array_equal(np.unique(topology.kind), range(kinds)) and all(np.diff(topology.kind) >= 0)
+        yield "durations", _finite(topology.min_frames, phases) and _indices(topology.min_frames - 1, 256)
+        yield "chances to stay", _finite(topology.stay, phases) and all((topology.stay > 0) & (topology.stay < 1))
+        yield "transitions", _finite(topology.follow, kinds, kinds)

@@ -1,4 +1,7 @@
-"""Viterbi decoding on a sparse graph of states, with a bounded lag."""
+"""Viterbi decoding on a sparse graph of states, with a bounded lag.
+
+Indices are cast to unsigned, which spares numba the test for negative ones.
+"""
 
 from typing import NamedTuple
 
@@ -27,7 +30,9 @@ class Graph(NamedTuple):
 def _trace(graph: Graph, choices: Choices, state: int, states: Ints, arcs: Ints) -> None:
     for frame in range(len(choices) - 1, -1, -1):
         arc = graph.bounds[np.uint64(state)] + choices[frame, np.uint64(state)]
-        states[frame], arcs[frame], state = state, arc, graph.origin[np.uint64(arc)]
+        states[frame] = state
+        arcs[frame] = arc
+        state = graph.origin[np.uint64(arc)]
 
 
 @kernel
@@ -44,8 +49,10 @@ def _step(graph: Graph, emission: Floats, before: Floats, after: Floats, choice:
         best, chosen = -np.inf, first
         for arc in range(first, np.uint64(graph.bounds[state + 1])):
             score = before[np.uint64(graph.origin[arc])] + graph.log_odds[arc]
-            best, chosen = max(best, score), np.uint64(arc) if score > best else chosen
-        after[state], choice[state] = best + emission[np.uint64(graph.emitter[state])], chosen - first
+            chosen = np.uint64(arc) if score > best else chosen
+            best = max(best, score)
+        after[state] = best + emission[np.uint64(graph.emitter[state])]
+        choice[state] = chosen - first
         peak = max(peak, after[state])
     for state in range(len(after)):
         before[state] = after[state] - peak
@@ -54,9 +61,11 @@ def _step(graph: Graph, emission: Floats, before: Floats, after: Floats, choice:
 @inlined
 def _settle(graph: Graph, scores: Floats, choices: Choices, ancestors: Ints, states: Ints, arcs: Ints) -> None:
     """The best path through the older frames of `choices` becomes `states` and `arcs`, and the newer move up."""
-    best, older = 0, len(states)
+    older = len(states)
+    best = 0
     for state in range(len(scores)):
-        ancestors[state], best = state, state if scores[state] > scores[best] else best
+        ancestors[state] = state
+        best = state if scores[state] > scores[best] else best
     for frame in range(len(choices) - 1, older - 1, -1):  # all states in step, so that none waits for its own loads
         for state in range(len(scores)):
             at = np.uint64(ancestors[state])
@@ -76,13 +85,17 @@ def advance(graph: Graph, emissions: Floats, scores: Floats, choices: Choices, w
     When the lag is used up, the older half of the best path becomes final, and paths that differ there are dropped.
     Returns the states and arcs of the frames that became final, and how many frames now wait.
     """
-    lag, half = len(choices), (len(choices) + 1) // 2
+    lag = len(choices)
+    half = (lag + 1) // 2
     states, arcs = np.empty(waiting + len(emissions), np.int64), np.empty(waiting + len(emissions), np.int64)
-    after, ancestors, final = np.empty_like(scores), np.empty(len(scores), np.int64), 0
+    after = np.empty_like(scores)
+    ancestors = np.empty(len(scores), np.int64)
+    final = 0
     for frame in range(len(emissions)):
         _step(graph, emissions[frame], scores, after, choices[waiting])
         waiting += 1
         if waiting == lag:
             _settle(graph, scores, choices, ancestors, states[final : final + half], arcs[final : final + half])
-            final, waiting = final + half, lag - half
+            final += half
+            waiting = lag - half
     return states[:final], arcs[:final], waiting

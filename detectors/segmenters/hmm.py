@@ -10,7 +10,7 @@ from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.block import Block
 from beltwise.detectors.decisions.policy import Name
 from beltwise.detectors.kernels.viterbi import Choices, advance, trace
-from beltwise.detectors.parts.chain import measurable
+from beltwise.detectors.parts.topology import measurable
 from beltwise.detectors.segmenters.base import Segmenter
 from beltwise.detectors.segmenters.interface import Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
@@ -83,7 +83,7 @@ class HMMSegmenter(Segmenter[ByHMM], tag="Viterbi"):
         if self.fresh:
             yield from self._decode(setup)
         if setup.hmm and self.scores is not None and self.choices is not None:
-            topology = setup.hmm.chain
+            topology = setup.hmm.topology
             states, arcs = np.empty((2, self.decoded), np.int64)
             trace(topology.graph, self.choices[: self.decoded], int(np.argmax(self.scores)), states, arcs)
             yield from self._release(*topology.segments(states, arcs), setup)
@@ -92,7 +92,7 @@ class HMMSegmenter(Segmenter[ByHMM], tag="Viterbi"):
 
     def _decode(self, setup: Setup[ByHMM]) -> Segments:
         assert setup.hmm is not None
-        topology = setup.hmm.chain
+        topology = setup.hmm.topology
         if self.scores is None or self.choices is None:
             self.scores = np.zeros(len(topology.phase))
             self.choices = np.zeros((setup.settings.hmm.lag, len(self.scores)), np.uint16)

@@ -12,7 +12,7 @@ from beltwise.detectors.block import Block
 from beltwise.detectors.segmenters.settings import Segmenting
 
 if TYPE_CHECKING:
-    from beltwise.detectors.model import Finder
+    from beltwise.detectors.model import HMM
 
 SegmentingT = TypeVar("SegmentingT", bound=Segmenting)
 
@@ -37,7 +37,7 @@ class Setup(Generic[SegmentingT]):
     counts: Counter[str] = field(default_factory=Counter)
     """The segmenter adds to these whatever it drops."""
     uptime: float = 0.0
-    hmm: "Finder | None" = None
+    hmm: "HMM | None" = None
     preview: Preview | None = None
     """None in training, where there is no model yet."""
 

@@ -2,7 +2,8 @@
 
 Frames come in thousands, but their states in far fewer runs. Counted by frames, any channel that drifts seems to tell
 the states apart, and any flexible density seems worth having. So the evidence is counted by stretches.
-For the same reason, and since no density is quite right, the chain's weight and border are then set by how it decodes.
+For the same reason, and since no density is quite right, the transition scale and the insertion penalty are then set
+by how the model decodes.
 """
 
 from collections.abc import Callable
@@ -10,11 +11,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.errors import listing
-from beltwise.detectors.model import Finder, Model
-from beltwise.detectors.parts.chain import BACKGROUND, Chain, best_path, measurable
+from beltwise.detectors.model import HMM, Model
+from beltwise.detectors.parts.topology import BACKGROUND, Topology, best_path, measurable
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.estimation.fusion import balanced
 from beltwise.detectors.training.fitting import fit_items
@@ -28,7 +30,9 @@ _FOLDS, _MOST_FRAMES_A_STRETCH = 4, 5000
 _RIDGE = 1e-3
 _FRAMES_A_BORDER = 4
 """A border between touching items that is missed or made up spoils more than one frame."""
-_INERTIAS, _TOLL_SHARES = np.array([1, 2, 4, 8]), np.linspace(-0.75, 0.75, 7)
+_TRANSITION_SCALES = np.array([1, 2, 4, 8])
+_PENALTY_FRACTIONS = np.linspace(-0.75, 0.75, 7)
+"""The insertion penalties that are tried, as fractions of the margin by which a usual frame is decoded right."""
 _TOLERANCE = 0.15
 """Errors come in runs, so a setting with this share more of them than the best is not much less likely to be right."""
 _DENSITIES = {"shared": "one covariance", "full": "a covariance for each state", None: "the automatic model"}
@@ -54,7 +58,7 @@ def phase_scores(model: Model, frames: Floats, phases: int) -> Floats:
     return scores
 
 
-def fit_emissions(dataset: Dataset, phase: Ints, chain: Chain, lag: int, training: Training) -> Finder:
+def fit_emissions(dataset: Dataset, phase: Ints, topology: Topology, lag: int, training: Training) -> HMM:
     """A textbook model that `training` asks for is taken as it is."""
     features = dataset.names
     continuous = np.flatnonzero([name not in training.discrete for name in features])
@@ -69,27 +73,31 @@ def fit_emissions(dataset: Dataset, phase: Ints, chain: Chain, lag: int, trainin
             return quick_fit(own, training.model_copy(update={"covariance": form.covariance}))
         return fit_items(own, training)
 
-    trial = _Trial(dataset.frames, phase, chain, lag, fitted)
+    trial = _Trial(dataset.frames, phase, topology, lag, fitted)
     form = _Form(len(continuous), None)
     said = []
     if is_chosen := trial.folds and len(continuous) and not training.is_textbook:
         form = trial.choose(len(continuous))
     model = fitted(form, np.arange(len(phase)))
     if is_chosen:
-        chain = trial.tuned(model)
+        topology = trial.tuned(model)
         used = [name for at, name in enumerate(features) if at in model.transform.columns or at not in continuous]
         which = "every feature" if len(used) == len(features) else f"{len(used)} of the features, {listing(used)}"
         said = [f"The HMM finds items by {which}, with {_DENSITIES[form.covariance]}."]
-    return Finder(chain, replace(model, profile=None, report=tuple(said)))
+    return HMM(topology, replace(model, profile=None, report=tuple(said)))
 
 
 class _Trial:
     """Folds are unbroken quarters of the recording, so no chance enters, and drift shows as it will on the line."""
 
     def __init__(
-        self, frames: Floats, phase: Ints, chain: Chain, lag: int, fitted: Callable[[_Form, Ints], Model]
+        self, frames: Floats, phase: Ints, topology: Topology, lag: int, fitted: Callable[[_Form, Ints], Model]
     ) -> None:
-        self._frames, self._phase, self._chain, self._lag, self._fitted = frames, phase, chain, lag, fitted
+        self._frames = frames
+        self._phase = phase
+        self._topology = topology
+        self._lag = lag
+        self._fitted = fitted
         self._weights = balanced(phase, np.ones(len(phase)))
         stretches = [rows[:_MOST_FRAMES_A_STRETCH] for rows in np.array_split(np.arange(len(phase)), STRETCHES)]
         self._rows = np.concatenate(stretches)
@@ -109,56 +117,58 @@ class _Trial:
         automatic = plain._replace(covariance=None)
         return _plainest({plain: errors[plain], automatic: self._errors(automatic)})
 
-    def tuned(self, model: Model) -> Chain:
-        """The chain, with the middle of the inertias and tolls that decode well. The very best would hug one class."""
-        chain, true = self._chain, self._phase[self._rows]
-        scores, inside = phase_scores(model, self._frames[self._rows], len(chain.kind)), true != BACKGROUND
+    def tuned(self, model: Model) -> Topology:
+        """With the middle of the scales and penalties that decode well. The very best would hug one class."""
+        topology, true = self._topology, self._phase[self._rows]
+        scores, inside = phase_scores(model, self._frames[self._rows], len(topology.kind)), true != BACKGROUND
         if inside.all() or not inside.any():
-            return chain
+            return topology
         lead = scores[:, BACKGROUND + 1 :].max(axis=1) - scores[:, BACKGROUND]
-        usual = np.where(_TOLL_SHARES > 0, np.median(lead[inside]), -np.median(lead[~inside]))
-        tolls = _TOLL_SHARES * np.maximum(usual, 0)
+        usual = np.where(_PENALTY_FRACTIONS > 0, np.median(lead[inside]), -np.median(lead[~inside]))
+        penalties = _PENALTY_FRACTIONS * np.maximum(usual, 0)
         # Halfway to balanced, and counted against what is found, or finding few would do best where items are rare.
         weights = np.where(inside, 1, np.sqrt(inside.sum() / (~inside).sum()))
-        errors = np.empty((len(_INERTIAS), len(tolls)))
+        errors = np.empty((len(_TRANSITION_SCALES), len(penalties)))
         for row, column in np.ndindex(errors.shape):
-            decoded = self._decoded(replace(chain, inertia=_INERTIAS[row], toll=tolls[column]), scores)
+            scale, penalty = _TRANSITION_SCALES[row], penalties[column]
+            tried = structs.replace(topology, transition_scale=scale, insertion_penalty=penalty)
+            decoded = self._decoded(tried, scores)
             found = (np.count_nonzero(decoded[inside] != BACKGROUND) + 1) / inside.sum()
-            errors[row, column] = _wrong(chain, decoded, true, weights).sum() / found
+            errors[row, column] = _wrong(topology, decoded, true, weights).sum() / found
         belief = np.exp((errors.min() - errors) / (_TOLERANCE * errors.min() + 1))
         belief /= belief.sum()
-        inertia = np.exp(belief.sum(axis=1) @ np.log(_INERTIAS))
-        toll = np.interp(belief.sum(axis=0) @ _TOLL_SHARES, _TOLL_SHARES, tolls)
-        return replace(chain, inertia=float(inertia), toll=float(toll))
+        scale = np.exp(belief.sum(axis=1) @ np.log(_TRANSITION_SCALES))
+        penalty = np.interp(belief.sum(axis=0) @ _PENALTY_FRACTIONS, _PENALTY_FRACTIONS, penalties)
+        return structs.replace(topology, transition_scale=float(scale), insertion_penalty=float(penalty))
 
-    def _decoded(self, chain: Chain, scores: Floats) -> Ints:
+    def _decoded(self, topology: Topology, scores: Floats) -> Ints:
         """With the line's lag, which decides how faint an item can be and still be found."""
-        return chain.phase[best_path(chain.graph, scores, np.zeros(len(chain.phase)), lag=self._lag)[0]]
+        return topology.phase[best_path(topology.graph, scores, np.zeros(len(topology.phase)), lag=self._lag)[0]]
 
     def _errors(self, form: _Form) -> Floats:
         """For each held-out stretch."""
-        chain, errors = self._chain, []
+        topology, errors = self._topology, []
         for known, stretches in self.folds:
             model, held = self._fitted(form, known), np.concatenate(stretches)
-            decoded = self._decoded(chain, phase_scores(model, self._frames[held], len(chain.kind)))
-            wrong = _wrong(chain, decoded, self._phase[held], self._weights[held])
+            decoded = self._decoded(topology, phase_scores(model, self._frames[held], len(topology.kind)))
+            wrong = _wrong(topology, decoded, self._phase[held], self._weights[held])
             errors += [part.sum() for part in np.split(wrong, np.cumsum([len(rows) for rows in stretches[:-1]]))]
         return np.array(errors)
 
 
-def _wrong(chain: Chain, decoded: Ints, true: Ints, weights: Floats) -> Floats:
+def _wrong(topology: Topology, decoded: Ints, true: Ints, weights: Floats) -> Floats:
     """The weight of each frame that is decoded as the wrong kind.
 
     Phases are only training's own guess, so they count just where they tell touching items apart.
     """
-    borders = _touches(chain, decoded) != _touches(chain, true)
-    wrong: Floats = (chain.kind[decoded] != chain.kind[true]) * weights + _FRAMES_A_BORDER * borders
+    borders = _touches(topology, decoded) != _touches(topology, true)
+    wrong: Floats = (topology.kind[decoded] != topology.kind[true]) * weights + _FRAMES_A_BORDER * borders
     return wrong
 
 
-def _touches(chain: Chain, phase: Ints) -> Bools:
+def _touches(topology: Topology, phase: Ints) -> Bools:
     """The frames at which one item follows another at once."""
-    kind = chain.kind[phase]
+    kind = topology.kind[phase]
     anew = (kind[1:] != kind[:-1]) | (phase[1:] < phase[:-1])
     return np.append(False, anew & (kind[1:] != BACKGROUND) & (kind[:-1] != BACKGROUND))
 

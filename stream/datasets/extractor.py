@@ -16,9 +16,9 @@ from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs, spans
 from beltwise.detectors.segmenters.kinds import items_in
 from beltwise.detectors.segmenters.settings import TrainingItems
-from beltwise.detectors.training.chains import Spans
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import GOOD, left_out, ranked, two_labels
+from beltwise.detectors.training.hmm import Spans
 from beltwise.stream.datasets.outside_labels import Order, aligned
 from beltwise.stream.datasets.recording import Corrections, Recording
 from beltwise.stream.datasets.truth import NO_CLASS, commonest, true_runs

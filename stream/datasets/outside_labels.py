@@ -8,9 +8,9 @@ import numpy as np
 
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.names import name_of
-from beltwise.detectors.training.chains import Spans, align
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
+from beltwise.detectors.training.hmm import Spans, align
 from beltwise.stream.datasets.recording import Recording
 from beltwise.stream.tags import seconds_of
 

@@ -17,8 +17,8 @@ from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.frontend.windows import Window
 from beltwise.detectors.parts.items import runs, spans
-from beltwise.detectors.training.chains import Spans
 from beltwise.detectors.training.data.reading import ranked
+from beltwise.detectors.training.hmm import Spans
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan
 

@@ -10,7 +10,7 @@ from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
-from beltwise.detectors.model import Finder, Model
+from beltwise.detectors.model import HMM, Model
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.segmenters.settings import Segmenting
 
@@ -27,7 +27,7 @@ class ContextPlan:
     model_name: str
     rule: Rule
     segmenting: Segmenting
-    hmm: Finder | None
+    hmm: HMM | None
     front: Preprocessor | None
     inputs: tuple[str, ...]
     features: tuple[str, ...]
@@ -135,7 +135,7 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
         model_name=model_name,
         rule=rule,
         segmenting=segmenting,
-        hmm=model.finder,
+        hmm=model.hmm,
         front=front,
         inputs=inputs,
         features=model.features,
@@ -146,14 +146,14 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
 
 
 def _essential_columns(segmenting: Segmenting, model: Model, watched_column: int) -> list[int]:
-    if segmenting.hmm_settings and model.finder:
-        emissions = model.finder.emissions
+    if segmenting.hmm_settings and model.hmm:
+        emissions = model.hmm.emissions
         return [*emissions.transform.columns.tolist(), *(emissions.discrete.columns if emissions.discrete else ())]
     return [watched_column] if segmenting.watched_channel else []
 
 
 def _require_suited(segmenting: Segmenting, model: Model, is_capped: bool) -> None:
-    if segmenting.hmm_settings and not model.finder:
+    if segmenting.hmm_settings and not model.hmm:
         raise InputError('segmenter: the model has no HMM; train it with kind = "hmm" in the config')
     if is_capped and model.is_blank:
         raise InputError("policy: a cap needs a certified model, and this line starts from nothing; give costs")

@@ -15,11 +15,11 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import named_columns
 from beltwise.detectors.segmenters.settings import Segmenting
-from beltwise.detectors.training.chains import fit_finder
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.detectors.training.fitting import Progress, fit_items
+from beltwise.detectors.training.hmm import fit_hmm
 from beltwise.detectors.training.out_of_core import Population
 from beltwise.detectors.training.settings import Training
 from beltwise.stream.datasets.extractor import LabelledItems
@@ -109,9 +109,9 @@ def train(dataset: Dataset, request: TrainingRequest, population: Population | N
     notes += [*_never_left_out(dataset, segmenter), *found.notes]
     if hmm := segmenter.hmm_settings:
         frames = found.recording.dataset.select(request.features, "front_end.keep")
-        finder = fit_finder(frames, found.whole, len(found.labels), hmm, request.training)
-        model = replace(model, finder=finder)
-        notes += finder.emissions.report
+        fitted = fit_hmm(frames, found.whole, len(found.labels), hmm, request.training)
+        model = replace(model, finder=fitted)
+        notes += fitted.emissions.report
     return capped(with_feed(model, request.feed, notes), request)
 
 

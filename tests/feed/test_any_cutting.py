@@ -75,7 +75,7 @@ def test_any_log_gives_the_same_outputs_in_any_cutting(belt, trained, segmenter,
 
 def with_upheavals(log, rng, settings, model, other):
     """Passing sources, contexts, labels by time, and changes of the segmenter and the model."""
-    kinds = [each for each in SEGMENTERS.values() if each["kind"] != "hmm" or model.finder]
+    kinds = [each for each in SEGMENTERS.values() if each["kind"] != "hmm" or model.hmm]
     for entry in log:
         mishap = rng.choice(["none", "source", "context", "period", "segmenter", "model", "tick", "stop"])
         if mishap == "source" and isinstance(entry, Block):

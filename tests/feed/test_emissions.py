@@ -38,7 +38,7 @@ def test_many_weak_features_are_kept_whatever_the_seed():
     y = states(rng)
     X = 0.25 * y[:, None] + rng.normal(size=(len(y), 12))
     (model, wrong), (_, other) = (trained_and_wrong(X, y, seed=seed) for seed in (0, 1))
-    assert len(model.finder.emissions.transform.columns) >= 8
+    assert len(model.hmm.emissions.transform.columns) >= 8
     assert wrong == other < 0.1
 
 
@@ -57,7 +57,7 @@ def test_the_border_moves_clear_of_a_background_that_is_not_gaussian():
     y, daylight = states(rng), np.maximum(np.sin(np.arange(3 * KNOWN) / 150), 0) ** 8
     X = np.where(y, 1 + 0.1 * rng.exponential(size=len(y)), 0.85 * daylight)
     model, wrong = trained_and_wrong(X[:, None], y)
-    assert model.finder.chain.toll > 0
+    assert model.hmm.topology.insertion_penalty == model.finder.chain.toll > 0
     assert wrong < trained_and_wrong(X[:, None], y, covariance="full")[1] / 3
 
 
@@ -66,7 +66,7 @@ def test_correlated_frames_do_not_count_as_independent_evidence():
     y = states(rng)
     X = 2 * y + lfilter([0.6], [1, -0.8], rng.normal(size=len(y)))
     model, wrong = trained_and_wrong(X[:, None], y)
-    assert model.finder.chain.inertia > 2
+    assert model.hmm.topology.transition_scale == model.finder.chain.inertia > 2
     assert wrong < 0.7 * trained_and_wrong(X[:, None], y, covariance="shared")[1]
 
 
@@ -74,5 +74,5 @@ def test_a_textbook_model_is_taken_as_asked():
     rng = np.random.default_rng(0)
     y = states(rng)
     X = np.column_stack([rng.normal(size=len(y)).cumsum(), y + rng.normal(size=len(y))])
-    emissions = trained_and_wrong(X, y, components=2)[0].finder.emissions
+    emissions = trained_and_wrong(X, y, components=2)[0].hmm.emissions
     assert (len(emissions.transform.columns), len(beltwise.gaussians(emissions, 0))) == (2, 2)

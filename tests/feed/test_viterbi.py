@@ -1,18 +1,18 @@
 """Decoding, against hmmlearn and against a plain reference that keeps whole paths."""
 
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pytest
 from hmmlearn.hmm import GaussianHMM
+from msgspec.structs import replace
 
 import beltwise
 from beltwise.detectors.kernels.viterbi import advance
-from beltwise.detectors.parts.chain import Arc, Chain, best_path, build_graph
+from beltwise.detectors.parts.topology import Arc, Topology, best_path, build_graph
 
 FOLLOW = np.array([[0, 0.5, 0.5], [0.6, 0.2, 0.2], [0.6, 0.2, 0.2]])
-CHAIN = Chain(np.array([0, 1, 1, 2]), np.array([1, 2, 2, 3]), np.array([0.7, 0.3, 0.4, 0.5]), FOLLOW)
+TOPOLOGY = Topology(np.array([0, 1, 1, 2]), np.array([1, 2, 2, 3]), np.array([0.7, 0.3, 0.4, 0.5]), FOLLOW)
 
 
 def transitions(graph):
@@ -37,10 +37,10 @@ def plain_lagged(table, emissions, lag):
 
 
 def lagged(emissions, lag, size):
-    scores, choices = np.zeros(len(CHAIN.phase)), np.zeros((lag, len(CHAIN.phase)), np.uint16)
+    scores, choices = np.zeros(len(TOPOLOGY.phase)), np.zeros((lag, len(TOPOLOGY.phase)), np.uint16)
     pieces, waiting = [], 0
     for at in range(0, len(emissions), size):
-        *final, waiting = advance(CHAIN.graph, emissions[at : at + size], scores, choices, waiting)
+        *final, waiting = advance(TOPOLOGY.graph, emissions[at : at + size], scores, choices, waiting)
         pieces.append(final)
         assert waiting < lag
     return np.concatenate(pieces, axis=1)
@@ -62,8 +62,8 @@ def test_unbounded_lag_agrees_with_hmmlearn(seed):
 @pytest.mark.parametrize("lag", [2, 5, 16])
 def test_bounded_lag_equals_the_plain_reference(lag):
     emissions = np.random.default_rng(lag).normal(size=(150, 4))
-    expected = plain_lagged(transitions(CHAIN.graph), emissions[:, CHAIN.phase], lag)
-    assert CHAIN.phase[lagged(emissions, lag, 7)[0]].tolist() == CHAIN.phase[expected].tolist()
+    expected = plain_lagged(transitions(TOPOLOGY.graph), emissions[:, TOPOLOGY.phase], lag)
+    assert TOPOLOGY.phase[lagged(emissions, lag, 7)[0]].tolist() == TOPOLOGY.phase[expected].tolist()
 
 
 @pytest.mark.parametrize("lag", [2, 3, 16])
@@ -72,24 +72,29 @@ def test_bounded_lag_never_revises_and_keeps_minimum_durations(lag):
     states, arcs = lagged(emissions, lag, 3000)
     shorter, _ = lagged(emissions[:1000], lag, 1)
     np.testing.assert_array_equal(states[: len(shorter)], shorter)
-    np.testing.assert_array_equal(CHAIN.graph.origin[arcs[1:]], states[:-1])
-    starts = np.flatnonzero(CHAIN.segments(states, arcs)[1])
-    kinds, lengths = CHAIN.kind[CHAIN.phase[states[starts[:-1]]]], np.diff(starts)
+    np.testing.assert_array_equal(TOPOLOGY.graph.origin[arcs[1:]], states[:-1])
+    starts = np.flatnonzero(TOPOLOGY.segments(states, arcs)[1])
+    kinds, lengths = TOPOLOGY.kind[TOPOLOGY.phase[states[starts[:-1]]]], np.diff(starts)
     assert [lengths[kinds == kind].min() for kind in range(3)] == [1, 4, 3]
 
 
 def test_the_best_path_with_a_lag_is_the_one_that_the_line_makes_final():
     emissions = np.random.default_rng(0).normal(size=(200, 4))
-    states, final = best_path(CHAIN.graph, emissions, np.zeros(len(CHAIN.phase)), lag=6)[0], lagged(emissions, 6, 7)[0]
+    states, final = (
+        best_path(TOPOLOGY.graph, emissions, np.zeros(len(TOPOLOGY.phase)), lag=6)[0],
+        lagged(emissions, 6, 7)[0],
+    )
     assert len(states) == len(emissions)
     np.testing.assert_array_equal(states[: len(final)], final)
 
 
 def test_inertia_and_toll_amount_to_scaling_and_shifting_the_emissions():
-    emissions, start = 4 * np.random.default_rng(0).normal(size=(500, 4)), np.zeros(len(CHAIN.phase))
-    expected, _ = best_path(CHAIN.graph, (emissions - [0, 1.5, 1.5, 1.5]) / 3, start)
-    np.testing.assert_array_equal(best_path(replace(CHAIN, inertia=3, toll=1.5).graph, emissions, start)[0], expected)
+    emissions, start = 4 * np.random.default_rng(0).normal(size=(500, 4)), np.zeros(len(TOPOLOGY.phase))
+    expected, _ = best_path(TOPOLOGY.graph, (emissions - [0, 1.5, 1.5, 1.5]) / 3, start)
+    np.testing.assert_array_equal(
+        best_path(replace(TOPOLOGY, transition_scale=3, insertion_penalty=1.5).graph, emissions, start)[0], expected
+    )
 
 
 def test_the_arcs_out_of_each_state_add_up_to_one():
-    assert np.bincount(CHAIN.graph.origin, np.exp(CHAIN.graph.log_odds)) == pytest.approx(1)
+    assert np.bincount(TOPOLOGY.graph.origin, np.exp(TOPOLOGY.graph.log_odds)) == pytest.approx(1)

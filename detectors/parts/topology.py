@@ -1,17 +1,18 @@
 """The topology of a hidden Markov model that finds items."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.kernels.viterbi import Graph, advance, trace
 
 BACKGROUND = 0
 _LARGEST_VALUE = 1e100
+"""Far beyond any real value, yet its square is still finite."""
 
 
 class Arc(NamedTuple):
@@ -39,15 +40,15 @@ def best_path(
 ) -> tuple[Ints, Ints]:
     """The likeliest states and arcs, by default with no limit on the lag. `start` and `end` are log weights of the
     states before the first frame and at the last."""
-    scores, choices = start.copy(), np.empty((lag or len(emissions) + 1, len(start)), np.uint16)
+    scores = start.copy()
+    choices = np.empty((lag or len(emissions) + 1, len(start)), np.uint16)
     final_states, final_arcs, waiting = advance(graph, emissions, scores, choices, 0)
     states, arcs = np.empty((2, waiting), np.int64)
     trace(graph, choices[:waiting], int(np.argmax(scores + end)), states, arcs)
     return np.concatenate([final_states, states]), np.concatenate([final_arcs, arcs])
 
 
-@dataclass(frozen=True, eq=False)
-class Chain:
+class Topology(Struct, frozen=True, eq=False, dict=True):
     """Kind 0 is the background, with one phase; kind k + 1 is class k, whose items pass through its phases in order.
 
     Each phase has its own emission density, and is unrolled into as many states as the frames that it must last.
@@ -61,10 +62,20 @@ class Chain:
     """(phases,): the chance of one more frame, once the least is over."""
     follow: Floats
     """(kinds, kinds): the chance that a kind comes after another."""
-    inertia: float = 1.0
+    transition_scale: float = field(default=1.0, name="inertia")
     """The weight of those chances against the emissions. Above 1, so many frames count as one independent frame."""
-    toll: float = 0.0
-    """What each frame in an item pays, in the emissions' nats. It moves the border with the background."""
+    insertion_penalty: float = field(default=0.0, name="toll")
+    """Taken off the log-likelihood of each frame in an item. It moves the border with the background."""
+
+    @property
+    def inertia(self) -> float:
+        """The first release's name of `transition_scale`."""
+        return self.transition_scale
+
+    @property
+    def toll(self) -> float:
+        """The first release's name of `insertion_penalty`."""
+        return self.insertion_penalty
 
     @cached_property
     def phase(self) -> Ints:
@@ -85,7 +96,8 @@ class Chain:
                 arcs += [Arc(entry, last, chance, True) for entry, chance in onward if chance > 0]
         graph, opens = build_graph(arcs, self.phase.tolist())
         enters_item = np.repeat(self.kind[self.phase] != BACKGROUND, np.diff(graph.bounds))
-        return graph._replace(log_odds=self.inertia * graph.log_odds - self.toll * enters_item), opens
+        log_odds = self.transition_scale * graph.log_odds - self.insertion_penalty * enters_item
+        return graph._replace(log_odds=log_odds), opens
 
     @property
     def graph(self) -> Graph:

@@ -9,8 +9,8 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.explain.surfaces import gaussians
-from beltwise.detectors.model import Finder
-from beltwise.detectors.parts.chain import BACKGROUND, Arc, Chain, best_path, build_graph
+from beltwise.detectors.model import HMM
+from beltwise.detectors.parts.topology import BACKGROUND, Arc, Topology, best_path, build_graph
 from beltwise.detectors.segmenters.hmm import HMMSettings
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.defining import define
@@ -94,7 +94,7 @@ def _phases(frames: int, spans: Spans, states: int) -> Ints:
     return phase
 
 
-def fit_finder(dataset: Dataset, spans: Spans, classes: int, hmm: HMMSettings, training: Training) -> Finder:
+def fit_hmm(dataset: Dataset, spans: Spans, classes: int, hmm: HMMSettings, training: Training) -> HMM:
     """`dataset` has all the frames of the recording, of which `spans` are the items."""
     frames = dataset.frames
     states = hmm.states
@@ -128,5 +128,5 @@ def fit_finder(dataset: Dataset, spans: Spans, classes: int, hmm: HMMSettings, t
         for _ in range(shortest - states):
             least[phases[np.argmax(mean_lengths[phases] / least[phases])]] += 1
     stay = np.clip(1 - 1 / np.maximum(mean_lengths - least + 1, 1), 0.05, 1 - 1e-9)
-    chain = Chain(kind, least, stay, follow / follow.sum(axis=1, keepdims=True))
-    return fit_emissions(dataset, phase, chain, hmm.lag, training)
+    topology = Topology(kind, least, stay, follow / follow.sum(axis=1, keepdims=True))
+    return fit_emissions(dataset, phase, topology, hmm.lag, training)
