@@ -16,6 +16,6 @@ class Feed(Settings):
 
     @property
     def watched(self) -> list[str]:
-        """The channels that a gate or a baseline reads, which need not be features."""
-        baseline = self.front_end.baseline if self.front_end else None
-        return [name for name in (self.segmenter.watched_channel, baseline.presence if baseline else None) if name]
+        """The channels that the segmenter or the front end reads, which need not be features."""
+        own = [self.segmenter.watched_channel] if self.segmenter.watched_channel else []
+        return [*own, *(self.front_end.watched_channels if self.front_end else ())]

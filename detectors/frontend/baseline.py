@@ -128,6 +128,10 @@ class BaselineStep(Step):
             if level.start is not None:
                 self._start[at, [_LEVEL, _COUNT]] = level.start, level.frames
 
+    @staticmethod
+    def watched_channels(settings: Baseline) -> list[str]:
+        return [settings.presence] if settings.presence else []
+
     def start(self) -> Floats:
         return self._start.copy()
 

@@ -43,6 +43,11 @@ class Preprocessor:
         return self.settings.keep or list(features)
 
     @property
+    def middle_offset(self) -> int:
+        """From the number of a frame that it gives to the middle of that frame's span, whose label the frame takes."""
+        return self.stride - 1 - self.span // 2
+
+    @property
     def state_layout(self) -> tuple[Any, ...]:
         """A source can take its state from one front end to another, if this is the same for both."""
         binding = [step.settings for step in self._steps if step.state_name and not step.state_outlives_settings]

@@ -39,6 +39,10 @@ class FrontEnd(HealthSettings):
         """Whether the features of a frame depend on earlier frames."""
         return any(step.state_name for step in self.steps.values())
 
+    @property
+    def watched_channels(self) -> list[str]:
+        return [name for key, step in self.steps.items() for name in step.watched_channels(getattr(self, key))]
+
     def before(self, key: str) -> Self:
         """Without the step of this key and those after it."""
         keys = list(_STEPS)

@@ -36,6 +36,11 @@ class Step:
         self.inputs = self.outputs = tuple(inputs)
         self.span = self.stride = 1
 
+    @staticmethod
+    def watched_channels(settings: Any) -> list[str]:
+        """The raw channels that it reads even if they are no features, so that training reads them too."""
+        return []
+
     def apply(self, x: Floats, state: Floats) -> tuple[Floats, Floats]:
         """(frames, inputs) into (frames, outputs), and the new state. It may edit both in place.
 

@@ -132,9 +132,3 @@ class Segmenting(Settings):
     def background_label(self) -> str | None:
         """The label that means no item."""
         return self.hmm_settings.background if self.hmm_settings else None
-
-    def can_miss_items(self, is_windowed: bool) -> bool:
-        """Whether a true item might get no decision of its own. A window can pass over a short one."""
-        if self.frames_are_items:
-            return False
-        return not self.items_are_given or self.min_frames > 1 or is_windowed

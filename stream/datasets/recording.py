@@ -16,7 +16,6 @@ from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
-from beltwise.stream.datasets.truth import label_offset
 
 Corrections = Mapping[str, Mapping[str, Channel]]
 """By context, then by channel."""
@@ -86,7 +85,7 @@ class Recording:
         if not made:
             raise InputError("front_end.window: no recording is as long as one window; shorten it")
         numbers = np.concatenate([(block.seq or 0) + main.stride * np.arange(len(block.x)) for block in blocks])
-        labelled = numbers + label_offset(settings.window)
+        labelled = numbers + main.middle_offset
         frames = np.concatenate([block.x for block in blocks])
         outputs = replace(dataset.take(labelled), frames=frames, names=main.outputs)
         return Recording(outputs, np.array(bounds), self.rows[labelled], np.setdiff1d(np.array(gaps, np.int64), bounds))

@@ -15,7 +15,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.frontend.windows import Window
+from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.parts.items import runs, spans
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.hmm import Spans
@@ -54,11 +54,6 @@ def commonest(classes: Ints, item: Ints, items: int) -> Ints:
     return found
 
 
-def label_offset(window: Window | None) -> int:
-    """From a frame's number to that of the sample with its label. A window is numbered by its last `step` samples."""
-    return window.step - 1 - window.length // 2 if window else 0
-
-
 class FrameLabels:
     """Gives decisions their labels, while a table is played. It holds only frames that a decision may yet cover."""
 
@@ -70,21 +65,22 @@ class FrameLabels:
         rows = np.flatnonzero(np.not_equal(labels, np.array(None)))
         self._held[block.source].append((rows + (block.seq or 0), labels[rows]))
 
-    def take(self, source: str, first: Ints, last: Ints, window: Window | None) -> Values:
+    def take(self, source: str, first: Ints, last: Ints, front: Preprocessor | None) -> Values:
         """The label, or None, of each of a source's next decisions. Earlier frames are then forgotten.
 
-        `first` and `last` are the decisions' own, and `window` is that of the front end that made their frames.
+        `first` and `last` are the decisions' own, and `front` made their frames.
         """
         found = np.full(len(first), None, object)
         if not (held := self._held.get(source)) or not len(first):
             return found
         numbers, labels = map(np.concatenate, zip(*held, strict=True)) if len(held) > 1 else held[0]
-        first, last = first + label_offset(window), last + label_offset(window)
+        if front:
+            first, last = first + front.middle_offset, last + front.middle_offset
         low, high = numbers.searchsorted(first), numbers.searchsorted(last, "right")
         held[:] = [(numbers[low[-1] :], labels[low[-1] :])]
         rows, item = spans(low, high - low)[0], np.repeat(np.arange(len(first)), high - low)
-        if window:
-            is_middle = (numbers[rows] - first[item]) % window.step == 0
+        if front and front.stride > 1:
+            is_middle = (numbers[rows] - first[item]) % front.stride == 0
             rows, item = rows[is_middle], item[is_middle]
         found[item] = labels[rows]
         if (found[item] == labels[rows]).all():  # the usual case, which needs no vote
@@ -172,6 +168,6 @@ class TrueItems:
 
 def _background_labels(plan: ContextPlan) -> Collection[str | None]:
     """Those of the frames that are in no true item."""
-    if plan.segmenting.kind == "alarm":
+    if plan.segmenting.items_are_faults:
         return {None, NO_FAULT, plan.rule.classes[int(plan.rule.priors.argmax())]}
     return {None, plan.segmenting.background_label}

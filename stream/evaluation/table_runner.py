@@ -11,7 +11,6 @@ from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.frontend.windows import Window
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.segmenters.kinds import suited_to_ids
@@ -26,7 +25,7 @@ from beltwise.stream.evaluation.matching import Match, Matcher
 from beltwise.stream.evaluation.runner import Runner, frozen_pipeline
 from beltwise.stream.log import Block, Entry, Labelling, Stop
 from beltwise.stream.outputs import Decisions, Refusal
-from beltwise.stream.pipeline.layout import MAIN, ContextPlan
+from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.tables import Table
 
@@ -79,7 +78,7 @@ class TableRunner(Runner):
         """Those of the table in which the decisions need not be the true items."""
         plans = self.pipeline.layout.plans
         met = plans.values() if self.columns.context else [plans[MAIN]]
-        return {plan.context for plan in met if plan.segmenting.can_miss_items(_window_of(plan) is not None)}
+        return {plan.context for plan in met if plan.can_miss_items}
 
     @property
     def ids(self) -> list[str]:
@@ -196,8 +195,8 @@ class TableRunner(Runner):
         for source, rows in rows_by(decided.source).items():
             for start, stop in pairwise(runs(decided.context[rows], len(rows)).tolist()):
                 own = rows[start:stop]
-                window = _window_of(self.pipeline.layout.plans[decided.context[own[0]]])
-                decided.label[own] = self._labels.take(source, decided.first[own], decided.last[own], window)
+                front = self.pipeline.layout.plans[decided.context[own[0]]].front
+                decided.label[own] = self._labels.take(source, decided.first[own], decided.last[own], front)
         return decided
 
     def _on_refusal(self, entry: Entry, refusal: Refusal) -> None:
@@ -212,10 +211,6 @@ def _labellings(batch: Decisions, decided: Decided) -> list[Labelling | None]:
         labels[(batch.chance < 1) & ~batch.audit] = None
     rows = zip(labels, decided.source, decided.item.tolist(), strict=True)
     return [None if label is None else Labelling(label, source, item) for label, source, item in rows]
-
-
-def _window_of(plan: ContextPlan) -> Window | None:
-    return plan.front.settings.window if plan.front else None
 
 
 def require_few_labels(labels: Iterable[str | None], table: str) -> None:

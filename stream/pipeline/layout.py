@@ -55,6 +55,14 @@ class ContextPlan:
         """As the segmenter gets a frame."""
         return _BYTES_PER_VALUE * max(len(self.features), self.watched_column + 1)
 
+    @property
+    def can_miss_items(self) -> bool:
+        """Whether a true item might get no decision of its own. A window can pass over a short one."""
+        if self.segmenting.frames_are_items:
+            return False
+        is_windowed = self.front is not None and self.front.span > 1
+        return not self.segmenting.items_are_given or self.segmenting.min_frames > 1 or is_windowed
+
     def reads_like(self, other: "ContextPlan") -> bool:
         """Whether a source can go over to the other with its front end and the frames of its open item."""
         return self._shape == other._shape

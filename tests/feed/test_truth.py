@@ -6,6 +6,7 @@ from itertools import groupby, pairwise
 import numpy as np
 import pytest
 
+from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.frontend.windows import Window
 from beltwise.detectors.training.data.dataset import Dataset
@@ -56,6 +57,7 @@ def test_a_window_has_the_same_label_in_training_and_in_evaluation():
     window, held, labels = Window(length=7, step=3), FrameLabels(), np.arange(40).astype(str).astype(object)
     held.add(Block(np.zeros((40, 1)), seq=0), labels)
     last = np.arange(6, 40, 3)
+    front = Preprocessor(FrontEnd(window=window), ["x"])
     trained = Recording.of(Dataset(np.zeros((40, 1)), ("x",))).through(FrontEnd(window=window), {})
-    assert held.take("default", last - 2, last, window).tolist() == labels[last - 3].tolist()
+    assert held.take("default", last - 2, last, front).tolist() == labels[last - 3].tolist()
     assert trained.rows.tolist() == (last - 3).tolist()

@@ -21,7 +21,7 @@ def examples_for(model: Model, data: str, columns: Columns, need_labels: bool) -
     """The model's inputs, from a table whose items can be read without a pipeline."""
     feed = model.feed
     has_memory = feed.front_end and feed.front_end.has_state
-    if has_memory or feed.segmenter.kind not in ("frame", "key", "alarm"):
+    if has_memory or feed.segmenter.needs_borders:
         raise InputError("this needs a table of items, and the model reads a raw feed; `beltwise tune` explains those")
     item = columns.item or feed.item_column
     with open_table(data) as table:
