@@ -25,7 +25,7 @@ def em_rows():
         X, _ = gaussian_classes(rng, features, 1, components, rows)
         transform = Transform.linear(np.arange(features), X.mean(axis=0), X.std(axis=0))
         frames = [ClassFrames(transform.tiles(X), tiled(np.ones(rows)))]
-        member, _ = fit_member(frames, np.array([components]), Shrinkage(), Effort(passes=1), rng)
+        member, _ = fit_member(frames, np.array([components]), Shrinkage(), Effort(iterations=1), rng)
         peer = GaussianMixture(components, max_iter=1, random_state=0).fit(X)
 
         def own_pass(member=member, frames=frames):

@@ -36,8 +36,17 @@ from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_numbers, sealed
 
 MODEL_FORMAT = Format("model", 1, "copy it again, or train anew")
-_MEMBERS_AT_ONCE, _WORK_FOR_A_THREAD, _NUMBERS_IN_A_PART, _LEAST_PART = 9, 50_000_000, 1 << 18, 1024
-_NO_BOUNDS, _NO_NUMBERS, _NO_SCORES, _NO_FLAGS = np.empty(0, int), np.empty(0), np.empty((0, 0)), np.empty(0, np.uint8)
+_MEMBERS_AT_ONCE = 9
+"""The most that training chooses. Several members are padded to this length, to be compiled once."""
+_WORK_FOR_A_THREAD = 50_000_000
+"""Roughly, in multiplications. Less is done sooner than a thread starts."""
+_NUMBERS_IN_A_PART = 1 << 18
+"""Two megabytes, which stay in the cache while they are converted and scored."""
+_LEAST_PART = 1024
+_NO_BOUNDS = np.empty(0, int)
+_NO_NUMBERS = np.empty(0)
+_NO_SCORES = np.empty((0, 0))
+_NO_FLAGS = np.empty(0, np.uint8)
 
 
 class Outcome(NamedTuple):
@@ -142,7 +151,8 @@ class Model:
 
     def decide(self, X: Any, policy: Policy | None = None, *, items: Sequence[Any] | None = None) -> Outcome:
         """The likeliest class and the action of least risk; a flagged item gets the fallback action."""
-        rule, evidence = self._cautioned(policy), self.assess(*self._read(X, items))
+        rule = self._cautioned(policy)
+        evidence = self.assess(*self._read(X, items))
         posterior, risk, likeliest, action = rule.decide(evidence)
         risks = dict(zip(rule.actions, risk.T, strict=False))
         flags = list(map(flag_names, evidence.flags.tolist()))
@@ -195,7 +205,8 @@ class Model:
     def assess_terms(self, rows: Floats, bounds: Ints | None = None) -> tuple[Evidence, Floats]:
         """The evidence, and the (terms, items, classes) scores of which it is the blend."""
         items = len(rows) if bounds is None else len(bounds) - 1
-        anomaly_score, flags = np.empty(items), np.empty(items, np.uint8)
+        anomaly_score = np.empty(items)
+        flags = np.empty(items, np.uint8)
         scores, terms = self._score(rows, bounds, anomaly_score, flags)
         return Evidence(scores, anomaly_score, flags), terms
 
@@ -239,7 +250,6 @@ class Model:
         )
         members = tuple(member.mixtures for member in self.members)
         work = sum(each.whitener.size + 4 * each.offset.size + 100 * len(each.offset) for each in members)
-        # Each length of tuple would be compiled anew, so there are just two.
         padding = 0 if len(members) == 1 else -len(members) % _MEMBERS_AT_ONCE
         padded = tuple(each[:] for each in members + members[:1] * padding)
         return parameters[:], padded, self.trackers and self.trackers[:], _WORK_FOR_A_THREAD // work + 1

@@ -40,13 +40,15 @@ def _partition(bounds: Ints, parts: int, least: int) -> bool:
 
 def _checks(model: Model) -> Iterator[tuple[str, bool]]:
     """Each check may rely on those before it."""
-    classes, columns = len(model.labels), len(column_names(model.features, model.item_features))
+    classes = len(model.labels)
+    columns = len(column_names(model.features, model.item_features))
     yield "names", 0 < classes == len(set(model.class_names)) and 0 < len(set(model.features)) == len(model.features)
     yield "item features", model.item_features != ("length",) and set(model.categories) <= set(model.features)
     yield "shares", _finite(model.shares, classes) and bool((model.shares > 0).all())
     transform = model.transform
     yield "columns", _indices(transform.columns, columns)
-    features, scales = len(transform.columns), (transform.scale, transform.curved_scale)
+    features = len(transform.columns)
+    scales = (transform.scale, transform.curved_scale)
     steps = (transform.centre, transform.power, transform.curved_centre, *scales)
     yield "transforms", all(_finite(step, features) for step in steps) and all((scale > 0).all() for scale in scales)
     yield "novelty limits", _finite(model.novelty.allowance, features + 1) and not np.isnan(model.novelty.limit)
@@ -54,7 +56,8 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
     for member in model.members:
         yield "mixtures", _partition(member.bounds, classes, 1) and 0 <= member.weight < 1e100
         yield "degrees of freedom", 1e-100 < member.degrees_of_freedom < 1e100 or member.degrees_of_freedom == np.inf
-        gaussians, (counts, means, scatters) = member.bounds[-1], member.statistics
+        gaussians = member.bounds[-1]
+        counts, means, scatters = member.statistics
         yield "counts", _finite(counts, gaussians) and bool((counts >= 0).all())
         yield "class counts", bool((member.class_counts > 0).all())
         yield "statistics", _finite(means, gaussians, features) and _finite(scatters, gaussians, features, features)

@@ -12,7 +12,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.simulators.belt import lay_items
 from beltwise.simulators.population import Population
 from beltwise.simulators.scenario import Scenario, loss_rows
-from beltwise.simulators.sensor import Recording
+from beltwise.simulators.sensor import Measurement
 from beltwise.simulators.timeline import Timeline
 
 ITEMS_PER_STRETCH = 1000
@@ -72,8 +72,8 @@ def simulate(scenario: Scenario, items: int | None = None, seed: int = 0) -> Ite
         timeline = Timeline(scenario, numbers)
         laying, sensing, inspecting = np.random.default_rng([seed, start]).spawn(3)
         scene = lay_items(population, timeline, laying)
-        recording = Recording(scene, timeline, sensing)
-        positions, frames = recording.delivered()
+        measurement = Measurement(scene, timeline, sensing)
+        positions, frames = measurement.delivered()
         yield Stretch(
             frames=frames,
             seq=frames_before + positions,
@@ -85,14 +85,14 @@ def simulate(scenario: Scenario, items: int | None = None, seed: int = 0) -> Ite
                 truth=scene.truth,
                 label=_inspect(scenario, scene.truth, inspecting),
                 classes=scenario.classes,
-                _find_posterior=partial(_true_posterior, population, timeline, recording),
+                _find_posterior=partial(_true_posterior, population, timeline, measurement),
             ),
         )
         frames_before += len(scene.signal)
 
 
-def _true_posterior(population: Population, timeline: Timeline, recording: Recording) -> Floats:
-    return population.posterior(timeline.mix(), *recording.estimates())
+def _true_posterior(population: Population, timeline: Timeline, measurement: Measurement) -> Floats:
+    return population.posterior(timeline.mix(), *measurement.estimates())
 
 
 def _inspect(scenario: Scenario, truth: Ints, rng: np.random.Generator) -> Ints:

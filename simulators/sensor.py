@@ -9,7 +9,7 @@ from beltwise.simulators.belt import Scene
 from beltwise.simulators.timeline import Timeline
 
 
-class Recording:
+class Measurement:
     """The sensor's view of one scene. Its state is constant within an item, which keeps the posterior exact."""
 
     def __init__(self, scene: Scene, timeline: Timeline, rng: np.random.Generator) -> None:

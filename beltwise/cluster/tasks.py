@@ -7,7 +7,7 @@ from typing import Any
 from beltwise.cluster.joining import joined, result_of
 from beltwise.stream.datasets.executors import Executor, ordered_map
 
-_TASKS_A_CORE = 2
+_TASKS_PER_CORE = 2
 
 
 @contextmanager
@@ -18,7 +18,7 @@ def ray_map(address: str) -> Iterator[Executor]:
 
         cores = max(int(ray.cluster_resources().get("CPU", 1)), 1)
         task = ray.remote(_call).options(scheduling_strategy="SPREAD")
-        yield ordered_map(task.remote, result_of, _TASKS_A_CORE * cores)
+        yield ordered_map(task.remote, result_of, _TASKS_PER_CORE * cores)
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -62,7 +62,7 @@ class Definition(Settings):
     mix: dict[str, PositiveFloat] | None = None
     """How common each class is, relative to the others. By default all alike."""
     frames: PositiveFloat = 1000
-    """How many labelled frames of each class these densities are worth, against what the line teaches."""
+    """How many labelled frames of each class these densities are worth, against the labels that come on the line."""
     novelty_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.001
     """The share of items from these densities that is flagged as novel."""
 
@@ -80,7 +80,8 @@ class Definition(Settings):
 
     def model(self, labels: Sequence[Label] | None = None) -> Model:
         labels, _ = ranked(np.array(labels or list(self.densities), object), "densities")
-        classes, width = [self.densities[name_of(label)] for label in labels], len(self.features)
+        classes = [self.densities[name_of(label)] for label in labels]
+        width = len(self.features)
         shares = [np.array([each.share for each in own]) / sum(each.share for each in own) for own in classes]
         # With fewer frames than this, a Gaussian would be regularised, and no longer be the one written down.
         counts = np.concatenate([own * max(self.frames, (width + 2) / own.min()) for own in shares])

@@ -3,7 +3,7 @@
 Frames come in thousands, but their states in far fewer runs. Counted by frames, any channel that drifts seems to tell
 the states apart, and any flexible density seems worth having. So the evidence is counted by stretches.
 For the same reason, and since no density is quite right, the transition scale and the insertion penalty are then set
-by how the model decodes.
+by how the HMM decodes.
 """
 
 from collections.abc import Callable
@@ -26,9 +26,12 @@ STRETCHES = 12
 """A recording is cut into so many, which are held out whole, since neighbouring frames give each other away."""
 _SHARED_SETTINGS = {"covariance", "components", "discrete", "seed"}
 """Those of the classifier that also hold for the emissions."""
-_FOLDS, _MOST_FRAMES_A_STRETCH = 4, 5000
+_FOLDS = 4
+_MOST_FRAMES_PER_STRETCH = 5000
+"""Bounds the time that choosing takes on a long recording."""
 _RIDGE = 1e-3
-_FRAMES_A_BORDER = 4
+"""Keeps the covariance of standardised features invertible."""
+_FRAMES_PER_BORDER = 4
 """A border between touching items that is missed or made up spoils more than one frame."""
 _TRANSITION_SCALES = np.array([1, 2, 4, 8])
 _PENALTY_FRACTIONS = np.linspace(-0.75, 0.75, 7)
@@ -73,21 +76,21 @@ def fit_emissions(dataset: Dataset, phase: Ints, topology: Topology, lag: int, t
             return quick_fit(own, training.model_copy(update={"covariance": form.covariance}))
         return fit_items(own, training)
 
-    trial = _Trial(dataset.frames, phase, topology, lag, fitted)
+    decoding = _Decoding(dataset.frames, phase, topology, lag, fitted)
     form = _Form(len(continuous), None)
-    said = []
-    if is_chosen := trial.folds and len(continuous) and not training.is_textbook:
-        form = trial.choose(len(continuous))
+    notes = []
+    if is_chosen := decoding.folds and len(continuous) and not training.is_textbook:
+        form = decoding.choose(len(continuous))
     model = fitted(form, np.arange(len(phase)))
     if is_chosen:
-        topology = trial.tuned(model)
+        topology = decoding.tuned(model)
         used = [name for at, name in enumerate(features) if at in model.transform.columns or at not in continuous]
         which = "every feature" if len(used) == len(features) else f"{len(used)} of the features, {listing(used)}"
-        said = [f"The HMM finds items by {which}, with {_DENSITIES[form.covariance]}."]
-    return HMM(topology, replace(model, profile=None, report=tuple(said)))
+        notes = [f"The HMM finds items by {which}, with {_DENSITIES[form.covariance]}."]
+    return HMM(topology, replace(model, profile=None, report=tuple(notes)))
 
 
-class _Trial:
+class _Decoding:
     """Folds are unbroken quarters of the recording, so no chance enters, and drift shows as it will on the line."""
 
     def __init__(
@@ -99,7 +102,7 @@ class _Trial:
         self._lag = lag
         self._fitted = fitted
         self._weights = balanced(phase, np.ones(len(phase)))
-        stretches = [rows[:_MOST_FRAMES_A_STRETCH] for rows in np.array_split(np.arange(len(phase)), STRETCHES)]
+        stretches = [rows[:_MOST_FRAMES_PER_STRETCH] for rows in np.array_split(np.arange(len(phase)), STRETCHES)]
         self._rows = np.concatenate(stretches)
         self.folds: list[tuple[Ints, list[Ints]]] = []
         for start in range(0, STRETCHES, size := STRETCHES // _FOLDS):
@@ -118,9 +121,14 @@ class _Trial:
         return _plainest({plain: errors[plain], automatic: self._errors(automatic)})
 
     def tuned(self, model: Model) -> Topology:
-        """With the middle of the scales and penalties that decode well. The very best would hug one class."""
-        topology, true = self._topology, self._phase[self._rows]
-        scores, inside = phase_scores(model, self._frames[self._rows], len(topology.kind)), true != BACKGROUND
+        """The topology, with the middle of the transition scales and insertion penalties that decode well.
+
+        The very best of them would favour one class.
+        """
+        topology = self._topology
+        true = self._phase[self._rows]
+        scores = phase_scores(model, self._frames[self._rows], len(topology.kind))
+        inside = true != BACKGROUND
         if inside.all() or not inside.any():
             return topology
         lead = scores[:, BACKGROUND + 1 :].max(axis=1) - scores[:, BACKGROUND]
@@ -147,9 +155,11 @@ class _Trial:
 
     def _errors(self, form: _Form) -> Floats:
         """For each held-out stretch."""
-        topology, errors = self._topology, []
+        topology = self._topology
+        errors = []
         for known, stretches in self.folds:
-            model, held = self._fitted(form, known), np.concatenate(stretches)
+            model = self._fitted(form, known)
+            held = np.concatenate(stretches)
             decoded = self._decoded(topology, phase_scores(model, self._frames[held], len(topology.kind)))
             wrong = _wrong(topology, decoded, self._phase[held], self._weights[held])
             errors += [part.sum() for part in np.split(wrong, np.cumsum([len(rows) for rows in stretches[:-1]]))]
@@ -162,7 +172,7 @@ def _wrong(topology: Topology, decoded: Ints, true: Ints, weights: Floats) -> Fl
     Phases are only training's own guess, so they count just where they tell touching items apart.
     """
     borders = _touches(topology, decoded) != _touches(topology, true)
-    wrong: Floats = (topology.kind[decoded] != topology.kind[true]) * weights + _FRAMES_A_BORDER * borders
+    wrong: Floats = (topology.kind[decoded] != topology.kind[true]) * weights + _FRAMES_PER_BORDER * borders
     return wrong
 
 
@@ -186,7 +196,8 @@ def _ranked(frames: Floats, phase: Ints) -> Ints:
     present = np.maximum((~np.isnan(frames)).sum(axis=0), 1)
     z = np.nan_to_num(frames - np.nansum(frames, axis=0) / present)
     z /= np.maximum(np.sqrt((z * z).sum(axis=0) / present), 1e-300)
-    weights, phases = balanced(phase, np.ones(len(phase))), np.unique(phase)
+    weights = balanced(phase, np.ones(len(phase)))
+    phases = np.unique(phase)
     masses = [weights, *(weights * (phase == k) for k in phases)]
     signs = np.array([1.0, *(-mass.sum() / weights.sum() for mass in masses[1:])])
     covariances = np.array([_covariance(z[mass > 0], mass[mass > 0]) for mass in masses])

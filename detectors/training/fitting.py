@@ -23,7 +23,7 @@ from beltwise.detectors.training.data.dataset import Dataset, check_features
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import read_examples
 from beltwise.detectors.training.estimation.candidates import Candidates
-from beltwise.detectors.training.out_of_core import Population
+from beltwise.detectors.training.out_of_core import AllItems
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.report import describe
 from beltwise.detectors.training.settings import Training
@@ -55,7 +55,7 @@ def fit_items(
     policy: Policy | None = None,
     progress: Progress | None = None,
     whole_items: bool = True,
-    population: Population | None = None,
+    all_items: AllItems | None = None,
 ) -> Model:
     """`beltwise.fit` adds the front end and the segmenters.
 
@@ -63,16 +63,16 @@ def fit_items(
         policy: Used for the report. With a cap, a third of the items are set aside to certify it; whether
             they suffice is for the caller to say, who knows if they overlap.
         whole_items: False if the line decides items before they end, which rules out their length and shape.
-        population: All the items, of which these are a weighted sample. The members are then fitted on all.
+        all_items: All the items, of which these are a weighted sample. The members are then fitted on all.
     """
     names = dataset.names
     check_features(names, training.discrete)
-    examples, labels, said = read_examples(dataset)
+    examples, labels, notes = read_examples(dataset)
     if training.calibration == "isotonic" and len(labels) != 2:
         raise InputError(f"training.calibration: isotonic is for two classes, and there are {len(labels)}; use affine")
     if len(labels) == 1 and dataset.time is None and dataset.groups is None and is_serial(examples.first_rows):
         examples = replace(examples, times=np.arange(len(examples)))
-        said.append(FOLLOWS_THE_ORDER)
+        notes.append(FOLLOWS_THE_ORDER)
     blank = _blank(dataset, labels, examples)
     held_out = None
     if policy and policy.is_capped:
@@ -96,9 +96,9 @@ def fit_items(
             best = _better(best, studied(description, True))
         if (best[0].blank.transform.power != 1).any():
             best = _better(best, studied(best[0].blank.item_features, False))
-        model, on_fitting = best[0].model(best[1], population)
+        model, on_fitting = best[0].model(best[1], all_items)
     model = replace(model, profile=profile_of(model, examples, training.seed))
-    model = replace(model.identified(), report=(*said, *describe(model, *best, policy, population), *on_fitting))
+    model = replace(model.identified(), report=(*notes, *describe(model, *best, policy, all_items), *on_fitting))
     if held_out is not None:
         model = _certified(model, held_out)
     if progress:
@@ -136,7 +136,7 @@ def _blas(modules: int) -> Any:
 
 
 def certify_items(model: Model, dataset: Dataset) -> Model:
-    """The same model, able to serve a policy with a cap. It must never have seen these items."""
+    """The model, with the held-out scores that a cap needs. It must never have seen these items."""
     return _certified(model, examples_of(model, dataset))
 
 

@@ -17,10 +17,15 @@ from beltwise.detectors.training.defining import define
 from beltwise.detectors.training.emissions import fit_emissions, phase_scores, quick_fit
 from beltwise.detectors.training.settings import Training
 
-_LONGEST_DEFAULT_MINIMUM, _SHORT_SHARE = 16, 0.75
-_PHASE_PASSES, _ALIGNMENT_PASSES = 3, 8
+_LONGEST_DEFAULT_MINIMUM = 16
+_MINIMUM_FRACTION = 0.75
+"""By default an item lasts at least this fraction of the training items' 5th percentile."""
+_PHASE_ITERATIONS = 3
+_ALIGNMENT_ITERATIONS = 8
 _MOST_TRELLIS_CELLS = 300_000_000
+"""Frames times states. It bounds the memory of an alignment."""
 _EVEN = 0.5
+"""The chance of every arc in an alignment, so that only the emissions decide."""
 
 
 class Spans(NamedTuple):
@@ -55,8 +60,9 @@ def align(frames: Floats, recordings: Sequence[tuple[slice, Ints]], classes: int
         if length < len(order) * min_frames or length * len(order) * (min_frames + 1) > _MOST_TRELLIS_CELLS:
             remedy = "check the order" if length < len(order) * min_frames else "cut it into shorter ones, by a group"
             raise InputError(f"a recording of {length:,} frames cannot be aligned with {len(order):,} items; {remedy}")
-    scores, found = _first_guess(frames, [part.start for part, _ in recordings], classes), None
-    for _ in range(_ALIGNMENT_PASSES):
+    scores = _first_guess(frames, [part.start for part, _ in recordings], classes)
+    found = None
+    for _ in range(_ALIGNMENT_ITERATIONS):
         spans = []
         for part, order in recordings:
             emitters = [BACKGROUND, *(kind for k in order for kind in [k + 1] * min_frames + [BACKGROUND])]
@@ -106,7 +112,7 @@ def fit_hmm(dataset: Dataset, spans: Spans, classes: int, hmm: HMMSettings, trai
             "segmenter.hmm: there is no background, or a class's items are shorter than `states`; "
             "name the background label, or lower `states`"
         )
-    for _ in range(_PHASE_PASSES if states > 1 else 0):
+    for _ in range(_PHASE_ITERATIONS if states > 1 else 0):
         scores = _scores(frames, phase, count)
         for start, stop, k in zip(*(column[lengths > states] for column in spans), strict=True):
             own = range(1 + k * states, 1 + (k + 1) * states)
@@ -122,7 +128,7 @@ def fit_hmm(dataset: Dataset, spans: Spans, classes: int, hmm: HMMSettings, trai
     kind = np.append(BACKGROUND, np.repeat(np.arange(1, classes + 1), states))
     visits = np.bincount(kinds)[kind]
     mean_lengths = np.bincount(phase) / visits
-    shortest = hmm.min_frames or min(int(_SHORT_SHARE * np.percentile(lengths, 5)), _LONGEST_DEFAULT_MINIMUM)
+    shortest = hmm.min_frames or min(int(_MINIMUM_FRACTION * np.percentile(lengths, 5)), _LONGEST_DEFAULT_MINIMUM)
     least = np.ones(count, np.int64)
     for phases in np.arange(1, count).reshape(classes, states):  # the longer phases bear the minimum
         for _ in range(shortest - states):

@@ -9,7 +9,10 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.decisions.caps import items_needed
 from beltwise.detectors.parts.calibration import Novelty
 
-_TAIL_ITEMS, _HEAVIEST_TAIL = 50, 0.75
+_TAIL_ITEMS = 50
+"""The most from which a tail's index is estimated."""
+_HEAVIEST_TAIL = 0.75
+"""Bounds that index, or one outlier would put the limit out of reach."""
 
 
 def _limit(anomaly_score: Floats, weights: Floats, allowance: float, rate: float) -> float:
@@ -28,22 +31,23 @@ def calibrated_novelty(
     features: int, rate: float, anomaly_score: Floats, weights: Floats, times: Ints | None, independent: int
 ) -> tuple[Novelty, list[str]]:
     """The limit, and what the user should know of it. `independent` is how many different items were held out."""
-    novelty, measured = Novelty.textbook(features, rate), np.isfinite(anomaly_score)
+    novelty = Novelty.textbook(features, rate)
+    measured = np.isfinite(anomaly_score)
     if not rate or not features:
         return novelty, []
     if not measured.any():
         return novelty, ["Novelty: no item could be held out, so the limit assumes exactly Gaussian classes."]
     anomaly_score, weights, allowance = anomaly_score[measured], weights[measured], novelty.allowance[-1]
     novelty = replace(novelty, limit=max(_limit(anomaly_score, weights, allowance, rate), 0.0))
-    said = [f"Novelty: the limit is set to flag at most {rate:.2%} of normal items, on {independent:,} held out."]
+    notes = [f"Novelty: the limit is set to flag at most {rate:.2%} of normal items, on {independent:,} held out."]
     if independent < math.ceil(1 / rate):
         needed = items_needed(rate, 0.95)
-        said.append(f"That rate cannot be verified from so few (it takes {needed:,}), so the limit is extrapolated.")
+        notes.append(f"That rate cannot be verified from so few (it takes {needed:,}), so the limit is extrapolated.")
     if times is not None and (earlier := times[measured] < np.median(times)).any() and not earlier.all():
         limit = max(_limit(anomaly_score[earlier], weights[earlier], allowance, rate), 0.0)
         if (later := (anomaly_score[~earlier] > limit).mean()) > 3 * rate + 3 / (~earlier).sum():
-            said.append(
+            notes.append(
                 f"That rate cannot be met for long: a limit from the earlier items flags {later:.0%} of the later. "
                 "The data drift; train on a longer stretch, or give the drifting channels a baseline."
             )
-    return novelty, said
+    return novelty, notes

@@ -1,4 +1,4 @@
-"""Fitting on more items than memory holds. A pass puts one question to every part of them, and merges the answers."""
+"""Fitting on more items than memory holds. A pass sends one query to every part, and merges the results."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,11 +15,11 @@ from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, 
 from beltwise.detectors.training.estimation.filling import completed, split_transformed
 
 
-class Answer(NamedTuple):
+class PassResult(NamedTuple):
     expectation: Expectation | None
     level_counts: Floats
 
-    def merge(self, other: "Answer") -> None:
+    def merge(self, other: "PassResult") -> None:
         """In place."""
         if self.expectation and other.expectation:
             self.expectation.merge(other.expectation)
@@ -27,7 +27,7 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class Query:
     """EM's first step for a `member`, or the counts of some `levels`."""
 
     blank: Model
@@ -39,55 +39,57 @@ class Question:
     """It fills the gaps. Without it, EM allows for them."""
     levels: Discrete | None = None
 
-    def answer(self, examples: Examples) -> Answer:
-        examples, transform = examples.described(self.blank.item_features, self.discrete), self.blank.transform
+    def answer(self, examples: Examples) -> PassResult:
+        examples = examples.described(self.blank.item_features, self.discrete)
+        transform = self.blank.transform
         counts = examples.count(self.levels) if self.levels else np.empty(0)
         if self.member is None:
-            return Answer(None, counts)
+            return PassResult(None, counts)
         if self.filler:
             frames = split_transformed(replace(examples, rows=completed(transform, examples.rows, self.filler)))
         else:
             frames = ClassFrames.split(examples, transform)
-        return Answer(expect(frames, self.member, self.active), counts)
+        return PassResult(expect(frames, self.member, self.active), counts)
 
 
-class Population(Protocol):
+class AllItems(Protocol):
     """All the items to train on, wherever they lie."""
 
     @property
     def items(self) -> Mapping[str, int]:
         """How many each class has."""
 
-    def ask(self, question: Question) -> Answer:
+    def ask(self, query: Query) -> PassResult:
         """The answers of all its parts, merged in an order that never varies."""
 
 
-class Passes:
-    def __init__(self, population: Population, blank: Model, discrete: Ints) -> None:
-        self._population, self._made = population, 0
-        self._question = Question(blank, discrete, np.ones(len(blank.labels), bool))
+class OutOfCoreEM:
+    def __init__(self, all_items: AllItems, blank: Model, discrete: Ints) -> None:
+        self._all_items = all_items
+        self._passes = 0
+        self._query = Query(blank, discrete, np.ones(len(blank.labels), bool))
 
     def refine(self, member: Member, effort: Effort, filler: Member | None = None) -> tuple[Member, Convergence]:
         """After the first pass, the statistics hold each item once, and nothing of the sample."""
 
         def first_step(member: Member, active: Bools) -> Expectation:
-            found = self._ask(replace(self._question, member=member, active=active, filler=filler)).expectation
+            found = self._ask(replace(self._query, member=member, active=active, filler=filler)).expectation
             assert found is not None
             return found
 
-        return iterate(member, first_step, self._question.active, effort)
+        return iterate(member, first_step, self._query.active, effort)
 
     def count(self, levels: Discrete) -> Floats:
-        return self._ask(replace(self._question, levels=levels)).level_counts
+        return self._ask(replace(self._query, levels=levels)).level_counts
 
     def describe(self, sampled: int) -> list[str]:
         return [
             f"On a sample of {sampled:,} items: the transform, the choice and calibration of the members, the limit "
             "of novelty and the costs.",
-            f"On all {sum(self._population.items.values()):,} items: the class shares and the members' statistics, "
-            f"in {self._made} {'pass' if self._made == 1 else 'passes'} after the count.",
+            f"On all {sum(self._all_items.items.values()):,} items: the class shares and the members' statistics, "
+            f"in {self._passes} {'pass' if self._passes == 1 else 'passes'} after the count.",
         ]
 
-    def _ask(self, question: Question) -> Answer:
-        self._made += 1
-        return self._population.ask(question)
+    def _ask(self, query: Query) -> PassResult:
+        self._passes += 1
+        return self._all_items.ask(query)

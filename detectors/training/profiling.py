@@ -11,14 +11,21 @@ from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.parts.profile import CLIP, Profile
 from beltwise.detectors.training.data.examples import Examples
 
-_ROWS_A_CLASS, _LEAST_ITEMS, _LEAST_LEVELS, _STEPS = 20_000, 20, 8, 6
-_FIRST_ITEMS, _NUMBERS_IN_CACHE = 64, 1 << 16
-_ITEMS_AT_REST, _MOST_AT_REST = 20, 0.05
+_ROWS_PER_CLASS = 20_000
+_LEAST_ITEMS = 20
+"""A class with fewer typical items is measured on all its items."""
+_LEAST_LEVELS = 8
+"""A feature with no more different values than this is too coarse to show drift."""
+_STEPS = 6
+_FIRST_ITEMS = 64
+_NUMBERS_IN_CACHE = 1 << 16
+_ITEMS_AT_REST = 20
+_MOST_AT_REST = 0.05
 """A feature that often keeps one value for so many items, in both halves of the data, is never taken for stuck."""
 
 
 def profile_of(model: Model, examples: Examples, seed: int) -> Profile:
-    examples = examples.sample(_ROWS_A_CLASS, np.random.default_rng(seed))
+    examples = examples.sample(_ROWS_PER_CLASS, np.random.default_rng(seed))
     evidence = model.assess(examples.rows, examples.bounds)
     typical = (evidence.scores.argmax(axis=1) == examples.truth) & (evidence.anomaly_score <= model.novelty.ill_fit)
     means = examples.rows if examples.bounds is None else describe_items(examples.rows, examples.bounds, ["mean"], None)
@@ -26,10 +33,11 @@ def profile_of(model: Model, examples: Examples, seed: int) -> Profile:
     for k in range(examples.classes):
         chosen = typical & (examples.truth == k)
         own = means.compress(chosen if chosen.sum() >= _LEAST_ITEMS else examples.truth == k, axis=0).T
-        guides = _has_levels(own, min(_LEAST_LEVELS, max(own.shape[1] - 1, 1)))
-        guides &= np.minimum(*map(_share_at_rest, np.array_split(own, 2, axis=1))) < _MOST_AT_REST
-        guides[model.discrete.columns if model.discrete else []] = False
-        columns, band = np.flatnonzero(guides), _NUMBERS_IN_CACHE // own.shape[1] + 1
+        shows_drift = _has_levels(own, min(_LEAST_LEVELS, max(own.shape[1] - 1, 1)))
+        shows_drift &= np.minimum(*map(_share_at_rest, np.array_split(own, 2, axis=1))) < _MOST_AT_REST
+        shows_drift[model.discrete.columns if model.discrete else []] = False
+        columns = np.flatnonzero(shows_drift)
+        band = _NUMBERS_IN_CACHE // own.shape[1] + 1
         for some in np.split(columns, range(band, len(columns), band)):
             centre[k, some], spread[k, some] = _clipped_moments(np.array(own[some], float, order="C"))
     return Profile(centre, spread)

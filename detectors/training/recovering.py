@@ -14,7 +14,8 @@ CAP_SETS_NOVELTY = "Novelty: the cap sets the limit, in place of any rate."
 
 def trained_with(model: Model) -> dict[str, Any]:
     """By their names in `Training`. Those that leave no sure trace, such as the seed, are absent."""
-    member, calibration = model.primary, model.calibration
+    member = model.primary
+    calibration = model.calibration
     kinds = {shrinkage: kind for kind, shrinkage in TEXTBOOK_SHRINKAGE.items()}
     covariance = kinds.get(member.shrinkage._replace(prior=0.0))
     found: dict[str, Any] = {

@@ -12,72 +12,80 @@ from beltwise.detectors.kernels.fitting.factors import pooled_share
 from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
-from beltwise.detectors.training.out_of_core import Population
+from beltwise.detectors.training.out_of_core import AllItems
 from beltwise.detectors.training.study import Choice, Study
 
-_NOTABLE_SHARE = 0.25
+_NOTABLE_POOLING = 0.25
+"""A prior always pools a little. The report mentions it above this weight."""
 
 
 def describe(
-    model: Model, study: Study, choice: Choice, policy: Policy | None, population: Population | None
+    model: Model, study: Study, choice: Choice, policy: Policy | None, all_items: AllItems | None
 ) -> list[str]:
     return [
-        *_on_the_data(model, study, population),
+        *_on_the_data(model, study, all_items),
         *_on_the_members(model, study, choice),
         *_on_regularisation(model, study, choice),
         *_on_cost(model, study, choice, policy),
     ]
 
 
-def _on_the_data(model: Model, study: Study, population: Population | None) -> list[str]:
-    names, classes = column_names(model.features, model.item_features), model.class_names
-    items = [population.items[name] for name in classes] if population else np.bincount(study.examples.truth).tolist()
+def _on_the_data(model: Model, study: Study, all_items: AllItems | None) -> list[str]:
+    names = column_names(model.features, model.item_features)
+    classes = model.class_names
+    items = [all_items.items[name] for name in classes] if all_items else np.bincount(study.examples.truth).tolist()
     counts = ", ".join(f"{printable(name)} {count:,}" for name, count in zip(classes, items, strict=True))
-    said = [f"Trained on {sum(items):,} items: {counts}."]
+    notes = [f"Trained on {sum(items):,} items: {counts}."]
     alike = defaultdict(list)
     for name in model.class_names:
         alike["".join(filter(str.isalpha, name.casefold())), "".join(filter(str.isdigit, name))].append(name)
-    said += [
+    notes += [
         f"The classes {listing(same)} differ only in spelling; if they are one class, mend the labels."
         for (letters, _), same in alike.items()
         if letters and len(same) > 1
     ]
     used = {*model.transform.columns.tolist(), *(model.discrete.columns.tolist() if model.discrete else ())}
     if constant := [name for column, name in enumerate(names) if column not in used]:
-        never = "never vary in the sample" if population else "never vary"
-        said.append(f"Regularised: {len(constant)} of the features {never}, and are ignored: {listing(constant)}.")
+        never = "never vary in the sample" if all_items else "never vary"
+        notes.append(f"Regularised: {len(constant)} of the features {never}, and are ignored: {listing(constant)}.")
     if model.item_features:
-        said.append(f"An item is scored by its {', '.join(model.item_features)}.")
+        notes.append(f"An item is scored by its {', '.join(model.item_features)}.")
     if curved := [names[column] for column in model.transform.columns[model.transform.power != 1]]:
-        said.append(f"Skew is evened out in {len(curved)} of the features: {listing(curved)}.")
-    return said
+        notes.append(f"Skew is evened out in {len(curved)} of the features: {listing(curved)}.")
+    return notes
 
 
 def _on_the_members(model: Model, study: Study, choice: Choice) -> list[str]:
-    said = [
+    notes = [
         f"Member: {recipe.name} ({member.bounds[-1]} Gaussian{'s' * int(member.bounds[-1] > 1)}, "
         f"weight {member.weight:.2f})."
         for recipe, member in zip(choice.recipes, model.members, strict=True)
     ]
     if model.discrete:
-        said.append(f"Member: counts of the discrete features (weight {model.discrete.weight:.2f}).")
+        notes.append(f"Member: counts of the discrete features (weight {model.discrete.weight:.2f}).")
     if model.calibration and len(model.labels) > 1 and choice.loss == math.inf:
-        said.append("Too few items could be held out to choose or calibrate on, so the posteriors are rough.")
-    if (em := study.candidates.convergence) and (em.passes > 1 or not em.converged):
-        said.append(f"EM converged in {em.passes} passes." if em.converged else "EM did not converge; raise passes.")
-        said += [f"EM seeded {em.repairs} starved components anew."] * bool(em.repairs)
-    return said
+        notes.append("Too few items could be held out to choose or calibrate on, so the posteriors are rough.")
+    if (em := study.candidates.convergence) and (em.iterations > 1 or not em.converged):
+        notes.append(
+            f"EM converged in {em.iterations} iterations." if em.converged else "EM did not converge; raise passes."
+        )
+        notes += [f"EM seeded {em.repairs} starved components anew."] * bool(em.repairs)
+    return notes
 
 
 def _on_regularisation(model: Model, study: Study, choice: Choice) -> list[str]:
-    first, features, em = model.primary, len(model.transform.columns), study.candidates.convergence
-    counts, shrinkage, sizes = first.statistics.counts, first.shrinkage, np.diff(first.bounds)
+    first = model.primary
+    features = len(model.transform.columns)
+    em = study.candidates.convergence
+    counts = first.statistics.counts
+    shrinkage = first.shrinkage
+    sizes = np.diff(first.bounds)
 
     def owners(chosen: Bools) -> str:
         return listing(sorted(set(np.repeat(model.class_names, sizes)[np.broadcast_to(chosen, len(counts))].tolist())))
 
     pooled = np.array([pooled_share(count, features, shrinkage) for count in counts])
-    leaning = counts < 2 if shrinkage.pooled == 1 else pooled > (_NOTABLE_SHARE if shrinkage.prior else 0)
+    leaning = counts < 2 if shrinkage.pooled == 1 else pooled > (_NOTABLE_POOLING if shrinkage.prior else 0)
     findings = [
         (leaning.any(), f"too few frames of {owners(leaning)} for a covariance, so they lean on the pooled one"),
         (counts.sum() < features + len(counts), "there are fewer frames than features, so correlations are shrunk"),
@@ -92,7 +100,8 @@ def _on_cost(model: Model, study: Study, choice: Choice, policy: Policy | None) 
     if len(model.labels) == 1 or not len(study.held):
         return []
     costed = policy is not None and not policy.is_capped
-    rule, sample = model.rule(policy if costed else None), study.sample
+    rule = model.rule(policy if costed else None)
+    sample = study.sample
     held_out = cost_per_item(rule, choice.scores, study.held.truth, study.held.weights)
     training = cost_per_item(rule, model.assess_rows(sample.rows, sample.bounds).scores, sample.truth, sample.weights)
     measure = "Cost per item" if rule.policy.loss or rule.policy.miss else "Error rate"

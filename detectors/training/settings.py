@@ -21,9 +21,9 @@ class Training(Settings):
     restarts: PositiveInt = 3
     """Textbook models: starts of EM, of which each class keeps its best."""
     passes: PositiveInt = 200
-    """Textbook models: the most passes of EM."""
+    """Textbook models: the most iterations of EM."""
     tolerance: PositiveFloat = 1e-4
-    """Textbook models: EM stops when a pass moves the mean log density by less than this."""
+    """Textbook models: EM stops when an iteration moves the mean log density by less than this."""
     calibration: Literal["affine", "isotonic"] | None = None
     """Fitted on held-out scores; `isotonic` is for two classes. By default affine, or none for a textbook model."""
     item_features: list[ItemFeature] | None = None

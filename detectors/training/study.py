@@ -17,12 +17,14 @@ from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.novelty import calibrated_novelty
-from beltwise.detectors.training.out_of_core import Passes, Population
+from beltwise.detectors.training.out_of_core import AllItems, OutOfCoreEM
 from beltwise.detectors.training.settings import Training
 
 _DEPTH = 20.0
+"""See `Calibration.depth`."""
 _LEAST_ITEMS_TO_FUSE = 10
 _NATS_FOR_A_DEARER_DENSITY = 0.05
+"""For each frame. A density that is slower to score must fit better by this much."""
 
 
 class Choice(NamedTuple):
@@ -58,7 +60,8 @@ class Study:
     ) -> None:
         # Every study draws the same items and folds, so that their losses can be compared.
         rng = np.random.default_rng(settings.seed)
-        self.settings, self._discrete = settings, discrete
+        self.settings = settings
+        self._discrete = discrete
         self.examples = examples.described(item_features, discrete)
         self.sample = examples.thinned(rng).described(item_features, discrete)
         self._folds = self.sample.folds(settings.folds, rng)
@@ -70,7 +73,9 @@ class Study:
         self.blank = replace(blank, transform=transform, novelty=novelty, item_features=tuple(item_features))
 
     def choose(self, advance: Callable[[], None]) -> Choice:
-        settings, held, recipes = self.settings, self.held, self.candidates.recipes
+        settings = self.settings
+        held = self.held
+        recipes = self.candidates.recipes
         is_calibrated = settings.calibration is not None or not settings.is_textbook
         if is_calibrated and len(held) >= _LEAST_ITEMS_TO_FUSE and len(np.unique(held.truth)) > 1:
             depth = math.inf if settings.is_textbook else _DEPTH
@@ -85,18 +90,20 @@ class Study:
         summed = scores[best] + scores[len(recipes) :].sum(axis=0)
         return Choice([recipes[best]], [1.0, 1.0], calibration, math.inf, summed, anomaly_score[best])
 
-    def model(self, choice: Choice, population: Population | None = None) -> tuple[Model, list[str]]:
-        """The choice, fitted on all the examples or on their `population`, and lines for the report."""
-        passes = Passes(population, self.blank, self._discrete) if population else None
-        fitted = self.candidates.fitted(self.examples, choice.recipes, is_final=True, passes=passes)
+    def model(self, choice: Choice, all_items: AllItems | None = None) -> tuple[Model, list[str]]:
+        """The choice, fitted on all the examples or on their `all_items`, and lines for the report."""
+        out_of_core = OutOfCoreEM(all_items, self.blank, self._discrete) if all_items else None
+        fitted = self.candidates.fitted(self.examples, choice.recipes, is_final=True, out_of_core=out_of_core)
         members = tuple(member.replace(weight=weight) for member, weight in zip(fitted, choice.weights, strict=False))
-        if discrete := self.candidates.counted(self.examples, passes):
+        if discrete := self.candidates.counted(self.examples, out_of_core):
             discrete = replace(discrete, weight=choice.weights[-1])
-        features, rate, held = len(self.blank.transform.columns), self.settings.novelty_rate, self.held
+        features = len(self.blank.transform.columns)
+        rate = self.settings.novelty_rate
+        held = self.held
         different = int(np.count_nonzero(np.bincount(self._tested)))
-        novelty, said = calibrated_novelty(features, rate, choice.anomaly_score, held.weights, held.times, different)
+        novelty, notes = calibrated_novelty(features, rate, choice.anomaly_score, held.weights, held.times, different)
         model = replace(self.blank, members=members, discrete=discrete, calibration=choice.calibration, novelty=novelty)
-        return model, [*said, *(passes.describe(len(self.examples)) if passes else ())]
+        return model, [*notes, *(out_of_core.describe(len(self.examples)) if out_of_core else ())]
 
     def _cross_validate(
         self, recipes: list[Recipe], depth: float, advance: Callable[[], None]
@@ -105,7 +112,8 @@ class Study:
         alone = replace(self.blank, calibration=Calibration(np.zeros(self.sample.classes), depth=depth))
         folds: list[list[Evidence]] = []
         for training, test in self._folds:
-            known, held = self.sample.take(training), self.sample.take(test)
+            known = self.sample.take(training)
+            held = self.sample.take(test)
             members = self.candidates.fitted(known, recipes, is_final=False)
             models = [replace(alone, members=(member,)) for member in members]
             if discrete := self.candidates.counted(known):
@@ -116,8 +124,11 @@ class Study:
         return scores, np.concatenate([[evidence.anomaly_score for evidence in fold] for fold in folds], axis=1)
 
     def _fused(self, scores: Floats, anomaly_score: Floats, depth: float) -> Choice:
-        held, recipes = self.held, self.candidates.recipes
-        by_class, weights, power = scores.transpose(0, 2, 1).copy(), balanced(held.truth, held.weights), 0.0
+        held = self.held
+        recipes = self.candidates.recipes
+        by_class = scores.transpose(0, 2, 1).copy()
+        weights = balanced(held.truth, held.weights)
+        power = 0.0
         if held.bounds is not None:
             power = min(
                 (1.0, 0.5, 0.0), key=lambda each: fuse(by_class * held.lengths**-each, held.truth, weights).loss
@@ -129,7 +140,8 @@ class Study:
         calibration = Calibration(fusion.bias, power, depth)
         if self.settings.calibration == "isotonic":
             curve = isotonic_curve(pooled[:, 1] - pooled[:, 0], held.truth, held.weights)
-            calibration, pooled = replace(calibration, curve=curve), curve.apply(pooled)
+            calibration = replace(calibration, curve=curve)
+            pooled = curve.apply(pooled)
         weight = dict(zip(kept.tolist(), fusion.weights.tolist(), strict=True))
         used = [at for at in weight if at < len(recipes)]
         # The primary member judges novelty, so it must be a density, even if it then has no weight.

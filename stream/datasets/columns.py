@@ -24,7 +24,8 @@ SEQ = "seq"
 def choose_features(table: Table, columns: Columns, discrete: Sequence[str]) -> list[str]:
     """Says which columns it passes over, so that none is left out unnoticed."""
     roles = (columns.item, columns.group, columns.time, columns.context, columns.weight, table.find(columns.label))
-    taken, levels = {table.require(name) for name in roles if name}, set(map(table.require, discrete))
+    taken = {table.require(name) for name in roles if name}
+    levels = set(map(table.require, discrete))
     if columns.features is not None:
         features = list(dict.fromkeys(map(table.require, columns.features)))
         if clash := [name for name in features if name == table.find(columns.label)]:

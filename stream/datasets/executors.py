@@ -39,7 +39,8 @@ def ordered_map(submit: Callable[..., T], result_of: Callable[[T], Any], most_un
 @contextmanager
 def thread_map(workers: int | None = None) -> Iterator[Executor]:
     """Threads are enough, since the kernels and polars release the GIL."""
-    count, abandoned = workers or min(usable_cores(), _MOST_WORKERS_UNASKED), threading.Event()
+    count = workers or min(usable_cores(), _MOST_WORKERS_UNASKED)
+    abandoned = threading.Event()
     pool = ThreadPoolExecutor(count, initializer=lambda: setattr(_thread, "abandoned", abandoned))
     executor = ordered_map(lambda *task: pool.submit(_run, *task), _result_of, count + 1)
     try:

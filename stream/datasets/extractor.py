@@ -102,7 +102,8 @@ class Extractor:
         segmenter = self.feed.segmenter
         self._require_ids(dataset)
         recording = self._for_the_segmenter(dataset)
-        y, ids = recording.dataset.y, recording.dataset.items
+        y = recording.dataset.y
+        ids = recording.dataset.items
         labels, classes = ([GOOD], np.zeros_like(recording.rows)) if y is None else ranked(y, "y")
         if segmenter.background_label in (names := list(map(name_of, labels))):
             classes = np.where(classes == names.index(segmenter.background_label), NO_CLASS, classes)

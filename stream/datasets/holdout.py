@@ -9,7 +9,7 @@ from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.fitting import set_aside
 from beltwise.stream.datasets.columns import converted, numbers_in
-from beltwise.stream.datasets.sample import KeyedItems, Sample
+from beltwise.stream.datasets.sample import KeyedItems, StratifiedSample
 
 # Columns of the items' rows. The names in a table are trimmed, so no feature can have these.
 GROUP = " group"
@@ -38,7 +38,7 @@ class Holdout(NamedTuple):
         return covered & ~np.isin(items.keys, self.exempt)
 
 
-def hold_out(sample: Sample, target: str | None, seed: int) -> tuple[KeyedItems, Holdout]:
+def hold_out(sample: StratifiedSample, target: str | None, seed: int) -> tuple[KeyedItems, Holdout]:
     """The items that certify, and what training must therefore leave out."""
     items = sample.drawn()
     groups = _of_each(items, GROUP)

@@ -65,7 +65,9 @@ class Recording:
         contexts, context_at = self._contexts(corrections)
         fronts = {name: Preprocessor(settings.with_channels(own), dataset.names) for name, own in corrections.items()}
         after_a_gap = set(self.gaps.tolist())
-        blocks, bounds, gaps = [], [0], []
+        blocks = []
+        bounds = [0]
+        gaps = []
         made = 0
         for source in self.sources:
             front = main

@@ -14,7 +14,10 @@ from beltwise.detectors.parts.items import spans
 from beltwise.stream.draws import uniform_at
 from beltwise.stream.tables import Chunk
 
-_CELLS, _LEAST_ROWS, _MOST_ROWS = 4_000_000, 20_000, 500_000
+_CELLS = 4_000_000
+"""32 megabytes. Training makes several copies of the sample."""
+_LEAST_ROWS = 20_000
+_MOST_ROWS = 500_000
 _LEAST_ITEMS = 20
 """Of each stratum, however long they are."""
 
@@ -50,7 +53,7 @@ class KeyedItems(NamedTuple):
         )
 
 
-class Sample:
+class StratifiedSample:
     """The strata share the rows equally, and what a small one cannot use goes to the rest.
 
     Attributes:
@@ -60,18 +63,22 @@ class Sample:
     """
 
     def __init__(self, rows: int) -> None:
-        self._most_rows, self._rows = rows, 0
+        self._most_rows = rows
+        self._rows = 0
         self._pieces: list[KeyedItems] = []
         self.strata: dict[Any, int] = {}
-        self.counts, self.weights, self.ceilings = np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
+        self.counts = np.zeros(0, np.int64)
+        self.weights = np.zeros(0)
+        self.ceilings = np.zeros(0)
 
     def add(self, strata: Sequence[Hashable], items: KeyedItems) -> None:
         """The items' `stratum` counts among `strata`."""
         size = len(strata)
-        counts, weights = np.bincount(items.stratum, minlength=size), np.bincount(items.stratum, items.weights, size)
+        counts = np.bincount(items.stratum, minlength=size)
+        weights = np.bincount(items.stratum, items.weights, size)
         self._take(strata, [items], counts, weights.astype(float), np.ones(size))
 
-    def merge(self, other: "Sample") -> None:
+    def merge(self, other: "StratifiedSample") -> None:
         self._take(list(other.strata), other._pieces, other.counts, other.weights, other.ceilings)
 
     def change_rows(self, change: Callable[[Chunk], Chunk]) -> None:
@@ -93,11 +100,12 @@ class Sample:
             order = order[np.argsort(stratum[order].astype(np.min_scalar_type(len(self.strata))), kind="stable")]
             lengths, stratum, keys = lengths[order], stratum[order], keys[order]
             sizes = np.bincount(stratum)
-            first, before = np.repeat(np.cumsum(sizes) - sizes, sizes), np.cumsum(lengths) - lengths
+            first = np.repeat(np.cumsum(sizes) - sizes, sizes)
+            before = np.cumsum(lengths) - lengths
             before -= before[first]  # the rows of its own stratum that an item has to wait for
             turns = np.argsort(before, kind="stable")
-            share = before[turns[np.searchsorted(np.cumsum(lengths[turns]), self._most_rows, side="right")]]
-            over = (before >= share) & (np.arange(len(keys)) - first >= _LEAST_ITEMS)
+            quota = before[turns[np.searchsorted(np.cumsum(lengths[turns]), self._most_rows, side="right")]]
+            over = (before >= quota) & (np.arange(len(keys)) - first >= _LEAST_ITEMS)
             np.minimum.at(self.ceilings, stratum[over], keys[over])
         columns = list(zip(*map(self._under_the_ceilings, self._pieces), strict=True))
         self._pieces = [KeyedItems(Chunk.joined(columns[0]), *map(np.concatenate, columns[1:]))]
@@ -108,7 +116,8 @@ class Sample:
     ) -> None:
         places = np.array([self.strata.setdefault(name, len(self.strata)) for name in strata], np.int64)
         new = (0, len(self.strata) - len(self.counts))
-        self.counts, self.weights = np.pad(self.counts, new), np.pad(self.weights, new)
+        self.counts = np.pad(self.counts, new)
+        self.weights = np.pad(self.weights, new)
         self.ceilings = np.pad(self.ceilings, new, constant_values=1)
         self.counts[places] += counts
         self.weights[places] += weights

@@ -15,14 +15,14 @@ from beltwise.stream.datasets.columns import typed
 from beltwise.stream.datasets.executors import Executor
 from beltwise.stream.datasets.parts import Part, divided, naming
 from beltwise.stream.datasets.reader import ItemReader
-from beltwise.stream.datasets.sample import KeyedItems, Sample
+from beltwise.stream.datasets.sample import KeyedItems, StratifiedSample
 from beltwise.stream.tables.many import File
 
 
 @dataclass
 class Survey:
     reader: ItemReader
-    sample: Sample
+    sample: StratifiedSample
     """By class."""
     parts: list[tuple[Part, int]] = field(default_factory=list)
     """Each with the number of its chain."""
@@ -33,7 +33,7 @@ class Survey:
 
     @classmethod
     def of(cls, chains: Sequence[Sequence[File]], reader: ItemReader, executor: Executor) -> "Survey":
-        whole = cls(reader, Sample(reader.sample_rows))
+        whole = cls(reader, StratifiedSample(reader.sample_rows))
         for other in executor(_survey, chains, count(), repeat(reader)):
             whole.sample.merge(other.sample)
             whole.parts += other.parts
@@ -74,7 +74,7 @@ class Survey:
 
 
 def _survey(files: Sequence[File], chain: int, reader: ItemReader) -> Survey:
-    found = Survey(reader, Sample(reader.sample_rows))
+    found = Survey(reader, StratifiedSample(reader.sample_rows))
     borders = []
     for batch, classes, items, left_out_items, warnings in reader.read(Part(files), chain):
         found.left_out.update(left_out_items)

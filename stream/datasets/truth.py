@@ -45,7 +45,8 @@ def true_runs(classes: Ints, ids: Ints, bounds: Ints) -> Spans:
 
 def commonest(classes: Ints, item: Ints, items: int) -> Ints:
     """For each of so many items, the commonest class of its frames; in a tie, the first. Frame i is in `item[i]`."""
-    is_labelled, width = classes >= 0, int(classes.max(initial=0)) + 1
+    is_labelled = classes >= 0
+    width = int(classes.max(initial=0)) + 1
     pairs, votes = np.unique(item[is_labelled] * width + classes[is_labelled], return_counts=True)
     pairs = pairs[np.lexsort([-votes, pairs // width])]
     voted, winners = np.unique(pairs // width, return_index=True)
@@ -78,7 +79,8 @@ class FrameLabels:
             first, last = first + front.middle_offset, last + front.middle_offset
         low, high = numbers.searchsorted(first), numbers.searchsorted(last, "right")
         held[:] = [(numbers[low[-1] :], labels[low[-1] :])]
-        rows, item = spans(low, high - low)[0], np.repeat(np.arange(len(first)), high - low)
+        rows = spans(low, high - low)[0]
+        item = np.repeat(np.arange(len(first)), high - low)
         if front and front.stride > 1:
             is_middle = (numbers[rows] - first[item]) % front.stride == 0
             rows, item = rows[is_middle], item[is_middle]
@@ -150,7 +152,8 @@ class TrueItems:
         return parts
 
     def _add_frames(self, context: str, source: str, first: int, labels: Values, ids: Values) -> None:
-        items, background = self.items.setdefault((context, source), []), self._background[context]
+        items = self.items.setdefault((context, source), [])
+        background = self._background[context]
         self.frames[context, source] += len(labels)
         numbers = first + np.arange(len(labels))
         if run := self._open.get(source):  # it goes in front, as its first frame and its last

@@ -15,7 +15,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.stream.datasets.executors import Executor, while_wanted
 from beltwise.stream.datasets.parts import chains, naming
-from beltwise.stream.datasets.sample import KeyedItems, Sample, random_keys, rows_to_hold
+from beltwise.stream.datasets.sample import KeyedItems, StratifiedSample, random_keys, rows_to_hold
 from beltwise.stream.evaluation.decided import Decided, scores_for
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.scored import Scored, require_classes, unlabelled_notes
@@ -45,7 +45,7 @@ def held_out(
     rows = max((sample or rows_to_hold(len(runner.classes))) // len(runner.rules), 1)
     if delay is None:
         linked = chains(table.files, runner.ids, executor)
-        samples = {name: Sample(rows) for name in runner.rules}
+        samples = {name: StratifiedSample(rows) for name in runner.rules}
         for others in executor(_of_files, linked, count(), repeat(pack(dict(models))), repeat(config), repeat(rows)):
             for name, other in others.items():
                 samples[name].merge(other)
@@ -57,14 +57,16 @@ def held_out(
         return of_contexts(parts, runner.rules, target, is_census=True)
 
 
-def _of_files(files: Sequence[File], chain: int, models: bytes, config: Config, rows: int) -> dict[str, Sample]:
+def _of_files(
+    files: Sequence[File], chain: int, models: bytes, config: Config, rows: int
+) -> dict[str, StratifiedSample]:
     with open_files(files) as table:
         return _sampled(TableRunner(unpack(models, dict[str, Model]), config.line, config.data), table, chain, rows)
 
 
-def _sampled(runner: TableRunner, table: Table, chain: int, rows: int) -> dict[str, Sample]:
+def _sampled(runner: TableRunner, table: Table, chain: int, rows: int) -> dict[str, StratifiedSample]:
     """The items' scores and flags, for each of the runner's rules."""
-    samples = {name: Sample(rows) for name in runner.rules}
+    samples = {name: StratifiedSample(rows) for name in runner.rules}
     classes = {name: rule.classes for name, rule in runner.rules.items()}
     for whole in while_wanted(runner.true_items(table)):
         for name, piece in runner.by_rule(whole).items():
@@ -95,7 +97,7 @@ def _with_classes(classes: Sequence[str], known: Sequence[str], rows: Chunk) -> 
     return Chunk(scores_for(classes, rows.numbers, known), rows.texts)
 
 
-def _scored(sample: Sample, runner: TableRunner, context: str) -> Scored:
+def _scored(sample: StratifiedSample, runner: TableRunner, context: str) -> Scored:
     items, plan = sample.drawn(), runner.pipeline.layout.plans[context]
     label, action, fate = np.array(list(sample.strata), object).T[:3, items.stratum]
     flags = items.rows.texts["flags"]

@@ -11,7 +11,7 @@ from beltwise.stream.outputs import Decisions
 from beltwise.stream.tables.writing import Writer
 
 _ROWS_AT_ONCE = 32_768
-_ROWS_A_PIECE = 32
+_ROWS_PER_PIECE = 32
 """However short, a piece takes about as much memory as so many rows."""
 
 
@@ -26,7 +26,8 @@ class BufferedWriter:
     """Joins small pieces of a table before they are written. With none at all, it writes the `header`."""
 
     def __init__(self, writer: Writer, header: dict[str, Values]) -> None:
-        self._writer, self._header = writer, header
+        self._writer = writer
+        self._header = header
         self._pieces: list[dict[str, Values]] = []
         self._rows = 0
 
@@ -39,7 +40,7 @@ class BufferedWriter:
 
     def write(self, columns: dict[str, Values]) -> None:
         self._pieces.append(columns)
-        self._rows += len(next(iter(columns.values()))) + _ROWS_A_PIECE
+        self._rows += len(next(iter(columns.values()))) + _ROWS_PER_PIECE
         if self._rows > _ROWS_AT_ONCE:
             self._flush()
 
@@ -52,8 +53,11 @@ class DecisionTable(BufferedWriter):
     """The same columns for every batch: a class or an action that one lacks has empty cells."""
 
     def __init__(self, writer: Writer, classes: Iterable[str], actions: Iterable[str], extras: Sequence[str]) -> None:
-        self._classes, self._actions, self._extras = list(dict.fromkeys(classes)), list(dict.fromkeys(actions)), extras
-        none, table = np.empty(0, int), np.empty((0, 0))
+        self._classes = list(dict.fromkeys(classes))
+        self._actions = list(dict.fromkeys(actions))
+        self._extras = extras
+        none = np.empty(0, int)
+        table = np.empty((0, 0))
         nothing: Any = [none] * 7
         super().__init__(writer, self._columns(Decisions([], [], [], "", 0.0, *nothing, table, table, table)))  # type: ignore[call-arg]
 
@@ -66,7 +70,7 @@ class DecisionTable(BufferedWriter):
         def named(names: Sequence[str | None], indices: Values) -> Values:
             return np.array(names, object)[indices]
 
-        def spread(title: str, names: Sequence[str], own: Sequence[str], table: Values) -> dict[str, Values]:
+        def by_column(title: str, names: Sequence[str], own: Sequence[str], table: Values) -> dict[str, Values]:
             by_name = dict(zip(own, table.T, strict=False))
             return {f"{title}_{name}": by_name[name] if name in by_name else np.full(rows, np.nan) for name in names}
 
@@ -75,9 +79,9 @@ class DecisionTable(BufferedWriter):
             "item": decisions.item,
             "class": named(decisions.classes, decisions.likeliest),
             "action": named(decisions.actions, decisions.action),
-            **spread("posterior", self._classes, decisions.classes, decisions.posterior),
-            **spread("risk", self._actions, decisions.actions, decisions.risk),
-            **spread("log_likelihood", self._classes, decisions.classes, decisions.log_likelihood),
+            **by_column("posterior", self._classes, decisions.classes, decisions.posterior),
+            **by_column("risk", self._actions, decisions.actions, decisions.risk),
+            **by_column("log_likelihood", self._classes, decisions.classes, decisions.log_likelihood),
             "flags": named(flags, decisions.flags),
             "source": named(decisions.sources, decisions.source),
             "first": decisions.first,

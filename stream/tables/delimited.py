@@ -26,12 +26,15 @@ class Delimited(Source):
     guards_formulas = True
 
     def __init__(self, name: str, path: Path, unit: str = "line") -> None:
-        self._name, self._path, self.unit = name, path, unit
+        self._name = name
+        self._path = path
+        self.unit = unit
         with path.open(encoding="utf-8", newline="") as file:
             head = [*islice(file, _HEAD_LINES), *file.readlines(_HEAD_SIZE)]
         self._layout = find_layout(name, [line.removeprefix("\N{BYTE ORDER MARK}") for line in head])
         self._body_start = len("".join(head[: self._layout.header_line]).encode())
-        self.header, self.decimal_mark = self._layout.header, self._layout.decimal_mark
+        self.header = self._layout.header
+        self.decimal_mark = self._layout.decimal_mark
         self._as_text: dict[str, type[pl.DataType]] = {str(field): pl.String for field in range(len(self.header))}
 
     def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
@@ -61,7 +64,8 @@ class Delimited(Source):
         self, block: bytes, schemas: list[dict[str, type[pl.DataType]]], lines_read: int
     ) -> pl.DataFrame | None:
         """None unless each line is one row of the header's width."""
-        separator, codes = self._layout.separator, np.frombuffer(block, np.uint8)
+        separator = self._layout.separator
+        codes = np.frombuffer(block, np.uint8)
         has_quotes = b'"' in block
         if has_quotes and f'{separator} "'.encode() in block:
             return None
@@ -85,7 +89,8 @@ class Delimited(Source):
         reader = csv.reader(text, delimiter=self._layout.separator, skipinitialspace=True, strict=True)
         width = len(self.header)
         needed = max((field + 1 for field, name in enumerate(self.header) if name is not None), default=0)
-        rows, places = [], []
+        rows = []
+        places = []
         while reader.line_num < len(lines):
             where = f"{self._name}, {self.unit} {lines_read + reader.line_num + 1}"
             try:

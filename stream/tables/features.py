@@ -8,8 +8,11 @@ import polars as pl
 from beltwise.detectors.arrays import Floats
 from beltwise.stream.tables.cells import NUMBER_LIKE, as_numbers
 
-_EMPTY, TEXT = "it is empty", "it holds text"
-_ROW_NUMBER, _ID, _TIME = "it is a row number", "it looks like an id", "it is a time"
+_EMPTY = "it is empty"
+TEXT = "it holds text"
+_ROW_NUMBER = "it is a row number"
+_ID = "it looks like an id"
+_TIME = "it is a time"
 
 _DATE_OR_CLOCK = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|^\d{1,2}:\d\d"
 # These match whole names, split into words, so that `width`, `cycle_time` and `edges_index` pass.
@@ -59,7 +62,8 @@ def _by_content(words: str, values: Floats) -> str | None:
     if len(distinct) < 3 or len(values) < _ROWS_FOR_A_PATTERN:
         return None
     steps = np.diff(values)
-    pace, never_falls = np.median(steps), (steps >= 0).all()
+    pace = np.median(steps)
+    never_falls = (steps >= 0).all()
     # Most steps rather than all: counters restart, and clocks skip and jitter.
     if np.mean(abs(steps - pace) < 0.1 * abs(pace)) > 0.8:
         return _ROW_NUMBER if abs(pace) == 1 else _TIME

@@ -41,7 +41,8 @@ class JsonLines(Source):
     """Read by `json`, which unlike polars takes Python's `NaN` and lets us name a bad line."""
 
     def __init__(self, name: str, path: Path) -> None:
-        self._name, self._path = name, path
+        self._name = name
+        self._path = path
         self.header = self._keys = list({key: None for _, record in self._records() for key in record})
 
     def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:

@@ -18,19 +18,20 @@ _Row: TypeAlias = list[str]
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     separator: str
     decimal_mark: str
     header: list[str | None]  # One for each field of a row: "" if it has no name, None if it has no values either.
     header_line: int
 
 
-def find_layout(name: str, lines: Sequence[str]) -> Layout:
+def find_layout(name: str, lines: Sequence[str]) -> FileLayout:
     splits = {separator: _split(lines, separator) for separator in _SEPARATORS}
     if not all(splits.values()):
         raise InputError(f"{name} is empty; give a table with a header and rows")
     separator = max(splits, key=lambda separator: _regularity(list(splits[separator].values())))
-    line_numbers, rows = list(splits[separator]), list(splits[separator].values())
+    line_numbers = list(splits[separator])
+    rows = list(splits[separator].values())
     at = _find_header(rows)
     if at is None:
         raise InputError(f"{name}, line {line_numbers[0]}: the data has no header; add a line of column names above it")
@@ -39,7 +40,7 @@ def find_layout(name: str, lines: Sequence[str]) -> Layout:
         header = ["", *header]
     used = {index for row in body for index, cell in enumerate(row) if cell}
     names = [cell or ("" if index in used else None) for index, cell in enumerate(header)]
-    return Layout(separator, _decimal_mark(body, separator), names, line_numbers[at])
+    return FileLayout(separator, _decimal_mark(body, separator), names, line_numbers[at])
 
 
 def _split(lines: Sequence[str], separator: str) -> dict[int, _Row]:

@@ -44,7 +44,8 @@ def marked_chunks(
     files: Sequence[File], numbers: Sequence[str], texts: Sequence[str], start: Mark
 ) -> Iterator[tuple[Mark, Chunk]]:
     """The chunks from `start` on, each with the latest mark at or before it."""
-    mark, row = start, start.row
+    mark = start
+    row = start.row
     for at in range(start.file, len(files)):
         mark = mark if at == start.file else Mark(at, None, row)
         with files[at].open() as table:
@@ -58,8 +59,10 @@ class Tables(Table):
     """Its columns are those of any file. Reading one of them from a file that lacks it is an error."""
 
     def __init__(self, files: Sequence[File], first: FileTable, other_columns: Iterable[Sequence[str]]) -> None:
-        self.files, self._first = files, first
-        self.name, self.columns = title_of([file.name for file in files]), first.columns
+        self.files = files
+        self._first = first
+        self.name = title_of([file.name for file in files])
+        self.columns = first.columns
         for columns in other_columns:
             self.columns += tuple(column for column in columns if not self.find(column))
 

@@ -93,7 +93,9 @@ class FileTable(Table):
     """`is_in_place` is false for a file that had to be unpacked, where a bookmark would save nothing."""
 
     def __init__(self, name: str, source: Source, is_in_place: bool) -> None:
-        self.name, self._source, self._is_in_place = name, source, is_in_place
+        self.name = name
+        self._source = source
+        self._is_in_place = is_in_place
         self._fields: dict[str, int] = {}
         self._titles = self._names(pl.Series(source.header, dtype=pl.String))
         for field, title in enumerate(self._titles):
@@ -110,7 +112,8 @@ class FileTable(Table):
         self, start: Bookmark | None, numbers: Sequence[str], texts: Sequence[str]
     ) -> Iterator[tuple[Bookmark | None, Chunk]]:
         """Each chunk with its bookmark, if a later reading can begin there."""
-        number_columns, text_columns = list(map(self.require, numbers)), {name: self.require(name) for name in texts}
+        number_columns = list(map(self.require, numbers))
+        text_columns = {name: self.require(name) for name in texts}
         return (
             (
                 bookmark if self._is_in_place else None,
@@ -154,7 +157,8 @@ class FileTable(Table):
         values = self._cells(batch, column)
         if values.dtype.is_numeric():
             return values if values.dtype == pl.Float64 else values.cast(pl.Float64)
-        text, mark = _as_text(values), self._source.decimal_mark
+        text = _as_text(values)
+        mark = self._source.decimal_mark
         numbers = cells.as_numbers(text, mark)
         unparsed = numbers.is_null().arg_true()
         bad = unparsed.filter(~cells.is_among(text.gather(unparsed), cells.NO_NUMBER))
@@ -172,7 +176,8 @@ class FileTable(Table):
         text = _as_text(self._cells(batch, column)).fill_null("")
         distinct = text.unique()  # Classes and items repeat, so each is spelt once.
         names = cells.one_spelling(self._names(distinct), self._source.decimal_mark)
-        is_missing, is_doubtful = names.is_in(cells.NO_TEXT), cells.is_among(names, cells.DOUBTFUL_TEXT)
+        is_missing = names.is_in(cells.NO_TEXT)
+        is_doubtful = cells.is_among(names, cells.DOUBTFUL_TEXT)
         if is_doubtful.any() and self._means_missing(column, names.filter(is_doubtful)[0]):
             is_missing |= is_doubtful
         codes = text.cast(pl.Enum(distinct)).to_physical().to_numpy()

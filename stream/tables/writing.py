@@ -27,9 +27,11 @@ class Writer(Protocol):
         return
 
 
-class _Csv(Writer):
+class _CsvWriter(Writer):
     def __init__(self, file: IO[bytes], separator: str = ",") -> None:
-        self._file, self._separator, self._has_header = file, separator, False
+        self._file = file
+        self._separator = separator
+        self._has_header = False
 
     def write(self, columns: Mapping[str, Values]) -> None:
         if not self._has_header:
@@ -45,7 +47,7 @@ class _Csv(Writer):
         self._file.flush()
 
 
-class _JsonLines(Writer):
+class _JsonLinesWriter(Writer):
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
@@ -58,11 +60,12 @@ class _JsonLines(Writer):
         self._file.write(msgspec.json.Encoder().encode_lines(records))
 
 
-class _Parquet(Writer):
+class _ParquetWriter(Writer):
     """polars cannot append to Parquet, so the chunks wait on disk."""
 
     def __init__(self, file: IO[bytes], scratch: Path) -> None:
-        self._file, self._scratch = file, scratch
+        self._file = file
+        self._scratch = scratch
         self._parts: list[Path] = []
 
     def write(self, columns: Mapping[str, Values]) -> None:
@@ -83,10 +86,10 @@ def _frame(columns: Mapping[str, Values]) -> pl.DataFrame:
 
 
 _WRITERS: dict[str, Callable[[IO[bytes], Path], Writer]] = {
-    ".csv": lambda file, _: _Csv(file),
-    ".tsv": lambda file, _: _Csv(file, "\t"),
-    ".jsonl": lambda file, _: _JsonLines(file),
-    ".parquet": _Parquet,
+    ".csv": lambda file, _: _CsvWriter(file),
+    ".tsv": lambda file, _: _CsvWriter(file, "\t"),
+    ".jsonl": lambda file, _: _JsonLinesWriter(file),
+    ".parquet": _ParquetWriter,
 }
 
 
@@ -95,7 +98,7 @@ def open_writer(path: str | Path | None) -> Iterator[Writer]:
     """Write CSV to standard output, or a file in the format of its suffix, which appears only once it is whole."""
     if path is None or str(path) == "-":
         sys.stdout.flush()
-        yield _Csv(sys.stdout.buffer)
+        yield _CsvWriter(sys.stdout.buffer)
         return
     suffix = Path(path).suffix.lower()
     if suffix not in _WRITERS or Path(path).is_dir():

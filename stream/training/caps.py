@@ -26,7 +26,8 @@ def capped(model: Model, request: TrainingRequest) -> Model:
     """A model without a certificate comes back as it is."""
     if (certificate := model.certificate) is None:
         return model
-    feed, policy = request.feed, request.policy
+    feed = request.feed
+    policy = request.policy
     window = feed.front_end.window if feed.front_end else None
     step = 1
     if window and feed.segmenter.trains_on_frames:  # a cap's confidence holds for independent items
@@ -35,8 +36,8 @@ def capped(model: Model, request: TrainingRequest) -> Model:
         certificate = Certificate(
             **{name: column[::step].copy() for name, column in structs.asdict(certificate).items()}
         )
-        said = f"Windows overlap, so one in {step} counts toward a cap: {len(certificate.truth):,}."
-        model = replace(model, certificate=certificate, report=(*model.report, said))
+        notes = f"Windows overlap, so one in {step} counts toward a cap: {len(certificate.truth):,}."
+        model = replace(model, certificate=certificate, report=(*model.report, notes))
     if window and step > 1 and len(model.labels) == 1 and caps_novelty(policy):
         _require_windows(len(certificate.truth), window.length, step * window.step, policy)
     try:

@@ -31,7 +31,7 @@ def certify(
     contexts: Mapping[str, Context | Mapping[str, Any]] | None = None,
     policy: Policy | None = None,
 ) -> Model:
-    """The same model, able to serve a policy with a cap. It must never have seen these items.
+    """Calibrate a model for a guaranteed miss or false-alarm rate. It must never have seen these items.
 
     The arguments are those of `fit`: for a model of a feed, X is a recording of raw frames. For an anomaly detector,
     the cap of a `policy` becomes the limit of novelty.

@@ -29,7 +29,7 @@ from beltwise.stream.tables import Chunk, Table, Tables, open_tables
 from beltwise.stream.training.caps import capped
 from beltwise.stream.training.front_end import settled
 from beltwise.stream.training.in_memory import train, with_feed
-from beltwise.stream.training.population import population_of
+from beltwise.stream.training.out_of_core import items_in_files
 from beltwise.stream.training.request import TrainingRequest, extractor_for
 
 log = logging.getLogger("beltwise")
@@ -165,8 +165,8 @@ def _train_out_of_core(
         on_the_sample = replace(on_the_sample, policy=None)
     if request.extractor.is_raw:
         on_the_sample = replace(on_the_sample, extractor=_of_ready_items(request.feed.segmenter))
-    with naming(table.name), population_of(survey, executor) as population:
-        model = train(survey.dataset(survey.drawn(whole)), on_the_sample, population)
+    with naming(table.name), items_in_files(survey, executor) as all_items:
+        model = train(survey.dataset(survey.drawn(whole)), on_the_sample, all_items)
         if certifying:
             model = certify_items(model, whole.dataset(certifying, model.categories))
         model = replace(model, report=(*whole.notes, *[FOLLOWS_THE_ORDER] * reader.is_serial, *model.report))

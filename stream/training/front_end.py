@@ -18,6 +18,7 @@ _WANDER_FRAMES = 20
 _WANDERS = 10
 """A channel wanders if its level varies this many times as much as noise would make it."""
 _FRAMES_PER_RECENT_FRAME = 20
+"""The recent mean, by which a fault is noticed, follows a channel so many times faster than its baseline."""
 
 
 def settled(request: TrainingRequest, dataset: Dataset) -> tuple[TrainingRequest, list[str]]:
@@ -43,7 +44,7 @@ def _completed(front_end: FrontEnd, request: TrainingRequest, dataset: Dataset) 
     if channels is None:
         channels = [name for name in request.features if name not in (*request.feed.watched, *discrete)]
     levels = {}
-    said = [f"The baseline follows {listing(channels) or 'no channel'}."]
+    notes = [f"The baseline follows {listing(channels) or 'no channel'}."]
     if baseline.wandering_frames or baseline.hold:
         extractor = request.extractor
         corrected = extractor.recording(dataset).through(front_end.before("baseline"), extractor.corrections)
@@ -51,9 +52,9 @@ def _completed(front_end: FrontEnd, request: TrainingRequest, dataset: Dataset) 
         parts = {name: [readings[name][part] for part in corrected.sources] for name in channels}
         wandering = [name for name in channels if baseline.wandering_frames and _unrest(parts[name]) > _WANDERS]
         levels = {name: _level(parts[name], baseline, name in wandering) for name in channels}
-        said += [f"These wander, and are judged by their changes: {listing(wandering)}."] if wandering else []
+        notes += [f"These wander, and are judged by their changes: {listing(wandering)}."] if wandering else []
     baseline = baseline.model_copy(update={"channels": channels, "levels": levels | baseline.levels})
-    return front_end.model_copy(update={"baseline": baseline}), said
+    return front_end.model_copy(update={"baseline": baseline}), notes
 
 
 def _followed(dataset: Dataset, channels: Sequence[str], baseline: Baseline) -> Floats:

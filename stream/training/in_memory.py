@@ -20,7 +20,7 @@ from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.detectors.training.fitting import Progress, fit_items
 from beltwise.detectors.training.hmm import fit_hmm
-from beltwise.detectors.training.out_of_core import Population
+from beltwise.detectors.training.out_of_core import AllItems
 from beltwise.detectors.training.settings import Training
 from beltwise.stream.datasets.extractor import LabelledItems
 from beltwise.stream.datasets.outside_labels import Order, Ranges, labelled_by
@@ -86,14 +86,14 @@ def fit(
     return train(dataset, TrainingRequest(extractor, features, training, policy, ranges, order, progress))
 
 
-def train(dataset: Dataset, request: TrainingRequest, population: Population | None = None) -> Model:
-    """With a `population`, the dataset is a weighted sample of it."""
+def train(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None = None) -> Model:
+    """With `all_items`, the dataset is a weighted sample of those."""
     if sum(labels is not None for labels in (dataset.y, request.ranges, request.order)) > 1:
         raise InputError("give one of labels, ranges and order")
     if caps_novelty(request.policy) and dataset.y is None and not request.has_outside_labels:
         request = replace(request, training=request.training.model_copy(update={"novelty_rate": 0}))
     if request.extractor.takes_as_it_is(dataset) and not request.has_outside_labels:
-        return capped(_classifier(dataset, request, population), request)
+        return capped(_classifier(dataset, request, all_items), request)
 
     if request.ranges is not None:
         dataset = labelled_by(dataset, request.ranges)
@@ -105,13 +105,13 @@ def train(dataset: Dataset, request: TrainingRequest, population: Population | N
         found = request.extractor.items_in_order(dataset, request.features, request.order)
     _require_background(found, segmenter)
     found = replace(found, recording=replace(found.recording, dataset=_for_validation(found, request)))
-    model = _classifier(found.dataset(request.features), request, population)
+    model = _classifier(found.dataset(request.features), request, all_items)
     notes += [*_never_left_out(dataset, segmenter), *found.notes]
-    if hmm := segmenter.hmm_settings:
+    if hmm_settings := segmenter.hmm_settings:
         frames = found.recording.dataset.select(request.features, "front_end.keep")
-        fitted = fit_hmm(frames, found.whole, len(found.labels), hmm, request.training)
-        model = replace(model, finder=fitted)
-        notes += fitted.emissions.report
+        hmm = fit_hmm(frames, found.whole, len(found.labels), hmm_settings, request.training)
+        model = replace(model, finder=hmm)
+        notes += hmm.emissions.report
     return capped(with_feed(model, request.feed, notes), request)
 
 
@@ -129,7 +129,7 @@ def _channels(X: Any, features: Sequence[str] | None, feed: Feed) -> Sequence[st
     return list(dict.fromkeys([*features, *(name for name in feed.watched if name in columns)]))
 
 
-def _classifier(dataset: Dataset, request: TrainingRequest, population: Population | None) -> Model:
+def _classifier(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None) -> Model:
     segmenter = request.feed.segmenter
     return fit_items(
         dataset,
@@ -138,7 +138,7 @@ def _classifier(dataset: Dataset, request: TrainingRequest, population: Populati
         progress=request.progress,
         # An HMM draws its own borders on the line, so the labelled items' lengths and shapes would mislead.
         whole_items=not segmenter.decides_early and not segmenter.hmm_settings,
-        population=population,
+        all_items=all_items,
     )
 
 

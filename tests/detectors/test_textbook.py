@@ -91,7 +91,7 @@ def test_a_component_that_starves_is_seeded_anew():
     X = rng.normal(np.repeat([-4, 4], 200))[:, None]
     examples = Examples(X, None, np.zeros(400, int), np.ones(400), 1)
     frames = ClassFrames.split(examples, Transform.linear(np.arange(1), np.zeros(1), np.ones(1)))
-    member, _ = fit_member(frames, np.array([2]), Shrinkage(), Effort(passes=0), rng)
+    member, _ = fit_member(frames, np.array([2]), Shrinkage(), Effort(iterations=0), rng)
     member.statistics.means[0] = 500
     member, report = converge(member.replace(), frames, Effort())
     assert report.repairs == 1

@@ -5,16 +5,16 @@ import pytest
 from scipy.stats import kstest
 
 from beltwise.stream.datasets.executors import thread_map, while_wanted
-from beltwise.stream.datasets.sample import KeyedItems, Sample, random_keys
+from beltwise.stream.datasets.sample import KeyedItems, StratifiedSample, random_keys
 from beltwise.stream.tables import Chunk
 
 
 @pytest.mark.parametrize("pieces", [1, 7, 60])
 def test_a_sample_is_each_kinds_lowest_keys_however_it_was_gathered(pieces):
     kind = np.random.default_rng(0).choice(3, 20_000, p=[0.9, 0.098, 0.002])
-    keys, whole = random_keys(0, 0, np.arange(20_000)), Sample(600)
+    keys, whole = random_keys(0, 0, np.arange(20_000)), StratifiedSample(600)
     for rows in np.array_split(np.arange(20_000), pieces):
-        part = Sample(600)
+        part = StratifiedSample(600)
         part.add(
             "abc", KeyedItems(Chunk(rows[:, None] * 1.0, {}), np.ones_like(rows), kind[rows], keys[rows], rows * 1.0)
         )

@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture
 import beltwise
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.training.out_of_core import Question
+from beltwise.detectors.training.out_of_core import Query
 from beltwise.stream.datasets.executors import thread_map
 from beltwise.stream.training.files import fit_files
 
@@ -226,7 +226,7 @@ def test_a_failed_pass_leaves_no_file_open(draw, scatter, scratch, monkeypatch):
         raise MemoryError
 
     scatter(draw(3000))
-    monkeypatch.setattr(Question, "answer", fail)
+    monkeypatch.setattr(Query, "answer", fail)
     with pytest.raises(MemoryError) as kept:
         fit_files("data", FULL, sample=100, spread=map)
     assert not list(scratch.iterdir()), kept

@@ -1,5 +1,6 @@
 """Looking into a model."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -8,10 +9,13 @@ from beltwise.cli import options as o
 from beltwise.detectors.errors import InputError
 
 if TYPE_CHECKING:
+    from beltwise.configs.schema import Columns
     from beltwise.detectors.decisions.policy import Policy
     from beltwise.detectors.model import Model
+    from beltwise.detectors.training.data.dataset import Dataset
 
-_FEATURES_SHOWN, _MOST_FEATURES_IN_A_FORMULA = 10, 8
+_FEATURES_SHOWN = 10
+_MOST_FEATURES_IN_A_FORMULA = 8
 
 
 def explain(
@@ -23,30 +27,30 @@ def explain(
     config_file: o.ConfigFile = None,
 ) -> None:
     """Describe a model. With labelled data, rank its features; with --decision, say what drove that one."""
-    from beltwise.cli.models.examples import examples_for
     from beltwise.detectors.explain import attribution
     from beltwise.detectors.model_file import load
     from beltwise.detectors.parts.items import runs
 
-    config, model = o.configured(config_file, label=label, item=item), load(model_file)
+    config = o.configured(config_file, label=label, item=item)
+    model = load(model_file)
     if data is None:
         if decision is not None:
             raise InputError("--decision numbers an item of a table; give DATA too")
         print(f"Model {model.version}. Features: {', '.join(model.features)}")
         print(*model.report, *model.rule(config.policy).describe(), *_closed_forms(model, config.policy), sep="\n")
         return
-    X, y, items = examples_for(model, data, config.data, decision is None)
+    dataset = _items_in(data, model, config.data, needs_labels=decision is None)
+    model = replace(model, categories={})  # the levels are numbers by now
     if decision is None:
         print(f"{'Without the feature':30} {'cost rises by':>14} {'log loss by':>12}")
-        for feature, cost, log_loss in attribution.rank_features(model, X, y, config.policy, items=items):
+        ranking = attribution.rank_features(model, dataset.frames, dataset.y, config.policy, items=dataset.items)
+        for feature, cost, log_loss in ranking:
             print(f"{feature:30} {cost:14.4g} {log_loss:12.4g}")
         return
-    rows = len(X[model.inputs[0]])
-    bounds = range(rows + 1) if items is None else runs(items, rows).tolist()
+    bounds = range(len(dataset) + 1) if dataset.items is None else runs(dataset.items, len(dataset)).tolist()
     if decision >= len(bounds) - 1:
         raise InputError(f"{data} has {len(bounds) - 1:,} items, counted from 0; choose one of them")
-    frames = {name: X[name][bounds[decision] : bounds[decision + 1]] for name in model.inputs}
-    found = attribution.explain(model, frames, config.policy)
+    found = attribution.explain(model, dataset.frames[bounds[decision] : bounds[decision + 1]], config.policy)
     print(f"Item {decision}: class {found.likeliest!r}, action {found.action!r}", *found.flags, sep=", flagged ")
     by_distance = found.rival is None or "novel" in found.flags
     print("Distance from every class:" if by_distance else f"Evidence for it against {found.rival!r}, in nats:")
@@ -55,13 +59,33 @@ def explain(
         print(f"  {feature:30} {amount:+10.3g}")
 
 
+def _items_in(data: str, model: "Model", columns: "Columns", needs_labels: bool) -> "Dataset":
+    """The model's inputs, without the rows that lie between items."""
+    from beltwise.stream.datasets.columns import Roles
+    from beltwise.stream.datasets.parts import naming
+    from beltwise.stream.tables import open_table
+
+    feed = model.feed
+    if feed.segmenter.needs_borders or (feed.front_end and feed.front_end.has_state):
+        raise InputError("this needs a table of items, and the model reads a raw feed; `beltwise tune` explains those")
+    label = columns.label if needs_labels else None
+    roles = Roles(model.inputs, list(model.categories), label, columns.item or feed.item_column)
+    with open_table(data) as table:
+        rows = roles.read(table)
+    if roles.item:
+        rows = rows[rows.texts[roles.item].astype(bool).nonzero()[0]]
+    with naming(table.name):
+        return roles.dataset(rows, model.categories)
+
+
 def _closed_forms(model: "Model", policy: "Policy") -> list[str]:
     from itertools import combinations, combinations_with_replacement
 
     from beltwise.detectors.explain.surfaces import Quadric, discriminant, surface
 
     def formula(quadric: Quadric) -> str:
-        names, pairs = model.features, combinations_with_replacement(range(len(model.features)), 2)
+        names = model.features
+        pairs = combinations_with_replacement(range(len(model.features)), 2)
         terms = [((2 - (i == j)) * quadric.quadratic[i, j], f" {names[i]}*{names[j]}") for i, j in pairs]
         terms += [*zip(quadric.linear, (f" {name}" for name in names), strict=True), (quadric.constant, "")]
         return " ".join(f"{value:+.6g}{name}" for value, name in terms if value) or "0"

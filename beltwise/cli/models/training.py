@@ -45,13 +45,13 @@ def train(
         config.training, covariance=covariance, components=components, discrete=o.listed(discrete), seed=seed
     )
     o.require_apart(output, *expanded(data), config_file, ranges, order)
-    with o.spreading(workers, cluster, data) as spread, progress_bar("Training") as progress:
+    with o.spreading(workers, cluster, data) as executor, progress_bar("Training") as progress:
         model = fit_files(
             data,
             config.model_copy(update={"training": training}),
             all_good=all_good,
             sample=sample,
-            spread=spread,
+            spread=executor,
             on_features=lambda names: print(f"Features ({len(names)}): {', '.join(names)}"),
             progress=progress,
             **_outside_labels(ranges, order, config.data),
@@ -103,12 +103,13 @@ def certify(
     group: o.GroupColumn = None,
     config_file: o.ConfigFile = None,
 ) -> None:
-    """Let a model serve a cap on an error rate, from labelled items or a recording that it has never seen."""
+    """Calibrate a model for a guaranteed miss or false-alarm rate, on labelled data that it has never seen."""
     from beltwise.detectors.model_file import load
     from beltwise.stream.tables import open_table
     from beltwise.stream.training.certifying import certify_on
 
-    config, model = o.configured(config_file, label=label, item=item, group=group), load(model_file)
+    config = o.configured(config_file, label=label, item=item, group=group)
+    model = load(model_file)
     o.require_apart(output, data, config_file)
     with open_table(data) as table:
         _write(certify_on(table, model, config), output, config)

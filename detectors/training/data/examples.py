@@ -10,7 +10,9 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.items import ItemFeature, describe_items, spans
 
-_ROWS_TO_CHOOSE_ON, _LEAST_ROWS_A_CLASS = 60_000, 2000
+_ROWS_TO_CHOOSE_ON = 60_000
+"""Cross-validation fits every candidate several times, so it takes a sample of this size."""
+_LEAST_ROWS_PER_CLASS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +77,9 @@ class Examples:
             discrete.count(*self.of_class(k), k)
         return discrete.counts
 
-    def sample(self, rows_a_class: int, rng: np.random.Generator) -> "Examples":
+    def sample(self, rows_per_class: int, rng: np.random.Generator) -> "Examples":
         """Thin the large classes. Their remaining items gain weight, so that the mix stays the same."""
-        keep = np.minimum(1, rows_a_class / np.bincount(self.truth, self.lengths, self.classes))
+        keep = np.minimum(1, rows_per_class / np.bincount(self.truth, self.lengths, self.classes))
         if (keep == 1).all():
             return self
         shuffled = [rng.permutation(np.flatnonzero(self.truth == k)) for k in range(self.classes)]
@@ -88,7 +90,7 @@ class Examples:
     def thinned(self, rng: np.random.Generator) -> "Examples":
         """Enough to make choices on."""
         rows = _ROWS_TO_CHOOSE_ON * (1 if self.bounds is None else 3)
-        return self.sample(max(rows // self.classes, _LEAST_ROWS_A_CLASS), rng)
+        return self.sample(max(rows // self.classes, _LEAST_ROWS_PER_CLASS), rng)
 
     def folds(self, count: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
         """Pairs of training and test items. Every class is in every training part; no test part is empty."""

@@ -73,7 +73,8 @@ def read_items(dataset: Dataset) -> tuple[Examples, list[Any], dict[str, Bools]]
     is_infinite, is_empty = faulty_rows(dataset.frames)
     bounds = None if dataset.items is None else runs(dataset.items, rows)
     if bounds is None or len(bounds) > rows:  # each row is an item
-        bounds, starts = None, np.arange(rows)
+        bounds = None
+        starts = np.arange(rows)
     else:
         starts = bounds[:-1]
         by_row, truth = truth, np.maximum.reduceat(truth, starts)  # just one of an item's rows may have the label
@@ -101,18 +102,18 @@ def left_out(counts: Mapping[str, int]) -> list[str]:
 def read_examples(dataset: Dataset) -> tuple[Examples, tuple[Label, ...], list[str]]:
     """The usable items, their classes, and a line on each kind of item that was left out."""
     examples, labels, faults = read_items(replace(dataset, frames=sealed(dataset.frames)))
-    said = left_out({cause: int(fault.sum()) for cause, fault in faults.items()})
-    if said:
+    notes = left_out({cause: int(fault.sum()) for cause, fault in faults.items()})
+    if notes:
         examples = examples.take(np.flatnonzero(~np.any(list(faults.values()), axis=0)))
     if not len(examples):
-        raise InputError(f"no item is left to train on. {' '.join(said)}")
+        raise InputError(f"no item is left to train on. {' '.join(notes)}")
     present = np.bincount(examples.truth, minlength=len(labels)) > 0
     if not present.all():
-        said.append(f"No item is left of {listing(list(compress(labels, ~present)))}.")
+        notes.append(f"No item is left of {listing(list(compress(labels, ~present)))}.")
     labels = list(compress(labels, present))
     truth = (np.cumsum(present) - 1)[examples.truth]
     check_classes(labels, len(examples))
-    return replace(examples, truth=truth, classes=len(labels)), tuple(labels), said
+    return replace(examples, truth=truth, classes=len(labels)), tuple(labels), notes
 
 
 def check_classes(labels: Sequence[Label], items: int) -> None:

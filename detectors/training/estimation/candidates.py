@@ -17,13 +17,18 @@ from beltwise.detectors.training.estimation.scaling import (
     standardised,
     varying_columns,
 )
-from beltwise.detectors.training.out_of_core import Passes
+from beltwise.detectors.training.out_of_core import OutOfCoreEM
 from beltwise.detectors.training.settings import Training
 
-_FRAMES_A_COMPONENT, _COMPONENT_PASSES, _EM_RIDGE = 8, 36, 0.01
-_EFFORT_FOR_A_FOLD = Effort(restarts=1, passes=10, tolerance=1e-2)
-# The fusion was weighed for members with a few passes behind them, so they must not become quite different ones.
-_EFFORT_AFTER_A_SAMPLE = Effort(passes=2)
+_FRAMES_PER_COMPONENT = 8
+"""A class with fewer than this for each gets fewer components."""
+_COMPONENT_ITERATIONS = 36
+"""Components times iterations, so that each size of mixture takes about as long."""
+_EM_RIDGE = 0.01
+"""Keeps a component from collapsing while EM runs. The recipe then sets its own shrinkage."""
+_EFFORT_FOR_A_FOLD = Effort(restarts=1, iterations=10, tolerance=1e-2)
+# The fusion was weighed for members with a few iterations behind them, so they must not become quite different ones.
+_EFFORT_AFTER_A_SAMPLE = Effort(iterations=2)
 
 
 class Candidates:
@@ -38,7 +43,8 @@ class Candidates:
     """
 
     def __init__(self, examples: Examples, sample: Examples, discrete: Ints, settings: Training, curved: bool) -> None:
-        self._settings, self._rng = settings, np.random.default_rng([settings.seed, 1])
+        self._settings = settings
+        self._rng = np.random.default_rng([settings.seed, 1])
         self.convergence: Convergence | None = None
         columns = varying_columns(examples.rows)
         columns = np.setdiff1d(columns, discrete) if len(discrete) else columns
@@ -53,42 +59,47 @@ class Candidates:
         if len(discrete):
             self._levels = Discrete.of(examples.rows, discrete, examples.classes, settings.smoothing)
 
-    def counted(self, examples: Examples, passes: Passes | None = None) -> Discrete | None:
+    def counted(self, examples: Examples, out_of_core: OutOfCoreEM | None = None) -> Discrete | None:
         if self._levels is None:
             return None
-        return replace(self._levels, counts=passes.count(self._levels) if passes else examples.count(self._levels))
+        counts = out_of_core.count(self._levels) if out_of_core else examples.count(self._levels)
+        return replace(self._levels, counts=counts)
 
     def fitted(
-        self, examples: Examples, recipes: list[Recipe], is_final: bool, passes: Passes | None = None
+        self, examples: Examples, recipes: list[Recipe], is_final: bool, out_of_core: OutOfCoreEM | None = None
     ) -> list[Member]:
-        """With `passes`, the examples are a sample, and EM goes on from their fit over all the data."""
+        """With `out_of_core`, the examples are a sample, and EM goes on from their fit over all the data."""
         if self._settings.is_textbook:
-            return [self._textbook(examples, recipes[0], is_final, passes)]
+            return [self._textbook(examples, recipes[0], is_final, out_of_core)]
         z = replace(examples, rows=completed(self.transform, examples.rows))
-        frames, features = split_transformed(z), z.rows.shape[1]
-        filler = blind_gaussian(self.transform.tiles(examples.rows), len(examples.rows)) if passes else None
+        frames = split_transformed(z)
+        features = z.rows.shape[1]
+        filler = blind_gaussian(self.transform.tiles(examples.rows), len(examples.rows)) if out_of_core else None
         sizes = np.bincount(z.truth, z.lengths).astype(int)
-        shrinkage, fitted = cautious_shrinkage(features)._replace(ridge=_EM_RIDGE), {}
+        shrinkage = cautious_shrinkage(features)._replace(ridge=_EM_RIDGE)
+        fitted = {}
         for components in sorted({recipe.components for recipe in recipes}):
-            counts = np.clip(sizes // _FRAMES_A_COMPONENT, 1, components)
+            counts = np.clip(sizes // _FRAMES_PER_COMPONENT, 1, components)
             # With fewer frames than that, a Gaussian fits its own frames too well for EM to move any.
-            effort = Effort(passes=_COMPONENT_PASSES // components if len(z.rows) > counts.sum() * features else 0)
+            can_move = len(z.rows) > counts.sum() * features
+            effort = Effort(iterations=_COMPONENT_ITERATIONS // components if can_move else 0)
             fitted[components], _ = fit_member(frames, counts, shrinkage, effort, self._rng)
-            if passes:
-                fitted[components], _ = passes.refine(fitted[components], _EFFORT_AFTER_A_SAMPLE, filler)
+            if out_of_core:
+                fitted[components], _ = out_of_core.refine(fitted[components], _EFFORT_AFTER_A_SAMPLE, filler)
         some = z.thinned(self._rng)
         return [recipe.member(fitted[recipe.components], some.rows, *some.by_row) for recipe in recipes]
 
-    def _textbook(self, examples: Examples, recipe: Recipe, is_final: bool, passes: Passes | None) -> Member:
-        is_one_pass = recipe.components == 1 and not passes
-        if is_one_pass and (member := fit_if_complete(examples, self.transform, recipe.shrinkage)):
+    def _textbook(self, examples: Examples, recipe: Recipe, is_final: bool, out_of_core: OutOfCoreEM | None) -> Member:
+        needs_no_em = recipe.components == 1 and not out_of_core
+        if needs_no_em and (member := fit_if_complete(examples, self.transform, recipe.shrinkage)):
             self.convergence = None
             return member
-        settings, frames = self._settings, ClassFrames.split(examples, self.transform)
+        settings = self._settings
+        frames = ClassFrames.split(examples, self.transform)
         effort = Effort(settings.restarts, settings.passes, settings.tolerance) if is_final else _EFFORT_FOR_A_FOLD
         components = np.full(examples.classes, recipe.components)
         member, self.convergence = fit_member(frames, components, recipe.shrinkage, effort, self._rng)
-        if passes:
-            member, on_all = passes.refine(member, effort)
+        if out_of_core:
+            member, on_all = out_of_core.refine(member, effort)
             self.convergence = on_all._replace(collapsed=self.convergence.collapsed)
         return member

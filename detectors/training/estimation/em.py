@@ -16,20 +16,22 @@ from beltwise.detectors.parts.transform import Transform, is_complete
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.seeding import clusters
 
-_FRAMES_A_COMPONENT = 2
+_FRAMES_PER_COMPONENT = 2
 _SEEDING_FRAMES = 2000
-_TRIAL_PASSES = 10
+"""k-means only starts EM, so it needs no more."""
+_TRIAL_ITERATIONS = 10
+"""Each restart gets so many before the best one goes on."""
 
 
 class Effort(NamedTuple):
     restarts: int = 1
-    passes: int = 100
+    iterations: int = 100
     tolerance: float = 1e-4
-    """A class has converged when a pass moves its mean log density by less than this."""
+    """A class has converged when an iteration moves its mean log density by less than this."""
 
 
 class Convergence(NamedTuple):
-    passes: int
+    iterations: int
     converged: bool
     repairs: int
     """Components that starved and were seeded anew."""
@@ -96,20 +98,24 @@ class Expectation(NamedTuple):
 
 def expect(frames: list[ClassFrames], member: Member, active: Bools) -> Expectation:
     """EM's first step, for the `active` classes."""
-    statistics, classes = Statistics.empty(*member.statistics.means.shape), len(frames)
+    statistics = Statistics.empty(*member.statistics.means.shape)
+    classes = len(frames)
     found = Expectation(
         statistics, np.zeros(classes), np.zeros(classes), np.full(classes, np.inf), np.zeros(classes, bool)
     )
     for k in active.nonzero()[0].tolist():
         if (own := frames[k]).weights.size:
             found.log_density[k] = member.gather(own.tiles, own.weights, k, statistics)
-            found.weight[k], found.lightest[k], found.has_gaps[k] = own.weight, own.lightest, not own.complete
+            found.weight[k] = own.weight
+            found.lightest[k] = own.lightest
+            found.has_gaps[k] = not own.complete
     return found
 
 
 def maximise(member: Member, found: Expectation) -> tuple[Member, Floats]:
     """EM's second step. Returns the new member, and each class's mean log density under the old."""
-    statistics, seen = found.statistics.copy(), found.weight > 0
+    statistics = found.statistics.copy()
+    seen = found.weight > 0
     for k in (~seen).nonzero()[0].tolist():
         statistics.replace_with(member.statistics, member.slots(k))
     return member.replace(statistics=statistics), found.log_density / np.where(seen, found.weight, 1)
@@ -117,7 +123,8 @@ def maximise(member: Member, found: Expectation) -> tuple[Member, Floats]:
 
 def fit_if_complete(examples: Examples, transform: Transform, shrinkage: Shrinkage) -> Member | None:
     """One Gaussian for each class. Without gaps that needs no EM, so the frames' tiles need not be kept."""
-    statistics, (truth, weights) = Statistics.empty(examples.classes, len(transform.columns)), examples.by_row
+    statistics = Statistics.empty(examples.classes, len(transform.columns))
+    truth, weights = examples.by_row
     for k in range(examples.classes):
         for tiles, own_weights in transform.in_parts(examples.rows, weights, (truth == k).nonzero()[0]):
             if not is_complete(tiles):
@@ -130,11 +137,11 @@ def fit_member(
     frames: list[ClassFrames], components: Ints, shrinkage: Shrinkage, effort: Effort, rng: np.random.Generator
 ) -> tuple[Member, Convergence]:
     """A mixture for each class, with as many of its `components` as it has frames for."""
-    room = [max(1, int(np.count_nonzero(own.weights)) // _FRAMES_A_COMPONENT) for own in frames]
+    room = [max(1, int(np.count_nonzero(own.weights)) // _FRAMES_PER_COMPONENT) for own in frames]
     bounds = np.concatenate([[0], np.cumsum(np.minimum(components, room))])
     member = _seeded(frames, bounds, shrinkage, rng)
     if effort.restarts > 1 and bounds[-1] > len(frames):
-        trial = effort._replace(passes=_TRIAL_PASSES)
+        trial = effort._replace(iterations=_TRIAL_ITERATIONS)
         starts = [member] + [_seeded(frames, bounds, shrinkage, rng) for _ in range(effort.restarts - 1)]
         member = _best_of([converge(start, frames, trial) for start in starts])
     member, report = converge(member, frames, effort)
@@ -161,19 +168,25 @@ def converge(member: Member, frames: list[ClassFrames], effort: Effort) -> tuple
 def iterate(
     member: Member, first_step: Callable[[Member, Bools], Expectation], active: Bools, effort: Effort
 ) -> tuple[Member, Convergence]:
-    """Passes of EM until the `active` classes have settled. Only `first_step` knows where the frames are."""
+    """Iterations of EM until the `active` classes have settled. Only `first_step` knows where the frames are."""
     mixed = np.diff(member.bounds) > 1
-    fit, passes, repairs = np.full(len(mixed), -np.inf), 0, 0
-    while active.any() and passes < effort.passes:
+    fit = np.full(len(mixed), -np.inf)
+    iterations = 0
+    repairs = 0
+    while active.any() and iterations < effort.iterations:
         found = first_step(member, active)
         member, new_fit = maximise(member, found)
-        passes += 1
-        moved, fit = abs(new_fit - fit) > effort.tolerance, np.where(active, new_fit, fit)
+        iterations += 1
+        moved = abs(new_fit - fit) > effort.tolerance
+        fit = np.where(active, new_fit, fit)
         for k in (active & mixed).nonzero()[0].tolist():
-            if repairs < member.bounds[-1] and passes < effort.passes and _reseed_starved(member, k, found.lightest[k]):
-                repairs, fit[k], moved[k] = repairs + 1, -np.inf, True
+            may_repair = repairs < member.bounds[-1] and iterations < effort.iterations
+            if may_repair and _reseed_starved(member, k, found.lightest[k]):
+                repairs += 1
+                fit[k] = -np.inf
+                moved[k] = True
         active = active & moved & (mixed | found.has_gaps)
-    return member, Convergence(passes, not active.any(), repairs, fit)
+    return member, Convergence(iterations, not active.any(), repairs, fit)
 
 
 def _seeded(frames: list[ClassFrames], bounds: Ints, shrinkage: Shrinkage, rng: np.random.Generator) -> Member:
@@ -187,10 +200,10 @@ def _seeded(frames: list[ClassFrames], bounds: Ints, shrinkage: Shrinkage, rng: 
         tiles, lanes = tiles[some], lanes[some]
         weights = own.weights[tiles, lanes] * (own.weight / own.weights[tiles, lanes].sum())
         cluster = clusters(own.filled[tiles, :, lanes], weights, count, rng)
-        shares = np.zeros(own.weights.shape)
+        responsibilities = np.zeros(own.weights.shape)
         for component in range(count):
-            shares[tiles, lanes] = weights * (cluster == component)
-            statistics.add(first + component, own.filled, shares)
+            responsibilities[tiles, lanes] = weights * (cluster == component)
+            statistics.add(first + component, own.filled, responsibilities)
     return Member(bounds, statistics, shrinkage)
 
 

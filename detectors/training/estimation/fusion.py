@@ -7,8 +7,14 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.parts.calibration import Curve
 
-_WEIGHT_PENALTY, _ITEMS_AT_FULL_PENALTY, _BIAS_PENALTY = 10.0, 300, 10.0
-_NATS_TO_STAY, _SHARE_TO_STAY = 0.1, 0.01
+_WEIGHT_PENALTY = 10.0
+"""An L2 penalty, since the members are alike and few items would give them wild weights."""
+_ITEMS_AT_FULL_PENALTY = 300
+"""With more items than this, the penalty on the weights falls in proportion."""
+_BIAS_PENALTY = 10.0
+_NATS_TO_STAY = 0.1
+_FRACTION_TO_STAY = 0.01
+"""A member must save `_NATS_TO_STAY`, and this fraction of the loss times its price."""
 _NEWTON_STEPS = 30
 
 
@@ -50,9 +56,11 @@ def fuse(scores: Floats, truth: Ints, weights: Floats, start: Floats | None = No
     point = np.concatenate([np.full(members, 0.5 / members), np.zeros(classes)]) if start is None else start
     loss, posterior = evaluate(point)
     for _ in range(_NEWTON_STEPS):
-        mass, error = posterior * weights, (posterior - is_true) * weights
+        mass = posterior * weights
+        error = (posterior - is_true) * weights
         centred = scores - np.einsum("mkn,kn->mn", scores, posterior)[:, None]
-        weighted, cross = (centred * mass).reshape(members, -1), np.einsum("mkn,kn->mk", centred, mass)
+        weighted = (centred * mass).reshape(members, -1)
+        cross = np.einsum("mkn,kn->mk", centred, mass)
         among_biases = np.diag(mass.sum(axis=1)) - mass @ posterior.T
         curvature = np.block([[weighted @ centred.reshape(members, -1).T, cross], [cross.T, among_biases]])
         curvature += np.diag(penalty)
@@ -64,7 +72,9 @@ def fuse(scores: Floats, truth: Ints, weights: Floats, start: Floats | None = No
         step = np.concatenate([target, solved[:, members] - solved[:, :members] @ target]) - point
         while (outcome := evaluate(point + step))[0] > loss + 1e-9:
             step /= 2
-        point, gain, (loss, posterior) = point + step, loss - outcome[0], outcome
+        point = point + step
+        gain = loss - outcome[0]
+        loss, posterior = outcome
         if gain < 0.01:
             break
     return Fusion(np.maximum(point[:members], 0), point[members:], loss, curvature)
@@ -72,11 +82,12 @@ def fuse(scores: Floats, truth: Ints, weights: Floats, start: Floats | None = No
 
 def fuse_the_worthwhile(scores: Floats, truth: Ints, weights: Floats, prices: Floats) -> tuple[Ints, Fusion]:
     """Drop members, one at a time, while the loss that this adds is small for what they cost to score."""
-    kept, start = np.arange(len(scores)), None
+    kept = np.arange(len(scores))
+    start = None
     while True:
         fusion = fuse(scores[kept], truth, weights, start)
         added_loss = fusion.weights**2 / (2 * np.diag(np.linalg.inv(fusion.curvature))[: len(kept)])  # Wald's estimate
-        worth = added_loss / (_NATS_TO_STAY + _SHARE_TO_STAY * fusion.loss * prices[kept])
+        worth = added_loss / (_NATS_TO_STAY + _FRACTION_TO_STAY * fusion.loss * prices[kept])
         if len(kept) == 1 or worth.min() >= 1:
             return kept, fusion
         kept = np.delete(kept, worth.argmin())
@@ -95,5 +106,6 @@ def isotonic_curve(ratios: Floats, truth: Ints, weights: Floats) -> Curve:
     mass = others + targets
     fit = isotonic_regression(targets / mass, weights=mass)
     starts = fit.blocks[:-1]
-    centres, share = np.add.reduceat(levels * mass, starts) / np.add.reduceat(mass, starts), fit.x[starts]
+    centres = np.add.reduceat(levels * mass, starts) / np.add.reduceat(mass, starts)
+    share = fit.x[starts]
     return Curve(centres, np.log(share / (1 - share)) - np.log(targets.sum() / others.sum()))

@@ -10,7 +10,9 @@ from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.training.estimation.fusion import balanced, log_softmax
 
-_FLOOR, _TAILS = 1e-6, 5.0
+_FLOOR = 1e-6
+_DEGREES_OF_FREEDOM = 5.0
+"""Of a Student's t with heavy tails. It is the least whole number that gives a finite kurtosis."""
 _LOGISTIC_STEPS = 40
 
 
@@ -51,28 +53,32 @@ def cautious_shrinkage(features: int) -> Shrinkage:
 
 def automatic_recipes(features: int, classes: int) -> list[Recipe]:
     """From the plainest to the most flexible."""
-    tied, full = Shrinkage(pooled=1.0, floor=_FLOOR), cautious_shrinkage(features)
+    tied = Shrinkage(pooled=1.0, floor=_FLOOR)
+    full = cautious_shrinkage(features)
     own = Recipe("a covariance for each class", full._replace(fade=3.0 * features))
     if classes == 1:
         diagonal = Recipe("a diagonal covariance", full._replace(diagonal=1.0))
         return [diagonal, own, *(Recipe(f"{count} components", full, count) for count in (2, 4, 8))]
     return [
         Recipe("one covariance", tied),
-        Recipe("one covariance with a ridge, heavy tails", tied._replace(ridge=1.0), degrees_of_freedom=_TAILS),
+        Recipe(
+            "one covariance with a ridge, heavy tails", tied._replace(ridge=1.0), degrees_of_freedom=_DEGREES_OF_FREEDOM
+        ),
         Recipe("the telling features alone", tied._replace(diagonal=1.0), refinement="sparse"),
         Recipe("one covariance, means refined to discriminate", tied, refinement="logistic"),
         own,
-        Recipe("a shrunk covariance for each class, heavy tails", full, degrees_of_freedom=_TAILS),
-        Recipe("up to 4 components", full, 4, 4 * _TAILS),
-        Recipe("up to 8 components, heavy tails", full, 8, _TAILS),
-        Recipe("up to 8 components with a ridge, heavy tails", full._replace(ridge=1.0), 8, _TAILS),
+        Recipe("a shrunk covariance for each class, heavy tails", full, degrees_of_freedom=_DEGREES_OF_FREEDOM),
+        Recipe("up to 4 components", full, 4, 4 * _DEGREES_OF_FREEDOM),
+        Recipe("up to 8 components, heavy tails", full, 8, _DEGREES_OF_FREEDOM),
+        Recipe("up to 8 components with a ridge, heavy tails", full._replace(ridge=1.0), 8, _DEGREES_OF_FREEDOM),
     ]
 
 
 def _sparse_refinements(member: Member) -> Floats:
     """A feature whose class means differ no more than by chance gets one mean for all classes."""
     counts, means, _ = member.statistics
-    spread, freedom = means - counts @ means / counts.sum(), len(counts) - 1
+    spread = means - counts @ means / counts.sum()
+    freedom = len(counts) - 1
     f_ratio = counts @ spread**2 * np.diag(member.mixtures.whitener[0]) ** 2 / freedom + 1e-9
     lost = np.minimum(1, (1 + math.log(max(means.shape[1], 1)) / math.sqrt(freedom)) / f_ratio)
     return np.column_stack([-spread * lost, np.zeros(len(counts))])
@@ -85,10 +91,12 @@ def _logistic_refinements(member: Member, z: Floats, truth: Ints, weights: Float
     from scipy.optimize import minimize
 
     classes, features = member.statistics.means.shape
-    whitener, weights = member.mixtures.whitener[0, :features], balanced(truth, weights)
+    whitener = member.mixtures.whitener[0, :features]
+    weights = balanced(truth, weights)
     inputs = np.vstack([whitener @ z.T, np.ones(len(z))])
     is_true = np.arange(classes)[:, None] == truth
-    log_priors, items = np.log(is_true @ weights)[:, None], np.arange(len(z))
+    log_priors = np.log(is_true @ weights)[:, None]
+    items = np.arange(len(z))
 
     def loss_and_slope(point: Floats) -> tuple[float, Floats]:
         coefficients = point.reshape(classes, features + 1)

@@ -13,8 +13,11 @@ from beltwise.detectors.training.data.examples import Examples
 # Beyond 0 and 2 the curve is bounded, and a wild value on that side would no longer look novel.
 _POWERS = np.array([1e-6, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 1.75, 2 - 1e-6])
 _NATS_FOR_A_CURVE = 3.0
+"""What a power other than 1 must gain in log-likelihood, so that noise bends no feature."""
 _FRAMES_OF_PRIOR = 10
-_ROWS_FOR_QUARTILES, _FIRST_ROWS = 50_000, 64
+"""Pulls a small class's variance toward the pooled one."""
+_ROWS_FOR_QUARTILES = 50_000
+_FIRST_ROWS = 64
 _MOST_DEVIATION = 4
 """The scale is raised until the mean deviation, with glitches pulled in, is at most this many of it."""
 
@@ -80,8 +83,10 @@ def _by_deviations(values: Floats) -> tuple[float, float]:
 def curved_transform(linear: Transform, examples: Examples) -> Transform:
     """Give each feature the Yeo-Johnson power under which its classes look most normal."""
     z = linear.apply(examples.rows)
-    seen, membership = ~np.isnan(z), np.eye(examples.classes)[examples.by_row[0]].T
-    counts, stretch = membership @ seen, np.nansum(np.sign(z) * np.log1p(abs(z)), axis=0)
+    seen = ~np.isnan(z)
+    membership = np.eye(examples.classes)[examples.by_row[0]].T
+    counts = membership @ seen
+    stretch = np.nansum(np.sign(z) * np.log1p(abs(z)), axis=0)
     fits = []
     for power in _POWERS:
         curved = np.where(seen, replace(linear, power=np.full(len(linear.columns), power)).apply(examples.rows), 0)
@@ -98,7 +103,8 @@ def curved_transform(linear: Transform, examples: Examples) -> Transform:
 
 def standardised(bent: Transform, examples: Examples) -> Transform:
     """To a mean of 0 and a variance of 1, which a ridge needs in order to treat all features alike."""
-    curved, straight = bent.apply(examples.rows), bent.power == 1
+    curved = bent.apply(examples.rows)
+    straight = bent.power == 1
     centre, scale = _trimmed_moments(curved)
     return replace(
         bent,
@@ -111,7 +117,8 @@ def standardised(bent: Transform, examples: Examples) -> Transform:
 
 def _trimmed_moments(z: Floats) -> tuple[Floats, Floats]:
     """Mean and standard deviation, with glitches pulled in."""
-    seen, z = np.maximum((~np.isnan(z)).sum(axis=0), 1), np.clip(z, -100, 100)
+    seen = np.maximum((~np.isnan(z)).sum(axis=0), 1)
+    z = np.clip(z, -100, 100)
     mean = np.nansum(z, axis=0) / seen
     deviation = np.sqrt(np.nansum((z - mean) ** 2, axis=0) / seen)
     return mean, np.where(deviation > 1e-9, deviation, 1.0)

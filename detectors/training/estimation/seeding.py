@@ -34,7 +34,8 @@ def _drawn(weights: Floats, odds: Floats, draw: float) -> int:
 @kernel
 def _spread_out(points: Floats, weights: Floats, count: int, draws: Floats) -> Ints:
     """Each next centre is the best of a few points, drawn by their squared distance from the centres so far."""
-    chosen, nearest = np.zeros(count, np.int64), np.ones(len(points))
+    chosen = np.zeros(count, np.int64)
+    nearest = np.ones(len(points))
     chosen[0] = _drawn(weights, nearest, draws[0])
     for c in range(1, count):
         for at in range(len(points)):
@@ -42,7 +43,8 @@ def _spread_out(points: Floats, weights: Floats, count: int, draws: Floats) -> I
             nearest[at] = squared if c == 1 else min(nearest[at], squared)
         least = np.inf
         for draw in draws[1 + _CANDIDATES * (c - 1) : 1 + _CANDIDATES * c]:
-            candidate, left = _drawn(weights, nearest, draw), 0.0
+            candidate = _drawn(weights, nearest, draw)
+            left = 0.0
             for at in range(len(points)):
                 left += weights[at] * min(nearest[at], squared_gap(points[at], points[candidate]))
             if left < least:
@@ -54,13 +56,18 @@ def _spread_out(points: Floats, weights: Floats, count: int, draws: Floats) -> I
 def _lloyd(points: Floats, weights: Floats, centres: Floats) -> Ints:
     cluster = np.zeros(len(points), np.int64)
     for _ in range(_LLOYD_STEPS + 1):
-        sums, mass = np.zeros(centres.shape), np.zeros(len(centres))
+        sums = np.zeros(centres.shape)
+        mass = np.zeros(len(centres))
         for at in range(len(points)):
-            point, least, own = points[at], np.inf, 0
+            point = points[at]
+            least = np.inf
+            own = 0
             for c in range(len(centres)):
                 squared = squared_gap(point, centres[c])
                 own, least = (c, squared) if squared < least else (own, least)
-            cluster[at], summed, weight = own, sums[own], weights[at]
+            cluster[at] = own
+            summed = sums[own]
+            weight = weights[at]
             mass[own] += weight
             for j in range(len(point)):
                 summed[j] += weight * point[j]

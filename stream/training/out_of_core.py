@@ -1,4 +1,4 @@
-"""The later passes of training: each part of the files answers a question in a task of its own."""
+"""The passes of EM over files: each part of them answers a query in a task of its own."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.data.examples import Examples
-from beltwise.detectors.training.out_of_core import Answer, Population, Question
+from beltwise.detectors.training.out_of_core import AllItems, PassResult, Query
 from beltwise.stream.datasets.columns import Roles
 from beltwise.stream.datasets.executors import Executor, while_wanted
 from beltwise.stream.datasets.parts import Part
@@ -23,7 +23,7 @@ from beltwise.stream.datasets.survey import Survey
 
 
 @contextmanager
-def population_of(survey: Survey, executor: Executor) -> Iterator[Population]:
+def items_in_files(survey: Survey, executor: Executor) -> Iterator[AllItems]:
     with TemporaryDirectory(prefix="beltwise-") as scratch:
         needed = 8 * survey.rows * (len(survey.reader.features) + 3)
         yield _InFiles(survey, executor, scratch if 2 * needed < shutil.disk_usage(scratch).free else None)
@@ -38,17 +38,15 @@ class _InFiles:
         self.items = {name: count for name, count in survey.items.items() if count}
         self._copies = [Path(scratch, str(number)) if scratch else None for number in range(len(survey.parts))]
 
-    def ask(self, question: Question) -> Answer:
+    def ask(self, query: Query) -> PassResult:
         parts, chains = zip(*self._survey.parts, strict=True)
-        answers = self._executor(
-            _answer, parts, chains, self._copies, repeat(self._survey.reader), repeat(pack(question))
-        )
-        total = _merged(unpack(answer, Answer) for answer in answers if answer)
+        answers = self._executor(_answer, parts, chains, self._copies, repeat(self._survey.reader), repeat(pack(query)))
+        total = _merged(unpack(answer, PassResult) for answer in answers if answer)
         assert total is not None
         return total
 
 
-def _merged(answers: Iterable[Answer]) -> Answer | None:
+def _merged(answers: Iterable[PassResult]) -> PassResult | None:
     total = None
     for answer in answers:
         if total is None:
@@ -59,13 +57,13 @@ def _merged(answers: Iterable[Answer]) -> Answer | None:
 
 
 def _answer(part: Part, chain: int, copy: Path | None, reader: ItemReader, packed: bytes) -> bytes | None:
-    question = unpack(packed, Question)
-    batches = _examples(reader.read(part, chain), reader.ready, question.blank)
+    query = unpack(packed, Query)
+    batches = _examples(reader.read(part, chain), reader.ready, query.blank)
     # The first pass to parse a part leaves a binary copy for the rest. On another machine the folder is absent.
     if copy and copy.parent.is_dir():
         batches = spooled(copy, Examples) if copy.exists() else spooling(batches, copy)
     with closing(while_wanted(batches)) as wanted:
-        total = _merged(map(question.answer, wanted))
+        total = _merged(map(query.answer, wanted))
     return total and pack(total)
 
 
