@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from beltwise.detectors.components import gaussians as gaussians
     from beltwise.detectors.decisions.policy import Policy as Policy
     from beltwise.detectors.errors import BeltwiseWarning as BeltwiseWarning
     from beltwise.detectors.errors import InputError as InputError
     from beltwise.detectors.explain.attribution import explain as explain
     from beltwise.detectors.explain.attribution import rank_features as rank_features
     from beltwise.detectors.explain.surfaces import discriminant as discriminant
-    from beltwise.detectors.explain.surfaces import gaussians as gaussians
     from beltwise.detectors.explain.surfaces import surface as surface
     from beltwise.detectors.model import Model as Model
     from beltwise.detectors.model_file import load as load
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 
 # Names are imported when first used, so that `--help` and a lone `Sender` do not wait for the compiler.
 _HOMES = {
+    "detectors.components": ["gaussians"],
     "detectors.errors": ["BeltwiseWarning", "InputError"],
     "detectors.explain.attribution": ["explain", "rank_features"],
-    "detectors.explain.surfaces": ["discriminant", "gaussians", "surface"],
+    "detectors.explain.surfaces": ["discriminant", "surface"],
     "detectors.online.growth": ["blank"],
     "detectors.online.priors": ["estimate_priors"],
     "detectors.model": ["Model"],

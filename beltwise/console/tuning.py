@@ -12,7 +12,7 @@ from beltwise.detectors.arrays import Bools, Floats, Indices
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import listing
-from beltwise.detectors.metrics.confusion import Confusion, Estimate
+from beltwise.detectors.metrics.confusion import Estimate
 from beltwise.detectors.metrics.tuning import Tuner
 from beltwise.stream.evaluation.decided import places
 from beltwise.stream.evaluation.scored import Scored
@@ -42,7 +42,7 @@ class TuningSession:
         self._rule = lru_cache(16)(lambda text: scored.rule(Policy.model_validate_json(text)))
         self.before = self.reduction(policy)
         self.actions_before = scored.decide(self.before.rule).action
-        self._confusion_before = self._confusion(self.before.rule, self.actions_before)
+        self._confusion_before = scored.confusion(self.actions_before, len(self.before.rule.actions))
         raw = scored.raw_scores
         self._sorted_scores = None if raw is None else (np.sort(self.sweep(self.before).ratios), np.sort(raw))
 
@@ -75,11 +75,10 @@ class TuningSession:
         sweep = self.sweep(reduction)
         known = self.scored.misses_known
         actions = self.scored.decide(rule).action
-        confusion = self._confusion(rule, actions)
+        confusion = self.scored.confusion(actions, len(rule.actions))
         threshold = self._shown(reduction.threshold)
-        figures = reduction.figures(confusion)
         spare = self.scored.spare_cost(rule, actions, rule.actions)
-        figures["cost"] = figures["cost"].plus(spare)
+        figures = reduction.figures(confusion, spare)
         tuned = choice.tuned(sweep.tuner, spare.value) if known else None
         if not known:
             figures |= dict.fromkeys(_NEEDS_MISSES, Estimate(np.nan, np.nan, np.nan))
@@ -138,9 +137,6 @@ class TuningSession:
             return None
         spare = self.scored.spare_cost(draft, self.actions_before, actions)
         return float(self._confusion_before.mean(draft.loss_matrix(actions), draft.priors).value + spare.value)
-
-    def _confusion(self, rule: Rule, actions: Indices) -> Confusion:
-        return Confusion.of(self.scored.truth, actions, (len(rule.classes), len(rule.actions)), self.scored.weights)
 
     def _shown(self, threshold: float | None) -> float | None:
         """On the scale of the charts."""

@@ -70,7 +70,7 @@ def explain_frames(model: Model, frames: Floats, policy: Policy | None = None) -
     verdicts = rule.decide(evidence)
     first, *others = np.argsort(-(evidence.scores[0] + rule.log_priors), kind="stable")
     ratios = evidence.scores[:, first] - evidence.scores[:, others[0] if others else first]
-    # Strangeness is the squared distance less an allowance, which varies with the number of features present.
+    # The anomaly score is the squared distance less an allowance, which varies with the number of features present.
     without_allowance = replace(model, novelty=Novelty(np.zeros_like(model.novelty.allowance)))
     distances = np.maximum(without_allowance.assess(variants, bounds).anomaly_score, 0)
     return Explanation(

@@ -5,18 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
+from beltwise.detectors.components import class_index, gaussians
 from beltwise.detectors.decisions.policy import Policy
-from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
-from beltwise.detectors.names import name_of
 
 _NEGLIGIBLE = 1e-9
-
-
-class Gaussian(NamedTuple):
-    share: float
-    mean: Floats
-    covariance: Floats
 
 
 class Quadric(NamedTuple):
@@ -34,32 +28,11 @@ class Quadric(NamedTuple):
         return value
 
 
-def _class_index(model: Model, label: object) -> int:
-    if name_of(label) not in model.class_names:
-        raise InputError(f"{label!r} is not a class; {suggestion(name_of(label), model.class_names)}")
-    return model.class_names.index(name_of(label))
-
-
-def gaussians(model: Model, label: object) -> list[Gaussian]:
-    """A class's components, with any regularisation. A feature that never varied in training has NaN."""
-    if model.calibration or model.trackers or model.discrete or model.item_features:
-        raise InputError("only a textbook model of continuous features has a closed form; train with `covariance`")
-    member, transform, width = model.primary, model.transform, len(model.features)
-    slots, used = member.slots(_class_index(model, label)), transform.columns
-    counts, found = member.statistics.counts[slots], []
-    for count, z, spread in zip(counts, member.statistics.means[slots], member.covariances()[slots], strict=True):
-        mean, covariance = np.full(width, np.nan), np.full((width, width), np.nan)
-        mean[used] = transform.centre + z * transform.scale
-        covariance[np.ix_(used, used)] = spread * np.outer(transform.scale, transform.scale)
-        found.append(Gaussian(float(count / counts.sum()), mean, covariance))
-    return found
-
-
 def _in_transformed_units(model: Model, label: object, policy: Policy | None) -> Floats:
     """The discriminant as a symmetric form in (z, 1)."""
     if len(gaussians(model, label)) > 1:
         raise InputError(f"{label!r} is a mixture, whose discriminant is no quadric; train with one component")
-    k, mixtures = _class_index(model, label), model.primary.mixtures
+    k, mixtures = class_index(model, label), model.primary.mixtures
     affine = np.column_stack([mixtures.whitener[min(k, len(mixtures.whitener) - 1)], mixtures.offset[k]])
     form: Floats = -affine.T @ affine / 2
     form[-1, -1] += mixtures.log_scale[k] + mixtures.log_norm[-1] - np.log(model.transform.scale).sum()

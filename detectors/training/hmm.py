@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.components import gaussians
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.explain.surfaces import gaussians
 from beltwise.detectors.model import HMM
 from beltwise.detectors.parts.topology import BACKGROUND, Arc, Topology, best_path, build_graph
 from beltwise.detectors.segmenters.hmm import HMMSettings

@@ -54,7 +54,7 @@ def held_out(
     if not (parts := {name: _scored(own, runner, name) for name, own in samples.items() if own.strata}):
         raise InputError(f"{table.name}: it has no rows, or no item was found in them; give some items")
     with naming(table.name):
-        return of_contexts(parts, runner.rules, target, is_census=True)
+        return of_contexts(parts, runner.rules, target)
 
 
 def _of_files(
@@ -112,4 +112,4 @@ def _scored(sample: StratifiedSample, runner: TableRunner, context: str) -> Scor
             f"Counts, rates and costs are of all {sample.counts.sum():,} items. The DCFs, the equal error rate, Cllr, "
             f"the tuned threshold and the charts are of a weighted sample of {held.sum():,}; --sample takes more."
         )
-    return Scored(rows, runner.pipeline.models[plan.model_name].shares, weights, notes=tuple(notes))
+    return Scored(rows, runner.pipeline.models[plan.model_name].shares, weights, notes=tuple(notes), is_census=True)

@@ -13,7 +13,7 @@ from beltwise.detectors.decisions.caps import Certificate
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule, Verdicts
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.metrics.confusion import CONFIDENCE, Estimate
+from beltwise.detectors.metrics.confusion import CONFIDENCE, Confusion, Estimate
 from beltwise.detectors.model import Model
 from beltwise.stream.evaluation.decided import Decided, Fate, places
 
@@ -36,6 +36,8 @@ class Scored:
     misses_known: bool = True
     """False if no passed item was checked. They are then all taken to be of the commonest class."""
     notes: tuple[str, ...] = ()
+    is_census: bool = False
+    """The weights stand for items that were all seen to have the same outcome, so they add no doubt."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -64,6 +66,17 @@ class Scored:
         verdicts = rule.decide(self.evidence)
         verdicts.action[self.having(Fate.MISSED)] = rule.routine
         return verdicts
+
+    def count(self, rows: Bools) -> int:
+        """How many items were seen, of those that these rows stand for."""
+        return round(self.weights[rows].sum()) if self.is_census and self.weights is not None else int(rows.sum())
+
+    def confusion(self, choices: Ints | Indices, columns: int) -> Confusion:
+        """Of the labelled items, by class and by choice. A choice of -1 leaves the item out."""
+        truth = np.where(choices >= 0, self.truth, -1)
+        found = Confusion.of(truth, choices.clip(0), (len(self.classes), columns), self.weights)
+        counts = found.weight.round()
+        return Confusion(counts, counts, np.ones((1, columns))) if self.is_census else found
 
     def spare_cost(self, rule: Rule, actions: Ints | Indices, names: Sequence[str]) -> Estimate:
         """What spare decisions add to the cost per labelled item. `actions` are places among `names`."""
@@ -101,9 +114,11 @@ class Scored:
 def unlabelled_notes(rows: Decided, weights: Floats | None = None) -> list[str]:
     """For a report, on the items whose label is no class."""
     left_out = np.flatnonzero((places(rows.label, rows.classes) < 0) & (rows.fate != Fate.SPARE))
+    weights = np.ones(len(rows)) if weights is None else weights
+    alike = Counter(zip(*(column[left_out].tolist() for column in (rows.label, rows.action, weights)), strict=True))
     counts = Counter[tuple[str | None, str]]()
-    for row in left_out.tolist():
-        counts[rows.label[row], rows.action[row]] += 1 if weights is None else weights[row]
+    for (label, action, weight), count in alike.items():
+        counts[label, action] += weight * count
     return [
         f"Left out {round(count):,} items that got {action!r}, for "
         + ("no label." if label is None else f"the label {label!r}, which the model lacks.")

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from beltwise.detectors.arrays import Bools, Indices, Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, listing
-from beltwise.detectors.metrics.confusion import Confusion, Estimate
+from beltwise.detectors.metrics.confusion import Estimate
 from beltwise.detectors.metrics.detection import Stakes, measures
 from beltwise.stream.evaluation.decided import places
 from beltwise.stream.evaluation.figures import Summary, context_title
@@ -18,37 +17,26 @@ from beltwise.stream.evaluation.two_class import TwoClassReduction
 from beltwise.stream.pipeline.layout import MAIN
 
 
-def of_decisions(scored: Scored, rule: Rule, target: str | None = None, is_census: bool = False) -> Summary:
-    """Costs are at the policy's priors if it states any, and otherwise at the items' own mix.
-
-    With `is_census`, the weights stand for items that were all seen to have the same outcome, and add no doubt.
-    """
-    classes, known, weights = len(rule.classes), scored.truth >= 0, scored.weights
-
-    def tabled(truth: Ints, choices: Ints | Indices, columns: int) -> Confusion:
-        found = Confusion.of(truth, choices, (classes, columns), weights)
-        return Confusion(found.weight.round(), found.weight.round(), np.ones((1, columns))) if is_census else found
-
-    def counted(chosen: Bools) -> int:
-        return round(weights[chosen].sum()) if is_census and weights is not None else int(chosen.sum())
-
+def of_decisions(scored: Scored, rule: Rule, target: str | None = None) -> Summary:
+    """Costs are at the policy's priors if it states any, and otherwise at the items' own mix."""
+    classes, known = len(rule.classes), scored.truth >= 0
     taken = places(scored.rows.action, rule.actions)
-    truth = np.where(taken >= 0, scored.truth, -1)
-    confusion = tabled(truth, np.maximum(taken, 0), len(rule.actions))
-    totals, stated = confusion.weight.sum(axis=1), rule.policy.states_priors
+    confusion = scored.confusion(taken, len(rule.actions))
+    totals = confusion.weight.sum(axis=1)
+    stated = rule.policy.states_priors
     reduction = TwoClassReduction(rule, target, None if stated else totals / (totals.sum() or 1))
-    guesses = tabled(scored.truth, rule.decide(scored.evidence).likeliest, classes)
+    guesses = scored.confusion(rule.decide(scored.evidence).likeliest, classes)
     ratios, two_way = reduction.ratios(scored), reduction.two_way
     trials = reduction.tuner(scored, ratios, with_flags=False).trials
     notes = [*scored.all_notes, *filter(None, [rule.caution])]
     notes += [f"No item is a {name!r}." for name, total in zip(rule.classes, totals, strict=True) if not total]
-    if strays := counted(known & (taken < 0)):
+    if strays := scored.count(known & (taken < 0)):
         notes.append(f"Left out {strays:,} items, for an action that the policy lacks by the end.")
     is_two_way = rule.loss.shape == (2, 2) and not rule.policy.is_capped
-    rates, spare = reduction.figures(confusion), scored.spare_cost(rule, taken, rule.actions)
+    spare = scored.spare_cost(rule, taken, rule.actions)
     figures = {
-        "items": counted(truth >= 0),
-        "flagged": counted(known & (scored.evidence.flags != 0)),
+        "items": scored.count(known & (taken >= 0)),
+        "flagged": scored.count(known & (scored.evidence.flags != 0)),
         **scored.segmenting_errors(),
         "priors": dict(zip(rule.classes, reduction.priors, strict=True)),
         "priors_from": "the policy" if stated else "these items",
@@ -60,7 +48,7 @@ def of_decisions(scored: Scored, rule: Rule, target: str | None = None, is_censu
         "constant_cost": (reduction.priors @ rule.loss).min(),
         "target": reduction.name,
         "threshold": reduction.threshold,
-        **rates | {"cost": rates["cost"].plus(spare)},
+        **reduction.figures(confusion, spare),
         **measures(trials, two_way.stakes or Stakes()),
         "tuned": two_way.tuned(reduction.tuner(scored, ratios, with_flags=True), spare.value) if is_two_way else None,
         "notes": notes,
@@ -68,9 +56,7 @@ def of_decisions(scored: Scored, rule: Rule, target: str | None = None, is_censu
     return Summary(figures, trials, reduction.threshold, two_way, reduction.names)
 
 
-def of_contexts(
-    parts: Mapping[str, Scored], rules: Mapping[str, Rule], target: str | None, is_census: bool = False
-) -> dict[str, Summary]:
+def of_contexts(parts: Mapping[str, Scored], rules: Mapping[str, Rule], target: str | None) -> dict[str, Summary]:
     """Each context's items, charged by its own rule. `target` is for those that know that class."""
     usable = {name: part for name, part in parts.items() if len(rules[name].classes) > 1 and (part.truth >= 0).any()}
     if not usable:
@@ -78,8 +64,7 @@ def of_contexts(
         raise InputError(f"no item has a label among {listing(classes)}; check the label column")
     knowing = [name for name in usable if target in rules[name].classes] or list(usable)
     summaries = {
-        name: of_decisions(part, rules[name], target if name in knowing else None, is_census)
-        for name, part in usable.items()
+        name: of_decisions(part, rules[name], target if name in knowing else None) for name, part in usable.items()
     }
     next(iter(summaries.values())).figures["notes"] += [
         f"Left out {context_title(name)}: its model knows one class, or none of its labels."

@@ -81,7 +81,7 @@ class TwoClassReduction:
         own = (is_target | np.append(self.good, False)[scored.truth]) & ~np.isnan(scores)
         return Tuner(scores[own], is_target[own], None if scored.weights is None else scored.weights[own])
 
-    def figures(self, confusion: Confusion) -> dict[str, Estimate]:
+    def figures(self, confusion: Confusion, spare_cost: Estimate) -> dict[str, Estimate]:
         """`cost` is per item. `lost` is the share of items that are good and not passed, `yield` the share that is
         passed, and `outgoing` the bad share of that."""
         passed = np.broadcast_to(self.passing, self.loss.shape).astype(float)
@@ -89,7 +89,7 @@ class TwoClassReduction:
         escapes = confusion.mean(passed * ~self.good[:, None], self.priors)
         outgoing = escapes.scaled(1 / (passed_share.value or np.nan))
         return {
-            "cost": confusion.mean(self.loss, self.priors),
+            "cost": confusion.mean(self.loss, self.priors).plus(spare_cost),
             "miss": confusion.mean(passed, np.eye(len(passed))[self.target]),
             "false_alarm": confusion.mean(1 - passed, self.priors * self.good),
             "lost": confusion.mean((1 - passed) * self.good[:, None], self.priors),

@@ -173,3 +173,19 @@ def test_a_model_alone_is_known_under_any_name(command, model, tmp_path, name):
     model.save(tmp_path / "line")
     with pytest.raises(InputError, match="line is a model; give a table"):
         command(f"{name} line")
+
+
+def test_an_item_takes_the_commonest_label_of_its_frames(command, held, tmp_path):
+    labels = ["apple", "apple", "grenade", "apple", "apple"]
+    pl.DataFrame({"weight": 0.0, "red": 0.0, "part": 1, "label": labels}).write_csv(tmp_path / "one.csv")
+    found = json.loads(command("evaluate line.model one.csv --item part --json"))["confusion"]
+    assert (found["apple"]["apple"], found["grenade"]["apple"]) == (1, 0)
+
+
+def test_folds_judge_an_item_whole_however_long_it_is(command, tmp_path):
+    part = np.arange(6).repeat(10_500)
+    x = np.random.default_rng(0).normal(size=len(part)) + 5 * (part % 2)
+    pl.DataFrame({"x": x, "part": part, "label": part % 2}).write_parquet(tmp_path / "long.parquet")
+    (tmp_path / "c.toml").write_text('training = { covariance = "full", novelty_rate = 0 }')
+    found = json.loads(command("evaluate long.parquet --item part --config c.toml --folds 3 --json"))
+    assert (found["items"], found["flagged"], found["cost"]["value"]) == (6, 0, 0)

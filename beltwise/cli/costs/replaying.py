@@ -54,7 +54,7 @@ def replay(
         raise InputError("a journal holds its own settings and labels; leave out --config, --label, --item and --group")
     o.require_apart(output, *expanded(files), config_file, new_model, new_config)
     stated = read_config(new_config) if new_config else None
-    with o.spreading(workers, cluster, files) as spread:
+    with o.spreading(workers, cluster, files) as executor:
         if files:
             columns, model = {"label": label, "item": item, "group": group}, Path(files[0])
             old = new = o.configured(config_file, **columns)
@@ -62,13 +62,13 @@ def replay(
                 data = o.overridden(stated.data, **columns) if "data" in stated.model_fields_set else old.data
                 new = stated.model_copy(update={"data": data})
             setups = RunSetup.of(o.models_of(model, old), old), RunSetup.of(o.models_of(new_model or model, new), new)
-            with open_tables(files[1:], spread) as table:
-                figures, changes = replay_tables(table, *setups, spread, listed, output)
+            with open_tables(files[1:], executor) as table:
+                figures, changes = replay_tables(table, *setups, executor, listed, output)
         else:
             folders = [line for state in states or [o.DEFAULT_STATE] for line in lines_in(state).values() or [state]]
             models = ({MAIN: load(new_model)} if new_model else {}) | (o.context_models(stated) if stated else {})
             change = Configure(stated.line if stated else None, models)
-            figures, changes = replay_journals(folders, change, spread, listed, output)
+            figures, changes = replay_journals(folders, change, executor, listed, output)
     notes = [f"Only the first {listed:,} changes are listed; -o writes all."] * (
         figures["changed"] > listed and not output
     )
