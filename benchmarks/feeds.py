@@ -14,7 +14,7 @@ from beltwise.configs.schema import PRESETS, read_config
 from beltwise.simulators import load_scenario, simulate
 from beltwise.stream.datasets.truth import TrueItem
 from beltwise.stream.evaluation.decided import Decided, Fate
-from beltwise.stream.evaluation.matching import Match
+from beltwise.stream.evaluation.matching import Match, Stretch
 from beltwise.stream.evaluation.runner import Runner, frozen_pipeline
 from beltwise.stream.log import Block, Stop
 from beltwise.stream.scoring import Scorer
@@ -121,7 +121,7 @@ def line_run(scenario, model, seed):
         truths += map(TrueItem, stretch.items.first, stretch.items.last, stretch.items.number)
         losses.append(stretch.items.expected_losses(scenario.loss))
     decisions, losses = Decided.of(batches + runner.process([Stop()]), rule.classes), np.concatenate(losses)
-    match = Match("", "", truths, decisions, decisions.last)
+    match = Match("", [Stretch("", truths, decisions, decisions.last)])
     rows, commonest = match.by_true_item(rule), rule.classes[rule.priors.argmax()]
     cost = sum(
         rule.cost_of(commonest, action) if fate == Fate.SPARE else losses[number, rule.actions.index(action)]

@@ -82,10 +82,10 @@ class Decided:
 
     @classmethod
     def joined(cls, pieces: Iterable["Decided"]) -> "Decided":
-        """With the classes of the last piece, since labels can bring new ones."""
+        """With the most classes that any piece has, since labels can bring new ones."""
         pieces = list(pieces)
-        classes = pieces[-1].classes
-        scores = np.concatenate([piece.with_classes(classes).scores for piece in pieces])
+        classes = max((piece.classes for piece in pieces[::-1]), key=len)
+        scores = np.concatenate([scores_for(classes, piece.scores, piece.classes) for piece in pieces])
         return cls(classes, scores, **{name: _joined(pieces, name) for name in _TYPES_AND_DEFAULTS})
 
     def __len__(self) -> int:

@@ -41,9 +41,9 @@ class EventScore:
             rows.label[rows.fate == Fate.SPARE] = rule.classes[int(rule.priors.argmax())]
             self.cost += total_cost(rule, Counter(zip(rows.label.tolist(), rows.action.tolist(), strict=True)))
         items, earliest = np.unique(match.owner[~is_phantom], return_index=True)
-        self.delays += (decisions.last[~is_phantom][earliest] - match.true.first[items]).clip(0).tolist()
+        self.delays += (match.decided_at[~is_phantom][earliest] - match.true.first[items]).clip(0).tolist()
         # An alarm rings from its decision on, not from the frame that began its on delay.
-        raised = Extents(decisions.last, match.found.last) if is_alarm else match.found
+        raised = Extents(match.decided_at, match.found.last) if is_alarm else match.found
         masks = {
             "found_once": match.owned == 1,
             "split": match.owned > 1,

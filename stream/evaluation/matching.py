@@ -1,7 +1,9 @@
 """Matching decisions with true items by their frames. A segmenter can miss, merge and split them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -53,24 +55,42 @@ def clean_border(lists: Sequence[Extents], before: int) -> int:
     return int(borders.max(initial=-1))
 
 
-class Match:
-    """Some true items and decisions of one source, which overlap no others.
+class Stretch(NamedTuple):
+    """Some true items and decisions of one source, which overlap no others."""
 
-    Args:
-        ends: The last frame of each decision's item, which is later than its `last` if it was decided early.
+    source: str
+    truths: Sequence[TrueItem]
+    decisions: Decided
+    ends: Ints
+    """The last frame of each decision's item, which is later than its `last` if it was decided early."""
+
+
+class Match:
+    """How the true items and the decisions of some stretches overlap.
+
+    The stretches are laid end to end on one axis of frames, since matching each alone is slow with many sources.
 
     Attributes:
+        true, found, decided_at: On that axis.
         cover: For each true item, the decision that covers most of it, or -1.
         owner: For each decision, the true item that it overlaps most, or -1.
         owned: For each true item, how many decisions it owns.
     """
 
-    def __init__(self, context: str, source: str, truths: Sequence[TrueItem], decisions: Decided, ends: Ints) -> None:
-        self.context, self.source = context, source
-        self.decisions = decisions
+    def __init__(self, context: str, stretches: Sequence[Stretch]) -> None:
+        sources, truths_of, decisions_of, ends_of = zip(*stretches, strict=True)
+        truths = [truth for each in truths_of for truth in each]
+        self.context = context
+        self.decisions = Decided.joined(decisions_of)
         self.labels = np.array([each.label for each in truths], object)
-        self.true = Extents.of(truths)
-        self.found = Extents(decisions.first, ends)
+        self._sources = np.array(sources, object)
+        self._stretch_of_truth = np.arange(len(stretches)).repeat(list(map(len, truths_of)))
+        self._stretch_of_decision = np.arange(len(stretches)).repeat(list(map(len, ends_of)))
+        offsets = np.array(list(_offsets(stretches)))
+        self.true = Extents(*(frames + offsets[self._stretch_of_truth] for frames in Extents.of(truths)))
+        shift = offsets[self._stretch_of_decision]
+        self.found = Extents(self.decisions.first + shift, np.concatenate(ends_of) + shift)
+        self.decided_at = self.decisions.last + shift
         self.cover = self.true.overlaps(self.found)[0]
         self.owner = self.found.overlaps(self.true)[0]
         self.owned = np.bincount(self.owner[self.owner >= 0], minlength=len(truths))
@@ -83,18 +103,33 @@ class Match:
         is_covered = self.cover >= 0
         fate = np.where(self.owned[is_covered] > 0, Fate.FOUND, Fate.MERGED).astype(np.uint8)
         covered = replace(self.decisions[self.cover[is_covered]], label=self.labels[is_covered], fate=fate)
-        spare = self.decisions[np.append(self.cover, -1)[self.owner] != np.arange(len(self.owner))]
+        is_spare = np.append(self.cover, -1)[self.owner] != np.arange(len(self.owner))
+        spare = self.decisions[is_spare]
         spare.label[:], spare.fate[:] = None, Fate.SPARE
         missed = Decided.filled(
             covered.classes,
             np.zeros((len(is_covered) - len(covered), len(covered.classes))),
-            source=self.source,
+            source=self._sources[self._stretch_of_truth[~is_covered]],
             context=self.context,
             action=rule.actions[rule.routine],
             label=self.labels[~is_covered],
             fate=Fate.MISSED,
         )
-        return Decided.joined([covered, spare, missed])
+        stretches = (
+            self._stretch_of_truth[is_covered],
+            self._stretch_of_decision[is_spare],
+            self._stretch_of_truth[~is_covered],
+        )
+        return Decided.joined([covered, spare, missed])[np.concatenate(stretches).argsort(kind="stable")]
+
+
+def _offsets(stretches: Sequence[Stretch]) -> Iterator[int]:
+    """What to add to the frame numbers of each, so that it begins where the one before it ended."""
+    used = 0
+    for _, truths, decisions, ends in stretches:
+        borders = [*decisions.first[:1], *ends[-1:], *([truths[0].first, truths[-1].last] if truths else [])]
+        yield used - min(borders, default=0)
+        used += max(borders, default=0) - min(borders, default=0) + 1
 
 
 class Matcher:
@@ -109,31 +144,31 @@ class Matcher:
         if event.event == "ended":
             self._ends[event.source, event.detail["item"]] = event.detail["last"]
 
-    def add(self, piece: Decided) -> list[Match]:
-        matches = []
+    def add(self, piece: Decided) -> Iterator[Match]:
         for context, rows in rows_by(piece.context).items():
-            for source, own in rows_by(piece.source[rows]).items():
-                key, fresh = (context, source), piece[rows[own]]
-                decisions = Decided.joined([self._waiting.get(key, fresh[:0]), fresh])
-                truths = self._truths.setdefault(key, [])
-                true, found = Extents.of(truths), Extents(decisions.first, self._ends_of(source, decisions))
-                # The last of each list may yet grow.
-                border = clean_border([true, found], min([*true.first[-1:], found.first[-1]]))
-                known, made = (int(each.last.searchsorted(border, "right")) for each in (true, found))
-                if known or made:
-                    matches.append(Match(*key, truths[:known], decisions[:made], found.last[:made]))
-                del truths[:known]
-                self._waiting[key] = decisions[np.arange(made, len(decisions))]  # a slice would keep all in memory
-                for item in decisions.item[:made].tolist() if self._ends else ():
-                    self._ends.pop((source, item), None)
-        return matches
+            sources = rows_by(piece.source[rows])
+            yield Match(context, [self._settled(context, source, piece[rows[own]]) for source, own in sources.items()])
 
-    def finish(self, classes: Sequence[str]) -> list[Match]:
-        none, matches = Decided.of([], classes), []
+    def finish(self, classes: Sequence[str]) -> Iterator[Match]:
+        none, stretches = Decided.of([], classes), defaultdict(list)
         for (context, source), truths in self._truths.items():
             decisions = self._waiting.get((context, source), none)
-            matches.append(Match(context, source, truths, decisions, self._ends_of(source, decisions)))
-        return matches
+            stretches[context].append(Stretch(source, truths, decisions, self._ends_of(source, decisions)))
+        return starmap(Match, stretches.items())
+
+    def _settled(self, context: str, source: str, fresh: Decided) -> Stretch:
+        key = context, source
+        decisions = Decided.joined([self._waiting[key], fresh]) if key in self._waiting else fresh
+        truths = self._truths.setdefault(key, [])
+        true, found = Extents.of(truths), Extents(decisions.first, self._ends_of(source, decisions))
+        border = clean_border([true, found], min([*true.first[-1:], found.first[-1]]))  # the last of each may yet grow
+        known, made = (int(each.last.searchsorted(border, "right")) for each in (true, found))
+        stretch = Stretch(source, truths[:known], decisions[:made], found.last[:made])
+        del truths[:known]
+        self._waiting[key] = decisions[np.arange(made, len(decisions))]  # a slice would keep all in memory
+        for item in stretch.decisions.item.tolist() if self._ends else ():
+            self._ends.pop((source, item), None)
+        return stretch
 
     def _ends_of(self, source: str, decisions: Decided) -> Ints:
         rows = zip(decisions.item.tolist(), decisions.last.tolist(), strict=True)

@@ -109,13 +109,12 @@ class TableRunner(Runner):
         if not (segmented := self.segmented_contexts):
             yield from self.play(table)
             return
-        for matches in self._matches(table, TrueItems(self.pipeline.layout.plans)):
-            plans = self.pipeline.layout.plans
-            parts = [
-                match.by_true_item(plans[match.context].rule) if match.context in segmented else match.decisions
-                for match in matches
-            ]
-            yield Decided.joined([*parts, Decided.of([], self.classes)])
+        for match in self._matches(table, TrueItems(self.pipeline.layout.plans)):
+            rule = self.pipeline.layout.plans[match.context].rule
+            yield (match.by_true_item(rule) if match.context in segmented else match.decisions).with_classes(
+                self.classes
+            )
+        yield Decided.of([], self.classes)
 
     def events(self, table: Table, rules: Mapping[str, Rule] | None = None) -> EventScore:
         """Each context is charged by its own policy. With `rules`, just their contexts count, and they charge."""
@@ -123,19 +122,18 @@ class TableRunner(Runner):
         rules = rules or {name: plan.rule for name, plan in plans.items()}
         truth = TrueItems(plans)
         score = EventScore()
-        for matches in self._matches(table, truth):
-            for match in matches:
-                if match.context in rules:
-                    score.add(match, rules[match.context], plans[match.context].segmenting.items_are_faults)
+        for match in self._matches(table, truth):
+            if match.context in rules:
+                score.add(match, rules[match.context], plans[match.context].segmenting.items_are_faults)
         score.counts["frames"] = sum(count for (context, _), count in truth.frames.items() if context in rules)
         return score
 
-    def _matches(self, table: Table, truth: TrueItems) -> Iterator[list[Match]]:
+    def _matches(self, table: Table, truth: TrueItems) -> Iterator[Match]:
         matcher = Matcher(truth)
         self.listeners.append(matcher.note_end)
         for piece in self.play(table, truth):
-            yield matcher.add(piece)
-        yield matcher.finish(self.classes)
+            yield from matcher.add(piece)
+        yield from matcher.finish(self.classes)
 
     def _blocks(self, table: Table, numbered: bool, *also: str | None) -> Iterator[tuple[Block, dict[str, Values]]]:
         """Unless `numbered`, each row is an item and a `seq` column may be anything: the rows could be shuffled."""

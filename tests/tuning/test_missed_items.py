@@ -8,12 +8,13 @@ import polars as pl
 import pytest
 
 import beltwise
-from beltwise.configs.schema import read_config
+from beltwise.configs.schema import Columns, read_config
 from beltwise.console.data_sources import scored_recording
 from beltwise.console.items import Review
 from beltwise.console.regions import Regions
 from beltwise.console.tuning import TuningSession
 from beltwise.stream.evaluation import table_runner
+from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import open_table
 
 GAP = [(0, 0, None)] * 3
@@ -101,3 +102,16 @@ def test_the_console_charges_them():
     assert view["figures"]["cost"].value == view["cost_in_force"] == pytest.approx(cost_of_a_round(10) / ITEMS)
     assert all(each["item"] >= 0 for each in Review(tuning, tuning.before).lists()["borderline"])
     assert Regions(tuning.scored).draw(tuning.before.rule, "weight", "red")["data"]
+
+
+def test_sources_with_the_same_frame_numbers_are_matched_apart(command, belt):
+    """Their rows take turns, and the second lags by three frames, so that its items overlap the first one's."""
+    late = pl.concat([belt[-3:], belt[:-3]])
+    both = pl.concat([each.with_row_index("at").with_columns(lane=lane) for lane, each in enumerate((belt, late))])
+    both.sort("at", "lane").drop("at").write_csv("lanes.csv")
+    figures = json.loads(command("evaluate line.model lanes.csv --group lane --config line.toml --json"))
+    assert [figures[key] / (2 * ROUNDS) for key in ("items", "missed", "merged", "spare")] == [ITEMS, 1, 1, 1]
+    with open_table("lanes.csv") as table:
+        config = read_config(Path("line.toml"))
+        score = Scorer(beltwise.load("line.model"), config.line, Columns(group="lane")).events(table)
+    assert score.summary()["cost"] == 2 * ROUNDS * cost_of_a_round(10)
