@@ -27,7 +27,7 @@ from beltwise.detectors.training.out_of_core import AllItems
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.report import describe
 from beltwise.detectors.training.settings import Training
-from beltwise.detectors.training.study import Choice, Study
+from beltwise.detectors.training.study import Study
 
 Progress: TypeAlias = Callable[[int, int], None]
 """Hears how many steps are done, and of how many."""
@@ -85,20 +85,23 @@ def fit_items(
     steps = (len(descriptions) + 1) * training.folds + 1
     done = count(1)
 
-    def studied(description: Sequence[ItemFeature], curved: bool) -> tuple[Study, Choice]:
-        study = Study(blank, examples, description, discrete, training, curved)
-        return study, study.choose(lambda: progress(next(done), steps) if progress else None)
+    def advance() -> None:
+        if progress:
+            progress(next(done), steps)
+
+    def studied(description: Sequence[ItemFeature], curved: bool) -> Study:
+        return Study(blank, examples, description, discrete, training, curved, advance)
 
     # The matrices are small, and the threads of numpy's and scipy's two BLAS libraries spin in each other's way.
     with _blas(len(sys.modules)).limit(limits=1):
-        best = studied(descriptions[0], len(labels) > 1)
+        best = studied(descriptions[0], curved=len(labels) > 1)
         for description in descriptions[1:]:
-            best = _better(best, studied(description, True))
-        if (best[0].blank.transform.power != 1).any():
-            best = _better(best, studied(best[0].blank.item_features, False))
-        model, on_fitting = best[0].model(best[1], all_items)
+            best = _better(best, studied(description, curved=True))
+        if (best.blank.transform.power != 1).any():
+            best = _better(best, studied(best.blank.item_features, curved=False))
+        model, on_fitting = best.model(all_items)
     model = replace(model, profile=profile_of(model, examples, training.seed))
-    model = replace(model.identified(), report=(*notes, *describe(model, *best, policy, all_items), *on_fitting))
+    model = replace(model.identified(), report=(*notes, *describe(model, best, policy, all_items), *on_fitting))
     if held_out is not None:
         model = _certified(model, held_out)
     if progress:
@@ -178,9 +181,11 @@ def _descriptions(examples: Examples, training: Training, whole_items: bool) -> 
     return _DESCRIPTIONS[: 1 if examples.classes == 1 else None if shaped else 2]
 
 
-def _better(first: tuple[Study, Choice], other: tuple[Study, Choice]) -> tuple[Study, Choice]:
+def _better(first: Study, other: Study) -> Study:
     """The first, unless the other's held-out loss is lower by more than noise."""
-    return other if other[1].loss < first[1].loss * (1 - _NOISE) else first
+    if first.choice.loss is None or other.choice.loss is None:
+        return first
+    return other if other.choice.loss < first.choice.loss * (1 - _NOISE) else first
 
 
 def is_serial(rows: Floats) -> bool:

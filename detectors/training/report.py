@@ -1,6 +1,5 @@
 """What training tells the user."""
 
-import math
 from collections import defaultdict
 
 import numpy as np
@@ -13,20 +12,18 @@ from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
 from beltwise.detectors.training.out_of_core import AllItems
-from beltwise.detectors.training.study import Choice, Study
+from beltwise.detectors.training.study import Study
 
 _NOTABLE_POOLING = 0.25
 """A prior always pools a little. The report mentions it above this weight."""
 
 
-def describe(
-    model: Model, study: Study, choice: Choice, policy: Policy | None, all_items: AllItems | None
-) -> list[str]:
+def describe(model: Model, study: Study, policy: Policy | None, all_items: AllItems | None) -> list[str]:
     return [
         *_on_the_data(model, study, all_items),
-        *_on_the_members(model, study, choice),
-        *_on_regularisation(model, study, choice),
-        *_on_cost(model, study, choice, policy),
+        *_on_the_members(model, study),
+        *_on_regularisation(model, study),
+        *_on_cost(model, study, policy),
     ]
 
 
@@ -55,15 +52,15 @@ def _on_the_data(model: Model, study: Study, all_items: AllItems | None) -> list
     return notes
 
 
-def _on_the_members(model: Model, study: Study, choice: Choice) -> list[str]:
+def _on_the_members(model: Model, study: Study) -> list[str]:
     notes = [
         f"Member: {recipe.name} ({member.bounds[-1]} Gaussian{'s' * int(member.bounds[-1] > 1)}, "
         f"weight {member.weight:.2f})."
-        for recipe, member in zip(choice.recipes, model.members, strict=True)
+        for recipe, member in zip(study.choice.recipes, model.members, strict=True)
     ]
     if model.discrete:
         notes.append(f"Member: counts of the discrete features (weight {model.discrete.weight:.2f}).")
-    if model.calibration and len(model.labels) > 1 and choice.loss == math.inf:
+    if model.calibration and len(model.labels) > 1 and study.choice.loss is None:
         notes.append("Too few items could be held out to choose or calibrate on, so the posteriors are rough.")
     if (em := study.candidates.convergence) and (em.iterations > 1 or not em.converged):
         notes.append(
@@ -73,7 +70,7 @@ def _on_the_members(model: Model, study: Study, choice: Choice) -> list[str]:
     return notes
 
 
-def _on_regularisation(model: Model, study: Study, choice: Choice) -> list[str]:
+def _on_regularisation(model: Model, study: Study) -> list[str]:
     first = model.primary
     features = len(model.transform.columns)
     em = study.candidates.convergence
@@ -90,19 +87,19 @@ def _on_regularisation(model: Model, study: Study, choice: Choice) -> list[str]:
         (leaning.any(), f"too few frames of {owners(leaning)} for a covariance, so they lean on the pooled one"),
         (counts.sum() < features + len(counts), "there are fewer frames than features, so correlations are shrunk"),
         (first.floored.any(), f"in {owners(first.floored > 0)} some features are constant or follow from others"),
-        (em and sizes.min() < choice.recipes[0].components, "a class with too few frames got fewer components"),
+        (em and sizes.min() < study.choice.recipes[0].components, "a class with too few frames got fewer components"),
         (em and em.collapsed, "a component collapsed, so all got a prior of one frame"),
     ]
     return [f"Regularised: {finding}." for applies, finding in findings if applies]
 
 
-def _on_cost(model: Model, study: Study, choice: Choice, policy: Policy | None) -> list[str]:
+def _on_cost(model: Model, study: Study, policy: Policy | None) -> list[str]:
     if len(model.labels) == 1 or not len(study.held):
         return []
     costed = policy is not None and not policy.is_capped
     rule = model.rule(policy if costed else None)
     sample = study.sample
-    held_out = cost_per_item(rule, choice.scores, study.held.truth, study.held.weights)
+    held_out = cost_per_item(rule, study.choice.scores, study.held.truth, study.held.weights)
     training = cost_per_item(rule, model.assess_rows(sample.rows, sample.bounds).scores, sample.truth, sample.weights)
     measure = "Cost per item" if rule.policy.loss or rule.policy.miss else "Error rate"
     return [

@@ -32,17 +32,20 @@ class Choice(NamedTuple):
 
     recipes: list[Recipe]
     weights: list[float]
-    """One for each recipe, then one for the discrete features."""
+    """One for each recipe."""
     calibration: Calibration | None
-    loss: float
     scores: Floats
     anomaly_score: Floats
+    discrete_weight: float = 1.0
+    loss: float | None = None
+    """Of the fusion. None if there was none: for a textbook model, a single class, or too few items."""
 
 
 class Study:
     """
     Args:
         blank: A model that has only the names and the shares yet.
+        advance: Hears of each fold that is done.
 
     Attributes:
         sample: The part of the examples that is cross-validated.
@@ -57,6 +60,7 @@ class Study:
         discrete: Ints,
         settings: Training,
         curved: bool,
+        advance: Callable[[], None],
     ) -> None:
         # Every study draws the same items and folds, so that their losses can be compared.
         rng = np.random.default_rng(settings.seed)
@@ -71,8 +75,9 @@ class Study:
         transform = self.candidates.transform
         novelty = Novelty.textbook(len(transform.columns), settings.novelty_rate)
         self.blank = replace(blank, transform=transform, novelty=novelty, item_features=tuple(item_features))
+        self.choice = self._choose(advance)
 
-    def choose(self, advance: Callable[[], None]) -> Choice:
+    def _choose(self, advance: Callable[[], None]) -> Choice:
         settings = self.settings
         held = self.held
         recipes = self.candidates.recipes
@@ -84,19 +89,20 @@ class Study:
             recipes = [recipe for recipe in recipes if recipe.is_a_density and recipe.components == 1][-1:] or recipes
         calibration = Calibration(np.zeros(held.classes), length_power=1.0) if is_calibrated else None
         if not len(held):
-            return Choice(recipes, [1.0, 1.0], calibration, math.inf, np.empty((0, held.classes)), np.empty(0))
+            return Choice(recipes, [1.0], calibration, np.empty((0, held.classes)), np.empty(0))
         scores, anomaly_score = self._cross_validate(recipes, math.inf, advance)
         best = _best_density(scores[: len(recipes)], held)
         summed = scores[best] + scores[len(recipes) :].sum(axis=0)
-        return Choice([recipes[best]], [1.0, 1.0], calibration, math.inf, summed, anomaly_score[best])
+        return Choice([recipes[best]], [1.0], calibration, summed, anomaly_score[best])
 
-    def model(self, choice: Choice, all_items: AllItems | None = None) -> tuple[Model, list[str]]:
-        """The choice, fitted on all the examples or on their `all_items`, and lines for the report."""
+    def model(self, all_items: AllItems | None = None) -> tuple[Model, list[str]]:
+        """The choice, fitted on all the examples or on `all_items`, and lines for the report."""
+        choice = self.choice
         out_of_core = OutOfCoreEM(all_items, self.blank, self._discrete) if all_items else None
         fitted = self.candidates.fitted(self.examples, choice.recipes, is_final=True, out_of_core=out_of_core)
         members = tuple(member.replace(weight=weight) for member, weight in zip(fitted, choice.weights, strict=False))
         if discrete := self.candidates.counted(self.examples, out_of_core):
-            discrete = replace(discrete, weight=choice.weights[-1])
+            discrete = replace(discrete, weight=choice.discrete_weight)
         features = len(self.blank.transform.columns)
         rate = self.settings.novelty_rate
         held = self.held
@@ -147,8 +153,15 @@ class Study:
         # The primary member judges novelty, so it must be a density, even if it then has no weight.
         judge = max((at for at in used if recipes[at].is_a_density), default=0)
         order = [judge, *(at for at in used if at != judge)]
-        chosen = [weight.get(at, 0.0) for at in (*order, len(recipes))]
-        return Choice([recipes[at] for at in order], chosen, calibration, fusion.loss, pooled, anomaly_score[judge])
+        return Choice(
+            [recipes[at] for at in order],
+            [weight.get(at, 0.0) for at in order],
+            calibration,
+            pooled,
+            anomaly_score[judge],
+            discrete_weight=weight.get(len(recipes), 0.0),
+            loss=fusion.loss,
+        )
 
 
 def _best_density(scores: Floats, held: Examples) -> int:

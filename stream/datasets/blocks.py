@@ -35,7 +35,7 @@ def table_blocks(
         for name in filter(None, (columns.group, columns.context)):
             breaks |= text[name][1:] != text[name][:-1]
         if numbered:
-            seq = chunk.numbers[:, -1]
+            seq = chunk.numbers[:, roles.numbers.index(SEQ)]
             if not ((seq >= 0) & (seq < 2**53) & (seq == np.floor(seq))).all():
                 raise InputError(f"{table.name}, column {SEQ!r}: it holds more than frame numbers; mend or rename it")
             breaks |= np.diff(seq) != 1

@@ -93,9 +93,10 @@ class StratifiedSample:
         """Let go of what is over the size."""
         if not self._pieces:
             return
-        columns = list(zip(*self._pieces, strict=True))
-        lengths, stratum, keys = map(np.concatenate, columns[1:4])
         if self._rows > self._most_rows:
+            lengths = np.concatenate([piece.lengths for piece in self._pieces])
+            stratum = np.concatenate([piece.stratum for piece in self._pieces])
+            keys = np.concatenate([piece.keys for piece in self._pieces])
             order = np.argsort(keys)  # and then by radix, which together is several times faster than `lexsort`
             order = order[np.argsort(stratum[order].astype(np.min_scalar_type(len(self.strata))), kind="stable")]
             lengths, stratum, keys = lengths[order], stratum[order], keys[order]
@@ -107,8 +108,8 @@ class StratifiedSample:
             quota = before[turns[np.searchsorted(np.cumsum(lengths[turns]), self._most_rows, side="right")]]
             over = (before >= quota) & (np.arange(len(keys)) - first >= _LEAST_ITEMS)
             np.minimum.at(self.ceilings, stratum[over], keys[over])
-        columns = list(zip(*map(self._under_the_ceilings, self._pieces), strict=True))
-        self._pieces = [KeyedItems(Chunk.joined(columns[0]), *map(np.concatenate, columns[1:]))]
+        rows, *by_item = zip(*map(self._under_the_ceilings, self._pieces), strict=True)
+        self._pieces = [KeyedItems(Chunk.joined(rows), *map(np.concatenate, by_item))]
         self._rows = len(self._pieces[0].rows)
 
     def _take(

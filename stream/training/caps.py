@@ -69,7 +69,9 @@ def _limited(model: Model, certificate: Certificate, policy: Policy) -> Model:
     certificate = structs.replace(certificate, flags=certificate.flags & ~_NOVEL)
     threshold = replace(model, certificate=certificate).rule(policy).threshold
     assert threshold is not None
-    limit = np.inf if policy.fallback == PASS else threshold[2]  # there, a flag would silence the alarm
+    _, _, limit = threshold
+    if policy.fallback == PASS:  # a flag would then silence the alarm
+        limit = np.inf
     return replace(
         model,
         novelty=replace(model.novelty, limit=limit),
