@@ -70,7 +70,7 @@ def test_the_drill_goes_as_told(tmp_path):
     before, frozen, recovered = np.reshape([each["action"] == "eject" for each in decisions], (3, -1)).mean(axis=1)
     assert max(before, recovered) < 0.1 < 0.5 < frozen
     assert "red_share" in next(each for each in outputs if each.get("event") == "drift")["message"]
-    assert "red_share has moved" in said
+    assert "corrected for red_share" in said
     recent, overall = re.search(r"Cost per item: (\S+) over the latest 1,000, (\S+) since", said).groups()
     assert float(recent) < float(overall) / 2
     assert "It lacks the correction for the drift of 'default'" in said
