@@ -19,7 +19,7 @@ _BATCH_CELLS = 1 << 19
 _SLICE_CELLS = 1 << 22
 
 
-class Parquet(Source):
+class ParquetReader(Source):
     unit = "row"
 
     def __init__(self, path: Path) -> None:
@@ -37,7 +37,7 @@ class Parquet(Source):
                 yield Bookmark(batch[PLACE][0] - 1, batch[PLACE][0] - 1), batch
 
 
-class JsonLines(Source):
+class JsonLinesReader(Source):
     """Read by `json`, which unlike polars takes Python's `NaN` and lets us name a bad line."""
 
     def __init__(self, name: str, path: Path) -> None:

@@ -11,7 +11,7 @@ from typing import IO
 
 from beltwise.detectors.errors import InputError
 from beltwise.stream.tables.delimited import Delimited
-from beltwise.stream.tables.formats import JsonLines, Parquet, sheet_to_csv
+from beltwise.stream.tables.formats import JsonLinesReader, ParquetReader, sheet_to_csv
 from beltwise.stream.tables.source import Source, one_line_errors
 from beltwise.stream.tables.table import FileTable
 
@@ -54,10 +54,10 @@ def _source(name: str, path: Path, scratch: Path) -> Source:
         with gzip.open(path) as packed:
             return _source(name, _copy(packed, scratch), scratch)
     if start.startswith(b"PAR1\x15"):
-        return Parquet(path)
+        return ParquetReader(path)
     if start.startswith(b"PK\x03\x04"):
         sheet_to_csv(name, path, scratch / "sheet")
         return Delimited(name, scratch / "sheet", unit="row")
     if start.decode("utf-8-sig", "ignore").lstrip().startswith(("{", "[{", "[\n")):
-        return JsonLines(name, path)
+        return JsonLinesReader(name, path)
     return Delimited(name, path)
