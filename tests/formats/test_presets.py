@@ -14,8 +14,9 @@ from beltwise.configs.service import Serving
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.service.service import Service
+from tests import ROOT
 
-PRESETS = sorted(path.stem for path in Path(__file__).parents[2].glob("configs/presets/feeds/*.toml"))
+PRESETS = sorted(path.stem for path in ROOT.glob("configs/presets/feeds/*.toml"))
 
 
 @pytest.fixture(params=PRESETS)

@@ -1,12 +1,11 @@
-from pathlib import Path
-
 import pytest
 
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.training.defining import Component
 from beltwise.simulators import Scenario, load_scenario, preset_names, settings
+from tests import ROOT
 
-MANUAL = Path(__file__).parents[2] / "docs" / "simulation.md"
+MANUAL = ROOT / "docs" / "simulation.md"
 
 
 def test_names():

@@ -1,0 +1,1 @@
+from tests.fixtures.feeds import *  # noqa: F403

@@ -1,0 +1,1 @@
+from tests.fixtures.tuning import *  # noqa: F403
