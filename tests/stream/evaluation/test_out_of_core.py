@@ -15,7 +15,6 @@ from beltwise.detectors.errors import InputError
 from beltwise.stream.evaluation import table_runner
 from tests import ROOT
 
-
 pytestmark = pytest.mark.usefixtures("small_chunks")
 FEATURES = ["a", "b", "c"]
 DEARER = {"target": "grenade", "prior": 0.05, "miss": 50, "false_alarm": 1}

@@ -15,7 +15,6 @@ from beltwise.detectors.training.out_of_core import Query
 from beltwise.stream.datasets.executors import thread_map
 from beltwise.stream.training.files import fit_files
 
-
 pytestmark = pytest.mark.usefixtures("small_chunks")
 FEATURES, FULL = ["a", "b", "c"], {"training": {"covariance": "full"}}
 
