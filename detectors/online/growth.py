@@ -53,8 +53,9 @@ def _scaled_by_first_row(model: Model, row: Floats) -> Transform:
 
 
 def _with_first_class(model: Model, label: Label, row: Floats, weight: float) -> Model:
-    members = (model.primary.replace(statistics=model.primary.statistics.copy()),)
-    members[0].statistics.counts[0] = weight
+    statistics = model.primary.statistics.copy()
+    statistics.counts[:] = weight
+    members = (model.primary.replace(statistics=statistics),)
     novelty = replace(model.novelty, limit=np.inf)
     return replace(model, labels=(label,), transform=_scaled_by_first_row(model, row), members=members, novelty=novelty)
 

@@ -23,7 +23,7 @@ from beltwise.detectors.training.data.dataset import Dataset, check_features
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import read_examples
 from beltwise.detectors.training.estimation.candidates import Candidates
-from beltwise.detectors.training.out_of_core import AllItems
+from beltwise.detectors.training.estimation.out_of_core import AllItems
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.report import describe
 from beltwise.detectors.training.settings import Training

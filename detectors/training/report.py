@@ -11,7 +11,7 @@ from beltwise.detectors.kernels.fitting.factors import pooled_share
 from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
-from beltwise.detectors.training.out_of_core import AllItems
+from beltwise.detectors.training.estimation.out_of_core import AllItems
 from beltwise.detectors.training.study import Study
 
 _NOTABLE_POOLING = 0.25

@@ -15,9 +15,9 @@ from beltwise.detectors.parts.items import ItemFeature
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
+from beltwise.detectors.training.estimation.out_of_core import AllItems, OutOfCoreEM
 from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.novelty import calibrated_novelty
-from beltwise.detectors.training.out_of_core import AllItems, OutOfCoreEM
 from beltwise.detectors.training.settings import Training
 
 _DEPTH = 20.0

@@ -55,7 +55,7 @@ def clean_border(lists: Sequence[Extents], before: int) -> int:
     return int(borders.max(initial=-1))
 
 
-class Stretch(NamedTuple):
+class MatchGroup(NamedTuple):
     """Some true items and decisions of one source, which overlap no others."""
 
     source: str
@@ -77,7 +77,7 @@ class Match:
         owned: For each true item, how many decisions it owns.
     """
 
-    def __init__(self, context: str, stretches: Sequence[Stretch]) -> None:
+    def __init__(self, context: str, stretches: Sequence[MatchGroup]) -> None:
         sources, truths_of, decisions_of, ends_of = zip(*stretches, strict=True)
         truths = [truth for each in truths_of for truth in each]
         self.context = context
@@ -123,7 +123,7 @@ class Match:
         return Decided.joined([covered, spare, missed])[np.concatenate(stretches).argsort(kind="stable")]
 
 
-def _offsets(stretches: Sequence[Stretch]) -> Iterator[int]:
+def _offsets(stretches: Sequence[MatchGroup]) -> Iterator[int]:
     """What to add to the frame numbers of each, so that it begins where the one before it ended."""
     used = 0
     for _, truths, decisions, ends in stretches:
@@ -153,17 +153,17 @@ class Matcher:
         none, stretches = Decided.of([], classes), defaultdict(list)
         for (context, source), truths in self._truths.items():
             decisions = self._waiting.get((context, source), none)
-            stretches[context].append(Stretch(source, truths, decisions, self._ends_of(source, decisions)))
+            stretches[context].append(MatchGroup(source, truths, decisions, self._ends_of(source, decisions)))
         return starmap(Match, stretches.items())
 
-    def _settled(self, context: str, source: str, fresh: Decided) -> Stretch:
+    def _settled(self, context: str, source: str, fresh: Decided) -> MatchGroup:
         key = context, source
         decisions = Decided.joined([self._waiting[key], fresh]) if key in self._waiting else fresh
         truths = self._truths.setdefault(key, [])
         true, found = Extents.of(truths), Extents(decisions.first, self._ends_of(source, decisions))
         border = clean_border([true, found], min([*true.first[-1:], found.first[-1]]))  # the last of each may yet grow
         known, made = (int(each.last.searchsorted(border, "right")) for each in (true, found))
-        stretch = Stretch(source, truths[:known], decisions[:made], found.last[:made])
+        stretch = MatchGroup(source, truths[:known], decisions[:made], found.last[:made])
         del truths[:known]
         self._waiting[key] = decisions[np.arange(made, len(decisions))]  # a slice would keep all in memory
         for item in stretch.decisions.item.tolist() if self._ends else ():

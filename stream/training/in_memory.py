@@ -18,9 +18,9 @@ from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.emissions import STRETCHES
+from beltwise.detectors.training.estimation.out_of_core import AllItems
 from beltwise.detectors.training.fitting import Progress, fit_items
 from beltwise.detectors.training.hmm import fit_hmm
-from beltwise.detectors.training.out_of_core import AllItems
 from beltwise.detectors.training.settings import Training
 from beltwise.stream.datasets.extractor import LabelledItems
 from beltwise.stream.datasets.outside_labels import Order, Ranges, labelled_by

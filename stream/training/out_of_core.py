@@ -13,7 +13,7 @@ from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.data.examples import Examples
-from beltwise.detectors.training.out_of_core import AllItems, PassResult, Query
+from beltwise.detectors.training.estimation.out_of_core import AllItems, PassResult, Query
 from beltwise.stream.datasets.columns import Roles
 from beltwise.stream.datasets.executors import Executor, while_wanted
 from beltwise.stream.datasets.parts import Part

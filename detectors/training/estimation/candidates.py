@@ -10,6 +10,7 @@ from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, fit_if_complete, fit_member
 from beltwise.detectors.training.estimation.filling import blind_gaussian, completed, split_transformed
+from beltwise.detectors.training.estimation.out_of_core import OutOfCoreEM
 from beltwise.detectors.training.estimation.recipes import Recipe, automatic_recipes, cautious_shrinkage
 from beltwise.detectors.training.estimation.scaling import (
     curved_transform,
@@ -17,7 +18,6 @@ from beltwise.detectors.training.estimation.scaling import (
     standardised,
     varying_columns,
 )
-from beltwise.detectors.training.out_of_core import OutOfCoreEM
 from beltwise.detectors.training.settings import Training
 
 _FRAMES_PER_COMPONENT = 8

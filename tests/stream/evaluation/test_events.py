@@ -10,7 +10,7 @@ from beltwise.detectors.decisions.rule import Rule
 from beltwise.stream.datasets.truth import TrueItem, TrueItems
 from beltwise.stream.evaluation.decided import Decided
 from beltwise.stream.evaluation.events import EventScore
-from beltwise.stream.evaluation.matching import Match, Stretch
+from beltwise.stream.evaluation.matching import Match, MatchGroup
 from beltwise.stream.log import Block
 
 LOSS = {"apple": {"jam": 1, "squad": 10}, "grenade": {"jam": 1000, "squad": 100}}
@@ -22,7 +22,9 @@ def scored(truths, decisions, frames, is_alarm=False):
     first, end, action, last = np.array([(*each, each[1])[:4] for each in decisions], object).reshape(-1, 4).T
     decided = Decided.filled(RULE.classes, np.zeros((len(first), 2)), first=first, last=last, action=action)
     score = EventScore(Counter(frames=frames))
-    score.add(Match("", [Stretch("s", [TrueItem(*each) for each in truths], decided, end.astype(int))]), RULE, is_alarm)
+    score.add(
+        Match("", [MatchGroup("s", [TrueItem(*each) for each in truths], decided, end.astype(int))]), RULE, is_alarm
+    )
     return score
 
 

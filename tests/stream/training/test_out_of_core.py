@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture
 import beltwise
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.training.out_of_core import Query
+from beltwise.detectors.training.estimation.out_of_core import Query
 from beltwise.stream.datasets.executors import thread_map
 from beltwise.stream.training.files import fit_files
 
