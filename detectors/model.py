@@ -149,6 +149,10 @@ class Model:
         """(rows, classes). Without a policy the priors are the training shares."""
         return self._cautioned(policy).posterior(self.log_likelihood(X, items=items))
 
+    def anomaly_score(self, X: Any, *, items: Sequence[Any] | None = None) -> Floats:
+        """(rows,): higher is stranger. Above `novelty.limit`, an item is flagged as novel."""
+        return self.assess(*self._read(X, items)).anomaly_score
+
     def decide(self, X: Any, policy: Policy | None = None, *, items: Sequence[Any] | None = None) -> Outcome:
         """The likeliest class and the action of least risk; a flagged item gets the fallback action."""
         rule = self._cautioned(policy)

@@ -206,3 +206,14 @@ def test_bad_input_is_refused(X, y, settings, message):
 def test_every_way_to_a_model_refuses_bad_input_by_name(call, cause):
     with pytest.raises(beltwise.InputError, match=cause):
         call()
+
+
+def test_the_anomaly_score_is_the_distance_that_the_limit_is_set_on():
+    rng = np.random.default_rng(0)
+    X, fresh = rng.normal(size=(500, 3)) @ rng.normal(size=(3, 3)), 3 * rng.normal(size=(200, 3))
+    model = beltwise.fit(X, covariance="full")
+    scores, centred = model.anomaly_score(fresh), fresh - X.mean(axis=0)
+    squared = np.einsum("ij,jk,ik->i", centred, np.linalg.inv(np.cov(X.T, bias=True)), centred)
+    assert scores == pytest.approx(squared - model.novelty.allowance[-1])
+    assert (scores > model.novelty.limit).tolist() == ["novel" in flags for flags in model.decide(fresh).flags]
+    assert model.anomaly_score(fresh, items=np.arange(200) // 4) == pytest.approx(scores.reshape(-1, 4).mean(axis=1))
