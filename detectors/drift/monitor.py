@@ -10,6 +10,17 @@ from beltwise.detectors.drift.rates import RateAlarm
 from beltwise.detectors.drift.reference import MOST_NATS, Reference
 from beltwise.detectors.drift.sensor import Finding, Sensor, listed, shifts_of
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
+from beltwise.detectors.kernels.vectors.lanes import (
+    WIDTH,
+    absolute,
+    if_less,
+    lanes_not_less,
+    load_part,
+    maximum,
+    minimum,
+    splat,
+    store_part,
+)
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.parts.profile import CLIP
 
@@ -17,8 +28,8 @@ LEAST_SAMPLE, _MOST_SAMPLE = 32, 1024
 """Items from which a move is measured: enough to show one of a standard deviation, and of a tenth."""
 _NUMBERS_IN_SAMPLES = 1 << 21
 """Of all sources together, which bounds a snapshot."""
-_ALLOWANCE, _LIMIT = 0.2, 30.0
-"""Of the CUSUMs, in standard deviations. Each rings by chance about once in a million items."""
+_ALLOWANCE, _LIMIT = 0.2, 32.0
+"""Of the CUSUMs, in standard deviations. A single one would ring by chance about once in a million items."""
 _ILL_FITTING_WEIGHT = 4.0
 """So that CUSUM rises when more than one item in twenty fits no class."""
 _STILL = 0.25
@@ -48,16 +59,21 @@ class Seen(NamedTuple):
 
 
 @inlined
-def _accumulate(cusums: Floats, x: Floats, centre: Floats, scale: Floats) -> bool:
-    rising, falling, still, rings = cusums[0], cusums[1], cusums[2], False
-    for j in range(len(x)):
-        residual = (x[j] - centre[j]) * scale[j]
-        still[j] = (still[j] + 1) * (0 < abs(residual) < _STILL)
-        residual = max(min(residual, CLIP), -CLIP) if residual == residual else 0.0
-        rising[j] = max(rising[j] + residual - _ALLOWANCE, 0.0)
-        falling[j] = max(falling[j] - residual - _ALLOWANCE, 0.0)
-        rings |= max(rising[j], falling[j], still[j]) > _LIMIT
-    return rings
+def _accumulate(cusums: Floats, x: Floats, centre: Floats, scale: Floats, limit: float) -> bool:
+    """Add one item to its source's CUSUMs, a vector of features at a time. Returns whether any has rung."""
+    rising, falling, still, stop, rings = cusums[0], cusums[1], cusums[2], len(x), 0
+    for at in range(0, stop, WIDTH):
+        residual = (load_part(x, at, stop) - load_part(centre, at, stop)) * load_part(scale, at, stop)
+        residual = if_less(absolute(residual), np.inf, maximum(minimum(residual, CLIP), -CLIP), 0.0)
+        up = maximum(load_part(rising, at, stop) + residual - _ALLOWANCE, 0.0)
+        down = maximum(load_part(falling, at, stop) - residual - _ALLOWANCE, 0.0)
+        run = if_less(absolute(residual), _STILL, load_part(still, at, stop) + 1.0, 0.0)
+        run = if_less(splat(0.0), absolute(residual), run, 0.0)
+        store_part(rising, at, stop, up)
+        store_part(falling, at, stop, down)
+        store_part(still, at, stop, run)
+        rings |= lanes_not_less(maximum(maximum(up, down), run), limit)
+    return rings != 0
 
 
 @bare_kernel
@@ -66,11 +82,14 @@ def _watch(
 ) -> tuple[int, int]:
     """Take items from `start` until one needs attention. Returns the next item, and what is due."""
     seen, (centres, scales, ill_fit, routine) = Seen(*fields), classes
+    limit = _LIMIT + np.log(cusums.shape[2]) / _ALLOWANCE  # so that more features ring no more often
     for item in range(start, len(seen.slot)):
         tally, own, k = tallies[seen.slot[item]], cusums[seen.slot[item]], 0
+        best = -np.inf
         for other in range(seen.scores.shape[1]):  # without priors, or a burst of a rare class would pass for drift
-            k = other if seen.scores[item, other] > seen.scores[item, k] else k
-        rings = _accumulate(own, seen.means[item], centres[k], scales[k])
+            score = seen.scores[item, other]
+            k, best = other if score > best else k, max(score, best)
+        rings = _accumulate(own, seen.means[item], centres[k], scales[k], limit)
         tally[_MISFIT] = max(
             tally[_MISFIT] + _ILL_FITTING_WEIGHT * (seen.anomaly_score[item] > ill_fit) - _ALLOWANCE, 0
         )
@@ -83,7 +102,7 @@ def _watch(
         tally[_SEEN] += 1
         tally[_ILL_FITTING] += seen.uncorrected_anomaly_score[item] > ill_fit
         tally[_REJECTS] += seen.action[item] != routine
-        if due := due | _WINDOW_ENDS * (int(tally[_SEEN]) % _RATE_WINDOW == 0):
+        if due := due | _WINDOW_ENDS * (np.int64(tally[_SEEN]) % _RATE_WINDOW == 0):
             return item + 1, due
     return len(seen.slot), 0
 
@@ -143,6 +162,8 @@ class Monitor(Struct):
                 self.empty_belt[slot] = belt
         while stop < len(seen.slot):
             start, (stop, due) = stop, _watch(self.tallies, self.cusums, seen[:], stop, classes)
+            if not (due or self.sensors):
+                break
             slots = seen.slot[start:stop]
             for slot in self.sensors.keys() & slots.tolist() if self.sensors else ():
                 if self.tallies[slot, _STILL_TO_SAMPLE] or (due & _SAMPLED and slot == slots[-1]):

@@ -48,7 +48,7 @@ class Novelty:
     def _margin(self) -> float:
         return self.limit if math.isfinite(self.limit) else 0.0
 
-    @property
+    @cached_property
     def ill_fit(self) -> float:
         """The anomaly score that a few in a hundred normal items exceed. In many features, distances lie close."""
         allowance = self.allowance.item(-1)

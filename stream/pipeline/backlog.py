@@ -6,6 +6,7 @@ from msgspec import Struct
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.block import Tag
 from beltwise.detectors.kernels.compiling import bare_kernel
+from beltwise.detectors.rows import sealed
 from beltwise.detectors.segmenters.interface import Item
 from beltwise.stream.log import TAGS, Block
 from beltwise.stream.pipeline.source import SourceState
@@ -113,7 +114,7 @@ class Backlog:
         tags = {name: column for name in TAGS if (column := self._column(name))} if self._tagged else {}
         belts = list(map(self._belts.get, range(self.items))) if self._belts else []
         columns = rows[_SOURCE], rows[_SLOT], rows[_NUMBER], rows[_FIRST], rows[_LAST], rows[_FLAGS]
-        return ItemBatch(frames, bounds, *columns, self._sources, tags, belts)
+        return ItemBatch(sealed(frames), bounds, *columns, self._sources, tags, belts)
 
     def _column(self, name: str) -> list[Tag] | None:
         given = [getattr(block, name) for block in self._blocks]

@@ -41,6 +41,7 @@ class Decider:
 
     def __init__(self, model_state: "ModelState", plan: ContextPlan, settings: LineSettings) -> None:
         self._model_state, self._plan, self._deadline = model_state, plan, settings.deadline
+        self._width = len(model_state.learner.model.features)
         self.learning = settings.learning
         if plan.rule.policy.is_capped:  # a correction would void the guarantee
             self.learning = settings.learning.model_copy(update={"enabled": False})
@@ -51,7 +52,7 @@ class Decider:
     def preview(self, source: SourceState, frames: Floats, bounds: Ints | None) -> tuple[Floats, Bools]:
         """The posteriors that these items would get, and whether they would pass. It changes nothing."""
         self.panel.refresh()
-        items = self._as_scored(ItemBatch.of(source, frames, bounds))
+        items = self._as_scored(ItemBatch.of(source, sealed(frames), bounds))
         opinion = self.panel.opinions(items, self.panel.corrections(items))[self.panel.decider]
         return opinion.verdicts.posterior, opinion.verdicts.action == opinion.rule.routine
 
@@ -72,7 +73,7 @@ class Decider:
         self._model_state.make_room(items.sources)
         while done < count:
             if done == checked:
-                checked += health.take_steady(sealed(items.frames), items.bounds[done:], items.slot[done:])
+                checked += health.take_steady(items.frames, items.bounds[done:], items.slot[done:])
             if done == checked:
                 outputs += self._check_health(items.part(done, done + 1), clock, counts)
                 checked += 1
@@ -90,8 +91,10 @@ class Decider:
 
     def _as_scored(self, items: ItemBatch) -> ItemBatch:
         """With just the model's features, and without the readings that cannot be believed."""
-        faults, width = self._model_state.health.faults, self._model_state.health.readings.shape[1]
-        frames, flags = items.frames if items.frames.shape[1] == width else items.frames[:, :width], items.flags
+        faults, width = self._model_state.health.faults, self._width
+        if not faults and items.frames.shape[1] == width:
+            return items
+        frames, flags = items.frames[:, :width], items.flags
         for slot in faults.keys() & items.slot.tolist() if faults else ():
             own = items.slot == slot
             frames = frames.copy()
@@ -114,8 +117,8 @@ class Decider:
         opinions = panel.opinions(items, corrections)
         chosen, choices = opinions[panel.decider], self._choices(opinions)
         trained = opinions[CORRECTED]
-        disputes = self.referee.disputes(choices, serial, trained.rule, trained.verdicts.risk)
-        limit = self.referee.unaffordable(disputes)
+        disputes = self.referee.disputes(choices, serial, trained.rule, trained.verdicts.risk) if len(choices) else None
+        limit = self.referee.unaffordable(disputes) if disputes else None
         if not (taken := len(items.number) if limit is None else limit - serial):
             findings = self.referee.recall("too many of its decisions await a label")
             outputs += model_state.announce(findings, None, clock, counts)
@@ -133,7 +136,8 @@ class Decider:
         terms = opinions[LEARNT].terms
         if taken < len(items.number):
             items, decisions, terms = items.part(0, taken), decisions[:taken], terms[:, :taken].copy()
-        self.referee.stake(disputes, serial + taken)
+        if disputes:
+            self.referee.stake(disputes, serial + taken)
         self._remember(items, chosen.rule, choices, terms, decisions, counts)
         outputs.append(decisions)
         if findings and (faults := model_state.health.faults.get(items.slot.item(-1))):  # those are reported already
@@ -149,7 +153,7 @@ class Decider:
 
     def _choices(self, opinions: list[Opinion]) -> Ints:
         """Empty if there is one opinion. Otherwise the outcomes that each would give, then those of the decider."""
-        if all(each is opinions[FROZEN] for each in opinions):
+        if opinions[LEARNT] is opinions[FROZEN]:
             return p.NO_CHOICES
         chosen = opinions[self.panel.decider]
         return np.array([self._outcomes[each.rule][0].take(each.verdicts.action) for each in (*opinions, chosen)])
@@ -219,10 +223,8 @@ def _seen(
     if corrections is not None:
         evidence = [reference.assess(means, each) for each in (no_correction(means.shape[1]), *corrections)]
         log_odds = np.array([reference.log_odds(*pair) for pair in pairwise(evidence)])
-        proposed, differs = (
-            sealed(corrected(means, corrections[1])),
-            (corrections[0] != corrections[1]).any(axis=(1, 2)),
-        )
+        proposed = sealed(corrected(means, corrections[1]))
+        differs = (corrections[0] != corrections[1]).any(axis=(1, 2))
         scores = np.where(differs[:, None], evidence[-1].scores, scores)
         anomaly_score = np.where(differs, evidence[-1].anomaly_score, anomaly_score)
     own = proposed, scores, anomaly_score, chosen.verdicts.action, trained.evidence.anomaly_score

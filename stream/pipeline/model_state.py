@@ -81,9 +81,11 @@ class ModelState(Struct, dict=True):
         return (self.learner.baseline if capped else None) or self.learner.model
 
     def make_room(self, sources: list[SourceState]) -> None:
-        slots = max(source.slot for source in sources) + 1
-        self.monitor.make_room(slots)
-        self.health.make_room(slots)
+        for source in sources:
+            if source.slot >= len(self.monitor.tallies):
+                self.monitor.make_room(source.slot + 1)
+            if source.slot >= len(self.health.readings):
+                self.health.make_room(source.slot + 1)
 
     def believed(self, frames: Floats, slot: int, label: str | None = None) -> Floats:
         """A source's frames as they are to be learnt: corrected, and without its failed channels. An untrained class

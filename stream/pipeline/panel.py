@@ -39,6 +39,8 @@ class Panel:
         trained: The rule of the model as trained. None if there is none, or if the policy needs a class that it lacks.
         reference: What drift is measured against, if it is.
         tracker: Of the class mix, if the user has asked for that.
+        decider: Whose action the next item gets, as of the latest `refresh`.
+        version: That of the model which then decides.
     """
 
     def __init__(self, model_state: "ModelState", plan: ContextPlan, settings: Learning) -> None:
@@ -68,23 +70,6 @@ class Panel:
         self.refresh()
 
     @property
-    def decider(self) -> int:
-        """Whose action the next item gets."""
-        contest = self._model_state.contest
-        if self._is_capped:  # learning would void the guarantee
-            return CORRECTED
-        if self.trained is None or contest.learnt.decides or not self._settings.require_proof:
-            return LEARNT
-        return self._champion
-
-    @property
-    def version(self) -> str:
-        """Of the model that decides."""
-        learner = self._model_state.learner
-        is_trained = self.decider == CORRECTED or (self.decider == UPDATED and not self._is_small)
-        return learner.baseline.version if learner.baseline and is_trained else learner.version
-
-    @property
     def rule(self) -> Rule:
         return {UPDATED: self.updated, LEARNT: self.learnt}.get(self.decider) or self.trained or self.learnt
 
@@ -97,6 +82,7 @@ class Panel:
         self._refreshed_for = now
         self._has_learnt = learner.baseline is None or learner.updates != learner.baseline.updates
         self._is_small = self._has_learnt and learner.is_within_sampling_error
+        self._choose_decider()
         if self.tracker:
             for each in (rule, self.updated) if rule.classes == self.updated.classes else (rule,):
                 each.set_priors(self.tracker.priors)
@@ -107,8 +93,9 @@ class Panel:
 
     def corrections(self, items: ItemBatch) -> Floats | None:
         """(2, items, 2, features): each item's correction in force, and its proposal. None if no source has either."""
-        sensors = self._model_state.monitor.sensors
-        own = [sensors.get(source.slot) for source in items.sources] if sensors else []
+        if not (sensors := self._model_state.monitor.sensors):
+            return None
+        own = [sensors.get(source.slot) for source in items.sources]
         if not any(each and (each.grounds or each.proposes) for each in own):
             return None
         none = no_correction(items.frames.shape[1])
@@ -134,10 +121,14 @@ class Panel:
             updated = Opinion(self.updated, evidence, self.updated.decide(evidence), trained.terms)
         return [frozen, trained, updated, updated if self._champion == UPDATED else trained, learnt]
 
-    @property
-    def _champion(self) -> int:
-        has_updates = (self._is_small or self.tracker) and not self._is_capped
-        return UPDATED if has_updates and self._model_state.contest.updates.decides else CORRECTED
+    def _choose_decider(self) -> None:
+        learner, contest = self._model_state.learner, self._model_state.contest
+        has_updates = (self._is_small or self.tracker) and contest.updates.decides
+        self._champion = UPDATED if has_updates and not self._is_capped else CORRECTED
+        is_learnt = self.trained is None or contest.learnt.decides or not self._settings.require_proof
+        self.decider = LEARNT if is_learnt and not self._is_capped else self._champion  # learning would void a cap
+        is_trained = self.decider == CORRECTED or (self.decider == UPDATED and not self._is_small)
+        self.version = learner.baseline.version if learner.baseline and is_trained else learner.version
 
 
 def _corrected(items: ItemBatch, corrections: Floats) -> ItemBatch:

@@ -21,8 +21,8 @@ _UPDATED, _LEARNT = "The model with small updates", "The learnt model"
 class Disputes(NamedTuple):
     """Items on which two contestants differ."""
 
-    learnt: list[Stake] = []
-    changed: list[Stake] = []
+    learnt: list[Stake]
+    changed: list[Stake]
     """Where the action taken is not the frozen model's."""
 
 
@@ -34,10 +34,10 @@ class Referee:
         self._routine = rule.actions[rule.routine]
         self._best_actions = {name: min(row, key=row.__getitem__) for name, row in rule.costs.items()}
 
-    def disputes(self, choices: Ints, serial: int, trained: Rule, risk: Floats) -> Disputes:
+    def disputes(self, choices: Ints, serial: int, trained: Rule, risk: Floats) -> Disputes | None:
         """The items that contestants disagree on. `serial` is that of the first item; `risk` is by the trained rule."""
-        if not len(choices) or not np.count_nonzero(choices != choices[FROZEN]):
-            return Disputes()
+        if not np.count_nonzero(choices != choices[FROZEN]):
+            return None
         # `unknown` is charged as the worst action. Another that the trained model lacks is for a class that it lacks.
         columns = {UNKNOWN: -2} | {action: at for at, action in enumerate(trained.actions[: risk.shape[1]])}
         column_of = np.array([columns.get(each.action, -1) for each in self._card.outcomes])
