@@ -15,6 +15,8 @@ _NOTABLE_SHIFT, _JUMP = 0.5, 2.0
 """In standard deviations: a change that is worth an event, and one that earlier evidence says nothing about."""
 _NATS_TO_CONFIRM, _NATS_A_LABEL = 6.0, 3.0
 """Odds of 400 to 1, from at least two labels."""
+_MOST_NATS_KEPT = 2 * _NATS_TO_CONFIRM
+"""For or against. A run of luck cannot outweigh many labels, yet a dozen can show that things have changed."""
 _LASTING = 8.0
 """A shift counts as lasting when it is so many standard errors. A lot of one variety gives a small one for a while."""
 _LABELS_KEPT = 8
@@ -54,7 +56,7 @@ class Sensor(Struct):
     agreement: int = 0
     """The latest labels' vote on whether the items that have moved are of that class. In a foreign lot they are not."""
     support: float = 0.0
-    """A CUSUM of how much likelier the proposal makes labelled items of the other classes."""
+    """The log of how much likelier the proposal makes labelled items of the other classes."""
     is_supported: bool = False
     """Whether the latest of them spoke for this very proposal, rather than for the correction in force."""
     labelled: list[tuple[int, Floats]] = []
@@ -79,7 +81,7 @@ class Sensor(Struct):
     @property
     def evidence(self) -> float:
         """From labels; 1 puts the proposal in force."""
-        return min(self.support / _NATS_TO_CONFIRM, 1.0) if self.is_supported and self.has_erred else 0.0
+        return min(max(self.support, 0.0) / _NATS_TO_CONFIRM, 1.0) if self.is_supported and self.has_erred else 0.0
 
     def diagnose(self, reference: Reference, serial: int) -> tuple[list[Finding], bool]:
         """Measure the sample. Also returns whether its items are explained."""
@@ -129,9 +131,13 @@ class Sensor(Struct):
         proposed, *others = np.logaddexp(as_labelled, as_moved)
         over_in_force, over_none = np.clip(proposed - others, -_NATS_A_LABEL, _NATS_A_LABEL)
         self.labelled = labelled
-        self.support = min(max(self.support + over_none.item(-1), 0.0), 2 * _NATS_TO_CONFIRM)
+        self.support = min(max(self.support + over_none.item(-1), -_MOST_NATS_KEPT), _MOST_NATS_KEPT)
         self.is_supported = bool(over_in_force.sum() > 0)
-        return self._check_channels(reference) + self.review(reference, settings)
+        findings = self._check_channels(reference)
+        if self.grounds and self.support <= -_NATS_TO_CONFIRM and over_in_force.sum() > over_none.sum():
+            self.refused_by = "labels"
+            findings += self.withdraw("labelled items of other classes have not moved")
+        return findings + self.review(reference, settings)
 
     def note_reference(self, reference: Reference, name: str, standard: Floats) -> list[Finding]:
         """`standard` is how a reference object has just read, and how it truly reads."""
@@ -175,7 +181,7 @@ class Sensor(Struct):
         if not self.grounds:
             return []
         self.correction, self.grounds, self.reported[0] = no_correction(self.correction.shape[1]), "", 0
-        self.support = 0.0
+        self.support = min(self.support, 0.0)
         return [Finding("shift", f"the correction is withdrawn, since {reason}", {"features": {}, "reason": reason})]
 
     def status(self, reference: Reference) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import pytest
 
 import beltwise
 from beltwise import Pipeline, Policy
-from beltwise.stream.log import Block
+from beltwise.stream.log import Block, Labelling
 from beltwise.stream.outputs import Decisions
 from tests.small_line import FEATURES, MEANS, POLICY, SPREAD, excess_cost, items, run, trained
 
@@ -212,3 +212,19 @@ def test_a_rise_in_cost_rings_when_no_frame_looks_different():
     _, events = run(Pipeline(trained(), POLICY, learning={"enabled": False}), X, y)
     assert events[0].detail["of"] == "cost"
     assert events[0].detail["now"] > 5 * events[0].detail["before"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_run_of_luck_among_many_labels_confirms_nothing(seed):
+    X, y = items(seed, 8000, 0.1)
+    X += np.outer(y == "apple", 0.4 * (MEANS["grenade"] - MEANS["apple"]))
+    assert not named(run(Pipeline(trained(), POLICY), X, y, rejects)[1], "shift")
+
+
+def test_labels_of_an_unmoved_class_withdraw_a_correction():
+    pipeline, (X, y) = Pipeline(trained(), POLICY), items(4, 500, 0.05)
+    run(pipeline, X + np.outer(y == "apple", [0, 3, 0]))
+    pipeline.accept()
+    labels = [Labelling(y[at], item=at) for at in np.flatnonzero(y == "grenade").tolist()]
+    (withdrawn,) = named(pipeline.process(labels), "shift")
+    assert "have not moved" in withdrawn.message
