@@ -15,11 +15,11 @@ import numpy as np
 from beltwise.detectors.archive import Format, pack, unpack
 from beltwise.detectors.arrays import Bits, Floats, Ints, Values
 from beltwise.detectors.decisions.caps import Certificate
-from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.policy import FAULTY, Policy
 from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import BeltwiseWarning, listing
 from beltwise.detectors.feed import Feed
-from beltwise.detectors.flags import flag_names
+from beltwise.detectors.flags import Flag, flag_names
 from beltwise.detectors.frontend.rows import RowFrontEnd
 from beltwise.detectors.kernels.compiling import Fields
 from beltwise.detectors.kernels.online.trackers import Trackers
@@ -35,7 +35,9 @@ from beltwise.detectors.parts.topology import Topology
 from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_numbers, sealed
 
-MODEL_FORMAT = Format("model", 1, "copy it again, or train anew")
+MODEL_FORMAT = Format("model", 2, "copy it again, or train anew")
+"""Only a detector of good items needs format 2. Other models are written in format 1."""
+_NOVEL, _BLANK = np.uint8(Flag.NOVEL), np.uint8(Flag.BLANK)
 _MEMBERS_AT_ONCE = 9
 """The most that training chooses. Several members are padded to this length, to be compiled once."""
 _WORK_FOR_A_THREAD = 50_000_000
@@ -138,6 +140,11 @@ class Model:
         return self.novelty.limit == -np.inf
 
     @property
+    def is_good_only(self) -> bool:
+        """Whether it was trained on good items alone, to pass or eject each item. An alarm's model was not."""
+        return self.novelty.good_only is not msgspec.UNSET
+
+    @property
     def version(self) -> str:
         return f"{self.training_id}+{self.updates}"
 
@@ -160,14 +167,17 @@ class Model:
         posterior, risk, likeliest, action = rule.decide(evidence)
         risks = dict(zip(rule.actions, risk.T, strict=False))
         flags = list(map(flag_names, evidence.flags.tolist()))
-        return Outcome(self.classes[likeliest], np.array(rule.actions)[action], posterior, risks, flags)
+        classes = self.classes[likeliest]
+        if self.is_good_only:
+            classes = np.where(evidence.anomaly_score > self.novelty.limit, FAULTY, classes)
+        return Outcome(classes, np.array(rule.actions)[action], posterior, risks, flags)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write atomically: a reader finds the old file or the new one."""
-        MODEL_FORMAT.write(Path(path), pack(self))
+        (MODEL_FORMAT if self.is_good_only else replace(MODEL_FORMAT, version=1)).write(Path(path), pack(self))
 
     def rule(self, policy: Policy | None = None) -> Rule:
-        return Rule(policy or Policy(), self.class_names, self.shares, self.certificate)
+        return Rule(policy or Policy(), self.class_names, self.shares, self.certificate, self.is_good_only)
 
     def identified(self) -> "Model":
         """With a training id that follows from the content, so that the same training gives the same id."""
@@ -219,6 +229,40 @@ class Model:
         return self._score(rows, bounds, _NO_NUMBERS, _NO_FLAGS)
 
     def _score(self, rows: Floats, bounds: Ints | None, anomaly_score: Floats, flags: Bits) -> tuple[Floats, Floats]:
+        terms = self._terms(rows, bounds, anomaly_score, flags)
+        if self.calibration and self.calibration.curve:
+            terms[0] = self.calibration.curve.apply(terms[0])
+        if self._mode is not None:
+            if not np.isfinite(rows).all():
+                terms[0] += self._allowance_for_gaps(self._mode, rows, bounds)[:, None]
+            if len(flags):
+                anomaly_score[:] = np.where(flags & _BLANK, -np.inf, -2 * terms[0].max(axis=1))
+                flags[:] = flags & ~_NOVEL | _NOVEL * (anomaly_score > self.novelty.limit)
+        return blend_terms(terms, self.blend) if self.trackers else terms[0], terms
+
+    @cached_property
+    def _mode(self) -> Floats | None:
+        """Of the automatic detector, whose score is minus half of its anomaly score."""
+        good_only = self.novelty.good_only
+        return good_only.mode if good_only is not msgspec.UNSET and self.calibration and len(good_only.mode) else None
+
+    def _allowance_for_gaps(self, mode: Floats, rows: Floats, bounds: Ints | None) -> Floats:
+        """(items,): puts rows with gaps on the scale of complete ones, by what the same gaps do to the mode."""
+        present = np.isfinite(rows)
+        features = present[:, self.transform.columns].sum(axis=1)
+        is_usable = (features > 0) | present[:, self.discrete.columns if self.discrete else []].any(axis=1)
+        gapped = is_usable & ~present.all(axis=1)
+        modes = np.vstack([mode, np.where(present[gapped], mode, np.nan)])
+        peaks = self._terms(modes, None, _NO_NUMBERS, _NO_FLAGS)[0].max(axis=1)
+        allowance, by_row = self.novelty.allowance, np.zeros(len(rows))
+        by_row[gapped] = peaks[0] - peaks[1:] + (allowance[features[gapped]] - allowance[-1]) / 2
+        if bounds is None:
+            return by_row
+        item, items = np.arange(len(bounds) - 1).repeat(np.diff(bounds)), len(bounds) - 1
+        own = slice(bounds[0], bounds[-1])
+        return np.bincount(item, by_row[own], items) / np.maximum(np.bincount(item, is_usable[own], items), 1)
+
+    def _terms(self, rows: Floats, bounds: Ints | None, anomaly_score: Floats, flags: Bits) -> Floats:
         parameters, members, trackers, rows_for_a_thread = self._scoring
         items, edges = (len(rows), _NO_BOUNDS) if bounds is None else (len(bounds) - 1, bounds)
         terms = np.empty((len(self.blend), items, len(self.labels)))
@@ -233,9 +277,7 @@ class Model:
         else:  # in parts, so that rows of another type or order are never converted all at once
             parts = min(rows.size // _NUMBERS_IN_A_PART, len(rows) // _LEAST_PART)
             in_parallel(work, items, len(rows) // rows_for_a_thread, parts)
-        if self.calibration and self.calibration.curve:
-            terms[0] = self.calibration.curve.apply(terms[0])
-        return blend_terms(terms, self.blend) if self.trackers else terms[0], terms
+        return terms
 
     @cached_property
     def _scoring(self) -> tuple[Fields, tuple[Fields, ...], Fields | None, int]:

@@ -5,8 +5,10 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from msgspec import UNSET
 
 from beltwise.detectors.arrays import Ints, Values
+from beltwise.detectors.decisions.policy import GOOD
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.kernels.online.trackers import TRACKERS
 from beltwise.detectors.model import MODEL_FORMAT, Model
@@ -52,6 +54,8 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
     steps = (transform.centre, transform.power, transform.curved_centre, *scales)
     yield "transforms", all(_finite(step, features) for step in steps) and all((scale > 0).all() for scale in scales)
     yield "novelty limits", _finite(model.novelty.allowance, features + 1) and not np.isnan(model.novelty.limit)
+    if (good_only := model.novelty.good_only) is not UNSET:
+        yield "limits for good items", GOOD in model.class_names and good_only.mode.shape in ((0,), (columns,))
     yield "members", bool(model.members)
     for member in model.members:
         yield "mixtures", _partition(member.bounds, classes, 1) and 0 <= member.weight < 1e100

@@ -9,6 +9,8 @@ from beltwise.detectors.names import name_of
 from beltwise.detectors.settings import Settings
 
 PASS, EJECT, INSPECT, UNKNOWN = "pass", "eject", "inspect", "unknown"
+GOOD, FAULTY = "good", "faulty"
+"""The one class of a model that was given no labels, and what it calls an item that is unlike that class."""
 
 Name = Annotated[str, BeforeValidator(name_of)]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bits, Floats, Indices
 from beltwise.detectors.decisions.caps import Certificate, items_needed, upper_limit
-from beltwise.detectors.decisions.policy import EJECT, INSPECT, PASS, UNKNOWN, Policy
+from beltwise.detectors.decisions.policy import EJECT, FAULTY, GOOD, INSPECT, PASS, UNKNOWN, Policy
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.kernels.risks import weigh, weighed
 
@@ -34,8 +34,11 @@ class Verdicts(NamedTuple):
 
 class Rule:
     """
+    Args:
+        good_only: The model was trained on good items alone. By default it passes an item or ejects it.
+
     Attributes:
-        actions: Sorted names, then `unknown` if that is the fallback. Only the sorted ones have a loss and a risk.
+        actions: Sorted names, then the fallback if it has no loss, as `unknown`. Only the sorted ones have a risk.
         loss: (classes, actions with a loss).
         basis: The log priors, then the losses: all that posteriors and risks depend on, besides the scores.
         routine: The action that suits the commonest class: what a passed item gets.
@@ -43,19 +46,26 @@ class Rule:
     """
 
     def __init__(
-        self, policy: Policy, classes: Sequence[str], shares: Floats, certificate: Certificate | None = None
+        self,
+        policy: Policy,
+        classes: Sequence[str],
+        shares: Floats,
+        certificate: Certificate | None = None,
+        good_only: bool = False,
     ) -> None:
         self.policy, self.classes = policy, tuple(classes)
         named = {*(policy.loss or ()), *(policy.priors or ()), *([policy.target] if policy.target else ())}
-        self.untrained = tuple(sorted(named - set(classes)))
+        self.untrained = tuple(sorted((named or ({FAULTY} if good_only else named)) - set(classes)))
+        self._only_the_fault_is_untrained = (len(classes) == 1 and self.untrained == (policy.target,)) or not named
         if policy.target and policy.target in self.untrained and len(classes) > 1:
             raise InputError(f"policy.target: {policy.target!r} is not a class; {suggestion(policy.target, classes)}")
-        self.costs = _loss_table(policy, classes)
+        self.costs = _loss_table(policy, classes, good_only)
         costed = sorted(self.costs[classes[0]])
         self.loss = np.array([[self.costs[name][action] for action in costed] for name in classes], float)
         self.set_priors(stated_priors(policy, self.classes, shares))
-        fallback = policy.fallback or _default_fallback(policy, self.costs)
-        if fallback not in (*costed, UNKNOWN):
+        ejects = good_only and policy.loss is None
+        fallback = policy.fallback or (EJECT if ejects else _default_fallback(policy, self.costs))
+        if fallback not in (*costed, EJECT if ejects else UNKNOWN, UNKNOWN):
             raise InputError(f"policy.fallback: {fallback!r} is not an action; {suggestion(fallback, costed)}")
         self.actions = tuple(dict.fromkeys([*costed, fallback]))
         self.fallback = self.actions.index(fallback)
@@ -159,7 +169,7 @@ class Rule:
 
     @property
     def caution(self) -> str | None:
-        if not self.untrained or (len(self.classes) == 1 and self.untrained == (self.policy.target,)):
+        if not self.untrained or self._only_the_fault_is_untrained:
             return None
         return (
             f"The policy names {listing(self.untrained)}, untrained: the model has no items of it, so it is caught "
@@ -200,13 +210,18 @@ def stated_priors(policy: Policy, classes: Sequence[str], shares: Floats) -> Flo
     return shares
 
 
-def _loss_table(policy: Policy, classes: Sequence[str]) -> dict[str, dict[str, float]]:
+def _loss_table(policy: Policy, classes: Sequence[str], good_only: bool) -> dict[str, dict[str, float]]:
     if policy.loss is not None:
         _require_all("loss", policy.loss, classes)
         table = policy.loss
     elif policy.target is not None and (policy.miss is not None or policy.is_capped):
         table = {name: {PASS: 0.0, EJECT: policy.false_alarm or 1.0} for name in classes}
         table[policy.target] = {PASS: policy.miss or 1.0, EJECT: 0.0}
+    elif good_only and len(classes) == 1:
+        # No error has a price, so labels cannot show that a learnt model, which may pass more faults, is cheaper.
+        table = {policy.target or FAULTY: {EJECT: 0.0}, GOOD: {PASS: 0.0}}
+    elif good_only:  # the line has learnt some kinds of fault
+        table = {name: {PASS: float(name != GOOD), EJECT: float(name == GOOD)} for name in classes}
     else:
         table = {name: {action: float(action != name) for action in classes} for name in classes}
     extra = {} if policy.inspect is None else {INSPECT: policy.inspect}

@@ -7,18 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.policy import FAULTY, GOOD, Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import flag_names
 from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
-from beltwise.detectors.parts.calibration import Novelty
+from beltwise.detectors.parts.items import judged_frames, spans
 from beltwise.detectors.rows import sealed
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.estimation.fusion import log_softmax
 from beltwise.detectors.training.fitting import examples_of
 
 _ROWS_PER_CLASS = 5000
+_NOVEL_ITEMS = 1000
 _MOST_NATS_PER_ITEM = 20
 """So that one wrong label cannot decide the ranking."""
 
@@ -41,6 +42,12 @@ class Importance(NamedTuple):
     """How much the cost per item rises without it."""
     log_loss: float
     """Likewise in nats, which is less noisy and breaks ties."""
+
+
+class NoveltyShare(NamedTuple):
+    feature: str
+    share: float
+    """Of the novel items, those whose anomaly score falls furthest without this feature."""
 
 
 def _without_each(frames: Floats) -> Iterator[Floats]:
@@ -71,10 +78,12 @@ def explain_frames(model: Model, frames: Floats, policy: Policy | None = None) -
     first, *others = np.argsort(-(evidence.scores[0] + rule.log_priors), kind="stable")
     ratios = evidence.scores[:, first] - evidence.scores[:, others[0] if others else first]
     # The anomaly score is the squared distance less an allowance, which varies with the number of features present.
-    without_allowance = replace(model, novelty=Novelty(np.zeros_like(model.novelty.allowance)))
-    distances = np.maximum(without_allowance.assess(variants, bounds).anomaly_score, 0)
+    level = np.full_like(model.novelty.allowance, model.novelty.allowance[-1] * model.is_good_only)
+    evened = replace(model, novelty=replace(model.novelty, allowance=level))
+    distances = np.maximum(evened.assess(variants, bounds).anomaly_score + level[-1], 0)
+    is_faulty = model.is_good_only and evidence.anomaly_score[0] > model.novelty.limit
     return Explanation(
-        rule.classes[verdicts.likeliest[0]],
+        FAULTY if is_faulty else rule.classes[verdicts.likeliest[0]],
         rule.actions[verdicts.action[0]],
         flag_names(int(evidence.flags[0])),
         rule.classes[others[0]] if others else None,
@@ -83,8 +92,26 @@ def explain_frames(model: Model, frames: Floats, policy: Policy | None = None) -
     )
 
 
+def blame_features(model: Model, X: Any, *, items: Any = None) -> list[NoveltyShare]:
+    """The features that make items novel, the most often first. It needs no labels."""
+    frames = model.frames_of(X)
+    bounds = np.arange(len(frames) + 1)
+    if items is not None:
+        frames, bounds = judged_frames(frames, items, model.early_frames)
+    novel = np.flatnonzero(model.assess(frames, bounds).anomaly_score > model.novelty.limit)
+    novel = novel[:: len(novel) // _NOVEL_ITEMS + 1]
+    if not len(novel):
+        return []
+    rows, bounds = spans(bounds[novel], np.diff(bounds)[novel])
+    without = [model.assess(hidden, bounds).anomaly_score for hidden in _without_each(sealed(frames[rows]))]
+    shares = np.bincount(np.argmin(without, axis=0), minlength=len(without)) / len(novel)
+    return [NoveltyShare(*each) for each in _strongest_first(model.features, shares).items() if each[1]]
+
+
 def rank_features(model: Model, X: Any, y: Any, policy: Policy | None = None, *, items: Any = None) -> list[Importance]:
     """On labelled items that the model has not seen. Of two features that say the same, neither ranks high."""
+    if model.class_names == (GOOD,):
+        raise InputError("the model knows only good items, so it has no costs to rank by; use `explain` on an item")
     examples = examples_of(model, Dataset(model.frames_of(X), model.features).with_columns(y=y, items=items))
     rule = model.rule(policy)
     examples = examples.sample(_ROWS_PER_CLASS, np.random.default_rng(0))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import UNSET, UnsetType
 
 from beltwise.detectors.arrays import Floats
 
@@ -36,13 +37,31 @@ class Calibration:
 
 
 @dataclass(frozen=True, eq=False)
+class GoodOnly:
+    """What a detector that was trained on good items alone keeps beside its limit."""
+
+    rate: float
+    """The share of good items that the limit was set to flag."""
+    ill_fit: float
+    """The anomaly score that a few in a hundred held-out items exceeded."""
+    mode: Floats
+    """(columns,): the training row of the greatest density. Empty for a textbook model."""
+
+
+@dataclass(frozen=True, eq=False)
 class Novelty:
-    """An item is novel when its squared distance from the first member's nearest Gaussian exceeds allowance + limit."""
+    """An item is novel when its squared distance from the first member's nearest Gaussian exceeds allowance + limit.
+
+    The automatic detector of good items takes, in place of that distance, twice the log of the density at its mode
+    over that at the item. For one Gaussian the two are the same.
+    """
 
     allowance: Floats
     """(features + 1,): what truly Gaussian data would need, by the number of observed features."""
     limit: float = 0.0
     """What held-out items needed beyond that."""
+    good_only: GoodOnly | UnsetType = UNSET
+    """When unset it is not stored, so it has no part in the ids of other models."""
 
     @property
     def _margin(self) -> float:
@@ -51,6 +70,8 @@ class Novelty:
     @cached_property
     def ill_fit(self) -> float:
         """The anomaly score that a few in a hundred normal items exceed. In many features, distances lie close."""
+        if self.good_only is not UNSET:
+            return self.good_only.ill_fit
         allowance = self.allowance.item(-1)
         return float(self._margin - min(0.3 * allowance, 2 * math.sqrt(allowance)))
 

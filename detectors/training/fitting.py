@@ -73,7 +73,7 @@ def fit_items(
     if len(labels) == 1 and dataset.time is None and dataset.groups is None and is_serial(examples.first_rows):
         examples = replace(examples, times=np.arange(len(examples)))
         notes.append(FOLLOWS_THE_ORDER)
-    blank = _blank(dataset, labels, examples)
+    blank = blank_model(dataset, labels, examples)
     held_out = None
     if policy and policy.is_capped:
         examples, held_out = map(examples.take, set_aside(examples, training.seed))
@@ -92,8 +92,7 @@ def fit_items(
     def studied(description: Sequence[ItemFeature], curved: bool) -> Study:
         return Study(blank, examples, description, discrete, training, curved, advance)
 
-    # The matrices are small, and the threads of numpy's and scipy's two BLAS libraries spin in each other's way.
-    with _blas(len(sys.modules)).limit(limits=1):
+    with one_blas_thread():
         best = studied(descriptions[0], curved=len(labels) > 1)
         for description in descriptions[1:]:
             best = _better(best, studied(description, curved=True))
@@ -103,7 +102,7 @@ def fit_items(
     model = replace(model, profile=profile_of(model, examples, training.seed))
     model = replace(model.identified(), report=(*notes, *describe(model, best, policy, all_items), *on_fitting))
     if held_out is not None:
-        model = _certified(model, held_out)
+        model = certified(model, held_out)
     if progress:
         progress(steps, steps)
     return model
@@ -121,15 +120,22 @@ def fit_for_scores(dataset: Dataset, training: Training) -> Model | None:
     candidates = Candidates(examples, examples, np.empty(0, np.int64), training, curved=False)
     members = tuple(candidates.fitted(examples, candidates.recipes, is_final=True))
     novelty = Novelty(np.zeros(len(candidates.transform.columns) + 1), np.inf)
-    return replace(_blank(dataset, labels, examples), transform=candidates.transform, members=members, novelty=novelty)
+    return replace(
+        blank_model(dataset, labels, examples), transform=candidates.transform, members=members, novelty=novelty
+    )
 
 
-def _blank(dataset: Dataset, labels: tuple[Label, ...], examples: Examples) -> Model:
+def blank_model(dataset: Dataset, labels: tuple[Label, ...], examples: Examples) -> Model:
     shares = examples.class_weights / examples.weights.sum()
     none = np.empty(0)
     transform = Transform.linear(np.empty(0, np.int64), none, none)
     categories = {name: tuple(levels) for name, levels in dataset.categories.items()}
     return Model(dataset.names, labels, shares, transform, (), Novelty(none), categories=categories)
+
+
+def one_blas_thread() -> Any:
+    """A context. The matrices are small, and the threads of numpy's and scipy's BLAS spin in each other's way."""
+    return _blas(len(sys.modules)).limit(limits=1)
 
 
 @lru_cache(maxsize=1)
@@ -140,7 +146,7 @@ def _blas(modules: int) -> Any:
 
 def certify_items(model: Model, dataset: Dataset) -> Model:
     """The model, with the held-out scores that a cap needs. It must never have seen these items."""
-    return _certified(model, examples_of(model, dataset))
+    return certified(model, examples_of(model, dataset))
 
 
 def examples_of(model: Model, dataset: Dataset) -> Examples:
@@ -155,7 +161,7 @@ def examples_of(model: Model, dataset: Dataset) -> Examples:
     return replace(examples, truth=places[examples.truth], classes=len(model.labels))
 
 
-def _certified(model: Model, held: Examples) -> Model:
+def certified(model: Model, held: Examples) -> Model:
     certificate = Certificate(held.truth, *model.assess(held.rows, held.bounds))
     on_training = takewhile(lambda line: not line.startswith(_CERTIFIED), model.report)  # the rest is outdated
     note = f"{_CERTIFIED} {len(held):,} items that it had not seen."

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.caps import items_needed
 from beltwise.detectors.parts.calibration import Novelty
 
@@ -15,7 +15,8 @@ _HEAVIEST_TAIL = 0.75
 """Bounds that index, or one outlier would put the limit out of reach."""
 
 
-def _limit(anomaly_score: Floats, weights: Floats, allowance: float, rate: float) -> float:
+def limit_at(anomaly_score: Floats, weights: Floats, allowance: float, rate: float) -> float:
+    """The score that at most `rate` of such scores exceed. With the `allowance`, they are squared distances."""
     order = np.argsort(-anomaly_score)
     anomaly_score, weights = anomaly_score[order], weights[order] / weights.mean()
     room = rate * (len(weights) + 1) - 1  # the next item is one of the sample too
@@ -36,18 +37,33 @@ def calibrated_novelty(
     if not rate or not features:
         return novelty, []
     if not measured.any():
-        return novelty, ["Novelty: no item could be held out, so the limit assumes exactly Gaussian classes."]
+        return novelty, describe_limit(rate, 0)
     anomaly_score, weights, allowance = anomaly_score[measured], weights[measured], novelty.allowance[-1]
-    novelty = replace(novelty, limit=max(_limit(anomaly_score, weights, allowance, rate), 0.0))
-    notes = [f"Novelty: the limit is set to flag at most {rate:.2%} of normal items, on {independent:,} held out."]
-    if independent < math.ceil(1 / rate):
+    novelty = replace(novelty, limit=max(limit_at(anomaly_score, weights, allowance, rate), 0.0))
+    notes = describe_limit(rate, independent)
+    if times is not None and (earlier := times[measured] < np.median(times)).any() and not earlier.all():
+        limit = max(limit_at(anomaly_score[earlier], weights[earlier], allowance, rate), 0.0)
+        notes += describe_drift(anomaly_score[~earlier] > limit, rate)
+    return novelty, notes
+
+
+def describe_limit(rate: float, held_out: int, how_near: str = "at most") -> list[str]:
+    if not rate:
+        return []
+    if not held_out:
+        return ["Novelty: no item could be held out, so the limit assumes exactly Gaussian classes."]
+    notes = [f"Novelty: the limit is set to flag {how_near} {rate:.2%} of normal items, on {held_out:,} held out."]
+    if held_out < math.ceil(1 / rate):
         needed = items_needed(rate, 0.95)
         notes.append(f"That rate cannot be verified from so few (it takes {needed:,}), so the limit is extrapolated.")
-    if times is not None and (earlier := times[measured] < np.median(times)).any() and not earlier.all():
-        limit = max(_limit(anomaly_score[earlier], weights[earlier], allowance, rate), 0.0)
-        if (later := (anomaly_score[~earlier] > limit).mean()) > 3 * rate + 3 / (~earlier).sum():
-            notes.append(
-                f"That rate cannot be met for long: a limit from the earlier items flags {later:.0%} of the later. "
-                "The data drift; train on a longer stretch, or give the drifting channels a baseline."
-            )
-    return novelty, notes
+    return notes
+
+
+def describe_drift(is_flagged: Bools, rate: float) -> list[str]:
+    """`is_flagged` is of the later items, by what the earlier ones showed."""
+    if (later := is_flagged.mean()) <= 3 * rate + 3 / len(is_flagged):
+        return []
+    return [
+        f"That rate cannot be met for long: a limit from the earlier items flags {later:.0%} of the later. "
+        "The data drift; train on a longer stretch, or give the drifting channels a baseline."
+    ]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 from scipy.special import chdtrc
 
 from beltwise.detectors.model import Model
@@ -18,6 +19,8 @@ def trained_with(model: Model) -> dict[str, Any]:
     calibration = model.calibration
     kinds = {shrinkage: kind for kind, shrinkage in TEXTBOOK_SHRINKAGE.items()}
     covariance = kinds.get(member.shrinkage._replace(prior=0.0))
+    if (good_only := model.novelty.good_only) is not UNSET:  # its textbook model may have a floor
+        covariance = None if len(good_only.mode) else kinds.get(member.shrinkage._replace(prior=0.0, floor=0.0))
     found: dict[str, Any] = {
         "covariance": covariance,
         "calibration": calibration and ("isotonic" if calibration.curve else "affine"),
@@ -32,5 +35,6 @@ def trained_with(model: Model) -> dict[str, Any]:
         found["components"] = int(np.diff(member.bounds).max())
     if CAP_SETS_NOVELTY not in model.report and len(allowance := model.novelty.allowance) > 1:
         rate = 0.0 if np.isinf(model.novelty.limit) else chdtrc(1, allowance[1])  # the allowance is its quantile
+        rate = rate if good_only is UNSET else good_only.rate
         found["novelty_rate"] = float(f"{rate:.9g}")
     return found

@@ -11,9 +11,12 @@ from beltwise.detectors.kernels.fitting.factors import pooled_share
 from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
+from beltwise.detectors.training.estimation.em import Convergence
 from beltwise.detectors.training.estimation.out_of_core import AllItems
+from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.study import Study
 
+_ROUGH = "Too few items could be held out to choose or calibrate on, so the posteriors are rough."
 _NOTABLE_POOLING = 0.25
 """A prior always pools a little. The report mentions it above this weight."""
 
@@ -21,8 +24,9 @@ _NOTABLE_POOLING = 0.25
 def describe(model: Model, study: Study, policy: Policy | None, all_items: AllItems | None) -> list[str]:
     return [
         *_on_the_data(model, study, all_items),
-        *_on_the_members(model, study),
-        *_on_regularisation(model, study),
+        *describe_members(model, study.choice.recipes, study.candidates.convergence),
+        *[_ROUGH] * bool(model.calibration and len(model.labels) > 1 and study.choice.loss is None),
+        *describe_regularisation(model, study.choice.recipes, study.candidates.convergence),
         *_on_cost(model, study, policy),
     ]
 
@@ -52,17 +56,15 @@ def _on_the_data(model: Model, study: Study, all_items: AllItems | None) -> list
     return notes
 
 
-def _on_the_members(model: Model, study: Study) -> list[str]:
+def describe_members(model: Model, recipes: list[Recipe], em: Convergence | None) -> list[str]:
     notes = [
         f"Member: {recipe.name} ({member.bounds[-1]} Gaussian{'s' * int(member.bounds[-1] > 1)}, "
         f"weight {member.weight:.2f})."
-        for recipe, member in zip(study.choice.recipes, model.members, strict=True)
+        for recipe, member in zip(recipes, model.members, strict=True)
     ]
     if model.discrete:
         notes.append(f"Member: counts of the discrete features (weight {model.discrete.weight:.2f}).")
-    if model.calibration and len(model.labels) > 1 and study.choice.loss is None:
-        notes.append("Too few items could be held out to choose or calibrate on, so the posteriors are rough.")
-    if (em := study.candidates.convergence) and (em.iterations > 1 or not em.converged):
+    if em and (em.iterations > 1 or not em.converged):
         notes.append(
             f"EM converged in {em.iterations} iterations." if em.converged else "EM did not converge; raise passes."
         )
@@ -70,10 +72,9 @@ def _on_the_members(model: Model, study: Study) -> list[str]:
     return notes
 
 
-def _on_regularisation(model: Model, study: Study) -> list[str]:
+def describe_regularisation(model: Model, recipes: list[Recipe], em: Convergence | None) -> list[str]:
     first = model.primary
     features = len(model.transform.columns)
-    em = study.candidates.convergence
     counts = first.statistics.counts
     shrinkage = first.shrinkage
     sizes = np.diff(first.bounds)
@@ -87,7 +88,7 @@ def _on_regularisation(model: Model, study: Study) -> list[str]:
         (leaning.any(), f"too few frames of {owners(leaning)} for a covariance, so they lean on the pooled one"),
         (counts.sum() < features + len(counts), "there are fewer frames than features, so correlations are shrunk"),
         (first.floored.any(), f"in {owners(first.floored > 0)} some features are constant or follow from others"),
-        (em and sizes.min() < study.choice.recipes[0].components, "a class with too few frames got fewer components"),
+        (em and sizes.min() < recipes[0].components, "a class with too few frames got fewer components"),
         (em and em.collapsed, "a component collapsed, so all got a prior of one frame"),
     ]
     return [f"Regularised: {finding}." for applies, finding in findings if applies]

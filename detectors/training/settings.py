@@ -34,9 +34,10 @@ class Training(Settings):
     smoothing: NonNegativeFloat = 1.0
     """Added to each of those counts."""
     novelty_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.001
-    """The share of normal items that may be flagged as novel. 0 flags none."""
+    """The share of normal items that may be flagged as novel. 0 flags none. For a detector of good items, the default
+    is 0.01."""
     folds: Annotated[int, Field(ge=2, le=20)] = 3
-    """For cross-validation."""
+    """For cross-validation. A detector of fewer than 2,000 good items takes 10 by default."""
     seed: NonNegativeInt = 0
     """The same seed and data give the same model."""
 

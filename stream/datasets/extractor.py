@@ -9,6 +9,7 @@ import numpy as np
 
 from beltwise.configs.line import Context
 from beltwise.detectors.arrays import Bools, Ints
+from beltwise.detectors.decisions.policy import GOOD
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.feed import Feed
 from beltwise.detectors.frontend.settings import FrontEnd
@@ -17,7 +18,7 @@ from beltwise.detectors.parts.items import runs, spans
 from beltwise.detectors.segmenters.kinds import items_in
 from beltwise.detectors.segmenters.settings import TrainingItems
 from beltwise.detectors.training.data.dataset import Dataset
-from beltwise.detectors.training.data.reading import GOOD, left_out, ranked, two_labels
+from beltwise.detectors.training.data.reading import left_out, ranked, two_labels
 from beltwise.detectors.training.hmm import Spans
 from beltwise.stream.datasets.outside_labels import Order, aligned
 from beltwise.stream.datasets.recording import Corrections, Recording

@@ -164,7 +164,9 @@ def _train_out_of_core(
         survey = Survey.of(files, replace(reader, holdout=holdout), executor)
         on_the_sample = replace(on_the_sample, policy=None)
     if request.extractor.is_raw:
-        on_the_sample = replace(on_the_sample, extractor=_of_ready_items(request.feed.segmenter))
+        segmenter = request.feed.segmenter
+        ready = _of_ready_items(segmenter)
+        on_the_sample = replace(on_the_sample, extractor=ready, is_for_an_alarm=segmenter.items_are_faults)
     with naming(table.name), items_in_files(survey, executor) as all_items:
         model = train(survey.dataset(survey.drawn(whole)), on_the_sample, all_items)
         if certifying:

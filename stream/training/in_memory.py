@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from beltwise.configs.line import Context, LineSettings
-from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.arrays import Ints, Values
+from beltwise.detectors.decisions.policy import GOOD, Policy
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.feed import Feed
 from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
-from beltwise.detectors.rows import named_columns
+from beltwise.detectors.rows import is_missing, named_columns
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.emissions import STRETCHES
 from beltwise.detectors.training.estimation.out_of_core import AllItems
 from beltwise.detectors.training.fitting import Progress, fit_items
+from beltwise.detectors.training.good_only.fitting import fit_good_only
 from beltwise.detectors.training.hmm import fit_hmm
 from beltwise.detectors.training.settings import Training
 from beltwise.stream.datasets.extractor import LabelledItems
@@ -93,7 +95,7 @@ def train(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None
     if caps_novelty(request.policy) and dataset.y is None and not request.has_outside_labels:
         request = replace(request, training=request.training.model_copy(update={"novelty_rate": 0}))
     if request.extractor.takes_as_it_is(dataset) and not request.has_outside_labels:
-        return capped(_classifier(dataset, request, all_items), request)
+        return capped(_classifier(dataset, request, all_items, np.arange(len(dataset))), request)
 
     if request.ranges is not None:
         dataset = labelled_by(dataset, request.ranges)
@@ -105,7 +107,7 @@ def train(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None
         found = request.extractor.items_in_order(dataset, request.features, request.order)
     _require_background(found, segmenter)
     found = replace(found, recording=replace(found.recording, dataset=_for_validation(found, request)))
-    model = _classifier(found.dataset(request.features), request, all_items)
+    model = _classifier(found.dataset(request.features), request, all_items, found.recording.rows[found.frames])
     notes += [*_never_left_out(dataset, segmenter), *found.notes]
     if hmm_settings := segmenter.hmm_settings:
         frames = found.recording.dataset.select(request.features, "front_end.keep")
@@ -129,8 +131,18 @@ def _channels(X: Any, features: Sequence[str] | None, feed: Feed) -> Sequence[st
     return list(dict.fromkeys([*features, *(name for name in feed.watched if name in columns)]))
 
 
-def _classifier(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None) -> Model:
+def _classifier(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None, row_numbers: Ints) -> Model:
     segmenter = request.feed.segmenter
+    judges_items = not (segmenter.items_are_faults or segmenter.hmm_settings or request.is_for_an_alarm)
+    if judges_items and (dataset.y is None or _is_all_good(dataset.y)):
+        return fit_good_only(
+            dataset,
+            request.training,
+            policy=request.policy,
+            progress=request.progress,
+            all_items=all_items,
+            row_numbers=None if all_items else row_numbers,
+        )
     return fit_items(
         dataset,
         request.training,
@@ -140,6 +152,10 @@ def _classifier(dataset: Dataset, request: TrainingRequest, all_items: AllItems 
         whole_items=not segmenter.decides_early and not segmenter.hmm_settings,
         all_items=all_items,
     )
+
+
+def _is_all_good(y: Values) -> bool:
+    return y.dtype.kind in "OU" and (is_missing(y[0]) or y[0] == GOOD) and ranked(y, "y")[0] == [GOOD]
 
 
 def _require_background(found: LabelledItems, segmenter: Segmenting) -> None:

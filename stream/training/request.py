@@ -27,6 +27,8 @@ class TrainingRequest:
     ranges: Ranges | None = None
     order: Order | None = None
     progress: Progress | None = None
+    is_for_an_alarm: bool = False
+    """Set where the items are ready, so that the feed no longer shows it."""
 
     @classmethod
     def to_certify(

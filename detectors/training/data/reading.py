@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints, Values
+from beltwise.detectors.decisions.policy import GOOD
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.items import runs
@@ -17,8 +18,6 @@ from beltwise.detectors.rows import is_missing, sealed
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.examples import Examples
 
-GOOD = "good"
-"""The one class of a model that was given no labels."""
 MOST_CLASSES = 1000
 _LARGEST_VALUE = 1e150
 """The squares of larger ones overflow."""

@@ -7,6 +7,7 @@ import numpy as np
 from beltwise.detectors.arrays import Ints
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.member import TEXTBOOK_SHRINKAGE, Member
+from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, fit_if_complete, fit_member
 from beltwise.detectors.training.estimation.filling import blind_gaussian, completed, split_transformed
@@ -24,11 +25,30 @@ _FRAMES_PER_COMPONENT = 8
 """A class with fewer than this for each gets fewer components."""
 _COMPONENT_ITERATIONS = 36
 """Components times iterations, so that each size of mixture takes about as long."""
+_LEAST_ITERATIONS = 4
 _EM_RIDGE = 0.01
 """Keeps a component from collapsing while EM runs. The recipe then sets its own shrinkage."""
 _EFFORT_FOR_A_FOLD = Effort(restarts=1, iterations=10, tolerance=1e-2)
 # The fusion was weighed for members with a few iterations behind them, so they must not become quite different ones.
 _EFFORT_AFTER_A_SAMPLE = Effort(iterations=2)
+
+
+def textbook_recipe(settings: Training) -> Recipe:
+    kind = settings.textbook_covariance or "full"
+    shrinkage = TEXTBOOK_SHRINKAGE[kind]._replace(prior=settings.prior_strength)
+    return Recipe(f"{kind} covariance", shrinkage, settings.components or 1)
+
+
+def _usual(
+    examples: Examples, sample: Examples, discrete: Ints, settings: Training, curved: bool
+) -> tuple[Transform, list[Recipe]]:
+    columns = varying_columns(examples.rows)
+    columns = np.setdiff1d(columns, discrete) if len(discrete) else columns
+    transform = robust_transform(examples.rows, columns, one_scale=settings.covariance == "spherical")
+    if settings.is_textbook:
+        return transform, [textbook_recipe(settings)]
+    recipes = automatic_recipes(len(columns), examples.classes)[: None if len(columns) else 1]
+    return (curved_transform if curved else standardised)(transform, sample), recipes
 
 
 class Candidates:
@@ -37,24 +57,25 @@ class Candidates:
         sample: A part of the examples that is enough to choose the curves on.
         discrete: The columns of discrete features.
         curved: Whether an automatic model evens out skew.
+        given: The transform and the recipes, where they are settled already.
 
     Attributes:
         convergence: Of the latest textbook fit, if it took EM.
     """
 
-    def __init__(self, examples: Examples, sample: Examples, discrete: Ints, settings: Training, curved: bool) -> None:
+    def __init__(
+        self,
+        examples: Examples,
+        sample: Examples,
+        discrete: Ints,
+        settings: Training,
+        curved: bool,
+        given: tuple[Transform, list[Recipe]] | None = None,
+    ) -> None:
         self._settings = settings
         self._rng = np.random.default_rng([settings.seed, 1])
         self.convergence: Convergence | None = None
-        columns = varying_columns(examples.rows)
-        columns = np.setdiff1d(columns, discrete) if len(discrete) else columns
-        self.transform = robust_transform(examples.rows, columns, one_scale=settings.covariance == "spherical")
-        if kind := settings.textbook_covariance:
-            shrinkage = TEXTBOOK_SHRINKAGE[kind]._replace(prior=settings.prior_strength)
-            self.recipes = [Recipe(f"{kind} covariance", shrinkage, settings.components or 1)]
-        else:
-            self.transform = (curved_transform if curved else standardised)(self.transform, sample)
-            self.recipes = automatic_recipes(len(columns), examples.classes)[: None if len(columns) else 1]
+        self.transform, self.recipes = given or _usual(examples, sample, discrete, settings, curved)
         self._levels = None
         if len(discrete):
             self._levels = Discrete.of(examples.rows, discrete, examples.classes, settings.smoothing)
@@ -82,7 +103,7 @@ class Candidates:
             counts = np.clip(sizes // _FRAMES_PER_COMPONENT, 1, components)
             # With fewer frames than that, a Gaussian fits its own frames too well for EM to move any.
             can_move = len(z.rows) > counts.sum() * features
-            effort = Effort(iterations=_COMPONENT_ITERATIONS // components if can_move else 0)
+            effort = Effort(iterations=max(_COMPONENT_ITERATIONS // components, _LEAST_ITERATIONS) if can_move else 0)
             fitted[components], _ = fit_member(frames, counts, shrinkage, effort, self._rng)
             if out_of_core:
                 fitted[components], _ = out_of_core.refine(fitted[components], _EFFORT_AFTER_A_SAMPLE, filler)

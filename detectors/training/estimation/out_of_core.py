@@ -11,6 +11,7 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.training.data.examples import Examples
+from beltwise.detectors.training.data.screening import ReadingRanges
 from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, Expectation, expect, iterate
 from beltwise.detectors.training.estimation.filling import completed, split_transformed
 
@@ -38,8 +39,12 @@ class Query:
     filler: Member | None = None
     """It fills the gaps. Without it, EM allows for them."""
     levels: Discrete | None = None
+    ranges: ReadingRanges | None = None
+    """A cell beyond them counts as missing."""
 
     def answer(self, examples: Examples) -> PassResult:
+        if self.ranges:
+            examples = replace(examples, rows=self.ranges.blanked(examples.rows))
         examples = examples.described(self.blank.item_features, self.discrete)
         transform = self.blank.transform
         counts = examples.count(self.levels) if self.levels else np.empty(0)
@@ -64,10 +69,10 @@ class AllItems(Protocol):
 
 
 class OutOfCoreEM:
-    def __init__(self, all_items: AllItems, blank: Model, discrete: Ints) -> None:
+    def __init__(self, all_items: AllItems, blank: Model, discrete: Ints, ranges: ReadingRanges | None = None) -> None:
         self._all_items = all_items
         self._passes = 0
-        self._query = Query(blank, discrete, np.ones(len(blank.labels), bool))
+        self._query = Query(blank, discrete, np.ones(len(blank.labels), bool), ranges=ranges)
 
     def refine(self, member: Member, effort: Effort, filler: Member | None = None) -> tuple[Member, Convergence]:
         """After the first pass, the statistics hold each item once, and nothing of the sample."""

@@ -186,10 +186,10 @@ def test_a_sorted_table_changes_no_decision():
 
 
 def test_a_slow_fault_still_alarms_unless_that_feature_may_drift():
-    model, (X, _) = beltwise.fit(items(0, 4000, 0)[0], features=FEATURES), items(9, 30_000, 0)
+    model, (X, _) = beltwise.fit(items(0, 4000, 0)[0], features=FEATURES, novelty_rate=0.001), items(9, 30_000, 0)
     worn = X + np.outer(np.linspace(0, 7, len(X)), [0, 1, 0])
     flagged = [
-        (run(Pipeline(model, learning={"drifting": names}), worn)[0][-1000:] == "unknown").mean()
+        (run(Pipeline(model, learning={"drifting": names}), worn)[0][-1000:] == "eject").mean()
         for names in (None, ["weight"], ["red"])
     ]
     assert min(flagged[:2]) > 0.98

@@ -1,0 +1,1 @@
+"""Training a detector on good items alone."""

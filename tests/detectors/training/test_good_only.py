@@ -1,0 +1,285 @@
+"""Detectors from good items alone: they meet their rate, and nothing odd in training blinds them."""
+
+import re
+import tomllib
+
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+from sklearn.metrics import roc_auc_score
+
+import beltwise
+from beltwise import Pipeline, Policy
+from beltwise.detectors.errors import BeltwiseWarning
+from beltwise.detectors.training.recovering import trained_with
+from beltwise.stream.log import Labelling
+
+KINDS = pytest.mark.parametrize("settings", [{}, {"covariance": "full"}, {"components": 2}], ids=str)
+NAMES = ["temp", "flow"]
+
+
+def readings(rows, seed=0):
+    return np.random.default_rng(seed).normal([50, 10], [2, 1], (rows, 2))
+
+
+def ejected(model, X):
+    return model.decide(X).actions == "eject"
+
+
+def said(model):
+    return " ".join(model.report)
+
+
+@KINDS
+def test_items_are_good_or_faulty_and_one_in_a_hundred_good_ones_is_ejected(settings, tmp_path):
+    beltwise.fit(readings(5000), **settings).save(tmp_path / "good.model")
+    model, fresh = beltwise.load(tmp_path / "good.model"), readings(20_000, 1)
+    outcome = model.decide([[50, 10], [50, 16], [np.nan, np.nan], [np.inf, 10]])
+    assert outcome.classes.tolist() == ["good", "faulty", "good", "good"]
+    assert outcome.actions.tolist() == ["pass", "eject", "eject", "eject"]
+    assert ejected(model, fresh).mean() == pytest.approx(0.01, abs=0.004)
+    assert np.array_equal(ejected(model, fresh), model.anomaly_score(fresh) > model.novelty.limit)
+    assert trained_with(model)["novelty_rate"] == 0.01
+    assert trained_with(model)["components"] == (settings.get("components", 1) if settings else None)
+    assert ejected(beltwise.fit(readings(5000), novelty_rate=0.1, **settings), fresh).mean() == pytest.approx(
+        0.1, abs=0.02
+    )
+
+
+def test_only_a_detector_needs_the_newer_file_format(tmp_path):
+    for y, header in ((None, b"format 2"), (np.arange(100) % 2, b"format 1")):
+        beltwise.fit(readings(100), y).save(tmp_path / "line.model")
+        content = (tmp_path / "line.model").read_bytes()
+        assert header in content[:30]
+        assert (b"good_only" in content) == (y is None)
+
+
+def test_an_alarm_and_a_single_named_class_are_no_such_detectors():
+    for model in (
+        beltwise.fit(readings(300), segmenter={"kind": "alarm"}),
+        beltwise.fit(readings(300), ["apple"] * 300),
+    ):
+        assert not model.is_good_only
+    assert beltwise.fit(readings(300), ["good"] * 300).is_good_only
+
+
+def test_a_hole_among_good_items_is_found():
+    def ring(rows, seed):
+        rng = np.random.default_rng(seed)
+        angle, radius = rng.uniform(0, 2 * np.pi, rows), rng.normal(1, 0.05, rows)
+        return np.column_stack([np.cos(angle), np.sin(angle)]) * radius[:, None]
+
+    model = beltwise.fit(ring(2000, 0))
+    assert ejected(model, 0.6 * ring(500, 1)).all()
+    assert ejected(model, ring(5000, 2)).mean() < 0.02
+
+
+def test_the_score_is_the_mean_log_density_of_the_members():
+    model, X = beltwise.fit(readings(600)), readings(50, 1)
+    z, expected = model.transform.apply(X), 0
+    for member in model.members:
+        parts = zip(member.statistics.counts / 600, member.statistics.means, member.covariances(), strict=True)
+        expected -= 2 * member.weight * np.log(sum(w * multivariate_normal(m, c).pdf(z) for w, m, c in parts))
+    assert np.ptp(model.anomaly_score(X) - expected) < 1e-8
+
+
+def test_units_do_not_matter():
+    X, fresh, unit = readings(500), 1.02 * readings(200, 1), np.array([1e-6, 1e5])
+    scores = beltwise.fit(X * unit + 7).anomaly_score(fresh * unit + 7)
+    assert scores == pytest.approx(beltwise.fit(X).anomaly_score(fresh), abs=1e-3)
+
+
+def test_an_embedding_is_not_standardised():
+    rng = np.random.default_rng(0)
+    mixing, bias = rng.normal(size=(8, 200)), np.repeat([4, -7], 100)
+
+    def embedded(rows, noise):
+        return np.maximum(rng.normal(size=(rows, 8)) @ mixing + bias + noise * rng.normal(size=(rows, 200)), 0)
+
+    model, X = beltwise.fit(embedded(200, 0.5)), np.vstack([embedded(300, 0.5), embedded(300, 1.0)])
+    assert "share a unit" in said(model)
+    assert roc_auc_score(np.arange(600) >= 300, model.anomaly_score(X)) > 0.9
+    assert "share a unit" not in said(beltwise.fit(rng.normal(size=(200, 100)) * np.logspace(0, 4, 100)))
+
+
+def test_missing_values_are_marginalised_and_raise_no_alarms():
+    def draw(rows, seed):
+        X = np.random.default_rng(seed).normal(size=(rows, 5))
+        X[:, 1], X[:, 2] = X[:, 0] + 0.01 * X[:, 1], 0
+        return X
+
+    model = beltwise.fit(draw(3000, 0))
+    for missing in ([1], [2], [0, 1], [0, 1, 2, 3]):
+        fresh = draw(4000, 1)
+        fresh[:, missing] = np.nan
+        assert ejected(model, fresh).mean() < 0.02
+        fresh[:, 4] = 8
+        assert ejected(model, fresh).all()
+
+
+def test_a_line_scores_alike_however_its_rows_are_cut():
+    model, X = beltwise.fit(readings(500)), 1.03 * readings(300, 1)
+    X[::7, 0], X[::11, 1] = np.nan, np.nan
+    assert model.anomaly_score(X).tolist() == [model.anomaly_score(row).item() for row in X]
+    assert [each["action"] for each in Pipeline(model).push(X)] == model.decide(X).actions.tolist()
+    by_row = model.anomaly_score(X[1:77])
+    assert model.anomaly_score(X[1:77], items=np.arange(76) // 4) == pytest.approx(by_row.reshape(-1, 4).mean(axis=1))
+
+
+@KINDS
+@pytest.mark.parametrize("spike", [-9999, 700, 1e30])
+def test_a_spike_is_named_and_changes_nothing(settings, spike):
+    X = readings(200)
+    X[100, 0] = np.nan
+    without = beltwise.fit(X, features=NAMES, **settings)
+    X[100, 0] = spike
+    model = beltwise.fit(X, features=NAMES, **settings)
+    assert model.training_id == without.training_id
+    assert f"'temp' is {spike:g} in row 101" in said(model)
+    assert ejected(model, [[50, 10], [70, 10], [50, 20]]).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("settings", [{}, {"covariance": "full"}], ids=str)
+def test_a_spike_outside_the_sample_of_a_large_table_blinds_nothing(settings, tmp_path):
+    X = readings(6000)
+    X[[1234, 4321], 0] = -9999, 1e6
+    np.savetxt(tmp_path / "good.csv", X, delimiter=",", header="temp,flow", comments="")
+    model = beltwise.fit_files(tmp_path / "good.csv", {"training": settings}, all_good=True, sample=500)
+    assert ejected(model, [[50, 10], [70, 10], [50, 20]]).tolist() == [False, True, True]
+    assert ejected(model, readings(5000, 1)).mean() < 0.03
+
+
+def test_a_spike_does_not_blind_a_cap():
+    X, policy = readings(1000), Policy(target="fault", max_false_alarm=0.01)
+    X[::100, 0] = np.arange(1000, 11_000, 1000)
+    assert beltwise.fit(X, policy=policy).decide([[50, 10], [70, 10]], policy).actions.tolist() == ["pass", "eject"]
+
+
+@KINDS
+@pytest.mark.parametrize("code", [-200, 9999])
+def test_a_code_for_missing_is_named_and_can_be_declared(settings, code):
+    X, later = readings(200), [[50, 10], [150, 10], [code, 10]]
+    X[::10, 0] = code
+    model = beltwise.fit(X, features=NAMES, **settings)
+    assert f"'temp' is {code} in 20 rows" in said(model)
+    assert ejected(model, later).tolist() == [False, True, True]
+    (advice,) = re.findall(r"front_end\.channels.*?]", said(model))
+    declared = beltwise.fit(X, features=NAMES, **tomllib.loads(advice), **settings)
+    assert "in 20 rows" not in said(declared)
+    assert ejected(declared, later).tolist() == [False, True, False]
+
+
+def test_a_state_of_rest_is_no_code():
+    X = readings(400)
+    X[::4, 0] = 0
+    assert not ejected(beltwise.fit(X), [[0, 10], [50, 10]]).any()
+
+
+@KINDS
+@pytest.mark.parametrize("scatter", [0.1, 1.0])
+def test_a_few_bad_rows_are_named_and_left_out(settings, scatter):
+    X, bad = readings(500), [7, 90, 91, 250, 333, 499]
+    X[0] = np.nan  # a row that is left out must not shift the numbers
+    X[bad] = [66, 2] + scatter * np.random.default_rng(1).normal(size=(6, 2))
+    model = beltwise.fit(X, **settings)
+    assert "rows 8, 91, 92, 251, 334, 500." in said(model)
+    assert ejected(model, [[66, 2], [60, 10]]).all()
+    assert ejected(model, readings(5000, 2)).mean() < 0.025
+
+
+@KINDS
+@pytest.mark.parametrize("idle", [20, 150, 380])
+@pytest.mark.parametrize("timed", [False, True])
+def test_an_idle_start_blinds_nothing(settings, idle, timed):
+    X = readings(400)
+    X[:, 1] = np.where(np.arange(400) < idle, 0.05, 5) * (X[:, 1] - 10) + 500 * (np.arange(400) >= idle)
+    model = beltwise.fit(X, time=np.arange(400) if timed else None, **settings)
+    running, idling = [[50, 500], [50, 0]][:: 1 if idle < 200 else -1]
+    assert ejected(model, [running, [70, 500], [70, 0]]).tolist() == [False, True, True]
+    assert settings == {"covariance": "full"} or not ejected(model, [idling]).any()
+
+
+@KINDS
+@pytest.mark.parametrize("value", [0, 0.1, 1e9])
+def test_what_never_happened_before_is_flagged(settings, value):
+    X = np.column_stack([readings(200), np.full(200, value), np.full(200, np.nan)])
+    model = beltwise.fit(X, **settings)
+    later = [[50, 10, leak, 3] for leak in (value, np.float32(value), np.nan, value * 1.001 + 0.001)]
+    assert ejected(model, later).tolist() == [False, False, False, True]
+
+
+@KINDS
+def test_rare_states_blind_nothing_else(settings):
+    X = np.column_stack([readings(300), np.eye(300)[:, 5:300:25]])
+    assert ejected(beltwise.fit(X, **settings), np.pad([[50, 10], [70, 10]], ((0, 0), (0, 12)))).tolist() == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("settings", [{}, {"components": 8}], ids=str)
+@pytest.mark.parametrize("step", [2, 5])
+def test_coarse_readings_may_be_off_their_steps(settings, step):
+    def coarse(rows, seed):
+        X = readings(rows, seed)
+        return np.column_stack([(X[:, 0] / step).round() * step, X[:, 1]])
+
+    model = beltwise.fit(coarse(3000, 0), **settings)
+    assert ejected(model, coarse(3000, 1) + np.array([step / 10, 0])).mean() < 0.025
+    assert ejected(model, [[75, 10]]).all()
+
+
+@pytest.mark.parametrize("settings", [{}, {"covariance": "full"}], ids=str)
+@pytest.mark.parametrize("noise", [0.01, 0.3])
+def test_hardly_more_rows_than_collinear_features_meet_the_rate(settings, noise):
+    rng, rates = np.random.default_rng(0), []
+    for rows in (101, 110, 125, 140):
+        X = rng.normal(size=(rows + 1000, 5)) @ rng.normal(size=(5, 100)) + noise * rng.normal(size=(rows + 1000, 100))
+        model, fresh = beltwise.fit(X[:rows], **settings), X[rows:]
+        rates.append(ejected(model, fresh).mean())
+        assert ejected(model, fresh + 30 * noise * np.eye(100)[0]).mean() > 0.99
+    assert 0.001 < np.mean(rates) < 0.03
+
+
+@pytest.mark.parametrize("settings", [{}, {"covariance": "full"}, {"discrete": ["x0"]}], ids=str)
+@pytest.mark.parametrize(
+    "X", [[[1.0]], [[1.0, 2.0]], [[1.0, 2], [1, 3]], np.ones((40, 3)), np.eye(3, 70)], ids=np.shape
+)
+def test_the_least_data_train(settings, X):
+    model = beltwise.fit(X, **settings)
+    assert np.isfinite(model.log_likelihood(X)).all()
+    assert not ejected(model, X).all()
+
+
+def test_a_rare_level_counts_against_an_item():
+    X = np.column_stack([readings(1000), np.arange(1000) % 200 == 0])
+    common, rare = beltwise.fit(X, discrete=["x2"]).anomaly_score([[50, 10, 0], [50, 10, 1]])
+    assert rare - common == pytest.approx(2 * np.log(996 / 6))
+
+
+def test_costs_give_an_action_for_a_fault_but_do_not_silence_it():
+    model, X = beltwise.fit(readings(500)), [[50, 10], [70, 10]]
+    loss = {"good": {"keep": 0, "scrap": 1}, "crack": {"keep": 9, "scrap": 0}}
+    assert model.decide(X, Policy(target="crack", miss=1, false_alarm=5)).actions.tolist() == ["pass", "eject"]
+    with pytest.warns(BeltwiseWarning, match="only when flagged as novel"):
+        assert model.decide(X, Policy(loss=loss)).actions.tolist() == ["keep", "scrap"]
+    assert model.decide(X, Policy(fallback="unknown")).actions.tolist() == ["pass", "unknown"]
+
+
+@pytest.mark.parametrize("new_classes", [None, True])
+def test_a_line_takes_labels_that_say_faulty(new_classes):
+    X, is_faulty = readings(600, 1), np.arange(600) % 6 == 0
+    X[is_faulty] += 12
+    pipeline = Pipeline(beltwise.fit(readings(500)), learning={"new_classes": new_classes})
+    for row, label in zip(X, np.where(is_faulty, "faulty", "good").tolist(), strict=True):
+        (decision,) = (each for each in pipeline.push(row) if "action" in each)
+        assert decision["action"] == "eject" or (label, decision["action"]) == ("good", "pass")
+        pipeline.process([Labelling(label, decision["source"], decision["item"])])
+    assert pipeline.counts["labels"] == 600
+
+
+def test_an_explanation_names_the_feature_at_fault():
+    X = np.random.default_rng(0).normal(size=(1000, 4))
+    found = beltwise.explain(beltwise.fit(X), [0, 0, 7, np.nan])
+    assert (found.likeliest, found.action, next(iter(found.anomaly_score))) == ("faulty", "eject", "x2")
+    assert found.anomaly_score["x3"] == 0 <= found.anomaly_score["x0"] < found.anomaly_score["x2"] / 5
