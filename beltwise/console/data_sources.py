@@ -6,11 +6,14 @@ import numpy as np
 
 from beltwise.configs.schema import Config
 from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.metrics.trials import Trials
 from beltwise.detectors.metrics.tuning import as_likelihood_ratios
 from beltwise.detectors.model import Model
+from beltwise.stream.datasets.parts import naming
 from beltwise.stream.evaluation.decided import Decided, Fate, places
+from beltwise.stream.evaluation.faults import as_two_classes, judges_items
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.evaluation.scored import Scored, require_classes, unlabelled_notes
 from beltwise.stream.evaluation.table_runner import TableRunner
@@ -23,7 +26,9 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
     length = sum(map(len, table.chunks()))
     runner = TableRunner(models, config.line, config.data, frames_kept=length + 1)
     runner.log_cautions()
-    require_classes(classes := runner.rule.classes)
+    classes, is_detector = runner.rule.classes, judges_items(runner.pipeline.layout.plans[MAIN])
+    if not is_detector:
+        require_classes(classes)
     table.require(config.data.label)
     if not length:
         raise InputError(f"{table.name}: it has no rows; give some items")
@@ -34,6 +39,9 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
         for name, part in parts.items()
         if len(part)
     ]
+    if is_detector:
+        with naming(table.name):
+            return _of_detector(rows, runner.pipeline.model, runner.rule, notes)
     if not ((truth := places(rows.label, classes)) >= 0).any():
         whose = " of the main context" * bool(notes)
         raise InputError(f"{table.name}: no item{whose} has a label among {listing(classes)}; check the label column")
@@ -42,6 +50,28 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
     certificate = model.certificate or Certificate(truth[found], *rows[found].evidence)
     notes += unlabelled_notes(rows)
     return Scored(rows, model.shares, None, certificate, model, runner.pipeline.frames_of, notes=tuple(notes))
+
+
+def _of_detector(rows: Decided, model: Model, rule: Rule, notes: list[str]) -> Scored:
+    """Its anomaly scores are fitted to the labels, as those of a file are."""
+    rows, on_labels = as_two_classes(rows, model, rule)
+    truth, scores = places(rows.label, rows.classes), rows.scores[:, 1].copy()
+    found = (truth >= 0) & (rows.fate == Fate.FOUND)
+    trials = Trials(scores[found], truth[found] == 1)
+    if not trials.has_both:
+        raise InputError("a threshold needs both good and faulty items; add some of each")
+    rows.scores[:, 1] = as_likelihood_ratios(scores, trials)
+    on_limit = (
+        f"The model's own limit is {model.novelty.limit:.4g}, and costs do not move it. To run at a threshold from "
+        "here, train with its share of false alarms as training.novelty_rate, or set a cap and certify the model."
+    )
+    return Scored(
+        rows,
+        np.bincount(truth[found]) / found.sum(),
+        certificate=Certificate(truth[found], *rows[found].evidence),
+        raw_scores=scores,
+        notes=(on_labels, on_limit, *notes, *unlabelled_notes(rows)),
+    )
 
 
 def scored_file(file: ScoreFile, name: str, calibrated: bool) -> Scored:

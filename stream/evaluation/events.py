@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from beltwise.detectors.decisions.policy import GOOD
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.metrics.costs import total_cost
-from beltwise.stream.evaluation.decided import Fate
+from beltwise.stream.evaluation.decided import Decided, Fate
+from beltwise.stream.evaluation.faults import fault_name, faulty_labels
 from beltwise.stream.evaluation.matching import Extents, Match
 
 
@@ -72,3 +74,36 @@ class EventScore:
             "frame_f1": 2 * hits / (true + raised) if true + raised else None,
             "frame_false_alarm_rate": (raised - hits) / max(counts["frames"] - true, 1),
         }
+
+
+class ItemOutcomes:
+    """What a model of good items did with each item. Which labels mean faulty shows only once all have been read."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._rule = rule
+        self._counts = Counter[tuple[str | None, str, int, int]]()
+
+    @property
+    def labels(self) -> set[str | None]:
+        return {label for label, *_ in self._counts}
+
+    def add(self, rows: Decided) -> None:
+        columns = rows.label, rows.action, rows.fate, rows.last - rows.first + 1
+        self._counts.update(zip(*(column.tolist() for column in columns), strict=True))
+
+    def score(self) -> EventScore:
+        """A faulty item that passes is missed, and any other item that does not is a false alarm."""
+        rule, counts = self._rule, Counter[str]()
+        faulty = faulty_labels(self.labels, rule.policy.target) if self.labels - {None} else set()
+        for (label, action, fate, frames), count in self._counts.items():
+            is_faulty, is_raised = label in faulty, action != rule.actions[rule.routine]
+            counts.update(items=count * (fate != Fate.SPARE), decisions=count * (fate in (Fate.FOUND, Fate.SPARE)))
+            counts.update(phantoms=count * (fate == Fate.SPARE), merged=count * (fate == Fate.MERGED))
+            counts["found_once" if is_raised else "missed"] += count * is_faulty
+            counts["false_alarms"] += count * (is_raised and not is_faulty)
+            frames *= count
+            counts.update(true_frames=frames * is_faulty, raised_frames=frames * is_raised)
+            counts["hits"] += frames * (is_faulty and is_raised)
+        miss = rule.cost_of(fault_name(rule), rule.actions[rule.routine]) or 1.0
+        false_alarm = rule.cost_of(GOOD, rule.actions[rule.fallback]) or 1.0
+        return EventScore(counts, miss * counts["missed"] + false_alarm * counts["false_alarms"])

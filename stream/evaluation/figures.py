@@ -48,6 +48,8 @@ class Summary(NamedTuple):
     choice: TwoWay
     names: tuple[str, str]
     """Of the others, and of the target."""
+    are_ratios: bool = True
+    """Whether the scores are log-likelihood ratios."""
 
 
 def plain(value: Any) -> Any:

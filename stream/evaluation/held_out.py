@@ -17,10 +17,12 @@ from beltwise.stream.datasets.executors import Executor, while_wanted
 from beltwise.stream.datasets.parts import chains, naming
 from beltwise.stream.datasets.sample import KeyedItems, StratifiedSample, random_keys, rows_to_hold
 from beltwise.stream.evaluation.decided import Decided, scores_for
+from beltwise.stream.evaluation.faults import judges_items, of_detector
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.scored import Scored, require_classes, unlabelled_notes
 from beltwise.stream.evaluation.summary import of_contexts
 from beltwise.stream.evaluation.table_runner import TableRunner, require_few_labels
+from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.tables import Chunk, Table, Tables
 from beltwise.stream.tables.many import File, open_files
 
@@ -41,7 +43,9 @@ def held_out(
     """
     runner = TableRunner(models, config.line, config.data, delay)
     runner.log_cautions()
-    require_classes(runner.rule.classes)
+    plans = runner.pipeline.layout.plans
+    if not judges_items(plans[MAIN]):
+        require_classes(runner.rule.classes)
     rows = max((sample or rows_to_hold(len(runner.classes))) // len(runner.rules), 1)
     if delay is None:
         linked = chains(table.files, runner.ids, executor)
@@ -54,7 +58,12 @@ def held_out(
     if not (parts := {name: _scored(own, runner, name) for name, own in samples.items() if own.strata}):
         raise InputError(f"{table.name}: it has no rows, or no item was found in them; give some items")
     with naming(table.name):
-        return of_contexts(parts, runner.rules, target)
+        detectors = {
+            name: of_detector(parts.pop(name), runner.pipeline.models[plans[name].model_name], rule, target)
+            for name, rule in runner.rules.items()
+            if name in parts and judges_items(plans[name])
+        }
+        return detectors | (of_contexts(parts, runner.rules, target) if parts else {})
 
 
 def _of_files(
@@ -104,7 +113,7 @@ def _scored(sample: StratifiedSample, runner: TableRunner, context: str) -> Scor
     rows = Decided.filled(plan.rule.classes, items.rows.numbers, flags=flags, label=label, action=action, fate=fate)
     held = np.bincount(items.stratum)
     weights = (sample.counts / held)[items.stratum] if (held < sample.counts).any() else None
-    notes = unlabelled_notes(rows, weights)
+    notes = [] if judges_items(plan) else unlabelled_notes(rows, weights)
     if late := runner.pipeline.counts["labels_too_late"]:
         notes.append(f"{late:,} labels came too late to be learnt; raise learning.wait_frames.")
     if weights is not None:

@@ -129,6 +129,6 @@ def unlabelled_notes(rows: Decided, weights: Floats | None = None) -> list[str]:
 def require_classes(classes: Sequence[str]) -> None:
     if len(classes) < 2:
         raise InputError(
-            "the model knows one class, so it has no costs to weigh. Set its limit with training.novelty_rate or "
-            "policy.max_false_alarm, and count its alarms on a labelled recording with `beltwise score --events`"
+            "the model knows one class, so it has no costs to weigh here. Set its limit with training.novelty_rate or "
+            "policy.max_false_alarm, and count its errors on a labelled table with `beltwise score --events`"
         )

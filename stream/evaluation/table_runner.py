@@ -20,7 +20,8 @@ from beltwise.stream.datasets.columns import SEQ
 from beltwise.stream.datasets.parts import naming
 from beltwise.stream.datasets.truth import FrameLabels, TrueItems
 from beltwise.stream.evaluation.decided import Decided, rows_by
-from beltwise.stream.evaluation.events import EventScore
+from beltwise.stream.evaluation.events import EventScore, ItemOutcomes
+from beltwise.stream.evaluation.faults import judges_items
 from beltwise.stream.evaluation.matching import Match, Matcher
 from beltwise.stream.evaluation.runner import Runner, frozen_pipeline
 from beltwise.stream.log import Block, Entry, Labelling, Stop
@@ -122,9 +123,16 @@ class TableRunner(Runner):
         rules = rules or {name: plan.rule for name, plan in plans.items()}
         truth = TrueItems(plans)
         score = EventScore()
+        outcomes = {name: ItemOutcomes(rule) for name, rule in rules.items() if judges_items(plans[name])}
         for match in self._matches(table, truth):
-            if match.context in rules:
-                score.add(match, rules[match.context], plans[match.context].segmenting.items_are_faults)
+            plan = plans[match.context]
+            if match.context in outcomes:
+                outcomes[match.context].add(match.by_true_item(plan.rule) if plan.can_miss_items else match.decisions)
+                require_few_labels(outcomes[match.context].labels, table.name)
+            elif match.context in rules:
+                score.add(match, rules[match.context], plan.segmenting.items_are_faults)
+        with naming(table.name):
+            score = sum((each.score() for each in outcomes.values()), score)
         score.counts["frames"] = sum(count for (context, _), count in truth.frames.items() if context in rules)
         return score
 

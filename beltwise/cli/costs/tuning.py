@@ -89,9 +89,12 @@ def _on_a_table(model: str, data: str, config: "Config") -> "TuningSession":
     from beltwise.stream.tables import open_table
 
     # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.
-    scoring = config.model_copy(update={"policy": Policy()}) if config.policy.is_capped else config
+    uncapped = Policy(target=config.policy.target)
+    scoring = config.model_copy(update={"policy": uncapped}) if config.policy.is_capped else config
     with open_table(data) as table:
-        return TuningSession(scored_recording(o.models_of(Path(model), config), scoring, table), config.policy)
+        scored = scored_recording(o.models_of(Path(model), config), scoring, table)
+    is_detector = scored.raw_scores is not None
+    return TuningSession(scored, _for_scores(config.policy, scored.classes[1]) if is_detector else config.policy)
 
 
 def _simulated(config: "Config") -> "TuningSession":

@@ -27,6 +27,7 @@ def explain(
     config_file: o.ConfigFile = None,
 ) -> None:
     """Describe a model. With labelled data, rank its features; with --decision, say what drove that one."""
+    from beltwise.detectors.decisions.policy import GOOD
     from beltwise.detectors.explain import attribution
     from beltwise.detectors.model_file import load
     from beltwise.detectors.parts.items import runs
@@ -39,8 +40,15 @@ def explain(
         print(f"Model {model.version}. Features: {', '.join(model.features)}")
         print(*model.report, *model.rule(config.policy).describe(), *_closed_forms(model, config.policy), sep="\n")
         return
-    dataset = _items_in(data, model, config.data, needs_labels=decision is None)
+    knows_only_good = model.class_names == (GOOD,)
+    dataset = _items_in(data, model, config.data, needs_labels=decision is None and not knows_only_good)
     model = replace(model, categories={})  # the levels are numbers by now
+    if decision is None and knows_only_good:
+        blamed = attribution.blame_features(model, dataset.frames, items=dataset.items)
+        print(f"{'Feature most to blame':30} {'of the novel items':>18}" if blamed else "No item is novel.")
+        for feature, share in blamed:
+            print(f"{feature:30} {share:18.1%}")
+        return
     if decision is None:
         print(f"{'Without the feature':30} {'cost rises by':>14} {'log loss by':>12}")
         ranking = attribution.rank_features(model, dataset.frames, dataset.y, config.policy, items=dataset.items)

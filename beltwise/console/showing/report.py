@@ -31,15 +31,16 @@ def write_report(path: Path, title: str, sections: Sequence[Section]) -> None:
 def _charts(summary: Summary) -> dict[str, Figure]:
     if not summary.trials.has_both:
         return {}
-    figures, charts = summary.figures, ScoreCharts(summary.trials, summary.names)
-    return {
+    figures, charts = summary.figures, ScoreCharts(summary.trials, summary.names, summary.are_ratios)
+    drawn = {
         "Scores": charts.histogram(summary.threshold),
         "Detection error trade-off": charts.det(figures["miss"].value, figures["false_alarm"].value),
         "Cost against threshold": charts.cost(summary.choice, summary.threshold, None),
         "ROC": charts.roc(),
-        "Normalised Bayes error": charts.bayes_error(),
-        "Reliability": charts.reliability(),
     }
+    if summary.are_ratios:
+        drawn |= {"Normalised Bayes error": charts.bayes_error(), "Reliability": charts.reliability()}
+    return drawn
 
 
 def _section(section: Section, charts: dict[str, Figure]) -> str:

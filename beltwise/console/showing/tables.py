@@ -15,6 +15,7 @@ _DETECTION = {
     "act_dcf": "Actual DCF, normalised",
     "min_dcf": "Minimum DCF (optimistic: tuned on these items)",
     "held_out_dcf": "DCF of such tuning, held out",
+    "auc": "Area under the ROC",
     "eer": "Equal error rate",
     "cllr": "Cllr",
     "min_cllr": "Minimum Cllr",

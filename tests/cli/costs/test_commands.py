@@ -162,10 +162,9 @@ def test_features_on_the_command_line_replace_the_configs_choice(command, held, 
 
 
 def test_the_console_says_how_to_tune_a_model_of_one_class(command, held, tmp_path):
-    (good := held.drop("label")).write_csv(tmp_path / "good.csv")
-    beltwise.fit(good, covariance="full").save(tmp_path / "good.model")
+    beltwise.fit(held.drop("label"), ["apple"] * len(held), covariance="full").save(tmp_path / "apple.model")
     with pytest.raises(InputError, match=r"one class.*max_false_alarm.*score --events"):
-        command("tune good.model good.csv")
+        command("tune apple.model held.csv")
 
 
 @pytest.mark.parametrize("name", ["evaluate", "tune"])
