@@ -5,31 +5,42 @@ from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
-from beltwise.detectors.kernels.compiling import bare_kernel
+from beltwise.detectors.kernels.compiling import bare_kernel, inlined
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.profile import CLIP
+from beltwise.detectors.rows import sealed
 
 _REPEATS = 100
 """Items in a row. Even a reading that four items in five share does not last so long by chance."""
+_VALUE, _BLANK = range(2)
 _COMMON = 0.1
 """A class is common if its prior is at least this share of the largest."""
 _TOLD_APART, _NOT_TOLD_APART = 2.0, 1.0
 """Distances between two classes, in standard deviations."""
 
 
+@inlined
+def _next_runs(x: float, last: float, repeats: int, blanks: int) -> tuple[int, int]:
+    """The runs of one value and of none, after this reading. A blank does not end a run of one value."""
+    is_blank = x != x
+    return (repeats if is_blank else repeats * (x == last) + 1), (blanks + 1) * is_blank
+
+
 @bare_kernel
-def _count_repeats(readings: Floats, repeats: Ints, frames: Floats, bounds: Ints, slot: Ints) -> int:
-    """Take items until one begins or ends a long run, and return its index. That one is not taken."""
+def _count_runs(readings: Floats, runs: Ints, frames: Floats, bounds: Ints, slot: Ints, is_forced: bool) -> int:
+    """Take items until one begins or ends a long run, and return its index. That one is taken only if `is_forced`."""
     for item in range(len(slot)):
-        x, last, count, changes = frames[bounds[item]], readings[slot[item]], repeats[slot[item]], False
+        x, last, changes = frames[bounds[item]], readings[slot[item]], False
+        repeats, blanks = runs[slot[item], _VALUE], runs[slot[item], _BLANK]
         for j in range(len(last)):
-            is_same = (x[j] == last[j]) | ((x[j] != x[j]) & (last[j] != last[j]))
-            changes |= (is_same & (count[j] == _REPEATS - 1)) | (~is_same & (count[j] >= _REPEATS))
-        if changes:
+            repeated, blank = _next_runs(x[j], last[j], repeats[j], blanks[j])
+            changes |= (repeated >= _REPEATS) != (repeats[j] >= _REPEATS)
+            changes |= (blank >= _REPEATS) != (blanks[j] >= _REPEATS)
+        if changes and not is_forced:
             return item
         for j in range(len(last)):
-            is_same = (x[j] == last[j]) | ((x[j] != x[j]) & (last[j] != last[j]))
-            count[j], last[j] = count[j] * is_same + 1, x[j]
+            repeats[j], blanks[j] = _next_runs(x[j], last[j], repeats[j], blanks[j])
+            last[j] = x[j] if x[j] == x[j] else last[j]
     return len(slot)
 
 
@@ -44,47 +55,50 @@ class Faults(Struct):
 
 
 class Health(Struct):
-    """Counts repeated readings in items' first frames. The arrays are (sources, features)."""
+    """Counts repeated readings in items' first frames."""
 
     readings: Floats
-    repeats: Ints
+    """(sources, features): the latest that were not blank."""
+    runs: Ints
+    """(sources, 2, features): how many items in a row have had that value, and how many none."""
     faults: dict[int, Faults] = field(default_factory=dict)
 
     @classmethod
     def of(cls, features: int) -> "Health":
-        return cls(np.zeros((0, features)), np.zeros((0, features), np.int64))
+        return cls(np.zeros((0, features)), np.zeros((0, 2, features), np.int64))
 
     def make_room(self, slots: int) -> None:
         if slots > len(self.readings):
             self.readings = np.pad(self.readings, ((0, slots), (0, 0)))
-            self.repeats = np.pad(self.repeats, ((0, slots), (0, 0)))
+            self.runs = np.pad(self.runs, ((0, slots), (0, 0), (0, 0)))
 
     def forget(self, slot: int) -> None:
         """The slot is free for another source."""
-        self.readings[slot : slot + 1] = self.repeats[slot : slot + 1] = 0
+        self.readings[slot : slot + 1] = self.runs[slot : slot + 1] = 0
         self.faults.pop(slot, None)
 
     def steady_for(self, slot: int) -> int:
         """How many more of a source's items can change no feature's health, or 1 if the next can."""
-        return max(_REPEATS - 1 - int(self.repeats[slot].max()), 1) if slot < len(self.repeats) else _REPEATS - 1
+        return max(_REPEATS - 1 - int(self.runs[slot].max()), 1) if slot < len(self.runs) else _REPEATS - 1
 
     def take_steady(self, frames: Floats, bounds: Ints, slot: Ints) -> int:
         """Take the items before the first that may change a feature's health, and return their number."""
-        return _count_repeats(self.readings, self.repeats, frames, bounds, slot)
+        return _count_runs(self.readings, self.runs, frames, bounds, slot, False)
 
     def change(self, slot: int, frame: Floats, model: Model, rule: Rule) -> dict[int, str]:
         """Take that item's first frame. Returns the new health of each feature that it changes."""
-        is_same = (frame == self.readings[slot]) | (np.isnan(frame) & np.isnan(self.readings[slot]))
-        self.repeats[slot], self.readings[slot] = self.repeats[slot] * is_same + 1, frame
-        repeated, before = self.repeats[slot] >= _REPEATS, self.faults.pop(slot, Faults({}, [], False)).health
+        _count_runs(self.readings, self.runs, sealed(frame[None]), np.arange(2), np.array([slot]), True)
+        frame, (repeated, silent) = self.readings[slot], self.runs[slot] >= _REPEATS
+        before = self.faults.pop(slot, Faults({}, [], False)).health
         centre, spread = model.profile or np.zeros((2, len(model.labels), len(frame)))
-        stuck = repeated & np.isfinite(frame) & (spread > 0).all(axis=0)
-        silent = repeated & np.isnan(frame)
+        stuck = repeated & ~silent & np.isfinite(frame) & (spread > 0).all(axis=0)
         health = {at: "stuck" if stuck[at] else "silent" for at in np.flatnonzero(stuck | silent).tolist()}
         if health:
             common = rule.priors >= _COMMON * rule.priors.max()
             ignored = stuck & (abs(frame - centre) < CLIP * spread)[common].any(axis=0)
-            ignored &= len(frame) == 1 or not repeated.all()  # a frame that is sent again and again is judged as it is
+            ignored &= (
+                len(frame) == 1 or not (repeated | silent).all()
+            )  # a frame that is sent again and again is judged as it is
             is_blind = _is_blind(ignored | silent, centre, spread, rule)
             self.faults[slot] = Faults(health, np.flatnonzero(ignored).tolist(), is_blind)
         return {at: health.get(at, "healthy") for at in sorted(before | health) if before.get(at) != health.get(at)}

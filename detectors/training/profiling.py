@@ -14,7 +14,7 @@ from beltwise.detectors.training.data.examples import Examples
 _ROWS_PER_CLASS = 20_000
 _LEAST_ITEMS = 20
 """A class with fewer typical items is measured on all its items."""
-_LEAST_LEVELS = 8
+_LEAST_LEVELS = 4
 """A feature with no more different values than this is too coarse to show drift."""
 _STEPS = 6
 _FIRST_ITEMS = 64

@@ -40,7 +40,9 @@ def _from_format_1(saved: bytes) -> State:
     state = unpack(pack(stored), State)
     for name, model_state in state.model_states.items():
         model_state.refit(state.settings.learning)
-        model_state.contest.learnt = Trial.trusted()
+        learner = model_state.learner
+        if learner.baseline and learner.updates != learner.baseline.updates:
+            model_state.contest.learnt = Trial.trusted()
         for slot, correction in enumerate(corrections[name]):
             if not np.array_equal(correction, no_correction(correction.shape[1])):
                 _keep_correction(model_state, slot, correction)

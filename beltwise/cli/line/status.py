@@ -83,8 +83,8 @@ def _learning_lines(learning: dict[str, Any]) -> list[str]:
     lines = [f"Deciding: {_DECIDERS[learning['decides']]} ({learning['deciding_model']})."]
     if not (savings := learning["savings"]):
         return lines
-    goal = "" if learning["decides"] == "learnt" else f", and takes over at {learning['needed']:,.4g}"
-    lines.append(f"The learnt model leads by {learning['lead']:,.4g} on labelled items{goal}.")
+    goal = "" if learning["decides"] == "learnt" else f"; it takes over at {learning['needed']:,.4g}"
+    lines.append(f"The learnt model's lead, in the policy's costs, is {learning['lead']:,.4g}{goal}.")
     if savings["changed"]:
         lines.append(
             "Saved against the frozen model: {saved:,.0f} (95% interval {low:,.0f} to {high:,.0f}), "

@@ -108,5 +108,8 @@ def _logistic_refinements(member: Member, z: Floats, truth: Ints, weights: Float
     start = np.zeros(classes * (features + 1))
     best = minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", options={"maxiter": _LOGISTIC_STEPS})
     white_means, intercepts = np.split(best.x.reshape(classes, features + 1), [features], axis=1)
+    # Moving all the means alike changes no posterior of a complete row. About the classes' own centre, little is left
+    # in the log weights, which would otherwise stay behind as a bias when a feature is missing.
+    white_means += whitener @ member.statistics.means.mean(axis=0)
     means = solve_triangular(whitener, white_means.T, lower=True).T
     return np.column_stack([means - member.statistics.means, intercepts[:, 0] + (white_means**2).sum(axis=1) / 2])

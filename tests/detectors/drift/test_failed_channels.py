@@ -89,3 +89,14 @@ def test_a_channel_that_sticks_with_a_little_jitter_is_reported_and_never_correc
 def test_a_change_in_the_spread_of_many_features_is_no_failed_channel():
     X = items(1, 2000)[0]
     assert reports(run(Pipeline(trained(), POLICY), 0.05 * X + 50)[1]) == []
+
+
+@pytest.mark.parametrize(("step", "blank_share"), [(1.5, 0), (0.01, 0.05), (0.01, 0.5)])
+def test_a_coarse_channel_or_one_with_blanks_is_found_stuck_too(step, blank_share):
+    (X, y), (later, _) = items(0, 4000, 0.15), items(1, 1000)
+    X[:, 0] = (X[:, 0] / step).round() * step
+    later[:, 0] = np.where(np.random.default_rng(0).random(1000) < blank_share, np.nan, 100.5)
+    pipeline = Pipeline(beltwise.fit(X, y, features=FEATURES), POLICY)
+    run(pipeline, later[:300])
+    assert reports(run(pipeline, later[300:])[1]) == []
+    assert pipeline.status()["troubled_sources"]["default"]["channels"] == {"weight": "stuck"}

@@ -174,3 +174,13 @@ def test_explanations_name_the_features_that_matter():
     ranking = beltwise.rank_features(model, X, y)
     assert [each.feature for each in ranking] == ["strong", "weak", "noise"]
     assert ranking[0].cost == pytest.approx(norm.cdf(-0.5) - norm.cdf(-np.sqrt(10) / 2), abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_without_its_main_feature_it_is_no_more_biased_than_a_textbook_model(seed):
+    rng = np.random.default_rng(seed)
+    y = rng.random(8000) < 0.3
+    X = rng.normal(size=(8000, 3)) + np.outer(y, [4, 1, 0])
+    automatic, textbook = (beltwise.fit(X[:3000], y[:3000], covariance=each) for each in (None, "full"))
+    X[:, 0] = np.nan
+    assert automatic.posterior(X)[:, 1].mean() == pytest.approx(textbook.posterior(X)[:, 1].mean(), abs=0.08)

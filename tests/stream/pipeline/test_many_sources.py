@@ -81,7 +81,7 @@ def test_an_open_item_takes_little_more_than_its_frames(model):
     assert pipeline.end() == [whole]
 
 
-@pytest.mark.parametrize(("shift", "bytes_a_feature"), [(0, 72), (3, 410)])
+@pytest.mark.parametrize(("shift", "bytes_a_feature"), [(0, 88), (3, 430)])
 def test_a_source_takes_what_the_manual_states(shift, bytes_a_feature):
     rng, sources, features = np.random.default_rng(0), 300, 200
     model = beltwise.fit(rng.normal(size=(3000, features)) + 6 * y[:, None], y, covariance="diagonal")
