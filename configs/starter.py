@@ -24,10 +24,7 @@ _EXAMPLE_POLICY = """\
 """
 _ALARM_POLICY = """\
 [policy]
-# To cap the false alarms, take the # off both lines before training. The last third of the data then sets the
-# limit. With windows of 10, a cap of 0.05 takes about 1,800 rows in all, and one of 0.01 about 9,000.
-# target = "fault"
-# max_false_alarm = 0.05   # of a healthy machine's windows, for as long as it runs as it did in training
+# An alarm needs none. Its sensitivity is front_end.monitor.false_alarm_rate.
 """
 
 

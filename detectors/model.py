@@ -177,7 +177,8 @@ class Model:
         (MODEL_FORMAT if self.is_good_only else replace(MODEL_FORMAT, version=1)).write(Path(path), pack(self))
 
     def rule(self, policy: Policy | None = None) -> Rule:
-        return Rule(policy or Policy(), self.class_names, self.shares, self.certificate, self.is_good_only)
+        good_only = self.is_good_only or (len(self.labels) == 1 and self.feed.segmenter.items_are_faults)
+        return Rule(policy or Policy(), self.class_names, self.shares, self.certificate, good_only)
 
     def identified(self) -> "Model":
         """With a training id that follows from the content, so that the same training gives the same id."""

@@ -14,11 +14,12 @@ from beltwise.detectors.kernels.online.trackers import TRACKERS
 from beltwise.detectors.model import MODEL_FORMAT, Model
 from beltwise.detectors.online.tracking import empty_trackers
 from beltwise.detectors.parts.items import column_names
+from beltwise.detectors.upgrading import unpack_upgraded
 
 
 def load(path: str | PathLike[str]) -> Model:
     """Read a file that `Model.save` or `beltwise train` wrote."""
-    return checked(MODEL_FORMAT.read(Path(path), Model), str(path))
+    return checked(MODEL_FORMAT.load(Path(path), lambda body: unpack_upgraded(body, Model)), str(path))
 
 
 def checked(model: Model, place: str) -> Model:

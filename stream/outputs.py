@@ -16,7 +16,7 @@ from beltwise.detectors.flags import flag_names
 
 _PER_ITEM = (
     *("source", "item", "first", "last", "likeliest", "action", "flags", "log_likelihood", "posterior", "risk"),
-    *("key", "time", "position", "chance", "audit", "expires"),
+    *("key", "time", "position", "chance", "audit", "expires", "blame"),
 )
 
 
@@ -54,6 +54,8 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
     """With a deadline: the time after which acting would hit another item."""
     basis: Floats | None = None
     """The rule's, from which the journal gets the posteriors and risks back. It is not sent."""
+    blame: list[list[dict[str, Any]]] | None = None
+    """For alarms: each `channel` that is to blame, the worst first, with its `actual` and `expected` value."""
 
     def __len__(self) -> int:
         return len(self.item)
@@ -89,7 +91,7 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
             "time": times,
             "model": repeat(self.model),
         }
-        for name in ("key", "position", "chance", "audit", "expires"):
+        for name in ("key", "position", "chance", "audit", "expires", "blame"):
             if (column := getattr(self, name)) is not None:
                 columns[name] = column if isinstance(column, list) else column.tolist()
         if self.context:

@@ -131,7 +131,7 @@ def line(trained):
 
 
 def test_the_model_decides_alike_or_refuses(line):
-    if (front_end := line.model.feed.front_end) and (front_end.baseline or front_end.window):
+    if (front_end := line.model.feed.front_end) and (front_end.baseline or front_end.window or front_end.monitor):
         with pytest.raises(beltwise.InputError, match="Pipeline"):
             line.model.decide(line.table)
         return

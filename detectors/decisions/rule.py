@@ -219,7 +219,7 @@ def _loss_table(policy: Policy, classes: Sequence[str], good_only: bool) -> dict
         table[policy.target] = {PASS: policy.miss or 1.0, EJECT: 0.0}
     elif good_only and len(classes) == 1:
         # No error has a price, so labels cannot show that a learnt model, which may pass more faults, is cheaper.
-        table = {policy.target or FAULTY: {EJECT: 0.0}, GOOD: {PASS: 0.0}}
+        table = {policy.target or FAULTY: {EJECT: 0.0}, classes[0]: {PASS: 0.0}}
     elif good_only:  # the line has learnt some kinds of fault
         table = {name: {PASS: float(name != GOOD), EJECT: float(name == GOOD)} for name in classes}
     else:

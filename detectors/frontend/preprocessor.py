@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.block import Block
 from beltwise.detectors.frontend.health import HealthChecks
+from beltwise.detectors.frontend.monitor import MonitorStep
 from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.frontend.step import NO_STATE
 
@@ -50,8 +51,12 @@ class Preprocessor:
     @property
     def state_layout(self) -> tuple[Any, ...]:
         """A source can take its state from one front end to another, if this is the same for both."""
-        binding = [step.settings for step in self._steps if step.state_name and not step.state_outlives_settings]
-        return self.outputs, binding
+        binding = [step for step in self._steps if step.state_name and not step.state_outlives_settings]
+        return self.outputs, [[each for each in step.settings if each[0] not in step.free_on_line] for step in binding]
+
+    @property
+    def monitor(self) -> MonitorStep | None:
+        return next((step for step in self._steps if isinstance(step, MonitorStep)), None)
 
     def start(self) -> FrontState:
         state = {step.state_name: step.start() for step in self._steps if step.state_name}

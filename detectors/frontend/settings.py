@@ -8,6 +8,7 @@ from beltwise.detectors.frontend.baseline import Baseline, BaselineStep
 from beltwise.detectors.frontend.corrections import ChannelReferences, CorrectionStep
 from beltwise.detectors.frontend.derived import DerivedStep
 from beltwise.detectors.frontend.health import ChannelLimits, HealthSettings
+from beltwise.detectors.frontend.monitor import Monitoring, MonitorStep
 from beltwise.detectors.frontend.step import Step
 from beltwise.detectors.frontend.windows import Window, WindowStep
 
@@ -17,7 +18,7 @@ class Channel(ChannelLimits, ChannelReferences):
 
 
 class FrontEnd(HealthSettings):
-    """In order: health checks, corrections, the baseline, derived features, windows."""
+    """In order: health checks, corrections, the baseline, derived features, windows, the monitor."""
 
     # A key that is annotated with a step runs that step if it is set. The steps run in this order.
     channels: Annotated[dict[str, Channel], CorrectionStep] = {}
@@ -26,6 +27,7 @@ class FrontEnd(HealthSettings):
     """New features by name, such as `density = "weight / diameter ** 3"`. They may use + - * / **, `abs`, `log`,
     `sqrt`, and quotes around a name with spaces."""
     window: Annotated[Window | None, WindowStep] = None
+    monitor: Annotated[Monitoring | None, MonitorStep] = None
     keep: list[str] | None = None
     """The outputs that the model is trained on. By default all of them."""
 
@@ -63,7 +65,9 @@ class FrontEnd(HealthSettings):
             trained = getattr(self, key)
             stated = changes.pop(key, trained)
             if stated and trained and key in _STEPS:
-                for name in _STEPS[key].filled_in_by_training:
+                if free := {name: stated.given[name] for name in _STEPS[key].free_on_line if name in stated.given}:
+                    trained = changes[key] = trained.model_copy(update=free)
+                for name in (*_STEPS[key].filled_in_by_training, *_STEPS[key].free_on_line):
                     stated = stated.model_copy(update={name: stated.given.get(name, getattr(trained, name))})
             if stated != trained:
                 raise InputError(f"front_end.{key} is not what the model was trained with; remove it, or train anew")

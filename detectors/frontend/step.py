@@ -30,6 +30,8 @@ class Step:
     """Whether a line may set it otherwise than training did."""
     filled_in_by_training: ClassVar[tuple[str, ...]] = ()
     """Keys of its table that a line's config need not repeat."""
+    free_on_line: ClassVar[tuple[str, ...]] = ()
+    """Keys of its table that a line may change. A source keeps its state when they do."""
 
     def __init__(self, settings: Any, inputs: Sequence[str]) -> None:
         self.settings = settings

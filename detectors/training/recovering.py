@@ -33,7 +33,9 @@ def trained_with(model: Model) -> dict[str, Any]:
         found["components"] = None
     elif not model.updates:  # a line may grow and merge them
         found["components"] = int(np.diff(member.bounds).max())
-    if CAP_SETS_NOVELTY not in model.report and len(allowance := model.novelty.allowance) > 1:
+    if model.feed.front_end and model.feed.front_end.monitor:  # it has a rate of its own
+        found["novelty_rate"] = None
+    elif CAP_SETS_NOVELTY not in model.report and len(allowance := model.novelty.allowance) > 1:
         rate = 0.0 if np.isinf(model.novelty.limit) else chdtrc(1, allowance[1])  # the allowance is its quantile
         rate = rate if good_only is UNSET else good_only.rate
         found["novelty_rate"] = float(f"{rate:.9g}")

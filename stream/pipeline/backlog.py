@@ -1,5 +1,7 @@
 """Items that have been cut and wait to be scored together."""
 
+from typing import Any
+
 import numpy as np
 from msgspec import Struct
 
@@ -29,7 +31,8 @@ class ItemBatch(Struct, gc=False):
     last: Ints
     flags: Ints
     sources: list[SourceState]
-    tags: dict[str, list[Tag]]
+    tags: dict[str, list[Any]]
+    """Columns that go into the decisions as they are."""
     belts: list[Floats | None] = []
     """Empty, or how the empty belt read before each item."""
 

@@ -18,6 +18,7 @@ from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.rows import sealed
 from beltwise.stream.outputs import Decisions, EarlySend, Event
 from beltwise.stream.pipeline import pending as p
+from beltwise.stream.pipeline.alarms import as_faults, fault_class
 from beltwise.stream.pipeline.backlog import ItemBatch
 from beltwise.stream.pipeline.contest import CORRECTED, FROZEN, LEARNT
 from beltwise.stream.pipeline.layout import ContextPlan
@@ -42,6 +43,7 @@ class Decider:
     def __init__(self, model_state: "ModelState", plan: ContextPlan, settings: LineSettings) -> None:
         self._model_state, self._plan, self._deadline = model_state, plan, settings.deadline
         self._width = len(model_state.learner.model.features)
+        self._fault_class = fault_class(plan)
         self.learning = settings.learning
         if plan.rule.policy.is_capped:  # a correction would void the guarantee
             self.learning = settings.learning.model_copy(update={"enabled": False})
@@ -125,7 +127,7 @@ class Decider:
             return 0
         decisions = self._decisions(items, chosen, clock)
         if send_early:  # what follows can change only later items
-            send_early(decisions)
+            send_early(self._as_sent(decisions))
         findings = []
         # Items of an unknown context come in batches of their own, and say nothing about the sensor.
         if (reference := panel.reference) and not items.flags.item(0) & _UNKNOWN_CONTEXT:
@@ -139,7 +141,7 @@ class Decider:
         if disputes:
             self.referee.stake(disputes, serial + taken)
         self._remember(items, chosen.rule, choices, terms, decisions, counts)
-        outputs.append(decisions)
+        outputs.append(self._as_sent(decisions))
         if findings and (faults := model_state.health.faults.get(items.slot.item(-1))):  # those are reported already
             known = [model_state.learner.model.features[at] for at in faults.health]
             findings = [each for each in findings if each.detail.get("channel") not in known]
@@ -150,6 +152,9 @@ class Decider:
         if panel.tracker and self.learning.enabled:
             panel.tracker.add(opinions[LEARNT].evidence.scores[:taken], decisions.flags != 0)
         return taken
+
+    def _as_sent(self, decisions: Decisions) -> Decisions:
+        return as_faults(decisions, self._fault_class) if self._fault_class else decisions
 
     def _choices(self, opinions: list[Opinion]) -> Ints:
         """Empty if there is one opinion. Otherwise the outcomes that each would give, then those of the decider."""

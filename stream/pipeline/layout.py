@@ -8,6 +8,7 @@ from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
+from beltwise.detectors.frontend.monitor import BLAME_COLUMNS
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.model import HMM, Model
@@ -32,7 +33,7 @@ class ContextPlan:
     inputs: tuple[str, ...]
     features: tuple[str, ...]
     kept: list[int] | None
-    """The model's features, then any other channel that the segmenter watches. None if that is all of them."""
+    """The model's features, then a monitor's blame, then any channel that the segmenter watches. None for all."""
     watched_column: int
     """Where that channel is among the kept."""
     essential_columns: list[int]
@@ -132,7 +133,8 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
             raise InputError(f"segmenter.channel: {watched!r} is no window feature; {suggestion(watched, outputs)}")
         inputs += (watched,)
     front = Preprocessor(front_end, inputs) if front_end else None
-    kept = tuple(dict.fromkeys([*model.features, *filter(None, [watched])]))
+    blame = BLAME_COLUMNS if front and front.monitor else ()
+    kept = tuple(dict.fromkeys([*model.features, *blame, *filter(None, [watched])]))
     if not set(kept) <= set(outputs := front.outputs if front else inputs):
         raise InputError("the model's features are not those that its front end gives; train it anew")
     rule = model.rule(None if model.is_blank else context.policy or settings.policy)

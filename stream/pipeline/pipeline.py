@@ -28,7 +28,7 @@ from beltwise.stream.pipeline.layout import MAIN, Layout
 from beltwise.stream.pipeline.migrating import restored
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.pending import NUMBER
-from beltwise.stream.pipeline.segmentation import SegmentationStage
+from beltwise.stream.pipeline.segmentation import SegmentationStage, Tap
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
 from beltwise.stream.tags import plain_tags, require_clock_times
@@ -153,6 +153,9 @@ class Pipeline:
     def model_for(self, capped: bool) -> Model:
         """The main model for a policy with or without a cap. It is no snapshot, so learning may change it."""
         return self.state.model_states[MAIN].model_for(capped)
+
+    def tap(self, listener: Tap) -> None:
+        self._segmentation.tap = listener
 
     def drift_reference(self, context: str) -> Reference | None:
         return self.state.model_states[self.layout.plans[context].model_name].deciders[context].panel.reference
@@ -339,7 +342,7 @@ class Pipeline:
         elif isinstance(entry, Stop):
             self._joiner.work(sys.maxsize)
             for source in state.sources.values():
-                self._segmentation.close(source)
+                self._segmentation.close(source, "source_ended")
         elif isinstance(entry, Configure):
             self._configure(entry)
         elif isinstance(entry, Pooling):

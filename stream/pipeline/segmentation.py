@@ -4,12 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.explain.blame import blamed
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.frontend.settings import FrontEnd
+from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.segmenters.interface import Background, Ended, Item, Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting
@@ -23,8 +26,21 @@ from beltwise.stream.pipeline.registry import SourceRegistry
 from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.pipeline.state import State
 
+Tap: TypeAlias = Callable[[Block, ContextPlan, Model], None]
+"""Hears each block as the segmenter gets it, with its plan and the trained model."""
+
 _LARGEST_SEQ = 2**62
 _SILENT_FRAMES = FrontEnd().silent_frames
+_ENDINGS = {
+    "finished": "",
+    "recovered": ", since the readings are normal again",
+    "source_ended": " with its source, and may not be over",
+    "silence": " with its source's silence, and may not be over",
+    "frames_lost": " with lost frames, and may not be over",
+    "restart": " with a restart of its source, and may not be over",
+    "changed": " with a change of the settings, the model or the context, and may not be over",
+}
+"""By the `reason` of an `ended` event: how its message goes on."""
 
 
 class SegmentationStage:
@@ -39,6 +55,7 @@ class SegmentationStage:
         self._registry = SourceRegistry(state, self._close_and_flush)
         self.next_due = 0.0
         """The uptime before which no open item needs attention."""
+        self.tap: Tap | None = None
         self._held = math.inf
         """Undecided items hold at most so many bytes."""
         self._source: SourceState
@@ -74,9 +91,11 @@ class SegmentationStage:
         features = self._features(fresh) if plan.reshapes else fresh
         if plan.essential_columns and len(features.x):
             self._report_silence(features.x)
+        if self.tap:
+            self.tap(features, plan, self._model)
         self._collect(source.segmenter.feed(features, self._setup))
         if fresh.end:
-            self.close(source)
+            self.close(source, "source_ended")
             self._restart(source, plan)
             self._registry.crowded_at = None
         elif not plan.segmenting.frames_are_items:
@@ -91,10 +110,11 @@ class SegmentationStage:
         if self._held > (limit := self._state.settings.max_open_megabytes * 1e6):
             self._decide_largest(limit)
 
-    def close(self, source: SourceState) -> None:
+    def close(self, source: SourceState, reason: str) -> None:
         if source.segmenter.is_busy:
             self._turn_to(source)
-            self._collect(source.segmenter.finish(self._setup))
+            self._collect(source.segmenter.settle(self._setup))
+            self._collect(source.segmenter.finish(self._setup), reason)
 
     def suspend(self) -> None:
         """An object cannot wait for a restart. Nobody knows whether all of it has come, so it gets the fallback."""
@@ -113,12 +133,12 @@ class SegmentationStage:
                 self._collect(source.segmenter.settle(self._setup))
             are_faults = old.segmenting.items_are_faults, new.segmenting.items_are_faults
             if any(are_faults) and not (all(are_faults) and is_readable):  # a fault is found anew
-                self.close(source)
+                self.close(source, "changed")
             elif item := source.segmenter.item:
                 if new.segmenting.frames_are_items or not is_readable:
                     self._collect(item.cut_short(Flag.GAP))
                 if new.segmenting.frames_are_items:
-                    self.close(source)
+                    self.close(source, "changed")
         self.flush()
 
     def after_change(self, before: Layout) -> None:
@@ -144,7 +164,15 @@ class SegmentationStage:
         """Have the waiting items decided."""
         if self._backlog.items:
             items, self._backlog = self._backlog.gather(), Backlog()
+            if self._plan.segmenting.items_are_faults:
+                items.tags["blame"] = blamed(
+                    self._model, self._plan.front, items.frames[items.bounds[1:] - 1]
+                ).records()
             self._outputs += self._decider.decide(items, self._state.clock, self._counts, send_early)
+
+    @property
+    def _model(self) -> Model:
+        return self._state.model_states[self._plan.model_name].model_for(capped=True)
 
     @property
     def _decider(self) -> Decider:
@@ -163,7 +191,8 @@ class SegmentationStage:
     def _setup_for(self, plan: ContextPlan) -> Setup[Segmenting]:
         return Setup(plan.segmenting, plan.watched_column, plan.stride, self._counts, hmm=plan.hmm, preview=self)
 
-    def _collect(self, segments: Segments) -> None:
+    def _collect(self, segments: Segments, reason: str | None = None) -> None:
+        """`reason` says why an item ends here, unless the frames themselves show its end."""
         source, plan = self._source, self._plan
         for segment in segments:
             if type(segment) is Item:
@@ -173,8 +202,9 @@ class SegmentationStage:
                 source.belt.add(segment.block, segment.gaps, self._setup.stride)
             elif type(segment) is Ended:
                 item = source.next_item - 1
-                detail: dict[str, object] = {"item": item, "first": segment.first, "last": segment.last}
-                self._say("ended", f"item {item} has ended", detail)
+                why = reason or ("recovered" if plan.segmenting.items_are_faults else "finished")
+                detail: dict[str, object] = {"item": item, "first": segment.first, "last": segment.last, "reason": why}
+                self._say("ended", f"item {item} has ended{_ENDINGS[why]}", detail)
             elif type(segment) is Notice:
                 self._say(segment.event, segment.message, {})
 
@@ -187,7 +217,7 @@ class SegmentationStage:
             plan = self._layout().plan_of(source.context)
             item = source.segmenter.item
             if source.heard + plan.segmenting.silence_seconds <= uptime:
-                self.close(source)
+                self.close(source, "silence")
             elif item and item.due(plan.segmenting) <= uptime:
                 self._turn_to(source)
                 self._collect(item.decide(item.length))
@@ -223,7 +253,7 @@ class SegmentationStage:
         return source
 
     def _close_and_flush(self, source: SourceState) -> None:
-        self.close(source)
+        self.close(source, "silence")
         self.flush()
 
     def _restart(self, source: SourceState, before: ContextPlan | None) -> None:
@@ -241,7 +271,7 @@ class SegmentationStage:
         """An open item is decided under the old context. If it goes on, the rest of it is flagged."""
         source, before = self._source, self._plan
         segmenter = source.segmenter
-        self.close(source)
+        self.close(source, "changed")
         source.context = context
         self._restart(source, before)
         plan = self._turn_to(source)
@@ -260,7 +290,8 @@ class SegmentationStage:
         source, front = self._source, self._plan.front
         if front and source.front:
             front.interrupt(source.front)
-        self._collect(source.segmenter.interrupt(lost, self._setup))
+        self._collect(source.segmenter.settle(self._setup))
+        self._collect(source.segmenter.interrupt(lost, self._setup), "restart" if lost is None else "frames_lost")
 
     def _features(self, block: Block) -> Block:
         plan, source = self._plan, self._source

@@ -10,6 +10,7 @@ from beltwise.detectors.flags import flag_names
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.tables.writing import Writer
 
+_BLAME = "{channel} is {actual:.6g}, expected {expected:.6g}"
 _ROWS_AT_ONCE = 32_768
 _ROWS_PER_PIECE = 32
 """However short, a piece takes about as much memory as so many rows."""
@@ -92,4 +93,6 @@ class DecisionTable(BufferedWriter):
 
 
 def _extra(name: str, values: Any, rows: int) -> Values:
+    if name == "blame" and values:
+        values = ["; ".join(map(_BLAME.format_map, channels)) or None for channels in values]
     return np.full(rows, values, float) if name in ("clock", "chance", "audit", "expires") else texts_of(values, rows)

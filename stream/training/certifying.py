@@ -16,6 +16,7 @@ from beltwise.stream.datasets.columns import SEQ, Roles
 from beltwise.stream.datasets.parts import naming
 from beltwise.stream.tables import Table
 from beltwise.stream.training.caps import capped
+from beltwise.stream.training.monitor import NO_CAP
 from beltwise.stream.training.request import TrainingRequest
 
 
@@ -73,6 +74,8 @@ def certify_on(table: Table, model: Model, config: Config) -> Model:
 
 
 def _certified(model: Model, dataset: Dataset, request: TrainingRequest) -> Model:
+    if request.has_monitor:
+        raise InputError(NO_CAP)
     if dataset.y is None and len(model.labels) > 1:
         raise InputError("the labels are missing; give each item's class")
     found = request.extractor.items(dataset)

@@ -135,10 +135,10 @@ def _label_column(table: Table, name: str, segmenter: Segmenting, all_good: bool
 def _head(table: Tables, roles: Roles, request: TrainingRequest, sample_rows: int) -> tuple[Chunk, bool]:
     """The first rows, and whether they are all."""
     most = SAMPLES_PER_RECORDING * sample_rows
-    if request.has_outside_labels or request.feed.segmenter.hmm_settings:  # these are of the whole stream
+    if request.has_outside_labels or request.feed.segmenter.hmm_settings or request.has_monitor:  # of the whole stream
         head = head_of(table, roles, most)
         if len(head) > most:
-            raise too_long(f"{table.name}: a feed for an HMM, --ranges or --order", most, "train on less")
+            raise too_long(f"{table.name}: a feed for an HMM, a monitor, --ranges or --order", most, "train on less")
         return head, True
     if request.extractor.is_raw and len(table.files) == 1:  # a lone recording has to be held anyway
         head = head_of(table, roles, most)

@@ -28,6 +28,7 @@ from beltwise.stream.datasets.extractor import LabelledItems
 from beltwise.stream.datasets.outside_labels import Order, Ranges, labelled_by
 from beltwise.stream.training.caps import capped, caps_novelty
 from beltwise.stream.training.front_end import settled
+from beltwise.stream.training.monitor import train_monitor
 from beltwise.stream.training.request import TrainingRequest, extractor_for
 
 _ENOUGH_GROUPS = 3
@@ -99,6 +100,8 @@ def train(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None
 
     if request.ranges is not None:
         dataset = labelled_by(dataset, request.ranges)
+    if request.has_monitor:
+        return train_monitor(dataset, request)
     request, notes = settled(request, dataset)
     segmenter = request.feed.segmenter
     if request.order is None:

@@ -43,6 +43,10 @@ class TrainingRequest:
         return self.extractor.feed
 
     @property
+    def has_monitor(self) -> bool:
+        return bool(self.feed.front_end and self.feed.front_end.monitor)
+
+    @property
     def has_outside_labels(self) -> bool:
         return self.ranges is not None or self.order is not None
 

@@ -143,12 +143,11 @@ def test_training_reads_the_frame_numbers(command, belt):
     assert "Left out 1 of the items, for lost frames" in command("train known.csv -o line.model --config line")
 
 
-def test_good_data_alone_gives_capped_alarms(command):
+def test_good_data_alone_gives_alarms_with_nothing_to_fill_in(command):
     for seed, name in enumerate(("good", "later")):
         (a, b), label = episodes(seed, 500, 2)
         pl.DataFrame({"a": a + 8 * seed * label, "b": b, "label": seed * label}).write_csv(f"{name}.csv")
     command("init line --preset alarm")
-    set_lines("target", "max_false_alarm")
     command("train good.csv --all-good -o line.model --config line")
     total = json.loads(command("score line.model later.csv --config line --events"))
     assert total["found_once"] == 2
@@ -166,7 +165,7 @@ def test_an_alarm_needs_no_label_column_to_train_or_to_count_false_alarms(cli, c
     trained = cli(*train, "good.csv", "--all-good")
     assert "several values" not in trained.stderr
     assert "priors" not in trained.stdout
-    assert "(1 Gaussian," in trained.stdout
+    assert "The monitor watches" in trained.stdout
     score = ["score", "line.model", "later.csv", "--events"]
     scored = cli(*score)
     assert "every alarm counts as false" in scored.stderr

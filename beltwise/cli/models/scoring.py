@@ -20,6 +20,7 @@ def score(
     group: o.GroupColumn = None,
     time: o.TimeColumn = None,
     events: Annotated[bool, Option("--events", help="Print how the items found match the labelled ones.")] = False,
+    frames: Annotated[bool, Option("--frames", help="For an alarm: each row's score, limit and channel.")] = False,
     label: o.LabelColumn = None,
     rate: o.FrameRate = None,
 ) -> None:
@@ -32,13 +33,15 @@ def score(
     o.require_apart(output, model_file, data, config_file)
     if output and events:
         raise InputError("--events prints a summary and no decisions; leave out -o")
+    if frames and events:
+        raise InputError("--frames and --events exclude each other; keep one")
     scorer = Scorer(model, config.line, config.data, o.context_models(config))
     with open_table(data) as table:
         if events:
             print(json.dumps(scorer.events(table).summary(rate), indent=2))
         else:
             with open_writer(output) as writer:
-                scorer.write(table, writer)
+                (scorer.write_frames if frames else scorer.write)(table, writer)
     for name in ("items_too_short", "frames_lost", "frames_after_decision", "restarts", "times_backwards"):
         if count := scorer.pipeline.counts[name]:
             log.info("%s: %s", name.replace("_", " ").capitalize(), f"{count:,}")

@@ -19,10 +19,12 @@ def write_decisions(journal: Journal, writer: Writer) -> None:
 
     classes: dict[str, None] = {}
     actions: dict[str, None] = {}
+    extras = dict.fromkeys([*TAGS, "context", "clock", "chance", "audit", "expires"])
     for batch in batches():  # a first pass, since classes and actions may have changed on the way
         classes |= dict.fromkeys(batch.classes)
         actions |= dict.fromkeys(batch.actions[: batch.risk.shape[1]])
-    with DecisionTable(writer, classes, actions, [*TAGS, "context", "clock", "chance", "audit", "expires"]) as table:
+        extras |= {"blame": None} if batch.blame else {}
+    with DecisionTable(writer, classes, actions, list(extras)) as table:
         for batch in batches():
             table.add(batch)
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from beltwise.detectors.archive import Format, unpack
+from beltwise.detectors.archive import Format
 from beltwise.detectors.errors import DamageError, InputError, PassingError
+from beltwise.detectors.upgrading import unpack_upgraded
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.pipeline.pipeline import Pipeline
@@ -153,7 +154,7 @@ class Journal:
                 stored = rows.fetchone()
                 if stored is None or stored[0] != position or not is_sound(*stored):
                     raise damaged(self.folder, f"row {position:,} of its log is missing or fails its checksum")
-                yield unpack(stored[2], list[Entry])
+                yield unpack_upgraded(stored[2], list[Entry])
 
     def snapshots(self) -> list[Point]:
         """Oldest first."""

@@ -87,31 +87,6 @@ def test_the_baseline_follows_only_the_empty_belt():
     assert made["a"] == pytest.approx(expected)
 
 
-def test_a_held_baseline_follows_drift_but_not_a_step():
-    a = np.linspace(0, 5, 5000) + 10 * (np.arange(5000) >= 4000)
-    levels = {"a": {"frames": 80, "start": 0, "reach": 1}}
-    made = through({"a": a}, baseline={"channels": ["a"], "levels": levels})[0]["a"]
-    assert abs(made[:4000]).max() < 0.1
-    assert made[4000:].min() > 9.9
-
-
-def test_noise_does_not_let_a_held_baseline_creep_up_on_a_fault():
-    a = 1.2 + np.random.default_rng(0).normal(0, 0.25, 5000)
-    levels = {"a": {"frames": 200, "start": 0, "reach": 1}}
-    assert through({"a": a}, baseline={"channels": ["a"], "levels": levels})[0]["a"][-100:].mean() > 1
-
-
-def test_a_dead_band_shows_a_shift_whole_or_not_at_all():
-    a, levels = np.repeat([0, 0.8, 0, 1.5], 300), {"a": {"frames": 1000, "start": 0, "reach": 1, "recent": 5}}
-    plain, banded = (
-        through({"a": a}, baseline={"channels": ["a"], "levels": levels, "dead_band": dead_band})[0]["a"]
-        for dead_band in (False, True)
-    )
-    assert plain[330:600].min() > 0.5
-    assert abs(banded[330:600]).max() < 0.01
-    np.testing.assert_array_equal(banded[930:], plain[930:])
-
-
 def test_derived_features_build_on_each_other():
     derived = {"density": "weight / 'the size' ** 3", "level": "-log(density) + sqrt(abs(2 * 8))"}
     made, _ = through({"weight": [16, 2], "the size": [2, 1]}, derived=derived)

@@ -1,7 +1,7 @@
 """The same log gives the same decisions, however it is cut."""
 
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -27,10 +27,9 @@ FRONT_ENDS = {
     "corrections": {
         "stuck_frames": 3,
         "channels": {"weight": {"references": [(0, 1), (100, 99), (300, 305)], "saturates": (-50, 300)}},
-        "baseline": {"presence": "presence", "frames": 80, "hold": 3},
+        "baseline": {"presence": "presence", "frames": 80},
         "derived": {"ratio": "weight / (30 + diameter)"},
     },
-    "dead band": {"baseline": {"presence": "presence", "frames": 80, "hold": 3, "dead_band": True}},
     "windows": {"window": {"length": 3, "step": 2, "features": ["mean", "slope"], "bands": [(0.3, 0.5)]}},
 }
 SOURCES, FRAMES = 5, 120
@@ -46,6 +45,8 @@ def trained(belt):
         given = {"X": data.X, "y": data.y, "items": data.items}
         if segmenter == "alarm":  # the empty belt is normal
             given = {"X": {name: column[np.equal(data.y, None)] for name, column in data.X.items()}}
+        if front_end == "monitor":  # keen, so that many alarms come and go
+            return beltwise.fit(data.X, segmenter=cutting, front_end={"monitor": {"false_alarm_rate": 0.2}})
         return beltwise.fit(**given, segmenter=cutting, front_end=FRONT_ENDS[front_end], covariance="diagonal")
 
     return train
@@ -69,8 +70,7 @@ def decided(outputs):
     return sorted(decisions, key=lambda each: (each["source"], each["item"]))
 
 
-@pytest.mark.parametrize("front_end", FRONT_ENDS)
-@pytest.mark.parametrize("segmenter", SEGMENTERS)
+@pytest.mark.parametrize(("segmenter", "front_end"), [*product(SEGMENTERS, FRONT_ENDS), ("alarm", "monitor")])
 def test_blocks_calls_interleaving_and_restoring_change_nothing(belt, trained, segmenter, front_end):
     model, data = trained(segmenter, front_end), belt(100, seed=1)
     whole = beltwise.Pipeline(model)

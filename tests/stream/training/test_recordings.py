@@ -77,7 +77,7 @@ def test_interleaved_groups_train_as_separate_recordings():
 
 
 def test_the_line_cannot_make_other_features_than_training_did(belt):
-    data, front_end = belt(), {"baseline": {"presence": "presence", "hold": 5}}
+    data, front_end = belt(), {"baseline": {"presence": "presence", "frames": 300}}
     model = beltwise.fit(data.X, data.y, segmenter=GATE, front_end=front_end, covariance="full")
     beltwise.Pipeline(model, front_end=front_end | {"stuck_frames": 9})
     with pytest.raises(InputError, match=r"front_end\.baseline is not what the model was trained with"):
