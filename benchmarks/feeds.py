@@ -14,14 +14,14 @@ from beltwise.configs.schema import PRESETS, read_config
 from beltwise.simulators import load_scenario, simulate
 from beltwise.stream.datasets.truth import TrueItem
 from beltwise.stream.evaluation.decided import Decided, Fate
-from beltwise.stream.evaluation.matching import Match, Stretch
+from beltwise.stream.evaluation.matching import Match, MatchGroup
 from beltwise.stream.evaluation.runner import Runner, frozen_pipeline
 from beltwise.stream.log import Block, Stop
 from beltwise.stream.scoring import Scorer
 from beltwise.stream.tables import open_table
 from benchmarks._common import has_data, print_table, read_data
 
-SKAB_TRAINING_ROWS, DAPHNET_RATE = 400, 64
+DAPHNET_RATE = 64
 TRAINING_ITEMS, LINE_ITEMS, SEEDS = 20_000, 20_000, 10
 
 
@@ -71,21 +71,6 @@ def occupancy():
     return "occupancy", f"{total['frame_errors']} frame errors", f"scikit-learn's LDA: {peer}", "At most 130"
 
 
-def skab():
-    scores, recordings = [], read_data("skab")[2].partition_by("batch")
-    for table in recordings:
-        model = trained("alarm", features_of(table[:SKAB_TRAINING_ROWS]))
-        scores.append(events(model, table[SKAB_TRAINING_ROWS:]))
-    healthy = scores.pop([table["batch"][0] for table in recordings].index("anomaly-free")).summary(1)
-    total = pooled(scores, 1)
-    result = f"F1 {total['frame_f1']:.3f} at {total['frame_false_alarm_rate']:.1%} false alarms; {_found(total, 1)}"
-    ringing = f"rings {healthy['frame_false_alarm_rate']:.1%} of the time; {healthy['false_alarms']} alarms"
-    return [
-        ("skab", result, "Best published: 0.78 at 14%", "0.80 at no more than 20%"),
-        ("The same on anomaly-free (used in choosing the preset)", ringing, "", ""),
-    ]
-
-
 def daphnet():
     table = read_data("daphnet")[2].with_columns(part=pl.struct("batch", pl.col("label") == 0).rle_id())
     table, scores = table.filter(pl.col("label") != 0), []  # 0 is outside the experiment
@@ -121,7 +106,7 @@ def line_run(scenario, model, seed):
         truths += map(TrueItem, stretch.items.first, stretch.items.last, stretch.items.number)
         losses.append(stretch.items.expected_losses(scenario.loss))
     decisions, losses = Decided.of(batches + runner.process([Stop()]), rule.classes), np.concatenate(losses)
-    match = Match("", [Stretch("", truths, decisions, decisions.last)])
+    match = Match("", [MatchGroup("", truths, decisions, decisions.last)])
     rows, commonest = match.by_true_item(rule), rule.classes[rule.priors.argmax()]
     cost = sum(
         rule.cost_of(commonest, action) if fate == Fate.SPARE else losses[number, rule.actions.index(action)]
@@ -140,7 +125,7 @@ def line(name, preset, seeds=range(SEEDS)):
 def run():
     if has_data():
         header = ["File", "Beltwise", "Reference", "Target"]
-        print_table("Real frame streams", header, [vowels(), occupancy(), *skab(), daphnet()])
+        print_table("Real frame streams", header, [vowels(), occupancy(), daphnet()])
     print_table(
         f"Items cut from the frame stream: {SEEDS} seeds, frozen models. On apples: 99.5% found once, within 10%",
         ["Scenario", "Preset", "Found once", "Expected cost per item", "Ideal", "Excess"],
