@@ -57,9 +57,7 @@ def _from_format_1(saved: bytes) -> State:
     for name in corrections:
         model_state = state.model_states[name]
         model_state.refit(state.settings.learning)
-        learner = model_state.learner
-        if learner.baseline and learner.updates != learner.baseline.updates:
-            model_state.contest.learnt = Trial.trusted()
+        model_state.contest.learnt = Trial.trusted()
         for slot, correction in enumerate(corrections[name]):
             if not np.array_equal(correction, no_correction(correction.shape[1])):
                 _keep_correction(model_state, slot, correction)
