@@ -70,6 +70,7 @@ class Rule:
         self.actions = tuple(dict.fromkeys([*costed, fallback]))
         self.fallback = self.actions.index(fallback)
         self.routine = int(self.loss[self.priors.argmax()].argmin())
+        self.good_only = good_only
         self._shares = shares
         self._cap = self._certify(certificate) if policy.is_capped else None
 

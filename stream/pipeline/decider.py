@@ -154,7 +154,7 @@ class Decider:
         return taken
 
     def _as_sent(self, decisions: Decisions) -> Decisions:
-        return as_faults(decisions, self._fault_class) if self._fault_class else decisions
+        return as_faults(decisions, self._plan, self._fault_class) if self._fault_class else decisions
 
     def _choices(self, opinions: list[Opinion]) -> Ints:
         """Empty if there is one opinion. Otherwise the outcomes that each would give, then those of the decider."""

@@ -121,7 +121,10 @@ def test_a_line_scores_alike_however_its_rows_are_cut():
     model, X = beltwise.fit(readings(500)), 1.03 * readings(300, 1)
     X[::7, 0], X[::11, 1] = np.nan, np.nan
     assert model.anomaly_score(X).tolist() == [model.anomaly_score(row).item() for row in X]
-    assert [each["action"] for each in Pipeline(model).push(X)] == model.decide(X).actions.tolist()
+    decisions, outcome = Pipeline(model).push(X), model.decide(X)
+    assert [each["action"] for each in decisions] == outcome.actions.tolist()
+    assert [each["class"] for each in decisions] == outcome.classes.tolist()
+    assert set(outcome.classes) == {"good", "faulty"}
     by_row = model.anomaly_score(X[1:77])
     assert model.anomaly_score(X[1:77], items=np.arange(76) // 4) == pytest.approx(by_row.reshape(-1, 4).mean(axis=1))
 
