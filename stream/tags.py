@@ -30,6 +30,23 @@ def plain_tags(given: Any, frames: int) -> Tags:
     return [plain_tags(tag, 1) for tag in given]  # type: ignore[misc]
 
 
+def plain_keys(given: Any, frames: int) -> Tags:
+    """A blank among the keys is empty text, as it is in a table: its frame lies between items."""
+    keys = plain_tags(given, frames)
+    if not isinstance(keys, list):
+        return "" if given is not None and is_missing(keys) else keys
+    if isinstance(given, np.ndarray) and given.dtype.kind in "iuU":
+        return keys
+    return ["" if key is None or key != key else key for key in keys]
+
+
+def seconds_given(time: Any) -> float:
+    """A caller's time, of any type that a frame's may have."""
+    if math.isnan(seconds := seconds_of(_plain(time))):
+        raise InputError(f"{time!r} is not a time; give a number, a datetime, or ISO 8601 text")
+    return seconds
+
+
 def _plain(value: Any) -> Tag:
     if isinstance(value, np.integer | np.floating) and not isinstance(value, np.timedelta64):
         return value.item()

@@ -15,9 +15,9 @@ from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_matrix, is_missing, named_columns
 from beltwise.stream.clients.connection import PATIENCE, Connection, KeyFile
 from beltwise.stream.clients.posts import Posts, part_of
-from beltwise.stream.counters import FIRST_CHECKED, LATEST_CHECKED, looks_like_a_wrap
+from beltwise.stream.counters import ALWAYS_CHECKED, LATEST_CHECKED, looks_like_a_wrap
 from beltwise.stream.log import DEFAULT_SOURCE
-from beltwise.stream.tags import plain_tags
+from beltwise.stream.tags import plain_keys, plain_tags
 from beltwise.stream.wire.messages import Message
 from beltwise.stream.wire.protocol import Ask
 
@@ -38,8 +38,8 @@ class _Numbering(msgspec.Struct):
     """The first number of the latest `send`, which a caller may try again."""
 
     def would_pass_for_a_repeat(self, seq: int) -> bool:
-        """Whether the numbers go back to where the service cannot tell new frames from old ones."""
-        is_unchecked = FIRST_CHECKED <= seq < self.next - LATEST_CHECKED
+        """Whether the numbers go back to where the service may not tell new frames from old ones."""
+        is_unchecked = ALWAYS_CHECKED <= seq < self.next - LATEST_CHECKED
         return is_unchecked and seq != self.latest_call and not looks_like_a_wrap(self.next, seq)
 
 
@@ -119,7 +119,8 @@ class Sender:
         if context is not None:
             whole.context = name_of(context)
         if key is not None or time is not None or position is not None:
-            whole.key, whole.time, whole.position = (plain_tags(given, rows) for given in (key, time, position))
+            whole.key = plain_keys(key, rows)
+            whole.time, whole.position = plain_tags(time, rows), plain_tags(position, rows)
         step = _BYTES_A_POST // (8 * width + 32) or 1
         with self._lock:
             numbering = self._numbering(source, None if seq is None else int(seq))

@@ -10,19 +10,33 @@ from numpy.typing import NDArray
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.compiling import bare_kernel, inlined
 from beltwise.detectors.rows import sealed
-from beltwise.stream.counters import FIRST_CHECKED, LATEST_CHECKED, looks_like_a_wrap
+from beltwise.stream.counters import ALWAYS_CHECKED, LATEST_CHECKED, looks_like_a_wrap
 
 _SPANS_KEPT = 32
 """It bounds the state of a source with many gaps. Beyond it, the oldest gap is taken to have been filled."""
-_SLOTS = FIRST_CHECKED + LATEST_CHECKED
+_FIRST_CHECKED = 1024
+"""A counter that starts over lands among these numbers, even if it loses some frames on the way."""
+_LANDMARK_STEP, _LANDMARKS_END = 128, 1 << 16
+"""Beyond them, some numbers stay checked, so that one which lands further on is soon found out."""
+_LANDMARKS_AT = _FIRST_CHECKED + LATEST_CHECKED
+_SLOTS = _LANDMARKS_AT + _LANDMARKS_END // _LANDMARK_STEP
 _UNCHECKED, _SAME, _DIFFERENT = range(3)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 """2^64 over the golden ratio, the usual multiplier of a hash."""
 
 
 @inlined
+def _is_landmark(number: int) -> bool:
+    return number < _LANDMARKS_END and number % _LANDMARK_STEP == 0
+
+
+@inlined
 def _slot(number: int) -> int:
-    return number if number < FIRST_CHECKED else FIRST_CHECKED + (number - FIRST_CHECKED) % LATEST_CHECKED
+    if number < _FIRST_CHECKED:
+        return number
+    if _is_landmark(number):
+        return _LANDMARKS_AT + number // _LANDMARK_STEP
+    return _FIRST_CHECKED + number % LATEST_CHECKED
 
 
 @inlined
@@ -40,7 +54,7 @@ def _checksum(bits: NDArray[np.uint64], row: int, number: int) -> int:
 @bare_kernel
 def _note(bits: NDArray[np.uint64], seq: int, checksums: NDArray[np.uint32]) -> None:
     for row in range(len(bits)):
-        if seq + row < FIRST_CHECKED or row >= len(bits) - LATEST_CHECKED:
+        if seq + row < _FIRST_CHECKED or row >= len(bits) - LATEST_CHECKED or _is_landmark(seq + row):
             checksums[_slot(seq + row)] = _checksum(bits, row, seq + row)
 
 
@@ -69,12 +83,14 @@ class FrameHistory(Struct):
 
     def unwrapped(self, frames: Floats, seq: int, expected: int) -> int:
         """The number that the first frame would have if the source's counter had no end."""
-        if not self.period and looks_like_a_wrap(expected, seq) and not self._is_recognised(frames[:1], seq):
+        if not self.period and looks_like_a_wrap(expected, seq) and not self._is_recognised(frames, seq):
             self.period = expected - seq
         if not self.period:
             return seq
-        earliest = max(expected - LATEST_CHECKED, 0)
-        return earliest + (seq - earliest) % self.period
+        earliest = max(expected - min(LATEST_CHECKED, self.period // 2), 0)
+        number = earliest + (seq - earliest) % self.period
+        is_retry = number != expected and number >= self.period and self._is_recognised(frames, number - self.period)
+        return number - self.period if is_retry else number
 
     def new_rows(self, frames: Floats, seq: int) -> range:
         """The last run of frames that have not come before. If the numbers are in use again, it starts afresh."""
@@ -83,9 +99,11 @@ class FrameHistory(Struct):
         is_new = np.ones(len(frames), bool)
         for start, stop in self.spans:
             is_new[max(start - seq, 0) : max(stop - seq, 0)] = False
-        if (differs := self._likeness(frames, seq) == _DIFFERENT).any():
+        likeness = self._likeness(frames, seq)
+        if (differs := likeness == _DIFFERENT).any():
             self.spans, self.checksums, self.period = [], self.checksums[:0], 0
-            return range(int(np.argmax(is_new | differs)), len(frames))
+            repeats = np.flatnonzero(likeness[: np.argmax(is_new | differs)] == _SAME)
+            return range(int(repeats[-1]) + 1 if len(repeats) else 0, len(frames))
         edges = np.flatnonzero(np.diff(is_new, prepend=False, append=False)).tolist()
         return range(*edges[-2:]) if edges else range(0)
 
@@ -95,14 +113,13 @@ class FrameHistory(Struct):
             spans[-1] = spans[-1][0], stop
         elif stop > seq:
             self._insert(seq, stop)
-        if len(self.checksums) < _SLOTS and len(self.checksums) < stop:
-            room = min(1 << stop.bit_length(), _SLOTS)
+        if len(self.checksums) < (room := _SLOTS if stop >= _FIRST_CHECKED else 1 << stop.bit_length()):
             self.checksums = np.pad(self.checksums, (0, room - len(self.checksums)))
         _note(sealed(frames).view(np.uint64), seq, self.checksums)
 
     def shrink(self) -> None:
         """Keep only what tells whether this epoch, if it returns, has started over."""
-        self.checksums = self.checksums[:FIRST_CHECKED].copy()
+        self.checksums = self.checksums[:ALWAYS_CHECKED].copy()
 
     def _insert(self, start: int, stop: int) -> None:
         spans = self.spans
@@ -120,9 +137,11 @@ class FrameHistory(Struct):
         _compare(sealed(frames).view(np.uint64), seq, self.checksums, likeness)
         return likeness
 
-    def _is_recognised(self, frame: Floats, seq: int) -> bool:
-        """Equal values prove nothing if the source has lately sent them too, as an idle one does."""
-        if _SAME not in self._likeness(frame, seq):
+    def _is_recognised(self, frames: Floats, seq: int) -> bool:
+        """One equal reading proves nothing if the source often sends it, as an idle one does."""
+        likeness = self._likeness(frames, seq)
+        if _DIFFERENT in likeness or _SAME not in likeness:
             return False
         hashes = self.checksums & 0xFFFF
-        return bool(np.count_nonzero(hashes == hashes[_slot(seq)]) == 1)
+        equal = {hashes[_slot(seq + row)] for row in np.flatnonzero(likeness == _SAME).tolist()}
+        return len(equal) > 1 or bool(np.count_nonzero(hashes == equal.pop()) <= 2)  # two hashes may meet by chance

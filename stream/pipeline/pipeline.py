@@ -13,7 +13,6 @@ import numpy as np
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.block import Tag
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.drift.reference import Reference
 from beltwise.detectors.errors import InputError, listing
@@ -31,7 +30,7 @@ from beltwise.stream.pipeline.pending import NUMBER
 from beltwise.stream.pipeline.segmentation import SegmentationStage, Tap
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
-from beltwise.stream.tags import plain_tags, require_clock_times
+from beltwise.stream.tags import plain_keys, plain_tags, require_clock_times, seconds_given
 
 _EVENTS_KEPT = 1000
 _Given = ParamSpec("_Given")
@@ -220,7 +219,8 @@ class Pipeline:
         """Take a frame or (frames, channels). The other arguments are those of `Block`."""
         with self._lock:
             frames = as_rows(x, self.channels, self.layout.categories)
-            key, time, position = (plain_tags(tags, len(frames)) for tags in (key, time, position))
+            rows = len(frames)
+            key, time, position = plain_keys(key, rows), plain_tags(time, rows), plain_tags(position, rows)
             if time is not None and (deadline := self.settings.deadline) and deadline.counted_from == "time":
                 require_clock_times(time, self.state.clock if self.state.has_ticked else None)
             block = Block(frames, _name(source), key=key, time=time, position=position, **rest)
@@ -240,13 +240,16 @@ class Pipeline:
         label: object = None,
         source: str = DEFAULT_SOURCE,
         *,
-        key: Tag = None,
-        **period: float,
+        key: Any = None,
+        since: Any = None,
+        until: Any = None,
     ) -> bool:
         """Name an item by number, by `key`, or by `since` and `until`. Returns False if the label was refused."""
-        if label is None or (item is None and key is None and len(period) < 2):
+        if label is None or (item is None and key is None and (since is None or until is None)):
             raise InputError("a label needs a class, and an item, a key, or since and until")
-        labelling = Labelling(name_of(label), _name(source), None if item is None else int(item), key, **period)
+        since, until = (None if time is None else seconds_given(time) for time in (since, until))
+        key = plain_tags(key, 1)
+        labelling = Labelling(name_of(label), _name(source), None if item is None else int(item), key, since, until)
         with self._lock:
             outputs = self._process([labelling])
             self._keep_events(outputs)

@@ -85,8 +85,10 @@ class SegmentationStage:
         plan = self._turn_to(source)
         if lost != 0:
             self._interrupt(lost)
-        if block.context is not None and block.context != source.context and len(layout.plans) > 1:
-            plan = self._change_context(block.context)
+        if block.context is not None:
+            source.named_context = block.context
+            if block.context != source.context and len(layout.plans) > 1:
+                plan = self._change_context(block.context)
         counts["frames"] += len(fresh.x)
         features = self._features(fresh) if plan.reshapes else fresh
         if plan.essential_columns and len(features.x):
@@ -149,6 +151,7 @@ class SegmentationStage:
         for source in self._state.sources.values():
             old = before.plan_of(source.context)
             segmenter = source.segmenter
+            source.named_context = source.named_context or source.context
             source.context = _context_in(self._layout(), source)
             new = self._layout().plan_of(source.context)
             if not old.reads_like(new):
@@ -340,7 +343,7 @@ class SegmentationStage:
 
 
 def _context_in(layout: Layout, source: SourceState) -> str:
-    return source.context if len(layout.plans) > 1 else MAIN
+    return (source.named_context or source.context) if len(layout.plans) > 1 else MAIN
 
 
 def _require_tags(block: Block) -> None:

@@ -46,6 +46,8 @@ class SourceState(Struct):
     has_ended: bool = False
     silent_frames: int = field(default=0, name="blind_frames")
     """How many of its latest frames in a row lacked every channel by which the segmenter finds items."""
+    named_context: str = ""
+    """The latest that it named. A line without contexts keeps it in the main one, until a change brings some."""
 
     def admit(self, block: Block, counts: Counter[str]) -> tuple[Block | None, int | None]:
         """Number a block and drop what it repeats.

@@ -43,6 +43,7 @@ _BEAT = 0.05
 """Seconds between turns when nothing comes, and the most that a turn counts as having listened."""
 _SECONDS_TO_DRAIN, _SECONDS_BETWEEN_ATTEMPTS = 3.0, 0.5
 _TURNS_TIMED = 1000
+_REPEATS_WORTH_SAYING = 100
 _BEAT_MS = int(_BEAT * 1000)
 _log = logging.getLogger("beltwise")
 
@@ -63,6 +64,7 @@ class Service:
         self._turn_seconds: deque[float] = deque(maxlen=_TURNS_TIMED)
         with ExitStack() as stack:
             self._open_state(models, line, stack)
+            self._repeats_said = self.pipeline.counts["frames_repeated"]
             warm_up(self.pipeline)
             self._open_sockets(stack)
             self._stack = stack.pop_all()
@@ -247,6 +249,10 @@ class Service:
         if self._files.are_short:
             said = f"Connections take most of the {self._files.limit:,} files that this process may open"
             self._complaints.log("files_short", f"{said}, so new ones may wait; raise LimitNOFILE, or `ulimit -Hn`.")
+        if (repeats := self.pipeline.counts["frames_repeated"] - self._repeats_said) >= _REPEATS_WORTH_SAYING:
+            self._repeats_said += repeats
+            said = f"{repeats:,} frames were dropped as repeats, since their epoch and seq had come before"
+            self._complaints.log("frames_repeated", f"{said}. A sensor that sets its counter back needs a new epoch.")
         self._receivers.tend()
         if self._dispatch.push:
             self._dispatch.push.beat(self._heartbeat)

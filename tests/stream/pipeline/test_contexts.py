@@ -100,3 +100,16 @@ def test_training_applies_the_corrections_too():
     x, lanes = np.random.default_rng(0).normal(9, 1, 400), np.repeat(["plain", "dim"] * 2, 100)
     model = beltwise.fit({"x": x - 4 * (lanes == "dim")}, context=lanes, contexts=CONTEXTS, covariance="full")
     assert beltwise.gaussians(model, "good")[0].mean == pytest.approx([x.mean()])
+
+
+def test_a_name_is_remembered_while_the_line_has_no_contexts(line):
+    pipeline = line("frame")
+    pipeline.push([5], context="dim")
+    for _ in range(2):
+        pipeline = beltwise.Pipeline.restore(pipeline.save())
+        pipeline.configure(contexts=CONTEXTS)
+        assert pipeline.push([5])[0]["context"] == "dim"
+        pipeline.configure(contexts={})
+        assert "context" not in pipeline.push([5])[0]
+    pipeline.configure(contexts={"plain": {}})
+    assert pipeline.push([5])[0]["flags"] == ["unknown_context"]

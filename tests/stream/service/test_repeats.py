@@ -1,5 +1,6 @@
 """Only a frame that really came before is a repeat."""
 
+import time
 from itertools import product
 
 import msgspec
@@ -109,3 +110,44 @@ def test_a_snapshot_without_histories_still_knows_its_repeats(model):
     numbers_decided(pipeline, [(0, 10, 0)])
     pipeline.state.sources["default"].histories.clear()
     assert numbers_decided(pipeline, [(5, 7, 5)]) == [10, 11]
+
+
+@pytest.mark.parametrize("since", [0, 1024, 4096, 16_384])
+@pytest.mark.parametrize("distance", [1 << 15, 1 << 16])
+@pytest.mark.parametrize("frames", [FRAMES, FRAMES.round()], ids=["varied", "whole"])
+def test_a_resend_from_a_whole_period_back_is_no_wrap(model, frames, since, distance):
+    crash = since + distance
+    blocks = [(at, 1024, at) for at in [*range(0, crash, 1024), *range(since, crash + 1024, 1024)]]
+    assert numbers_decided(Pipeline(model), blocks, frames) == list(range(crash + 1024))
+
+
+def test_long_blocks_may_wrap(model):
+    blocks = [(at, 5000, at % 65_536) for at in range(0, 100_000, 5000)]
+    assert numbers_decided(Pipeline(model), blocks) == list(range(100_000))
+
+
+@pytest.mark.parametrize(("lost", "length"), [(320, 16), (1000, 1), (5000, 200)])
+def test_frames_may_be_lost_across_the_first_wrap(model, lost, length):
+    later = [(at, length, at % 65_536) for at in range(65_520 + lost, 67_520 + lost, length)]
+    assert len(numbers_decided(Pipeline(model), [(0, 65_520, 0), *later])) == 67_520
+
+
+@pytest.mark.parametrize("frames", [FRAMES.round(), (FRAMES > 1.5) * 1.0], ids=["whole", "mostly idle"])
+def test_a_counter_of_8_bits_may_wrap_over_equal_readings(model, frames):
+    assert numbers_decided(Pipeline(model), [(at, 1, at % 256) for at in range(5000)], frames) == list(range(5000))
+
+
+def test_a_retry_of_most_of_a_short_period_is_a_repeat(model):
+    blocks = [(0, 256, 0), (256, 200, 0), (256, 200, 0), (456, 10, 200)]
+    assert numbers_decided(Pipeline(model), blocks) == list(range(466))
+
+
+def test_a_run_of_repeats_is_logged(serve, ipc, caplog):
+    serve()
+    with Sender(ipc(), timeout=30) as sender:
+        for _ in range(2):
+            sender.send(FRAMES[:500], seq=0)
+        deadline = time.monotonic() + 30
+        while "500 frames were dropped as repeats" not in caplog.text:
+            assert time.monotonic() < deadline
+            sender.line()
