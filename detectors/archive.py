@@ -17,6 +17,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 import numpy as np
+from pydantic import ValidationError
 
 from beltwise.detectors.errors import DamageError, InputError, file_error
 from beltwise.detectors.settings import Settings
@@ -139,4 +140,16 @@ class Format:
         try:
             return decode(body)
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            if unknown := _unknown_choice(error):
+                raise InputError(f"{path}: it has {unknown}, which this release lacks; upgrade Beltwise") from None
             raise InputError(f"{path}: its content is invalid ({error}); {self.remedy}") from None
+
+
+def _unknown_choice(error: BaseException | None) -> str | None:
+    """A whole file with a setting of an unknown kind was written by a later release."""
+    while error and not isinstance(error, ValidationError):
+        error = error.__cause__ or error.__context__
+    for fault in error.errors() if isinstance(error, ValidationError) else ():
+        if fault["type"] == "literal_error":
+            return f"{'.'.join(map(str, fault['loc']))} = {fault['input']!r}"
+    return None

@@ -36,6 +36,8 @@ class Block(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
     """The lane, lamp or product, from here on."""
     start: bool = False
     """An item begins with these frames, for a trigger without a channel."""
+    standing_context: str | None = None
+    """The context that its sender named earlier. It counts only if the line may have missed that."""
 
     def reframed(self, x: Floats, seq: int, picked: slice | int = slice(None)) -> "Block":
         """Other frames in place of these, with the `picked` tags."""

@@ -30,6 +30,12 @@ def name_of_line(config_file: Path) -> str:
     return whole.name if whole.is_dir() else whole.parent.name if whole.name == CONFIG_NAME else whole.stem
 
 
+def folder_of_config(config_file: Path) -> str:
+    """Its name alone, so that a whole plant may move."""
+    whole = config_file.resolve()
+    return whole.name if whole.is_dir() else whole.parent.name
+
+
 def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:
     if holds_a_line(state):
         raise InputError(f"{state} holds a single line; move all that into a subfolder of the line's name")

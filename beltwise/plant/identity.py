@@ -23,13 +23,18 @@ class Identity(Struct):
     training: str | None = None
     """The `training_id` of the model that it was launched with."""
     endpoints: list[str] | None = None
+    config_folder: str | None = None
+    """The name of the folder that holds its config."""
 
     def require_same_line(self, state: Path) -> None:
         """A line changes one thing at a time, where another line differs in several."""
         if (owner := _owner_of(state)) is None:
             return
+        config = f"the config {owner.name!r}" if owner.name else "no config"
         traits = (
-            (owner.name, self.name, f"the config {owner.name!r}" if owner.name else "no config"),
+            (owner.name, self.name, config)
+            if owner.name != self.name
+            else (owner.config_folder, self.config_folder, f"{config} in the folder {owner.config_folder!r}"),
             (owner.training, self.training, f"the model {owner.training}"),
             (owner.endpoints, self.endpoints, f"the endpoints {listing(owner.endpoints or ())}"),
         )

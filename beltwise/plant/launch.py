@@ -34,6 +34,7 @@ class Launch(Struct):
     """After its config, and empty without one."""
     is_same_line: bool = False
     """The user's word that the state folder is this line's, however much has changed."""
+    config_folder: str | None = None
 
     @property
     def identity(self) -> Identity:
@@ -41,7 +42,7 @@ class Launch(Struct):
         inputs = [each.bind or each.connect for each in service.plain_inputs]
         endpoints = sorted(filter(None, [service.listen_endpoint, service.push, service.tap, *inputs]))
         channels = Pipeline.of(self.models, self.line).channels
-        return Identity(channels, self.name, self.models[MAIN].training_id, endpoints)
+        return Identity(channels, self.name, self.models[MAIN].training_id, endpoints, self.config_folder)
 
     def serve_once_possible(self, stopping: Callable[[], bool], on_ready: Callable[[], object]) -> None:
         """Wait out a fault that may pass, such as a full disk, and then serve."""

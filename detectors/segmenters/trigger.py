@@ -38,11 +38,22 @@ class MarkerSegmenter(Segmenter[ByTrigger], tag="ByMessage"):
     started: bool = False
 
     def feed(self, block: Block, setup: Setup[ByTrigger]) -> Segments:
+        if self.lacks_beginning and self.item and len(block.x) and self._is_of_another_item(block, self.item):
+            yield from self.close_item(setup)
         if block.start:
             yield from self.close_item(setup)
             self.started = True
             self.lacks_beginning = False
         yield from self.take_runs(block, [0, len(block.x)], [self.started], setup)
+
+    def bridges(self, lost: int, settings: ByTrigger) -> bool:
+        """The marks may be among what was lost, but a key tells whether the item goes on."""
+        return bool(self.item and self.item.head.key not in (None, "")) or super().bridges(lost, settings)
+
+    @staticmethod
+    def _is_of_another_item(block: Block, item: OpenItem) -> bool:
+        key = block.key[0] if isinstance(block.key, list) else block.key
+        return item.head.key not in (None, "", key)
 
     def adopt(self, item: OpenItem) -> None:
         self.item = item

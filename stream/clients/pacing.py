@@ -23,15 +23,16 @@ class Pacer:
     ) -> None:
         self._sender, self._rate, self._features = sender, rate, features
         self._began, self.frames = time.monotonic(), 0
-        self._shifts: dict[str, tuple[int, int]] = {}
+        self._expected: dict[str, int] = {}
         self._marked_contexts = marked_contexts
         self._contexts: dict[str, str] = {}
         self._keys: dict[str, Tag] = {}
 
     def send(self, block: Block) -> None:
         step = max(int(self._rate / _SENDS_A_SECOND), 1) if self._rate else max(len(block.x), 1)
-        seq = self._rising(block)
+        was_in_an_item = self._keys.get(block.source) not in (None, "")
         starts, ends = self._marks(block)
+        self._reveal_break(block, starts, was_in_an_item)
         for at, stop in pairwise(sorted({*range(0, len(block.x), step), *starts, *ends, len(block.x)})):
             if self._rate:
                 time.sleep(max(self._began + self.frames / self._rate - time.monotonic(), 0))
@@ -41,7 +42,7 @@ class Pacer:
             self._sender.send(
                 part.x,
                 source=block.source,
-                seq=None if at else seq,
+                seq=None if at else block.seq,
                 features=self._features,
                 key=part.key,
                 time=part.time,
@@ -63,14 +64,17 @@ class Pacer:
             self._keys[block.source] = key
         return starts, ends
 
-    def _rising(self, block: Block) -> int | None:
-        """A recording's numbers may start over, and within one epoch that would pass for a repeat."""
+    def _reveal_break(self, block: Block, starts: set[int], was_in_an_item: bool) -> None:
+        """Where the numbers jump, the line must flag the items on both sides. A mark would vouch for them."""
         if block.seq is None:
-            return None
-        shift, expected = self._shifts.get(block.source, (0, 0))
-        if block.seq + shift < expected:
-            self._sender.end(block.source)
-            self._keys.pop(block.source, None)
-            shift = expected - block.seq
-        self._shifts[block.source] = shift, block.seq + shift + len(block.x)
-        return block.seq + shift
+            return
+        source, expected = block.source, self._expected.get(block.source, block.seq)
+        self._expected[source] = block.seq + len(block.x)
+        if block.seq == expected:
+            return
+        if 0 in starts and not was_in_an_item:  # it began at some time during the break
+            self._sender.send(block.x[:0], source=source, features=self._features, start=True)
+        starts.discard(0)
+        if block.seq < expected:  # within one epoch, that would pass for a repeat
+            self._sender.restart(source)
+        self._sender.send(block.x[:0], source=source, features=self._features, seq=block.seq)

@@ -36,6 +36,8 @@ class _Numbering(msgspec.Struct):
     next: int = 0
     latest_call: int = 0
     """The first number of the latest `send`, which a caller may try again."""
+    context: str | None = None
+    """The latest that was named. Later messages carry it, for a service that has lost its record."""
 
     def would_pass_for_a_repeat(self, seq: int) -> bool:
         """Whether the numbers go back to where the service may not tell new frames from old ones."""
@@ -125,6 +127,10 @@ class Sender:
         with self._lock:
             numbering = self._numbering(source, None if seq is None else int(seq))
             whole.seq, whole.epoch = numbering.latest_call, numbering.epoch or self.epoch
+            if whole.context is None:
+                whole.standing_context = numbering.context
+            else:
+                numbering.context = whole.context
             for at in range(0, rows or 1, step):
                 part = frames[at : at + step]
                 message = whole if rows <= step else part_of(whole, at, at + len(part), rows)
@@ -137,7 +143,14 @@ class Sender:
         source = self._name(source)
         with self._lock:
             numbering = self._numberings.get(source) or _Numbering()
-            self._post(Message(source, numbering.next, numbering.epoch or self.epoch, end=True))
+            epoch = numbering.epoch or self.epoch
+            self._post(Message(source, numbering.next, epoch, end=True, standing_context=numbering.context))
+
+    def restart(self, source: str | int | None = None) -> None:
+        """Say that the source's numbers start over: its next frames have a new epoch, and an open item is flagged."""
+        with self._lock:
+            if numbering := self._numberings.get(self._name(source)):
+                numbering.epoch, numbering.next, numbering.latest_call = _new_epoch(), 0, 0
 
     def label(
         self,

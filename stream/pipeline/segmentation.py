@@ -75,6 +75,9 @@ class SegmentationStage:
         if block.key is not None or block.time is not None or block.position is not None:
             _require_tags(block)
         source = self._state.sources.get(block.source) or self._new_source(block)
+        context = block.context
+        if block.standing_context is not None and context is None and source.has_missed_some_of(block):
+            context = block.standing_context
         fresh, lost = source.admit(block, counts)
         if fresh is None:  # a repeat changes nothing, not even the context
             return
@@ -85,10 +88,10 @@ class SegmentationStage:
         plan = self._turn_to(source)
         if lost != 0:
             self._interrupt(lost)
-        if block.context is not None:
-            source.named_context = block.context
-            if block.context != source.context and len(layout.plans) > 1:
-                plan = self._change_context(block.context)
+        if context is not None:
+            source.named_context = context
+            if context != source.context and len(layout.plans) > 1:
+                plan = self._change_context(context)
         counts["frames"] += len(fresh.x)
         features = self._features(fresh) if plan.reshapes else fresh
         if plan.essential_columns and len(features.x):

@@ -55,7 +55,7 @@ class SourceState(Struct):
         Returns what is left, and how many frames were lost before it: None after a restart, when nobody can know.
         """
         same_epoch = block.epoch == self.epoch
-        expected = self.expected if same_epoch else dict(self.earlier_epochs).get(block.epoch)  # type: ignore[arg-type]
+        expected = self.expected if same_epoch else self._expected_in(block.epoch)
         history = None if block.epoch is None else self._history(block.epoch, expected)
         if block.seq is None:
             block = replace(block, seq=expected or 0)
@@ -69,6 +69,17 @@ class SourceState(Struct):
         if history:
             history.add(block.x, seq)
         return block, lost
+
+    def has_missed_some_of(self, block: Block) -> bool:
+        """Whether blocks of its epoch may have come before it that this state does not show. Ask before `admit`."""
+        expected = self._expected_in(block.epoch)
+        period = next((each.period for each in self.histories if each.epoch == block.epoch), 0)
+        if expected is None or block.seq is None:
+            return expected is None
+        return bool((block.seq - expected) % period if period else block.seq - expected)
+
+    def _expected_in(self, epoch: str | int | None) -> int | None:
+        return self.expected if epoch == self.epoch else dict(self.earlier_epochs).get(epoch)  # type: ignore[arg-type]
 
     def _history(self, epoch: str | int, expected: int | None) -> FrameHistory:
         for history in reversed(self.histories):

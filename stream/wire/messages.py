@@ -43,6 +43,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     time: _Tag | list[_Tag] = None
     position: _Tag | list[_Tag] = None
     context: Text | None = None
+    standing_context: Text | None = None
     start: bool = False
     end: bool = False
     label: _Tag | bool = None
@@ -128,6 +129,7 @@ class Decoder:
                 message.end,
                 message.context,
                 message.start,
+                message.standing_context,
             )
         except _UNREADABLE as error:
             raise _malformed(error) from None

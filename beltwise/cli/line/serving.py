@@ -54,7 +54,7 @@ def run(
             raise InputError("on Ray each line needs a config, which names it and gives its service.metrics_port")
         lines = folders.planned(files, state or o.DEFAULT_STATE)
         launches = {
-            name: _launch(name, each.config, model, same_line, state=each.state, **given)
+            name: _launch(each.file, each.config, model, same_line, state=each.state, **given)
             for name, each in lines.items()
         }
         _run_on_ray(cluster, launches)
@@ -72,8 +72,9 @@ def run(
         supervise(lines, options, metrics_port, lambda: bool(signals))
     else:
         config = read_config(files[0] if files else None)
-        name = folders.name_of_line(files[0]) if files else ""
-        launch = _launch(name, config, model, same_line, state=state, metrics_port=metrics_port, **given)
+        launch = _launch(
+            files[0] if files else None, config, model, same_line, state=state, metrics_port=metrics_port, **given
+        )
         if inside := folders.lines_in(launch.service.state):
             raise InputError(f"{launch.service.state} holds the lines {listing(inside)}; give one's folder as --state")
         note = partial(note_start, config, launch.service, launch.models[MAIN])
@@ -140,14 +141,16 @@ def _run_on_ray(address: str, launches: Mapping[str, "Launch"]) -> None:
         raise kind(f"{listing(failures)} did not start as asked; see above, and `beltwise status --ray`")
 
 
-def _launch(name: str, config: "Config", model: Path | None, same_line: bool, **service: Any) -> "Launch":
+def _launch(file: Path | None, config: "Config", model: Path | None, same_line: bool, **service: Any) -> "Launch":
     from beltwise.cli.line.fixed_settings import require_runnable
+    from beltwise.plant.folders import folder_of_config, name_of_line
     from beltwise.plant.launch import Launch
     from beltwise.stream.pipeline.layout import MAIN
 
     models = {MAIN: _main_model(model or config.model, config), **o.context_models(config)}
     require_runnable(config, models[MAIN])
-    return Launch(models, config.line, o.overridden(config.service, **service), name, same_line)
+    name, folder = (name_of_line(file), folder_of_config(file)) if file else ("", None)
+    return Launch(models, config.line, o.overridden(config.service, **service), name, same_line, folder)
 
 
 def _main_model(path: Path | None, config: "Config") -> "Model":

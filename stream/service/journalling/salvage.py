@@ -56,7 +56,8 @@ class _Remains:
     Attributes:
         pipeline: From the newest sound snapshot, and as much of the log as follows it without a break.
         end: The furthest that the journal is known to have got.
-        is_current: Whether the pipeline has got that far.
+        is_end_known: Whether a watermark vouches for that end.
+        is_current: Whether the pipeline is known to have got to the true end.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -71,12 +72,14 @@ class _Remains:
                 for _ in self._journal.turns(min(self._snapshots, default=self._journal.end)):
                     pass
         watermark = read_watermark(folder)
+        self.is_end_known = watermark is not None
         self.pipeline, position = self._replayed()
         self.begin = min(self._snapshots, default=Point(0, 0, 0))
         outputs = max((record.stop for record in self.records()), default=0)
         known = [Point(position or 0, 0, outputs), *self._snapshots, *([watermark.end] if watermark else [])]
         self.end = Point(*map(max, zip(*known, strict=True)))
         self.is_current = position == self.end.position and (not self._journal or position >= self._journal.end[0])
+        self.is_current &= self.is_end_known
         self.marks = self._latest_marks(watermark)
 
     def close(self) -> None:
@@ -160,12 +163,18 @@ def _rebuild(remains: _Remains, journal: Journal) -> str:
         journal.commit(None, batch, {})
         lost -= sum(record.stop - record.start for record in batch if record.start >= remains.begin.outputs)
     report = f"The journal was damaged, and {lost:,} of its {end.outputs:,} decisions and events are lost."
+    if not remains.is_end_known:
+        report = (
+            "The journal was damaged and has no watermark, so any number of its latest decisions and labels may be "
+            f"lost. Of the {end.outputs:,} decisions and events that it still shows, {lost:,} are lost."
+        )
     if remains.is_current:
         report += " All that was learnt is kept."
     else:
         for name in list(pipeline.state.sources):  # an item that is open here may have been decided since
             pipeline.end(name)
         report += f" The line goes back to model {pipeline.model.version}, and forgets the items that were open."
+        report += " A source may be back in an earlier context: a `Sender` mends that, and others must name it again."
     if not (remains.is_current and "stream" in marks):
         used = [source.next_item for source in pipeline.state.sources.values()]
         first_item = max([end.outputs + (marks.get(ITEMS_SKIPPED) or 0), *used]) + _SPARE_ITEM_NUMBERS

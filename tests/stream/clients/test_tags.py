@@ -8,7 +8,6 @@ import polars as pl
 import pytest
 
 from beltwise import InputError, Pipeline, Sender
-from beltwise.configs.line import LineSettings
 
 BY_KEY = {"segmenter": {"kind": "key"}}
 NUMBERS = [1, 1, None, None, 2, 2]
@@ -26,7 +25,7 @@ def test_a_blank_key_lies_between_items(model, keys):
 
 
 def test_a_sender_reads_blank_keys_in_a_block_or_one_by_one(serve, ipc):
-    served, keys = serve(line=LineSettings(**BY_KEY)), pd.Series(NUMBERS)
+    served, keys = serve(line=BY_KEY), pd.Series(NUMBERS)
     with Sender(ipc(), timeout=30) as sender:
         sender.send(np.zeros((6, 2)), key=keys)
         for key in keys:

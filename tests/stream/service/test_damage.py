@@ -190,3 +190,13 @@ def test_any_flipped_bit_is_harmless_or_said(killed, serve, ipc, command, tmp_pa
             assert "was damaged" in command("salvage", "--state", copy)
             served = serve(state=copy, line=LINE)
         assert_nothing_is_wrong_or_unsaid(served, ipc(), truth)
+
+
+def test_without_a_watermark_a_salvage_does_not_claim_that_all_is_kept(serve, command):
+    (served := serve(line=LINE)).stop()
+    for path in served.state.glob("journal.*"):
+        path.unlink()
+    report = command("salvage", "--state", served.state)
+    assert "All that was learnt" not in report
+    assert "may be lost" in report
+    assert "earlier context" in report
