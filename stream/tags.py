@@ -31,12 +31,17 @@ def plain_tags(given: Any, frames: int) -> Tags:
 
 
 def plain_keys(given: Any, frames: int) -> Tags:
-    """A blank among the keys is empty text, as it is in a table: its frame lies between items."""
+    """A blank among the keys is empty text, as it is in a table: its frame lies between items.
+
+    A None that the caller wrote, alone or in a plain list, is no blank: that frame has no key.
+    """
     keys = plain_tags(given, frames)
     if not isinstance(keys, list):
         return "" if given is not None and is_missing(keys) else keys
     if isinstance(given, np.ndarray) and given.dtype.kind in "iuU":
         return keys
+    if isinstance(given, list | tuple):
+        return ["" if own is not None and is_missing(key) else key for own, key in zip(given, keys, strict=True)]
     return ["" if key is None or key != key else key for key in keys]
 
 

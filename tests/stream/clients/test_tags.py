@@ -13,7 +13,13 @@ BY_KEY = {"segmenter": {"kind": "key"}}
 NUMBERS = [1, 1, None, None, 2, 2]
 BLANKS = pytest.mark.parametrize(
     "keys",
-    [np.array(NUMBERS, float), pd.Series(NUMBERS, dtype="Int64"), pd.Series(NUMBERS), pl.Series(NUMBERS), NUMBERS],
+    [
+        np.array(NUMBERS, float),
+        pd.Series(NUMBERS, dtype="Int64"),
+        pd.Series(NUMBERS),
+        pl.Series(NUMBERS),
+        [1, 1, np.nan, pd.NA, 2, 2],
+    ],
 )
 
 
