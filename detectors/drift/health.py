@@ -68,9 +68,8 @@ class Health(Struct):
         return cls(np.zeros((0, features)), np.zeros((0, 2, features), np.int64))
 
     def make_room(self, slots: int) -> None:
-        if slots > len(self.readings):
-            self.readings = np.pad(self.readings, ((0, slots), (0, 0)))
-            self.runs = np.pad(self.runs, ((0, slots), (0, 0), (0, 0)))
+        self.readings = np.pad(self.readings, ((0, slots), (0, 0)))
+        self.runs = np.pad(self.runs, ((0, slots), (0, 0), (0, 0)))
 
     def forget(self, slot: int) -> None:
         """The slot is free for another source."""
@@ -96,9 +95,8 @@ class Health(Struct):
         if health:
             common = rule.priors >= _COMMON * rule.priors.max()
             ignored = stuck & (abs(frame - centre) < CLIP * spread)[common].any(axis=0)
-            ignored &= (
-                len(frame) == 1 or not (repeated | silent).all()
-            )  # a frame that is sent again and again is judged as it is
+            is_frame_frozen = len(frame) > 1 and (repeated | silent).all()
+            ignored &= not is_frame_frozen  # it is then judged as it reads
             is_blind = _is_blind(ignored | silent, centre, spread, rule)
             self.faults[slot] = Faults(health, np.flatnonzero(ignored).tolist(), is_blind)
         return {at: health.get(at, "healthy") for at in sorted(before | health) if before.get(at) != health.get(at)}

@@ -125,9 +125,8 @@ class Monitor(Struct):
         return cls(np.zeros((0, _REJECTS + 1)), np.zeros((0, 3, features)))
 
     def make_room(self, slots: int) -> None:
-        if slots > len(self.tallies):
-            self.tallies = np.pad(self.tallies, ((0, slots), (0, 0)))
-            self.cusums = np.pad(self.cusums, ((0, slots), (0, 0), (0, 0)))
+        self.tallies = np.pad(self.tallies, ((0, slots), (0, 0)))
+        self.cusums = np.pad(self.cusums, ((0, slots), (0, 0), (0, 0)))
 
     def forget(self, slot: int) -> None:
         """The slot is free for another source."""
