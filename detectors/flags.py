@@ -1,4 +1,4 @@
-"""Why an item cannot be trusted. Any flag gives it the fallback action."""
+"""What is wrong with an item. Any flag but `INCOMPLETE` gives it the fallback action."""
 
 from enum import IntFlag
 from functools import cache
@@ -17,6 +17,8 @@ class Flag(IntFlag):
     """It outlasted the longest item allowed, and was cut."""
     UNKNOWN_CONTEXT = 32
     """Its source named a context that the line lacks, so the model may be another product's."""
+    INCOMPLETE = 64
+    """One of its sensors' parts did not come in time. It is judged on the others, or is also `BLANK`."""
 
 
 @cache
