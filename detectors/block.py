@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from beltwise.detectors.arrays import Floats
 
-Tag: TypeAlias = str | int | float | None
-"""A sender's own value, which comes back unchanged on the decision."""
-Tags: TypeAlias = Tag | list[Tag]
+Stamp: TypeAlias = str | int | float | None
+"""A sender's own key, time or position, which comes back unchanged on the decision."""
+Stamps: TypeAlias = Stamp | list[Stamp]
 """One value for all the frames of a block, or one for each."""
 
 DEFAULT_SOURCE = "default"
@@ -27,9 +27,9 @@ class Block(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
     """The number of the first frame. Without it, the block follows the last."""
     epoch: str | int | None = None
     """Names one run of the source. Only within it can a repeat be told from a restart."""
-    key: Tags = None
-    time: Tags = None
-    position: Tags = None
+    key: Stamps = None
+    time: Stamps = None
+    position: Stamps = None
     end: bool = False
     """Whatever item is open after these frames is complete."""
     context: str | None = None
@@ -40,7 +40,7 @@ class Block(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
     """The context that its sender named earlier. It counts only if the line may have missed that."""
 
     def reframed(self, x: Floats, seq: int, picked: slice | int = slice(None)) -> "Block":
-        """Other frames in place of these, with the `picked` tags."""
+        """Other frames in place of these, with the `picked` stamps."""
         key = self.key[picked] if isinstance(self.key, list) else self.key
         time = self.time[picked] if isinstance(self.time, list) else self.time
         position = self.position[picked] if isinstance(self.position, list) else self.position
@@ -54,7 +54,7 @@ class Block(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
         return rest
 
     def head(self, frame: int, stride: int) -> "Block":
-        """Just the number and the tags of one frame."""
+        """Just the number and the stamps of one frame."""
         assert self.seq is not None
         return self.reframed(_NO_FRAMES, self.seq + frame * stride, frame)
 

@@ -7,11 +7,11 @@ from msgspec import Struct
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.block import DEFAULT_SOURCE as DEFAULT_SOURCE
 from beltwise.detectors.block import Block as Block
-from beltwise.detectors.block import Tag
+from beltwise.detectors.block import Stamp
 from beltwise.detectors.model import Model
 from beltwise.detectors.online.pooling import PeerStatistics
 
-TAGS = ("key", "time", "position")
+STAMPS = ("key", "time", "position")
 
 
 class _Entry(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
@@ -24,7 +24,7 @@ class Labelling(_Entry):
     label: str
     source: str = DEFAULT_SOURCE
     item: int | None = None
-    key: Tag = None
+    key: Stamp = None
     since: float | None = None
     until: float | None = None
 

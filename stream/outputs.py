@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from beltwise.detectors.arrays import Bits, Bools, Floats, Ints
-from beltwise.detectors.block import Tag
+from beltwise.detectors.block import Stamp
 from beltwise.detectors.flags import flag_names
 
 _PER_ITEM = (
@@ -43,9 +43,9 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
     """(items, classes)"""
     risk: Floats
     """(items, actions); the fallback `unknown` has none."""
-    key: list[Tag] | None = None
-    time: list[Tag] | None = None
-    position: list[Tag] | None = None
+    key: list[Stamp] | None = None
+    time: list[Stamp] | None = None
+    position: list[Stamp] | None = None
     context: str | None = None
     chance: Floats | None = None
     """With an audit: each item's chance of being labelled."""
@@ -73,7 +73,7 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
 
     def records(self) -> list[Any]:
         """One object for each item, which msgspec encodes several times faster than a dict."""
-        times: Iterable[Tag] = repeat(self.clock)
+        times: Iterable[Stamp] = repeat(self.clock)
         if self.time is not None:
             times = [self.clock if time is None else time for time in self.time]
         by_class, by_action = _maker(tuple(self.classes)), _maker(tuple(self.actions[: self.risk.shape[1]]))

@@ -45,7 +45,7 @@ class Scorer(TableRunner):
         classes = [name for rule in rules for name in rule.classes]
         classes += filter(None, map(fault_class, self.pipeline.layout.plans.values()))
         actions = [name for rule in rules for name in rule.actions[: rule.loss.shape[1]]]
-        extras = [tag for tag, column in roles.items() if column]
+        extras = [stamp for stamp, column in roles.items() if column]
         extras += ["blame"] * any(plan.segmenting.items_are_faults for plan in self.pipeline.layout.plans.values())
         with DecisionTable(writer, classes, actions, extras) as written:
             for batch in self.decisions(table):

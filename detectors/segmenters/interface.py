@@ -46,7 +46,7 @@ class Item(Struct, gc=False):
     """An item that is ready to be decided."""
 
     block: Block
-    """The frames to judge, with the number and the tags of the first."""
+    """The frames to judge, with the number and the stamps of the first."""
     last: int
     """The number of its last raw frame."""
     flags: int = 0

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from beltwise.detectors.block import Block, Tag
+from beltwise.detectors.block import Block, Stamp
 from beltwise.detectors.segmenters.base import Segmenter
 from beltwise.detectors.segmenters.interface import Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
@@ -27,7 +27,7 @@ class ByKey(Segmenting):
 class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
     """A frame without a key is an item by itself, and one whose key is empty text lies between items."""
 
-    unfinished: Tag = None
+    unfinished: Stamp = None
     """The key of an item that had to be decided before it ended."""
 
     def feed(self, block: Block, setup: Setup[ByKey]) -> Segments:

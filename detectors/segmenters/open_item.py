@@ -66,7 +66,7 @@ def whole_items(block: Block, items: list[tuple[int, int]], setup: Setup[Any]) -
 
 class OpenItem(Struct):
     head: Block
-    """Its first frame's number and tags."""
+    """Its first frame's number and stamps."""
     began: float
     flags: int
     last: int = 0

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from beltwise.detectors.block import Tag
+from beltwise.detectors.block import Stamp
 from beltwise.stream.clients.sender import Sender
 from beltwise.stream.log import Block
 
@@ -26,7 +26,7 @@ class Pacer:
         self._expected: dict[str, int] = {}
         self._marked_contexts = marked_contexts
         self._contexts: dict[str, str] = {}
-        self._keys: dict[str, Tag] = {}
+        self._keys: dict[str, Stamp] = {}
 
     def send(self, block: Block) -> None:
         step = max(int(self._rate / _SENDS_A_SECOND), 1) if self._rate else max(len(block.x), 1)

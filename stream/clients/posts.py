@@ -144,7 +144,8 @@ def part_of(message: Message, start: int, stop: int, rows: int) -> Message:
     """The message for some of its `rows` frames. The caller cuts `x`."""
     part = msgspec.structs.replace(message, seq=(message.seq or 0) + start)
     part.key, part.time, part.position = (
-        tags[start:stop] if isinstance(tags, list) else tags for tags in (message.key, message.time, message.position)
+        stamps[start:stop] if isinstance(stamps, list) else stamps
+        for stamps in (message.key, message.time, message.position)
     )
     part.start &= start == 0
     part.end &= stop == rows

@@ -17,7 +17,7 @@ from beltwise.stream.clients.connection import PATIENCE, Connection, KeyFile
 from beltwise.stream.clients.posts import Posts, part_of
 from beltwise.stream.counters import ALWAYS_CHECKED, LATEST_CHECKED, looks_like_a_wrap
 from beltwise.stream.log import DEFAULT_SOURCE
-from beltwise.stream.tags import plain_keys, plain_tags
+from beltwise.stream.stamps import plain_keys, plain_stamps
 from beltwise.stream.wire.messages import Message
 from beltwise.stream.wire.protocol import Ask
 
@@ -69,7 +69,7 @@ class Sender:
         server_key: KeyFile = None,
     ) -> None:
         self.source, self.timeout = str(source), timeout
-        self.epoch: str | int = _new_epoch() if epoch is None else plain_tags(epoch, 1)  # type: ignore[assignment]
+        self.epoch: str | int = _new_epoch() if epoch is None else plain_stamps(epoch, 1)  # type: ignore[assignment]
         self._own_epoch = self.epoch if epoch is None else None
         self._connection = Connection(endpoint, key, server_key)
         self._numberings: dict[str, _Numbering] = {}
@@ -122,7 +122,7 @@ class Sender:
             whole.context = name_of(context)
         if key is not None or time is not None or position is not None:
             whole.key = plain_keys(key, rows)
-            whole.time, whole.position = plain_tags(time, rows), plain_tags(position, rows)
+            whole.time, whole.position = plain_stamps(time, rows), plain_stamps(position, rows)
         step = _BYTES_A_POST // (8 * width + 32) or 1
         with self._lock:
             numbering = self._numbering(source, None if seq is None else int(seq))
@@ -164,7 +164,7 @@ class Sender:
     ) -> None:
         """Give the true class of an item, named by its number or its key, or of all from `since` up to `until`."""
         message = self._labelling(label, source, since, until)
-        message.item, message.key = None if item is None else int(item), plain_tags(key, 1)
+        message.item, message.key = None if item is None else int(item), plain_stamps(key, 1)
         self._post(message)
 
     def sample(
@@ -243,7 +243,7 @@ class Sender:
     def _labelling(self, label: object, source: str | int | None, since: Any, until: Any) -> Message:
         if label is None:
             raise InputError("the label is missing; give the item's class")
-        period: list[Any] = [plain_tags(time, 1) for time in (since, until)]
+        period: list[Any] = [plain_stamps(time, 1) for time in (since, until)]
         return Message(self._name(source), label=name_of(label), since=period[0], until=period[1])
 
     def _post(self, message: Message) -> None:
@@ -265,7 +265,7 @@ def _new_epoch() -> str:
 
 def _count(given: Any) -> Any:
     """A table with empty cells holds its counts as floats. What is no count is left for the service to refuse."""
-    count = plain_tags(given, 1)
+    count = plain_stamps(given, 1)
     return int(count) if isinstance(count, float) and count.is_integer() else count
 
 
@@ -277,5 +277,5 @@ def _converted(x: Any, features: Sequence[str] | None) -> tuple[Any, Sequence[st
         x = columns if is_frame else np.column_stack([np.atleast_1d(as_matrix(c)).astype(object) for c in columns])
     if (frames := np.atleast_2d(as_matrix(x))).dtype.kind in "biuf":
         return frames.astype(_FLOAT64), features
-    plain = np.frompyfunc(lambda value: None if is_missing(value) else plain_tags(value, 1), 1, 1)(frames)
+    plain = np.frompyfunc(lambda value: None if is_missing(value) else plain_stamps(value, 1), 1, 1)(frames)
     return plain if any(isinstance(value, str) for value in plain.flat) else plain.astype(_FLOAT64), features

@@ -12,7 +12,7 @@ from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.hmm import Spans, align
 from beltwise.stream.datasets.recording import Recording
-from beltwise.stream.tags import seconds_of
+from beltwise.stream.stamps import seconds_of
 
 Ranges: TypeAlias = Sequence[tuple[Any, Any, Any]]
 """Each item as (since, until, label), in the units of the time column, or in rows without one."""

@@ -16,7 +16,7 @@ from beltwise.stream.evaluation.scored import Scored, require_classes
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.service.journalling.journal import Journal
-from beltwise.stream.tags import seconds_of
+from beltwise.stream.stamps import seconds_of
 
 _WINDOW = 200_000
 """Items. The console sorts them all whenever it takes in new ones."""

@@ -6,11 +6,11 @@ import numpy as np
 from msgspec import Struct
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.block import Tag
+from beltwise.detectors.block import Stamp
 from beltwise.detectors.kernels.compiling import bare_kernel
 from beltwise.detectors.rows import sealed
 from beltwise.detectors.segmenters.interface import Item
-from beltwise.stream.log import TAGS, Block
+from beltwise.stream.log import STAMPS, Block
 from beltwise.stream.pipeline.source import SourceState
 
 _RUN_FIELDS = 9
@@ -31,7 +31,7 @@ class ItemBatch(Struct, gc=False):
     last: Ints
     flags: Ints
     sources: list[SourceState]
-    tags: dict[str, list[Any]]
+    stamps: dict[str, list[Any]]
     """Columns that go into the decisions as they are."""
     belts: list[Floats | None] = []
     """Empty, or how the empty belt read before each item."""
@@ -54,11 +54,11 @@ class ItemBatch(Struct, gc=False):
         bounds = self.bounds[start : stop + 1]
         columns = self.source, self.slot, self.number, self.first, self.last, self.flags
         source, slot, number, first, last, flags = (column[start:stop] for column in columns)
-        tags = {name: values[start:stop] for name, values in self.tags.items()}
+        stamps = {name: values[start:stop] for name, values in self.stamps.items()}
         frames = self.frames[bounds[0] : bounds[-1]]
         belts = self.belts[start:stop]
         return ItemBatch(
-            frames, bounds - bounds[0], source, slot, number, first, last, flags, self.sources, tags, belts
+            frames, bounds - bounds[0], source, slot, number, first, last, flags, self.sources, stamps, belts
         )
 
 
@@ -86,7 +86,7 @@ class Backlog:
         self._runs: list[int] = []
         self._indices: dict[int, int] = {}
         self._sources: list[SourceState] = []
-        self._tagged = False
+        self._stamped = False
         self._belts: dict[int, Floats | None] = {}
 
     def add(self, source: SourceState, item: Item, flags: int, stride: int) -> None:
@@ -102,7 +102,7 @@ class Backlog:
         flags |= item.flags
         self._runs += (items, length, index, source.slot, source.next_item, first, item.last, flags, stride)
         if block.key is not None or block.time is not None or block.position is not None:
-            self._tagged = True
+            self._stamped = True
         if source.belt:
             self._belts[self.items] = source.belt.before(first)
         source.next_item += items
@@ -114,16 +114,16 @@ class Backlog:
         bounds = np.empty(self.items + 1, np.int64)
         rows = np.empty((_FLAGS + 1, self.items), np.int64)
         _expand(np.array(self._runs), bounds, rows)
-        tags = {name: column for name in TAGS if (column := self._column(name))} if self._tagged else {}
+        stamps = {name: column for name in STAMPS if (column := self._column(name))} if self._stamped else {}
         belts = list(map(self._belts.get, range(self.items))) if self._belts else []
         columns = rows[_SOURCE], rows[_SLOT], rows[_NUMBER], rows[_FIRST], rows[_LAST], rows[_FLAGS]
-        return ItemBatch(sealed(frames), bounds, *columns, self._sources, tags, belts)
+        return ItemBatch(sealed(frames), bounds, *columns, self._sources, stamps, belts)
 
-    def _column(self, name: str) -> list[Tag] | None:
+    def _column(self, name: str) -> list[Stamp] | None:
         given = [getattr(block, name) for block in self._blocks]
         if given.count(None) == len(given):
             return None
-        column: list[Tag] = []
-        for tags, items in zip(given, self._runs[::_RUN_FIELDS], strict=True):
-            column += tags if isinstance(tags, list) else [tags] * items
+        column: list[Stamp] = []
+        for stamps, items in zip(given, self._runs[::_RUN_FIELDS], strict=True):
+            column += stamps if isinstance(stamps, list) else [stamps] * items
         return column

@@ -26,7 +26,7 @@ from beltwise.stream.pipeline.panel import Opinion, Panel
 from beltwise.stream.pipeline.referee import Referee
 from beltwise.stream.pipeline.selection import draws
 from beltwise.stream.pipeline.source import SourceState
-from beltwise.stream.tags import seconds_of
+from beltwise.stream.stamps import seconds_of
 
 if TYPE_CHECKING:
     from beltwise.stream.pipeline.model_state import ModelState
@@ -184,8 +184,8 @@ class Decider:
             context=self._plan.context or None,
             basis=rule.basis,
         )
-        for name, tags in items.tags.items():
-            setattr(decisions, name, tags)
+        for name, stamps in items.stamps.items():
+            setattr(decisions, name, stamps)
         if audit := self.learning.audit:
             passed, wanted = verdicts.action == rule.routine, self.learning.audit_action
             action = rule.actions.index(wanted) if wanted in rule.actions else rule.fallback

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from beltwise.detectors.arrays import Bits, Floats, Ints
-from beltwise.detectors.block import Tag
+from beltwise.detectors.block import Stamp
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
 from beltwise.detectors.parts.items import describe_items
@@ -33,7 +33,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 _NO_KEYS = np.zeros(1, np.int64)
 
 
-def key_code(key: Tag) -> int:
+def key_code(key: Stamp) -> int:
     """64 bits that stand for a key, the same for 7 and "7", and in every process."""
     if key is None:
         return 0
@@ -178,7 +178,7 @@ class Pending(Struct):
         size, frames = len(self.frames), items.frames
         if size < self.capacity and size < (needed := self.span.item(_FRAMES) + len(frames)):
             self._grow(min(2 * needed, self.capacity))
-        keys = np.array(list(map(key_code, items.tags["key"]))) if "key" in items.tags else _NO_KEYS
+        keys = np.array(list(map(key_code, items.stamps["key"]))) if "key" in items.stamps else _NO_KEYS
         rings = self.frames, self.ledger, self.notes, self.span
         return _record(rings, (frames, items.bounds, items.slot, items.number, keys), facts[:], decided)
 

@@ -30,7 +30,7 @@ from beltwise.stream.pipeline.pending import NUMBER
 from beltwise.stream.pipeline.segmentation import SegmentationStage, Tap
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
-from beltwise.stream.tags import plain_keys, plain_tags, require_clock_times, seconds_given
+from beltwise.stream.stamps import plain_keys, plain_stamps, require_clock_times, seconds_given
 
 _EVENTS_KEPT = 1000
 _Given = ParamSpec("_Given")
@@ -220,7 +220,7 @@ class Pipeline:
         with self._lock:
             frames = as_rows(x, self.channels, self.layout.categories)
             rows = len(frames)
-            key, time, position = plain_keys(key, rows), plain_tags(time, rows), plain_tags(position, rows)
+            key, time, position = plain_keys(key, rows), plain_stamps(time, rows), plain_stamps(position, rows)
             if time is not None and (deadline := self.settings.deadline) and deadline.counted_from == "time":
                 require_clock_times(time, self.state.clock if self.state.has_ticked else None)
             block = Block(frames, _name(source), key=key, time=time, position=position, **rest)
@@ -248,7 +248,7 @@ class Pipeline:
         if label is None or (item is None and key is None and (since is None or until is None)):
             raise InputError("a label needs a class, and an item, a key, or since and until")
         since, until = (None if time is None else seconds_given(time) for time in (since, until))
-        key = plain_tags(key, 1)
+        key = plain_stamps(key, 1)
         labelling = Labelling(name_of(label), _name(source), None if item is None else int(item), key, since, until)
         with self._lock:
             outputs = self._process([labelling])

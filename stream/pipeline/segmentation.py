@@ -73,7 +73,7 @@ class SegmentationStage:
         if block.seq is not None and not 0 <= block.seq <= _LARGEST_SEQ:  # the kernels use it as an index
             raise Refused("messages_malformed", f"seq is {block.seq}; give a whole number from 0 to 2^62")
         if block.key is not None or block.time is not None or block.position is not None:
-            _require_tags(block)
+            _require_stamps(block)
         source = self._state.sources.get(block.source) or self._new_source(block)
         context = block.context
         if block.standing_context is not None and context is None and source.has_missed_some_of(block):
@@ -171,7 +171,7 @@ class SegmentationStage:
         if self._backlog.items:
             items, self._backlog = self._backlog.gather(), Backlog()
             if self._plan.segmenting.items_are_faults:
-                items.tags["blame"] = blamed(
+                items.stamps["blame"] = blamed(
                     self._model, self._plan.front, items.frames[items.bounds[1:] - 1]
                 ).records()
             self._outputs += self._decider.decide(items, self._state.clock, self._counts, send_early)
@@ -349,7 +349,7 @@ def _context_in(layout: Layout, source: SourceState) -> str:
     return (source.named_context or source.context) if len(layout.plans) > 1 else MAIN
 
 
-def _require_tags(block: Block) -> None:
-    for tags in (block.key, block.time, block.position):
-        if isinstance(tags, list) and len(tags) != len(block.x):
-            raise Refused("messages_malformed", f"{len(block.x)} frames have {len(tags)} keys, times or positions")
+def _require_stamps(block: Block) -> None:
+    for stamps in (block.key, block.time, block.position):
+        if isinstance(stamps, list) and len(stamps) != len(block.x):
+            raise Refused("messages_malformed", f"{len(block.x)} frames have {len(stamps)} keys, times or positions")

@@ -7,13 +7,13 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from beltwise.detectors.block import Tags
+from beltwise.detectors.block import Stamps
 from beltwise.detectors.frontend.preprocessor import FrontState
 from beltwise.detectors.segmenters.kinds import StoredSegmenter
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.history import FrameHistory
-from beltwise.stream.tags import seconds_of
+from beltwise.stream.stamps import seconds_of
 
 _EPOCHS_KEPT = 8
 """Late repeats come from the last run or two of a sender. This bounds the state of one that keeps restarting."""
@@ -109,7 +109,7 @@ class SourceState(Struct):
             return None
         return 0 if expected is None else seq - expected
 
-    def steps_back(self, times: Tags) -> int:
+    def steps_back(self, times: Stamps) -> int:
         """How often a block's times run backwards. What is missing, or is no time, is passed over."""
         if not isinstance(times, list) or len(times) == 1:
             before, now = self.time, seconds_of(times[0] if isinstance(times, list) else times)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beltwise.detectors.block import Tag
+from beltwise.detectors.block import Stamp
 from beltwise.detectors.drift.reference import no_correction
 from beltwise.detectors.rows import sealed
 from beltwise.stream.log import Block, Labelling, Stop
@@ -18,7 +18,7 @@ def warm_up(pipeline: Pipeline) -> None:
     frames[1, 0], frames[::2, -1] = np.nan, 1e6  # a gap, and presence for a gate
     for context, plan in scratch.layout.plans.items():
         labels = [Labelling(name, context, item) for item in range(40) for name in plan.rule.classes[: 1 + (item == 0)]]
-        keys: list[Tag] = [0, 0, *range(len(frames) - 2)]
+        keys: list[Stamp] = [0, 0, *range(len(frames) - 2)]
         first, second = (
             Block(x, context, seq, epoch=0, key=keys, end=True, context=context)
             for seq, x in ((0, frames), (len(frames), sealed(frames)))

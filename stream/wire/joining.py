@@ -4,11 +4,11 @@ from array import array
 
 import numpy as np
 
-from beltwise.detectors.block import Tags
+from beltwise.detectors.block import Stamps
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
 from beltwise.stream.wire.messages import Decoder, Message
 
-_UNTAGGED = (None, None, None)
+_UNSTAMPED = (None, None, None)
 
 
 class Joiner:
@@ -19,14 +19,14 @@ class Joiner:
         self._block: Block | None = None
         self._named: str | int | None = None
         self._values = array("d")
-        self._tags: list[tuple[Tags, Tags, Tags]] = []
+        self._stamps: list[tuple[Stamps, Stamps, Stamps]] = []
 
     def append(self, entries: list[Entry], body: bytes, source: str = DEFAULT_SOURCE) -> Entry:
         """Returns the last of the entries, which now holds the message. Raises `Refused`."""
         message, block = self._decoder.parse(body), self._block
         if block is not None and message.source == self._named and entries[-1] is block and self._joins(message, block):
             return block
-        if self._tags:
+        if self._stamps:
             self.settle()
         entries.append(entry := self._decoder.entry(message, source))
         self._block, self._named = entry if type(entry) is Block else None, message.source
@@ -34,24 +34,24 @@ class Joiner:
 
     def settle(self) -> None:
         block, self._block = self._block, None
-        if block is None or not self._tags:
+        if block is None or not self._stamps:
             return
-        tags, self._tags = [(block.key, block.time, block.position), *self._tags], []
+        stamps, self._stamps = [(block.key, block.time, block.position), *self._stamps], []
         block.x = np.concatenate([block.x, np.frombuffer(self._values).reshape(-1, self._width)])
         self._values = array("d")
-        if tags.count(_UNTAGGED) < len(tags):
-            columns = (None if each.count(None) == len(each) else list(each) for each in zip(*tags, strict=True))
+        if stamps.count(_UNSTAMPED) < len(stamps):
+            columns = (None if each.count(None) == len(each) else list(each) for each in zip(*stamps, strict=True))
             block.key, block.time, block.position = columns
 
     def _joins(self, message: Message, block: Block) -> bool:
         """Anything unusual is left to the decoder, which can say what is wrong with it."""
-        x, width, tags = message.x, self._width, (message.key, message.time, message.position)
+        x, width, stamps = message.x, self._width, (message.key, message.time, message.position)
         if (
-            message.seq != (None if block.seq is None else block.seq + 1 + len(self._tags))
+            message.seq != (None if block.seq is None else block.seq + 1 + len(self._stamps))
             or (message.epoch, message.context, message.label) != (block.epoch, block.context, None)
             or (message.start or message.end or message.features not in (None, self._decoder.channels))
-            or (tags != _UNTAGGED and list in map(type, tags))
-            or not (self._tags or self._can_grow(block))
+            or (stamps != _UNSTAMPED and list in map(type, stamps))
+            or not (self._stamps or self._can_grow(block))
         ):
             return False
         if type(x) is bytes and (message.width, len(x), message.dtype) == (width, 8 * width, "float64"):
@@ -64,7 +64,7 @@ class Joiner:
                 self._values.fromlist(values)
             except (KeyError, TypeError, OverflowError):
                 return False
-        self._tags.append(tags)
+        self._stamps.append(stamps)
         return True
 
     @staticmethod

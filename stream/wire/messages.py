@@ -15,14 +15,14 @@ from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import Categories, as_rows
 from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Sample
 from beltwise.stream.outputs import Refused
-from beltwise.stream.tags import require_clock_times, seconds_of
+from beltwise.stream.stamps import require_clock_times, seconds_of
 
 _LONGEST_TEXT = 256
 Text: TypeAlias = Annotated[str, Meta(max_length=_LONGEST_TEXT)]
 Whole: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
 _Tally: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
-_Tag: TypeAlias = Text | Whole | float | None
+_Stamp: TypeAlias = Text | Whole | float | None
 
 MALFORMED, WRONG_WIDTH = "messages_malformed", "messages_of_wrong_width"
 _FLOAT64 = np.dtype(np.float64)
@@ -39,17 +39,17 @@ class Message(Struct, omit_defaults=True, gc=False):
     width: Count | None = None
     features: tuple[str, ...] | None = None
     dtype: Literal["float64", "float32"] = "float64"
-    key: _Tag | list[_Tag] = None
-    time: _Tag | list[_Tag] = None
-    position: _Tag | list[_Tag] = None
+    key: _Stamp | list[_Stamp] = None
+    time: _Stamp | list[_Stamp] = None
+    position: _Stamp | list[_Stamp] = None
     context: Text | None = None
     standing_context: Text | None = None
     start: bool = False
     end: bool = False
-    label: _Tag | bool = None
+    label: _Stamp | bool = None
     item: Count | None = None
-    since: _Tag = None
-    until: _Tag = None
+    since: _Stamp = None
+    until: _Stamp = None
     action: Text | None = None
     found: _Tally | None = None
     size: _Tally | None = None

@@ -19,8 +19,8 @@ def _bytes(record: Record) -> int:
     output = record.output
     if isinstance(output, Event):
         return _RECORD_BYTES
-    tags = sum(column is not None for column in (output.key, output.time, output.position))
-    return _RECORD_BYTES + 2 * (2 * output.posterior.nbytes + output.risk.nbytes + 40 * (1 + tags) * len(output))
+    stamps = sum(column is not None for column in (output.key, output.time, output.position))
+    return _RECORD_BYTES + 2 * (2 * output.posterior.nbytes + output.risk.nbytes + 40 * (1 + stamps) * len(output))
 
 
 class Outbox:

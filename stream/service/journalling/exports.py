@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from beltwise.detectors.arrays import Values
-from beltwise.stream.log import TAGS, Block, Configure, Entry, Labelling, Tick
+from beltwise.stream.log import STAMPS, Block, Configure, Entry, Labelling, Tick
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.tables import Writer
@@ -19,7 +19,7 @@ def write_decisions(journal: Journal, writer: Writer) -> None:
 
     classes: dict[str, None] = {}
     actions: dict[str, None] = {}
-    extras = dict.fromkeys([*TAGS, "context", "clock", "chance", "audit", "expires"])
+    extras = dict.fromkeys([*STAMPS, "context", "clock", "chance", "audit", "expires"])
     for batch in batches():  # a first pass, since classes and actions may have changed on the way
         classes |= dict.fromkeys(batch.classes)
         actions |= dict.fromkeys(batch.actions[: batch.risk.shape[1]])
@@ -56,7 +56,7 @@ def write_frames(journal: Journal, writer: Writer) -> None:
 
     def table(block: Block, clock: float, channels: dict[str, Values]) -> dict[str, Values]:
         rows = len(block.x)
-        own = {name: texts_of(getattr(block, name), rows) for name in ("source", "epoch", "context", *TAGS)}
+        own = {name: texts_of(getattr(block, name), rows) for name in ("source", "epoch", "context", *STAMPS)}
         seq = texts_of(None if block.seq is None else list(range(block.seq, block.seq + rows)), rows)
         readings = {name: channels.get(name, np.full(rows, None, kind)) for name, kind in kinds.items()}
         return readings | {

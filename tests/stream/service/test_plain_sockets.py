@@ -57,13 +57,13 @@ def test_without_a_journal_lone_items_get_what_a_block_would(line, model):
     assert (served.count("items"), out.poll(0)) == (200, 0)
 
 
-def test_names_missing_values_and_tags(line):
+def test_names_missing_values_and_stamps(line):
     _, into, out = line()
-    tags = {"key": "box 7", "time": "2024-05-01T10:00:00Z", "position": 12.5}
+    stamps = {"key": "box 7", "time": "2024-05-01T10:00:00Z", "position": 12.5}
     for x in ({"red": 6, "other": 0, "weight": None}, [None, 6], [float("nan"), 6]):
-        into.send_json({"x": x, **tags})
+        into.send_json({"x": x, **stamps})
     decisions = [out.recv_json() for _ in range(3)]
-    assert all(each.items() >= (tags | {"class": "grenade"}).items() for each in decisions)
+    assert all(each.items() >= (stamps | {"class": "grenade"}).items() for each in decisions)
     assert decisions[0]["log_likelihood"] == decisions[1]["log_likelihood"] == decisions[2]["log_likelihood"]
 
 

@@ -1,4 +1,4 @@
-"""A sender's own keys, times and positions."""
+"""Stamps: a sender's own keys, times and positions."""
 
 import math
 from datetime import UTC, date, datetime
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from beltwise.detectors.block import Tag, Tags
+from beltwise.detectors.block import Stamp, Stamps
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.rows import is_missing
 
@@ -15,7 +15,7 @@ _CLOCK_SKEW = 60.0
 _SMALLER_UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
 
 
-def plain_tags(given: Any, frames: int) -> Tags:
+def plain_stamps(given: Any, frames: int) -> Stamps:
     """A caller's keys, times or positions as values that can be sent and stored."""
     if given is None or type(given) in (str, int, float):
         return given  # type: ignore[no-any-return]
@@ -27,15 +27,15 @@ def plain_tags(given: Any, frames: int) -> Tags:
         )
     if isinstance(given, np.ndarray) and given.dtype.kind in "iufU":
         return given.tolist()  # type: ignore[no-any-return]
-    return [plain_tags(tag, 1) for tag in given]  # type: ignore[misc]
+    return [plain_stamps(stamp, 1) for stamp in given]  # type: ignore[misc]
 
 
-def plain_keys(given: Any, frames: int) -> Tags:
+def plain_keys(given: Any, frames: int) -> Stamps:
     """A blank among the keys is empty text, as it is in a table: its frame lies between items.
 
     A None that the caller wrote, alone or in a plain list, is no blank: that frame has no key.
     """
-    keys = plain_tags(given, frames)
+    keys = plain_stamps(given, frames)
     if not isinstance(keys, list):
         return "" if given is not None and is_missing(keys) else keys
     if isinstance(given, np.ndarray) and given.dtype.kind in "iuU":
@@ -52,7 +52,7 @@ def seconds_given(time: Any) -> float:
     return seconds
 
 
-def _plain(value: Any) -> Tag:
+def _plain(value: Any) -> Stamp:
     if isinstance(value, np.integer | np.floating) and not isinstance(value, np.timedelta64):
         return value.item()
     if is_missing(value):
@@ -60,7 +60,7 @@ def _plain(value: Any) -> Tag:
     return value.isoformat() if isinstance(value, date) else str(value)
 
 
-def seconds_of(time: Tag, otherwise: float = np.nan) -> float:
+def seconds_of(time: Stamp, otherwise: float = np.nan) -> float:
     """A sender's time as a number, whether it is one or ISO 8601 text. Text without a zone is local time."""
     try:
         return otherwise if time is None or math.isnan(seconds := float(time)) else seconds
@@ -71,14 +71,14 @@ def seconds_of(time: Tag, otherwise: float = np.nan) -> float:
             return otherwise
 
 
-def require_clock_times(times: Tags, clock: float | None) -> None:
+def require_clock_times(times: Stamps, clock: float | None) -> None:
     """Raises `InputError` unless a deadline can be counted from each time. Without a `clock`, it need only be read."""
     for time in times if isinstance(times, list) else [times]:
         if time is not None and time == time and (fault := _fault_of(time, clock)):
             raise InputError(f"the deadline is counted from time, and {time!r} {fault}")
 
 
-def _fault_of(time: Tag, clock: float | None) -> str | None:
+def _fault_of(time: Stamp, clock: float | None) -> str | None:
     seconds = seconds_of(time)
     if not math.isfinite(seconds):
         return "is not a time; send seconds since 1970, or ISO 8601 text such as 2024-05-01T10:00:00Z"
