@@ -4,7 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from beltwise.configs.line import Context, LineSettings
+from beltwise.detectors.arrays import Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
@@ -36,8 +39,8 @@ class ContextPlan:
     """The model's features, then a monitor's blame, then any channel that the segmenter watches. None for all."""
     watched_column: int
     """Where that channel is among the kept."""
-    essential_columns: list[int]
-    """The kept channels by which alone the segmenter finds items. Empty if a front end checks their health."""
+    essential_columns: Ints
+    """The kept channels by which alone the segmenter finds items."""
     columns: list[int] | None = None
     """Where the inputs are among the line's channels. None if they are the same."""
     flags: int = 0
@@ -46,6 +49,11 @@ class ContextPlan:
     @cached_property
     def reshapes(self) -> bool:
         return bool(self.front or self.columns is not None or self.kept is not None)
+
+    @property
+    def essential_channels(self) -> list[str]:
+        names = (*self.features, str(self.segmenting.watched_channel))
+        return [names[at] for at in self.essential_columns]
 
     @property
     def stride(self) -> int:
@@ -151,7 +159,7 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
         features=model.features,
         kept=_places(kept, outputs),
         watched_column=watched_column,
-        essential_columns=[] if front else _essential_columns(segmenting, model, watched_column),
+        essential_columns=np.array(_essential_columns(segmenting, model, watched_column), np.int64),
     )
 
 

@@ -3,17 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection
-from itertools import pairwise
 from typing import TypeAlias
-
-import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.explain.blame import blamed
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.model import Model
-from beltwise.detectors.parts.items import runs
+from beltwise.detectors.rows import sealed
 from beltwise.detectors.segmenters.interface import Background, Ended, Item, Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.stream.log import Block
@@ -22,6 +18,7 @@ from beltwise.stream.pipeline.backlog import Backlog
 from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
+from beltwise.stream.pipeline.presence import PresenceHealth
 from beltwise.stream.pipeline.registry import SourceRegistry
 from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.pipeline.state import State
@@ -30,7 +27,6 @@ Tap: TypeAlias = Callable[[Block, ContextPlan, Model], None]
 """Hears each block as the segmenter gets it, with its plan and the trained model."""
 
 _LARGEST_SEQ = 2**62
-_SILENT_FRAMES = FrontEnd().silent_frames
 _ENDINGS = {
     "finished": "",
     "recovered": ", since the readings are normal again",
@@ -94,8 +90,8 @@ class SegmentationStage:
                 plan = self._change_context(context)
         counts["frames"] += len(fresh.x)
         features = self._features(fresh) if plan.reshapes else fresh
-        if plan.essential_columns and len(features.x):
-            self._report_silence(features.x)
+        if len(plan.essential_columns):
+            self._check_presence(features.x)
         if self.tap:
             self.tap(features, plan, self._model)
         self._collect(source.segmenter.feed(features, self._setup))
@@ -307,23 +303,16 @@ class SegmentationStage:
         if plan.front and source.front:
             block, changes = plan.front.apply(block, source.front)
             for channel, health in changes:
-                self._report_health(channel, health)
+                self._report_health(channel, health, "and is treated as missing")
         return block if plan.kept is None else block.reframed(block.x[:, plan.kept], block.seq or 0)
 
-    def _report_silence(self, frames: Floats) -> None:
-        """Without its channels a segmenter finds no items, so the health checks on items would never notice."""
+    def _check_presence(self, frames: Floats) -> None:
         source, plan = self._source, self._plan
-        columns = plan.essential_columns
-        if not (source.silent_frames or len(frames) >= _SILENT_FRAMES or math.isnan(frames.item(-1, columns[0]))):
-            return
-        is_silent = np.logical_and.reduce(np.isnan(frames[:, columns]), axis=1)
-        for start, stop in pairwise(runs(is_silent, len(frames)).tolist()):
-            was_reported = source.silent_frames >= _SILENT_FRAMES
-            source.silent_frames = source.silent_frames + stop - start if is_silent[start] else 0
-            if was_reported != (source.silent_frames >= _SILENT_FRAMES):
-                names = (*plan.features, str(plan.segmenting.watched_channel))
-                for at in columns:
-                    self._report_health(names[at], "healthy" if was_reported else "silent")
+        source.presence = source.presence or PresenceHealth()
+        # A front end reports blanks itself.
+        for health in source.presence.changes(sealed(frames), plan.essential_columns, counts_blanks=not plan.front):
+            for channel in plan.essential_channels:
+                self._report_health(channel, health, "so no item can be found")
 
     def _say(self, event: str, message: str, detail: dict[str, object]) -> None:
         self.flush()
@@ -331,9 +320,9 @@ class SegmentationStage:
         stop = "" if message.endswith("?") else "."
         self._outputs.append(Event(event, f"{name}: {message}{stop}", self._state.clock, name, detail))
 
-    def _report_health(self, channel: str, health: str) -> None:
+    def _report_health(self, channel: str, health: str, consequence: str) -> None:
         self._counts[f"channels_{health}"] += health != "healthy"
-        said = "is healthy again" if health == "healthy" else f"is {health}, and is treated as missing"
+        said = "is healthy again" if health == "healthy" else f"is {health}, {consequence}"
         self._say("channel", f"the channel {channel!r} {said}", {"channel": channel, "health": health})
 
     def judge(self, frames: Floats, bounds: Ints | None) -> tuple[Floats, Bools]:

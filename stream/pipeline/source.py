@@ -13,6 +13,7 @@ from beltwise.detectors.segmenters.kinds import StoredSegmenter
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.history import FrameHistory
+from beltwise.stream.pipeline.presence import PresenceHealth
 from beltwise.stream.stamps import seconds_of
 
 _EPOCHS_KEPT = 8
@@ -44,8 +45,7 @@ class SourceState(Struct):
     seen: float = 0.0
     """The clock at its latest frame."""
     has_ended: bool = False
-    silent_frames: int = field(default=0, name="blind_frames")
-    """How many of its latest frames in a row lacked every channel by which the segmenter finds items."""
+    presence: PresenceHealth | None = None
     named_context: str = ""
     """The latest that it named. A line without contexts keeps it in the main one, until a change brings some."""
 

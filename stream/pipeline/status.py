@@ -70,6 +70,8 @@ def _troubles(state: State, layout: Layout) -> Any:
         faults, sensor = model_state.health.faults.get(source.slot), model_state.monitor.sensors.get(source.slot)
         channels = {features[at]: "unrelated" for at in sensor.failed} if sensor else {}
         channels |= {features[at]: health for at, health in faults.health.items()} if faults else {}
+        if source.presence and source.presence.health != "healthy":
+            channels |= dict.fromkeys(plan.essential_channels, source.presence.health)
         channels |= plan.front.faults(source.front) if plan.front and source.front else {}
         drift = sensor.status(reference) if sensor and reference else {"shifts": {}, "grounds": None, "proposal": None}
         if channels or any(drift.values()):

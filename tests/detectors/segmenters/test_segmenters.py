@@ -177,3 +177,33 @@ def test_an_hmm_watches_only_the_features_that_it_kept(belt):
     pipeline = beltwise.Pipeline(beltwise.fit({"noise": noise, **data.X}, data.y, segmenter={"kind": "hmm"}))
     pipeline.push(np.column_stack([noise, np.full_like(data.frames, np.nan)]))
     assert pipeline.counts["channels_silent"]
+
+
+@pytest.mark.parametrize("size", [1, 70, 5000])
+@pytest.mark.parametrize("front_end", [None, {"silent_frames": 50}])
+@pytest.mark.parametrize("segmenter", [{"kind": "hmm"}, {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}])
+def test_a_sensor_that_hangs_on_the_empty_belt_is_reported_each_time(belt, segmenter, front_end, size):
+    data = belt(100)
+    pipeline = beltwise.Pipeline(beltwise.fit(data.X, data.y, segmenter=segmenter, front_end=front_end))
+    hung = data.frames[:1].repeat(150, axis=0)
+    frames = np.vstack([data.frames, hung, data.frames[1:200], hung])
+    for start in range(0, len(frames), size):
+        pipeline.push(frames[start : start + size])
+    said = [each.detail["health"] for each in pipeline.events if each.detail.get("channel") == "presence"]
+    assert said == ["stuck", "healthy", "stuck"]
+    assert (
+        beltwise.Pipeline.restore(pipeline.save()).status()["troubled_sources"]["default"]["channels"]["presence"]
+        == "stuck"
+    )
+
+
+@pytest.mark.parametrize("is_barrier", [True, False])
+def test_a_pause_is_no_fault_of_a_channel_that_rests_between_items(belt, is_barrier):
+    data = belt(100)
+    gate = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}
+    pipeline, frames = beltwise.Pipeline(beltwise.fit(data.X, data.y, segmenter=gate)), np.tile(data.frames, (2, 1))
+    level = frames[:, pipeline.channels.index("presence")]
+    level[:] = np.where(level > 0.5, 1.0 if is_barrier else level, 0.0)
+    level[-500:] = 0
+    pipeline.push(frames)
+    assert not pipeline.counts["channels_stuck"]
