@@ -3,19 +3,26 @@
 import logging
 import zlib
 
+from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
+from beltwise.detectors.errors import InputError, listing
 from beltwise.stream.log import Configure
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.service.journalling.marks import Marks
 
+_TABLES = tuple(LineSettings.model_fields)
 _log = logging.getLogger("beltwise")
 
 
 def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline, list[Configure]]:
     """The stored pipeline, and the change to it if the service was launched with other settings or models than last
     time. What is launched unchanged does not undo what was learnt or applied since."""
-    given = {"settings": launched.settings, **{f"model {name}": model for name, model in launched.models.items()}}
+    given: dict[str, object] = {
+        "settings": launched.settings,
+        **{f"model {name}": model for name, model in launched.models.items()},
+    }
+    given |= {f"table {name}": launched.settings.model_dump(mode="json", include={name}) for name in _TABLES}
     prints = {f"launched {name}": zlib.crc32(pack(value)) for name, value in given.items()}
     before = {name: marks.values.get(f"launched {name}") for name in given}
     for name, value in prints.items():
@@ -25,6 +32,9 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
         return launched, []
     pipeline = journal.recover()
     changed = {name for name in given if before[name] != prints[f"launched {name}"]}
+    unedited = [name for name in _TABLES if f"table {name}" not in changed]
+    unknown = [name for name in _TABLES if before[f"table {name}"] is None]
+    changed -= {f"table {name}" for name in _TABLES}
     for name, model in launched.models.items():  # after a salvage, only the running model shows what was launched
         if before[f"model {name}"] is None and _training_of(pipeline, name) == model.training_id:
             changed.remove(f"model {name}")
@@ -37,8 +47,19 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
         for name, model in launched.models.items()
         if f"model {name}" in changed or name not in pipeline.models
     }
-    # Settings that were applied to the old model need not suit a new one.
-    return pipeline, [Configure(launched.settings, models)]
+    differing = [name for name in _TABLES if getattr(pipeline.settings, name) != getattr(launched.settings, name)]
+    # Of the settings that were applied to the old model, only the policy is likely to suit a new one.
+    kept = [name for name in differing if name in unedited and (name == "policy" or not models)]
+    change = Configure(launched.settings.model_copy(update={n: getattr(pipeline.settings, n) for n in kept}), models)
+    try:
+        pipeline.layout_after(change)
+    except InputError:
+        change, kept = Configure(launched.settings, models), []
+    if kept:
+        _log.info("What was applied to %s stays in force, since the config has not changed there.", listing(kept))
+    if lost := [name for name in differing if name in (*unedited, *unknown) and name not in kept]:
+        _log.warning("The config replaces what was in force for %s; apply that again if it is wanted.", listing(lost))
+    return pipeline, [change]
 
 
 def _training_of(pipeline: Pipeline, context: str) -> str | None:
