@@ -27,6 +27,8 @@ class Labelling(_Entry):
     key: Stamp = None
     since: float | None = None
     until: float | None = None
+    chosen: bool = False
+    """Somebody picked the item for how it looks. The label is learnt, but is no fair sample for any rate."""
 
 
 class Sample(_Entry):

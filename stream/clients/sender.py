@@ -161,9 +161,14 @@ class Sender:
         key: Any = None,
         since: Any = None,
         until: Any = None,
+        chosen: bool = False,
     ) -> None:
-        """Give the true class of an item, named by its number or its key, or of all from `since` up to `until`."""
+        """Give the true class of an item, named by its number or its key, or of all from `since` up to `until`.
+
+        If it was `chosen` for how it looks, the label is learnt, and counts in no rate.
+        """
         message = self._labelling(label, source, since, until)
+        message.chosen = bool(chosen)
         message.item, message.key = None if item is None else int(item), plain_stamps(key, 1)
         self._post(message)
 

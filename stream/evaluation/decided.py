@@ -38,6 +38,7 @@ _TYPES_AND_DEFAULTS: dict[str, tuple[type, Any]] = {
     "flags": (np.uint8, 0),
     "label": (object, None),
     "fate": (np.uint8, Fate.FOUND.value),
+    "key": (object, None),
 }
 
 
@@ -57,6 +58,7 @@ class Decided:
     flags: Bits
     label: Values
     fate: Bits
+    key: Values
 
     @classmethod
     def filled(cls, classes: Sequence[str], scores: Floats, **given: Any) -> "Decided":
@@ -77,6 +79,7 @@ class Decided:
             source=np.concatenate([np.array(each.sources, object)[each.source] for each in batches]),
             action=np.concatenate([np.array(each.actions, object)[each.action] for each in batches]),
             context=np.array([each.context or MAIN for each in batches], object).repeat(list(map(len, batches))),
+            key=_keys(batches),
             **{name: _joined(batches, name) for name in ("item", "first", "last", "flags")},
         )
 
@@ -105,6 +108,12 @@ class Decided:
 
 def _joined(pieces: Sequence[object], column: str) -> Any:
     return np.concatenate([getattr(piece, column) for piece in pieces])
+
+
+def _keys(batches: Sequence[Decisions]) -> Values | None:
+    if all(each.key is None for each in batches):
+        return None
+    return np.array([key for each in batches for key in each.key or [None] * len(each)], object)
 
 
 def scores_for(classes: Sequence[str], scores: Floats, known: Sequence[str]) -> Floats:

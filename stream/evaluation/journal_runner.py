@@ -33,6 +33,7 @@ class JournalRunner(Runner):
     Attributes:
         position: Of the last row of the log that it has read.
         labels: By source and item.
+        chosen: Likewise, those that count in no rate, since their items were picked for how they look.
     """
 
     def __init__(self, folder: Path, change: Configure | None = None, items: int = sys.maxsize) -> None:
@@ -70,6 +71,7 @@ class JournalRunner(Runner):
         point = next((each for each in points[::-1] if journal.end.outputs - each.outputs >= self._items), points[0])
         self.pipeline, self.position = journal.restore(point), point.position
         self.labels: dict[tuple[str, int], str] = {}
+        self.chosen: dict[tuple[str, int], str] = {}
         self._opening: list[Entry] = []
         self._cuts_anew = False
         if self._change:
@@ -103,7 +105,8 @@ class JournalRunner(Runner):
     def _note(self, labelling: Labelling) -> None:
         if labelling.label not in self.pipeline.settings.learning.references:
             for item in self.pipeline.items_named_by(labelling):
-                self.labels[labelling.source, item] = labelling.label
+                is_chosen = labelling.chosen and (labelling.source, item) not in self.labels
+                (self.chosen if is_chosen else self.labels)[labelling.source, item] = labelling.label
 
     def _under_the_change(self, entry: Entry) -> Entry | None:
         """Where the change cuts other items, a label's item number would name the wrong one."""

@@ -93,6 +93,8 @@ class LabelJoiner:
         for serial in serials:
             if label in self.state.settings.learning.references:
                 findings = self._compare(model_state, serial, label)
+            elif labelling.chosen and model_state.pending.get(serial).facts[p.LABEL] == p.UNLABELLED:
+                findings = self._label_chosen(model_state, serial, label, is_learnt)
             else:
                 findings = self._label(model_state, serial, label, is_learnt)
             if findings:
@@ -177,13 +179,33 @@ class LabelJoiner:
             if sensor and is_sound and not model_state.contest.labels_echo and (reference := decider.panel.reference):
                 is_error = decider.referee.is_error(outcome, label)
                 findings += sensor.note_label(reference, decider.learning, serial, label, item.mean, is_error)
+        learnt_as = model_state.chosen_labels.pop(serial, earlier)
         if settings.enabled and is_sound:
-            self._learn(model_state, item, label, earlier, chance, chances)
+            self._learn(model_state, item, label, learnt_as, chance, chances)
         return findings
 
+    def _label_chosen(self, model_state: ModelState, serial: int, label: str, is_learnt: bool) -> list[Finding]:
+        """It is no evidence for a rate, a correction or a trial. An ordinary label for the item still is."""
+        chosen, item = model_state.chosen_labels, model_state.pending.get(serial)
+        while chosen and (oldest := next(iter(chosen))) < model_state.pending.oldest_serial:
+            del chosen[oldest]
+        earlier, chosen[serial] = chosen.get(serial), label
+        self._counts["labels_repeated" if earlier == label else "labels_corrected" if earlier else "labels_chosen"] += 1
+        is_sound = is_learnt and not item.facts[p.FLAGS] & _NOT_LEARNT
+        if self.state.settings.learning.enabled and is_sound and earlier != label:
+            self._learn(model_state, item, label, earlier, None, EQUAL_CHANCES)
+        return []
+
     def _learn(
-        self, model_state: ModelState, item: Waiting, label: str, earlier: str | None, chance: float, chances: Chances
+        self,
+        model_state: ModelState,
+        item: Waiting,
+        label: str,
+        earlier: str | None,
+        chance: float | None,
+        chances: Chances,
     ) -> None:
+        """A label whose `chance` is unknown says what its class looks like, and not how common that is."""
         learner, settings, notes = model_state.learner, self.state.settings.learning, item.notes
         model, frames = learner.model, model_state.believed(item.frames, item.facts.item(p.SLOT), label)
         rows, _ = model.rows_of(frames, np.array([0, len(frames)]) if model.item_features else None)
@@ -193,8 +215,8 @@ class LabelJoiner:
         if model.is_blank or label not in model.class_names:
             self._counts["labels_learnt"] += self.add_class(model_state, label, rows)
             return
-        k, weights = model.class_names.index(label), (1.0, 1.0)
-        if chances != EQUAL_CHANCES:
+        k, weights = model.class_names.index(label), (1.0, float(chance is not None))
+        if chance is not None and chances != EQUAL_CHANCES:
             weights = label_weights(chance, chances, model_state.card.passed_share(k))
         if weights == (0, 0):
             self._counts["labels_too_biased_to_learn"] += 1

@@ -40,6 +40,8 @@ class ModelState(Struct, dict=True):
     cost_alarm: RateAlarm = field(default_factory=RateAlarm)
     recent_costs: list[float] = field(default_factory=list)
     prior_trackers: dict[str, PriorTracker] = field(default_factory=dict)
+    chosen_labels: dict[int, str] = field(default_factory=dict)
+    """By serial number. They stay out of the ledger, from which the rates are estimated."""
 
     @classmethod
     def of(cls, model: Model, settings: Learning) -> "ModelState":

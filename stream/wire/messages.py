@@ -53,6 +53,7 @@ class Message(Struct, omit_defaults=True, gc=False):
     action: Text | None = None
     found: _Tally | None = None
     size: _Tally | None = None
+    chosen: bool = False
 
 
 class _ArrayHeader(Struct):
@@ -226,4 +227,4 @@ def _label(message: Message, source: str) -> Labelling | Sample:
         return Sample(label, message.action, message.found, message.size, source, since, until)
     if isinstance(message.key, list) or (message.item, message.key, since) == (None, None, None):
         raise ValueError("a label needs an item, a key, or since and until")
-    return Labelling(label, source, message.item, message.key, since, until)
+    return Labelling(label, source, message.item, message.key, since, until, message.chosen)

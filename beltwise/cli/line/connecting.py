@@ -111,7 +111,7 @@ def label(
         for row in (row for row in rows if row["label"] is not None):
             shared = {name: row.get(name) for name in ("source", "since", "until")}
             if row.get("size") is None:
-                sender.label(row.get("item"), row["label"], key=row.get("key"), **shared)
+                sender.label(row.get("item"), row["label"], key=row.get("key"), chosen=False, **shared)
             else:
                 sender.sample(row["label"], row.get("found"), row["size"], row.get("action"), **shared)  # type: ignore[arg-type]
             sent += 1
