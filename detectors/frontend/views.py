@@ -224,6 +224,17 @@ def _find_culprits(view: Floats, precision: Floats, distance: float, pull: Float
     return len(found)
 
 
+@kernel
+def culprits(view: Floats, precision: Floats) -> Ints:
+    """All the channels that must be taken out for the distance to be at most 1."""
+    values, marginal, pull = view.copy(), precision.copy(), np.empty(len(view))
+    _leave_out_missing(values, precision, np.zeros(len(view), np.bool_), marginal)
+    distance, found = _distance(values, marginal, pull), np.empty(len(view), np.int64)
+    if distance <= 1:
+        return found[:0]
+    return found[: _find_culprits(values, marginal, distance, pull, np.empty_like(marginal), found)]
+
+
 @inlined
 def _surprise(offsets: Floats, precision: Floats, channel: int, culprits: Ints, rest: Floats) -> float:
     """How far a channel's offset lies from what the channels that are no culprits say of it."""
@@ -239,7 +250,9 @@ def _surprise(offsets: Floats, precision: Floats, channel: int, culprits: Ints, 
 
 
 @kernel
-def judge(readings: Floats, views: Floats, table: Floats, precisions: Floats, latest: Floats, outputs: Floats) -> None:
+def judge(
+    readings: Floats, views: Floats, table: Floats, precisions: Floats, excused: Floats, latest: Floats, outputs: Floats
+) -> None:
     """Fill `outputs` with each frame's features and blame. `latest` is the output before them, and becomes the last."""
     width = len(table)
     marginals, is_missing = precisions.copy(), np.zeros((len(precisions), width), np.bool_)
@@ -254,6 +267,14 @@ def judge(readings: Floats, views: Floats, table: Floats, precisions: Floats, la
             continue
         for at in range(len(output)):
             output[at] = 0.0 if at < _BLAME else -1.0
+        for j in range(width):
+            if excused[0, LEVEL, j] < views[t, LEVEL, j] < excused[1, LEVEL, j] and not (
+                readings[t, j] < table[j, LOW] or readings[t, j] > table[j, HIGH]
+            ):
+                readings[t, j] = min(max(readings[t, j], table[j, LOWEST]), table[j, HIGHEST])
+            for view in range(len(precisions)):
+                if excused[0, view, j] < views[t, view, j] < excused[1, view, j]:
+                    views[t, view, j] = np.nan
         top = LEVEL
         for view in range(len(precisions)):
             _leave_out_missing(views[t, view], precisions[view], is_missing[view], marginals[view])

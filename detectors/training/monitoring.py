@@ -233,7 +233,15 @@ def _held_out_distances(readings: Floats, views: Floats, table: Floats, room: Fl
     for fold in range(_FOLDS):
         rows = slice(fold * len(views) // _FOLDS, (fold + 1) * len(views) // _FOLDS)
         precisions = _QUIET * _precisions(np.delete(views, rows, axis=0), room)
-        v.judge(readings[rows], views[rows].copy(), table, precisions, np.zeros(outputs.shape[1]), outputs[rows])
+        v.judge(
+            readings[rows],
+            views[rows].copy(),
+            table,
+            precisions,
+            np.zeros((2, v.OFFSET, len(table))),
+            np.zeros(outputs.shape[1]),
+            outputs[rows],
+        )
     return outputs[:, : v.OFFSET] / _QUIET
 
 

@@ -11,7 +11,6 @@ from beltwise.detectors.arrays import Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.frontend.monitor import BLAME_COLUMNS
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.model import HMM, Model
@@ -141,8 +140,8 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
             raise InputError(f"segmenter.channel: {watched!r} is no window feature; {suggestion(watched, outputs)}")
         inputs += (watched,)
     front = Preprocessor(front_end, inputs) if front_end else None
-    blame = BLAME_COLUMNS if front and front.monitor else ()
-    kept = tuple(dict.fromkeys([*model.features, *blame, *filter(None, [watched])]))
+    monitored = front.monitor.outputs if front and front.monitor else ()
+    kept = tuple(dict.fromkeys([*model.features, *monitored, *filter(None, [watched])]))
     if not set(kept) <= set(outputs := front.outputs if front else inputs):
         raise InputError("the model's features are not those that its front end gives; train it anew")
     rule = model.rule(None if model.is_blank else context.policy or settings.policy)

@@ -5,6 +5,7 @@ import pytest
 
 import beltwise
 from beltwise.detectors.block import Block
+from beltwise.detectors.frontend.monitor import BLAME_COLUMNS, FEATURES
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 
 MIXING = np.random.default_rng(0).normal(size=(5, 5)) + 2
@@ -71,7 +72,7 @@ def test_cutting_changes_no_bit(model):
     frames[rng.random(frames.shape) < 0.1] = np.nan
     frames[2000, 1] = np.inf
     whole = outputs(model, frames)
-    assert np.isfinite(whole).all()
+    assert np.isfinite(whole[:, : len(FEATURES) + len(BLAME_COLUMNS)]).all()
     np.testing.assert_array_equal(outputs(model, frames, np.sort(rng.integers(3000, size=500))), whole)
 
 
