@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import sys
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -24,6 +25,7 @@ from beltwise.detectors.settings import Settings
 
 ContentT = TypeVar("ContentT")
 _SMALL = 256
+_SECONDS_FOR_READERS, _SECONDS_BETWEEN_ATTEMPTS = 2.0, 0.02
 
 
 @cache
@@ -80,17 +82,45 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.chmod(path.stat().st_mode)
         yield draft
         sync(draft)
-        draft.replace(path)
+        move(draft, path)
         sync(path.parent)
     except OSError as error:
-        raise file_error(path, error, "choose a folder that exists and is writable") from None
+        remedy = "close any program that has it open, or " * os.path.isfile(path)  # noqa: PTH113 (it never raises)
+        raise file_error(path, error, f"{remedy}choose a folder that exists and is writable") from None
     finally:
         if draft.exists():
-            draft.unlink()
+            remove(draft)
+
+
+def move(path: Path, target: Path) -> None:
+    """Windows refuses while either is open, as it is for a moment in a reader or a virus scanner."""
+    deadline = time.monotonic() + _SECONDS_FOR_READERS
+    while time.monotonic() < deadline:
+        with suppress(PermissionError):
+            path.replace(target)
+            return
+        time.sleep(_SECONDS_BETWEEN_ATTEMPTS)
+    path.replace(target)
+
+
+def remove(path: Path) -> bool:
+    """Whether it is gone. Windows keeps a file that any program has open."""
+    try:
+        path.unlink(missing_ok=True)
+    except PermissionError:
+        return False
+    return True
 
 
 def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    """A file or a folder. Windows syncs only what is open for writing, and cannot open a folder."""
+    if not path.is_dir():
+        descriptor = os.open(path, os.O_RDWR)
+    else:
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except PermissionError:
+            return
     try:
         os.fsync(descriptor)
         if sys.platform == "darwin":  # there, fsync leaves the data in the drive's cache

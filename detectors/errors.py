@@ -1,6 +1,8 @@
 """How Beltwise reports trouble that the user can mend."""
 
 import errno
+import os
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 from itertools import islice
@@ -41,6 +43,14 @@ def listing(names: Iterable[object]) -> str:
 def printable(text: str) -> str:
     """So that a user's text cannot steer a terminal."""
     return text if text.isprintable() else repr(text)
+
+
+def for_shell(word: object, system: str = os.name) -> str:
+    """As it must be typed in a command. Windows knows no single quotes, and its backslashes need none."""
+    text = str(word)
+    if system != "nt":
+        return shlex.quote(text)
+    return text if shlex.quote(bare := text.replace("\\", "/")) == bare else f'"{text}"'
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

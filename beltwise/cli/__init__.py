@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import gc
+import os
 import sys
 from typing import Annotated, Any
 
@@ -62,9 +63,12 @@ def main() -> None:
     """What needs a person exits with 2, and a failure that may pass with 1. Either gets one line."""
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     set_up_log()
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for stream in (sys.stdout, sys.stderr):  # Windows would write to a file or a pipe in its local code page
+        encoding = None if stream.isatty() or "PYTHONIOENCODING" in os.environ else "utf-8"
+        stream.reconfigure(encoding=encoding, errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        code = app(sys.argv[1:] or ["--help"], prog_name="beltwise", standalone_mode=False)
+        # Left to read the arguments itself, typer expands wildcards on Windows, whose shells do not.
+        code = app(None if sys.argv[1:] else ["--help"], prog_name="beltwise", standalone_mode=False)
     except SystemExit as stop:  # typer turns a broken pipe, as after `| head`, into an exit with 1
         code = 0 if isinstance(stop.__context__, BrokenPipeError) else stop.code
     except typer.Abort:

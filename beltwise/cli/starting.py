@@ -1,16 +1,14 @@
 """Commands that write a first config, scenario or pair of keys."""
 
-import os
 import sys
 from pathlib import Path
-from shlex import quote
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from beltwise.cli import options as o
-from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.errors import InputError, for_shell, suggestion
 
 
 def init(
@@ -57,8 +55,8 @@ def init(
         )
     if "FILL IN" in text and not shares:
         print("Set the lines that are marked FILL IN.")
-    table = quote(data) if data else "GOOD_DATA --all-good" if preset == "alarm" else "DATA"
-    model, config = quote(str(folder / "line.model")), quote(str(path))
+    table = for_shell(data) if data else "GOOD_DATA --all-good" if preset == "alarm" else "DATA"
+    model, config = for_shell(folder / "line.model"), for_shell(path)
     print(f"Next: beltwise train {table} -o {model} --config {config}, then beltwise run {config}")
     if item and preset == "items":
         print(
@@ -119,14 +117,12 @@ def keygen(
     name: Annotated[Path, Argument(metavar="NAME", help="Writes NAME.key, to hand out, and NAME.key_secret.")],
 ) -> None:
     """Make a pair of CURVE keys, for a service or a client."""
-    from zmq.auth.certs import create_certificates
+    from beltwise.stream.wire.endpoints import make_keys
 
     if not name.parent.is_dir() or any(Path(f"{name}{suffix}").exists() for suffix in (".key", ".key_secret")):
         raise InputError(f"{name}: such keys exist, or their folder does not; choose another name")
-    os.umask(0o077)
     try:
-        public, secret = create_certificates(name.parent, name.name)
+        public, secret = make_keys(name)
     except OSError as error:
         raise InputError(f"{name}: {error.strerror}; choose a folder that you can write to") from None
-    Path(public).chmod(0o644)
     print(f"Wrote {public}, to hand out, and {secret}, to keep.")

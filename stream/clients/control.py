@@ -1,14 +1,16 @@
 """Reaching a service through the control socket in its state folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
-from beltwise.detectors.errors import InputError
 from beltwise.stream.clients.connection import Connection
+from beltwise.stream.clients.sender import Sender
 from beltwise.stream.log import Configure
-from beltwise.stream.wire.endpoints import control_endpoint, is_bound
+from beltwise.stream.wire.control_socket import control_access
 from beltwise.stream.wire.protocol import Ask, Control
 
 SECONDS_TO_ANSWER = 10.0
@@ -16,11 +18,18 @@ SECONDS_TO_ANSWER = 10.0
 
 def ask_service(state: Path, request: Ask | Control, seconds: float = SECONDS_TO_ANSWER) -> dict[str, Any]:
     """The line's status, once the request has taken effect and is stored."""
-    with control_endpoint(state) as endpoint:
-        if not is_bound(endpoint):
-            raise InputError(f"{state}: no service that you may reach is running there; start it, or name its --state")
-        with Connection(endpoint) as connection:
-            return connection.ask(request, seconds)
+    with control_access(state) as (endpoint, key), Connection(endpoint, key, key) as connection:
+        return connection.ask(request, seconds)
+
+
+@contextmanager
+def control_sender(state: Path, source: str) -> Iterator[Sender]:
+    """For labels from the service's own user, who needs neither its endpoint nor its keys."""
+    with (
+        control_access(state) as (endpoint, key),
+        Sender(endpoint, source, timeout=SECONDS_TO_ANSWER, key=key, server_key=key) as sender,
+    ):
+        yield sender
 
 
 def settings_in_force(state: Path) -> LineSettings:

@@ -34,7 +34,7 @@ from beltwise.stream.service.journalling.resuming import resume
 from beltwise.stream.service.peers import Peers
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.service.warming import warm_up
-from beltwise.stream.wire.endpoints import IN, OUT, control_endpoint
+from beltwise.stream.wire.endpoints import IN, OUT
 from beltwise.stream.wire.messages import Decoder
 from beltwise.stream.wire.protocol import Control, Fetch, StatisticsReply
 from beltwise.stream.wire.sockets import Sockets
@@ -100,8 +100,7 @@ class Service:
         decoder = Decoder(layout.channels, layout.categories, self._deadline_clock)
         self._senders = Senders(outbox.marks, decoder, complaints, settings.max_message_bytes)
         self._gateway = Gateway(sockets, self._senders, self._receivers, complaints, self._admit)
-        with control_endpoint(settings.state) as control:
-            self._control, _ = self._gateway.open(control, private=True)
+        self._control = self._gateway.open_control(settings.state)
         self._routers, self.endpoints = [(self._control, IN)], {}
         if settings.listen_endpoint:
             router, self.endpoints["listen"] = self._gateway.open(settings.listen_endpoint)

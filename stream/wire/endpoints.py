@@ -25,12 +25,24 @@ _MORE = int(zmq.SNDMORE) | NOBLOCK
 _SECONDS_BETWEEN_PROBES = 2
 _PROBES = 60
 """To give up a plain connection loses what is on its way, so a cut link gets two minutes to return."""
-_PASSING = {
-    errno.EADDRNOTAVAIL: "bring that address up, or name one that this machine has",
+_PASSING: dict[int, str] = {
+    zmq.EADDRNOTAVAIL: "bring that address up, or name one that this machine has",
     errno.ENODEV: "bring that interface up, or name one that this machine has",
     errno.ENOSPC: "free some space",
     errno.EMFILE: "raise the limit of open files",
 }
+
+
+def has_unix_sockets() -> bool:
+    return hasattr(socket, "AF_UNIX")
+
+
+def local_endpoint(folder: Path) -> str:
+    """An unused one, for processes that share this folder."""
+    if has_unix_sockets():
+        return f"ipc://{folder}/line"
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return f"tcp://127.0.0.1:{spare.getsockname()[1]}"
 
 
 def full_endpoint(endpoint: str) -> str:
@@ -42,6 +54,8 @@ def full_endpoint(endpoint: str) -> str:
     is_tcp = scheme == "tcp" and host and (port == "*" or (port.isdecimal() and int(port) < 65536))
     if not is_tcp and not (scheme == "ipc" and address):
         raise InputError(f"{endpoint!r} is not an endpoint; write it like tcp://127.0.0.1:5555 or ipc:///run/line")
+    if scheme == "ipc" and not has_unix_sockets():
+        raise InputError(f"{endpoint}: this system has no Unix sockets; use an endpoint like tcp://127.0.0.1:5555")
     return f"tcp://127.0.0.1:{port}" if is_tcp and host == "localhost" else endpoint
 
 
@@ -53,6 +67,21 @@ def is_local(endpoint: str) -> bool:
         )
     except ValueError:
         return False
+
+
+def make_keys(name: Path) -> tuple[Path, Path]:
+    """Write NAME.key, and NAME.key_secret for this user alone."""
+    from zmq.auth.certs import create_certificates
+
+    public, secret = Path(f"{name}.key"), Path(f"{name}.key_secret")
+    # On Windows a file has no mode. It gets the rights of the private folder that it is made in, and keeps them.
+    with TemporaryDirectory(dir=name.parent) as private:
+        public_draft, secret_draft = map(Path, create_certificates(private, name.name))
+        secret_draft.chmod(0o600)
+        secret_draft.replace(secret)
+        public.write_bytes(public_draft.read_bytes())
+    public.chmod(0o644)
+    return public, secret
 
 
 def read_keys(path: str | PathLike[str], secret: bool = False) -> tuple[bytes, bytes]:
@@ -111,7 +140,7 @@ def control_endpoint(state: Path) -> Iterator[str]:
 
 
 def is_bound(ipc_endpoint: str) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
+    with socket.socket(socket.AddressFamily["AF_UNIX"]) as probe:
         return Path(ipc_endpoint[6:]).is_socket() and probe.connect_ex(ipc_endpoint[6:]) == 0
 
 

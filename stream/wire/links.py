@@ -1,7 +1,7 @@
 """The connections behind the service's sockets: who comes and goes, and how many files they take."""
 
-import resource
 import socket
+import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +11,8 @@ from zmq.utils.monitor import recv_monitor_message
 
 _OPENED = zmq.EVENT_ACCEPTED | zmq.EVENT_CONNECTED
 _EVENTS = _OPENED | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED | zmq.EVENT_MONITOR_STOPPED
-_TCP_CORK = getattr(socket, "TCP_CORK", 4)  # macOS calls it TCP_NOPUSH, for which Python has no name
+_TCP_CORK = getattr(socket, "TCP_CORK", 4 if sys.platform == "darwin" else None)
+"""macOS calls it TCP_NOPUSH, for which Python has no name. Windows has none."""
 _FILES_IF_UNLIMITED = 10_240
 """macOS has no hard limit, but allows no soft one above this."""
 _PUBLIC_SHARE, _PRIVATE_SHARE = 0.75, 0.9
@@ -19,8 +20,17 @@ _PUBLIC_SHARE, _PRIVATE_SHARE = 0.75, 0.9
 _SHARE_TO_REOPEN = 0.7
 
 
-def _file_limit() -> int:
-    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+def _raised_file_limit() -> int:
+    """Windows sets no limit on sockets."""
+    if sys.platform != "win32":
+        with suppress(ImportError):
+            import resource
+
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            limit = max(_FILES_IF_UNLIMITED if hard == resource.RLIM_INFINITY else hard, soft)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (limit, hard))
+            return limit
+    return sys.maxsize
 
 
 class OpenFiles:
@@ -30,10 +40,7 @@ class OpenFiles:
     """
 
     def __init__(self) -> None:
-        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        allowed = _FILES_IF_UNLIMITED if hard == resource.RLIM_INFINITY else hard
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, _file_limit()), hard))
-        self.limit = _file_limit()
+        self.limit = _raised_file_limit()
         self.are_short = False
         self._shares: dict[Path, float] = {}
         self._hidden: dict[Path, Path] = {}
@@ -91,6 +98,8 @@ class Links:
     def cork(self) -> None:
         """Stop following, and have TCP hold back what is sent next, so that it arrives together with the close."""
         self.stop()
+        if _TCP_CORK is None:
+            return
         for descriptor in self.descriptors:
             with suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as connection:
                 connection.setsockopt(socket.IPPROTO_TCP, _TCP_CORK, 1)  # ipc has no such option

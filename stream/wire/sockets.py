@@ -1,10 +1,13 @@
 """The service's sockets, and the guards on binding them."""
 
+import threading
 from collections import Counter
+from collections.abc import Set
 from contextlib import ExitStack
 from pathlib import Path
 
 import zmq
+from zmq.utils import z85
 
 from beltwise.configs.service import Serving
 from beltwise.detectors.errors import InputError
@@ -24,8 +27,43 @@ _QUEUED_BYTES = 8 << 30
 _BYTES_ALWAYS_READ = 1 << 20
 """Up to here an oversize message gets a refusal, and not a dropped connection."""
 _LINGER_MS = 2000
+_ZAP = "inproc://zeromq.zap.01"
 _FILES_A_WAITING_PEER = 64
 """Peers in the backlog still get in after an ipc path is hidden, so they must be few beside the limit of files."""
+
+
+class Doorkeeper:
+    """Answers ZeroMQ's question whether a key may come in (ZAP). Unasked, CURVE admits any.
+
+    pyzmq's own authenticator needs an event loop that Windows lacks.
+    """
+
+    def __init__(self, context: "zmq.Context[Socket]", counts: Counter[str], stack: ExitStack) -> None:
+        self._counts = counts
+        counts["keys_refused"] += 0  # so that the thread never resizes the counts while they are read
+        self._allowed: dict[bytes, Set[bytes]] = {}
+        self._handler = context.socket(zmq.REP)  # open as long as the context, so that no late peer goes unchecked
+        self._handler.linger = 0
+        self._handler.bind(_ZAP)
+        stopper = context.socket(zmq.REQ)
+        stopper.connect(_ZAP)
+        thread = threading.Thread(target=self._answer, args=[self._handler], name="beltwise keys", daemon=True)
+        thread.start()
+        stack.enter_context(stopper)
+        stack.callback(thread.join)
+        stack.callback(stopper.send, b"")
+
+    def domain_for(self, allowed: Set[bytes]) -> bytes:
+        domain = b"%d" % len(self._allowed)
+        self._allowed[domain] = allowed
+        return domain
+
+    def _answer(self, handler: Socket) -> None:
+        while len(question := handler.recv_multipart()) > 1:
+            version, request, domain, *_, key = question
+            is_allowed = z85.encode(key) in self._allowed[domain]
+            self._counts["keys_refused"] += not is_allowed
+            handler.send_multipart([version, request, b"200" if is_allowed else b"400", b"", b"", b""])
 
 
 class Sockets:
@@ -43,20 +81,18 @@ class Sockets:
         self.files = OpenFiles()
         self.links: dict[Socket, Links] = {}
         self._context = zmq.Context()
-        stack.callback(self._context.destroy)
-        if self._keys:
-            from zmq.auth.thread import ThreadAuthenticator
+        self._doorkeeper: Doorkeeper | None = None
+        stack.callback(self._close)
 
-            counts["keys_refused"] = 0  # so that its thread never resizes the counts while they are read
-            authenticator = ThreadAuthenticator(self._context)  # without one, CURVE admits any client
-            authenticator.start()
-            stack.callback(authenticator.stop)
-            authenticator.configure_curve_callback(credentials_provider=self)
+    def _close(self) -> None:
+        self._context.destroy()
 
-    def callback(self, domain: str, key: bytes) -> bool:
-        """The authenticator's question."""
-        self._counts["keys_refused"] += key not in self._allowed
-        return key in self._allowed
+    def admit_only(self, created: Socket, keys: tuple[bytes, bytes], allowed: Set[bytes]) -> None:
+        """Turn CURVE on, with this public and secret key, for clients with the `allowed` public keys."""
+        self._doorkeeper = self._doorkeeper or Doorkeeper(self._context, self._counts, self._stack)
+        created.curve_publickey, created.curve_secretkey = keys
+        created.curve_server = True
+        created.zap_domain = self._doorkeeper.domain_for(allowed)
 
     def create(self, kind: int, acknowledged: bool = False) -> Socket:
         created: Socket = self._context.socket(kind)
@@ -70,12 +106,11 @@ class Sockets:
         return created
 
     def bind(self, created: Socket, endpoint: str, private: bool = False) -> str:
-        """Returns the endpoint with any wildcard port filled in. A `private` one is for this user alone."""
+        """Returns the endpoint with any wildcard port filled in. The caller guards a `private` one."""
         endpoint = full_endpoint(endpoint)
         guarded = not private and endpoint not in self._trusted
         if guarded and self._keys:
-            created.curve_publickey, created.curve_secretkey = self._keys
-            created.curve_server = True
+            self.admit_only(created, self._keys, self._allowed)
         elif guarded and not is_local(endpoint):
             raise InputError(
                 f"{endpoint} would be open to other machines; set service.security.key and allowed_keys, "
@@ -86,6 +121,4 @@ class Sockets:
             self.files.guard(Path(endpoint[6:]), private)
             created.backlog = min(self.files.limit // _FILES_A_WAITING_PEER, created.backlog)
         attach(created, endpoint, bind=True)
-        if private:
-            Path(endpoint[6:]).chmod(0o600)
         return created.get_string(zmq.LAST_ENDPOINT)

@@ -38,7 +38,7 @@ def run(
 ) -> None:
     """Serve one line or several until SIGINT or SIGTERM, then finish what has arrived."""
     files = config_files or []
-    signals = _signals(supervised=line is not None) if cluster is None else []
+    signals = stop_signals(supervised=line is not None) if cluster is None else []
     set_up_log("json" if json_log else "timed" if cluster is None else "plain", line)
     if len(files) > 1 and (listen or pull or push):
         raise InputError("several lines cannot share an endpoint; give each its own, under [service] in its config")
@@ -105,7 +105,7 @@ def stop(
     print(f"Stopped {listing(names)}.")
 
 
-def _signals(supervised: bool) -> list[int]:
+def stop_signals(supervised: bool = False) -> list[int]:
     """It fills as the process is asked to stop."""
     signals: list[int] = []
 
@@ -113,8 +113,9 @@ def _signals(supervised: bool) -> list[int]:
         signals.append(number)
         signal.signal(number, signal.SIG_DFL)  # a second one ends it at once
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, note)
+    for name in ("SIGINT", "SIGTERM", "SIGBREAK"):  # the last is Windows's Ctrl-Break
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), note)
     if supervised:
         threading.Thread(target=lambda: signals.append(len(os.read(0, 1))), daemon=True).start()
     return signals

@@ -1,6 +1,7 @@
 """The service's ROUTER sockets: requests are sorted here, and questions answered."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import msgspec
 import zmq
@@ -10,6 +11,7 @@ from beltwise.stream.outputs import Refused
 from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.intake.senders import Senders
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints
+from beltwise.stream.wire.control_socket import bind_control
 from beltwise.stream.wire.endpoints import NOBLOCK, Socket, route
 from beltwise.stream.wire.messages import MALFORMED
 from beltwise.stream.wire.protocol import (
@@ -43,13 +45,21 @@ class Gateway:
         self._questions: list[tuple[Socket, bytes, str | None]] = []
         self._fetches: dict[bytes, tuple[Socket, Fetch]] = {}
 
-    def open(self, endpoint: str, private: bool = False) -> tuple[Socket, str]:
+    def open(self, endpoint: str) -> tuple[Socket, str]:
+        router = self._router()
+        return router, self._sockets.bind(router, endpoint)
+
+    def open_control(self, state: Path) -> Socket:
+        router = self._router()
+        router.maxmsgsize = -1  # a model can be large
+        bind_control(self._sockets, router, state)
+        return router
+
+    def _router(self) -> Socket:
         router = self._sockets.create(zmq.ROUTER, acknowledged=True)
         router.router_mandatory = router.router_handover = True
         router.linger = 200
-        if private:
-            router.maxmsgsize = -1  # a model can be large
-        return router, self._sockets.bind(router, endpoint, private)
+        return router
 
     @property
     def owes_an_answer(self) -> bool:
