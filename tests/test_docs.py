@@ -80,6 +80,15 @@ def test_the_drill_goes_as_told(tmp_path):
     assert {(change["before"], change["after"]) for change in changes} == {("pass", "eject")}
 
 
+def test_the_vibration_recipe_runs(tmp_path):
+    follow("vibration", tmp_path)
+    held_out = json.loads((tmp_path / "held_out.json").read_text())
+    assert (held_out["items"], held_out["error_rate"]["value"]) == (240, 0)
+    verdicts = list(csv.DictReader(lines(tmp_path / "verdicts.csv")))
+    assert [each["class"] for each in verdicts] == [each["source"].split("-")[0] for each in verdicts]
+    assert len(verdicts) == 3
+
+
 def test_the_config_page_is_what_the_schema_gives():
     generator = runpy.run_path(str(ROOT / "docs/generate_config.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run python docs/generate_config.py"

@@ -161,7 +161,7 @@ def _feed_folds(table: Table, folds: int, config: Config, progress: Progress) ->
     if roles.context:
         filled[roles.context] = _carried_on(rows.texts[roles.context], dataset.groups)
         dataset = replace(dataset, context=filled[roles.context])
-    fold = np.zeros(len(dataset), np.int64) if dataset.groups is None else _folds_of_groups(dataset.groups, folds)
+    fold = np.zeros(len(dataset), np.int64) if dataset.groups is None else _folds_of_groups(dataset, folds)
     if not fold.any():
         fold = _folds_of_stretches(ranked(rows.texts[roles.item or config.data.label], "items")[1], folds)
         if dataset.seq is None:  # so that nothing spans the stretch that is held out
@@ -183,11 +183,17 @@ def _carried_on(contexts: Values, groups: Values | None) -> Values:
     return rows.select(pl.col("context").forward_fill().over("source")).to_series().to_numpy()
 
 
-def _folds_of_groups(groups: Values, folds: int) -> Ints:
-    """Whole recordings, neighbours together."""
-    _, firsts, group = np.unique(ranked(groups, "groups")[1], return_index=True, return_inverse=True)
-    fold: Ints = firsts.argsort().argsort()[group] * min(folds, len(firsts)) // max(len(firsts), 1)
-    return fold
+def _folds_of_groups(dataset: Dataset, folds: int) -> Ints:
+    """Whole recordings, neighbours together. If each has just one label, every class is divided by itself."""
+    assert dataset.groups is not None
+    _, firsts, group = np.unique(ranked(dataset.groups, "groups")[1], return_index=True, return_inverse=True)
+    strata, fold = np.zeros_like(firsts), np.zeros_like(firsts)
+    if dataset.y is not None and np.array_equal(labels := ranked(dataset.y, "y")[1], labels[firsts][group]):
+        strata = labels[firsts]
+    for stratum in np.unique(strata):
+        own = firsts[strata == stratum]
+        fold[strata == stratum] = own.argsort().argsort() * min(folds, len(own)) // len(own)
+    return fold[group]
 
 
 def _folds_of_stretches(ids: Ints, folds: int) -> Ints:
