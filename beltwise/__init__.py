@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from beltwise.detectors.online.growth import blank as blank
     from beltwise.detectors.online.priors import estimate_priors as estimate_priors
     from beltwise.detectors.training.defining import define as define
+    from beltwise.stream.clients.alarms import Alarms as Alarms
     from beltwise.stream.clients.receiver import Receiver as Receiver
     from beltwise.stream.clients.sender import Sender as Sender
     from beltwise.stream.pipeline.pipeline import Pipeline as Pipeline
@@ -36,6 +37,7 @@ _HOMES = {
     "detectors.model_file": ["load"],
     "detectors.decisions.policy": ["Policy"],
     "detectors.training.defining": ["define"],
+    "stream.clients.alarms": ["Alarms"],
     "stream.clients.receiver": ["Receiver"],
     "stream.clients.sender": ["Sender"],
     "stream.pipeline.pipeline": ["Pipeline"],

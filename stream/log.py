@@ -1,6 +1,9 @@
 """The entries of the ordered log that a pipeline consumes. The journal stores them field by field, in this order."""
 
-from typing import TypeAlias
+import getpass
+import operator
+import os
+from typing import Self, TypeAlias
 
 from msgspec import Struct
 
@@ -8,6 +11,7 @@ from beltwise.configs.line import LineSettings
 from beltwise.detectors.block import DEFAULT_SOURCE as DEFAULT_SOURCE
 from beltwise.detectors.block import Block as Block
 from beltwise.detectors.block import Stamp
+from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.online.pooling import PeerStatistics
 
@@ -72,4 +76,50 @@ class Pooling(_Entry):
     shares: dict[str, dict[str, PeerStatistics]]
 
 
-Entry: TypeAlias = Block | Labelling | Sample | Tick | Stop | Configure | Pooling
+class Handling(_Entry):
+    """What somebody does to an alarm. To acknowledge without a number is to acknowledge all."""
+
+    action: str
+    alarm: int | None
+    by: str
+    note: str | None = None
+    seconds: float | None = None
+    """For a shelf."""
+    name: str | None = None
+    """Of the fault."""
+
+    @classmethod
+    def of(
+        cls,
+        action: str,
+        alarm: int | None,
+        by: str | None = None,
+        note: str | None = None,
+        seconds: float | None = None,
+        name: str | None = None,
+    ) -> Self:
+        """From a caller's values. By default it is done by the user who is logged in."""
+        try:
+            number = None if alarm is None else operator.index(alarm)
+            seconds = None if seconds is None else float(seconds)
+        except (TypeError, ValueError):
+            raise InputError("give an alarm by its `id`, and a shelf's time in seconds") from None
+        if number is not None and number.bit_length() > 63:
+            raise InputError(f"alarm {number} has not been raised")
+        by, note, name = (None if text is None else _sendable(text) for text in (by, note, name))
+        return cls(str(action), number, _login_name() if by is None else by, note, seconds, name)
+
+
+def _sendable(text: object) -> str:
+    """A command's argument may hold bytes that are no UTF-8."""
+    return str(text).encode(errors="replace").decode()
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # in a container, a user need not have a name
+        return f"user {os.getuid()}"
+
+
+Entry: TypeAlias = Block | Labelling | Sample | Tick | Stop | Configure | Pooling | Handling

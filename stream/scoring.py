@@ -82,5 +82,5 @@ class Scorer(TableRunner):
 
 
 def _log_event(event: Event) -> None:
-    if event.event != "ended":
+    if event.event not in ("ended", "alarm"):
         log.info("%s", event.message)

@@ -9,7 +9,7 @@ import typer
 
 from beltwise.cli import demo, starting
 from beltwise.cli.costs import evaluating, replaying, tuning
-from beltwise.cli.line import connecting, operating, serving, status
+from beltwise.cli.line import alarms, connecting, operating, serving, status
 from beltwise.cli.models import inspecting, scoring, training
 from beltwise.cli.terminal import set_up_log
 from beltwise.detectors.errors import InputError, PassingError
@@ -42,6 +42,7 @@ app = typer.Typer(
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
+app.add_typer(alarms.app, name="alarms", rich_help_panel="Operation")
 
 
 def _show_version(asked: bool) -> None:

@@ -69,6 +69,20 @@ class Ended(Struct, gc=False):
     last: int
 
 
+class Abnormal(Struct, gc=False):
+    """An alarm's segmenter has judged a run of frames abnormal."""
+
+    frames: Floats
+    """Those of them that come after the item's decision."""
+
+
+class Normal(Struct, gc=False):
+    """An alarm's segmenter has judged these frames normal. It comes before the end that they bring."""
+
+    frames: Floats
+    off_frames: int
+
+
 class Notice(Struct, gc=False):
     """An event for the operator."""
 
@@ -76,5 +90,5 @@ class Notice(Struct, gc=False):
     message: str
 
 
-Segments: TypeAlias = Iterable[Item | Background | Ended | Notice]
+Segments: TypeAlias = Iterable[Item | Background | Ended | Abnormal | Normal | Notice]
 """In the order of the frames. It may be a generator, so the caller must go through all of it at once."""

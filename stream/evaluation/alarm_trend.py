@@ -8,6 +8,7 @@ from beltwise.detectors.model import Model
 from beltwise.stream.evaluation.runner import Runner
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Event
+from beltwise.stream.pipeline.alarm_watch import ENDS_IN_THE_FRAMES
 from beltwise.stream.pipeline.layout import ContextPlan
 
 _NOT_JUDGED: dict[str, Values] = {
@@ -39,7 +40,7 @@ class AlarmTrend:
         """Process a block, and give a row for each of its frames."""
         self._ends.clear()
         raised = [last for batch in self._runner.process([block]) for last in batch.last.tolist()]
-        cleared = [event.detail["last"] for event in self._ends if event.detail["reason"] == "recovered"]
+        cleared = [event.detail["last"] for event in self._ends if event.detail["reason"] in ENDS_IN_THE_FRAMES]
         latest = self._latest.get(block.source, _NOT_JUDGED)
         if len(cleared) < len(self._ends):  # a restart or a change of context, which comes before the block
             latest = _NOT_JUDGED

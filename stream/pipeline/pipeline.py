@@ -19,9 +19,21 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Configure, Entry, Labelling, Pooling, Sample, Stop, Tick
+from beltwise.stream.log import (
+    DEFAULT_SOURCE,
+    Block,
+    Configure,
+    Entry,
+    Handling,
+    Labelling,
+    Pooling,
+    Sample,
+    Stop,
+    Tick,
+)
 from beltwise.stream.outputs import Decisions, EarlySend, Event, Output, Refusal, Refused
 from beltwise.stream.pipeline import fleet, overruling
+from beltwise.stream.pipeline.alarm_handling import AlarmDesk
 from beltwise.stream.pipeline.labels import LabelJoiner
 from beltwise.stream.pipeline.layout import MAIN, Layout
 from beltwise.stream.pipeline.migrating import restored
@@ -32,7 +44,8 @@ from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
 from beltwise.stream.stamps import plain_keys, plain_stamps, require_clock_times, seconds_given
 
-_EVENTS_KEPT = 1000
+_EVENTS_KEPT = 3000
+"""Enough for 1,000 alarms, each raised, cleared and ended."""
 _Given = ParamSpec("_Given")
 _Result = TypeVar("_Result")
 
@@ -100,6 +113,7 @@ class Pipeline:
         state.counts = self.counts
         self._joiner = LabelJoiner(state, state.lay_out(), self.counts, self._outputs)
         self._segmentation = SegmentationStage(state, lambda: self._joiner.layout, self.counts, self._outputs)
+        self._alarm_desk = AlarmDesk(self._segmentation.annunciator, state, lambda: self._joiner.layout)
 
     @property
     def settings(self) -> LineSettings:
@@ -292,6 +306,7 @@ class Pipeline:
     def number_items_from(self, number: int) -> None:
         """No source, known or new, gives a later item a lower number. For when the record of those used is lost."""
         self.state.first_item = max(self.state.first_item, number)
+        self.state.alarms.next_id = max(self.state.alarms.next_id, number)
         for source in self.state.sources.values():
             source.next_item = max(source.next_item, number)
 
@@ -304,6 +319,11 @@ class Pipeline:
     def reject(self, source: str = DEFAULT_SOURCE) -> None:
         """Withdraw a source's correction. None takes effect by itself until it reads as in training again."""
         self._one(Configure(accepted={_name(source): False}))
+
+    @_locked
+    def handle(self, /, action: str, alarm: int | None = None, **details: Any) -> None:
+        """Do to an alarm what `beltwise alarms ACTION` does. The details are `by`, `note`, `seconds` and `name`."""
+        self._one(Handling.of(action, alarm, **details))
 
     @_locked
     def layout_after(self, change: Configure) -> Layout:
@@ -336,6 +356,7 @@ class Pipeline:
             state.has_ticked = True
             self._joiner.work()
             self._segmentation.decide_due()
+            self._segmentation.annunciator.end_shelves()
         elif isinstance(entry, Labelling):
             self._joiner.take(entry)
         elif isinstance(entry, Sample):
@@ -348,6 +369,8 @@ class Pipeline:
                 self._segmentation.close(source, "source_ended")
         elif isinstance(entry, Configure):
             self._configure(entry)
+        elif isinstance(entry, Handling):
+            self._alarm_desk.take(entry)
         elif isinstance(entry, Pooling):
             fleet.take(entry, self._joiner, self.counts)
 

@@ -10,10 +10,13 @@ from beltwise.detectors.explain.blame import blamed
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import sealed
-from beltwise.detectors.segmenters.interface import Background, Ended, Item, Notice, Segments, Setup
+from beltwise.detectors.segmenters.interface import Abnormal, Background, Ended, Item, Normal, Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import EarlySend, Event, Output, Refused
+from beltwise.stream.pipeline.alarm_lessons import teach_source
+from beltwise.stream.pipeline.alarm_list import Annunciator
+from beltwise.stream.pipeline.alarm_watch import AlarmWatch
 from beltwise.stream.pipeline.backlog import Backlog
 from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
@@ -30,6 +33,8 @@ _LARGEST_SEQ = 2**62
 _ENDINGS = {
     "finished": "",
     "recovered": ", since the readings are normal again",
+    "absorbed": ", since the monitor has followed the new level",
+    "channel_missing": " without the channel that showed it, and may not be over",
     "source_ended": " with its source, and may not be over",
     "silence": " with its source's silence, and may not be over",
     "frames_lost": " with lost frames, and may not be over",
@@ -49,6 +54,8 @@ class SegmentationStage:
         self._outputs = outputs
         self._backlog = Backlog()
         self._registry = SourceRegistry(state, self._close_and_flush)
+        self.annunciator = Annunciator(state.alarms, lambda: state.clock, counts, self._emit)
+        self._alarms = AlarmWatch(self.annunciator)
         self.next_due = 0.0
         """The uptime before which no open item needs attention."""
         self.tap: Tap | None = None
@@ -161,6 +168,8 @@ class SegmentationStage:
             if new.flags and not old.flags:
                 self._source = source
                 self._report_context()
+        models = (each.model_for(capped=True) for each in self._state.model_states.values())
+        self._alarms.withdraw_lessons({model.training_id for model in models})
 
     def flush(self, send_early: EarlySend = None) -> None:
         """Have the waiting items decided."""
@@ -199,14 +208,21 @@ class SegmentationStage:
         for segment in segments:
             if type(segment) is Item:
                 self._backlog.add(source, segment, plan.flags, self._setup.stride)
+                if plan.segmenting.items_are_faults:
+                    self._alarms.take_decision(segment.block, source, plan, self._model)
+            elif type(segment) is Normal:
+                self._alarms.take_normal(segment, source, plan, self._model)
+            elif type(segment) is Abnormal:
+                self._alarms.take_abnormal(segment.frames, source, plan, self._model)
             elif type(segment) is Background:
                 source.belt = source.belt or EmptyBelt.of(len(plan.features))
                 source.belt.add(segment.block, segment.gaps, self._setup.stride)
             elif type(segment) is Ended:
                 item = source.next_item - 1
-                why = reason or ("recovered" if plan.segmenting.items_are_faults else "finished")
+                why = reason or (self._alarms.reason_of_end(source) if plan.segmenting.items_are_faults else "finished")
                 detail: dict[str, object] = {"item": item, "first": segment.first, "last": segment.last, "reason": why}
                 self._say("ended", f"item {item} has ended{_ENDINGS[why]}", detail)
+                self._alarms.take_end(source, why)
             elif type(segment) is Notice:
                 self._say(segment.event, segment.message, {})
 
@@ -256,6 +272,7 @@ class SegmentationStage:
 
     def _close_and_flush(self, source: SourceState) -> None:
         self.close(source, "silence")
+        self._alarms.forget(source)
         self.flush()
 
     def _restart(self, source: SourceState, before: ContextPlan | None) -> None:
@@ -268,6 +285,8 @@ class SegmentationStage:
             plan.front.interrupt(source.front)
         else:
             source.front = plan.front.start() if plan.front else None
+            model = self._state.model_states[plan.model_name].model_for(capped=True)
+            teach_source(self._state.alarms, source, plan, model)
 
     def _change_context(self, context: str) -> ContextPlan:
         """An open item is decided under the old context. If it goes on, the rest of it is flagged."""
@@ -315,10 +334,13 @@ class SegmentationStage:
                 self._report_health(channel, health, "so no item can be found")
 
     def _say(self, event: str, message: str, detail: dict[str, object]) -> None:
-        self.flush()
         name = self._source.name
         stop = "" if message.endswith("?") else "."
-        self._outputs.append(Event(event, f"{name}: {message}{stop}", self._state.clock, name, detail))
+        self._emit(Event(event, f"{name}: {message}{stop}", self._state.clock, name, detail))
+
+    def _emit(self, event: Event) -> None:
+        self.flush()
+        self._outputs.append(event)
 
     def _report_health(self, channel: str, health: str, consequence: str) -> None:
         self._counts[f"channels_{health}"] += health != "healthy"

@@ -9,6 +9,7 @@ from beltwise.configs.line import LineSettings
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.stream.log import Labelling
+from beltwise.stream.pipeline.alarm_list import AlarmList
 from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.model_state import ModelState
@@ -43,6 +44,7 @@ class State(Struct):
     queued_labels: list[QueuedLabel] = field(default_factory=list)
     label_allowance: int = 0
     """How many more items may get their label before the next tick."""
+    alarms: AlarmList = field(default_factory=AlarmList)
 
     def layout_after(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
         """The plans that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""

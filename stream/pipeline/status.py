@@ -30,6 +30,7 @@ def status_of(state: State, layout: Layout) -> dict[str, Any]:
         "counts": {name: int(count) for name, count in sorted(state.counts.items()) if count},
         "contexts": {name: _context(state, plan) for name, plan in layout.plans.items()},
         "troubled_sources": dict(islice(_troubles(state, layout), _SOURCES_LISTED)),
+        **state.alarms.status(),
     }
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.flags import Flag
+from beltwise.stream.pipeline.alarm_list import CHANGES, LISTED_STATES
 
 if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric
@@ -26,6 +27,7 @@ COUNTS = (
     *("sources_refused", "frames_refused", "samples_refused", "times_refused", "keys_refused", "controls_refused"),
     *("receivers_refused", "shares_pooled", "peers_missed", "decisions_expired", "journal_failures"),
     *("outputs_lost", "outputs_damaged"),
+    *(f"alarms_{change}" for change in CHANGES),
 )
 """Each is served from the start, since Prometheus sees no increase in a counter that first appears above 0."""
 _SUFFIXES = {"counter": "_total", "info": "_info", "gauge": ""}
@@ -40,6 +42,9 @@ def _readings(status: dict[str, Any] | None) -> Iterator[_Reading]:
         yield name, "counter", {}, count
     for name in ("sources", "undelivered", "admitting", "journal_bytes"):
         yield name, "gauge", {}, status[name] or 0
+    for state in LISTED_STATES:
+        yield "alarms", "gauge", {"state": state}, sum(each["state"] == state for each in status["alarms"])
+    yield "alarms_without_data", "gauge", {}, sum(each["lost"] is not None for each in status["alarms"])
     yield "troubled_sources", "gauge", {}, len(status["troubled_sources"])
     for source, trouble in status["troubled_sources"].items():
         yield "failed_channels", "gauge", {"source": source}, len(trouble["channels"])

@@ -182,7 +182,8 @@ class Service:
             self._step(entries)
             self._turn_seconds.append(time.monotonic() - now)
         else:
-            self._step(entries if admitting and self.pipeline.is_waiting else [])
+            shelf_ends = time.time() >= self.pipeline.state.alarms.next_unshelving
+            self._step(entries if shelf_ends or (admitting and self.pipeline.is_waiting) else [])
         if now - self._tended > _BEAT:
             self._tended = now
             self._tend(idle=not ready)
@@ -200,6 +201,7 @@ class Service:
             self._store(entries, records)
         self._dispatch.deliver(records)
         self._senders.acknowledge(outputs)
+        self._gateway.note_refusals(outputs)
         self._gateway.answer(self.status, self._shares)
         for each in self._inputs.values():
             if each.requests:
@@ -264,11 +266,11 @@ class Service:
         deadline = self.pipeline.state.settings.deadline
         return time.time() if deadline and deadline.counted_from == "time" else None
 
-    def _admit(self, control: Control) -> list[Configure]:
+    def _admit(self, control: Control) -> list[Entry]:
         changes = admit_control(control, self.pipeline, self._receivers, self._peers)
         if changes and self._keeper:
             self._keeper.prepare_for(changes, self.pipeline)
-        return changes
+        return [*changes, control.handling] if control.handling else [*changes]
 
     def _shares(self, asked: Fetch) -> StatisticsReply:
         position = self._journal.end.position if self._journal else self._steps
@@ -277,4 +279,4 @@ class Service:
 
 def _subject_of(event: Event) -> str:
     """Events of one kind are logged at a bounded rate, but one subject must not hide another."""
-    return " ".join(str(event.detail.get(name)) for name in ("of", "grounds", "reason", "health"))
+    return " ".join(str(event.detail.get(name)) for name in ("of", "grounds", "reason", "health", "change"))

@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from beltwise.configs.service import DEFAULT_MESSAGE_BYTES
+from beltwise.stream.log import Handling
 from beltwise.stream.wire.messages import Count, Text
 
 
@@ -97,6 +98,7 @@ class Control(_Envelope):
     """A packed `Configure` entry."""
     forget: str | None = None
     """The name of a receiver that will not return."""
+    handling: Handling | None = None
 
 
 class StatusReply(_Envelope, tag="answer"):

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Argument
 
 from beltwise.cli import options as o
+from beltwise.cli.line.alarms import alarm_lines
 from beltwise.detectors.errors import listing, printable
 
 _DECIDERS = {"trained": "the model as trained", "updated": "the model with small updates", "learnt": "the learnt model"}
@@ -122,6 +123,7 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
         lines += _cost_lines(context) + _learning_lines(context["learning"])
     for name, peer in status["peers"].items():
         lines.append(f"Peer {printable(name)}: {peer['condition']}, {peer['frames']:,.0f} labelled frames")
+    lines += alarm_lines(status.get("alarms", []))
     for source, trouble in status["troubled_sources"].items():
         lines += source_lines(source, trouble)
     for endpoint, each in status["inputs"].items():

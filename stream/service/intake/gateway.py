@@ -1,13 +1,13 @@
 """The service's ROUTER sockets: requests are sorted here, and questions answered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
 import zmq
 
-from beltwise.stream.log import Configure, Entry
-from beltwise.stream.outputs import Refused
+from beltwise.stream.log import Entry
+from beltwise.stream.outputs import Output, Refusal, Refused
 from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.intake.senders import Senders
 from beltwise.stream.service.turn import BYTES_A_TURN, MESSAGES_A_TURN, Complaints
@@ -38,11 +38,13 @@ class Gateway:
         senders: Senders,
         receivers: Receivers,
         complaints: Complaints,
-        admit: Callable[[Control], list[Configure]],
+        admit: Callable[[Control], list[Entry]],
     ) -> None:
         self._sockets, self._senders, self._receivers = sockets, senders, receivers
         self._complaints, self._admit = complaints, admit
         self._questions: list[tuple[Socket, bytes, str | None]] = []
+        self._controls: dict[int, int] = {}
+        """By the index of an entry of this turn: that of the question which gave it."""
         self._fetches: dict[bytes, tuple[Socket, Fetch]] = {}
 
     def open(self, endpoint: str) -> tuple[Socket, str]:
@@ -96,6 +98,13 @@ class Gateway:
             else:
                 self._question(router, peer, request, entries, privileged)
 
+    def note_refusals(self, outputs: Sequence[Output]) -> None:
+        """Whether an alarm can be handled depends on the entries before, so only the pipeline can tell."""
+        for output in outputs if self._controls else ():
+            if isinstance(output, Refusal) and (at := self._controls.get(output.entry)) is not None:
+                self._questions[at] = *self._questions[at][:2], output.message
+        self._controls.clear()
+
     def answer(self, status: Callable[[], dict[str, object]], shares: Callable[[Fetch], StatisticsReply]) -> None:
         while self._fetches:
             peer, (router, asked) = self._fetches.popitem()
@@ -112,7 +121,9 @@ class Gateway:
             if isinstance(asked, Control):
                 if not may:
                     raise Refused("controls_refused", "a control came on --listen; send it through the state folder")
-                entries += self._admit(asked)
+                for entry in self._admit(asked):
+                    self._controls[len(entries)] = len(self._questions)
+                    entries.append(entry)
         except Refused as refusal:
             self._complaints.count(*refusal.args)
             error = refusal.args[1]

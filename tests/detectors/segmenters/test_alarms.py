@@ -99,9 +99,9 @@ def plain():
 
 def test_on_and_off_delays(plain, push):
     assert push(plain, [9, 9, 0, 9, 9, 9, 0, 0, 0, 9, 0, 0, 0]) == [(3, 5, "novel")]
-    assert not plain.events
+    assert not ends(plain)
     assert push(plain, [0, 9, 9, 9]) == [(14, 16, "novel")]
-    assert [event.detail for event in plain.events] == [{"item": 0, "first": 3, "last": 12, "reason": "recovered"}]
+    assert ends(plain) == [{"item": 0, "first": 3, "last": 12, "reason": "recovered"}]
     assert plain.counts["items_too_short"] == 1
 
 
