@@ -49,7 +49,8 @@ class Faults(Struct):
 
     health: dict[int, str]
     ignored: list[int]
-    """Those that are stuck at a value which would let every item pass for a common one. They count as missing."""
+    """Those that are stuck at a value which would let every item pass for a common one, or all if the whole frame
+    repeats. They count as missing."""
     is_blind: bool
     """The other features cannot tell some class from the commonest, so every item gets the fallback."""
 
@@ -95,8 +96,7 @@ class Health(Struct):
         if health:
             common = rule.priors >= _COMMON * rule.priors.max()
             ignored = stuck & (abs(frame - centre) < CLIP * spread)[common].any(axis=0)
-            is_frame_frozen = len(frame) > 1 and (repeated | silent).all()
-            ignored &= not is_frame_frozen  # it is then judged as it reads
+            ignored |= stuck.any() and (repeated | silent).all()  # the sensor has hung, so no reading is this item's
             is_blind = _is_blind(ignored | silent, centre, spread, rule)
             self.faults[slot] = Faults(health, np.flatnonzero(ignored).tolist(), is_blind)
         return {at: health.get(at, "healthy") for at in sorted(before | health) if before.get(at) != health.get(at)}

@@ -100,3 +100,17 @@ def test_a_coarse_channel_or_one_with_blanks_is_found_stuck_too(step, blank_shar
     run(pipeline, later[:300])
     assert reports(run(pipeline, later[300:])[1]) == []
     assert pipeline.status()["troubled_sources"]["default"]["channels"] == {"weight": "stuck"}
+
+
+@pytest.mark.parametrize("policy", [POLICY, None])
+@pytest.mark.parametrize("has_a_switch", [False, True])
+def test_a_sensor_that_hangs_on_a_good_item_passes_nothing(policy, has_a_switch):
+    X, y = items(0, 4000, 0.15)
+    if has_a_switch:
+        X = np.c_[X, y == "apple"]
+    pipeline = Pipeline(beltwise.fit(X, y), policy)
+    decisions = pipeline.push(X[y == "apple"][:1].repeat(300, axis=0))
+    assert {(each["action"], *each["flags"]) for each in decisions[100:]} == {
+        ("eject" if policy else "unknown", "blank")
+    }
+    assert not pipeline.push(X[y == "apple"][1])[0]["flags"]
