@@ -22,6 +22,12 @@ def items(seed, count, share=0.01):
     ), y
 
 
+def typical(**counts):
+    """Items at their classes' means, with enough noise that the sensor does not seem to have hung."""
+    means = np.repeat([MEANS[name] for name in counts], list(counts.values()), axis=0)
+    return means + np.random.default_rng(0).normal(0, 0.01, means.shape)
+
+
 @cache
 def trained(covariance=None, count=4000):
     return beltwise.fit(*items(0, count, 0.15), features=FEATURES, covariance=covariance)

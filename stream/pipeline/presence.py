@@ -11,9 +11,9 @@ _HEALTHY, _SILENT, _STUCK = range(3)
 _HEALTH, _BLANKS, _REPEATS, _SEEN, _RESTED, _READINGS = range(6)
 """The state. Blanks and repeats are those in a row. The last readings come last."""
 _FAILED_FRAMES = 100
-_REST_FRAMES, _MOST_AT_REST, _LEAST_SEEN = 3, 0.05, 500
+_REST_FRAMES, _MOST_AT_REST, _LEAST_SEEN = 5, 0.02, 500
 """A light barrier, or a scale that shows exactly 0, rests whenever the belt is empty. So only a channel that has been
-seen for long, and has hardly ever kept a value beyond three frames, can be stuck."""
+seen for long, and has hardly ever kept a value beyond five frames, can be stuck."""
 
 
 @bare_kernel

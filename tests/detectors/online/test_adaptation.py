@@ -6,7 +6,7 @@ import pytest
 
 import beltwise
 from beltwise import Pipeline, Policy
-from tests.small_line import FEATURES, MEANS, POLICY, excess_cost, items, run, trained
+from tests.small_line import FEATURES, POLICY, excess_cost, items, run, trained, typical
 
 
 def rejects(actions):
@@ -59,7 +59,7 @@ def test_an_audit_gives_unbiased_rates_and_priors():
 def test_the_audit_draws_by_seed_source_and_item():
     def audited(source, seed):
         pipeline = Pipeline(trained("full"), POLICY, learning={"audit": 0.1, "seed": seed})
-        decisions = pipeline.push([MEANS["apple"]] * 5000 + [MEANS["grenade"]], source)
+        decisions = pipeline.push(typical(apple=5000, grenade=1), source)
         assert {(each["audit"], each["action"], each["chance"]) for each in decisions} == {
             (False, "pass", 0.1),
             (True, "eject", 0.1),

@@ -9,7 +9,7 @@ import beltwise
 from beltwise import Pipeline, Policy
 from beltwise.stream.log import Block, Labelling, Sample
 from beltwise.stream.outputs import Decisions
-from tests.small_line import FEATURES, MEANS, POLICY, items, run, trained
+from tests.small_line import FEATURES, MEANS, POLICY, items, run, trained, typical
 
 
 def mean_of(model, label):
@@ -159,7 +159,7 @@ def test_a_capped_policy_keeps_the_certified_model_while_the_learner_goes_on():
 
 def test_a_labs_count_gives_the_miss_rate():
     pipeline = Pipeline(trained("full"), POLICY)
-    pipeline.push([MEANS["apple"]] * 900 + [MEANS["grenade"]] * 100)
+    pipeline.push(typical(apple=900, grenade=100))
     assert pipeline.status()["contexts"][""]["passed"] is None
     pipeline.process([Sample("grenade", "eject", 14, 50), Sample("grenade", "pass", 1, 300)])
     report = pipeline.status()["contexts"][""]
@@ -171,8 +171,9 @@ def test_a_labs_count_gives_the_miss_rate():
 def test_the_recent_cost_forgets_an_early_fault(wait_frames, recent_items):
     pipeline = Pipeline(trained("full"), POLICY, learning={"enabled": False, "wait_frames": wait_frames})
     assert pipeline.status()["contexts"][""]["recent_cost"] is None
+    apples = typical(apple=2000)
     for at in range(2000):  # misses at first, and later only a false alarm in ten
-        pipeline.push(MEANS["grenade" if at >= 1000 and at % 10 == 0 else "apple"])
+        pipeline.push(MEANS["grenade"] if at >= 1000 and at % 10 == 0 else apples[at])
         pipeline.label(at, "grenade" if at < 100 else "apple")
     report = pipeline.status()["contexts"][""]
     assert (report["recent_items"], report["recent_cost"]) == (recent_items, pytest.approx(0.1))

@@ -201,9 +201,9 @@ def test_a_sensor_that_hangs_on_the_empty_belt_is_reported_each_time(belt, segme
 def test_a_pause_is_no_fault_of_a_channel_that_rests_between_items(belt, is_barrier):
     data = belt(100)
     gate = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}
-    pipeline, frames = beltwise.Pipeline(beltwise.fit(data.X, data.y, segmenter=gate)), np.tile(data.frames, (2, 1))
-    level = frames[:, pipeline.channels.index("presence")]
-    level[:] = np.where(level > 0.5, 1.0 if is_barrier else level, 0.0)
-    level[-500:] = 0
-    pipeline.push(frames)
+    level = np.where(data.X["presence"] > 0.5, 1.0 if is_barrier else data.X["presence"], 0.0)
+    X = data.X | {"presence": level}
+    pipeline = beltwise.Pipeline(beltwise.fit(X, data.y, segmenter=gate))
+    assert pipeline.push(X)
+    pipeline.push(X | {"presence": 0 * level})
     assert not pipeline.counts["channels_stuck"]
