@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from beltwise.simulators.line import Stretch
+from beltwise.simulators.pump import CHANNELS, PumpStretch
+from beltwise.simulators.pump_scenario import PumpScenario
 from beltwise.simulators.scenario import Scenario
 from beltwise.stream.clients.pacing import Pacer
 from beltwise.stream.clients.sender import Sender
@@ -54,3 +56,22 @@ def send_frames(scenario: Scenario, stretches: Iterable[Stretch], sender: Sender
             label_up_to(in_view - max(scenario.labels.delay, 1))
     sender.end()
     label_up_to(np.inf)
+
+
+def write_pump_frames(scenario: PumpScenario, stretches: Iterable[PumpStretch], path: Path | None) -> None:
+    """A fault is an item, with its kind as the label. Healthy frames lie between the items."""
+    from beltwise.stream.tables import open_writer
+
+    items = np.array([*map(str, range(len(scenario.faults))), None], object)
+    labels = np.array([*(fault.kind for fault in scenario.faults), None], object)
+    with open_writer(path) as writer:
+        for stretch in stretches:
+            truth = {"seq": stretch.seq, "item": items[stretch.fault], "label": labels[stretch.fault]}
+            writer.write(dict(zip(CHANNELS, stretch.frames.T, strict=True)) | truth)
+
+
+def send_pump_frames(stretches: Iterable[PumpStretch], sender: Sender, rate: float | None) -> None:
+    pacer = Pacer(sender, rate, CHANNELS)
+    for stretch in stretches:
+        pacer.send(Block(stretch.frames, sender.source, int(stretch.seq[0])))
+    sender.end()

@@ -11,6 +11,7 @@ from beltwise import configs
 from beltwise.configs.files import read_settings
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.training.defining import Component
+from beltwise.simulators.pump_scenario import pump_presets
 from beltwise.simulators.settings import Change, Conditions, Labels, Pose
 
 PRESENCE = "presence"
@@ -125,7 +126,12 @@ def _locate(name: str, folder: Path) -> Path:
     with suppress(OSError):
         if (folder / name).exists():
             return folder / name
-    raise InputError(f"scenario {name!r} is neither a file nor a preset; use one of {', '.join(preset_names())}")
+    if name in pump_presets():
+        raise InputError(
+            f"scenario {name!r} is a pump, and no belt; name it as a file's own `base`, or use `load_pump`"
+        )
+    presets = ", ".join([*preset_names(), *pump_presets()])
+    raise InputError(f"scenario {name!r} is neither a file nor a preset; use one of {presets}")
 
 
 def _merged(base: Any, given: Any) -> Any:

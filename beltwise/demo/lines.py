@@ -1,26 +1,22 @@
-"""The demo's processes, and the tally of what they decide."""
+"""A belt's demo line, and the tally of what it decides."""
 
-import subprocess
-import sys
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import tomlkit
 
+from beltwise.demo.processes import LINE_SEED, TRAINING_SEED, DemoProcesses
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.metrics.confusion import Confusion
 from beltwise.detectors.model import Model
 from beltwise.simulators import Scenario, simulate
 from beltwise.simulators.scenario import loss_rows
-from beltwise.stream.clients.receiver import Receiver
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.training.in_memory import fit
 
-_TRAINING_SEED, _LINE_SEED, _TRAINING_ITEMS = 1, 2, 20_000
+_TRAINING_ITEMS = 20_000
 _GATE = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}
 
 
@@ -28,7 +24,7 @@ def policy_of(scenario: Scenario) -> Policy:
     return Policy(priors=scenario.priors, loss={name: scenario.loss[name] for name in scenario.priors})
 
 
-def trained_on(scenario: Scenario, items: int = _TRAINING_ITEMS, seed: int = _TRAINING_SEED) -> Model:
+def trained_on(scenario: Scenario, items: int = _TRAINING_ITEMS, seed: int = TRAINING_SEED) -> Model:
     """On a recording of the line as it is at the start, cut by the gate."""
     stretches = list(simulate(scenario.model_copy(update={"changes": ()}), items, seed))
     frames, item = (np.concatenate([getattr(each, name) for each in stretches]) for name in ("frames", "item"))
@@ -36,17 +32,6 @@ def trained_on(scenario: Scenario, items: int = _TRAINING_ITEMS, seed: int = _TR
     labels = np.where(item >= 0, np.array(scenario.classes, object)[truth[item]], None)
     X = dict(zip(scenario.channels, frames.T, strict=True))
     return fit(X, labels, features=scenario.features, segmenter=_GATE, policy=policy_of(scenario))
-
-
-@contextmanager
-def _process(log: Path, *arguments: object) -> Iterator[subprocess.Popen[bytes]]:
-    with log.open("wb") as file:
-        process = subprocess.Popen([sys.executable, "-P", "-m", "beltwise", *map(str, arguments)], stderr=file)
-    try:
-        yield process
-    finally:
-        process.terminate()
-        process.wait()
 
 
 class DemoLine:
@@ -63,23 +48,15 @@ class DemoLine:
         self._passes = np.arange(self._loss.shape[1]) == self._loss[scenario.classes.index(commonest)].argmin()
         self._should_pass = self._passes[self._loss.argmin(axis=1)]
         self._confusion = np.zeros(self._loss.shape)
-        self._stretches = simulate(scenario, items, _LINE_SEED)
+        self._stretches = simulate(scenario, items, LINE_SEED)
         self._truth = next(self._stretches).items
 
-        folder = model.parent / title
-        folder.mkdir()
         config = {
             "policy": policy_of(scenario).model_dump(exclude_unset=True),
             "learning": {"enabled": title != "frozen"},
         }
-        (folder / "line.toml").write_text(tomlkit.dumps(config), encoding="utf-8")
-        self._logs, endpoint = (folder / "service.log", folder / "simulator.log"), f"ipc://{folder}/line"
-        serve = ("run", folder / "line.toml", "--model", model, "--state", folder / "state", "--listen", endpoint)
-        feed = ("simulate", name, "--to", endpoint, "--items", items, "--seed", _LINE_SEED)
-        self._processes = [
-            stack.enter_context(_process(log, *each)) for log, each in zip(self._logs, (serve, feed), strict=True)
-        ]
-        self._receiver = stack.enter_context(Receiver(endpoint))
+        self._processes = DemoProcesses(model.parent / title, model, config, name, items, stack)
+        self._receiver = self._processes.receiver
         self.is_done = False
 
     @property
@@ -100,10 +77,7 @@ class DemoLine:
 
     def follow(self, seconds: float) -> None:
         """Tally what arrives in about this long."""
-        fed, deadline = self._processes[1].poll() == 0, time.monotonic() + seconds
-        for process, log in zip(self._processes, self._logs, strict=True):
-            if process.poll():
-                raise OSError(f"a process of the demo failed: {log.read_text().strip().rpartition(chr(10))[2]}")
+        fed, deadline = self._processes.is_fed(), time.monotonic() + seconds
         while (batch := self._receiver.receive(max(deadline - time.monotonic(), 0.05))) is not None:
             self._began, self._latest = self._began or batch.clock, time.time()
             self._tally(batch)

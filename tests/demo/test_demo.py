@@ -67,3 +67,10 @@ def test_the_demo_ends_by_itself_near_the_ideal(cli, name):
     assert figures["items"] == 3000
     assert figures["ideal cost"] <= figures["expected cost"] < 1.1 * figures["ideal cost"]
     assert figures["false alarms"] > 0
+
+
+def test_the_pumps_alarms_are_shown_beside_the_truth(cli):
+    said = cli("demo", "pump", "--items", 4500).stdout
+    assert re.search(r"Alarm at frame 4,0\d\d: vibration reads .* Truth: unbalance\.", said)
+    assert re.search(r"unbalance from frame 4,000: found after \d+ s, by vibration", said)
+    assert f"of 2. Alarms without a fault: {said.count('Truth: no fault')}." in said

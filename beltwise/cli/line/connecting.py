@@ -1,6 +1,7 @@
 """Commands that talk to a running line as its sensors, actuators and inspectors do."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -123,10 +124,10 @@ def label(
 
 
 def simulate(
-    scenario: Annotated[str, Argument(metavar="SCENARIO", help="A preset, such as apples, fish or lamp, or a file.")],
+    scenario: Annotated[str, Argument(metavar="SCENARIO", help="A preset, such as apples, lamp or pump, or a file.")],
     to: Annotated[str | None, Option(metavar="ENDPOINT", help="Send frames and delayed labels there.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write frames and the truth.")] = None,
-    items: Annotated[int, Option(min=1, metavar="N", help="How many.")] = 20_000,
+    items: Annotated[int, Option(min=1, metavar="N", help="How many. For a pump, frames.")] = 20_000,
     seed: Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same line.")] = 0,
     rate: o.Rate = None,
     real_time: Annotated[bool, Option("--real-time", help="Send at the scenario's own frame rate.")] = False,
@@ -137,18 +138,24 @@ def simulate(
 ) -> None:
     """Run a simulated line, into a service or a file."""
     from beltwise import simulators
-    from beltwise.simulators import outlets
+    from beltwise.simulators import outlets, pump
 
     if (to is None) == (output is None):
         raise InputError("the frames go to a service or to a file; give one of --to and -o")
     if output and (rate or real_time):
         raise InputError("--rate and --real-time pace what is sent, and a file is written at once; leave them out")
-    line = simulators.load_scenario(scenario)
-    stretches = simulators.simulate(line, items, seed)
+    if simulators.is_pump(scenario):
+        machine = simulators.load_pump(scenario)
+        readings, frame_rate = simulators.simulate_pump(machine, items, seed), 1 / pump.FRAME_SECONDS
+        write, send = partial(outlets.write_pump_frames, machine, readings), partial(outlets.send_pump_frames, readings)
+    else:
+        line = simulators.load_scenario(scenario)
+        stretches, frame_rate = simulators.simulate(line, items, seed), line.frame_rate
+        write, send = (partial(each, line, stretches) for each in (outlets.write_frames, outlets.send_frames))
     if to is None:
-        outlets.write_frames(line, stretches, output)
+        write(output)
         return
     from beltwise.stream.clients.sender import Sender
 
     with Sender(to, source, timeout=timeout, key=key, server_key=server_key) as sender:
-        outlets.send_frames(line, stretches, sender, rate or (line.frame_rate if real_time else None))
+        send(sender, rate or (frame_rate if real_time else None))
