@@ -2,14 +2,13 @@
 
 import logging
 import os
-import shlex
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
-from beltwise.detectors.errors import DamageError, InputError, PassingError
+from beltwise.detectors.errors import DamageError, InputError, PassingError, for_shell
 
 _OF_THE_MACHINE = {
     sqlite3.SQLITE_BUSY,
@@ -26,7 +25,7 @@ _OF_THE_MACHINE = {
 
 def damaged(folder: Path, cause: object) -> DamageError:
     return DamageError(
-        f"{folder}: its journal is damaged ({cause}); `beltwise salvage --state {shlex.quote(str(folder))}` keeps what "
+        f"{folder}: its journal is damaged ({cause}); `beltwise salvage --state {for_shell(folder)}` keeps what "
         "was learnt and every sound decision, says what is lost, and lets the line go on with unused item numbers"
     )
 

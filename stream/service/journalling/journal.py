@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from beltwise.detectors.archive import Format
+from beltwise.detectors.archive import Format, remove
 from beltwise.detectors.errors import DamageError, InputError, PassingError
 from beltwise.detectors.upgrading import unpack_upgraded
 from beltwise.stream.log import Entry
@@ -182,7 +182,7 @@ class Journal:
             for path in [self.snapshot_path(at) for at, error in unreadable.items() if isinstance(error, DamageError)]:
                 say_once(f"{path} is damaged. An older snapshot and the log stand in for it, so nothing is lost.")
                 if self._is_writable:
-                    path.unlink()
+                    remove(path)
             return pipeline
         raise next(iter(unreadable.values()), damaged(self.folder, "it has no snapshot"))
 

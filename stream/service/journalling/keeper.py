@@ -1,6 +1,5 @@
 """Housekeeping in the state folder: the lock, snapshots and the size limit."""
 
-import fcntl
 import logging
 import sqlite3
 import time
@@ -9,6 +8,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
+from filelock import lock_descriptor
+
+from beltwise.detectors.archive import remove
 from beltwise.detectors.errors import InputError, file_error
 from beltwise.stream.log import Configure
 from beltwise.stream.pipeline.pipeline import Pipeline
@@ -30,14 +32,14 @@ def claim_folder(folder: Path, stack: ExitStack) -> None:
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()  # SQLite would not say why it cannot write
-        lock = stack.enter_context((folder / "lock").open("a"))
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise InputError(f"{folder}: another service is using it; stop that one, or choose another --state") from None
+        lock = stack.enter_context((folder / "lock").open("ab"))
+        is_free = lock_descriptor(lock.fileno(), blocking=False)
     except OSError as error:
         raise file_error(folder, error, "choose a --state folder that you can write to") from None
+    if not is_free:
+        raise InputError(f"{folder}: another service is using it; stop that one, or choose another --state")
     for draft in (*folder.glob(".*.snapshot.*"), *folder.glob("models/**/.*.model.*")):  # left by a crash
-        draft.unlink()
+        remove(draft)
 
 
 class Keeper:
@@ -68,7 +70,9 @@ class Keeper:
             self._begin(pipeline)
         while self.size > self._limit and len(self._points) > 1 and self._points[1].outputs <= needed:
             # The snapshot goes first, so that none outlives the log that follows it.
-            self._journal.snapshot_path(self._points.pop(0)).unlink(missing_ok=True)
+            if not remove(self._journal.snapshot_path(self._points[0])):
+                break
+            del self._points[0]
             self._is_dropping = True
         if self._is_dropping:
             self._drop(_LEAST_DROPPED + _DROPPED_FOR_A_BYTE * (end.volume - self._volume))
@@ -126,6 +130,7 @@ class Keeper:
             logging.getLogger("beltwise").error("No snapshot could be written: %s", error)
             self._retry = time.monotonic() + _SECONDS_BEFORE_A_RETRY
             return
-        if self._points and self._stretch_start() != self._points[-1]:
-            self._journal.snapshot_path(self._points.pop()).unlink(missing_ok=True)
+        is_superseded = self._points and self._stretch_start() != self._points[-1]
+        if is_superseded and remove(self._journal.snapshot_path(self._points[-1])):
+            self._points.pop()
         self._points.append(point)

@@ -8,7 +8,7 @@ from itertools import count, islice
 from pathlib import Path
 
 from beltwise.configs.line import LineSettings
-from beltwise.detectors.archive import sync
+from beltwise.detectors.archive import move, sync
 from beltwise.detectors.errors import DamageError, InputError
 from beltwise.detectors.model_file import load
 from beltwise.stream.outputs import Event
@@ -194,10 +194,10 @@ def _exchange(folder: Path, draft: Path) -> Path:
     aside.mkdir()
     old = [*snapshots_in(folder).values(), *folder.glob(f"{JOURNAL_FILE}*")]
     (snapshot,) = snapshots_in(draft).values()
-    snapshot.replace(folder / snapshot.name)
+    move(snapshot, folder / snapshot.name)
     for path in old:
-        path.replace(aside / path.name)
+        move(path, aside / path.name)
     for name in (JOURNAL_FILE, WATERMARK_FILE):
-        (draft / name).replace(folder / name)
+        move(draft / name, folder / name)
     sync(folder)
     return aside

@@ -3,6 +3,7 @@
 import zlib
 from pathlib import Path
 
+from beltwise.detectors.archive import remove
 from beltwise.detectors.errors import file_error
 from beltwise.detectors.model import Model
 
@@ -24,7 +25,7 @@ def keep_version(state: Path, context: str, model: Model) -> None:
         raise file_error(path.parent, error, "check the state folder's rights") from None
     model.save(path)
     for old in [path for path in model_versions(state, context) if not path.stem.endswith("+0")][:-_KEPT]:
-        old.unlink()
+        remove(old)
 
 
 def _shelf(state: Path, context: str) -> Path:

@@ -4,7 +4,6 @@ SQLite takes a damaged or missing write-ahead log for a transaction that was nev
 commit without a word. Only a record in another file can show that.
 """
 
-import os
 import struct
 import zlib
 from collections.abc import Mapping
@@ -63,7 +62,8 @@ class WatermarkWriter:
     def __init__(self, folder: Path) -> None:
         self._marks: dict[str, int | None] = {}
         try:
-            self._file = os.open(folder / WATERMARK_FILE, os.O_WRONLY | os.O_CREAT, 0o666)
+            (folder / WATERMARK_FILE).touch()
+            self._file = (folder / WATERMARK_FILE).open("r+b", buffering=0)
         except OSError as error:
             raise file_error(folder / WATERMARK_FILE, error, "check its owner and its rights") from None
 
@@ -76,7 +76,8 @@ class WatermarkWriter:
                 del marks[next(oldest for oldest in marks if oldest not in _LASTING_MARKS)]
         body = msgpack.encode(Watermark(end, revision, marks))
         with suppress(OSError):  # the commit stands, and the next one reports a full disk
-            os.pwrite(self._file, _HEADER.pack(zlib.crc32(body), len(body)) + body, 0)
+            self._file.seek(0)
+            self._file.write(_HEADER.pack(zlib.crc32(body), len(body)) + body)
 
     def close(self) -> None:
-        os.close(self._file)
+        self._file.close()
