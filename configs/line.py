@@ -10,6 +10,7 @@ from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.segmenters.kinds import SegmenterTable
 from beltwise.detectors.settings import Settings
+from beltwise.detectors.tags import Tags
 
 
 class Context(Settings):
@@ -36,6 +37,7 @@ class Deadline(Settings):
 
 class LineSettings(Settings):
     policy: Policy = Policy()
+    tags: Tags | None = None
     front_end: FrontEnd | None = None
     segmenter: SegmenterTable | None = None
     contexts: dict[str, Context] = {}

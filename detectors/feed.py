@@ -3,6 +3,7 @@
 from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.segmenters.kinds import EACH_FRAME, SegmenterTable
 from beltwise.detectors.settings import Settings
+from beltwise.detectors.tags import Tags
 
 
 class Feed(Settings):
@@ -13,6 +14,7 @@ class Feed(Settings):
     front_end: FrontEnd | None = None
     segmenter: SegmenterTable = EACH_FRAME
     item_column: str | None = None
+    tags: Tags | None = None
 
     @property
     def watched(self) -> list[str]:

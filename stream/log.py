@@ -5,9 +5,11 @@ import operator
 import os
 from typing import Self, TypeAlias
 
+import numpy as np
 from msgspec import Struct
 
 from beltwise.configs.line import LineSettings
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.block import DEFAULT_SOURCE as DEFAULT_SOURCE
 from beltwise.detectors.block import Block as Block
 from beltwise.detectors.block import Stamp
@@ -20,6 +22,30 @@ STAMPS = ("key", "time", "position")
 
 class _Entry(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
     pass
+
+
+class Readings(_Entry):
+    """Values of single tags, each with its own time, in the order of their arrival."""
+
+    tags: list[str]
+    tag: Ints
+    """Each reading's place among the `tags`."""
+    time: Floats
+    """Seconds since 1970. NaN where none was given, and infinity where it cannot be read."""
+    value: Floats
+    source: str = DEFAULT_SOURCE
+    texts: dict[int, str] = {}
+    """By row, the values that are no numbers."""
+
+    def part(self, start: int, stop: int) -> "Readings":
+        """With just the tags that it needs."""
+        if start == 0 and stop >= len(self.tag):
+            return self
+        is_used = np.bincount(tag := self.tag[start:stop]) > 0
+        tags = [self.tags[at] for at in np.flatnonzero(is_used)]
+        texts = {row - start: text for row, text in self.texts.items() if start <= row < stop}
+        places = (np.cumsum(is_used) - 1)[tag]
+        return Readings(tags, places, self.time[start:stop], self.value[start:stop], self.source, texts)
 
 
 class Labelling(_Entry):
@@ -122,4 +148,4 @@ def _login_name() -> str:
         return f"user {os.getuid()}"
 
 
-Entry: TypeAlias = Block | Labelling | Sample | Tick | Stop | Configure | Pooling | Handling
+Entry: TypeAlias = Block | Readings | Labelling | Sample | Tick | Stop | Configure | Pooling | Handling

@@ -11,8 +11,10 @@ import msgspec
 from beltwise.configs.service import LEAST_MESSAGE_BYTES
 from beltwise.detectors.errors import InputError
 from beltwise.stream.clients.connection import PATIENCE, Connection, deadline_after
+from beltwise.stream.log import Readings
 from beltwise.stream.wire.messages import Message
 from beltwise.stream.wire.protocol import Post, Receipt, encode
+from beltwise.stream.wire.readings import packed
 
 _WINDOW_BYTES, _WINDOW_POSTS = 8 << 20, 4096
 _POSTS_BETWEEN_RECEIPTS = 64
@@ -125,19 +127,38 @@ class Posts:
             message = msgspec.msgpack.decode(body, type=Message)
         except msgspec.ValidationError:
             return False
-        if not isinstance(x := message.x, bytes | list):
-            return False
-        frame_size = 8 * (message.width or 1) if isinstance(x, bytes) else 1
-        if (rows := len(x) // frame_size) < 2:
+        if not (halves := _halves(message)):
             return False
         del self._held[at]
         self._held_bytes -= len(body)
-        for place, (start, stop) in enumerate([(0, rows // 2), (rows // 2, rows)], at):
-            half = part_of(message, start, stop, rows)
-            half.x = x[start * frame_size : stop * frame_size]
+        for place, half in enumerate(halves, at):
             self._held.insert(place, (encoded := encode(half), True))
             self._held_bytes += len(encoded)
         return True
+
+
+def _halves(message: Message) -> list[Message]:
+    if message.has_readings:
+        readings = message.as_readings(str(message.source))
+        rows = len(readings.tag)
+        return [message_of(readings, 0, rows // 2), message_of(readings, rows // 2, rows)] if rows > 1 else []
+    if not isinstance(x := message.x, bytes | list):
+        return []
+    frame_size = 8 * (message.width or 1) if isinstance(x, bytes) else 1
+    rows = len(x) // frame_size
+    return [
+        msgspec.structs.replace(part_of(message, start, stop, rows), x=x[start * frame_size : stop * frame_size])
+        for start, stop in ([(0, rows // 2), (rows // 2, rows)] if rows > 1 else [])
+    ]
+
+
+def message_of(readings: Readings, start: int, stop: int) -> Message:
+    """Some of the readings: as a binary block, unless one is text."""
+    part = readings.part(start, stop)
+    if not part.texts:
+        return Message(part.source, tags=part.tags, readings=packed(part))
+    values = [part.texts.get(row, value) for row, value in enumerate(part.value.tolist())]
+    return Message(part.source, tag=[part.tags[at] for at in part.tag], value=values, time=part.time.tolist())
 
 
 def part_of(message: Message, start: int, stop: int, rows: int) -> Message:

@@ -14,14 +14,17 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_matrix, is_missing, named_columns
 from beltwise.stream.clients.connection import PATIENCE, Connection, KeyFile
-from beltwise.stream.clients.posts import Posts, part_of
+from beltwise.stream.clients.posts import Posts, message_of, part_of
 from beltwise.stream.counters import ALWAYS_CHECKED, LATEST_CHECKED, looks_like_a_wrap
-from beltwise.stream.log import DEFAULT_SOURCE
+from beltwise.stream.log import DEFAULT_SOURCE, Readings
+from beltwise.stream.readings.columns import plain_columns, readings_of
 from beltwise.stream.stamps import plain_keys, plain_stamps
 from beltwise.stream.wire.messages import Message
 from beltwise.stream.wire.protocol import Ask
+from beltwise.stream.wire.readings import RECORD
 
 _BYTES_A_POST = 256 << 10
+_READINGS_A_POST = _BYTES_A_POST // RECORD.itemsize
 _SECONDS_AT_EXIT = 5.0
 _FIRST_PAUSE = 0.001
 """The first receipt comes about this soon, and large blocks wait for it."""
@@ -137,6 +140,27 @@ class Sender:
                 message.x = part.tolist() if part.dtype.hasobject else part.tobytes()
                 self._posts.add(message, self.timeout)
                 numbering.next = numbering.latest_call + at + len(part)
+
+    def send_readings(
+        self, tag: Any, value: Any, time: Any = None, *, quality: Any = None, source: str | int | None = None
+    ) -> None:
+        """Send readings of single tags, of which the line makes frames. Each argument is one value, or one for each.
+
+        Without a `time`, a reading counts as of its arrival. A value of bad `quality` is missing. Closing the sender
+        leaves the line's held values as they are; `end` makes the last frames at once, and has them forgotten.
+        """
+        source = self._name(source)
+        columns = plain_columns(tag, value, time, quality)
+        if list in map(type, columns) or np.ndarray in map(type, columns):
+            self.forward(readings_of(source, *columns))
+        else:
+            self._post(Message(source, tag=str(columns[0]), value=columns[1], time=columns[2], quality=columns[3]))
+
+    def forward(self, readings: Readings) -> None:
+        """Send readings that are columns already."""
+        with self._lock:
+            for start in range(0, len(readings.tag), _READINGS_A_POST):
+                self._posts.add(message_of(readings, start, start + _READINGS_A_POST), self.timeout)
 
     def end(self, source: str | int | None = None) -> None:
         """Say that the source's open item is complete."""

@@ -16,6 +16,8 @@ from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.model import HMM, Model
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.segmenters.settings import Segmenting
+from beltwise.detectors.tags import Tags
+from beltwise.stream.readings.holding import Timing, require_known_tags
 
 MAIN = ""
 """The name of the main context, and of its model."""
@@ -102,6 +104,9 @@ class Layout:
             for name, levels in models[plan.model_name].categories.items():
                 if self.categories.setdefault(name, levels) != levels:
                     raise InputError(f"two models have different levels of {name!r}; rename the feature in one")
+        require_known_tags(settings.tags, self.channels)
+        self.tags = (models[MAIN].feed.tags or Tags()).on_line(settings.tags)
+        self.timing = Timing.of(self.tags, self.channels) if self.tags.period else None
         self._unknown_context_plan = replace(self.plans[MAIN], flags=Flag.UNKNOWN_CONTEXT.value)
 
     def plan_of(self, context: str) -> ContextPlan:

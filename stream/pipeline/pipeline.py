@@ -27,6 +27,7 @@ from beltwise.stream.log import (
     Handling,
     Labelling,
     Pooling,
+    Readings,
     Sample,
     Stop,
     Tick,
@@ -34,6 +35,7 @@ from beltwise.stream.log import (
 from beltwise.stream.outputs import Decisions, EarlySend, Event, Output, Refusal, Refused
 from beltwise.stream.pipeline import fleet, overruling
 from beltwise.stream.pipeline.alarm_handling import AlarmDesk
+from beltwise.stream.pipeline.framing import FramingStage
 from beltwise.stream.pipeline.labels import LabelJoiner
 from beltwise.stream.pipeline.layout import MAIN, Layout
 from beltwise.stream.pipeline.migrating import restored
@@ -42,6 +44,7 @@ from beltwise.stream.pipeline.pending import NUMBER
 from beltwise.stream.pipeline.segmentation import SegmentationStage, Tap
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
+from beltwise.stream.readings.columns import plain_columns, readings_of
 from beltwise.stream.stamps import plain_keys, plain_stamps, require_clock_times, seconds_given
 
 _EVENTS_KEPT = 3000
@@ -114,6 +117,7 @@ class Pipeline:
         self._joiner = LabelJoiner(state, state.lay_out(), self.counts, self._outputs)
         self._segmentation = SegmentationStage(state, lambda: self._joiner.layout, self.counts, self._outputs)
         self._alarm_desk = AlarmDesk(self._segmentation.annunciator, state, lambda: self._joiner.layout)
+        self._framing = FramingStage(state, lambda: self._joiner.layout, self._segmentation, self.counts, self._outputs)
 
     @property
     def settings(self) -> LineSettings:
@@ -153,6 +157,11 @@ class Pipeline:
     def is_waiting(self) -> bool:
         """Whether a tick could decide an open item, or take a queued label further."""
         return self._segmentation.next_due < math.inf or bool(self.state.queued_labels)
+
+    @property
+    def seconds_to_next_frame(self) -> float:
+        """Of listening, after which a tick may make a frame of held readings."""
+        return self._framing.next_due - self.state.uptime
 
     @property
     def started_blank(self) -> bool:
@@ -209,7 +218,12 @@ class Pipeline:
         for index, entry in enumerate(entries):
             try:
                 if type(entry) is Block:
-                    segmentation.take(entry)
+                    if entry.end and not len(entry.x) and entry.source in self.state.tag_sources:
+                        self._framing.finish(entry.source)
+                    else:
+                        segmentation.take(entry)
+                elif type(entry) is Readings:
+                    self._framing.take(entry)
                 else:
                     segmentation.flush()
                     self._take(entry)
@@ -242,6 +256,13 @@ class Pipeline:
                 _make_plain(block)
                 self.require_context(block.context)
             return self._one(block)
+
+    @_locked
+    def push_readings(
+        self, tag: Any, value: Any, time: Any = None, source: str = DEFAULT_SOURCE, *, quality: Any = None
+    ) -> list[dict[str, Any]]:
+        """Take readings of single tags, as `Sender.send_readings` does."""
+        return self._one(readings_of(_name(source), *plain_columns(tag, value, time, quality)))
 
     def require_context(self, context: str | None) -> None:
         """For a caller who can mend a wrong name. `process` cannot ask, and gives such items the fallback."""
@@ -278,9 +299,10 @@ class Pipeline:
     @_locked
     def end(self, source: str = DEFAULT_SOURCE) -> list[dict[str, Any]]:
         """The source has ended, so decide its open item."""
-        if (known := self.state.sources.get(_name(source))) is None:
+        known = self.state.sources.get(name := _name(source))
+        if known is None and name not in self.state.tag_sources:
             return []
-        return self._one(Block(np.empty((0, len(self.channels))), known.name, epoch=known.epoch, end=True))
+        return self._one(Block(np.empty((0, len(self.channels))), name, epoch=known.epoch if known else None, end=True))
 
     @_locked
     def tick(self, clock: float) -> list[dict[str, Any]]:
@@ -355,6 +377,7 @@ class Pipeline:
             state.clock = entry.clock
             state.has_ticked = True
             self._joiner.work()
+            self._framing.tick()
             self._segmentation.decide_due()
             self._segmentation.annunciator.end_shelves()
         elif isinstance(entry, Labelling):
@@ -365,6 +388,8 @@ class Pipeline:
             self._segmentation.suspend()
         elif isinstance(entry, Stop):
             self._joiner.work(sys.maxsize)
+            for name in list(state.tag_sources):
+                self._framing.finish(name)
             for source in state.sources.values():
                 self._segmentation.close(source, "source_ended")
         elif isinstance(entry, Configure):
@@ -383,6 +408,7 @@ class Pipeline:
         self._outputs += overruling.carry_out(state, self.layout, change.accepted, self.counts)
         if change.accepted and not (change.settings or change.models):
             return
+        self._framing.before_change(after)
         self._segmentation.before_change(after, change.models)
         state.settings = settings = change.settings or state.settings
         used = {plan.model_name for plan in after.plans.values()}

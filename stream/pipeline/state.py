@@ -14,6 +14,7 @@ from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.source import SourceState
+from beltwise.stream.readings.source import TagSource
 
 
 class QueuedLabel(Struct):
@@ -45,6 +46,7 @@ class State(Struct):
     label_allowance: int = 0
     """How many more items may get their label before the next tick."""
     alarms: AlarmList = field(default_factory=AlarmList)
+    tag_sources: dict[str, TagSource] = field(default_factory=dict)
 
     def layout_after(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
         """The plans that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""

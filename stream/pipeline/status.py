@@ -22,6 +22,7 @@ def status_of(state: State, layout: Layout) -> dict[str, Any]:
         "trained_with": trained_with(replace(learner.model, updates=learner.updates)),
         "channels": list(layout.channels),
         "categories": layout.categories,
+        "tags": layout.tags.model_dump(exclude_defaults=True) if layout.timing else None,
         "item_column": learner.model.feed.item_column,
         "segmenter": layout.plans[MAIN].segmenting.kind,
         "is_sequential": layout.is_sequential,
@@ -74,6 +75,7 @@ def _troubles(state: State, layout: Layout) -> Any:
         if source.presence and source.presence.health != "healthy":
             channels |= dict.fromkeys(plan.essential_channels, source.presence.health)
         channels |= plan.front.faults(source.front) if plan.front and source.front else {}
+        channels |= dict.fromkeys(sorted(tags.stale), "stale") if (tags := state.tag_sources.get(source.name)) else {}
         drift = sensor.status(reference) if sensor and reference else {"shifts": {}, "grounds": None, "proposal": None}
         if channels or any(drift.values()):
             yield source.name, {"channels": channels, **drift}

@@ -61,6 +61,8 @@ class Service:
         self._stopping: Callable[[], bool] = lambda: True  # until it runs, a full disk fails the start
         self._admitting, self._ticked, self._tended = True, time.monotonic(), 0.0
         self._steps = 0
+        self._listened = 0.0
+        """Seconds, since the last tick that went into the log."""
         self._turn_seconds: deque[float] = deque(maxlen=_TURNS_TIMED)
         with ExitStack() as stack:
             self._open_state(models, line, stack)
@@ -169,7 +171,8 @@ class Service:
 
         now, heard = time.monotonic(), False
         # Time spent stalled or holding input back is not a source's silence.
-        entries: list[Entry] = [Tick(time.time(), min(now - self._ticked, 2 * _BEAT) * admitting)]
+        self._listened += min(now - self._ticked, 2 * _BEAT) * admitting
+        entries: list[Entry] = [Tick(time.time(), self._listened)]
         self._ticked = now
         for socket, events in ready:
             if plain := self._inputs.get(socket):
@@ -178,12 +181,15 @@ class Service:
                     push.answer_in_kind(in_columns, self.pipeline.state)
             elif events == IN:
                 self._gateway.drain(socket, entries, admitting, socket is self._control)
+        is_due = admitting and (self.pipeline.is_waiting or self._listened >= self.pipeline.seconds_to_next_frame)
+        is_due = is_due or time.time() >= self.pipeline.state.alarms.next_unshelving
+        if len(entries) > 1 or is_due:
+            self._listened = 0.0
         if len(entries) > 1:
             self._step(entries)
             self._turn_seconds.append(time.monotonic() - now)
         else:
-            shelf_ends = time.time() >= self.pipeline.state.alarms.next_unshelving
-            self._step(entries if shelf_ends or (admitting and self.pipeline.is_waiting) else [])
+            self._step(entries if is_due else [])
         if now - self._tended > _BEAT:
             self._tended = now
             self._tend(idle=not ready)

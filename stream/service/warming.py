@@ -5,8 +5,9 @@ import numpy as np
 from beltwise.detectors.block import Stamp
 from beltwise.detectors.drift.reference import no_correction
 from beltwise.detectors.rows import sealed
-from beltwise.stream.log import Block, Labelling, Stop
+from beltwise.stream.log import Block, Labelling, Readings, Stop
 from beltwise.stream.pipeline.pipeline import Pipeline
+from beltwise.stream.readings.holding import SECOND
 
 _FRAMES_TO_WARM = 600
 
@@ -16,6 +17,10 @@ def warm_up(pipeline: Pipeline) -> None:
     scratch = Pipeline.of(pipeline.models, pipeline.settings)
     frames = np.random.default_rng(0).normal(size=(_FRAMES_TO_WARM, len(scratch.channels)))
     frames[1, 0], frames[::2, -1] = np.nan, 1e6  # a gap, and presence for a gate
+    if scratch.layout.timing:
+        times = np.arange(_FRAMES_TO_WARM) * scratch.layout.timing.period / SECOND
+        tag = np.zeros(len(times), np.int64)
+        scratch.process([Readings([scratch.channels[0]], tag, times, frames[:, 0].copy()), Stop()])
     for context, plan in scratch.layout.plans.items():
         labels = [Labelling(name, context, item) for item in range(40) for name in plan.rule.classes[: 1 + (item == 0)]]
         keys: list[Stamp] = [0, 0, *range(len(frames) - 2)]

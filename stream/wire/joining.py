@@ -1,14 +1,54 @@
-"""Under load, a source's messages of one frame each become one block. The decisions are the same, at far less cost."""
+"""Under load, a source's messages of one frame or reading each become one entry. Only the cost changes."""
 
+import math
 from array import array
 
 import numpy as np
 
 from beltwise.detectors.block import Stamps
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Readings
+from beltwise.stream.readings.columns import LONGEST_TEXT
+from beltwise.stream.readings.values import is_good, seconds_in
 from beltwise.stream.wire.messages import Decoder, Message
 
 _UNSTAMPED = (None, None, None)
+
+
+_NO_READINGS = np.empty(0, np.int64), np.empty(0), np.empty(0)
+
+
+class SingleReadings:
+    """Messages of one number each, from the source of the first. They are in `entry` after `settle`."""
+
+    def __init__(self, first: Message, source: str) -> None:
+        self._named = first.source
+        self.entry = Readings([], *_NO_READINGS, source if first.source is None else str(first.source))
+        self._places: dict[str, int] = {}
+        self._tags = array("q")
+        self._times = array("d")
+        self._values = array("d")
+
+    def joins(self, message: Message) -> bool:
+        """Anything unusual is left to the decoder."""
+        tag, time = message.tag, message.time
+        if type(tag) is not str or message.source != self._named or message.x is not None or message.label is not None:
+            return False
+        if type(time) is list or type(quality := message.quality) is list or len(tag) > LONGEST_TEXT:
+            return False
+        try:
+            self._values.append(message.value)
+        except (TypeError, OverflowError):
+            return False
+        if quality is not None and not is_good(quality):
+            self._values[-1] = math.nan
+        self._times.append(time if type(time) is float else seconds_in(time))
+        self._tags.append(self._places.setdefault(tag, len(self._places)))
+        return True
+
+    def settle(self) -> None:
+        entry = self.entry
+        entry.tags = list(self._places)
+        entry.tag, entry.time, entry.value = np.array(self._tags), np.array(self._times), np.array(self._values)
 
 
 class Joiner:
@@ -21,18 +61,31 @@ class Joiner:
         self._values = array("d")
         self._stamps: list[tuple[Stamps, Stamps, Stamps]] = []
 
+        self._readings: SingleReadings | None = None
+
     def append(self, entries: list[Entry], body: bytes, source: str = DEFAULT_SOURCE) -> Entry:
         """Returns the last of the entries, which now holds the message. Raises `Refused`."""
         message, block = self._decoder.parse(body), self._block
+        if (readings := self._readings) is not None:
+            if entries[-1] is readings.entry and readings.joins(message):
+                return readings.entry
+            self.settle()
         if block is not None and message.source == self._named and entries[-1] is block and self._joins(message, block):
             return block
         if self._stamps:
             self.settle()
+        if message.tag is not None and (begun := SingleReadings(message, source)).joins(message):
+            self._readings, self._block = begun, None
+            entries.append(begun.entry)
+            return begun.entry
         entries.append(entry := self._decoder.entry(message, source))
         self._block, self._named = entry if type(entry) is Block else None, message.source
         return entry
 
     def settle(self) -> None:
+        if self._readings is not None:
+            self._readings.settle()
+            self._readings = None
         block, self._block = self._block, None
         if block is None or not self._stamps:
             return

@@ -13,12 +13,13 @@ from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import Categories, as_rows
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Sample
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Readings, Sample
 from beltwise.stream.outputs import Refused
+from beltwise.stream.readings.columns import LONGEST_TEXT, readings_of
 from beltwise.stream.stamps import require_clock_times, seconds_of
+from beltwise.stream.wire.readings import unpacked
 
-_LONGEST_TEXT = 256
-Text: TypeAlias = Annotated[str, Meta(max_length=_LONGEST_TEXT)]
+Text: TypeAlias = Annotated[str, Meta(max_length=LONGEST_TEXT)]
 Whole: TypeAlias = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count: TypeAlias = Annotated[int, Meta(ge=0, le=2**62)]
 _Tally: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
@@ -30,7 +31,7 @@ _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, Recur
 
 
 class Message(Struct, omit_defaults=True, gc=False):
-    """Frames if it has `x`; a label or a lab's count if it has `label`. Other keys are passed over."""
+    """Frames if it has `x`, a label or a lab's count if it has `label`, readings if it has `tag` or `readings`."""
 
     source: Text | Whole | None = None
     seq: Count | None = None
@@ -54,6 +55,21 @@ class Message(Struct, omit_defaults=True, gc=False):
     found: _Tally | None = None
     size: _Tally | None = None
     chosen: bool = False
+    # These take any type, since a message of frames may use such keys for its own ends.
+    tag: Any = None
+    value: Any = None
+    quality: Any = None
+    tags: Any = None
+    readings: Any = None
+
+    @property
+    def has_readings(self) -> bool:
+        return self.x is None and self.label is None and (self.tag is not None or self.readings is not None)
+
+    def as_readings(self, source: str) -> Readings:
+        if self.tag is None:
+            return unpacked(source, self.tags, self.readings)
+        return readings_of(source, self.tag, self.value, self.time, self.quality)
 
 
 class _ArrayHeader(Struct):
@@ -106,7 +122,7 @@ class Decoder:
             raise _malformed(error) from None
         if message.time is not None and message.label is None and (clock := self._deadline_clock()) is not None:
             try:
-                require_clock_times(message.time, clock)
+                require_clock_times(None if message.has_readings else message.time, clock)
             except InputError as error:
                 raise Refused("times_refused", str(error)) from None
         return message
@@ -119,6 +135,8 @@ class Decoder:
             source = source if message.source is None else str(message.source)
             if message.label is not None:
                 return _label(message, source)
+            if message.has_readings:
+                return message.as_readings(source)
             return Block(
                 self._frames(message),
                 source,
@@ -152,7 +170,7 @@ class Decoder:
         x, names = message.x, message.features
         if x is None:
             if not (message.start or message.end or message.context is not None):
-                raise ValueError("it has neither x nor label")
+                raise ValueError("it has neither x nor label, and no tag")
             return np.empty((0, len(self.channels)))
         if type(x) is bytes and not names and message.width == len(self.channels) and message.dtype == "float64":
             rows, left_over = divmod(len(x), 8 * message.width)
@@ -202,8 +220,8 @@ def _cells(values: Any, has_levels: bool) -> Values:
     for cell in cells.ravel():
         if isinstance(cell, list):
             raise ValueError("the frames of x differ in length")
-        if isinstance(cell, str | bytes) and len(cell) > _LONGEST_TEXT:
-            raise ValueError(f"x holds a text of {len(cell):,} characters; send at most {_LONGEST_TEXT}")
+        if isinstance(cell, str | bytes) and len(cell) > LONGEST_TEXT:
+            raise ValueError(f"x holds a text of {len(cell):,} characters; send at most {LONGEST_TEXT}")
     return cells
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import zmq
 
 from beltwise.configs.service import Input
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry
+from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Readings
 from beltwise.stream.outputs import Refused
 from beltwise.stream.service.intake.contact import Contact
 from beltwise.stream.service.intake.requests import Requests
@@ -91,7 +91,7 @@ class PlainInput:
             entries.append(entry := self._decode([body, *rest]))
             if self.requests:
                 self.requests.take(len(entries) - 1, entry)
-        if type(entry) is Block:
+        if type(entry) is Block or type(entry) is Readings:
             self._in_columns[entry.source] = self._is_simplest and is_msgpack(body)
         return more
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from beltwise.stream.log import Block, Entry
+from beltwise.stream.log import Block, Entry, Readings
 from beltwise.stream.outputs import Decisions, Output, Refusal, Refused
 from beltwise.stream.wire.columns import encode_json
 from beltwise.stream.wire.endpoints import Socket
@@ -42,7 +42,9 @@ class Requests:
             return
         (index, entry), self._taken = self._taken, None
         errors = [output.message for output in outputs if isinstance(output, Refusal) and output.entry == index]
-        batches = [output for output in outputs if isinstance(output, Decisions) and isinstance(entry, Block)]
+        batches = [
+            output for output in outputs if isinstance(output, Decisions) and isinstance(entry, Block | Readings)
+        ]
         own = [
             decision for batch in batches for decision in batch if decision["source"] == getattr(entry, "source", "")
         ]

@@ -1,0 +1,1 @@
+"""Readings of single tags, and how they become frames."""

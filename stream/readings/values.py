@@ -1,0 +1,57 @@
+"""What a reading's value, quality and time mean, in a message and in a table alike."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats, Ints
+from beltwise.stream.readings.holding import NEVER, SECOND
+from beltwise.stream.stamps import seconds_of
+
+_STATES = {"false": 0.0, "off": 0.0, "true": 1.0, "on": 1.0}
+_GOOD_WORDS = ("good", "true", "ok")
+_GOOD_IN_OPC_CLASSIC = range(192, 256)
+_LATEST_SECOND = 1e11
+"""In the year 5138. A larger time is in a smaller unit."""
+_SMALLER_UNITS = 3
+
+
+def number_in(text: str, levels: Sequence[str] | None = None) -> float | None:
+    """None if the text means nothing. Empty text is a missing value."""
+    if not (text := text.strip()):
+        return math.nan
+    if levels is not None:
+        return float(levels.index(text)) if text in levels else None
+    try:
+        return float(text)
+    except ValueError:
+        return _STATES.get(text.casefold())
+
+
+def is_good(quality: Any) -> bool:
+    """Words are OPC's. A number is good if it is 192 to 255, as in OPC Classic, or 0, as in OPC UA."""
+    if quality is None or isinstance(quality, bool):
+        return quality is not False
+    text = str(quality).strip().casefold()
+    if text.isdecimal():
+        return len(text) < 4 and (int(text) == 0 or int(text) in _GOOD_IN_OPC_CLASSIC)
+    return not text or text.startswith(_GOOD_WORDS)
+
+
+def seconds_in(time: Any) -> float:
+    """NaN if there is no time, and infinity if it cannot be read."""
+    if time is None or time != time:
+        return math.nan
+    return seconds_of(time, math.inf) if type(time) in (str, int, float) else math.inf
+
+
+def microseconds(seconds: Floats) -> Ints:
+    """`NEVER` for what is no time. Milliseconds and smaller units since 1970 are known by their size."""
+    if not abs(seconds).max(initial=0) < _LATEST_SECOND:
+        for _ in range(_SMALLER_UNITS):
+            seconds = np.where(seconds >= _LATEST_SECOND, seconds / 1000, seconds)
+        is_time = abs(seconds) < _LATEST_SECOND
+        return np.where(is_time, microseconds(np.where(is_time, seconds, 0)), NEVER)
+    return np.rint(seconds * SECOND).astype(np.int64)
