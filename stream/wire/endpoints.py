@@ -2,9 +2,11 @@
 
 import errno
 import ipaddress
+import os
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,6 +27,7 @@ _MORE = int(zmq.SNDMORE) | NOBLOCK
 _SECONDS_BETWEEN_PROBES = 2
 _PROBES = 60
 """To give up a plain connection loses what is on its way, so a cut link gets two minutes to return."""
+_TCP_MAXRT = 5
 _PASSING: dict[int, str] = {
     zmq.EADDRNOTAVAIL: "bring that address up, or name one that this machine has",
     errno.ENODEV: "bring that interface up, or name one that this machine has",
@@ -106,8 +109,19 @@ def keep_alive(opened: Socket, acknowledged: bool) -> None:
     opened.tcp_keepalive_idle = opened.tcp_keepalive_intvl = _SECONDS_BETWEEN_PROBES
     opened.tcp_keepalive_cnt = _PROBES
     opened.connect_timeout = 1000 * SECONDS_UNANSWERED  # TCP itself tries ever more rarely
-    if acknowledged:
+    if acknowledged and _can_limit_resending():
         opened.tcp_maxrt = 1000 * SECONDS_UNANSWERED
+
+
+@cache
+def _can_limit_resending() -> bool:
+    """Where Windows's sockets refuse that option, as under Wine, ZeroMQ drops every connection without a word."""
+    if os.name != "nt":
+        return True
+    with socket.socket() as probe, suppress(OSError):
+        probe.setsockopt(socket.IPPROTO_TCP, _TCP_MAXRT, SECONDS_UNANSWERED)
+        return True
+    return False
 
 
 def attach(opened: Socket, endpoint: str, bind: bool = False) -> None:
