@@ -24,8 +24,10 @@ _REFUSALS_LOGGED = 5
 class Posts:
     """Its owner keeps threads apart. Once `closing` is set, it takes no more and waits no more."""
 
-    def __init__(self, connection: Connection, closing: threading.Event) -> None:
-        self._connection, self._closing = connection, closing
+    def __init__(
+        self, connection: Connection, closing: threading.Event, on_refusal: Callable[[str], None] | None = None
+    ) -> None:
+        self._connection, self._closing, self._on_refusal = connection, closing, on_refusal
         self.refused = 0
         self._held: deque[tuple[bytes, bool]] = deque()
         """Each body, and whether it is of frames."""
@@ -95,7 +97,9 @@ class Posts:
         self._limit = receipt.limit
         for number, reason in receipt.refused:
             self.refused += 1
-            if number >= self._oldest and self._held[number - self._oldest][1]:
+            if self._on_refusal:
+                self._on_refusal(reason)
+            elif number >= self._oldest and self._held[number - self._oldest][1]:
                 self._error = self._error or reason
             elif self.refused <= _REFUSALS_LOGGED:  # a bad label must not stop a sensor
                 logging.getLogger("beltwise").warning("The service refused a label: %s", reason)

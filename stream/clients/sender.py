@@ -4,7 +4,7 @@ import atexit
 import logging
 import secrets
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -58,6 +58,7 @@ class Sender:
     Args:
         source: The source of frames and labels that name no other.
         epoch: Names this run of the sensor. By default each sender is a new one.
+        on_refusal: Gets the reason for each refusal, on any thread. No call then raises for one.
         key, server_key: This client's `.key_secret` file and the service's `.key` file.
     """
 
@@ -68,6 +69,7 @@ class Sender:
         *,
         epoch: str | int | None = None,
         timeout: float | None = None,
+        on_refusal: Callable[[str], None] | None = None,
         key: KeyFile = None,
         server_key: KeyFile = None,
     ) -> None:
@@ -77,7 +79,7 @@ class Sender:
         self._connection = Connection(endpoint, key, server_key)
         self._numberings: dict[str, _Numbering] = {}
         self._lock, self._closing = threading.RLock(), threading.Event()
-        self._posts = Posts(self._connection, self._closing)
+        self._posts = Posts(self._connection, self._closing, on_refusal)
         threading.Thread(target=self._tend, name="beltwise sender", daemon=True).start()
         atexit.register(self._close_at_exit)
 
