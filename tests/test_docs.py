@@ -89,6 +89,16 @@ def test_the_vibration_recipe_runs(tmp_path):
     assert len(verdicts) == 3
 
 
+def test_a_machine_is_watched_as_told(tmp_path):
+    said = follow("alarms", tmp_path)
+    assert re.search(r"active, unacknowledged\. Raised .* No data \(source_ended\)\. vibration read", said)
+    assert re.search(r"Named 'unbalance' by .*vibration read", said)
+    assert "is acknowledged. By night shift: fitter called" in said
+    assert "is shelved for 8:00:00" in said
+    assert "New settings are in force" in said
+    assert "0.0001" in (tmp_path / "pump/quieter.toml").read_text()
+
+
 def test_the_config_page_is_what_the_schema_gives():
     generator = runpy.run_path(str(ROOT / "docs/generate_config.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run python docs/generate_config.py"

@@ -121,5 +121,8 @@ def test_output_is_utf_8_and_ipc_is_refused(cli, tmp_path):
 
 
 def test_a_suggested_command_suits_the_shell():
-    assert [for_shell(path, "nt") for path in (r"C:\line\a.model", r"my line\a")] == [r"C:\line\a.model", r'"my line\a"']
+    assert [for_shell(path, "nt") for path in (r"C:\line\a.model", r"my line\a")] == [
+        r"C:\line\a.model",
+        r'"my line\a"',
+    ]
     assert for_shell("my line/a", "posix") == "'my line/a'"

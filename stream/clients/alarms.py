@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from beltwise.detectors.errors import InputError
 from beltwise.stream.clients.control import ask_service
 from beltwise.stream.log import Handling
 from beltwise.stream.wire.protocol import Ask, Control
@@ -71,7 +72,9 @@ class Alarms:
         """Any of the above, by the name of its command."""
         request = Handling.of(action, alarm, self._by, **details)
         kept = _all_in(ask_service(self._state, Control(handling=request)))
-        return next((each for each in kept if each["id"] == request.alarm), {"id": request.alarm, "state": "closed"})
+        if changed := [each for each in kept if each["id"] == request.alarm]:
+            return changed[0]
+        raise InputError(f"that was done, but alarm {alarm} is over, and has since made room for later ones")
 
 
 def _all_in(status: dict[str, Any]) -> AlarmRecords:

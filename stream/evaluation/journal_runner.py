@@ -17,7 +17,7 @@ from beltwise.configs.line import LineSettings
 from beltwise.detectors.errors import InputError, listing
 from beltwise.stream.evaluation.decided import Decided
 from beltwise.stream.evaluation.runner import Runner
-from beltwise.stream.log import Configure, Entry, Labelling
+from beltwise.stream.log import Configure, Entry, Handling, Labelling
 from beltwise.stream.outputs import Decisions, Refusal
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.service.journalling.journal import Journal, Point
@@ -73,7 +73,7 @@ class JournalRunner(Runner):
         self.labels: dict[tuple[str, int], str] = {}
         self.chosen: dict[tuple[str, int], str] = {}
         self._opening: list[Entry] = []
-        self._cuts_anew = False
+        self._cuts_anew = self._rings_anew = False
         if self._change:
             served = self.pipeline.models.keys() - {MAIN}
             models = {name: model for name, model in self._change.models.items() if name not in served}
@@ -86,6 +86,8 @@ class JournalRunner(Runner):
                 )
             self._opening.append(change)
             self._cuts_anew = not before.plans[MAIN].cuts_like(after.plans[MAIN])
+            old, new = (layout.plans[MAIN].front for layout in (before, after))
+            self._rings_anew = self._cuts_anew or bool(models) or (old and old.settings) != (new and new.settings)
 
     def _take(self, entries: list[Entry]) -> list[Decisions]:
         """Labels and changes go in alone, since they must be read against the pipeline as it then stands."""
@@ -109,7 +111,9 @@ class JournalRunner(Runner):
                 (self.chosen if is_chosen else self.labels)[labelling.source, item] = labelling.label
 
     def _under_the_change(self, entry: Entry) -> Entry | None:
-        """Where the change cuts other items, a label's item number would name the wrong one."""
+        """Where the change cuts other items, a label's item number would name the wrong one. So would an alarm's."""
+        if self._rings_anew and isinstance(entry, Handling):
+            return None
         if self._change and isinstance(entry, Configure):
             settings = entry.settings and self._in_place_of(entry.settings)
             wanted = {MAIN} - self._change.models.keys()

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from beltwise.detectors.errors import suggestion
+from beltwise.detectors.frontend.monitor import MonitorStep
+from beltwise.detectors.model import Model
 from beltwise.stream.log import Handling
 from beltwise.stream.outputs import Refused
 from beltwise.stream.pipeline.alarm_lessons import monitor_of, teach_source
@@ -46,7 +48,6 @@ class AlarmDesk:
             raise _refused(f"the note is too long; write up to {_LONGEST_NOTE:,} characters")
         for alarm in self._meant_by(request):
             self._actions[request.action](alarm, request)
-        self._annunciator.make_room()
 
     def _meant_by(self, request: Handling) -> list[Alarm]:
         alarms = self._alarms
@@ -102,7 +103,7 @@ class AlarmDesk:
         evidence, plan = alarm.evidence, self._plan_of(alarm)
         if monitor_of(plan) is None or evidence.summary is None:
             raise _refused("only a monitor can be taught; train with the alarm preset, or add the stretch to training")
-        if evidence.training != self._state.model_states[plan.model_name].model_for(capped=True).training_id:
+        if self._monitor_of(alarm) is None:
             raise _refused(f"alarm {alarm.id} was judged by another model than its source has now")
         if channel := _beyond_a_limit(alarm, plan):
             raise _refused(f"{channel!r} passed a plain limit, which always rings; change that with `beltwise apply`")
@@ -112,6 +113,7 @@ class AlarmDesk:
         alarm.verdict = request.action
         alarm.taught_by = request.by
         evidence.lesson = evidence.summary
+        evidence.outgrew_lesson = False
         self._bring_into_line(alarm)
         self._announce(alarm, "taught", f"is marked as {alarm.verdict}, and the like will not ring", request)
         if alarm.lost:
@@ -124,6 +126,8 @@ class AlarmDesk:
         evidence = alarm.evidence
         alarm.name = name
         alarm.named_by = request.by
+        if (monitor := self._monitor_of(alarm)) and evidence.summary is not None:
+            evidence.signature = monitor.signature(evidence.summary)
         evidence.example = evidence.signature
         outlook = "; without a monitor the line cannot tell the next like it" if evidence.example is None else ""
         self._announce(alarm, "named", f"is named {name!r}{outlook}", request)
@@ -133,6 +137,9 @@ class AlarmDesk:
             raise _refused(f"nobody has named alarm {alarm.id}, or marked it as false or as normal")
         if alarm.verdict and alarm.is_active:
             alarm.ring_again()
+        source, monitor = self._state.sources.get(alarm.source), self._monitor_of(alarm)
+        if alarm.verdict and alarm.reason == alarm.verdict and monitor and source and source.front:
+            source.front[monitor.state_name] = monitor.start()  # its slow level may have followed since, unheard
         alarm.withdraw_verdict()
         alarm.name = alarm.named_by = alarm.evidence.example = None
         self._bring_into_line(alarm)
@@ -142,10 +149,18 @@ class AlarmDesk:
         source = self._state.sources.get(alarm.source)
         return self._layout().plan_of(source.context if source else "")
 
+    def _model_of(self, plan: ContextPlan) -> Model:
+        return self._state.model_states[plan.model_name].model_for(capped=True)
+
+    def _monitor_of(self, alarm: Alarm) -> MonitorStep | None:
+        """The one that judged it, if its source still has that."""
+        plan = self._plan_of(alarm)
+        return monitor_of(plan) if alarm.was_judged_by(self._model_of(plan)) else None
+
     def _bring_into_line(self, alarm: Alarm) -> None:
         if source := self._state.sources.get(alarm.source):
             plan = self._plan_of(alarm)
-            teach_source(self._alarms, source, plan, self._state.model_states[plan.model_name].model_for(capped=True))
+            teach_source(self._alarms, source, plan, self._model_of(plan))
 
     def _require_room(self, alarm: Alarm) -> None:
         if not alarm.is_example and sum(each.is_example for each in self._alarms.by_id.values()) >= _MOST_EXAMPLES:

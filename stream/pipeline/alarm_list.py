@@ -10,6 +10,8 @@ import msgspec
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats
+from beltwise.detectors.block import Stamp
+from beltwise.detectors.model import Model
 from beltwise.stream.outputs import Event
 
 LINE = "line"
@@ -43,6 +45,8 @@ class AlarmEvidence(Struct):
     signature: Floats | None = None
     lesson: Floats | None = None
     """The summary as it was when the alarm was marked as false or as normal."""
+    outgrew_lesson: bool = False
+    """It has rung since then."""
     example: Floats | None = None
     """The signature as it was when somebody named the alarm."""
 
@@ -60,6 +64,8 @@ class Alarm(Struct):
     """As it was when the alarm last began to ring."""
     channels: list[str]
     """All that have been blamed."""
+    time: Stamp = None
+    """The sender's own, on its first frame."""
     acknowledged: float | None = None
     acknowledged_by: str | None = None
     shelved_until: float | None = None
@@ -96,6 +102,10 @@ class Alarm(Struct):
 
     def ring_again(self) -> None:
         self.acknowledged = self.acknowledged_by = self.shelved_until = self.shelved_by = None
+
+    def was_judged_by(self, model: Model) -> bool:
+        """Its summary and its lesson mean something only to that model's monitor."""
+        return self.evidence.training == model.training_id
 
     def withdraw_verdict(self) -> None:
         self.verdict = self.taught_by = self.evidence.lesson = None
@@ -151,7 +161,7 @@ class Annunciator:
         alarm.reason = reason
         alarm.lost = None
         self.announce(alarm, "cleared", said, by, note)
-        self.make_room()
+        self._make_room()
 
     def unshelve(self, alarm: Alarm, by: str = LINE, note: str | None = None) -> None:
         """One that has cleared meanwhile closes: whoever shelved it has seen it."""
@@ -173,7 +183,7 @@ class Annunciator:
             elif alarm.shelved_until is not None:
                 alarms.next_unshelving = min(alarms.next_unshelving, alarm.shelved_until)
 
-    def make_room(self) -> None:
+    def _make_room(self) -> None:
         """The oldest go first. An active alarm always stays."""
         by_id = self.alarms.by_id
         if len(by_id) - len(self.alarms.active) <= _MOST_CLOSED:

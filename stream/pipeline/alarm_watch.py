@@ -20,8 +20,8 @@ ENDS_IN_THE_FRAMES = ("recovered", "absorbed", "channel_missing")
 """The reasons of an `ended` event that the off delay gives."""
 _FRAMES_TO_SPREAD = 20
 """A further channel must be blamed so often in a row, since the lesser places of the blame flicker."""
-_FRAMES_TO_RECOGNISE = 16
-"""An alarm is compared with the named ones anew after so many frames, and whenever its length has doubled."""
+_FRAMES_TO_RECOGNISE = 32
+"""By then its lesser channels are known. It is compared with the named alarms again whenever its length has doubled."""
 _LOSSES = {
     "source_ended": "its source has ended",
     "silence": "its source is silent",
@@ -55,12 +55,10 @@ class AlarmWatch:
         alarms.active[source.name] = alarm.id
         alarm.cleared = alarm.reason = alarm.lost = None
         alarm.item, alarm.first = item, first
+        alarm.time = onset.time[0] if isinstance(onset.time, list) else onset.time
         alarm.blame = blame
         alarm.evidence.calm = 0
         self._summarise(alarm, onset.x, plan, model)
-        self._recognise(alarm, plan)
-        if alarm.name:
-            said += f", as {alarm.name!r}"
         self._annunciator.announce(alarm, change, said + _reading(blame))
         if channels and channels[0] not in alarm.channels:
             self._spread(alarm, channels[0], blame)
@@ -75,6 +73,7 @@ class AlarmWatch:
             alarm = self.take_decision(head.reframed(frames[:1], head.seq or 0), source, plan, model)
             frames = frames[1:]
         while alarm and len(frames):
+            alarm.evidence.outgrew_lesson = True
             seen = alarm.evidence.frames
             due = max(_FRAMES_TO_RECOGNISE, 1 << seen.bit_length())
             some, frames = np.split(frames, [due - seen])
@@ -88,11 +87,12 @@ class AlarmWatch:
             return
         evidence = alarm.evidence
         evidence.suspects.clear()
-        telling = run.frames[_shows(alarm, run.frames, plan, model)][: max(run.off_frames - evidence.calm, 1)]
+        telling = run.frames[_shows(alarm, run.frames, plan)][: max(run.off_frames - evidence.calm, 1)]
         evidence.calm += len(telling)
-        self._summarise(alarm, telling, plan, model)
+        if alarm.was_judged_by(model):
+            self._summarise(alarm, telling, plan, model)
         if len(telling) and evidence.calm >= run.off_frames:
-            self._clear(alarm, plan)
+            self._clear(alarm, plan, model)
 
     def reason_of_end(self, source: SourceState) -> str:
         """Why the off delay has just ended the source's item."""
@@ -100,9 +100,10 @@ class AlarmWatch:
             return "channel_missing"
         return "absorbed" if self._was_absorbed else "recovered"
 
-    def take_end(self, source: SourceState, reason: str) -> None:
+    def take_end(self, source: SourceState, plan: ContextPlan, reason: str) -> None:
         """The source's item has ended. Unless the frames have cleared its alarm, that stays."""
         if (alarm := self._alarms.of(source.name)) and not alarm.lost:
+            self._review_name(alarm, plan)
             alarm.lost = reason
             alarm.evidence.suspects.clear()
             self._annunciator.announce(alarm, "lost", f"stays, though {_LOSSES[reason]}: nobody knows if it is over")
@@ -111,20 +112,23 @@ class AlarmWatch:
         if alarm := self._alarms.of(source.name):
             self._annunciator.clear(alarm, "source_forgotten", "may not be over, but its idle source has made room")
 
-    def withdraw_lessons(self, trainings: Collection[str]) -> None:
+    def withdraw_lessons(self, models: Collection[Model]) -> None:
         """After a change of models. A lesson is in the units of its own monitor."""
         for alarm in self._alarms.by_id.values():
-            if alarm.verdict and alarm.evidence.training not in trainings:
+            if alarm.verdict and not any(map(alarm.was_judged_by, models)):
                 said = f"is no longer marked as {alarm.verdict}, since its model has been replaced"
                 alarm.withdraw_verdict()
                 self._annunciator.announce(alarm, "undone", said)
 
-    def _clear(self, alarm: Alarm, plan: ContextPlan) -> None:
+    def _clear(self, alarm: Alarm, plan: ContextPlan, model: Model) -> None:
         monitor, summary = monitor_of(plan), alarm.evidence.summary
-        away = monitor.absorbed(summary) if monitor and summary is not None and not alarm.verdict else []
+        is_excused = alarm.verdict is not None and not alarm.evidence.outgrew_lesson
+        away = []
+        if monitor and summary is not None and alarm.was_judged_by(model):
+            self._review_name(alarm, plan)
+            away = [] if is_excused else monitor.absorbed(summary)
         self._was_absorbed = bool(away)
-        self._review_name(alarm, plan)
-        if alarm.verdict:
+        if alarm.verdict and not away:
             self._annunciator.clear(alarm, alarm.verdict, f"has cleared, since it is marked as {alarm.verdict}")
         elif away:
             alarm.acknowledged = alarm.acknowledged_by = None  # whoever saw it ring does not know this yet
@@ -138,28 +142,23 @@ class AlarmWatch:
         evidence.frames += len(frames)
         if (monitor := monitor_of(plan)) is None or not len(frames):
             return
-        if evidence.summary is None or evidence.training != model.training_id:
+        if evidence.summary is None or not alarm.was_judged_by(model):
             evidence.summary = None
             evidence.training = model.training_id
             evidence.watched = list(monitor.channels)
         evidence.summary = monitor.summarise(frames, evidence.summary)
 
-    def _recognise(self, alarm: Alarm, plan: ContextPlan) -> bool:
-        """Returns whether its name has changed. A name that a person gave stays."""
+    def _review_name(self, alarm: Alarm, plan: ContextPlan) -> None:
+        """A name that a person gave stays."""
         if (monitor := monitor_of(plan)) is None or alarm.evidence.summary is None:
-            return False
+            return
         alarm.evidence.signature = monitor.signature(alarm.evidence.summary)
         if alarm.named_by not in (None, LINE) or (name := name_for(alarm, self._alarms)) == alarm.name:
-            return False
+            return
+        said = f"is like {name!r}" if name else f"is not like {alarm.name!r} after all"
         alarm.name = name
         alarm.named_by = LINE if name else None
-        return True
-
-    def _review_name(self, alarm: Alarm, plan: ContextPlan) -> None:
-        before = alarm.name
-        if self._recognise(alarm, plan):
-            said = f"is like {alarm.name!r}" if alarm.name else f"is not like {before!r} after all"
-            self._annunciator.announce(alarm, "named", said)
+        self._annunciator.announce(alarm, "named", said)
 
     def _shelved(self, source: str, channels: list[str]) -> Alarm | None:
         if self._alarms.next_unshelving == np.inf or not channels:
@@ -188,13 +187,15 @@ class AlarmWatch:
         self._annunciator.announce(alarm, "spread", f"has spread to {channel!r}{_reading(blame)}")
 
 
-def _shows(alarm: Alarm, frames: Floats, plan: ContextPlan, model: Model) -> Bools:
-    """Whether each frame could have shown the fault. A monitor blames no channel in a frame that it has not judged."""
-    if monitor_of(plan):
-        return blamed(model, plan.front, frames).channel[:, 0] >= 0
-    if alarm.blame and (channel := alarm.blame[0]["channel"]) in plan.features:
-        return ~np.isnan(frames[:, plan.features.index(channel)])
-    return np.ones(len(frames), bool)
+def _shows(alarm: Alarm, frames: Floats, plan: ContextPlan) -> Bools:
+    """Whether each frame could have shown the fault. A monitor has no view of a channel while it warms up, either."""
+    channel = alarm.blame[0]["channel"] if alarm.blame else None
+    if monitor := monitor_of(plan):
+        columns = [at for at, name in enumerate(monitor.outputs) if name.partition("(")[2] == f"{channel})"]
+    else:
+        columns = [at for at, name in enumerate(plan.features) if name == channel]
+    is_read: Bools = np.count_nonzero(~np.isnan(frames[:, columns]), axis=1) >= min(len(columns), 1)
+    return is_read
 
 
 def _blame_at(culprits: Culprits, row: int) -> list[dict[str, Any]]:

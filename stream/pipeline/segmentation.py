@@ -168,8 +168,12 @@ class SegmentationStage:
             if new.flags and not old.flags:
                 self._source = source
                 self._report_context()
-        models = (each.model_for(capped=True) for each in self._state.model_states.values())
-        self._alarms.withdraw_lessons({model.training_id for model in models})
+        models = {name: each.model_for(capped=True) for name, each in self._state.model_states.items()}
+        taught = {alarm.source for alarm in self._state.alarms.by_id.values() if alarm.verdict}
+        self._alarms.withdraw_lessons(list(models.values()))
+        for source in filter(None, map(self._state.sources.get, taught)):
+            plan = self._layout().plan_of(source.context)
+            teach_source(self._state.alarms, source, plan, models[plan.model_name])
 
     def flush(self, send_early: EarlySend = None) -> None:
         """Have the waiting items decided."""
@@ -222,7 +226,7 @@ class SegmentationStage:
                 why = reason or (self._alarms.reason_of_end(source) if plan.segmenting.items_are_faults else "finished")
                 detail: dict[str, object] = {"item": item, "first": segment.first, "last": segment.last, "reason": why}
                 self._say("ended", f"item {item} has ended{_ENDINGS[why]}", detail)
-                self._alarms.take_end(source, why)
+                self._alarms.take_end(source, plan, why)
             elif type(segment) is Notice:
                 self._say(segment.event, segment.message, {})
 

@@ -5,7 +5,7 @@ import numpy as np
 from beltwise.detectors.block import Stamp
 from beltwise.detectors.drift.reference import no_correction
 from beltwise.detectors.rows import sealed
-from beltwise.stream.log import Block, Labelling, Readings, Stop
+from beltwise.stream.log import Block, Handling, Labelling, Readings, Stop
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.readings.holding import SECOND
 
@@ -28,6 +28,6 @@ def warm_up(pipeline: Pipeline) -> None:
             Block(x, context, seq, epoch=0, key=keys, end=True, context=context)
             for seq, x in ((0, frames), (len(frames), sealed(frames)))
         )
-        scratch.process([first, first, *labels, second, Stop()])
+        scratch.process([first, first, *labels, second, Handling("false", 1, "a trial"), Stop()])
         if reference := scratch.drift_reference(context):
             reference.diagnose(reference.centre.repeat(2, axis=0), no_correction(reference.centre.shape[1]))

@@ -7,8 +7,10 @@ import pytest
 
 import beltwise
 from beltwise import Alarms, InputError, Receiver, Sender
+from beltwise.configs.line import LineSettings
 from beltwise.configs.schema import PRESETS, read_config
 from beltwise.stream.evaluation.journal_runner import JournalRunner
+from beltwise.stream.log import Configure
 from beltwise.stream.service.metrics import _readings
 
 PRESET = PRESETS / "feeds" / "alarm.toml"
@@ -105,3 +107,13 @@ def test_apply_changes_the_sensitivity_of_a_running_line(serve, command, tmp_pat
 
     assert raised_at(0.001) <= 2 < 20 < raised_at(0.2)
     assert raised_at(0.001) <= 2
+
+
+def test_a_replay_with_another_sensitivity_teaches_from_no_other_alarm(serve):
+    line = serve()
+    send(line["listen"], machine(500, 1), machine(50, 2, 12), machine(200, 3))
+    Alarms(line.state).mark_false(1)
+    keen = LineSettings(front_end={"monitor": {"false_alarm_rate": 0.2}})
+    for settings, lessons in ((LineSettings(), 1), (keen, 0)):
+        (runner := JournalRunner(line.state, Configure(settings))).play()
+        assert runner.pipeline.counts["alarms_taught"] == lessons

@@ -178,7 +178,8 @@ def test_the_list_is_bounded_and_says_what_it_drops(monkeypatch):
     assert line.status()["alarms"][1]["reason"] == "source_forgotten"
     assert [each for each, change in changes(line) if change == "dropped"] == [2, 3]
     line.handle("acknowledge")
-    assert [each["id"] for each in line.status()["closed_alarms"]] == [7, 8]
+    line.push([NORMAL] * 4, source=7)
+    assert [each["id"] for each in line.status()["closed_alarms"]] == [8, 9]
     with pytest.raises(InputError, match="no longer kept"):
         line.handle("acknowledge", 4)
 
