@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, listing
 
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
@@ -92,6 +92,14 @@ def spreading(workers: int | None, cluster: str | None, paths: Sequence[str]) ->
     if any(path == "-" or Path(path).is_fifo() for path in paths):
         raise InputError("a cluster cannot read from a pipe; save the table where all its machines see it")
     return ray_map(cluster)
+
+
+def one_line(state: Path) -> Path:
+    from beltwise.plant.folders import lines_in
+
+    if lines := lines_in(state):
+        raise InputError(f"{state} is the folder of a plant; give --state one of {listing(map(str, lines.values()))}")
+    return state
 
 
 def require_apart(output: Path | None, *inputs: str | Path | None) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option, Typer
 
 from beltwise.cli import options as o
-from beltwise.detectors.errors import InputError, listing, printable
+from beltwise.detectors.errors import InputError, printable
 
 if TYPE_CHECKING:
     from beltwise.stream.clients.alarms import Alarms
@@ -106,12 +106,9 @@ for _action, _meaning in _PLAIN_ACTIONS.items():
 
 
 def _alarms(state: Path, by: str | None = None) -> "Alarms":
-    from beltwise.plant.folders import lines_in
     from beltwise.stream.clients.alarms import Alarms
 
-    if lines := lines_in(state):
-        raise InputError(f"{state} is the folder of a plant; give --state one of {listing(map(str, lines.values()))}")
-    return Alarms(state, by)
+    return Alarms(o.one_line(state), by)
 
 
 def _print(result: list[dict[str, Any]] | dict[str, Any], as_json: bool) -> None:

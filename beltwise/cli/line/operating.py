@@ -38,7 +38,7 @@ def apply(
     if model is None and (context or config_file is None):
         raise InputError("there is nothing to apply; give " + ("--model" if context else "a config, --model or both"))
     config, models = read_config(config_file), {context: load(model)} if model else {}
-    files, served = _context_files(config), _context_files(settings_in_force(_one_line(state)))
+    files, served = _context_files(config), _context_files(settings_in_force(o.one_line(state)))
     _require_own_model(context, files if config_file else served)
     # A context that already has its own model goes on with that, and so keeps what it has learnt.
     models |= {name: load(file) for name, file in files.items() if name not in served and name not in models}
@@ -57,7 +57,7 @@ def freeze(
     from beltwise.stream.clients.control import settings_in_force
     from beltwise.stream.log import Configure
 
-    settings = settings_in_force(_one_line(state))
+    settings = settings_in_force(o.one_line(state))
     _configure(state, Configure(o.overridden(settings, learning=o.overridden(settings.learning, enabled=off))))
 
 
@@ -77,12 +77,12 @@ def _overrule(state: Path, source: str | None, accepts: bool) -> None:
     from beltwise.stream.wire.protocol import Ask
 
     if source is None:
-        troubles = ask_service(_one_line(state), Ask())["troubled_sources"]
+        troubles = ask_service(o.one_line(state), Ask())["troubled_sources"]
         meant = [name for name, each in troubles.items() if each["proposal"] or (each["grounds"] and not accepts)]
         if len(meant) != 1:
             raise InputError(f"name one of the sources {listing(meant)}" if meant else "no correction is proposed")
         (source,) = meant
-    troubles = configure_service(_one_line(state), Configure(accepted={source: accepts}))["troubled_sources"]
+    troubles = configure_service(o.one_line(state), Configure(accepted={source: accepts}))["troubled_sources"]
     print(*source_lines(source, troubles[source]) if source in troubles else ["Done."], sep="\n")
 
 
@@ -102,7 +102,7 @@ def rollback(
     from beltwise.stream.service.journalling.versions import model_versions
     from beltwise.stream.wire.protocol import Ask
 
-    kept = {path.stem: path for path in model_versions(_one_line(state), context)}
+    kept = {path.stem: path for path in model_versions(o.one_line(state), context)}
     if not kept:
         if context:
             raise InputError(f"--context: no model of {context!r} is kept in {state}; name one that has its own model")
@@ -132,14 +132,6 @@ def _require_own_model(context: str, owners: Collection[str]) -> None:
 def _trained(version: str) -> str:
     """The version of that model before it learnt anything."""
     return f"{version.partition('+')[0]}+0"
-
-
-def _one_line(state: Path) -> Path:
-    from beltwise.plant.folders import lines_in
-
-    if lines := lines_in(state):
-        raise InputError(f"{state} is the folder of a plant; give --state one of {listing(map(str, lines.values()))}")
-    return state
 
 
 def _corrected(status: dict[str, Any]) -> set[str]:
@@ -183,7 +175,7 @@ def export(
         raise InputError(f"{what!r} cannot be exported; {suggestion(what, ['model', *TABLES])}")
     if context and what in TABLES:
         raise InputError(f"--context chooses a model; leave it out, since the {what} of all contexts are one table")
-    with closing(Journal(_one_line(state))) as journal:
+    with closing(Journal(o.one_line(state))) as journal:
         if what in TABLES:
             with open_writer(output) as writer:
                 TABLES[what](journal, writer)
@@ -207,4 +199,4 @@ def forget(
     from beltwise.stream.clients.control import ask_service
     from beltwise.stream.wire.protocol import Control
 
-    ask_service(_one_line(state), Control(forget=name))
+    ask_service(o.one_line(state), Control(forget=name))
