@@ -4,6 +4,8 @@ Each trains on a file's `train` rows and scores the rest. A peer's limit is the 
 folds of the training rows. In alphabetical order, every second file of each family had no part in the design.
 """
 
+from functools import partial
+
 import numpy as np
 import polars as pl
 from sklearn.covariance import LedoitWolf
@@ -13,33 +15,63 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
 import beltwise
-from benchmarks._common import DATA, has_data, print_table
+from benchmarks._common import DATA, best_seconds, geometric_mean, has_data, one_core, print_table
 
 
-def neighbours(known, X):
+def neighbours(known):
     scaler = StandardScaler().fit(known)
-    return NearestNeighbors(n_neighbors=5).fit(scaler.transform(known)).kneighbors(scaler.transform(X))[0].mean(axis=1)
+    index = NearestNeighbors(n_neighbors=5).fit(scaler.transform(known))
+    return lambda X: index.kneighbors(scaler.transform(X))[0].mean(axis=1)
 
 
-def mahalanobis(known, X):
-    return LedoitWolf().fit(known).mahalanobis(X)
+def mahalanobis(known):
+    """By a matrix product, which is many times quicker than scikit-learn's own `mahalanobis`."""
+    fitted = LedoitWolf().fit(known)
+    return lambda X: np.einsum("ij,ij->i", (centred := X - fitted.location_) @ fitted.precision_, centred)
+
+
+def ours(good):
+    """A detector is the function that scores rows, and its limit."""
+    model = beltwise.fit(good)
+    return model.anomaly_score, model.novelty.limit
+
+
+def theirs(peer, good):
+    held_out = [peer(good[known])(good[test]) for known, test in KFold(5, shuffle=True, random_state=0).split(good)]
+    return peer(good), np.quantile(np.concatenate(held_out), 0.99)
 
 
 def figures(scores, limit, is_bad):
     return roc_auc_score(is_bad, scores), (scores[is_bad] > limit).mean(), (scores[~is_bad] > limit).mean()
 
 
-def measured(path):
-    """(Beltwise and the two peers, the three figures)"""
+def read(path):
+    """The training rows, the rest, and which of those are bad."""
     table = pl.read_parquet(path)
     X, is_training = table.drop("label", "split").cast(pl.Float64).to_numpy(), (table["split"] == "train").to_numpy()
-    good, rest, is_bad = X[is_training], X[~is_training], table["label"].to_numpy()[~is_training] == 1
-    model = beltwise.fit(good)
-    found = [figures(model.anomaly_score(rest), model.novelty.limit, is_bad)]
-    for peer in (neighbours, mahalanobis):
-        held_out = [peer(good[known], good[test]) for known, test in KFold(5, shuffle=True, random_state=0).split(good)]
-        found.append(figures(peer(good, rest), np.quantile(np.concatenate(held_out), 0.99), is_bad))
-    return np.array(found)
+    return X[is_training], X[~is_training], table["label"].to_numpy()[~is_training] == 1
+
+
+def measured(path):
+    """(Beltwise and the two peers, the three figures)"""
+    good, rest, is_bad = read(path)
+    detectors = ours(good), theirs(neighbours, good), theirs(mahalanobis, good)
+    return np.array([figures(score(rest), limit, is_bad) for score, limit in detectors])
+
+
+def timed(path, peer):
+    """The seconds that Beltwise and the peer take to train, with the limit; then to score the rest."""
+    good, rest, _ = read(path)
+    trainers = partial(ours, good), partial(theirs, peer, good)
+    scorers = [partial(train()[0], rest) for train in trainers]
+    return *best_seconds(*trainers, repeats=2), *best_seconds(*scorers, repeats=3)
+
+
+def speeds(paths, peer):
+    seconds = np.array([timed(path, peer) for path in paths])
+    for work, (own, peers) in (("train", seconds.T[:2]), ("score", seconds.T[2:])):
+        over = peers / own
+        yield work, 1e3 * geometric_mean(own), 1e3 * geometric_mean(peers), geometric_mean(over), over.min(), over.max()
 
 
 def rows(paths):
@@ -59,6 +91,9 @@ def run():
         return
     paths = sorted((DATA / "good_only").glob("*.parquet"))
     header = ["File", "Part", "Beltwise", "5 neighbours", "Ledoit-Wolf"]
-    for title, are_embeddings in (("tables", False), ("image embeddings", True)):
-        own = [path for path in paths if path.stem.startswith("mvtec") == are_embeddings]
+    for title, peer in (("tables", neighbours), ("image embeddings", mahalanobis)):
+        own = [path for path in paths if path.stem.startswith("mvtec") == (peer is mahalanobis)]
         print_table(f"Good items alone, {title}: AUC, bad caught, good flagged", header, rows(own))
+        with one_core():
+            columns = ["Work", "Beltwise, ms", "Peer, ms", "Over the peer", "Least", "Most"]
+            print_table(f"Speed on {title}: geometric means over the files", columns, speeds(own, peer))

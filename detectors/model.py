@@ -27,7 +27,7 @@ from beltwise.detectors.kernels.scoring import ScoringParameters, blend_terms, s
 from beltwise.detectors.kernels.threads import in_parallel
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Calibration, Novelty
-from beltwise.detectors.parts.discrete import Discrete
+from beltwise.detectors.parts.discrete import NEVER, Discrete
 from beltwise.detectors.parts.items import ItemFeature, describe_items, judged_frames
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.profile import Profile
@@ -239,6 +239,12 @@ class Model:
             if len(flags):
                 anomaly_score[:] = np.where(flags & _BLANK, -np.inf, -2 * terms[0].max(axis=1))
                 flags[:] = flags & ~_NOVEL | _NOVEL * (anomaly_score > self.novelty.limit)
+        elif len(flags) and self.discrete and self.is_good_only:  # a textbook model's distance knows no levels
+            never = self.discrete.never_happens(rows)
+            if bounds is not None:
+                never = np.diff(np.append(0, never.cumsum())[bounds]) > 0
+            anomaly_score[never] = np.maximum(anomaly_score[never], 0) - 2 * NEVER
+            flags |= _NOVEL * (anomaly_score > self.novelty.limit)
         return blend_terms(terms, self.blend) if self.trackers else terms[0], terms
 
     @cached_property

@@ -87,6 +87,7 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
         yield "levels", _partition(discrete.bounds, len(discrete.columns), 0) and discrete.smoothing >= 0
         levels = discrete.bounds[-1]
         yield "level counts", _finite(discrete.levels, levels) and _finite(discrete.counts, levels, classes)
+        yield "unseen levels", discrete.unseen is UNSET or _finite(discrete.unseen, len(discrete.columns))
     if held := model.certificate:
         yield "held-out classes", _indices(held.truth, classes) and _finite(held.scores, len(held.truth), classes)
         yield "held-out flags", held.flags.shape == held.anomaly_score.shape == held.truth.shape

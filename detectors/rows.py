@@ -14,6 +14,9 @@ from beltwise.detectors.names import name_of
 Categories: TypeAlias = Mapping[str, Sequence[str]]
 """The levels of each feature that is given as text. In a row, such a feature holds its level's index."""
 
+OTHER_LEVEL = "(never seen)"
+"""Where it is among a feature's levels, it stands for any text that is not."""
+
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -41,9 +44,11 @@ def is_missing(value: Any) -> bool:
 
 
 def encode_levels(values: Values | Sequence[Any], levels: Sequence[str]) -> Floats:
-    """A level that training never saw tells nothing about the class, so it counts as missing."""
+    """A level that training never saw tells nothing about the class, so it is missing, or the `OTHER_LEVEL`."""
     codes = {level: float(code) for code, level in enumerate(levels)}
-    return np.array([math.nan if is_missing(value) else codes.get(name_of(value), math.nan) for value in values])
+    codes.setdefault("", math.nan)
+    other = codes.get(OTHER_LEVEL, math.nan)
+    return np.array([math.nan if is_missing(value) else codes.get(name_of(value), other) for value in values])
 
 
 def _named_values(row: Any) -> dict[str, Any] | None:

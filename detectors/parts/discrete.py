@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import UNSET, UnsetType
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
 from beltwise.detectors.rows import sealed
+
+NEVER = -1e9
+"""The log-likelihood of what never happens. It outweighs any other feature, and is finite."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,8 @@ class Discrete:
     """Added to every count when it is read."""
     weight: float = 1.0
     """Its weight in the fusion."""
+    unseen: Floats | UnsetType = UNSET
+    """(features,): the log-likelihood of a level that training never saw. When unset, such a level is missing."""
 
     @classmethod
     def of(cls, rows: Floats, columns: Ints, classes: int, smoothing: float) -> "Discrete":
@@ -38,7 +44,18 @@ class Discrete:
     def scores(self, rows: Floats) -> Floats:
         """(rows, classes + 1): the weighted log-likelihoods, then the number of features recognised."""
         table = _log_table(self.bounds, self.counts, self.smoothing, self.weight)
-        return _scores(sealed(rows), self.columns, self.bounds, self.levels, table)
+        scores = _scores(sealed(rows), self.columns, self.bounds, self.levels, table)
+        if self.unseen is not UNSET and (is_unseen := self._is_unseen(rows)).any():
+            scores[:, :-1] += np.where(is_unseen, self.unseen, 0).cumsum(axis=1)[:, -1:]  # in one order for any block
+            scores[:, -1] += is_unseen.sum(axis=1)
+        return scores
+
+    def never_happens(self, rows: Floats) -> Bools:
+        """(rows,)"""
+        return np.asarray((self._is_unseen(rows) & (self.unseen == NEVER)).any(axis=1))
+
+    def _is_unseen(self, rows: Floats) -> Bools:
+        return _unseen(sealed(rows), self.columns, self.bounds, self.levels)
 
 
 @inlined
@@ -75,6 +92,16 @@ def _scores(rows: Floats, columns: Ints, bounds: Ints, levels: Floats, table: Fl
                 for k in range(table.shape[1]):
                     scores[row, k] += table[level, k]
     return scores
+
+
+@kernel
+def _unseen(rows: Floats, columns: Ints, bounds: Ints, levels: Floats) -> Bools:
+    is_unseen = np.zeros((len(rows), len(columns)), np.bool_)
+    for row in range(len(rows)):
+        for j in range(len(columns)):
+            value = rows[row, columns[j]]
+            is_unseen[row, j] = np.isfinite(value) and _level(value, levels, bounds[j], bounds[j + 1]) < 0
+    return is_unseen
 
 
 @kernel

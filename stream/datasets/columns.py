@@ -11,7 +11,7 @@ import numpy as np
 from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.rows import Categories
+from beltwise.detectors.rows import Categories, encode_levels
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.stream.tables import Chunk, Table
 from beltwise.stream.tables.features import TEXT
@@ -123,7 +123,7 @@ def numbers_in(texts: Values, levels: Sequence[str] | None = None) -> Floats:
     """Each text's place among the `levels` or, without them, the number that it spells. NaN where there is none."""
     values = dict.fromkeys(texts.tolist(), np.nan)
     if levels is not None:
-        values |= {level: float(place) for place, level in enumerate(levels)}
+        values = dict(zip(values, encode_levels(list(values), levels).tolist(), strict=True))
     for text in values if levels is None else ():
         with suppress(TypeError, ValueError):
             values[text] = float(text)

@@ -11,7 +11,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import as_rows
 from beltwise.detectors.training.data.dataset import Dataset
-from beltwise.detectors.training.fitting import certify_items
+from beltwise.detectors.training.good_only.fitting import certify_screened
 from beltwise.stream.datasets.columns import SEQ, Roles
 from beltwise.stream.datasets.parts import naming
 from beltwise.stream.tables import Table
@@ -80,7 +80,8 @@ def _certified(model: Model, dataset: Dataset, request: TrainingRequest) -> Mode
         raise InputError("the labels are missing; give each item's class")
     found = request.extractor.items(dataset)
     items = found.dataset(request.features)
-    model = certify_items(model, replace(items, y=None) if dataset.y is None else items)
+    items = replace(items, y=None) if dataset.y is None else items
+    model = certify_screened(model, items, found.recording.rows[found.frames])
     return capped(replace(model, report=(*model.report, *found.notes)), request)
 
 

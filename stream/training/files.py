@@ -15,7 +15,8 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.segmenters.kinds import EACH_FRAME, KINDS
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.dataset import check_features
-from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, Progress, certify_items
+from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, Progress
+from beltwise.detectors.training.good_only.fitting import certify_screened
 from beltwise.stream.datasets.columns import SEQ, Roles, choose_features, typed
 from beltwise.stream.datasets.executors import Executor, thread_map
 from beltwise.stream.datasets.extractor import Extractor
@@ -170,7 +171,7 @@ def _train_out_of_core(
     with naming(table.name), items_in_files(survey, executor) as all_items:
         model = train(survey.dataset(survey.drawn(whole)), on_the_sample, all_items)
         if certifying:
-            model = certify_items(model, whole.dataset(certifying, model.categories))
+            model = certify_screened(model, whole.dataset(certifying, model.categories))
         model = replace(model, report=(*whole.notes, *[FOLLOWS_THE_ORDER] * reader.is_serial, *model.report))
         return capped(with_feed(model, request.feed, notes) if request.extractor.is_raw else model, request)
 

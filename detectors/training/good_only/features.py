@@ -11,9 +11,13 @@ _LEAST_CHANGE = 1e-6
 """Of a feature that never varied, as a share of its value. Single precision rounds by less."""
 _LEAST_CHANGE_FROM_ZERO = 1e-9
 _MOSTLY_AT_REST = 0.9
-_LEAST_FEATURES_IN_ONE_UNIT = 64
+_MANY_FEATURES = 64
+_SHARE_REACHING_ZERO = 0.25
+_SHARE_FADING_TO_ZERO = 0.03
+"""Of the outputs of a network's rectifiers, at least. On like items, most are either always on or always off."""
+_LEVELS_OF_A_COUNT = 20
 _SPREADS_IN_ONE_UNIT = 30.0
-"""The most by which the spreads of such features differ, where they are not at rest."""
+"""The most by which the spreads of features in one unit differ, where they are not at rest."""
 _ROWS_FOR_LEVELS = 20_000
 
 
@@ -23,8 +27,9 @@ class Features:
     Attributes:
         transform: Of every continuous feature that has a value.
         constant: The columns among those that never vary.
-        have_one_unit: Whether they look like an embedding or a spectrum. They are then not standardised, since
-            one that is nearly always zero would outweigh the rest.
+        are_many: Whether the automatic model's covariances need a ridge.
+        have_one_unit: Whether they look like the outputs of a network's rectifiers. Only those are not standardised,
+            since one that is nearly always zero would outweigh the rest.
         noise: (features,): the variance that rounding adds to each, in transformed units.
     """
 
@@ -37,9 +42,11 @@ class Features:
         centre[varies] = np.nanmean(values[:, varies], axis=0)
         size = np.maximum(np.fmax.reduce(abs(values - centre)), np.finfo(float).tiny)  # squares may overflow
         spread = np.nanstd((values - centre) / size, axis=0) * size * varies
-        step, at_rest = np.array([_levels(column) for column in values.T]).reshape(-1, 2).T
+        ordered = np.sort(np.ascontiguousarray(values[:: len(values) // _ROWS_FOR_LEVELS + 1].T))
+        step, at_rest = _levels(ordered)
 
-        self.have_one_unit = not settings.is_textbook and _are_alike(spread[varies & (at_rest < 0.5)], len(columns))
+        self.are_many = not settings.is_textbook and len(columns) >= _MANY_FEATURES
+        self.have_one_unit = self.are_many and _are_rectified(ordered) and _are_alike(spread[varies & (at_rest < 0.5)])
         scale: Floats = np.where(varies, spread, np.maximum(_LEAST_CHANGE * abs(centre), _LEAST_CHANGE_FROM_ZERO))
         self.noise = np.where(varies, (step / scale) ** 2 / 12, 1.0)
         if self.have_one_unit:  # under a ridge, the strong features of an embedding tell most, so they are magnified
@@ -52,17 +59,26 @@ class Features:
         self.transform = Transform.linear(columns, centre, scale)
 
 
-def _levels(values: Floats) -> tuple[float, float]:
-    """The usual step between a feature's levels, and the share of the commonest."""
-    values = values[~np.isnan(values)]
-    levels, counts = np.unique(values[:: len(values) // _ROWS_FOR_LEVELS + 1], return_counts=True)
-    if len(levels) in (1, counts.sum()):
-        return 0.0, counts.max() / counts.sum()
-    steps = np.sort(np.diff(levels))
-    return steps[(len(steps) - 1) // 4], counts.max() / counts.sum()
+def _levels(ordered: Floats) -> tuple[Floats, Floats]:
+    """For (features, rows), each sorted: the usual step between its levels, and the share of the commonest."""
+    gaps, present = np.diff(ordered, prepend=np.nan), np.count_nonzero(~np.isnan(ordered), axis=1)
+    places = np.arange(ordered.shape[1])
+    repeats = (places - np.maximum.accumulate(np.where(gaps == 0, 0, places), axis=1)).max(axis=1)
+    steps = np.count_nonzero(gaps > 0, axis=1)
+    usual = np.sort(np.where(gaps > 0, gaps, np.inf))[np.arange(len(gaps)), (steps - 1) // 4]
+    return np.where((steps > 0) & (repeats > 0), usual, 0.0), (repeats + 1) / np.maximum(present, 1)
 
 
-def _are_alike(spreads: Floats, features: int) -> bool:
-    if features < _LEAST_FEATURES_IN_ONE_UNIT or not len(spreads):
+def _are_rectified(ordered: Floats) -> bool:
+    """Whether none is negative, many reach zero, and some fade to it. A switch jumps, and a count has few levels."""
+    if (ordered < 0).any():
         return False
-    return bool(spreads.max() <= _SPREADS_IN_ONE_UNIT * spreads.min())
+    is_on, reaches_zero = ordered > 0, ordered[:, 0] == 0
+    levels = np.count_nonzero(np.diff(ordered) > 0, axis=1)
+    fades = 2 * ordered.min(axis=1, where=is_on, initial=np.inf) < np.fmax.reduce(ordered, axis=1)
+    fades &= reaches_zero & (levels >= np.minimum(is_on.sum(axis=1), _LEVELS_OF_A_COUNT))
+    return bool(reaches_zero.mean() >= _SHARE_REACHING_ZERO and fades.mean() >= _SHARE_FADING_TO_ZERO)
+
+
+def _are_alike(spreads: Floats) -> bool:
+    return bool(len(spreads) and spreads.max() <= _SPREADS_IN_ONE_UNIT * spreads.min())

@@ -13,17 +13,20 @@ from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.calibration import GoodOnly, Novelty
+from beltwise.detectors.parts.discrete import NEVER
 from beltwise.detectors.parts.items import column_names
+from beltwise.detectors.rows import OTHER_LEVEL
 from beltwise.detectors.training.data.dataset import Dataset, check_features
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import read_examples, read_items
-from beltwise.detectors.training.data.screening import describe_strays, plausible_ranges
+from beltwise.detectors.training.data.screening import ReadingRanges, describe_strays, plausible_ranges
 from beltwise.detectors.training.estimation.out_of_core import AllItems, OutOfCoreEM
 from beltwise.detectors.training.fitting import (
     FOLLOWS_THE_ORDER,
     Progress,
     blank_model,
     certified,
+    certify_items,
     is_serial,
     one_blas_thread,
     set_aside,
@@ -40,6 +43,8 @@ _MOST_ILL_FITTING_TO_NOVEL = 20
 """The share of good items that fit ill, for the drift monitor, and its most as a multiple of the rate."""
 _SHARE_OF_BAD_ITEMS = 0.03
 """More items than this, far from the rest, are a variety of good item."""
+_PARTS_LEFT_OUT = 2
+"""Screening stops once so many times that share have gone."""
 _GAP_TO_A_BAD_ITEM = 3.0
 """Its score is so many times as far above the median as that of the next item."""
 _LEAST_EXCESS = 25.0
@@ -52,6 +57,8 @@ _STRETCHES = 40
 _FEW_ITEMS = 2000
 _FOLDS_FOR_FEW_ITEMS = 10
 """A model of few items improves with each, so the limit must come from models of nearly all of them."""
+_FOLDS_TO_SCREEN = 3
+"""A bad item stands out under a rough model too."""
 _ROWS_IN_A_FOLD = 20_000
 _ROWS_NAMED = 12
 
@@ -70,9 +77,9 @@ def fit_good_only(
     if training.calibration == "isotonic":
         raise InputError("training.calibration: isotonic is for two classes, and there are 1; use affine")
     discrete = np.array(sorted(map(dataset.names.index, set(training.discrete))), np.int64)
-    ranges = plausible_ranges(dataset.frames, discrete)
-    on_cells = describe_strays(dataset.frames, ranges, dataset.names, row_numbers)
-    dataset = replace(dataset, frames=ranges.blanked(dataset.frames))
+    was_missing = np.isnan(dataset.frames)
+    dataset, ranges, on_cells = without_strays(dataset, discrete, row_numbers)
+    has_strays = (np.isnan(dataset.frames) != was_missing).any(axis=1)
     examples, labels, notes = read_examples(dataset)
     first_frames = _first_frames(dataset)
     if dataset.time is None and dataset.groups is None and is_serial(examples.first_rows):
@@ -88,7 +95,7 @@ def fit_good_only(
         blank.rule(policy)  # a fault in the policy should not wait for the training
 
     described = examples.described(blank.item_features, discrete)
-    steps, done = 2 * _fold_count(described, training) + 1, count(1)
+    steps, done = _FOLDS_TO_SCREEN + _fold_count(described, training) + 1, count(1)
 
     def advance() -> None:
         if progress:
@@ -111,12 +118,32 @@ def fit_good_only(
         *_on_features(model, density),
         *on_members,
         *on_limit,
+        *_on_screening(is_bad | has_strays[first_frames], density.good_only.rate),
         *(out_of_core.describe(len(sound)) if out_of_core else ()),
     )
     model = replace(model.identified(), report=report)
     if progress:
         progress(steps, steps)
     return model if certifying is None else certified(model, certifying)
+
+
+def without_strays(
+    dataset: Dataset, discrete: Ints, row_numbers: Ints | None
+) -> tuple[Dataset, ReadingRanges, list[str]]:
+    """With its spikes and codes missing; the ranges that tell them; and lines for the report."""
+    ranges = plausible_ranges(dataset.frames, discrete)
+    notes = describe_strays(dataset.frames, ranges, dataset.names, row_numbers)
+    return replace(dataset, frames=ranges.blanked(dataset.frames)), ranges, notes
+
+
+def certify_screened(model: Model, dataset: Dataset, row_numbers: Ints | None = None) -> Model:
+    """Like `certify_items`. Good items are screened as in training, or a few spikes would be a detector's limit."""
+    if not model.is_good_only or len(model.labels) > 1:
+        return certify_items(model, dataset)
+    discrete = model.discrete.columns if model.discrete else np.empty(0, np.int64)
+    dataset, _, notes = without_strays(dataset, discrete, row_numbers)
+    model = certify_items(model, dataset)
+    return replace(model, report=(*model.report, *notes))
 
 
 def _first_frames(dataset: Dataset) -> Ints:
@@ -132,7 +159,8 @@ def _blank_detector(blank: Model, examples: Examples, training: Training) -> Mod
     if item_features is None:
         item_features = [] if examples.bounds is None or training.is_textbook else ["mean"]
     novelty = replace(blank.novelty, good_only=GoodOnly(rate, 0.0, np.empty(0)))
-    return replace(blank, novelty=novelty, item_features=tuple(item_features))
+    categories = {name: tuple(dict.fromkeys([*levels, OTHER_LEVEL])) for name, levels in blank.categories.items()}
+    return replace(blank, novelty=novelty, categories=categories, item_features=tuple(item_features))
 
 
 def _without_bad_items(
@@ -143,16 +171,18 @@ def _without_bad_items(
     if len(examples) >= _LEAST_ITEMS_TO_SCREEN:
         # Bad items that are alike would get a component of a mixture, and hide each other even from one Gaussian.
         plain = Density(blank, examples, discrete, Training(seed=training.seed), is_plain=True)
-        scores = _held_out(plain, examples, training, advance)
+        shuffled = replace(examples, groups=None, times=None)
+        scores = _held_out(plain, shuffled, _FOLDS_TO_SCREEN, training.seed, advance)
         is_trusted = np.ones(len(examples), bool)
         is_trusted[np.argsort(-np.nan_to_num(scores, nan=-np.inf))[: _most_bad_items(len(examples))]] = False
-        is_bad = _beyond_a_gap(_held_out(plain, examples, training, lambda: None, is_trusted))
+        is_bad = _beyond_a_gap(_held_out(plain, shuffled, _FOLDS_TO_SCREEN, training.seed, lambda: None, is_trusted))
     while True:
         others = np.flatnonzero(~is_bad)
         density = Density(blank, sound := examples.take(others), discrete, training)
-        scores = _held_out(density, sound, training, advance)
+        scores = _held_out(density, sound, _fold_count(sound, training), training.seed, advance)
         found = others[_beyond_a_gap(scores)]
-        if not len(found) or is_bad.sum() + len(found) > _most_bad_items(len(examples)):
+        # What is left of a state, once a part of it has gone, must go too: its scores would be the limit.
+        if not len(found) or is_bad.sum() > _PARTS_LEFT_OUT * _most_bad_items(len(examples)):
             return is_bad, density, scores
         is_bad[found] = True
 
@@ -177,17 +207,21 @@ def _fold_count(examples: Examples, training: Training) -> int:
 
 
 def _held_out(
-    density: Density, examples: Examples, training: Training, advance: Callable[[], None], usable: Bools | None = None
+    density: Density,
+    examples: Examples,
+    folds: int,
+    seed: int,
+    advance: Callable[[], None],
+    usable: Bools | None = None,
 ) -> Floats:
     """Each item's anomaly score under a model of the `usable` items in other folds. NaN if it was in no fold.
 
     Folds that train only on the past would take every state that began later for good and very strange.
     """
-    rng = np.random.default_rng(training.seed)
+    rng = np.random.default_rng(seed)
     dealt = replace(examples, times=None)
     if examples.groups is not None and len(np.unique(examples.groups)) < 2:
         dealt = replace(dealt, groups=None)
-    folds = _fold_count(examples, training)
     if dealt.groups is None and examples.times is not None:
         fold = examples.times.argsort(kind="stable").argsort() * min(_STRETCHES, len(examples)) // len(examples) % folds
         splits = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in np.unique(fold)]
@@ -260,16 +294,25 @@ def _on_bad_items(first_frames: Ints, row_numbers: Ints | None) -> list[str]:
     return [f"{said}. The detector will flag their like; if they are good, add more of them."]
 
 
+def _on_screening(was_screened: Bools, rate: float) -> list[str]:
+    if not 0 < rate < (share := was_screened.mean()):
+        return []
+    return [f"{share:.1%} of the items were left out or lost a cell. Their like will be flagged on top of that rate."]
+
+
 def _on_features(model: Model, density: Density) -> list[str]:
     names = np.array(column_names(model.features, model.item_features), object)
     used = [*model.transform.columns, *(model.discrete.columns if model.discrete else ())]
     constant, empty = names[density.features.constant].tolist(), np.delete(names, used).tolist()
+    discrete = model.discrete
+    renewing = names[discrete.columns[discrete.unseen != NEVER]].tolist() if discrete else []
     findings = [
+        (renewing, f"New levels are usual in {listing(renewing)}, so they are not flagged for being new."),
         (constant, f"{len(constant)} of the features never vary, so a change counts as strange: {listing(constant)}."),
         (empty, f"Regularised: {len(empty)} of the features have no values, and are ignored: {listing(empty)}."),
         (
             density.features.have_one_unit,
-            "The features are many and alike in spread, so they are taken to share a unit.",
+            "The features look like the outputs of a neural network, so they are taken to share a unit.",
         ),
         (model.item_features, f"An item is scored by its {', '.join(model.item_features)}."),
     ]

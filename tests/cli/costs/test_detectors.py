@@ -95,3 +95,13 @@ def test_explain_names_the_feature_at_fault(command, detector, tmp_path):
     verdict, _, first, *_ = command(f"explain good.model mixed.csv --decision {worst}").splitlines()
     assert "class 'faulty', action 'eject'" in verdict
     assert first.split()[0] == "b"
+
+
+def test_a_new_level_in_a_table_is_ejected_and_a_blank_one_is_not(command, tmp_path):
+    sizes = np.random.default_rng(0).normal(size=200)
+    pl.DataFrame({"size": sizes, "colour": ["red", "green"] * 100}).write_csv(tmp_path / "good.csv")
+    (tmp_path / "later.csv").write_text("size,colour\n0,red\n0,\n0,blue\n")
+    command("train good.csv --all-good --discrete colour -o good.model")
+    command("score good.model later.csv -o scored.csv")
+    assert pl.read_csv(tmp_path / "scored.csv")["action"].to_list() == ["pass", "pass", "eject"]
+    assert command("explain good.model later.csv").splitlines()[1].startswith("colour ")

@@ -102,6 +102,28 @@ def test_an_embedding_is_not_standardised():
     assert "share a unit" not in said(beltwise.fit(rng.normal(size=(200, 100)) * np.logspace(0, 4, 100)))
 
 
+def test_an_embedding_whose_idle_features_seldom_stir_meets_the_rate():
+    def embedded(rows, seed):
+        rng = np.random.default_rng(seed)
+        active = 5 + rng.normal(size=(rows, 20)) @ (np.eye(20) + 0.1)
+        return np.column_stack([active, np.maximum(rng.normal(-3.7, 1, (rows, 400)), 0), np.maximum(active - 5, 0)])
+
+    assert np.mean([ejected(beltwise.fit(embedded(170, seed)), embedded(1000, 9)).mean() for seed in range(3)]) < 0.03
+
+
+@pytest.mark.parametrize("standby", [0, 30])
+def test_units_do_not_matter_among_eighty_sensors(standby):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1400, 6)) @ rng.normal(size=(6, 80)) + rng.normal(size=(1400, 80))
+    X[np.arange(-400, 0), rng.integers(standby, 80, size=400)] += 10
+    X = X / X[:600].std(axis=0) + 20
+    X[:, :standby] *= rng.random((1400, 1)) < 0.3
+    scores = beltwise.fit(X[:600]).anomaly_score(X[600:])
+    assert roc_auc_score(np.arange(800) >= 400, scores) > 0.97
+    for unit in (np.geomspace(1, 20, 80), rng.permutation(np.geomspace(1e-4, 1e5, 80))):
+        assert beltwise.fit(X[:600] * unit).anomaly_score(X[600:] * unit) == pytest.approx(scores, abs=1e-3)
+
+
 def test_missing_values_are_marginalised_and_raise_no_alarms():
     def draw(rows, seed):
         X = np.random.default_rng(seed).normal(size=(rows, 5))
@@ -150,6 +172,25 @@ def test_a_spike_outside_the_sample_of_a_large_table_blinds_nothing(settings, tm
     model = beltwise.fit_files(tmp_path / "good.csv", {"training": settings}, all_good=True, sample=500)
     assert ejected(model, [[50, 10], [70, 10], [50, 20]]).tolist() == [False, True, True]
     assert ejected(model, readings(5000, 1)).mean() < 0.03
+
+
+@KINDS
+def test_a_spike_does_not_blind_a_cap_that_is_certified_later(settings):
+    X, policy = readings(400, 1), Policy(target="fault", max_false_alarm=0.01)
+    X[[9, 99, 199], 0] = 900, -9999, 4000
+    model = beltwise.certify(beltwise.fit(readings(500), features=NAMES, **settings), X, policy=policy)
+    assert model.decide([[50, 10], [70, 10]], policy).actions.tolist() == ["pass", "eject"]
+    assert "'temp' is -9999 in row 100" in said(model)
+    assert "-9999" not in said(beltwise.certify(model, readings(400, 2), policy=policy))
+
+
+def test_the_report_counts_screened_items_on_top_of_the_rate():
+    X = np.random.default_rng(0).normal(size=(500, 10))
+    assert "on top of" not in said(beltwise.fit(X))
+    X[np.arange(40), np.arange(40) % 10] = 1000 + np.arange(40)
+    model = beltwise.fit(np.random.default_rng(1).permutation(X))
+    assert "8.0% of the items" in said(model)
+    assert ejected(model, X).mean() == pytest.approx(0.08, abs=0.011)
 
 
 def test_a_spike_does_not_blind_a_cap():
@@ -202,6 +243,15 @@ def test_an_idle_start_blinds_nothing(settings, idle, timed):
     assert settings == {"covariance": "full"} or not ejected(model, [idling]).any()
 
 
+@pytest.mark.parametrize("settings", [{}, {"covariance": "full"}], ids=str)
+def test_an_idle_spell_of_any_length_blinds_nothing(settings):
+    for idle in range(4, 28):
+        X = readings(400, idle)
+        X[:, 1] = np.where(np.arange(400) < idle, 0.05, 5) * (X[:, 1] - 10) + 500 * (np.arange(400) >= idle)
+        model = beltwise.fit(X[:: 1 if idle % 2 else -1], time=np.arange(400), **settings)
+        assert ejected(model, [[50, 500], [70, 500]]).tolist() == [False, True], idle
+
+
 @KINDS
 @pytest.mark.parametrize("value", [0, 0.1, 1e9])
 def test_what_never_happened_before_is_flagged(settings, value):
@@ -209,6 +259,13 @@ def test_what_never_happened_before_is_flagged(settings, value):
     model = beltwise.fit(X, **settings)
     later = [[50, 10, leak, 3] for leak in (value, np.float32(value), np.nan, value * 1.001 + 0.001)]
     assert ejected(model, later).tolist() == [False, False, False, True]
+
+
+@KINDS
+def test_a_feature_that_is_seldom_measured_is_used(settings):
+    X = readings(1000)
+    X[np.arange(1000) % 10 > 0, 1] = np.nan
+    assert ejected(beltwise.fit(X, **settings), [[50, np.nan], [50, 10], [50, 17]]).tolist() == [False, False, True]
 
 
 @KINDS
@@ -258,6 +315,28 @@ def test_a_rare_level_counts_against_an_item():
     X = np.column_stack([readings(1000), np.arange(1000) % 200 == 0])
     common, rare = beltwise.fit(X, discrete=["x2"]).anomaly_score([[50, 10, 0], [50, 10, 1]])
     assert rare - common == pytest.approx(2 * np.log(996 / 6))
+
+
+@KINDS
+@pytest.mark.parametrize(("levels", "new"), [([1, 2], 3), (["red", "green"], "blue")])
+def test_a_level_that_training_never_saw_is_flagged(settings, levels, new, tmp_path):
+    known = {"temp": readings(300)[:, 0], "colour": levels * 150}
+    beltwise.fit(known, discrete=["colour"], **settings).save(tmp_path / "good.model")
+    model = beltwise.load(tmp_path / "good.model")
+    later = {"temp": [50, 50, 50, None], "colour": [levels[0], None, new, new]}
+    assert model.decide(later).classes.tolist() == ["good", "good", "faulty", "faulty"]
+    assert [each["action"] for each in Pipeline(model).push(later)] == ["pass", "pass", "eject", "eject"]
+    assert model.decide(later, items=[0, 0, 1, 1]).actions.tolist() == ["pass", "eject"]
+    assert next(iter(beltwise.explain(model, {"temp": 53, "colour": new}).anomaly_score)) == "colour"
+
+
+def test_a_new_level_is_no_fault_where_they_come_all_the_time():
+    def draw(rows, seed):
+        return np.column_stack([readings(rows, seed), seed * rows + np.arange(rows)])
+
+    model = beltwise.fit(np.random.default_rng(0).permutation(draw(2000, 0)), discrete=["x2"])
+    assert "New levels are usual in 'x2'" in said(model)
+    assert ejected(model, draw(5000, 1)).mean() == pytest.approx(0.01, abs=0.006)
 
 
 def test_costs_give_an_action_for_a_fault_but_do_not_silence_it():
