@@ -1,9 +1,11 @@
 """Arguments that several commands share, and how they override a config file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import wraps
+from inspect import Parameter, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 from typer import Argument, Option
 
@@ -45,6 +47,43 @@ Cluster = Annotated[str | None, ray_option("Run the tasks on this Ray cluster.")
 SampleRows = Annotated[int | None, Option("--sample", min=1, metavar="ROWS", help="The most rows to hold in memory.")]
 AsJson = Annotated[bool, Option("--json", help="Print every figure, as JSON.")]
 DEFAULT_STATE = Path("beltwise-state")
+
+FileOptions: TypeAlias = dict[str, Any]
+"""The settings of `FileFormat` that were given as options."""
+_FILE_OPTIONS = {
+    "header": (str, "LINE|A,B", "The line that names the columns, 0 for none, or the names."),
+    "footer": (int, "N", "Lines at the end that are no data."),
+    "missing": (str, "A,B", "Codes for a missing value."),
+    "encoding": (str, "NAME", "Such as cp1250 or cp932."),
+    "decimal": (str, "MARK", "A point or a comma."),
+    "time_format": (str, "FORMAT", "day-first, month-first, year-first, or such as %d.%m.%Y."),
+    "sheet": (str, "NAME", "Of a workbook."),
+}
+
+
+def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options that say how a file is written. It gets them as its parameter `file`."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        file = {name: value for name in _FILE_OPTIONS if (value := arguments.pop(name)) is not None}
+        if "header" in file:
+            file["header"] = int(file["header"]) if file["header"].isdecimal() else listed(file["header"])
+        if "missing" in file:
+            file["missing"] = listed(file["missing"])
+        command(**arguments, file=file)
+
+    parameters = [parameter for name, parameter in signature(command).parameters.items() if name != "file"]
+    for name, (kind, metavar, meaning) in _FILE_OPTIONS.items():
+        option = Option(
+            metavar=metavar, help=meaning, rich_help_panel="If a file is ambiguous, as under data in a config"
+        )
+        parameters.append(
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
+        )
+    with_options.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_options
 
 
 def listed(names: str | None) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,7 +10,11 @@ from typer import Argument, Option
 from beltwise.cli import options as o
 from beltwise.detectors.errors import InputError, for_shell, suggestion
 
+if TYPE_CHECKING:
+    from beltwise.configs.schema import Columns
 
+
+@o.reads_tables
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="Gets the file beltwise.toml.")],
     data: Annotated[str | None, Option("--from", metavar="DATA", help="A labelled table, for its classes.")] = None,
@@ -22,6 +26,8 @@ def init(
         str, Option(metavar="KIND", help="The feed: items, gate, trigger, hmm, state, samples or alarm.")
     ] = "items",
     label: o.LabelColumn = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Write a commented config. With data, it has losses to fill in, and asks for the line's mix."""
     from beltwise.configs.schema import CONFIG_NAME
@@ -32,7 +38,7 @@ def init(
         raise InputError(f"{path} exists already; edit it, or choose another folder")
     if data is None and (good is not None or mix):
         raise InputError("--good and --mix name a table's classes; give that as --from")
-    shares, item = _survey(data, label or "label") if data else ({}, None)
+    shares, item = _survey(data, o.configured(None, label=label, **file).data) if data else ({}, None)
     if data and not shares:
         raise InputError(f"{data}: no row has a label; fill in their classes, or name another column as --label")
     if good is not None and good not in shares:
@@ -40,7 +46,7 @@ def init(
     if data and good is None and len(shares) < 2:
         raise InputError(f"{data}: sorting into bins takes two classes or more; add some, or name the one as --good")
     priors = _parsed(mix, shares) if mix else _asked(shares) if len(shares) > 1 and sys.stdin.isatty() else None
-    text = starter_config(preset, label, shares, good, priors)
+    text = starter_config(preset, label, shares, good, priors, file)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
@@ -64,16 +70,16 @@ def init(
         )
 
 
-def _survey(data: str, label: str) -> tuple[dict[str, float], str | None]:
+def _survey(data: str, columns: "Columns") -> tuple[dict[str, float], str | None]:
     """The classes' shares, and any column that is named `item`."""
     from collections import Counter
 
     from beltwise.stream.tables import open_table
 
     counts: Counter[str] = Counter()
-    with open_table(data) as table:
-        for chunk in table.chunks((), [label]):
-            counts.update(name for name in chunk.texts[label].tolist() if name is not None)
+    with open_table(data, columns) as table:
+        for chunk in table.chunks((), [columns.label]):
+            counts.update(name for name in chunk.texts[columns.label].tolist() if name is not None)
         return {name: count / counts.total() for name, count in sorted(counts.items())}, table.find("item")
 
 
@@ -96,8 +102,14 @@ def _asked(shares: dict[str, float]) -> dict[str, float]:
     return {name: count / (sum(counts.values()) or 1) for name, count in counts.items()}
 
 
+@o.reads_tables
 def scenario(
-    data: o.Data, label: o.LabelColumn = None, features: o.FeatureColumns = None, ignore: o.IgnoredColumns = None
+    data: o.Data,
+    label: o.LabelColumn = None,
+    features: o.FeatureColumns = None,
+    ignore: o.IgnoredColumns = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Print a scenario that resembles a table of your own items."""
     from beltwise.configs.schema import Columns
@@ -105,8 +117,8 @@ def scenario(
     from beltwise.stream.datasets.columns import choose_features
     from beltwise.stream.tables import open_table
 
-    columns = o.overridden(Columns(), label=label, features=o.listed(features), ignore=o.listed(ignore))
-    with open_table(data) as table:
+    columns = o.overridden(Columns(), label=label, features=o.listed(features), ignore=o.listed(ignore), **file)
+    with open_table(data, columns) as table:
         names = choose_features(table, columns, [])
         chunk = table.read(names, [columns.label])
     labelled = [name is not None for name in chunk.texts[columns.label]]

@@ -22,6 +22,7 @@ from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.training.data.dataset import Dataset, check_features
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import read_examples
+from beltwise.detectors.training.data.suspects import describe_suspects
 from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.out_of_core import AllItems
 from beltwise.detectors.training.profiling import profile_of
@@ -68,6 +69,7 @@ def fit_items(
     names = dataset.names
     check_features(names, training.discrete)
     examples, labels, notes = read_examples(dataset)
+    notes += describe_suspects(examples, labels, names)
     if training.calibration == "isotonic" and len(labels) != 2:
         raise InputError(f"training.calibration: isotonic is for two classes, and there are {len(labels)}; use affine")
     if len(labels) == 1 and dataset.time is None and dataset.groups is None and is_serial(examples.first_rows):

@@ -16,6 +16,7 @@ from beltwise.detectors.parts.items import runs
 from beltwise.detectors.segmenters.kinds import suited_to_ids
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked, read_examples
+from beltwise.detectors.training.data.suspects import describe_suspects
 from beltwise.detectors.training.fitting import Progress
 from beltwise.stream.datasets.columns import typed
 from beltwise.stream.datasets.executors import Executor
@@ -102,6 +103,7 @@ def _items_of(table: Tables, config: Config, executor: Executor, sample: int | N
 
 def _by_items(dataset: Dataset, folds: int, config: Config, progress: Progress) -> Scored:
     examples, labels, notes = read_examples(dataset)
+    notes += describe_suspects(examples, labels, dataset.names)
     if not (splits := examples.folds(folds, np.random.default_rng(config.training.seed))):
         raise InputError("there are too few items or groups to hold any out; add more")
     segmenter = suited_to_ids(None, has_ids=examples.bounds is not None)

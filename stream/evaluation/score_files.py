@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Bools, Floats, Values
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.metrics.confusion import Confusion, Estimate
@@ -60,19 +61,19 @@ def of_scores(file: ScoreFile, stakes: Stakes, are_ratios: bool = False) -> Summ
 
 def read_scores(
     data: str,
-    target: str | None = None,
-    key: Path | None = None,
-    score: str = "score",
-    label: str = "label",
-    weight: str | None = None,
-    negate: bool = False,
+    target: str | None,
+    key: Path | None,
+    score: str,
+    columns: Columns,
+    weight: str | None,
+    negate: bool,
 ) -> ScoreFile:
     if key is not None and _is_list(data):
         if weight:
             raise InputError(f"{data}: a plain list has no weights; give a table with a header")
         numbers, labels = _joined_lists(data, key)
     else:
-        numbers, labels = _from_tables(data, key, [score, *filter(None, [weight])], label)
+        numbers, labels = _from_tables(data, key, [score, *filter(None, [weight])], columns)
     found = set(labels.tolist())
     rows = np.flatnonzero(np.not_equal(labels, np.array(None))) if None in found else np.arange(len(labels))
     if not len(rows):
@@ -110,12 +111,13 @@ def _target(data: str, given: str | None, classes: list[str]) -> str:
     return given
 
 
-def _from_tables(data: str, key: Path | None, numbers: list[str], label: str) -> tuple[Floats, Values]:
-    with open_table(data) as table:
+def _from_tables(data: str, key: Path | None, numbers: list[str], columns: Columns) -> tuple[Floats, Values]:
+    label = columns.label
+    with open_table(data, columns) as table:
         if key is None:
             chunk = table.read(numbers, [label])
             return chunk.numbers, chunk.texts[label]
-        with open_table(str(key)) as answers:
+        with open_table(str(key), columns.for_labels) as answers:
             roles = {answers.require(label), *map(answers.find, numbers)}
             ids = [name for name in answers.columns if name not in roles and table.find(name)]
             if not ids:

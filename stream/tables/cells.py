@@ -3,7 +3,17 @@
 import polars as pl
 
 # Loose on purpose: `1,234.5` is meant as a number, so it must be refused rather than pass for text.
-NUMBER_LIKE = r"^[+\-\u2212]?[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?$"
+NUMBER_LIKE = r"^([+\-\u2212] *)?[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?$"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DATE_OR_CLOCK = (
+    rf"^([A-Z][a-z]+,? )?(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[-/ ]?{_MONTH}[-/ ]?\d\d"
+    rf"|{_MONTH}[-/ ]+\d\d?[-/, ]+\d\d)|^\d\d?:\d\d"
+)
+UNIT = (
+    r"[°º] ?[CFK]?|%\w*|[\wµ°³²]{1,4}/[\w³²]{1,4}|[pnuµμmckMG]?(?:[VAWNJKCFgmslL]|Hz|Pa|bar|Wh|Nm|VA|Ω)[23²³]?"
+    r"|(?i:deg ?[CF]?|(?:volt|amp|ampere|watt|second|sec|ohm|degree)s?|celsius|percent"
+    r"|rpm|psi[ag]?|bar[ag]|ppm|gpm|mm|dB|min)"
+)
 NO_TEXT = ["", "?"]
 DOUBTFUL_TEXT = ["na", "n/a", "#n/a", "<na>", "nan", "null"]
 NO_NUMBER = [*NO_TEXT, *DOUBTFUL_TEXT, "none"]
@@ -41,6 +51,27 @@ def as_numbers(text: pl.Series, decimal_mark: str) -> pl.Series:
     if decimal_mark == ",":
         text = with_marks_swapped(text)
     return text.str.strip_chars().cast(pl.Float64, strict=False)
+
+
+def plain_numbers(text: pl.Series, decimal_mark: str, is_stated: bool) -> pl.Series:
+    """Without typographic signs or thousands separators. `1,234` could be either, unless the mark `is_stated`."""
+    text = (
+        text.str.strip_chars()
+        .str.replace("\u2212", "-")
+        .str.replace(r"^([+-]) +", "$1")
+        .str.replace(r"(\d)[Dd]([+-]\d+)$", "${1}e${2}")
+    )
+    other = _SWAP_MARKS[decimal_mark]
+    group = f"[{other}' \u2019\xa0\u202f]"
+    is_grouped = text.str.contains(rf"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+([{decimal_mark}]\d*)?$")
+    is_clear = is_stated | ~text.str.contains(rf"^[+-]?\d+[{other}]\d+$")
+    return text.str.replace_all(group, "").zip_with(is_grouped & is_clear, text)
+
+
+def unit_of(text: pl.Series) -> str:
+    """What most of the cells have after a number, as dashboards write `50.2 °C`."""
+    units = text.str.extract(rf"^[+\-\u2212]?\d[\d.,]*( (?:{UNIT})|%|°[CF]?)$").drop_nulls()
+    return str(units.mode().min()) if 2 * len(units) > len(text) else ""
 
 
 def one_spelling(text: pl.Series, decimal_mark: str) -> pl.Series:

@@ -4,6 +4,7 @@ polars reads the regular blocks. It pads short rows and cannot name a line, so a
 """
 
 import csv
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -13,52 +14,89 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
-from beltwise.detectors.errors import InputError
-from beltwise.stream.tables.layout import find_layout
-from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source
+from beltwise.configs.schema import FileFormat
+from beltwise.detectors.errors import InputError, listing
+from beltwise.stream.tables.body import SUMMARY, Row
+from beltwise.stream.tables.layout import find_layout, split
+from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source, warn
 
 BLOCK_SIZE = 1 << 23
 _HEAD_SIZE = 1 << 16
 _HEAD_LINES = 30
+_TAIL_SIZE = 1 << 16
+_MARK = "\N{BYTE ORDER MARK}"
 
 
 class Delimited(Source):
     guards_formulas = True
 
-    def __init__(self, name: str, path: Path, unit: str = "line") -> None:
+    def __init__(self, name: str, path: Path, stated: FileFormat, unit: str = "line") -> None:
         self._name = name
         self._path = path
         self.unit = unit
         with path.open(encoding="utf-8", newline="") as file:
-            head = [*islice(file, _HEAD_LINES), *file.readlines(_HEAD_SIZE)]
-        self._layout = find_layout(name, [line.removeprefix("\N{BYTE ORDER MARK}") for line in head])
-        self._body_start = len("".join(head[: self._layout.header_line]).encode())
+            titles = stated.header if isinstance(stated.header, int) else 0
+            head = [*islice(file, titles + _HEAD_LINES), *file.readlines(_HEAD_SIZE)]
+        self._layout = find_layout(name, [line.removeprefix(_MARK) for line in head], stated)
+        self._body_start = len(("".join(head[: self._layout.lines_above]) or _MARK * (head[0][0] == _MARK)).encode())
+        self._body_end = self._find_end(stated.footer)
         self.header = self._layout.header
         self.decimal_mark = self._layout.decimal_mark
         self._as_text: dict[str, type[pl.DataType]] = {str(field): pl.String for field in range(len(self.header))}
+        # Files that were joined repeat their headers, and reports have subtotals. Both show in this field.
+        self._watched = next(iter(self._layout.body.value_fields), 0)
+        cells = {row[self._watched] for row in self._layout.above if len(row) > self._watched}
+        words = "|".join([SUMMARY, *map(pl.escape_regex, filter(self._layout.body.is_word, cells))])
+        self._no_data = rf"^[\s{_MARK}]*({words})\s*$"
+
+    def _find_end(self, footer: int | None) -> int:
+        """Where the notes and summaries below the data begin."""
+        layout, size = self._layout, self._path.stat().st_size
+        with self._path.open("rb") as file:
+            first = file.seek(max(self._body_start, size - _TAIL_SIZE * (1 + (footer or 0) // 100)))
+            lines = file.read().splitlines(keepends=True)[first > self._body_start :]
+        notes: list[str] = []
+        for count, line in enumerate(reversed(lines)):
+            text = line.decode(errors="replace").strip("\0\x1a")
+            row = split([text], layout.separator, layout.quote).get(1)
+            if footer is None and row and not text.count(layout.quote) % 2 and layout.body.is_note(row, at_an_end=True):
+                if layout.body.holds(row) and sum(other.startswith(line[: len(row[0]) + 1]) for other in lines) > 1:
+                    break  # a class that is named as a summary is
+                notes.insert(0, next(filter(None, row))[:40])
+            elif count >= (footer or 0) and (row or footer is not None):
+                break
+            size -= len(line)
+        if len(notes) == 1 and notes[0].lower() in ("min", "max") and 0 not in layout.body.value_fields:
+            return self._path.stat().st_size  # Alone, it is likelier a name.
+        if notes:
+            warn(f"{self._name}: taken for notes below the data: {listing(notes)}; data.footer = 0 reads them as rows")
+        return size
 
     def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
         # Told of decimal commas, polars would take `1.234` too, which in such a file is a thousand and more.
         parsed = {str(field): pl.Float64 for field in numbers if field not in texts and self.decimal_mark == "."}
         schemas = [self._as_text | parsed, self._as_text] if parsed else [self._as_text]
         has_value = pl.any_horizontal(pl.col(pl.Float64).is_not_null(), pl.col(pl.String).str.contains(r"\S"))
-        start = start or Bookmark(self._body_start, self._layout.header_line)
+        start = start or Bookmark(self._body_start, self._layout.lines_above)
         with self._path.open("rb") as file:
             file.seek(start.offset)
-            while block := _with_line_feeds(file.read(BLOCK_SIZE) + file.readline()):
+            while block := self._next_block(file):
                 frame = self._read_regular(block, schemas, start.place)
-                if frame is None:
+                if frame is None or self._may_have_notes(frame):
                     frame = self._read_irregular(block, file, start.place)
                 end = Bookmark(file.tell(), frame[PLACE][-1])
-                frame = frame.filter(has_value)
-                self._refuse_totals(frame.tail(1))
-                yield start, frame
+                yield start, frame.filter(has_value)
                 start = end
 
-    def _refuse_totals(self, last: pl.DataFrame) -> None:
-        for row in last.iter_rows(named=True):
-            if str(row["0"]).strip(" :").lower() in ("total", "totals", "grand total"):
-                raise InputError(f"{self._name}, {self.unit} {row[PLACE]}: this row holds totals, not data; delete it")
+    def _next_block(self, file: BinaryIO) -> bytes:
+        start = file.read(min(BLOCK_SIZE, max(self._body_end - file.tell(), 0)))
+        return _with_line_feeds(start + file.readline(max(self._body_end - file.tell(), 0)))
+
+    def _may_have_notes(self, frame: pl.DataFrame) -> bool:
+        cells = frame.get_column(str(self._watched), default=None)
+        if cells is None or cells.dtype != pl.String or "+" <= str(cells.min()) <= str(cells.max()) < ":":
+            return False  # Each cell begins as a number does, which is much quicker to see.
+        return bool(cells.str.contains(self._no_data).any())
 
     def _read_regular(
         self, block: bytes, schemas: list[dict[str, type[pl.DataType]]], lines_read: int
@@ -68,6 +106,8 @@ class Delimited(Source):
         codes = np.frombuffer(block, np.uint8)
         has_quotes = b'"' in block
         if has_quotes and f'{separator} "'.encode() in block:
+            return None
+        if self._layout.quote != '"' or (separator == " " and re.search(rb"(?m)^ |  ", block)):
             return None
         lines = np.count_nonzero(codes[:-1] == ord("\n")) + 1
         separators = np.count_nonzero(codes == ord(separator))
@@ -83,28 +123,50 @@ class Delimited(Source):
         return None
 
     def _read_irregular(self, block: bytes, rest: BinaryIO, lines_read: int) -> pl.DataFrame:
-        lines = block.splitlines(keepends=True)
+        layout, lines = self._layout, block.splitlines(keepends=True)
         # A quoted cell may run on past the end of the block.
         text = map(bytes.decode, chain(lines, map(_with_line_feeds, rest)))
-        reader = csv.reader(text, delimiter=self._layout.separator, skipinitialspace=True, strict=True)
+        reader = csv.reader(
+            text, delimiter=layout.separator, quotechar=layout.quote, skipinitialspace=True, strict=True
+        )
         width = len(self.header)
         needed = max((field + 1 for field, name in enumerate(self.header) if name is not None), default=0)
-        rows = []
-        places = []
+        least = min(needed, layout.body.width) if layout.body.value_fields else needed
+        rows, places, notes = [], [], []
         while reader.line_num < len(lines):
             where = f"{self._name}, {self.unit} {lines_read + reader.line_num + 1}"
             try:
                 row = next(reader)
             except csv.Error as error:
                 raise InputError(f"{where}: a quoted cell does not end well ({error}); mend its quotes") from None
-            if "".join(row[needed:]).strip() or (len(row) < needed and "".join(row).strip()):
+            if row and (len(row) != layout.body.width or not row[self._watched][:1].isdigit()):
+                cells = [cell.removeprefix(_MARK).strip() for cell in row]
+                if cells in layout.above and not layout.body.holds(cells):
+                    row = []
+                elif self._is_note(cells, where):
+                    notes.append(lines_read + reader.line_num)
+                    row = []
+            if "".join(row[needed:]).strip() or (len(row) < least and "".join(row).strip()):
                 raise InputError(
-                    f"{where}: the row has {len(row)} cell(s) but the header on line {self._layout.header_line} has "
-                    f"{needed}; give each column one cell, and quote cells that hold {self._layout.separator!r}"
+                    f"{where}: the row has {len(row)} cell(s) but the table has {needed} columns; give each column one "
+                    f"cell, and quote cells that hold {layout.separator!r}. "
+                    "If it is no data, set data.header or data.footer"
                 )
             rows.append(row[:width] + [""] * (width - len(row)))
             places.append(lines_read + reader.line_num)
+        if notes:
+            warn(f"{self._name}: taken for notes, and not read: {self.unit} {listing(notes)}")
         return pl.DataFrame(rows, schema=self._as_text, orient="row").with_columns(pl.Series(PLACE, places))
+
+    def _is_note(self, row: Row, where: str) -> bool:
+        body, field = self._layout.body, self._watched
+        if not body.words(row) or not body.is_word(lead := "".join(row[field : field + 1])):
+            return body.is_note(row, at_an_end=False)
+        if [lead] == self.header[field : field + 1] and not body.values(row):
+            raise InputError(f"{where}: another table begins here, with other columns; save each in its own file")
+        return body.is_note(row, at_an_end=False) or any(
+            [lead] == above[field : field + 1] for above in self._layout.above
+        )
 
 
 def _with_line_feeds(text: bytes) -> bytes:

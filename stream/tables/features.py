@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from beltwise.detectors.arrays import Floats
-from beltwise.stream.tables.cells import NUMBER_LIKE, as_numbers
+from beltwise.stream.tables.cells import DATE_OR_CLOCK, NUMBER_LIKE, as_numbers
 
 _EMPTY = "it is empty"
 TEXT = "it holds text"
@@ -14,14 +14,17 @@ _ROW_NUMBER = "it is a row number"
 _ID = "it looks like an id"
 _TIME = "it is a time"
 
-_DATE_OR_CLOCK = r"^\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|^\d{1,2}:\d\d"
 # These match whole names, split into words, so that `width`, `cycle_time` and `edges_index` pass.
 _COUNTER = "(#|no|nr|num|number|index|idx)"
 _ROW_NAME = rf"|{_COUNTER}|seq|sequence|unnamed \d+|index level \d+|(row|frame|record) ?{_COUNTER}?"
-_ID_NAME = rf"(.* )?(id|uid|uuid|barcode)|id .*|(item|batch|lot|serial) ?{_COUNTER}?|(sample|part|run|line) ?{_COUNTER}"
+_NUMBERED = "(sample|part|run|line|image|object|scan|sweep|shot|test|trial|order|job|piece|unit|serial|batch|lot)"
+_ID_NAME = rf"(.* )?(id|uid|uuid|barcode)|id .*|item ?{_COUNTER}?|batch|lot|serial|{_NUMBERED}( code)? ?{_COUNTER}"
 _TIME_NAME = (
-    r"(time|ts|epoch|year|month|day|hour)( (s|sec|seconds|ms|us|ns|utc))?|(.* )?(date|datetime|time ?stamp)( .*)?"
+    r"(time|ts|epoch|year|month|day|hour)( (s|sec|seconds|ms|us|ns|utc))?|(.* )?(date|datetime|t(ime)? ?stamp)( .*)?"
 )
+_CALENDAR_NAME = r"doy|julian day|day of (year|month|week)|weekday|week|minute|second|millisecond|ms|us"
+_CLOCK_WORDS = {"time", "elapsed", "uptime", "runtime", "millis", "micros", "ticks", "clock", "seconds", "minutes"}
+"""A column with one of these in its name is a clock if it keeps rising, and otherwise a duration."""
 
 _ROWS_FOR_A_PATTERN = 10
 _ROWS_FOR_A_TIE = 200  # A file sorted by a whole-numbered measurement repeats a value by then.
@@ -37,7 +40,7 @@ def objection(name: str, cells: pl.Series, decimal_mark: str) -> str | None:
     """Why a column is no feature, judged by its name and its first cells that are not missing."""
     if cells.is_empty():
         return _EMPTY
-    if 2 * cells.str.contains(_DATE_OR_CLOCK).sum() > len(cells):
+    if 2 * cells.str.contains(DATE_OR_CLOCK).sum() > len(cells):
         return _TIME
     if not holds_numbers(cells, decimal_mark):
         return TEXT
@@ -53,7 +56,10 @@ def _by_name(words: str, values: Floats) -> str | None:
         return _ROW_NUMBER
     if is_whole and re.fullmatch(_ID_NAME, words):
         return _ID
-    return _TIME if re.fullmatch(_TIME_NAME, words) else None
+    if is_whole and re.fullmatch(f"{_NUMBERED}|table", words) and (np.diff(values) >= 0).all():
+        return _ID
+    is_calendar = is_whole and re.fullmatch(_CALENDAR_NAME, words)
+    return _TIME if is_calendar or re.fullmatch(_TIME_NAME, words) else None
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -68,7 +74,8 @@ def _by_content(words: str, values: Floats) -> str | None:
     if np.mean(abs(steps - pace) < 0.1 * abs(pace)) > 0.8:
         return _ROW_NUMBER if abs(pace) == 1 else _TIME
     is_unix_time = any(distinct[0] / unit > 1e9 and distinct[-1] / unit < 4e9 for unit in (1, 1e3, 1e6, 1e9))
-    if never_falls and (is_unix_time or "time" in words.split()):
+    keeps_rising = never_falls or np.mean(steps > 0) > 0.95  # a restart sets a clock back
+    if (never_falls and is_unix_time) or (keeps_rising and _CLOCK_WORDS & set(words.split())):
         return _TIME
     never_repeats = len(distinct) == len(values)
     has_no_gaps = len(distinct) >= _ROWS_FOR_A_PATTERN and (np.diff(distinct) == 1).all()

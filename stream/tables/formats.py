@@ -1,8 +1,8 @@
 """Parquet, JSON Lines and workbooks."""
 
 import json
+import os
 import re
-import warnings
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
@@ -12,8 +12,11 @@ from zipfile import ZipFile
 import fastexcel
 import polars as pl
 
-from beltwise.detectors.errors import BeltwiseWarning, InputError, listing
-from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source
+from beltwise.detectors.errors import InputError, listing, suggestion
+from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source, warn
+
+# Without this, polars panics at a zone that is an offset, such as +05:30.
+os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
 
 _BATCH_CELLS = 1 << 19
 _SLICE_CELLS = 1 << 22
@@ -24,11 +27,18 @@ class ParquetReader(Source):
 
     def __init__(self, path: Path) -> None:
         self._scan = pl.scan_parquet(path.resolve(), glob=False)
-        self._schema = self._scan.collect_schema()
-        self.header = self._schema.names()
+        schema = self._scan.collect_schema()
+        self.header, self._kinds = schema.names(), schema.dtypes()
+        self.periods = [field for field, kind in enumerate(self._kinds) if "pandas.period" in str(kind)]
+
+    def _column(self, field: int) -> pl.Expr:
+        kind, column = self._kinds[field], pl.nth(field)
+        if isinstance(kind, pl.Datetime) and kind.time_zone and kind.time_zone[0] in "+-":
+            return column.cast(pl.Int64).cast(pl.Datetime(kind.time_unit, "UTC"))
+        return column.ext.storage() if isinstance(kind, pl.BaseExtension) else column
 
     def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
-        fields = [pl.nth(field).alias(str(field)) for field in {*numbers, *texts} or {0}]
+        fields = [self._column(field).alias(str(field)) for field in {*numbers, *texts} or {0}]
         # Not `collect_batches`, which reads hundreds of megabytes ahead. A slice costs a row group, so take big ones.
         rows = _SLICE_CELLS // max(len(fields), 16)
         for first in range(start.offset if start else 0, self._scan.select(pl.len()).collect().item(), rows):
@@ -79,20 +89,24 @@ def _error_cells(workbook: Path) -> list[str]:
     return [cell.decode() for sheet in sheets for cell in re.findall(rb'[<:]c r="(\w+)"[^>]* t="e"', sheet)]
 
 
-def sheet_to_csv(name: str, workbook: Path, target: Path) -> None:
+def sheet_to_csv(name: str, workbook: Path, target: Path, title: str | None) -> None:
     """Sheets have titles and blank rows just as CSV files do, so they share one reader."""
     book = fastexcel.read_excel(workbook.read_bytes())
-    sheets = [book.load_sheet(title, header_row=None, skip_rows=0, dtypes="string") for title in book.sheet_names]
-    sheet = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+    if title and title not in book.sheet_names:
+        raise InputError(f"{name} has no sheet {title!r}; {suggestion(title, book.sheet_names)}")
+    titles = [title] if title else book.sheet_names
+    sheets = [book.load_sheet(each, header_row=None, skip_rows=0, dtypes="string") for each in titles]
+    sheet = max(sheets, key=lambda sheet: (sheet.height > 1 and sheet.visible == "visible", sheet.height * sheet.width))
     if any(other.height for other in sheets if other is not sheet):
-        warnings.warn(f"{name}: only the largest sheet, {sheet.name!r}, is read", BeltwiseWarning, stacklevel=2)
+        warn(f"{name}: only the sheet {sheet.name!r} is read; data.sheet chooses another")
     if errors := _error_cells(workbook):
         message = f"{name}: error cells such as #DIV/0! are read as missing; the workbook has {len(errors):,}"
-        warnings.warn(f"{message}, at {listing(errors)}", BeltwiseWarning, stacklevel=2)
+        warn(f"{message}, at {listing(errors)}")
     # As text, numbers come rounded; as numbers, text is lost. So read both.
     exact = book.load_sheet(sheet.name, header_row=None, skip_rows=0, dtypes="float").to_polars()
     columns = [
         number.cast(pl.String).zip_with((text.cast(pl.Float64, strict=False) != number).fill_null(False), text)
         for text, number in zip(sheet.to_polars(), exact, strict=True)
     ]
-    pl.DataFrame(columns).write_csv(target, include_header=False)
+    without_day_zero = pl.all().str.strip_prefix("1899-12-31 ")  # which a time of day is given
+    pl.DataFrame(columns).select(without_day_zero).write_csv(target, include_header=False)

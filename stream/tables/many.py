@@ -1,20 +1,22 @@
 """Several files, read as the one table that they would make."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
+from copy import copy
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
+from beltwise.configs.schema import Columns
 from beltwise.detectors.errors import InputError
 from beltwise.stream.tables import cells
 from beltwise.stream.tables.opening import name_of_file, open_table, rereadable
 from beltwise.stream.tables.source import Bookmark, one_line_errors
 from beltwise.stream.tables.table import SURVEYED_CELLS, Chunk, FileTable, FirstCells, Table
 
-_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".xlsx")
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".xlsx", ".lvm", ".arff")
 
 
 class File(NamedTuple):
@@ -22,9 +24,14 @@ class File(NamedTuple):
     """As the user wrote it."""
     path: str
     """Absolute, so that any process finds it."""
+    columns: Columns | None = None
+    times: tuple[str, ...] = ()
+    """As for `Table.with_times`."""
 
-    def open(self) -> AbstractContextManager[FileTable]:
-        return open_table(self.path, self.name)
+    @contextmanager
+    def open(self) -> Iterator[FileTable]:
+        with open_table(self.path, self.columns, self.name) as table:
+            yield table.with_times(*self.times)
 
 
 class Mark(NamedTuple):
@@ -70,6 +77,12 @@ class Tables(Table):
         for table in self._tables():
             yield from table.chunks(numbers, texts)
 
+    def with_times(self, *names: str) -> Self:
+        other = copy(self)
+        other.files = [file._replace(times=file.times + names) for file in self.files]
+        other._first = self._first.with_times(*names)
+        return other
+
     def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
         found: dict[str, FirstCells] = {}
         wanting = list(columns)
@@ -106,7 +119,9 @@ def _columns_of(file: File) -> tuple[str, ...]:
 
 
 @contextmanager
-def open_tables(paths: Sequence[str | Path], executor: Callable[..., Iterator[Any]] = map) -> Iterator[Tables]:
+def open_tables(
+    paths: Sequence[str | Path], executor: Callable[..., Iterator[Any]] = map, columns: Columns | None = None
+) -> Iterator[Tables]:
     """A folder stands for the tables in it. `-` is standard input."""
     with TemporaryDirectory(prefix="beltwise-") as scratch:
         files: dict[Path, File] = {}
@@ -115,7 +130,7 @@ def open_tables(paths: Sequence[str | Path], executor: Callable[..., Iterator[An
                 found = rereadable(Path(path), Path(scratch)).resolve()
             if found in files:
                 raise InputError(f"{name} is given twice, so its items would count twice; name it once")
-            files[found] = File(name, str(found))
+            files[found] = File(name, str(found), columns)
         if not files:
             raise InputError("no table is given; name some files, or a folder of them")
         with open_files(list(files.values()), executor) as tables:

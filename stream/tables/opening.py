@@ -1,5 +1,6 @@
 """From a path to a table. The content tells the format, since standard input has no suffix."""
 
+import codecs
 import gzip
 import shutil
 import sys
@@ -9,21 +10,28 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import IO
 
+import chardet
+
+from beltwise.configs.schema import Columns
 from beltwise.detectors.errors import InputError
 from beltwise.stream.tables.delimited import Delimited
 from beltwise.stream.tables.formats import JsonLinesReader, ParquetReader, sheet_to_csv
-from beltwise.stream.tables.source import Source, one_line_errors
+from beltwise.stream.tables.source import Source, one_line_errors, warn
 from beltwise.stream.tables.table import FileTable
+
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+"""The few letters in a table of numbers cannot tell more code pages apart."""
+_SAMPLE_SIZE = 1 << 20
 
 
 @contextmanager
-def open_table(path: str | Path, name: str | None = None) -> Iterator[FileTable]:
+def open_table(path: str | Path, columns: Columns | None = None, name: str | None = None) -> Iterator[FileTable]:
     """Open a table in any accepted format. `-` is standard input. `name` is what messages call it."""
-    name = name or name_of_file(path)
+    name, columns = name or name_of_file(path), columns or Columns()
     with TemporaryDirectory(prefix="beltwise-") as scratch:
         with one_line_errors(name):
-            source = _source(name, rereadable(Path(path), Path(scratch)), Path(scratch))
-            table = FileTable(name, source, is_in_place=not any(Path(scratch).iterdir()))
+            source = _source(name, rereadable(Path(path), Path(scratch)), Path(scratch), columns)
+            table = FileTable(name, source, columns, is_in_place=not any(Path(scratch).iterdir()))
         yield table
 
 
@@ -47,17 +55,26 @@ def _copy(stream: IO[bytes] | gzip.GzipFile, scratch: Path) -> Path:
     return Path(file.name)
 
 
-def _source(name: str, path: Path, scratch: Path) -> Source:
+def _source(name: str, path: Path, scratch: Path, stated: Columns) -> Source:
     with path.open("rb") as file:
-        start = file.read(64)
+        start = file.read(_SAMPLE_SIZE)
     if start.startswith(b"\x1f\x8b"):
         with gzip.open(path) as packed:
-            return _source(name, _copy(packed, scratch), scratch)
+            return _source(name, _copy(packed, scratch), scratch, stated)
     if start.startswith(b"PAR1\x15"):
         return ParquetReader(path)
     if start.startswith(b"PK\x03\x04"):
-        sheet_to_csv(name, path, scratch / "sheet")
-        return Delimited(name, scratch / "sheet", unit="row")
-    if start.decode("utf-8-sig", "ignore").lstrip().startswith(("{", "[{", "[\n")):
+        sheet_to_csv(name, path, scratch / "sheet", stated.sheet)
+        return Delimited(name, scratch / "sheet", stated, unit="row")
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{name} is an old or a locked workbook; save it as xlsx without a password, or as CSV")
+    found = stated.encoding or chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=_SAMPLE_SIZE)["encoding"]
+    encoding = codecs.lookup(found if found and found != "ascii" else "utf-8").name
+    if encoding == "cp1252" and not stated.encoding:
+        warn(f"{name} is read as Windows-1252; if its names look wrong, set data.encoding")
+    if not encoding.startswith("utf-8"):
+        with path.open(encoding=encoding) as text, (path := scratch / "text").open("w", encoding="utf-8") as copy:
+            shutil.copyfileobj(text, copy)
+    if start[:64].decode(encoding, "ignore").lstrip("\ufeff \t\r\n").startswith(("{", "[{", "[\n")):
         return JsonLinesReader(name, path)
-    return Delimited(name, path)
+    return Delimited(name, path, stated)

@@ -1,5 +1,6 @@
 """What a table needs from a file format."""
 
+import warnings
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 import polars as pl
 from fastexcel import FastExcelError
 
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import BeltwiseWarning, InputError
 
 PLACE = "place"
 
@@ -32,6 +33,7 @@ class Source(Protocol):
     unit: str = "line"  # What a place counts
     decimal_mark: str = "."
     guards_formulas: bool = False
+    periods: Collection[int] = ()  # Fields whose numbers count months or the like
 
     def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
         """Frames with `PLACE` and at least those fields, each named by its position, in any type that holds it.
@@ -40,12 +42,17 @@ class Source(Protocol):
         """
 
 
+def warn(message: str) -> None:
+    warnings.warn(message, BeltwiseWarning, stacklevel=2)
+
+
 @contextmanager
 def one_line_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except UnicodeDecodeError:
-        raise InputError(f"{name} is not UTF-8 text; save it as CSV UTF-8, xlsx or Parquet") from None
+    except UnicodeError as error:
+        cause = f"is not {getattr(error, 'encoding', 'such')} text throughout".replace("charmap", "Windows")
+        raise InputError(f'{name} {cause}; set data.encoding, such as "cp1252" or "cp932"') from None
     except (BadGzipFile, EOFError, zlib.error, FastExcelError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{name} is damaged or is no table ({cause}); export it again") from None

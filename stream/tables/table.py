@@ -1,21 +1,28 @@
 """An open table: its columns by name, and its rows as arrays."""
 
-import warnings
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
+from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Floats, Ints, Values
-from beltwise.detectors.errors import BeltwiseWarning, InputError, listing, suggestion
-from beltwise.stream.tables import cells
+from beltwise.detectors.errors import InputError, listing, suggestion
+from beltwise.detectors.names import label_key
+from beltwise.stream.tables import cells, times
 from beltwise.stream.tables.features import holds_numbers, objection
-from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source, one_line_errors
+from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source, one_line_errors, warn
 
 SURVEYED_CELLS = 5000
+_CELLS_FOR_A_UNIT = 50
+_TYPOS = 0.1
+"""A label of two letters is a slip only if it is this much rarer than its twin. `Co` and `CO` may be two classes."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,10 @@ class Table(ABC):
     @abstractmethod
     def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]: ...
 
+    def with_times(self, *names: str) -> Self:
+        """The same table, but the dates in these columns come as ISO 8601, as those in `data.time` do."""
+        return self
+
     def find(self, name: str) -> str | None:
         """The column of that name or, failing that, the one that differs only in case and spaces."""
         if name in self.columns:
@@ -92,18 +103,40 @@ def no_rows(numbers: Sequence[str], texts: Sequence[str]) -> Chunk:
 class FileTable(Table):
     """`is_in_place` is false for a file that had to be unpacked, where a bookmark would save nothing."""
 
-    def __init__(self, name: str, source: Source, is_in_place: bool) -> None:
+    def __init__(self, name: str, source: Source, stated: Columns, is_in_place: bool) -> None:
         self.name = name
         self._source = source
+        self._stated = stated
         self._is_in_place = is_in_place
         self._fields: dict[str, int] = {}
         self._titles = self._names(pl.Series(source.header, dtype=pl.String))
+        self._repeated = {title for title, count in Counter(self._titles).items() if title and count > 1}
         for field, title in enumerate(self._titles):
-            column = title or f"column {field + 1}"
+            column = f"{title} (column {field + 1})" if title in self._repeated else title or f"column {field + 1}"
             if title is not None and self._fields.setdefault(column, field) != field:
                 raise InputError(f"{name}: two columns are named {column!r}; rename one")
         self.columns = tuple(self._fields)
+        self._times = {_folded(stated.time)} if stated.time else set()
+        self._roles = {_folded(role or "") for role in (stated.label, stated.item, stated.group, stated.context)}
+        # Each is found by a reading of its own, when a cell first needs it.
         self._is_numeric: dict[str, bool] = {}
+        self._units: dict[str, str] = {}
+        self._dates: dict[str, str | None] = {}
+        self._date_orders: dict[str, str | None] = {}
+        self._labels: dict[str, str] | None = None
+
+    def with_times(self, *names: str) -> Self:
+        other = copy(self)
+        other._times = self._times | set(map(_folded, names))
+        return other
+
+    def find(self, name: str) -> str | None:
+        if name in self._repeated:
+            copies = [column for column, field in self._fields.items() if self._titles[field] == name]
+            raise InputError(
+                f"{self.name}: two columns are named {name!r}; rename one, or use one of {listing(copies)}"
+            )
+        return super().find(name)
 
     def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
         return (chunk for _, chunk in self.chunks_from(None, numbers, texts))
@@ -114,6 +147,7 @@ class FileTable(Table):
         """Each chunk with its bookmark, if a later reading can begin there."""
         number_columns = list(map(self.require, numbers))
         text_columns = {name: self.require(name) for name in texts}
+        dates = [date for column in text_columns.values() if (date := self._date_beside(column))]
         return (
             (
                 bookmark if self._is_in_place else None,
@@ -122,7 +156,7 @@ class FileTable(Table):
                     {name: self._texts(batch, column) for name, column in text_columns.items()},
                 ),
             )
-            for bookmark, batch in self._batches(number_columns, list(text_columns.values()), start)
+            for bookmark, batch in self._batches(number_columns, [*text_columns.values(), *dates], start)
         )
 
     def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
@@ -131,13 +165,20 @@ class FileTable(Table):
             for column, sample in samples.items():
                 if len(sample) < SURVEYED_CELLS:
                     text = _as_text(self._cells(batch, column)).drop_nulls().str.strip_chars()
-                    sample.append(text.filter(~cells.is_among(text, cells.NO_NUMBER)))
+                    sample.append(text.filter(~cells.is_among(text, [*cells.NO_NUMBER, *self._codes(column)])))
             if all(len(sample) >= SURVEYED_CELLS for sample in samples.values()):
                 break
-        return {
-            column: FirstCells(self._titles[self._fields[column]], sample[:SURVEYED_CELLS], self._source.decimal_mark)
-            for column, sample in samples.items()
-        }
+        found = {}
+        for column, sample in samples.items():
+            self._units[column] = cells.unit_of(sample[:_CELLS_FOR_A_UNIT])
+            title = "date" if self._fields[column] in self._source.periods else self._titles[self._fields[column]]
+            first = sample[:SURVEYED_CELLS].str.strip_suffix(self._units[column])
+            found[column] = FirstCells(title, first, self._source.decimal_mark)
+        return found
+
+    def _codes(self, column: str) -> list[str]:
+        """The user's own, for missing values. A class or an id may be spelt like one."""
+        return [] if _folded(column) in self._roles else self._stated.missing_words
 
     def _batches(self, numbers: Sequence[str], texts: Sequence[str], start: Bookmark | None) -> Iterator[Batch]:
         with one_line_errors(self.name):
@@ -151,7 +192,10 @@ class FileTable(Table):
         if not columns:
             return np.empty((batch.height, 0))
         frame = pl.DataFrame({str(at): self._parse(batch, column) for at, column in enumerate(columns)})
-        return frame.to_numpy(order="c", writable=True)
+        numbers = frame.to_numpy(order="c", writable=True)
+        for code in self._stated.missing_numbers:
+            numbers[numbers == code] = np.nan
+        return numbers
 
     def _parse(self, batch: pl.DataFrame, column: str) -> pl.Series:
         values = self._cells(batch, column)
@@ -161,36 +205,120 @@ class FileTable(Table):
         mark = self._source.decimal_mark
         numbers = cells.as_numbers(text, mark)
         unparsed = numbers.is_null().arg_true()
-        bad = unparsed.filter(~cells.is_among(text.gather(unparsed), cells.NO_NUMBER))
-        if len(bad):
-            raise InputError(
-                f"{self.name}, {self._source.unit} {batch[PLACE][bad[0]]}, column {column!r}: {text[bad[0]][:40]!r} "
-                f"is not a plain number; write it like 1234{mark}5, or leave the cell empty"
+        odd = unparsed.filter(~cells.is_among(text.gather(unparsed), [*cells.NO_NUMBER, *self._codes(column)]))
+        if not len(odd):
+            return numbers
+        if column not in self._units:
+            self.first_cells([column])
+        bare = text.gather(odd).str.strip_chars().str.strip_suffix(self._units[column])
+        mended = cells.as_numbers(cells.plain_numbers(bare, mark, bool(self._stated.decimal)), mark)
+        if len(bad := odd.filter(mended.is_null())):
+            cell = text[bad[0]].strip()[:40]
+            remedy = (
+                "set data.decimal" if re.match(cells.NUMBER_LIKE, cell) else "name it in data.missing if it is a gap"
             )
-        return numbers
+            raise InputError(
+                f"{self._place(batch, bad[0], column)}: {cell!r} is not a plain number; "
+                f"write it like 1234{mark}5, or {remedy}"
+            )
+        return numbers.scatter(odd, mended)
+
+    def _place(self, batch: pl.DataFrame, row: int, column: str) -> str:
+        return f"{self.name}, {self._source.unit} {batch[PLACE][row]}, column {column!r}"
 
     def _names(self, text: pl.Series) -> pl.Series:
         return cells.trimmed(cells.unguarded(text) if self._source.guards_formulas else text)
 
     def _texts(self, batch: pl.DataFrame, column: str) -> Values:
-        text = _as_text(self._cells(batch, column)).fill_null("")
-        distinct = text.unique()  # Classes and items repeat, so each is spelt once.
-        names = cells.one_spelling(self._names(distinct), self._source.decimal_mark)
-        is_missing = names.is_in(cells.NO_TEXT)
-        is_doubtful = cells.is_among(names, cells.DOUBTFUL_TEXT)
-        if is_doubtful.any() and self._means_missing(column, names.filter(is_doubtful)[0]):
-            is_missing |= is_doubtful
-        codes = text.cast(pl.Enum(distinct)).to_physical().to_numpy()
-        spelt: Values = names.set(is_missing, None).to_numpy()[codes]
+        names, places = self._distinct(batch, column)
+        spelt: Values = names.to_numpy()[places]
         return spelt
+
+    def _distinct(self, batch: pl.DataFrame, column: str) -> tuple[pl.Series, Ints]:
+        """The column's texts, and each row's place among them."""
+        text = _as_text(self._cells(batch, column)).fill_null("")
+        if date := self._date_beside(column):
+            day, clock = _as_text(self._cells(batch, date)).fill_null("").str.strip_chars(), text.str.strip_chars()
+            text = (day.str.strip_suffix(" 00:00:00") + " " + clock).zip_with(clock.str.contains(times.CLOCK), text)
+        is_time = _folded(column) in self._times
+        if is_time and not self._stated.time_format and text.str.contains(times.ISO).all():
+            return text, np.arange(len(text))
+        distinct = text.unique(maintain_order=is_time)  # Classes and items repeat, so each is spelt once.
+        names = self._spelt(distinct)
+        is_missing = names.is_in(cells.NO_TEXT)
+        if codes := self._codes(column):
+            is_missing |= cells.is_among(names, codes)
+        is_doubtful = cells.is_among(names, cells.DOUBTFUL_TEXT)
+        if is_doubtful.any() and (is_time or self._means_missing(column, names.filter(is_doubtful)[0])):
+            is_missing |= is_doubtful
+        names = names.set(is_missing, None)
+        if is_time:
+            names = self._iso_times(
+                names, column, lambda at: self._place(batch, text.index_of(distinct[at]) or 0, column)
+            )
+        elif _folded(column) == _folded(self._stated.label):
+            names = self._one_label_each(names, column)
+        return names, text.cast(pl.Enum(distinct)).to_physical().to_numpy()
+
+    def _spelt(self, text: pl.Series) -> pl.Series:
+        return cells.one_spelling(self._names(text), self._source.decimal_mark)
+
+    def _whole(self, column: str) -> Iterator[pl.Series]:
+        for _, batch in self._batches((), [column], None):
+            yield _as_text(self._cells(batch, column)).drop_nulls()
+
+    def _date_beside(self, column: str) -> str | None:
+        """Many loggers write the time of day in one column, and its date in the next."""
+        if _folded(column) not in self._times:
+            return None
+        if column not in self._dates:
+            at = self.columns.index(column)
+            first = {
+                name: found.cells for name, found in self.first_cells(self.columns[max(at - 1, 0) : at + 2]).items()
+            }
+            dates = [name for name, text in first.items() if times.are_dates(text)]
+            self._dates[column] = dates[0] if dates and first[column].str.contains(times.CLOCK).any() else None
+        return self._dates[column]
+
+    def _iso_times(self, names: pl.Series, column: str, place: Callable[[int], str]) -> pl.Series:
+        time_format = self._stated.time_format
+        unread = times.unread(names, time_format)
+        if not time_format and times.needs_order(names.gather(unread)):
+            if column not in self._date_orders:  # a table's columns of times share one order
+                sources = [self._date_beside(name) or name for name in self.columns if _folded(name) in self._times]
+                self._date_orders[column] = times.date_order(text for name in sources for text in self._whole(name))
+            time_format = self._date_orders[column]
+        read = []
+        for at, text in zip(unread, names.gather(unread), strict=True):
+            try:
+                read.append(times.iso_time(text, time_format))
+            except InputError as error:
+                raise InputError(f"{place(at)}: {error}") from None
+        return names.scatter(unread, read) if read else names
+
+    def _one_label_each(self, names: pl.Series, column: str) -> pl.Series:
+        """Labels that differ only in case, spaces or a full stop take the spelling that the file has most often."""
+        distinct = set(names.drop_nulls())
+        if len(set(map(label_key, distinct))) == len(distinct):
+            return names
+        if self._labels is None:
+            counts = Counter(name for text in self._whole(column) for name in self._spelt(text))
+            usual = {label_key(name): name for name, _ in reversed(counts.most_common())}
+            self._labels = {
+                name: twin
+                for name, count in counts.items()
+                if (twin := usual[key := label_key(name)]) != name and (len(key) > 2 or count <= _TYPOS * counts[twin])
+            }
+            for name, twin in self._labels.items():
+                warn(f"{self.name}: the label {name!r}, in {counts[name]:,} row(s), is read as {twin!r}")
+        return names.replace(self._labels)
 
     def _means_missing(self, column: str, marker: str) -> bool:
         """Among numbers `NA` is a gap. Among words it may be a class, which must not vanish."""
         if column not in self._is_numeric:
             self._is_numeric[column] = holds_numbers(*self.first_cells([column])[column][1:])
             if not self._is_numeric[column]:
-                message = f"{self.name}, column {column!r}: {marker!r} is read as a name; empty the cell if it is a gap"
-                warnings.warn(message, BeltwiseWarning, stacklevel=2)
+                warn(f"{self.name}, column {column!r}: {marker!r} is read as a name; empty the cell if it is a gap")
         return self._is_numeric[column]
 
 

@@ -65,7 +65,7 @@ def fit_files(
     with ExitStack() as stack:
         executor = spread or stack.enter_context(thread_map())
         listed = [paths] if isinstance(paths, str | PathLike) else paths
-        table = stack.enter_context(open_tables([fspath(path) for path in listed], executor))
+        table = stack.enter_context(open_tables([fspath(path) for path in listed], executor, config.data))
         roles, request = request_for(table, config, all_good=all_good, ranges=ranges, order=order)
         request = replace(request, progress=progress)
         sample_rows = sample or rows_to_hold(len(roles.channels))

@@ -22,6 +22,7 @@ Negate = Annotated[bool, Option("--negate", help="Low scores mean the target, so
 Report = Annotated[Path | None, Option("--html", metavar="FILE", help="Also write a report with charts.")]
 
 
+@o.reads_tables
 def metrics(
     scores: Annotated[str, Argument(metavar="SCORES", help="A table of score and label, or a score file with --key.")],
     target: Target = None,
@@ -36,6 +37,8 @@ def metrics(
     llr: AreRatios = False,
     as_json: o.AsJson = False,
     report: Report = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Measure any detector's scores, read as log-likelihood ratios: DCF, EER and Cllr."""
     from beltwise.console.showing import tables
@@ -47,11 +50,12 @@ def metrics(
     if not (0 < miss <= 1e100 and 0 < false_alarm <= 1e100):
         raise InputError("a cost is not above 0, or is huge; give --miss and --false-alarm what each error costs")
     o.require_apart(report, scores, key)
-    file = read_scores(scores, target, key, score, label or "label", weight, negate)
-    summary = of_scores(file, stakes := Stakes(prior, miss, false_alarm), llr)
+    found = read_scores(scores, target, key, score, o.configured(None, label=label, **file).data, weight, negate)
+    summary = of_scores(found, stakes := Stakes(prior, miss, false_alarm), llr)
     _show(Path(scores).name, summary.figures, [tables.of_scores(summary, stakes)], as_json, report)
 
 
+@o.reads_tables
 def evaluate(
     files: Annotated[list[str], Argument(metavar="[MODEL] DATA...", help="Tables alone are cross-validated.")],
     config_file: o.ConfigFile = None,
@@ -71,6 +75,8 @@ def evaluate(
     sample: o.SampleRows = None,
     workers: o.Workers = None,
     cluster: o.Cluster = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Say what a policy costs on labelled items: held out, cross-validated, or in stream order."""
     from beltwise.console.showing import tables
@@ -86,8 +92,8 @@ def evaluate(
         raise InputError("--events takes DATA alone, and writes no report; for a model, use `beltwise score --events`")
     o.require_apart(report, *expanded(files), config_file)
     columns = {"label": label, "item": item, "group": group, "time": time}
-    config = o.configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
-    with o.spreading(workers, cluster, data) as executor, open_tables(data, executor) as table:
+    config = o.configured(config_file, **columns, **file, features=o.listed(features), ignore=o.listed(ignore))
+    with o.spreading(workers, cluster, data) as executor, open_tables(data, executor, config.data) as table:
         table.require(config.data.label)
         if events:
             with progress_bar("Cross-validating") as progress:

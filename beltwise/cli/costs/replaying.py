@@ -13,6 +13,7 @@ from beltwise.detectors.errors import InputError
 _CHANGES_LISTED, _CHANGES_IN_JSON = 20, 100_000
 
 
+@o.reads_tables
 def replay(
     files: Annotated[
         list[str] | None, Argument(metavar="[MODEL DATA...]", help="Recordings. With none, the journal in --state.")
@@ -33,6 +34,8 @@ def replay(
     as_json: o.AsJson = False,
     workers: o.Workers = None,
     cluster: o.Cluster = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Run recordings or a journal under another model, policy or segmenter, and list the items whose action changes."""
     from beltwise.configs.schema import read_config
@@ -56,13 +59,13 @@ def replay(
     stated = read_config(new_config) if new_config else None
     with o.spreading(workers, cluster, files) as executor:
         if files:
-            columns, model = {"label": label, "item": item, "group": group}, Path(files[0])
+            columns, model = {"label": label, "item": item, "group": group, **file}, Path(files[0])
             old = new = o.configured(config_file, **columns)
             if stated:
                 data = o.overridden(stated.data, **columns) if "data" in stated.model_fields_set else old.data
                 new = stated.model_copy(update={"data": data})
             setups = RunSetup.of(o.models_of(model, old), old), RunSetup.of(o.models_of(new_model or model, new), new)
-            with open_tables(files[1:], executor) as table:
+            with open_tables(files[1:], executor, old.data) as table:
                 figures, changes = replay_tables(table, *setups, executor, listed, output)
         else:
             folders = [line for state in states or [o.DEFAULT_STATE] for line in lines_in(state).values() or [state]]

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _SIMULATED_ITEMS = 50_000
 
 
+@o.reads_tables
 def tune(
     files: Annotated[
         list[str] | None, Argument(metavar="[MODEL DATA | SCORES]", help="With none, a simulated line.")
@@ -36,6 +37,8 @@ def tune(
     item: o.ItemColumn = None,
     group: o.GroupColumn = None,
     browser: Annotated[bool, Option(help="Open a browser, when run from a terminal on a desktop.")] = True,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Open a console that shows what a threshold would cost, and applies it to a running line."""
     from beltwise.configs.schema import config_at
@@ -56,7 +59,7 @@ def tune(
     if len(files) != 1 and (llr or negate or key or weight or target):
         raise InputError("--target, --llr, --negate, --key and --weight are for a file of scores; leave them out")
     config_file = config_file and config_at(config_file)
-    config = o.configured(config_file, label=label, item=item, group=group)
+    config = o.configured(config_file, label=label, item=item, group=group, **file)
     with listen(port) as listener:
         data_source: TuningSession | Live
         if state and lines_in(state):
@@ -69,9 +72,9 @@ def tune(
         elif len(files) == 2:
             title, data_source = " on ".join(Path(name).name for name in files), _on_a_table(files[0], files[1], config)
         elif files:
-            file = read_scores(files[0], target or config.policy.target, key, score, config.data.label, weight, negate)
-            policy = _for_scores(config.policy, file.names[1])
-            title, data_source = Path(files[0]).name, TuningSession(scored_file(file, files[0], llr), policy)
+            found = read_scores(files[0], target or config.policy.target, key, score, config.data, weight, negate)
+            policy = _for_scores(config.policy, found.names[1])
+            title, data_source = Path(files[0]).name, TuningSession(scored_file(found, files[0], llr), policy)
         else:
             title, data_source = "Simulated apples and grenades", _simulated(config)
         serve(ConsoleApi(title, data_source, config_file), listener, lambda address: _announce(address, browser))
@@ -91,7 +94,7 @@ def _on_a_table(model: str, data: str, config: "Config") -> "TuningSession":
     # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.
     uncapped = Policy(target=config.policy.target)
     scoring = config.model_copy(update={"policy": uncapped}) if config.policy.is_capped else config
-    with open_table(data) as table:
+    with open_table(data, config.data) as table:
         scored = scored_recording(o.models_of(Path(model), config), scoring, table)
     is_detector = scored.raw_scores is not None
     return TuningSession(scored, _for_scores(config.policy, scored.classes[1]) if is_detector else config.policy)

@@ -14,6 +14,7 @@ from beltwise.detectors.errors import InputError
 _LABEL_COLUMNS = ("source", "item", "key", "since", "until", "action", "found", "size")
 
 
+@o.reads_tables
 def send(
     data: o.Data,
     to: o.To,
@@ -26,19 +27,20 @@ def send(
     timeout: o.Timeout = None,
     key: o.Key = None,
     server_key: o.ServerKey = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Send a table's rows as frames, and wait until all are acknowledged. Columns are matched by name."""
-    from beltwise.configs.schema import read_config
     from beltwise.stream.clients.pacing import Pacer
     from beltwise.stream.clients.sender import Sender
     from beltwise.stream.datasets.blocks import table_blocks
     from beltwise.stream.tables import open_table
 
-    given = read_config(config_file).data
-    with open_table(data) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
+    given = o.configured(config_file, time=time, **file).data
+    with open_table(data, given) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
         line = sender.line()
         pacer = Pacer(sender, rate, marked_contexts=line["marked_contexts"])
-        columns = o.overridden(given, item=item or given.item or line["item_column"], group=group, time=time)
+        columns = o.overridden(given, item=item or given.item or line["item_column"], group=group)
         for block, _ in table_blocks(
             table, line["channels"], line["categories"], columns, numbered=line["is_sequential"], source=source
         ):
@@ -82,6 +84,7 @@ def watch(
         raise TimeoutError(f"{count:,} more decisions were expected, and none came for {timeout:g} seconds")
 
 
+@o.reads_tables
 def label(
     data: o.Data,
     to: o.To,
@@ -90,19 +93,24 @@ def label(
     timeout: o.Timeout = None,
     key: o.Key = None,
     server_key: o.ServerKey = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Send labels. Rows name an item, a key, or since and until. A lab's count has action, found and size."""
     from beltwise.stream.clients.sender import Sender
     from beltwise.stream.tables import open_table
 
-    sent = 0
-    with open_table(data) as table, Sender(to, source, timeout=timeout, key=key, server_key=server_key) as sender:
+    columns, sent = o.configured(None, label=label, **file).data, 0
+    with (
+        open_table(data, columns) as table,
+        Sender(to, source, timeout=timeout, key=key, server_key=server_key) as sender,
+    ):
         present = [name for name in _LABEL_COLUMNS if table.find(name)]
         if not {"item", "key", "since", "size"} & set(present):
             raise InputError(
                 f"{table.name}: nothing says which items are meant; add a column item, key, or since and until"
             )
-        texts = table.read((), [label or "label", *present]).texts
+        texts = table.with_times("since", "until").read((), [columns.label, *present]).texts
         rows = [dict(zip(["label", *present], row, strict=True)) for row in zip(*texts.values(), strict=True)]
         for number, row in enumerate(rows, 1):
             for name in {"item", "found", "size"} & {name for name, text in row.items() if text is not None}:

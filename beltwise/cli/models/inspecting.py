@@ -18,6 +18,7 @@ _FEATURES_SHOWN = 10
 _MOST_FEATURES_IN_A_FORMULA = 8
 
 
+@o.reads_tables
 def explain(
     model_file: o.ModelFile,
     data: Annotated[str | None, Argument(metavar="[DATA]", help="A table that the model has not seen.")] = None,
@@ -25,6 +26,8 @@ def explain(
     label: o.LabelColumn = None,
     item: o.ItemColumn = None,
     config_file: o.ConfigFile = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Describe a model. With labelled data, rank its features; with --decision, say what drove that one."""
     from beltwise.detectors.decisions.policy import GOOD
@@ -32,7 +35,7 @@ def explain(
     from beltwise.detectors.model_file import load
     from beltwise.detectors.parts.items import runs
 
-    config = o.configured(config_file, label=label, item=item)
+    config = o.configured(config_file, label=label, item=item, **file)
     model = load(model_file)
     if data is None:
         if decision is not None:
@@ -78,7 +81,7 @@ def _items_in(data: str, model: "Model", columns: "Columns", needs_labels: bool)
         raise InputError("this needs a table of items, and the model reads a raw feed; `beltwise tune` explains those")
     label = columns.label if needs_labels else None
     roles = Roles(model.inputs, list(model.categories), label, columns.item or feed.item_column)
-    with open_table(data) as table:
+    with open_table(data, columns) as table:
         rows = roles.read(table)
     if roles.item:
         rows = rows[rows.texts[roles.item].astype(bool).nonzero()[0]]

@@ -11,6 +11,7 @@ from beltwise.cli.terminal import log
 from beltwise.detectors.errors import InputError
 
 
+@o.reads_tables
 def score(
     model_file: o.ModelFile,
     data: o.Data,
@@ -23,20 +24,22 @@ def score(
     frames: Annotated[bool, Option("--frames", help="For an alarm: each row's score, limit and channel.")] = False,
     label: o.LabelColumn = None,
     rate: o.FrameRate = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Decide on every item of a table. The model stays frozen."""
     from beltwise.detectors.model_file import load
     from beltwise.stream.scoring import Scorer
     from beltwise.stream.tables import open_table, open_writer
 
-    config, model = o.configured(config_file, item=item, group=group, time=time, label=label), load(model_file)
+    config, model = o.configured(config_file, item=item, group=group, time=time, label=label, **file), load(model_file)
     o.require_apart(output, model_file, data, config_file)
     if output and events:
         raise InputError("--events prints a summary and no decisions; leave out -o")
     if frames and events:
         raise InputError("--frames and --events exclude each other; keep one")
     scorer = Scorer(model, config.line, config.data, o.context_models(config))
-    with open_table(data) as table:
+    with open_table(data, config.data) as table:
         if events:
             print(json.dumps(scorer.events(table).summary(rate), indent=2))
         else:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from beltwise.detectors.model import Model
 
 
+@o.reads_tables
 def train(
     data: Annotated[list[str], Argument(metavar="DATA...", help="Tables, or folders of them; - for standard input.")],
     output: o.ModelOutput,
@@ -34,13 +35,15 @@ def train(
     sample: o.SampleRows = None,
     workers: o.Workers = None,
     cluster: o.Cluster = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Train a model on tables. It chooses by itself, unless --covariance or --components asks for a textbook one."""
     from beltwise.stream.tables.many import expanded
     from beltwise.stream.training.files import fit_files
 
     columns = {"label": label, "item": item, "group": group, "time": time}
-    config = o.configured(config_file, **columns, features=o.listed(features), ignore=o.listed(ignore))
+    config = o.configured(config_file, **columns, **file, features=o.listed(features), ignore=o.listed(ignore))
     training = o.overridden(
         config.training, covariance=covariance, components=components, discrete=o.listed(discrete), seed=seed
     )
@@ -64,10 +67,11 @@ def _outside_labels(ranges: str | None, order: str | None, columns: "Columns") -
 
     given: dict[str, Any] = {}
     if ranges:
-        with open_table(ranges) as table:
-            given["ranges"] = list(zip(*table.read((), ["since", "until", columns.label]).texts.values(), strict=True))
+        with open_table(ranges, columns.for_labels) as table:
+            texts = table.with_times("since", "until").read((), ["since", "until", columns.label]).texts
+        given["ranges"] = list(zip(*texts.values(), strict=True))
     if order:
-        with open_table(order) as table:
+        with open_table(order, columns.for_labels) as table:
             texts = table.read((), [columns.label, *filter(None, [columns.group])]).texts
         labels = texts[columns.label]
         if None in labels:
@@ -94,6 +98,7 @@ def define(
     _write(read_settings(file, Definition).model(), output, Config())
 
 
+@o.reads_tables
 def certify(
     model_file: o.ModelFile,
     data: o.Data,
@@ -102,16 +107,18 @@ def certify(
     item: o.ItemColumn = None,
     group: o.GroupColumn = None,
     config_file: o.ConfigFile = None,
+    *,
+    file: o.FileOptions,
 ) -> None:
     """Calibrate a model for a guaranteed miss or false-alarm rate, on labelled data that it has never seen."""
     from beltwise.detectors.model_file import load
     from beltwise.stream.tables import open_table
     from beltwise.stream.training.certifying import certify_on
 
-    config = o.configured(config_file, label=label, item=item, group=group)
+    config = o.configured(config_file, label=label, item=item, group=group, **file)
     model = load(model_file)
     o.require_apart(output, data, config_file)
-    with open_table(data) as table:
+    with open_table(data, config.data) as table:
         _write(certify_on(table, model, config), output, config)
 
 

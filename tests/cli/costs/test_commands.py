@@ -132,8 +132,9 @@ def test_replay_lists_the_changed_items_and_their_cost(command, held, model, pol
 
 @pytest.mark.parametrize("line", ["evaluate line.model held.csv", "replay line.model held.csv --new-config line.toml"])
 def test_a_misspelt_label_is_named(command, held, tmp_path, line):
-    (tmp_path / "held.csv").write_text(held.write_csv() + "0,0,Apple\n")
-    assert "'Apple'" in command(line)
+    (tmp_path / "held.csv").write_text(held.write_csv() + "0,0,Apple\n0,0,aple\n")
+    with pytest.warns(UserWarning, match="'Apple', in 1 row.*is read as 'apple'"):
+        assert "'aple'" in command(line)
 
 
 def test_replay_charges_the_item_that_another_gate_misses(command, held, tmp_path):

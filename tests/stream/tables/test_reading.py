@@ -76,6 +76,13 @@ SAME = {
     "other order": FRAME.select("label", "hue", "mass").write_csv(),
     "R": '"mass","hue","label"\n"1",151.5,0.62,"apple"\n"2",NA,0.25,"grenade"\n"5",98,-1e-3,"apple"\n',
     "notes": 'mass,note,hue,label\n151.5,"a,\nb",0.62,apple\n,5" pipe,0.25,grenade\n98,"c,d",-0.001,apple\n',
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-le"),
+    "end-of-file mark": CLEAN + "\x1a",
+    "joined files": CLEAN.replace("98,", "mass,hue,label\n98,"),
+    "units": CLEAN.replace("label\n", "label\n[g],[-],\n"),
+    "typographic minus": CLEAN.replace("-", "\u2212"),
+    "aligned": "  mass    hue  label\n 151.5   0.62  apple\n    NA   0.25  grenade \n    98 -0.001  apple\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "Parquet": saved(FRAME.write_parquet),
     "JSON Lines": FRAME.write_ndjson().replace("null", "NaN"),
@@ -95,7 +102,6 @@ REFUSED = {
     "empty": ("", "is empty"),
     "blank": ("\n \n", "is empty"),
     "empty sheet": (workbook([]), "is empty"),
-    "no header": (CLEAN.partition("\n")[2], "line 1: the data has no header"),
     "short row": (CLEAN + "\n1,2\n", "line 6: the row has 2 cell"),
     "long row": (CLEAN + "1,2,a,b\n", "line 5: the row has 4 cell"),
     "short row beside a quoted comma": (CLEAN + '1,2,"a,b"\n1,2\n', "line 6: the row has 2 cell"),
@@ -106,12 +112,13 @@ REFUSED = {
     "ambiguous": ("Mass,MASS\n1,2\n", "any of the columns 'Mass', 'MASS'"),
     "misspelt": (CLEAN.replace("mass", "mas"), "no column 'mass'; did you mean 'mas'"),
     "bad cell": ("Title\n" + CLEAN + '1,2,"a\nb"\n1,O.5,a\n', "line 8, column 'hue': 'O.5' is not a plain number"),
-    "thousands points": ("mass;hue;label\n1,5;2;a\n1.234;2;a\n", "line 3, column 'mass': '1.234'"),
+    "thousands points": ("mass;hue;label\n1,5;2;a\n1.234;2;a\n", "line 3, column 'mass': '1.234'.*data.decimal"),
     "thousands commas": ("mass\thue\tlabel\n1,234\t2\ta\n", "line 2, column 'mass': '1,234'"),
-    "totals": (CLEAN + "Total,1,\n", "line 5: this row holds totals"),
-    "Latin-1": ((CLEAN + "1,2,caf\xe9\n").encode("latin-1"), "is not UTF-8"),
-    "Latin-1 far down": ((CLEAN + "1,2,a\n" * 20_000 + "1,2,caf\xe9\n").encode("latin-1"), "is not UTF-8"),
-    "UTF-16": (CLEAN.encode("utf-16"), "is not UTF-8"),
+    "a word in the last row": (CLEAN + "ERR,1,apple\n", "line 5, column 'mass': 'ERR'.*data.missing"),
+    "a word in the first row": (CLEAN.replace("151.5,0.62", "Bad,Fail"), "line 2, column 'mass': 'Bad'"),
+    "a second table": (CLEAN + "mass,label,hue\n1,a,2\n", "line 5: another table begins"),
+    "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as xlsx"),
+    "Latin-1 far down": ((CLEAN + "1,2,a\n" * 200_000 + "1,2,caf\xe9\n").encode("latin-1"), "set data.encoding"),
     "cut gzip": (SAME["gzip"][:-9], "is damaged"),
     "cut Parquet": (SAME["Parquet"][:-9], "is damaged"),
     "cut xlsx": (SAME["xlsx"][:-90], "is damaged"),
@@ -173,7 +180,7 @@ def test_a_header_alone_gives_no_rows(file):
     assert read(file("mass,hue,label\n")).numbers.shape == (0, 2)
 
 
-@pytest.mark.parametrize("header", ["0,1,2,3,label", "400.5,410.5,420.5,430.5,kind"])
+@pytest.mark.parametrize("header", ["0,1,2,3,label", "400.5,410.5,420.5,430.5,kind", "0:00,6:00,12:00,18:00,day"])
 def test_columns_may_be_named_by_position_or_wavelength(file, header):
     with open_table(file(f"{header}\n4,2,7,1,a\n5,3,1,2,b\n")) as table:
         assert table.columns == tuple(header.split(","))
