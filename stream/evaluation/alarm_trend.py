@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from beltwise.detectors.arrays import Values
+from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.explain.blame import blamed
 from beltwise.detectors.model import Model
 from beltwise.stream.evaluation.runner import Runner
@@ -20,6 +20,15 @@ _NOT_JUDGED: dict[str, Values] = {
     "expected": np.array([np.nan]),
 }
 NO_ROWS = {"source": np.empty(0, object), "frame": np.empty(0, int)} | {n: c[:0] for n, c in _NOT_JUDGED.items()}
+
+
+def scores_and_limit(plan: ContextPlan, model: Model, frames: Floats) -> tuple[Floats, float]:
+    """Of frames as the segmenter gets them. One that cannot be judged has NaN."""
+    evidence = model.assess(frames[:, : len(model.features)])
+    score, limit = evidence.anomaly_score, model.novelty.limit
+    if plan.rule.policy.target and (threshold := plan.rule.threshold):
+        score, limit = plan.rule.alarm_scores(evidence), threshold[-1]
+    return np.where(score > -np.inf, score, np.nan), limit
 
 
 class AlarmTrend:
@@ -56,14 +65,11 @@ class AlarmTrend:
     def _judge(self, features: Block, plan: ContextPlan, model: Model) -> None:
         count = len(features.x)
         self._numbers = (features.seq or 0) + plan.stride * np.arange(1, count + 1) - 1
-        evidence = model.assess(features.x[:, : len(model.features)])
-        score, limit = evidence.anomaly_score, model.novelty.limit
-        if plan.rule.policy.target and (threshold := plan.rule.threshold):
-            score, limit = plan.rule.alarm_scores(evidence), threshold[-1]
+        score, limit = scores_and_limit(plan, model, features.x)
         blame = blamed(model, plan.front, features.x)
         is_named = blame.channel[:, 0] >= 0
         self._judged = {
-            "score": np.where(score > -np.inf, score, np.nan),
+            "score": score,
             "limit": np.full(count, limit),
             "channel": np.array([*blame.names, None], object)[blame.channel[:, 0]],
             "actual": np.where(is_named, blame.actual[:, 0], np.nan),

@@ -48,6 +48,11 @@ def fault_name(rule: Rule) -> str:
     return rule.policy.target or next(iter(rule.untrained), FAULTY)
 
 
+def limit_of(model: Model, rule: Rule) -> float:
+    """The anomaly score above which an item is rejected: as novel, or under a cap."""
+    return float(min(model.novelty.limit, rule.threshold[2] if rule.threshold else np.inf))
+
+
 def as_two_classes(rows: Decided, model: Model, rule: Rule, target: str | None = None) -> tuple[Decided, str]:
     """The rows, with the anomaly score as that of a second class and no flag for novelty; and a note on the labels."""
     faulty = sorted(faulty_labels(set(rows.label.tolist()), target or rule.policy.target))

@@ -38,6 +38,8 @@ class Scored:
     notes: tuple[str, ...] = ()
     is_census: bool = False
     """The weights stand for items that were all seen to have the same outcome, so they add no doubt."""
+    rejects_known: bool = True
+    """False if no rejected item was checked either. Each is then taken to be of the class that it looks like."""
 
     def __len__(self) -> int:
         return len(self.rows)

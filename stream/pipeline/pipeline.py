@@ -176,7 +176,7 @@ class Pipeline:
         """The main model for a policy with or without a cap. It is no snapshot, so learning may change it."""
         return self.state.model_states[MAIN].model_for(capped)
 
-    def tap(self, listener: Tap) -> None:
+    def tap(self, listener: Tap | None) -> None:
         self._segmentation.tap = listener
 
     def drift_reference(self, context: str) -> Reference | None:

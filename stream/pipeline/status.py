@@ -7,6 +7,7 @@ from typing import Any
 from beltwise.detectors.training.recovering import trained_with
 from beltwise.stream.pipeline.contest import CORRECTED, LEARNT, UPDATED
 from beltwise.stream.pipeline.decider import Decider
+from beltwise.stream.pipeline.latest import dials_of, latest_items
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.state import State
@@ -46,7 +47,13 @@ def _context(state: State, plan: ContextPlan) -> dict[str, Any]:
     lately = {"recent_cost": latest["cost"], "recent_items": sum(latest["actions"].values())}
     lately["recent_cost_interval"] = latest["cost_interval"]
     learning = _learning(model_state, decider)
-    return {"model": model_state.learner.version, "priors": priors, **whole, **lately, "learning": learning}
+    unlabelled = {
+        "is_blank": model_state.learner.model.is_blank,
+        "dials": dials_of(plan, model_state.model_for(capped=True)),
+        "latest": None if plan.segmenting.items_are_faults else latest_items(model_state, plan.context, rule),
+    }
+    model = model_state.learner.version
+    return {"model": model, "priors": priors, **whole, **lately, **unlabelled, "learning": learning}
 
 
 def _learning(model_state: ModelState, decider: Decider) -> dict[str, Any]:

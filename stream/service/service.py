@@ -33,6 +33,7 @@ from beltwise.stream.service.journalling.keeper import Keeper, claim_folder
 from beltwise.stream.service.journalling.resuming import resume
 from beltwise.stream.service.peers import Peers
 from beltwise.stream.service.turn import Complaints
+from beltwise.stream.service.vigil import Vigil
 from beltwise.stream.service.warming import warm_up
 from beltwise.stream.wire.endpoints import IN, OUT
 from beltwise.stream.wire.messages import Decoder
@@ -61,6 +62,7 @@ class Service:
         self._stopping: Callable[[], bool] = lambda: True  # until it runs, a full disk fails the start
         self._admitting, self._ticked, self._tended = True, time.monotonic(), 0.0
         self._steps = 0
+        self._vigil = Vigil()
         self._listened = 0.0
         """Seconds, since the last tick that went into the log."""
         self._turn_seconds: deque[float] = deque(maxlen=_TURNS_TIMED)
@@ -115,6 +117,7 @@ class Service:
         self._dispatch = Dispatch(settings, outbox, self._receivers, sockets, complaints)
         self.endpoints |= self._dispatch.endpoints
         self._step([*self._changes])
+        self._vigil.watch_counts(self.pipeline.counts, complaints.counts)
 
     def run(self, stopping: Callable[[], bool]) -> None:
         """Serve until `stopping()`; then decide what has arrived, deliver it, and save the state."""
@@ -148,6 +151,7 @@ class Service:
         status = self.pipeline.status()
         status["counts"] = dict(self._complaints.counts + Counter(status["counts"]))
         segmenters = {name: plan.segmenting for name, plan in self.pipeline.layout.plans.items()}
+        status |= self._vigil.status(self.pipeline.state.sources, status["counts"], self._dispatch.needed)
         return status | {
             "marked_contexts": [name for name, each in segmenters.items() if each.needs_markers],
             "endpoints": self.endpoints,
@@ -252,6 +256,9 @@ class Service:
     def _tend(self, idle: bool) -> None:
         for each in self._inputs.values():
             each.tend(self._admitting)
+        self._vigil.watch_sources(self.pipeline.state.sources, self._admitting)
+        self._vigil.watch_delivery(self._dispatch.needed, self._outbox.end)
+        self._vigil.watch_counts(self.pipeline.counts, self._complaints.counts)
         self._files.tend()
         if self._files.are_short:
             said = f"Connections take most of the {self._files.limit:,} files that this process may open"

@@ -42,12 +42,20 @@ def status(
         return _show_plant(statuses(folders), {}, as_json)
     else:
         answer = ask_service(state, Ask())
-    return print(json.dumps(answer, indent=2) if as_json else "\n".join(_status_lines(answer)))
+    return print(json.dumps(_with_health(answer), indent=2) if as_json else "\n".join(_status_lines(answer)))
+
+
+def _with_health(status: dict[str, Any]) -> dict[str, Any]:
+    from beltwise.plant.health import health_of
+
+    level, troubles = health_of(status)
+    return {"health": level, "troubles": [trouble.said for trouble in troubles]} | status
 
 
 def _show_plant(answers: dict[str, dict[str, Any] | None], places: dict[str, dict[str, Any]], as_json: bool) -> None:
     if as_json:
-        print(json.dumps({"lines": answers} | ({"places": places} if places else {}), indent=2))
+        lines = {name: answer and _with_health(answer) for name, answer in answers.items()}
+        print(json.dumps({"lines": lines} | ({"places": places} if places else {}), indent=2))
     elif not answers:
         print("No line runs there.")
     for name, answer in {} if as_json else answers.items():
@@ -109,8 +117,13 @@ def source_lines(source: str, trouble: dict[str, Any]) -> list[str]:
 
 
 def _status_lines(status: dict[str, Any]) -> list[str]:
+    from beltwise.plant.health import health_of
+
+    health = health_of(status)
     journal = "off" if status["journal_bytes"] is None else f"{status['journal_bytes'] / 1e6:,.1f} MB"
     lines = [
+        f"{health.title}{':' if health.troubles else '.'}",
+        *(f"  {printable(str(trouble))}" for trouble in health.troubles),
         f"Model {status['model']}; {status['sources']:,} source{'s' * (status['sources'] != 1)}; journal {journal}.",
         f"Endpoints: {_pairs(status['endpoints'], '')}",
         f"Counts: {_pairs(status['counts'], ',')}",

@@ -5,13 +5,9 @@ from typing import Any
 
 from beltwise.configs.service import Input
 from beltwise.stream.service.turn import Complaints
+from beltwise.stream.service.vigil import LEAST_SILENCE, PAUSE_HALF_LIFE, TIMES_THE_LONGEST_PAUSE
 from beltwise.stream.wire.links import Links
 
-_LEAST_SILENCE = 5.0
-_TIMES_THE_LONGEST_PAUSE = 3
-"""A belt may stand still between items, so only a silence well beyond its own pauses is reported."""
-_PAUSE_HALF_LIFE = 3600.0
-"""So that one long stop does not hide the next."""
 _PARTNERS = {"pull": "PUSH", "sub": "PUB", "rep": "REQ"}
 
 
@@ -48,7 +44,7 @@ class Contact:
     def _time_the_pause(self, heard: bool, admitting: bool) -> None:
         now = time.monotonic()
         elapsed, self._tended = now - self._tended, now
-        self._longest_pause *= 0.5 ** (elapsed / _PAUSE_HALF_LIFE)
+        self._longest_pause *= 0.5 ** (elapsed / PAUSE_HALF_LIFE)
         if heard:
             if self._is_silent:
                 self._say("input_resumed", f"messages are coming, after {self._pause:,.0f} s without any")
@@ -56,7 +52,7 @@ class Contact:
             self._pause, self._is_silent, self._is_expected = 0.0, False, True
         elif admitting:
             self._pause += elapsed
-            unusual = max(_LEAST_SILENCE, _TIMES_THE_LONGEST_PAUSE * self._longest_pause)
+            unusual = max(LEAST_SILENCE, TIMES_THE_LONGEST_PAUSE * self._longest_pause)
             if self._is_expected and not self._is_silent and self._pause > unusual:
                 self._is_silent = True
                 self._complaints.counts["silences"] += 1
