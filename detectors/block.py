@@ -58,6 +58,9 @@ class Block(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
         assert self.seq is not None
         return self.reframed(_NO_FRAMES, self.seq + frame * stride, frame)
 
+    def position_at(self, frame: int) -> Stamp:
+        return self.position[frame] if isinstance(self.position, list) else self.position
+
     def copied(self) -> "Block":
         """For keeping, when the caller may reuse its array."""
         return replace(self, x=self.x.copy())

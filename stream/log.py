@@ -18,6 +18,7 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.online.pooling import PeerStatistics
 
 STAMPS = ("key", "time", "position")
+OUTCOMES = FIRED, TOO_LATE, FAILED, EXPIRED = "fired", "too_late", "failed", "expired"
 
 
 class _Entry(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
@@ -71,6 +72,15 @@ class Sample(_Entry):
     source: str = DEFAULT_SOURCE
     since: float | None = None
     until: float | None = None
+
+
+class Actuation(_Entry):
+    """What became of the decisions on `count` consecutive items, from `item` on: one of the `OUTCOMES`."""
+
+    outcome: str
+    source: str
+    item: int
+    count: int = 1
 
 
 class Tick(_Entry):
@@ -148,4 +158,4 @@ def _login_name() -> str:
         return f"user {os.getuid()}"
 
 
-Entry: TypeAlias = Block | Readings | Labelling | Sample | Tick | Stop | Configure | Pooling | Handling
+Entry: TypeAlias = Block | Readings | Labelling | Sample | Actuation | Tick | Stop | Configure | Pooling | Handling

@@ -1,6 +1,6 @@
 """What a pipeline gives: decisions as columns, events, and refusals."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import repeat
 from typing import Any, TypeAlias
@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from beltwise.detectors.arrays import Bits, Bools, Floats, Ints
 from beltwise.detectors.block import Stamp
 from beltwise.detectors.flags import flag_names
+from beltwise.stream.log import EXPIRED, Actuation
 
+_OPTIONAL = ("key", "position", "last_position", "chance", "audit", "expires", "expires_position", "blame")
 _PER_ITEM = (
     *("source", "item", "first", "last", "likeliest", "action", "flags", "log_likelihood", "posterior", "risk"),
-    *("key", "time", "position", "chance", "audit", "expires", "blame"),
+    *("time", "expires_travel", *_OPTIONAL),
 )
 
 
@@ -56,6 +58,13 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
     """The rule's, from which the journal gets the posteriors and risks back. It is not sent."""
     blame: list[list[dict[str, Any]]] | None = None
     """For alarms: each `channel` that is to blame, the worst first, with its `actual` and `expected` value."""
+    last_position: list[Stamp] | None = None
+    expires_position: Floats | None = None
+    """With a deadline that is a distance: the encoder's last reading at which to act. NaN for want of a position."""
+    expires_travel: Floats | None = None
+    """The same, counted on where the encoder starts over."""
+    wrap: float | None = None
+    """The encoder's range."""
 
     def __len__(self) -> int:
         return len(self.item)
@@ -70,6 +79,26 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
         for record in msgspec.to_builtins(self.records()):
             record["flags"] = list(record["flags"])
             yield record
+
+    @property
+    def can_expire(self) -> bool:
+        return self.expires is not None or self.expires_travel is not None
+
+    def are_expired(self, now: float, travel: Mapping[str, float]) -> Bools:
+        """`travel` is how far each source's belt is known to have run."""
+        late = np.zeros(len(self), bool) if self.expires is None else self.expires < now
+        if self.expires_travel is not None:
+            late |= self.expires_travel < np.array([travel.get(name, np.nan) for name in self.sources])[self.source]
+        return late
+
+    def note_expiry(self, reports: list[Actuation]) -> None:
+        """Add all these items to the reports, in as few as can be."""
+        for index in np.unique(self.source).tolist():
+            source, items = self.sources[index], self.item[self.source == index]
+            if reports and (reports[-1].source, reports[-1].item + reports[-1].count) == (source, items[0]):
+                reports[-1].count += len(items)
+            else:
+                reports.append(Actuation(EXPIRED, source, items.item(0), len(items)))
 
     def records(self) -> list[Any]:
         """One object for each item, which msgspec encodes several times faster than a dict."""
@@ -91,12 +120,17 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
             "time": times,
             "model": repeat(self.model),
         }
-        for name in ("key", "position", "chance", "audit", "expires", "blame"):
+        for name in _OPTIONAL:
             if (column := getattr(self, name)) is not None:
                 columns[name] = column if isinstance(column, list) else column.tolist()
         if self.context:
             columns["context"] = repeat(self.context)
         return list(map(_maker(tuple(columns)), *columns.values()))
+
+
+def is_beyond(reading: float, limit: Any, wrap: float | None) -> Any:
+    """Whether an encoder has passed a limit, or each of an array of them. If it wraps, the shorter way round counts."""
+    return reading > limit if wrap is None else (limit - reading) % wrap > wrap / 2
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, Protocol, TypeAlias, TypeVar
 from msgspec import Struct
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.block import Block
+from beltwise.detectors.block import Block, Stamp
 from beltwise.detectors.segmenters.settings import Segmenting
 
 if TYPE_CHECKING:
@@ -52,6 +52,8 @@ class Item(Struct, gc=False):
     flags: int = 0
     count: int = 1
     """Above 1, each frame of the block is an item, and `last` is that of the first."""
+    last_position: Stamp = None
+    """That of its last frame, if it may differ from the first's."""
 
 
 class Background(Struct, gc=False):

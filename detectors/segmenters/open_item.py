@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.block import Block
+from beltwise.detectors.block import Block, Stamp
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.parts.items import spans
 from beltwise.detectors.segmenters.interface import Ended, Item, Preview, Segments, Setup
@@ -57,7 +57,8 @@ def whole_items(block: Block, items: list[tuple[int, int]], setup: Setup[Any]) -
         for (start, length), enough in zip(some, confident, strict=True):
             first = seq + start * stride
             kept = enough or (length if length < latest else latest)
-            yield Item(block.reframed(block.x[start : start + kept], first, start), first + kept * stride - 1)
+            judged = block.reframed(block.x[start : start + kept], first, start)
+            yield Item(judged, first + kept * stride - 1, 0, 1, block.position_at(start + kept - 1))
             if enough or length >= latest:
                 setup.counts["frames_after_decision"] += length - kept
                 if settings.reports_ends:
@@ -73,6 +74,7 @@ class OpenItem(Struct):
     length: int = 0
     pieces: list[Floats] = field(default_factory=list)
     decided: bool = False
+    last_position: Stamp = None
 
     def extend(self, block: Block, start: int, stop: int, setup: Setup[Any]) -> Segments:
         """Add these rows. Gives the item, if it is to be decided now."""
@@ -85,9 +87,11 @@ class OpenItem(Struct):
         elif kept := self._gather(block.x[start:stop], before, setup):
             if kept > before:
                 self.last = block.seq + (start + kept - before) * setup.stride - 1
+                self.last_position = block.position_at(start + kept - before - 1)
             segments = self.decide(kept)
             setup.counts["frames_after_decision"] += self.length - kept
         self.last = block.seq + stop * setup.stride - 1
+        self.last_position = block.position_at(stop - 1)
         return segments
 
     def _gather(self, frames: Floats, before: int, setup: Setup[Any]) -> int:
@@ -116,7 +120,7 @@ class OpenItem(Struct):
         frames = self.pieces[0] if len(self.pieces) == 1 else np.concatenate(self.pieces)
         self.pieces = []
         self.decided = True
-        return [Item(self.head.reframed(frames[:length], self.head.seq), self.last, self.flags)]
+        return [Item(self.head.reframed(frames[:length], self.head.seq), self.last, self.flags, 1, self.last_position)]
 
     def cut_short(self, flag: Flag) -> Segments:
         """Decide it now. It stays open, so that its rest is not taken for another item."""

@@ -45,7 +45,7 @@ class Posts:
             self._wait_until(lambda: len(self._held) < _WINDOW_POSTS and self._held_bytes < _WINDOW_BYTES, timeout)
         if not self._held:
             self._progressed = time.monotonic()
-        self._held.append((body, message.label is None))
+        self._held.append((body, message.label is None and message.outcome is None))
         self._held_bytes += len(body)
         self._transmit()
         if self._unsent % _POSTS_BETWEEN_RECEIPTS == 0 or (self._limit is None and len(body) > LEAST_MESSAGE_BYTES):
@@ -102,7 +102,7 @@ class Posts:
             elif number >= self._oldest and self._held[number - self._oldest][1]:
                 self._error = self._error or reason
             elif self.refused <= _REFUSALS_LOGGED:  # a bad label must not stop a sensor
-                logging.getLogger("beltwise").warning("The service refused a label: %s", reason)
+                logging.getLogger("beltwise").warning("The service refused a label or a report: %s", reason)
         while self._oldest < receipt.done and self._held:
             self._held_bytes -= len(self._held.popleft()[0])
             self._oldest, self._progressed = self._oldest + 1, time.monotonic()

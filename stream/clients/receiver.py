@@ -5,13 +5,16 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from beltwise.stream.clients.connection import PATIENCE, Connection, KeyFile, deadline_after
-from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.clients.sender import Sender
+from beltwise.stream.log import Actuation
+from beltwise.stream.outputs import Decisions, Event, is_beyond
 from beltwise.stream.wire.columns import decode_columns
 from beltwise.stream.wire.protocol import Ack, Delivery, StatusReply, Subscribe, Subscribed
 
@@ -32,7 +35,10 @@ class Receiver:
         watching: Only look. Every decision is still kept for the other receivers.
         start: A `position` saved earlier, to resume exactly there.
         timeout: Seconds without a decision after which iteration ends.
-        skip_expired: Whether to withhold decisions whose deadline has passed, as an actuator must.
+        skip_expired: Whether to withhold decisions whose deadline has passed, as an actuator must. Unless it is
+            `watching`, the line then records them as expired. So turn it off in a reader that is no actuator.
+        encoder: Gives the belt's position now, for a deadline that is a distance. Without it, the belt is taken to be
+            where the line last saw it when it sent the decision.
         key, server_key: This client's `.key_secret` file and the service's `.key` file.
 
     Attributes:
@@ -50,6 +56,7 @@ class Receiver:
         start: tuple[int, int] | None = None,
         timeout: float | None = None,
         skip_expired: bool = True,
+        encoder: Callable[[], float] | None = None,
         key: KeyFile = None,
         server_key: KeyFile = None,
     ) -> None:
@@ -64,6 +71,12 @@ class Receiver:
         self._dicts_at = -1
         """The number of the next of `_dicts`."""
         self._watching = watching
+        self._encoder = encoder
+        self._travel: dict[str, float] = {}
+        self._new_reporter = partial(Sender, endpoint, key=key, server_key=server_key)
+        self._reporter: Sender | None = None
+        self._reporter_lock = threading.Lock()
+        """A report must not wait for a thread that waits for decisions."""
         self._lock, self._closing = threading.RLock(), False
         self._connection = Connection(endpoint, key, server_key)
         self._subscribe()
@@ -102,6 +115,10 @@ class Receiver:
         finally:
             self._lock.release()
 
+    def report(self, decision: Mapping[str, Any], outcome: str) -> None:
+        """Say what was done about a decision: `fired`, `too_late` or `failed`. It does not wait for the service."""
+        self._reports().report(decision["item"], outcome, source=decision["source"])
+
     def close(self, acknowledge: bool = True) -> None:
         """Acknowledge what was handed out, and give the service a moment to store that. Waiting threads get no more."""
         self._closing = True
@@ -112,6 +129,18 @@ class Receiver:
                 deadline = deadline_after(_SECONDS_TO_LEAVE)
                 while time.monotonic() < deadline and not isinstance(connection.receive(deadline), StatusReply):
                     pass
+        with self._reporter_lock:
+            if reporter := self._reporter:
+                reporter.timeout = _SECONDS_TO_LEAVE
+                try:
+                    reporter.close()
+                except TimeoutError as error:
+                    logging.getLogger("beltwise").error("Reports may be lost: %s", error)
+
+    def _reports(self) -> Sender:
+        with self._reporter_lock:
+            self._reporter = self._reporter or self._new_reporter()
+            return self._reporter
 
     def _acquire(self, deadline: float) -> bool:
         """Another thread may be waiting for decisions, with a later deadline."""
@@ -124,7 +153,7 @@ class Receiver:
         try:
             while True:
                 decision = next(self._dicts, None) if self._dicts_at == self._taken and not self._closing else None
-                if decision and not (self.skip_expired and decision.get("expires", math.inf) < time.time()):
+                if decision and not (self.skip_expired and self._has_just_expired(decision)):
                     self._dicts_at = self._taken = self._taken + 1
                     return decision
                 if (batch := self._waiting(deadline)) is None:
@@ -132,6 +161,13 @@ class Receiver:
                 self._dicts, self._dicts_at = iter(batch), self._taken
         finally:
             self._lock.release()
+
+    def _has_just_expired(self, decision: dict[str, Any]) -> bool:
+        if self._encoder and self._batch and "expires_position" in decision:
+            limit = decision["expires_position"]
+            if limit is not None and is_beyond(self._encoder(), limit, self._batch.wrap):
+                return True
+        return bool(decision.get("expires", math.inf) < time.time())
 
     def _waiting(self, deadline: float) -> Decisions | None:
         """Decisions that have arrived, are not yet taken and are still good."""
@@ -141,13 +177,20 @@ class Receiver:
                     return None
                 continue
             batch = self._batch[len(self._batch) - (self._received - self._taken) :]
-            if not self.skip_expired or batch.expires is None:
+            if not self.skip_expired or not batch.can_expire:
                 return batch
-            late = batch.expires < time.time()
+            late = batch.are_expired(time.time(), self._travel)
+            if self._encoder and batch.expires_position is not None:
+                late |= is_beyond(self._encoder(), batch.expires_position, batch.wrap)
             alike = int(np.argmax(late != late[0])) or len(late)
             if not late[0]:
                 return batch[:alike]
             self.expired, self._taken = self.expired + alike, self._taken + alike
+            if not self._watching:
+                expired: list[Actuation] = []
+                batch[:alike].note_expiry(expired)
+                for each in expired:
+                    self._reports().report(each.item, each.outcome, source=each.source, count=each.count)
         return None
 
     def _fetch(self, deadline: float) -> bool:
@@ -163,6 +206,7 @@ class Receiver:
                     self._taken = self._received = self._received + 1
                 else:
                     self._batch, self._received = output, self._received + len(output)
+                    self._travel = reply.travel
                 self._asked = time.monotonic()
                 return True
             if isinstance(reply, Subscribed) and (reply.stream != self._stream or reply.next > self._received):

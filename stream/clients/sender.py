@@ -10,13 +10,13 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_matrix, is_missing, named_columns
 from beltwise.stream.clients.connection import PATIENCE, Connection, KeyFile
 from beltwise.stream.clients.posts import Posts, message_of, part_of
 from beltwise.stream.counters import ALWAYS_CHECKED, LATEST_CHECKED, looks_like_a_wrap
-from beltwise.stream.log import DEFAULT_SOURCE, Readings
+from beltwise.stream.log import DEFAULT_SOURCE, OUTCOMES, Readings
 from beltwise.stream.readings.columns import plain_columns, readings_of
 from beltwise.stream.stamps import plain_keys, plain_stamps
 from beltwise.stream.wire.messages import Message
@@ -214,6 +214,13 @@ class Sender:
         message.found, message.size = _count(found), _count(size)
         message.action = None if action is None else name_of(action)
         self._post(message)
+
+    def report(self, item: int, outcome: str, *, source: str | int | None = None, count: int = 1) -> None:
+        """Say what became of the decision on an item, or on `count` from it on: `fired`, `too_late`, `failed` or
+        `expired`."""
+        if outcome not in OUTCOMES:
+            raise InputError(f"{outcome!r} is not an outcome; give one of {listing(OUTCOMES)}")
+        self._post(Message(self._name(source), item=int(item), outcome=str(outcome), count=int(count)))
 
     def line(self) -> dict[str, Any]:
         """The line's status, as `beltwise status --json` shows it. Its `channels` are what a frame must hold."""

@@ -1,12 +1,13 @@
 """Items that have been cut and wait to be scored together."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.block import Stamp
+from beltwise.detectors.block import Stamp, Stamps
 from beltwise.detectors.kernels.compiling import bare_kernel
 from beltwise.detectors.rows import sealed
 from beltwise.detectors.segmenters.interface import Item
@@ -87,15 +88,21 @@ class Backlog:
         self._indices: dict[int, int] = {}
         self._sources: list[SourceState] = []
         self._stamped = False
+        self._extras: dict[str, dict[int, Stamps]] = {}
+        """By column, then by the index of the run."""
         self._belts: dict[int, Floats | None] = {}
 
-    def add(self, source: SourceState, item: Item, flags: int, stride: int) -> None:
-        """Give it the source's next number, and these `flags` beside its own."""
+    def add(self, source: SourceState, item: Item, flags: int, stride: int, extras: Mapping[str, Any]) -> None:
+        """Give it the source's next number, these `flags` beside its own, and these stamps beside its block's."""
         block, items = item.block, item.count
         index = self._indices.get(source.slot)
         if index is None:
             index = self._indices[source.slot] = len(self._sources)
             self._sources.append(source)
+        if block.position is not None or item.last_position is not None:
+            extras = {"last_position": block.position if item.last_position is None else item.last_position, **extras}
+        for name, stamps in extras.items():
+            self._extras.setdefault(name, {})[len(self._blocks)] = stamps
         self._blocks.append(block)
         length = len(block.x) // items
         first = block.seq or 0
@@ -115,14 +122,18 @@ class Backlog:
         rows = np.empty((_FLAGS + 1, self.items), np.int64)
         _expand(np.array(self._runs), bounds, rows)
         stamps = {name: column for name in STAMPS if (column := self._column(name))} if self._stamped else {}
+        for name, given in self._extras.items():
+            stamps[name] = self._spread(list(map(given.get, range(len(blocks)))))
         belts = list(map(self._belts.get, range(self.items))) if self._belts else []
         columns = rows[_SOURCE], rows[_SLOT], rows[_NUMBER], rows[_FIRST], rows[_LAST], rows[_FLAGS]
         return ItemBatch(sealed(frames), bounds, *columns, self._sources, stamps, belts)
 
     def _column(self, name: str) -> list[Stamp] | None:
         given = [getattr(block, name) for block in self._blocks]
-        if given.count(None) == len(given):
-            return None
+        return None if given.count(None) == len(given) else self._spread(given)
+
+    def _spread(self, given: list[Stamps]) -> list[Stamp]:
+        """From the stamps of each run to one for each item."""
         column: list[Stamp] = []
         for stamps, items in zip(given, self._runs[::_RUN_FIELDS], strict=True):
             column += stamps if isinstance(stamps, list) else [stamps] * items

@@ -22,6 +22,7 @@ from beltwise.stream.pipeline.alarms import as_faults, fault_class
 from beltwise.stream.pipeline.backlog import ItemBatch
 from beltwise.stream.pipeline.contest import CORRECTED, FROZEN, LEARNT
 from beltwise.stream.pipeline.layout import ContextPlan
+from beltwise.stream.pipeline.odometer import position_of
 from beltwise.stream.pipeline.panel import Opinion, Panel
 from beltwise.stream.pipeline.referee import Referee
 from beltwise.stream.pipeline.selection import draws
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
 
 _ITEMS_AT_ONCE = 4096
 _UNKNOWN_CONTEXT = Flag.UNKNOWN_CONTEXT.value
+_NO_POSITION = (
+    "The deadline is a distance, and cannot hold for an item without a position; send a number with each frame."
+)
 _CERTAIN, _NO_NOTES, _NO_ODDS = np.ones(1), np.empty((0, 0, 0)), np.empty((0, 0))
 
 
@@ -142,6 +146,10 @@ class Decider:
             self.referee.stake(disputes, serial + taken)
         self._remember(items, chosen.rule, choices, terms, decisions, counts)
         outputs.append(self._as_sent(decisions))
+        if decisions.expires_position is not None and (unplaced := int(np.isnan(decisions.expires_position).sum())):
+            if not counts["items_without_position"]:
+                outputs.append(Event("no_position", _NO_POSITION, clock))
+            counts["items_without_position"] += unplaced
         if findings and (faults := model_state.health.faults.get(items.slot.item(-1))):  # those are reported already
             known = [model_state.learner.model.features[at] for at in faults.health]
             findings = [each for each in findings if each.detail.get("channel") not in known]
@@ -185,16 +193,25 @@ class Decider:
             basis=rule.basis,
         )
         for name, stamps in items.stamps.items():
-            setattr(decisions, name, stamps)
+            if name != "travel":
+                setattr(decisions, name, stamps)
         if audit := self.learning.audit:
             passed, wanted = verdicts.action == rule.routine, self.learning.audit_action
             action = rule.actions.index(wanted) if wanted in rule.actions else rule.fallback
             drawn = draws(self.learning.seed, decisions.sources, items.source, items.number) < audit
             decisions.chance, decisions.audit = np.where(passed, audit, 1.0), passed & drawn
             decisions.action = np.where(decisions.audit, np.uint16(action), verdicts.action)
-        if deadline := self._deadline:
+        if (deadline := self._deadline) and deadline.seconds:
             began = _times(decisions) if deadline.counted_from == "time" else np.array([clock])
             decisions.expires = np.full(len(decisions), deadline.seconds) + began
+        if deadline and deadline.distance:
+            unknown = [None] * len(decisions)
+            limits = np.array(list(map(position_of, decisions.position or unknown))) + deadline.distance
+            decisions.expires_position, decisions.wrap = (
+                limits % deadline.wrap if deadline.wrap else limits,
+                deadline.wrap,
+            )
+            decisions.expires_travel = np.array(items.stamps.get("travel", unknown), float) + deadline.distance
         return decisions
 
     def _remember(

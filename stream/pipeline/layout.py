@@ -42,6 +42,8 @@ class ContextPlan:
     """Where that channel is among the kept."""
     essential_columns: Ints
     """The kept channels by which alone the segmenter finds items."""
+    idle_action: str
+    """What an item gets if the actuator does nothing."""
     columns: list[int] | None = None
     """Where the inputs are among the line's channels. None if they are the same."""
     flags: int = 0
@@ -151,6 +153,11 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
         raise InputError("the model's features are not those that its front end gives; train it anew")
     rule = model.rule(None if model.is_blank else context.policy or settings.policy)
     _require_known_names(settings.learning, model, rule, is_main)
+    idle_action = settings.actuator.idle_action
+    if idle_action not in (None, *rule.actions) and name == MAIN and not model.is_blank:
+        raise InputError(
+            f"actuator.idle_action: {idle_action!r} is no action; {suggestion(str(idle_action), rule.actions)}"
+        )
     watched_column = kept.index(watched or kept[0])
     return ContextPlan(
         context=name,
@@ -163,6 +170,7 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
         features=model.features,
         kept=_places(kept, outputs),
         watched_column=watched_column,
+        idle_action=str(idle_action) if idle_action in rule.actions else rule.actions[rule.routine],
         essential_columns=np.array(_essential_columns(segmenting, model, watched_column), np.int64),
     )
 

@@ -21,6 +21,8 @@ from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import as_rows
 from beltwise.stream.log import (
     DEFAULT_SOURCE,
+    OUTCOMES,
+    Actuation,
     Block,
     Configure,
     Entry,
@@ -34,6 +36,7 @@ from beltwise.stream.log import (
 )
 from beltwise.stream.outputs import Decisions, EarlySend, Event, Output, Refusal, Refused
 from beltwise.stream.pipeline import fleet, overruling
+from beltwise.stream.pipeline.actuations import take_report
 from beltwise.stream.pipeline.alarm_handling import AlarmDesk
 from beltwise.stream.pipeline.framing import FramingStage
 from beltwise.stream.pipeline.labels import LabelJoiner
@@ -297,6 +300,20 @@ class Pipeline:
         return True
 
     @_locked
+    def report(self, item: int, outcome: str, source: str = DEFAULT_SOURCE) -> bool:
+        """Say what became of a decision: `fired`, `too_late`, `failed` or `expired`. False if that was refused."""
+        if outcome not in OUTCOMES:
+            raise InputError(f"{outcome!r} is not an outcome; give one of {listing(OUTCOMES)}")
+        outputs = self._process([Actuation(outcome, _name(source), int(item))])
+        self._keep_events(outputs)
+        return not any(isinstance(output, Refusal) for output in outputs)
+
+    @_locked
+    def travel(self, sources: Iterable[str]) -> dict[str, float]:
+        """How far their belts have run, for `Decisions.are_expired`."""
+        return {name: odometer.travel for name in sources if (odometer := self.state.odometers.get(name))}
+
+    @_locked
     def end(self, source: str = DEFAULT_SOURCE) -> list[dict[str, Any]]:
         """The source has ended, so decide its open item."""
         known = self.state.sources.get(name := _name(source))
@@ -384,6 +401,8 @@ class Pipeline:
             self._joiner.take(entry)
         elif isinstance(entry, Sample):
             self._joiner.sample(entry)
+        elif isinstance(entry, Actuation):
+            self._outputs += take_report(entry, state, self.layout, self.counts)
         elif isinstance(entry, Stop) and entry.resumes:
             self._segmentation.suspend()
         elif isinstance(entry, Stop):

@@ -53,6 +53,7 @@ class SourceRegistry:
             self._close(source)
             state.first_item = max(state.first_item, source.next_item)  # it may return
             del state.sources[source.name]
+            state.odometers.pop(source.name, None)
         for model_state in state.model_states.values():
             model_state.pending.disown([source.slot for source in sources])
             for source in sources:

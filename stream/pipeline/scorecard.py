@@ -1,5 +1,5 @@
-"""What was decided and what it turned out to be. Rates are estimated within each action, so biased labels do not
-bend them; what no label or lab count covers is reported as unknown."""
+"""What was decided, what was done, and what each item turned out to be. Rates are estimated within each action, so
+biased labels do not bend them; what no label or lab count covers is reported as unknown."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -26,6 +26,14 @@ class Disposition(NamedTuple):
     passed: bool
     """Whether the item was judged routine, even if the audit then took it."""
     audited: bool
+    report: str | None = None
+    """What the actuator did, if that is known."""
+    instead: str | None = None
+    """The action that the item then got, if it is not the one that was decided."""
+
+    @property
+    def taken(self) -> str:
+        return self.instead or self.action
 
 
 class Scorecard(Struct):
@@ -54,6 +62,15 @@ class Scorecard(Struct):
             [[self.id_of(each) for each in plain], [self.id_of(Disposition(*each[:2], True, True)) for each in plain]]
         )
 
+    def move(self, origin: int, outcome: Disposition, drawn: int, label: str | None) -> int:
+        """Count an item under another outcome, whose id it returns."""
+        target = self.id_of(outcome)
+        self.decided[[origin, target], min(drawn, self.decided.shape[1] - 1)] += -1, 1
+        if label is not None:
+            self.labelled[origin][label] -= 1
+            self.labelled[target][label] = self.labelled[target].get(label, 0) + 1
+        return target
+
     def passed_share(self, k: int) -> float:
         column = self.decided[:, k]
         return float(column[self.is_routine].sum() / max(column.sum(), 1))
@@ -72,28 +89,44 @@ class Scorecard(Struct):
     def report(self, context: str, rule: Rule, labels_are_fair: bool) -> dict[str, Any]:
         """`labels_are_fair` says that passed items are labelled as readily as others, with no audit."""
         actions: Counter[str] = Counter()
-        confusion: dict[str, Counter[str]] = {}
+        decided: Counter[str] = Counter()
+        reports: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        confusion: defaultdict[str, Counter[str]] = defaultdict(Counter)
         strata: defaultdict[str | None, _Stratum] = defaultdict(_Stratum)  # what passed is one, audited or not
+        strays: defaultdict[str | None, _Stratum] = defaultdict(_Stratum)
         for at, outcome in enumerate(self.outcomes):
             if outcome.context != context:
                 continue
-            stratum, decided = strata[None if outcome.passed else outcome.action], int(self.decided[at].sum())
-            actions[outcome.action] += decided
-            confusion.setdefault(outcome.action, Counter()).update(self.labelled[at])
-            stratum.actions[outcome.action] += decided
-            stratum.passed += decided * (outcome.passed and not outcome.audited)
-            stratum.found.update(self.sampled[at])
-            stratum.found.update(self.labelled[at] if not outcome.passed or outcome.audited or labels_are_fair else {})
+            name, items = None if outcome.passed else outcome.action, int(self.decided[at].sum())
+            actions[outcome.taken] += items
+            decided[outcome.action] += items
+            confusion[outcome.taken].update(self.labelled[at])
+            if outcome.report and items:
+                reports[outcome.action][outcome.report] += items
+            labels = Counter(self.labelled[at] if not outcome.passed or outcome.audited or labels_are_fair else {})
+            has_passed = outcome.passed and not outcome.audited
+            if outcome.instead:
+                has_passed = outcome.instead == rule.actions[rule.routine]
+            # A rejected item that went astray may have its label only from a complaint, so it speaks for itself alone.
+            if outcome.instead and not outcome.passed:
+                strays[name].add(outcome.taken, labels.total(), has_passed, labels)
+                items, labels = items - labels.total(), Counter()
+            strata[name].add(outcome.taken, items, has_passed, labels + Counter(self.sampled[at]))
+        for name, stray in strays.items():
+            strata[name].found = +strata[name].found or stray.found
         is_known = actions.total() and all(
             +each.found or each.actions.total() <= (name is not None) * _NEGLIGIBLE_SHARE * actions.total()
             for name, each in strata.items()
         )
+        filled = [each for each in (*strata.values(), *strays.values()) if each.actions.total()]
         return {
             "actions": dict(+actions),
+            "decided": dict(+decided),
+            "outcomes": {action: dict(each) for action, each in reports.items()},
             "possible_actions": list(rule.actions),
             "labels": {action: dict(+found) for action, found in confusion.items() if +found},
             **dict.fromkeys(("cost", "cost_interval", "passed", "passed_interval")),
-            **(_estimates([each for each in strata.values() if each.actions.total()], rule) if is_known else {}),
+            **(_estimates(filled, rule) if is_known else {}),
         }
 
 
@@ -104,6 +137,11 @@ class _Stratum(Struct):
     passed: int = 0
     found: Counter[str] = field(default_factory=Counter)
     """The classes of a fair sample of them."""
+
+    def add(self, action: str, items: int, has_passed: bool, found: Counter[str]) -> None:
+        self.actions[action] += items
+        self.passed += items * has_passed
+        self.found.update(found)
 
     def losses(self, classes: Sequence[str], rule: Rule) -> Floats:
         """For each class, the mean over the actions that these items got."""

@@ -21,6 +21,7 @@ from beltwise.stream.pipeline.backlog import Backlog
 from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
+from beltwise.stream.pipeline.odometer import Odometer
 from beltwise.stream.pipeline.presence import PresenceHealth
 from beltwise.stream.pipeline.registry import SourceRegistry
 from beltwise.stream.pipeline.source import SourceState
@@ -96,6 +97,11 @@ class SegmentationStage:
             if context != source.context and len(layout.plans) > 1:
                 plan = self._change_context(context)
         counts["frames"] += len(fresh.x)
+        if (deadline := self._state.settings.deadline) and deadline.distance:
+            odometer = self._state.odometers.setdefault(source.name, Odometer())
+            if lost is None:
+                odometer.restart()
+            odometer.read(fresh, deadline.wrap, deadline.distance)
         features = self._features(fresh) if plan.reshapes else fresh
         if len(plan.essential_columns):
             self._check_presence(features.x)
@@ -154,6 +160,8 @@ class SegmentationStage:
         self.next_due = 0.0
         self._held = math.inf
         self._registry.crowded_at = None
+        if not ((deadline := self._state.settings.deadline) and deadline.distance):
+            self._state.odometers.clear()
         for source in self._state.sources.values():
             old = before.plan_of(source.context)
             segmenter = source.segmenter
@@ -211,7 +219,9 @@ class SegmentationStage:
         source, plan = self._source, self._plan
         for segment in segments:
             if type(segment) is Item:
-                self._backlog.add(source, segment, plan.flags, self._setup.stride)
+                odometer, stride = self._state.odometers.get(source.name), self._setup.stride
+                extras = {"travel": odometer.travel_of(segment, stride)} if odometer else {}
+                self._backlog.add(source, segment, plan.flags, stride, extras)
                 if plan.segmenting.items_are_faults:
                     self._alarms.take_decision(segment.block, source, plan, self._model)
             elif type(segment) is Normal:

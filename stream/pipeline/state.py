@@ -1,5 +1,6 @@
 """All that a pipeline remembers. Snapshots store it field by field."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -13,6 +14,7 @@ from beltwise.stream.pipeline.alarm_list import AlarmList
 from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.model_state import ModelState
+from beltwise.stream.pipeline.odometer import Odometer
 from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.readings.source import TagSource
 
@@ -47,6 +49,10 @@ class State(Struct):
     """How many more items may get their label before the next tick."""
     alarms: AlarmList = field(default_factory=AlarmList)
     tag_sources: dict[str, TagSource] = field(default_factory=dict)
+    odometers: dict[str, Odometer] = field(default_factory=dict)
+    """By source, while the deadline is a distance."""
+    actuator_reported: float = -math.inf
+    """The clock at the latest event about the actuator."""
 
     def layout_after(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
         """The plans that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""

@@ -26,7 +26,9 @@ COUNTS = (
     *("labels_too_biased_to_learn", "messages_malformed", "messages_of_wrong_width", "messages_too_large"),
     *("sources_refused", "frames_refused", "samples_refused", "times_refused", "keys_refused", "controls_refused"),
     *("receivers_refused", "shares_pooled", "peers_missed", "decisions_expired", "journal_failures"),
-    *("outputs_lost", "outputs_damaged"),
+    *("outputs_lost", "outputs_damaged", "decisions_fired", "decisions_too_late", "decisions_failed"),
+    *("reports_repeated", "reports_corrected", "reports_too_late", "reports_for_unknown_items"),
+    "items_without_position",
     *(f"alarms_{change}" for change in CHANGES),
 )
 """Each is served from the start, since Prometheus sees no increase in a counter that first appears above 0."""
@@ -65,8 +67,10 @@ def _readings(status: dict[str, Any] | None) -> Iterator[_Reading]:
             yield f"learnt_model_{figure}", "gauge", own, learning[figure]
         for bound in ("saved", "low", "high") if learning["savings"] else ():
             yield "learning_savings", "gauge", own | {"figure": bound}, learning["savings"][bound]
-        for action, count in (dict.fromkeys(context["possible_actions"], 0) | context["actions"]).items():
-            yield "actions", "counter", {"context": name, "action": action}, count
+        for action in dict.fromkeys([*context["possible_actions"], *context["decided"], *context["actions"]]):
+            yield "actions", "counter", own | {"action": action}, context["decided"].get(action, 0)
+            # A report can lower this one, which in a counter would read as a restart.
+            yield "actions_taken", "gauge", own | {"action": action}, context["actions"].get(action, 0)
         for label, share in (context["passed"] or {}).items():
             yield "passed_share", "gauge", {"context": name, "class": label}, share
             for bound, value in zip(("low", "high"), context["passed_interval"][label], strict=True):

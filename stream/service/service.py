@@ -88,7 +88,7 @@ class Service:
             self._journal = Journal(settings.state, writable=True)
             stack.callback(self._journal.close)
         self._outbox = Outbox(self._journal, settings.buffer_megabytes * 1e6)
-        self._receivers = Receivers(self._outbox, self._complaints)
+        self._receivers = Receivers(self._outbox, self._complaints, self._travel)
         self._peers = Peers(settings, self._outbox.stream, self._complaints, stack)
         self._peers.require_reachable(line.learning.peers)
         if self._journal:
@@ -130,6 +130,7 @@ class Service:
         deadline = time.monotonic() + _SECONDS_TO_DRAIN
         while self._dispatch.awaited < self._outbox.end and time.monotonic() < deadline:
             self._turn(admitting=False)
+        self._step([*self._dispatch.take_expired()])
         self._store(None, [])
         if self._keeper:
             self._keeper.snapshot(self.pipeline)
@@ -178,6 +179,7 @@ class Service:
         self._listened += min(now - self._ticked, 2 * _BEAT) * admitting
         entries: list[Entry] = [Tick(time.time(), self._listened)]
         self._ticked = now
+        entries += self._dispatch.take_expired()
         for socket, events in ready:
             if plain := self._inputs.get(socket):
                 heard, in_columns = True, plain.drain(entries)
@@ -278,6 +280,9 @@ class Service:
     def _deadline_clock(self) -> float | None:
         deadline = self.pipeline.state.settings.deadline
         return time.time() if deadline and deadline.counted_from == "time" else None
+
+    def _travel(self, sources: list[str]) -> dict[str, float]:
+        return self.pipeline.travel(sources)
 
     def _admit(self, control: Control) -> list[Entry]:
         changes = admit_control(control, self.pipeline, self._receivers, self._peers)

@@ -62,8 +62,9 @@ class DecisionTable(BufferedWriter):
         nothing: Any = [none] * 7
         super().__init__(writer, self._columns(Decisions([], [], [], "", 0.0, *nothing, table, table, table)))  # type: ignore[call-arg]
 
-    def add(self, decisions: Decisions) -> None:
-        self.write(self._columns(decisions))
+    def add(self, decisions: Decisions, **known: Values) -> None:
+        """`known` has the extras that are not the decisions' own."""
+        self.write(self._columns(decisions) | known)
 
     def _columns(self, decisions: Decisions) -> dict[str, Values]:
         rows = len(decisions)
@@ -88,11 +89,15 @@ class DecisionTable(BufferedWriter):
             "first": decisions.first,
             "last": decisions.last,
             "model": texts_of(decisions.model, rows),
-            **{name: _extra(name, getattr(decisions, name), rows) for name in self._extras},
+            **{name: _extra(name, getattr(decisions, name, None), rows) for name in self._extras},
         }
 
 
 def _extra(name: str, values: Any, rows: int) -> Values:
     if name == "blame" and values:
         values = ["; ".join(map(_BLAME.format_map, channels)) or None for channels in values]
-    return np.full(rows, values, float) if name in ("clock", "chance", "audit", "expires") else texts_of(values, rows)
+    return (
+        np.full(rows, values, float)
+        if name in ("clock", "chance", "audit", "expires", "expires_position")
+        else texts_of(values, rows)
+    )

@@ -13,7 +13,7 @@ from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.names import name_of
 from beltwise.detectors.rows import Categories, as_rows
-from beltwise.stream.log import DEFAULT_SOURCE, Block, Entry, Labelling, Readings, Sample
+from beltwise.stream.log import DEFAULT_SOURCE, OUTCOMES, Actuation, Block, Entry, Labelling, Readings, Sample
 from beltwise.stream.outputs import Refused
 from beltwise.stream.readings.columns import LONGEST_TEXT, readings_of
 from beltwise.stream.stamps import require_clock_times, seconds_of
@@ -26,12 +26,14 @@ _Tally: TypeAlias = Annotated[int, Meta(ge=0, le=10**9)]
 _Stamp: TypeAlias = Text | Whole | float | None
 
 MALFORMED, WRONG_WIDTH = "messages_malformed", "messages_of_wrong_width"
+_MOST_ITEMS_A_REPORT = 65_536
 _FLOAT64 = np.dtype(np.float64)
 _UNREADABLE = (msgspec.MsgspecError, ValueError, TypeError, OverflowError, RecursionError)
 
 
 class Message(Struct, omit_defaults=True, gc=False):
-    """Frames if it has `x`, a label or a lab's count if it has `label`, readings if it has `tag` or `readings`."""
+    """Frames if it has `x`, a label or a lab's count if it has `label`, readings if it has `tag` or `readings`,
+    and a report if it has just `outcome`."""
 
     source: Text | Whole | None = None
     seq: Count | None = None
@@ -61,6 +63,12 @@ class Message(Struct, omit_defaults=True, gc=False):
     quality: Any = None
     tags: Any = None
     readings: Any = None
+    outcome: Any = None
+    count: Any = None
+
+    @property
+    def is_report(self) -> bool:
+        return self.outcome is not None and self.x is None and self.label is None and not self.has_readings
 
     @property
     def has_readings(self) -> bool:
@@ -137,6 +145,8 @@ class Decoder:
                 return _label(message, source)
             if message.has_readings:
                 return message.as_readings(source)
+            if message.is_report:
+                return _report(message, source)
             return Block(
                 self._frames(message),
                 source,
@@ -230,6 +240,25 @@ def widened(numbers: Any) -> Floats:
         return numbers  # type: ignore[no-any-return]
     with np.errstate(invalid="ignore"):  # a signalling NaN is just a missing value
         return np.asarray(numbers, np.float64)
+
+
+def is_report(body: bytes) -> bool:
+    """Whether a post's body is an actuator's report."""
+    try:
+        return _MSGPACK.decode(body).is_report
+    except _UNREADABLE:
+        return False
+
+
+def _report(message: Message, source: str) -> Actuation:
+    count = 1 if message.count is None else message.count
+    if message.outcome not in OUTCOMES:
+        raise ValueError(f"{message.outcome!r:.40} is not an outcome; give one of {listing(OUTCOMES)}")
+    if message.item is None:
+        raise ValueError("a report needs the item of its decision")
+    if type(count) is not int or not 0 < count <= _MOST_ITEMS_A_REPORT:
+        raise ValueError(f"a report's count is not a whole number from 1 to {_MOST_ITEMS_A_REPORT:,}")
+    return Actuation(message.outcome, source, message.item, count)
 
 
 def _label(message: Message, source: str) -> Labelling | Sample:

@@ -58,6 +58,8 @@ class Delivery(_Envelope):
     number: int
     """Of its first decision, or of its event."""
     body: Raw
+    travel: dict[str, float] = {}
+    """With a deadline that is a distance: how far each source's belt had run when this was sent."""
 
 
 class Ack(_Envelope):

@@ -133,6 +133,8 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
     for name, context in status["contexts"].items():
         lines += [f"Context {printable(name)}, with model {context['model']}:"] * bool(name)
         lines += [f"Priors: {_pairs(context['priors'], '.3g')}", f"Actions: {_pairs(context['actions'], ',')}"]
+        for action, outcomes in context["outcomes"].items():
+            lines.append(f"Of {context['decided'][action]:,} decisions to {printable(action)}: {_pairs(outcomes, ',')}")
         lines += _cost_lines(context) + _learning_lines(context["learning"])
     for name, peer in status["peers"].items():
         lines.append(f"Peer {printable(name)}: {peer['condition']}, {peer['frames']:,.0f} labelled frames")

@@ -1,6 +1,7 @@
 """All the ways out together, and which outputs they are still owed."""
 
 from beltwise.configs.service import Serving
+from beltwise.stream.log import Actuation
 from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.delivery.publishers import Push, Tap
 from beltwise.stream.service.delivery.receivers import Receivers
@@ -14,7 +15,9 @@ class Dispatch:
         self, settings: Serving, outbox: Outbox, receivers: Receivers, sockets: Sockets, complaints: Complaints
     ) -> None:
         self._outbox, self._receivers = outbox, receivers
-        self.push = Push(settings.push, settings, sockets, outbox, complaints) if settings.push else None
+        self.push = (
+            Push(settings.push, settings, sockets, outbox, complaints, receivers.travel) if settings.push else None
+        )
         self._tap = Tap(settings.tap, sockets) if settings.tap else None
         self.endpoints = {role: out.endpoint for role, out in (("push", self.push), ("tap", self._tap)) if out}
         self._is_journalled, self._listens = settings.journal, bool(settings.listen_endpoint)
@@ -52,6 +55,9 @@ class Dispatch:
         self._receivers.deliver()
         if self._tap and records:
             self._tap.publish(records)
+
+    def take_expired(self) -> list[Actuation]:
+        return self.push.take_expired() if self.push else []
 
     def release(self) -> int:
         """Free the memory of what has been taken. Returns the first output that is still needed."""

@@ -1,12 +1,13 @@
 """Outputs for plain ZeroMQ consumers."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import zmq
 
 from beltwise.configs.service import Serving
+from beltwise.stream.log import Actuation
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.service.delivery.outbox import Outbox
@@ -25,8 +26,17 @@ _MS_FOR_ROOM = 2
 class Push:
     """Every decision goes to one peer, in order. What the socket will not take yet waits in the outbox."""
 
-    def __init__(self, endpoint: str, settings: Serving, sockets: Sockets, outbox: Outbox, complaints: Complaints):
-        self._settings, self._outbox, self._complaints = settings, outbox, complaints
+    def __init__(
+        self,
+        endpoint: str,
+        settings: Serving,
+        sockets: Sockets,
+        outbox: Outbox,
+        complaints: Complaints,
+        travel: Callable[[list[str]], dict[str, float]],
+    ) -> None:
+        self._settings, self._outbox, self._complaints, self._travel = settings, outbox, complaints, travel
+        self._expired: list[Actuation] = []
         self.socket = sockets.create(zmq.PUSH)
         self.socket.sndhwm, self.socket.sndtimeo = _QUEUE, _MS_FOR_ROOM
         self.endpoint = sockets.bind(self.socket, endpoint)
@@ -61,7 +71,15 @@ class Push:
             pass
         if self.sent > before:
             self._last_sent = time.monotonic()
+            if not self._expired:
+                self._outbox.marks.set("push", self.sent)
+
+    def take_expired(self) -> list[Actuation]:
+        """Entries for the log. Only with them is it stored that their decisions have been dealt with."""
+        expired, self._expired = self._expired, []
+        if expired:
             self._outbox.marks.set("push", self.sent)
+        return expired
 
     def beat(self, seconds: float) -> None:
         """Tell an actuator that the silence is only an empty belt."""
@@ -83,11 +101,12 @@ class Push:
                 send(self.socket, encode_json(batch), flags)
             self.sent += 1
             return
-        if batch.expires is not None:
-            late = batch.expires < time.time()
+        if batch.can_expire:
+            late = batch.are_expired(time.time(), self._travel(batch.sources))
             batch = _leading(batch, late)
             if late[0]:
-                self._complaints.count("decisions_expired", "decisions expired before they could be sent", len(batch))
+                self._complaints.log("decisions_expired", "decisions expired before they could be sent")
+                batch.note_expiry(self._expired)
                 self.sent += len(batch)
                 return
         binary = self._in_columns.issuperset(batch.sources)

@@ -2,10 +2,12 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import msgspec
 
+from beltwise.stream.outputs import Decisions
 from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.endpoints import SECONDS_UNANSWERED, Socket, route
@@ -36,9 +38,11 @@ class Receivers:
     """
     Attributes:
         named: The first output that each named receiver has yet to acknowledge, whether or not it is connected.
+        travel: Tells how far these sources' belts have run.
     """
 
-    def __init__(self, outbox: Outbox, complaints: Complaints) -> None:
+    def __init__(self, outbox: Outbox, complaints: Complaints, travel: Callable[[list[str]], dict[str, float]]) -> None:
+        self.travel = travel
         self._outbox, self._marks, self._complaints = outbox, outbox.marks, complaints
         self._readers: dict[bytes, _Reader] = {}
         self.named = outbox.marks.under("receiver ")
@@ -98,6 +102,8 @@ class Receivers:
                 if not record:
                     break
                 delivery = Delivery(self._outbox.stream, record.start, msgspec.Raw(record.packed))
+                if isinstance(record.output, Decisions) and record.output.expires_travel is not None:
+                    delivery.travel = self.travel(record.output.sources)
                 if not route(reader.socket, peer, encode(delivery)):
                     break
                 reader.sent = record.stop

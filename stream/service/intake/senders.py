@@ -8,7 +8,7 @@ from beltwise.stream.service.journalling.marks import Marks
 from beltwise.stream.service.turn import Complaints, oversize
 from beltwise.stream.wire.endpoints import Socket, route
 from beltwise.stream.wire.joining import Joiner
-from beltwise.stream.wire.messages import Decoder
+from beltwise.stream.wire.messages import Decoder, is_report
 from beltwise.stream.wire.protocol import Post, Receipt, encode
 
 _SENDERS_KEPT = 50_000
@@ -28,6 +28,8 @@ class Senders:
             self._receipts[peer] = router, Receipt(self._posted.get(peer, 0), limit=self._limit)
         receipt = self._receipts[peer][1]
         receipt.done = max(receipt.done, post.oldest)
+        # Input is held back for a slow actuator, so its reports must not be: it might be waiting to hand them over.
+        admitting = admitting or is_report(bytes(post.body))
         if not admitting or post.n != receipt.done or not post.body:
             if admitting and post.n > receipt.done:
                 receipt.resend = post.round

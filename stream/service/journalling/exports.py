@@ -9,6 +9,7 @@ from beltwise.detectors.arrays import Values
 from beltwise.stream.log import STAMPS, Block, Configure, Entry, Labelling, Tick
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.service.journalling.journal import Journal
+from beltwise.stream.service.journalling.outcomes import JournalOutcomes
 from beltwise.stream.tables import Writer
 from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, texts_of
 
@@ -19,14 +20,18 @@ def write_decisions(journal: Journal, writer: Writer) -> None:
 
     classes: dict[str, None] = {}
     actions: dict[str, None] = {}
-    extras = dict.fromkeys([*STAMPS, "context", "clock", "chance", "audit", "expires"])
+    extras = dict.fromkeys([*STAMPS, "context", "clock", "chance", "audit", "expires", "outcome", "action_taken"])
     for batch in batches():  # a first pass, since classes and actions may have changed on the way
         classes |= dict.fromkeys(batch.classes)
         actions |= dict.fromkeys(batch.actions[: batch.risk.shape[1]])
-        extras |= {"blame": None} if batch.blame else {}
+        extras |= {
+            name: None for name in ("last_position", "expires_position", "blame") if getattr(batch, name) is not None
+        }
+    outcomes = JournalOutcomes(journal)
     with DecisionTable(writer, classes, actions, list(extras)) as table:
         for batch in batches():
-            table.add(batch)
+            outcome, taken = outcomes.of(batch)
+            table.add(batch, outcome=outcome, action_taken=taken)
 
 
 def _entries(journal: Journal) -> Iterator[tuple[float, Entry]]:

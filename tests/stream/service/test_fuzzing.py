@@ -46,6 +46,7 @@ MESSAGES = [
     {"source": "a", "key": "k", "label": "grenade"},
     {"source": "a", "since": 0, "until": 9, "label": "apple"},
     {"label": "grenade", "action": "apple", "found": 1, "size": 10, "since": 0, "until": 9},
+    {"source": "a", "item": 0, "outcome": "failed", "count": 2},
 ]
 KEYS = sorted({key for message in MESSAGES for key in message})
 
@@ -115,8 +116,8 @@ DECODERS = {
     "numpy": lambda decoder, rng: decoder.array(array_parts(rng), "a"),
 }
 LINES = {
-    "frames": {"deadline": {"seconds": 1, "counted_from": "time"}},
-    "keys": {"segmenter": {"kind": "key"}},
+    "frames": {"deadline": {"seconds": 1, "counted_from": "time", "distance": 5, "wrap": 256}},
+    "keys": {"segmenter": {"kind": "key"}, "deadline": {"distance": 5}},
     "gate": {"segmenter": {"kind": "gate", "channel": "red", "on": 0.9, "off": 0.5}},
     "barrier": {"segmenter": {"kind": "trigger", "channel": "red", "min_frames": 2, "max_frames": 3}},
     "marks": {"segmenter": {"kind": "trigger", "early_seconds": 1}, "contexts": {"apple": {}}, "max_sources": 3},
