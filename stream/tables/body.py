@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import compress
+from itertools import compress, pairwise
 from statistics import median_high, mode
 from typing import TypeAlias
 
@@ -21,6 +21,7 @@ TIME = re.compile(DATE_OR_CLOCK)
 _ROWS_IN_FULL = 100
 _THINNING = 8
 """Past the first rows only one in so many is looked at, which keeps a folder of many files quick."""
+_LEAST_KEYS = 5
 _MOST_WORDS = 0.1
 """A column with more words than this among its values cannot show which rows are data."""
 Row: TypeAlias = list[str]
@@ -54,6 +55,10 @@ class Body:
         self._usual = median_high([sum(mark[at] for at in self.value_fields) for mark in alike.values()] or [0])
         self._texts = Counter(text for row in rows if self.holds(row) for text in self._texts_of(row))
         self.used_fields = sorted({*self.value_fields, *(at for at, _ in self._texts)})
+        keys = list(compress(columns[0], marked[0])) if 0 in self.value_fields else []
+        counts_up = all(map(str.isdecimal, keys)) and all(int(a) < int(b) for a, b in pairwise(keys))
+        self.has_keys = len(keys) > _LEAST_KEYS and (counts_up or all(map(TIME.match, keys)))
+        """Whether each row begins with its time or number."""
 
     def _is_mixed(self, cells: Sequence[str], marked: Sequence[bool]) -> bool:
         """As ids and classes may be. The words of a header that is repeated do not count."""
@@ -103,6 +108,8 @@ class Body:
             return True
         if len(row) != self.width and (lead[0] in "#%" or not any(map(is_value, row))):
             return True
+        if at_an_end and self.has_keys and self.values(row) and not any(map(str.isdigit, lead)):
+            return True  # a summary or a limit, in whatever language
         if is_misplaced:
             is_full = [at for at, cell in enumerate(row) if cell] == self.used_fields and not re.search("[ :]", lead)
             return at_an_end and not is_full and (2 * self.values(row) < self._usual or len(row) < self.width)

@@ -59,8 +59,19 @@ class Delimited(Source):
         for count, line in enumerate(reversed(lines)):
             text = line.decode(errors="replace").strip("\0\x1a")
             row = split([text], layout.separator, layout.quote).get(1)
-            if footer is None and row and not text.count(layout.quote) % 2 and layout.body.is_note(row, at_an_end=True):
-                if layout.body.holds(row) and sum(other.startswith(line[: len(row[0]) + 1]) for other in lines) > 1:
+            stands_apart = any(not above.strip(b",;\t \r\n") for above in lines[-count - 2 : -count - 1])
+            is_total = row and layout.body.has_keys and not row[0] and stands_apart
+            if (
+                footer is None
+                and row
+                and not text.count(layout.quote) % 2
+                and (is_total or layout.body.is_note(row, at_an_end=True))
+            ):
+                if (
+                    row[0]
+                    and layout.body.holds(row)
+                    and sum(other.startswith(line[: len(row[0]) + 1]) for other in lines) > 1
+                ):
                     break  # a class that is named as a summary is
                 notes.insert(0, next(filter(None, row))[:40])
             elif count >= (footer or 0) and (row or footer is not None):
@@ -149,8 +160,8 @@ class Delimited(Source):
             if "".join(row[needed:]).strip() or (len(row) < least and "".join(row).strip()):
                 raise InputError(
                     f"{where}: the row has {len(row)} cell(s) but the table has {needed} columns; give each column one "
-                    f"cell, and quote cells that hold {layout.separator!r}. "
-                    "If it is no data, set data.header or data.footer"
+                    f"cell, and quote cells that hold {layout.separator!r}, or set "
+                    "data.header, data.footer or data.decimal"
                 )
             rows.append(row[:width] + [""] * (width - len(row)))
             places.append(lines_read + reader.line_num)

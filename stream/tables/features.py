@@ -22,7 +22,7 @@ _ID_NAME = rf"(.* )?(id|uid|uuid|barcode)|id .*|item ?{_COUNTER}?|batch|lot|seri
 _TIME_NAME = (
     r"(time|ts|epoch|year|month|day|hour)( (s|sec|seconds|ms|us|ns|utc))?|(.* )?(date|datetime|t(ime)? ?stamp)( .*)?"
 )
-_CALENDAR_NAME = r"doy|julian day|day of (year|month|week)|weekday|week|minute|second|millisecond|ms|us"
+_CALENDAR_NAME = r"doy|julian day|day of (year|month|week)|weekday|week|minute|second|millisecond|m?sec|ms|us"
 _CLOCK_WORDS = {"time", "elapsed", "uptime", "runtime", "millis", "micros", "ticks", "clock", "seconds", "minutes"}
 """A column with one of these in its name is a clock if it keeps rising, and otherwise a duration."""
 

@@ -23,7 +23,7 @@ _SEPARATORS = "\t;|, "  # The last two lose ties, since they also occur inside c
 _MAY_GROUP_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
 _OTHER_SEPARATOR = re.compile(r"[\t;|]|\D,|,\D")
 _DECLARED_NAME = re.compile(r"""(?im)^@attribute\s+['"]?((?<=['"])[^'"]+|[^\s{]+)""")
-_UNIT_CELL = re.compile(rf"[\[(].*[\])]|{UNIT}|(?i:units?|avg|smp|tot|max)")
+_UNIT_CELL = re.compile(rf"[\[(].*[\])]|[-=_]{{3,}}|{UNIT}|(?i:units?|avg|smp|tot|max)")
 _ROWS_TO_COMPARE = 30
 _STRAY_ROWS = 3
 """So few rows of values, above a blank line and a header, belong to the title."""
@@ -48,7 +48,8 @@ def find_layout(name: str, lines: Sequence[str], stated: FileFormat) -> FileLayo
         skipped = next((at for at, line in enumerate(lines, 1) if line.lower().startswith("@data")), 0)
     quote = "'" if declared else '"'
     lines = ["\n"] * (skipped - 1) + list(lines[max(skipped - 1, 0) :])
-    splits = {separator: split(lines, separator, quote) for separator in _SEPARATORS}
+    has_bare_commas = stated.decimal == "," and '"' not in "".join(lines) and "," not in "".join(lines[:1])
+    splits = {separator: split(lines, separator, quote) for separator in _SEPARATORS.replace("," * has_bare_commas, "")}
     if not all(splits.values()):
         raise InputError(f"{name} is empty; give a table with a header and rows")
     separator = _separator(splits, lines)
@@ -63,8 +64,8 @@ def find_layout(name: str, lines: Sequence[str], stated: FileFormat) -> FileLayo
     start = _first_of_data(name, below, body, has_header=bool(header_line)) or max(rows) + 1
     data = [row for line, row in below.items() if line >= start]
     header = rows.get(header_line, [""] * body.width)
-    if _has_row_names(header, body.width, data):
-        header = ["", *header]
+    if (nameless := _field_without_name(header, body.width, data, separator)) is not None:
+        header = [*header[:nameless], "", *header[nameless:]]
     if given := stated.header if isinstance(stated.header, list) else declared:
         header = given
     elif not header_line and stated.header is None:
@@ -203,12 +204,19 @@ def _roughly(cell: str) -> float:
         return np.nan
 
 
-def _has_row_names(header: Row, width: int, data: list[Row]) -> bool:
-    """R writes a name before each row, and nothing for it in the header."""
+def _field_without_name(header: Row, width: int, data: list[Row], separator: str) -> int | None:
+    """R writes a name before each row and nothing for it in the header, and spaces part a date from its time."""
     if len(header) < 2 or width != len(header) + 1 or not any(row[-1] for row in data):
-        return False
+        return None
+    if separator == " " and (
+        dates := [at for at in _times_in(data[0]) if at + 1 in _times_in(data[0]) and ":" not in data[0][at]]
+    ):
+        return min(dates)
     names = [row[0] for row in data]
-    return len(set(names)) == len(names) and (all(map(str.isdecimal, names)) or not any(map(NUMBER.fullmatch, names)))
+    are_names = len(set(names)) == len(names) and (
+        all(map(str.isdecimal, names)) or not any(map(NUMBER.fullmatch, names))
+    )
+    return 0 if are_names else None
 
 
 def _decimal_mark(name: str, data: list[Row], separator: str) -> str:

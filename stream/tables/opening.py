@@ -19,7 +19,7 @@ from beltwise.stream.tables.formats import JsonLinesReader, ParquetReader, sheet
 from beltwise.stream.tables.source import Source, one_line_errors, warn
 from beltwise.stream.tables.table import FileTable
 
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 """The few letters in a table of numbers cannot tell more code pages apart."""
 _SAMPLE_SIZE = 1 << 20
 

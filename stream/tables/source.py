@@ -50,8 +50,8 @@ def warn(message: str) -> None:
 def one_line_errors(name: str) -> Iterator[None]:
     try:
         yield
-    except UnicodeError as error:
-        cause = f"is not {getattr(error, 'encoding', 'such')} text throughout".replace("charmap", "Windows")
+    except UnicodeError:
+        cause = "is no table, or is text in an encoding that its first megabyte does not show"
         raise InputError(f'{name} {cause}; set data.encoding, such as "cp1252" or "cp932"') from None
     except (BadGzipFile, EOFError, zlib.error, FastExcelError, pl.exceptions.PolarsError) as error:
         cause = str(error).partition("\n")[0]

@@ -273,11 +273,9 @@ class FileTable(Table):
             return None
         if column not in self._dates:
             at = self.columns.index(column)
-            first = {
-                name: found.cells for name, found in self.first_cells(self.columns[max(at - 1, 0) : at + 2]).items()
-            }
-            dates = [name for name, text in first.items() if times.are_dates(text)]
-            self._dates[column] = dates[0] if dates and first[column].str.contains(times.CLOCK).any() else None
+            is_clock = self.first_cells([column])[column].cells.str.contains(times.CLOCK).any()
+            beside = self.first_cells(self.columns[max(at - 1, 0) : at + 2]) if is_clock else {}
+            self._dates[column] = next((name for name, first in beside.items() if times.are_dates(first.cells)), None)
         return self._dates[column]
 
     def _iso_times(self, names: pl.Series, column: str, place: Callable[[int], str]) -> pl.Series:

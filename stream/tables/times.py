@@ -63,10 +63,12 @@ def iso_time(text: str, time_format: str | None) -> str:
         if time_format and time_format not in DATE_ORDERS:
             return datetime.strptime(text, time_format).isoformat(" ")
         order = time_format if date else None
-        time = parser.parse(text, default=_NO_DATE, dayfirst=order == DAY_FIRST, yearfirst=order == YEAR_FIRST)
+        # dateutil takes GMT-5 for five hours east, and knows no colon before the milliseconds.
+        plain = re.sub(r"(:\d\d:\d\d):(?=\d)", r"\1.", re.sub("(GMT|UTC)(?=[+-])", "", text))
+        time = parser.parse(plain, default=_NO_DATE, dayfirst=order == DAY_FIRST, yearfirst=order == YEAR_FIRST)
     except (ValueError, OverflowError, re.error):
         raise InputError(
-            f"{text[:40]!r} is not a time {f'of the form {time_format!r}' if time_format else 'of a known form'}; "
+            f"{text[:40]!r} is not a time that can be read{f' as {time_format}' if time_format else ''}; "
             'mend it, or set data.time_format to its pattern, such as "%d.%m.%Y %H:%M:%S"'
         ) from None
     if date and time.month != int(date[1 if order == MONTH_FIRST else 3]):  # the library swaps what does not fit

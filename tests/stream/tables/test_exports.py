@@ -167,6 +167,18 @@ EXPORTS = {
     ),
     "notes below": Export(PLAIN + "\nExported on 2024-03-14, by the lab, page 1\nEnd,\n", said="notes below"),
     "a table below": Export(PLAIN + "\n1,2,3\n4,5,6\n", settings={"footer": 2}),
+    "limits, and summaries in another language": Export(
+        "no,Temp,Flow\nUSL,60,9\n" + rows("{n},{a},{b}") + "Promedio,50,5\nN,48,48\n", said="line 2|'Promedio', 'N'"
+    ),
+    "totals without a word": Export("t,Temp,Flow\n" + rows("{t},{a},{b}") + ",,\n,2400,240\n", said="notes below"),
+    "sqlcmd": Export(
+        "t Temp Flow\n--- ----- ----\n" + rows("{t} {a} {b}") + "\n(48 rows affected)\n", time="t", said="notes below"
+    ),
+    "BenchLink": Export(
+        "Name:,Data\nChannel,Name,Function\n101,,Temp\nScan,Time,Temp,Flow\n" + rows("{n},{t:%m/%d/%Y %T}:000,{a},{b}"),
+        time="Time",
+    ),
+    "PicoScope": Export("Time,Temp,Flow\n(ms),(V),(mV)\n\n" + rows("{s},{a},{b}")),
     "spaces": Export(PLAIN.replace(",", " ")),
     "device line": Export("Device,LX-200\n" + PLAIN, said="line 2 is taken for the header.*data.header = 1"),
     "device line, stated": Export("Device,LX-200\n" + PLAIN, settings={"header": 2}),
@@ -276,6 +288,13 @@ def test_the_decimal_mark_settles_a_number_that_could_be_either(file):
     assert [read(path, ["x"], decimal=mark).numbers[0, 0] for mark in ",."] == [1234, 1.234]
 
 
+def test_one_column_with_decimal_commas_needs_the_mark(file):
+    path = file("x\n1,5\n2,25\n")
+    with pytest.raises(InputError, match=r"data\.decimal"):
+        read(path, ["x"])
+    assert read(path, ["x"], decimal=",").numbers.ravel().tolist() == [1.5, 2.25]
+
+
 def test_a_change_of_unit_is_refused(file):
     with pytest.raises(InputError, match=r"line 4, column 'p': '1\.1 kW'"):
         read(file("t,p\n1,900 W\n2,950 W\n3,1.1 kW\n"), ["p"])
@@ -299,6 +318,7 @@ def dated(*cells):
         ("1.2.2024 9:00:00,25", None, "2024-02-01 09:00:00.250000"),
         ("20240301100000", "%Y%m%d%H%M%S", "2024-03-01 10:00:00"),
         ("2024-03-01", "%d.%m.%Y", "2024-03-01"),
+        ("3/13/2024 9:00 GMT-05:00", None, "2024-03-13 09:00:00-05:00"),
         ("1:05:00 PM", None, "13:05:00"),
         ("2024-03-01 10:00:00 +05:30", None, "2024-03-01 10:00:00+05:30"),
         *[(cell, None, cell) for cell in ("2024-03-01T10:00:00.123456789Z", "1709287200", "25:00:00", "2024Q1", "w07")],
