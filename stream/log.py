@@ -104,6 +104,8 @@ class Configure(_Entry):
     models: dict[str, Model] = {}
     accepted: dict[str, bool] = {}
     """By source: whether its proposal is put in force, or it is left without any correction."""
+    by: str | None = None
+    """Who makes the change."""
 
 
 class Pooling(_Entry):
@@ -143,7 +145,7 @@ class Handling(_Entry):
         if number is not None and number.bit_length() > 63:
             raise InputError(f"alarm {number} has not been raised")
         by, note, name = (None if text is None else _sendable(text) for text in (by, note, name))
-        return cls(str(action), number, _login_name() if by is None else by, note, seconds, name)
+        return cls(str(action), number, login_name() if by is None else by, note, seconds, name)
 
 
 def _sendable(text: object) -> str:
@@ -151,7 +153,7 @@ def _sendable(text: object) -> str:
     return str(text).encode(errors="replace").decode()
 
 
-def _login_name() -> str:
+def login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # in a container, a user need not have a name

@@ -111,3 +111,11 @@ def test_links_lead_somewhere(page):
         for link in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8"))
         if not (page.parent / link).exists()
     ] == []
+
+
+def test_a_shift_is_reported_and_its_labelled_items_train_a_model(tmp_path):
+    said = follow("reports", tmp_path)
+    assert re.search(r"Items +3,000\n", said)
+    assert re.search(r"Outgoing defects +[\d.]+% \(", said)
+    assert "3,000" in (tmp_path / "shift.html").read_text(encoding="utf-8")
+    assert (tmp_path / "next.model").is_file()

@@ -9,7 +9,7 @@ import typer
 
 from beltwise.cli import demo, starting
 from beltwise.cli.costs import evaluating, replaying, tuning
-from beltwise.cli.line import alarms, connecting, operating, serving, status
+from beltwise.cli.line import alarms, connecting, operating, reporting, serving, status
 from beltwise.cli.models import inspecting, scoring, training
 from beltwise.cli.terminal import set_up_log
 from beltwise.detectors.errors import InputError, PassingError
@@ -29,7 +29,8 @@ _PANELS: dict[str, list[Any]] = {
         operating.reject,
         operating.freeze,
         operating.rollback,
-        operating.export,
+        reporting.report,
+        reporting.export,
         operating.forget,
         serving.salvage,
         starting.keygen,

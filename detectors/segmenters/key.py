@@ -25,7 +25,7 @@ class ByKey(Segmenting):
 
 
 class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
-    """A frame without a key is an item by itself, and one whose key is empty text lies between items."""
+    """A frame without a key is an item by itself, and one whose key is blank lies between items."""
 
     unfinished: Stamp = None
     """The key of an item that had to be decided before it ended."""
@@ -34,6 +34,7 @@ class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
         keys = block.key if isinstance(block.key, list) else [block.key] * len(block.x)
         if not keys:
             return
+        keys = [key if key == key else "" for key in keys]  # NaN is how an array holds a blank
         if None in keys:
             if not setup.counts["frames_without_key"]:
                 yield _NO_KEY

@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
 from beltwise.stream.clients.connection import Connection
 from beltwise.stream.clients.sender import Sender
-from beltwise.stream.log import Configure
+from beltwise.stream.log import Configure, login_name
 from beltwise.stream.wire.control_socket import control_access
 from beltwise.stream.wire.protocol import Ask, Control
 
@@ -37,4 +39,4 @@ def settings_in_force(state: Path) -> LineSettings:
 
 
 def configure_service(state: Path, change: Configure) -> dict[str, Any]:
-    return ask_service(state, Control(pack(change)))
+    return ask_service(state, Control(pack(replace(change, by=change.by or login_name()))))

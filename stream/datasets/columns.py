@@ -19,12 +19,14 @@ from beltwise.stream.tables.features import TEXT
 log = logging.getLogger("beltwise")
 SEQ = "seq"
 """The column of a raw feed's frame numbers."""
+LABEL_WEIGHT = "label_weight"
+"""The column of weights that `beltwise export items` writes. Training takes it unless another is named."""
 
 
 def choose_features(table: Table, columns: Columns, discrete: Sequence[str]) -> list[str]:
     """Says which columns it passes over, so that none is left out unnoticed."""
     roles = (columns.item, columns.group, columns.time, columns.context, columns.weight, table.find(columns.label))
-    taken = {table.require(name) for name in roles if name}
+    taken = {table.require(name) for name in (*roles, table.find(LABEL_WEIGHT)) if name}
     levels = set(map(table.require, discrete))
     if columns.features is not None:
         features = list(dict.fromkeys(map(table.require, columns.features)))

@@ -1,6 +1,7 @@
 """Actuators' reports: each finds its item, and moves it in the scorecard from what was decided to what happened."""
 
 from collections import Counter
+from itertools import product
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from beltwise.stream.outputs import Event, Refused
 from beltwise.stream.pipeline import pending as p
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.model_state import ModelState
+from beltwise.stream.pipeline.scorecard import Recount, RecountListener
 from beltwise.stream.pipeline.state import State
 
 _SECONDS_BETWEEN_EVENTS = 60.0
@@ -16,7 +18,9 @@ _SECONDS_BETWEEN_EVENTS = 60.0
 _CAUSES = {"too_late": "the actuator was too late", "failed": "the actuator failed", EXPIRED: "its decision expired"}
 
 
-def take_report(report: Actuation, state: State, layout: Layout, counts: Counter[str]) -> list[Event]:
+def take_report(
+    report: Actuation, state: State, layout: Layout, counts: Counter[str], listener: RecountListener | None
+) -> list[Event]:
     """The item keeps the action that was decided, by which alone the models are judged and taught."""
     source, last = state.sources.get(report.source), report.item + report.count - 1
     if source is None or not 0 <= report.item <= last < source.next_item:
@@ -28,7 +32,7 @@ def take_report(report: Actuation, state: State, layout: Layout, counts: Counter
         said = f"item {last} of {source.name!r} is no longer remembered; raise learning.wait_frames"
         raise Refused("reports_too_late", said)
     counts["reports_too_late"] += report.count - waiting
-    diverted = [_note(each, serial, report.outcome, layout, counts) for each, serials in found for serial in serials]
+    diverted = [_note(each, serial, report, layout, counts, listener) for each, serials in found for serial in serials]
     if not any(diverted) or 0 <= state.clock - state.actuator_reported < _SECONDS_BETWEEN_EVENTS:
         return []
     state.actuator_reported = state.clock
@@ -44,9 +48,17 @@ def _waiting(pending: p.Pending, slot: int, report: Actuation) -> list[int]:
     return list((pending.oldest_serial + np.flatnonzero(is_named)).tolist())
 
 
-def _note(model_state: ModelState, serial: int, outcome: str, layout: Layout, counts: Counter[str]) -> bool:
+def _note(
+    model_state: ModelState,
+    serial: int,
+    report: Actuation,
+    layout: Layout,
+    counts: Counter[str],
+    listener: RecountListener | None,
+) -> bool:
     """Returns whether this is news that the item went another way than was decided."""
-    card, facts = model_state.card, model_state.pending.get(serial).facts
+    card, item, outcome = model_state.card, model_state.pending.get(serial), report.outcome
+    facts = item.facts
     before = card.outcomes[facts[p.OUTCOME]]
     # An expiry is only what one reader saw, and another may have acted in time.
     if before.report == outcome or (before.report and outcome == EXPIRED):
@@ -58,4 +70,7 @@ def _note(model_state: ModelState, serial: int, outcome: str, layout: Layout, co
     after = before._replace(report=outcome, instead=None if instead == before.action else instead)
     label = None if facts[p.LABEL] == p.UNLABELLED else model_state.label_names[facts[p.LABEL]]
     facts[p.OUTCOME] = card.move(facts.item(p.OUTCOME), after, facts.item(p.DRAWN), label)
+    for (fate, by), counted in product(((before, -1), (after, 1)), {None, label}):
+        if listener:
+            listener(Recount(facts.item(p.CLOCK), report.source, fate, counted, by, item))
     return after.instead is not None

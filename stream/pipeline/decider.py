@@ -226,7 +226,9 @@ class Decider:
         if len(classes) > len(rule.classes):  # the model that decides lacks those that the line has learnt
             posterior = posterior @ np.equal.outer(rule.classes, classes).astype(float)
         notes = _NO_NOTES if terms.shape[2] < len(classes) else model_state.learner.notes(terms, self.learning)
-        facts = p.Facts(outcomes, posterior, decisions.flags, _times(decisions), chances, notes, choices)
+        facts = p.Facts(
+            outcomes, posterior, decisions.flags, _times(decisions), chances, notes, choices, float(decisions.clock)
+        )
         counts["items"] += len(outcomes)
         if expired := model_state.pending.add(items, facts, model_state.card.decided):
             counts["items_never_labelled"] += expired

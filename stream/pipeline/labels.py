@@ -20,7 +20,7 @@ from beltwise.stream.pipeline import pending as p
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.pending import Pending, Waiting
-from beltwise.stream.pipeline.scorecard import Disposition
+from beltwise.stream.pipeline.scorecard import Disposition, Recount, RecountListener
 from beltwise.stream.pipeline.selection import EQUAL_CHANCES, Chances, label_weights
 from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.pipeline.state import QueuedLabel, State
@@ -36,6 +36,7 @@ class LabelJoiner:
 
     def __init__(self, state: State, layout: Layout, counts: Counter[str], outputs: list[Output]) -> None:
         self.state, self.layout, self._counts, self._outputs = state, layout, counts, outputs
+        self.listener: RecountListener | None = None
 
     def take(self, labelling: Labelling) -> None:
         """Labels reach their items in the order in which they came. What is beyond the allowance is queued."""
@@ -94,9 +95,9 @@ class LabelJoiner:
             if label in self.state.settings.learning.references:
                 findings = self._compare(model_state, serial, label)
             elif labelling.chosen and model_state.pending.get(serial).facts[p.LABEL] == p.UNLABELLED:
-                findings = self._label_chosen(model_state, serial, label, is_learnt)
+                findings = self._label_chosen(model_state, serial, labelling, is_learnt)
             else:
-                findings = self._label(model_state, serial, label, is_learnt)
+                findings = self._label(model_state, serial, labelling, is_learnt)
             if findings:
                 self._outputs += model_state.announce(findings, labelling.source, self.state.clock, self._counts)
 
@@ -108,11 +109,21 @@ class LabelJoiner:
             if given not in known:
                 raise Refused("samples_refused", f"a lab's count names {given!r}; {suggestion(given, known)}")
         passed = rule.actions.index(sample.action) == rule.routine
-        found = card.sampled[card.id_of(Disposition(plan.context, sample.action, passed, False))]
-        found[sample.label] = found.get(sample.label, 0) + sample.found
-        for rest in [rule.classes[k] for k in np.argsort(-rule.priors) if rule.classes[k] != sample.label][:1]:
-            found[rest] = found.get(rest, 0) + sample.size - sample.found
+        outcome = Disposition(plan.context, sample.action, passed, False)
+        found, clock = card.sampled[card.id_of(outcome)], self.state.clock
+        rest = [rule.classes[k] for k in np.argsort(-rule.priors) if rule.classes[k] != sample.label][:1]
+        if sample.since is not None and sample.until is not None and clock / 2 < sample.since < clock:
+            clock = (sample.since + min(sample.until, clock)) / 2
+        for label, count in zip([sample.label, *rest], (sample.found, sample.size - sample.found), strict=False):
+            found[label] = found.get(label, 0) + count
+            if self.listener:
+                self.listener(Recount(clock, sample.source, outcome, label, count))
         self._counts["samples"] += 1
+
+    def _recount(self, model_state: ModelState, item: Waiting, source: str, label: str, by: int) -> None:
+        if self.listener:
+            outcome = model_state.card.outcomes[item.facts.item(p.OUTCOME)]
+            self.listener(Recount(item.facts.item(p.CLOCK), source, outcome, label, by, item))
 
     def _plans(self, model_state: ModelState) -> list[ContextPlan]:
         return [each for each in self.layout.plans.values() if self.state.model_states[each.model_name] is model_state]
@@ -150,7 +161,8 @@ class LabelJoiner:
         findings = sensor.note_reference(reference, name, np.stack([item.mean, truth]))
         return findings + sensor.review(reference, decider.learning)
 
-    def _label(self, model_state: ModelState, serial: int, label: str, is_learnt: bool) -> list[Finding]:
+    def _label(self, model_state: ModelState, serial: int, labelling: Labelling, is_learnt: bool) -> list[Finding]:
+        label = labelling.label
         item, names, card = model_state.pending.get(serial), model_state.label_names, model_state.card
         facts = item.facts.tolist()
         outcome, judged = card.outcomes[facts[p.OUTCOME]], card.labelled[facts[p.OUTCOME]]
@@ -165,7 +177,9 @@ class LabelJoiner:
         else:
             self._counts["labels_corrected"] += 1
             judged[earlier] -= 1
+            self._recount(model_state, item, labelling.source, earlier, -1)
         judged[label] = judged.get(label, 0) + 1
+        self._recount(model_state, item, labelling.source, label, 1)
         if label not in names:
             names.append(label)
         item.facts[p.LABEL] = names.index(label)
@@ -184,9 +198,12 @@ class LabelJoiner:
             self._learn(model_state, item, label, learnt_as, chance, chances)
         return findings
 
-    def _label_chosen(self, model_state: ModelState, serial: int, label: str, is_learnt: bool) -> list[Finding]:
+    def _label_chosen(
+        self, model_state: ModelState, serial: int, labelling: Labelling, is_learnt: bool
+    ) -> list[Finding]:
         """It is no evidence for a rate, a correction or a trial. An ordinary label for the item still is."""
-        chosen, item = model_state.chosen_labels, model_state.pending.get(serial)
+        chosen, item, label = model_state.chosen_labels, model_state.pending.get(serial), labelling.label
+        self._recount(model_state, item, labelling.source, label, 0)
         while chosen and (oldest := next(iter(chosen))) < model_state.pending.oldest_serial:
             del chosen[oldest]
         earlier, chosen[serial] = chosen.get(serial), label

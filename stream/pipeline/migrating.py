@@ -39,6 +39,8 @@ def _from_format_1(saved: bytes) -> State:
         ledger = _array(pending["ledger"], Ints)
         learner["baseline"] = learner["guard"] and learner["guard"]["anchor"]
         pending["ledger"] = np.pad(ledger, ((0, p.FIELDS - len(ledger)), (0, 0)), constant_values=p.UNDISPUTED)
+        times, clock = _array(pending["notes"], Floats)[:, p.TIME], stored.get("clock", 0.0)
+        pending["ledger"][p.CLOCK] = np.where((times > clock / 2) & (times < clock), times, clock)  # the best guess
         if isinstance(model := learner["baseline"], Model):  # it has other features now, so what was learnt goes
             counts = stored["counts"]
             counts["items_never_labelled"] = (

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from beltwise.detectors.drift.reference import Reference
 from beltwise.detectors.drift.sensor import Sensor
 from beltwise.detectors.errors import InputError, suggestion
+from beltwise.stream.log import Configure
 from beltwise.stream.outputs import Event
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.model_state import ModelState
@@ -17,10 +18,12 @@ def check(state: State, layout: Layout, accepted: Mapping[str, bool]) -> None:
         _find(state, layout, name, accepts)
 
 
-def carry_out(state: State, layout: Layout, accepted: Mapping[str, bool], counts: Counter[str]) -> Iterator[Event]:
-    for name, accepts in accepted.items():
+def carry_out(state: State, layout: Layout, change: Configure, counts: Counter[str]) -> Iterator[Event]:
+    for name, accepts in change.accepted.items():
         model_state, sensor, reference = _find(state, layout, name, accepts)
-        yield from model_state.announce(sensor.overrule(reference, accepts), name, state.clock, counts)
+        for event in model_state.announce(sensor.overrule(reference, accepts), name, state.clock, counts):
+            event.detail = event.detail | {"by": change.by}
+            yield event
 
 
 def _find(state: State, layout: Layout, name: str, accepts: bool) -> tuple[ModelState, Sensor, Reference]:

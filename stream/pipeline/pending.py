@@ -20,7 +20,9 @@ from beltwise.stream.pipeline.contest import TAKEN
 SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL, DRAWN, CHOICES = range(10)
 """Fields of the ledger. DRAWN is a class drawn from the posterior. From CHOICES on, the outcome that each contestant
 chose; the first is UNDISPUTED if they all agreed."""
-FIELDS = CHOICES + TAKEN + 1
+CLOCK = CHOICES + TAKEN + 1
+"""The second in which the item was decided."""
+FIELDS = CLOCK + 1
 TIME, CHANCE, WEIGHT, LEARNT_BEFORE, TERMS = range(5)
 """Columns of the notes. The learner's own begin at TERMS."""
 _OLDEST, _NEXT, _FRAMES = range(3)
@@ -56,6 +58,7 @@ class Facts(NamedTuple):
     """(items, terms, classes), or empty."""
     choices: Ints
     """(contestants, items), or empty."""
+    clock: float
 
 
 @inlined
@@ -87,6 +90,7 @@ def _record(
         ledger[KEY, head] = keys[min(item, len(keys) - 1)]
         ledger[START, head], ledger[LENGTH, head], ledger[LABEL, head] = frames, length, UNLABELLED
         ledger[OUTCOME, head], ledger[FLAGS, head] = facts.outcome[item], facts.flags[item]
+        ledger[CLOCK, head] = facts.clock
         own = notes[head]
         own[TIME] = facts.times[min(item, len(facts.times) - 1)]
         own[CHANCE] = facts.chances[min(item, len(facts.chances) - 1)]

@@ -38,12 +38,14 @@ from beltwise.stream.outputs import Decisions, EarlySend, Event, Output, Refusal
 from beltwise.stream.pipeline import fleet, overruling
 from beltwise.stream.pipeline.actuations import take_report
 from beltwise.stream.pipeline.alarm_handling import AlarmDesk
+from beltwise.stream.pipeline.changes import alterations
 from beltwise.stream.pipeline.framing import FramingStage
 from beltwise.stream.pipeline.labels import LabelJoiner
 from beltwise.stream.pipeline.layout import MAIN, Layout
 from beltwise.stream.pipeline.migrating import restored
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.pending import NUMBER
+from beltwise.stream.pipeline.scorecard import RecountListener
 from beltwise.stream.pipeline.segmentation import SegmentationStage, Tap
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
@@ -181,6 +183,10 @@ class Pipeline:
 
     def tap(self, listener: Tap | None) -> None:
         self._segmentation.tap = listener
+
+    def listen(self, listener: RecountListener | None) -> None:
+        """It hears what each label and each actuator's report changes in the counts."""
+        self._joiner.listener = listener
 
     def drift_reference(self, context: str) -> Reference | None:
         return self.state.model_states[self.layout.plans[context].model_name].deciders[context].panel.reference
@@ -402,7 +408,7 @@ class Pipeline:
         elif isinstance(entry, Sample):
             self._joiner.sample(entry)
         elif isinstance(entry, Actuation):
-            self._outputs += take_report(entry, state, self.layout, self.counts)
+            self._outputs += take_report(entry, state, self.layout, self.counts, self._joiner.listener)
         elif isinstance(entry, Stop) and entry.resumes:
             self._segmentation.suspend()
         elif isinstance(entry, Stop):
@@ -424,10 +430,11 @@ class Pipeline:
             after = self.layout_after(change)
         except InputError as error:
             raise Refused("controls_refused", str(error)) from None
-        self._outputs += overruling.carry_out(state, self.layout, change.accepted, self.counts)
+        self._outputs += overruling.carry_out(state, self.layout, change, self.counts)
         if change.accepted and not (change.settings or change.models):
             return
         self._framing.before_change(after)
+        detail = {"by": change.by, "changes": alterations(state, change)}
         self._segmentation.before_change(after, change.models)
         state.settings = settings = change.settings or state.settings
         used = {plan.model_name for plan in after.plans.values()}
@@ -451,7 +458,7 @@ class Pipeline:
         said = f"New settings are in force, with model {state.model_states[MAIN].learner.version}."
         if self.channels != before.channels:
             said += f" A frame now holds {listing(self.channels)}, in that order."
-        self._outputs.append(Event("configured", said, state.clock))
+        self._outputs.append(Event("configured", said, state.clock, detail=detail))
 
 
 def _name(source: object) -> str:

@@ -2,8 +2,8 @@
 biased labels do not bend them; what no label or lab count covers is reported as unknown."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct, field
@@ -12,7 +12,7 @@ from scipy.special import betaincinv
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.metrics.confusion import CONFIDENCE, Estimate, expectation
-from beltwise.stream.pipeline.pending import LABEL, OUTCOME, UNLABELLED, Pending
+from beltwise.stream.pipeline.pending import LABEL, OUTCOME, UNLABELLED, Pending, Waiting
 
 _NEGLIGIBLE_SHARE = 0.01
 """Of the items. An action that is this rare may lack labels without making the cost unknown."""
@@ -34,6 +34,23 @@ class Disposition(NamedTuple):
     @property
     def taken(self) -> str:
         return self.instead or self.action
+
+
+class Recount(NamedTuple):
+    """A change, `by` so many, in the count of items that met an outcome or, with a `label`, that also had that."""
+
+    clock: float
+    """When the items were decided."""
+    source: str
+    outcome: Disposition
+    label: str | None
+    by: int
+    """0 for a chosen label, which counts in no rate."""
+    item: Waiting | None = None
+    """None for a lab's count."""
+
+
+RecountListener: TypeAlias = Callable[[Recount], None]
 
 
 class Scorecard(Struct):
@@ -86,8 +103,9 @@ class Scorecard(Struct):
         decided = np.bincount(outcome[rows[0] if len(rows) == _RECENT_LABELS else 0 :], minlength=len(self.outcomes))
         return Scorecard(decided[:, None], self.outcomes, self.is_routine, labelled, [{} for _ in self.outcomes])
 
-    def report(self, context: str, rule: Rule, labels_are_fair: bool) -> dict[str, Any]:
-        """`labels_are_fair` says that passed items are labelled as readily as others, with no audit."""
+    def report(self, context: str, rule: Rule | None, labels_are_fair: bool) -> dict[str, Any]:
+        """`labels_are_fair` says that passed items are labelled as readily as others, with no audit. Without
+        a rule there are only counts."""
         actions: Counter[str] = Counter()
         decided: Counter[str] = Counter()
         reports: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -106,7 +124,7 @@ class Scorecard(Struct):
             labels = Counter(self.labelled[at] if not outcome.passed or outcome.audited or labels_are_fair else {})
             has_passed = outcome.passed and not outcome.audited
             if outcome.instead:
-                has_passed = outcome.instead == rule.actions[rule.routine]
+                has_passed = rule is not None and outcome.instead == rule.actions[rule.routine]
             # A rejected item that went astray may have its label only from a complaint, so it speaks for itself alone.
             if outcome.instead and not outcome.passed:
                 strays[name].add(outcome.taken, labels.total(), has_passed, labels)
@@ -123,10 +141,11 @@ class Scorecard(Struct):
             "actions": dict(+actions),
             "decided": dict(+decided),
             "outcomes": {action: dict(each) for action, each in reports.items()},
-            "possible_actions": list(rule.actions),
+            "passed_items": sum(each.passed for each in filled),
+            "possible_actions": list(rule.actions) if rule else [],
             "labels": {action: dict(+found) for action, found in confusion.items() if +found},
-            **dict.fromkeys(("cost", "cost_interval", "passed", "passed_interval")),
-            **(_estimates(filled, rule) if is_known else {}),
+            **dict.fromkeys(name + end for name in ("cost", "passed", "outgoing_defects") for end in ("", "_interval")),
+            **(_estimates(filled, rule) if is_known and rule else {}),
         }
 
 
@@ -163,7 +182,14 @@ def _estimates(strata: list[_Stratum], rule: Rule) -> dict[str, Any]:
     def passed_share(k: int, own: Floats, others: Floats) -> float:
         return float(passed @ own[:, k] / (items @ np.where(is_routine, own[:, k], others[:, k]) or 1))
 
+    routine = rule.actions[rule.routine]
+    is_defect = [rule.cost_of(name, routine) > min(rule.costs.get(name, {"": 0.0}).values()) for name in names]
+    outgoing: dict[str, Any] = {}
+    if passed.any() and any(is_defect):
+        defects = expectation(np.tile(np.array(is_defect, float), (len(strata), 1)), shares, passed)
+        outgoing["outgoing_defects"], *outgoing["outgoing_defects_interval"] = map(float, defects)
     return {
+        **outgoing,
         "cost": cost,
         "cost_interval": [min(least, cost), most],
         "passed": {names[k]: passed_share(k, share, share) for k in seen},

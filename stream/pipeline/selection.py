@@ -49,6 +49,10 @@ class Selection(Struct):
         """Whether the audit is how passed items get their labels, and not just a part of labelling them all."""
         return audit > 0 and self.counts.item(1, 1) <= max(0.5, 2 * audit) * self.counts.item(0, 1)
 
+    def is_fair(self, audit: float) -> bool:
+        """Whether passed items are labelled as readily as others."""
+        return not self.relies_on(audit) and self.chances is None
+
     def chance_of(self, passed: bool, by_audit: float, audit: float) -> tuple[float, Chances]:
         """The chance that an item had of its label, and that of rejected and of passed items."""
         if self.relies_on(audit):

@@ -38,7 +38,7 @@ def status_of(state: State, layout: Layout) -> dict[str, Any]:
 
 def _context(state: State, plan: ContextPlan) -> dict[str, Any]:
     model_state, rule = state.model_states[plan.model_name], plan.rule
-    fair = not model_state.selection.relies_on(state.settings.learning.audit) and model_state.selection.chances is None
+    fair = model_state.selection.is_fair(state.settings.learning.audit)
     decider = model_state.deciders[plan.context]
     decider.panel.refresh()
     priors = dict(zip(decider.panel.rule.classes, decider.panel.rule.priors.tolist(), strict=True))

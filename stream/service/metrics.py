@@ -16,7 +16,7 @@ Statuses: TypeAlias = Callable[[], Mapping[Any, dict[str, Any] | None]]
 _Reading: TypeAlias = tuple[str, str, dict[str, str], float]
 
 COUNTS = (
-    *("frames", "items", "labels", "labels_learnt", "labels_corrected", "samples", "references"),
+    *("frames", "items", "labels", "labels_chosen", "labels_learnt", "labels_corrected", "samples", "references"),
     *("items_audited", "items_never_labelled", "frames_between_items", "frames_after_decision", "items_too_short"),
     *("frames_without_key", "frames_lost", "frames_before_joining", "frames_repeated", "restarts", "times_backwards"),
     *("disconnections", "silences", "handshakes_failed", "sources_forgotten", "contexts_unknown"),

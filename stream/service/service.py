@@ -28,9 +28,11 @@ from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.intake.gateway import Gateway
 from beltwise.stream.service.intake.inputs import PlainInput
 from beltwise.stream.service.intake.senders import Senders
+from beltwise.stream.service.journalling.downtime import Pulse
 from beltwise.stream.service.journalling.journal import Journal, Record
 from beltwise.stream.service.journalling.keeper import Keeper, claim_folder
 from beltwise.stream.service.journalling.resuming import resume
+from beltwise.stream.service.journalling.tally import Tally
 from beltwise.stream.service.peers import Peers
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.service.vigil import Vigil
@@ -82,7 +84,7 @@ class Service:
     def _open_state(self, models: Mapping[str, Model], line: LineSettings, stack: ExitStack) -> None:
         settings, self.pipeline = self._settings, Pipeline.of(models, line)
         claim_folder(settings.state, stack)
-        self._journal, self._keeper = None, None
+        self._journal, self._keeper, self._pulse = None, None, Pulse(settings.state)
         self._changes: list[Configure] = []
         if settings.journal:
             self._journal = Journal(settings.state, writable=True)
@@ -92,8 +94,9 @@ class Service:
         self._peers = Peers(settings, self._outbox.stream, self._complaints, stack)
         self._peers.require_reachable(line.learning.peers)
         if self._journal:
-            self.pipeline, self._changes = resume(self._journal, self.pipeline, self._outbox.marks)
-            self._keeper = Keeper(self._journal, settings.journal_megabytes * 1e6, stack)
+            tally = Tally.continuing(self._journal)
+            self.pipeline, self._changes = resume(self._journal, self.pipeline, self._outbox.marks, tally)
+            self._keeper = Keeper(self._journal, tally, settings.journal_megabytes * 1e6, stack)
             self._keeper.prepare_for(self._changes, self.pipeline)
 
     def _open_sockets(self, stack: ExitStack) -> None:
@@ -123,9 +126,11 @@ class Service:
         """Serve until `stopping()`; then decide what has arrived, deliver it, and save the state."""
         self._stopping = stopping
         gc.freeze()  # a full collection of all that was imported would stall a decision
+        self._pulse.beat(is_admitting=True)
         while not stopping():
             self._turn()
         self._drain()
+        self._pulse.stop()
         self._step([Stop(resumes=self._journal is not None)])
         deadline = time.monotonic() + _SECONDS_TO_DRAIN
         while self._dispatch.awaited < self._outbox.end and time.monotonic() < deadline:
@@ -219,6 +224,8 @@ class Service:
             if each.requests:
                 each.requests.answer(outputs)
         needed = self._dispatch.release()
+        if self._keeper:
+            self._keeper.tally.add(outputs)
         self._admitting = self._keeper.tend(self.pipeline, work, needed) if self._keeper else not self._outbox.is_full
 
     def _hurry(self, decision: Decisions) -> None:
@@ -262,6 +269,7 @@ class Service:
         self._vigil.watch_delivery(self._dispatch.needed, self._outbox.end)
         self._vigil.watch_counts(self.pipeline.counts, self._complaints.counts)
         self._files.tend()
+        self._pulse.beat(self._admitting)
         if self._files.are_short:
             said = f"Connections take most of the {self._files.limit:,} files that this process may open"
             self._complaints.log("files_short", f"{said}, so new ones may wait; raise LimitNOFILE, or `ulimit -Hn`.")

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from beltwise.detectors.arrays import Values
+from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.flags import flag_names
+from beltwise.detectors.rows import Categories
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.tables.writing import Writer
 
@@ -21,6 +22,19 @@ def texts_of(values: Any, rows: int) -> Values:
     if not isinstance(values, list | np.ndarray):
         return np.array([None if values is None else str(values)], object).repeat(rows)  # `full` would copy the text
     return np.array([None if value is None else str(value) for value in values], object)
+
+
+def by_channel(frames: Floats, channels: Sequence[str], categories: Categories) -> dict[str, Values]:
+    """With the levels of a discrete one by name."""
+    columns: dict[str, Values] = dict(zip(channels, frames.T, strict=True))
+    for name in categories.keys() & columns.keys():
+        codes = np.where(np.isin(columns[name], np.arange(len(categories[name]))), columns[name], -1).astype(int)
+        columns[name] = np.array([*categories[name], None], object)[codes]
+    return columns
+
+
+def blame_text(channels: Iterable[dict[str, Any]]) -> str | None:
+    return "; ".join(map(_BLAME.format_map, channels)) or None
 
 
 class BufferedWriter:
@@ -95,7 +109,7 @@ class DecisionTable(BufferedWriter):
 
 def _extra(name: str, values: Any, rows: int) -> Values:
     if name == "blame" and values:
-        values = ["; ".join(map(_BLAME.format_map, channels)) or None for channels in values]
+        values = list(map(blame_text, values))
     return (
         np.full(rows, values, float)
         if name in ("clock", "chance", "audit", "expires", "expires_position")

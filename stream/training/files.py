@@ -17,7 +17,7 @@ from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.dataset import check_features
 from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, Progress
 from beltwise.detectors.training.good_only.fitting import certify_screened
-from beltwise.stream.datasets.columns import SEQ, Roles, choose_features, typed
+from beltwise.stream.datasets.columns import LABEL_WEIGHT, SEQ, Roles, choose_features, typed
 from beltwise.stream.datasets.executors import Executor, thread_map
 from beltwise.stream.datasets.extractor import Extractor
 from beltwise.stream.datasets.holdout import hold_out
@@ -98,6 +98,7 @@ def request_for(
         label = _label_column(table, columns.label, extractor.feed.segmenter, all_good)
         if extractor.feed.segmenter.hmm_settings and not columns.item:  # labels cannot tell touching items apart
             columns = columns.model_copy(update={"item": table.find("item")})
+    columns = columns.model_copy(update={"weight": columns.weight or table.find(LABEL_WEIGHT)})
     features = choose_features(table, columns, config.training.discrete)
     channels = list(dict.fromkeys([*features, *filter(table.find, extractor.feed.watched)]))
     discrete = list(map(table.require, config.training.discrete))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from beltwise.configs.line import LineSettings
     from beltwise.stream.log import Configure
 
-_Context = Annotated[str, Option(metavar="NAME", help="Means this context's own model, and not the main one.")]
+ContextName = Annotated[str, Option(metavar="NAME", help="Means this context's own model, and not the main one.")]
 _Source = Annotated[str | None, Argument(metavar="[SOURCE]", help="By default the only one that has a proposal.")]
 
 
@@ -24,7 +24,7 @@ def apply(
         Path | None, Argument(metavar="[CONFIG]", help="Its policy and the line's other settings.")
     ] = None,
     model: Annotated[Path | None, Option("--model", metavar="MODEL", help="A model to go on with.")] = None,
-    context: _Context = "",
+    context: ContextName = "",
     state: o.State = o.DEFAULT_STATE,
 ) -> None:
     """Give a running line new settings, a new model or both, without a restart or a lost frame."""
@@ -38,8 +38,8 @@ def apply(
     if model is None and (context or config_file is None):
         raise InputError("there is nothing to apply; give " + ("--model" if context else "a config, --model or both"))
     config, models = read_config(config_file), {context: load(model)} if model else {}
-    files, served = _context_files(config), _context_files(settings_in_force(o.one_line(state)))
-    _require_own_model(context, files if config_file else served)
+    files, served = context_files(config), context_files(settings_in_force(o.one_line(state)))
+    require_own_model(context, files if config_file else served)
     # A context that already has its own model goes on with that, and so keeps what it has learnt.
     models |= {name: load(file) for name, file in files.items() if name not in served and name not in models}
     require_applicable(config, models.get(MAIN), state)
@@ -89,7 +89,7 @@ def _overrule(state: Path, source: str | None, accepts: bool) -> None:
 def rollback(
     version: Annotated[str | None, Argument(metavar="[VERSION]", help="By default the model as trained.")] = None,
     show: Annotated[bool, Option("--list", help="Only list the versions that are kept.")] = False,
-    context: _Context = "",
+    context: ContextName = "",
     state: o.State = o.DEFAULT_STATE,
 ) -> None:
     """Take a running line back to an earlier version of its model."""
@@ -112,18 +112,18 @@ def rollback(
             print(f"{name}  {datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M:%S}")
         return
     status = ask_service(state, Ask())
-    _require_own_model(context, _context_files(LineSettings(**status["settings"])))
+    require_own_model(context, context_files(LineSettings(**status["settings"])))
     version = version or _trained(status["contexts"][context]["model"])
     if version not in kept:
         raise InputError(f"{state}: version {version!r} is not kept; {suggestion(version, reversed(kept))}")
     _configure(state, Configure(None, {context: load(kept[version])}))
 
 
-def _context_files(settings: "LineSettings") -> dict[str, Path]:
+def context_files(settings: "LineSettings") -> dict[str, Path]:
     return {name: context.model for name, context in settings.contexts.items() if context.model}
 
 
-def _require_own_model(context: str, owners: Collection[str]) -> None:
+def require_own_model(context: str, owners: Collection[str]) -> None:
     if context and context not in owners:
         remedy = suggestion(context, owners) if owners else f"apply a config that sets contexts.{context}.model"
         raise InputError(f"--context: {context!r} has no model of its own; {remedy}")
@@ -134,7 +134,7 @@ def _trained(version: str) -> str:
     return f"{version.partition('+')[0]}+0"
 
 
-def _corrected(status: dict[str, Any]) -> set[str]:
+def corrected_sources(status: dict[str, Any]) -> set[str]:
     """The sources whose drift is being corrected. A model holds nothing of that."""
     return {source for source, trouble in status["troubled_sources"].items() if trouble["shifts"]}
 
@@ -150,46 +150,10 @@ def _configure(state: Path, change: "Configure") -> dict[str, str]:
     running = {name: context["model"] for name, context in after["contexts"].items()}
     for name in filter(None, change.models):
         print(f"The context {name!r} now runs model {running[name]}.")
-    if dropped := sorted(_corrected(before) - _corrected(after)):
+    if dropped := sorted(corrected_sources(before) - corrected_sources(after)):
         outlook = "until there is evidence for it again" if is_learning else "until `beltwise freeze --off`"
         log.warning("The drift of %s is no longer corrected, %s.", listing(dropped), outlook)
     return running
-
-
-def export(
-    what: Annotated[str, Argument(metavar="model|decisions|frames|labels", help="What to write.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="For a table, by default stdout.")
-    ] = None,
-    context: _Context = "",
-    state: o.State = o.DEFAULT_STATE,
-) -> None:
-    """Write the learnt model, or a table from the journal as CSV or Parquet. The line may be running."""
-    from contextlib import closing
-
-    from beltwise.stream.service.journalling.exports import TABLES
-    from beltwise.stream.service.journalling.journal import Journal
-    from beltwise.stream.tables import open_writer
-
-    if what not in ("model", *TABLES):
-        raise InputError(f"{what!r} cannot be exported; {suggestion(what, ['model', *TABLES])}")
-    if context and what in TABLES:
-        raise InputError(f"--context chooses a model; leave it out, since the {what} of all contexts are one table")
-    with closing(Journal(o.one_line(state))) as journal:
-        if what in TABLES:
-            with open_writer(output) as writer:
-                TABLES[what](journal, writer)
-        elif output is None:
-            raise InputError("a model needs a file; give -o")
-        else:
-            pipeline = journal.recover()
-            _require_own_model(context, _context_files(pipeline.settings))
-            (model := pipeline.models[context]).save(output)
-            print(f"Wrote model {model.version} to {output}.")
-            if sources := sorted(_corrected(pipeline.status())):
-                log.warning(
-                    "It lacks the correction for the drift of %s, and expects sensors as in training.", listing(sources)
-                )
 
 
 def forget(

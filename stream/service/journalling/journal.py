@@ -1,6 +1,7 @@
 """A state folder: the log and its outputs in SQLite, and snapshots of the pipeline beside them."""
 
 import sqlite3
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
@@ -15,6 +16,7 @@ from beltwise.detectors.upgrading import unpack_upgraded
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.pipeline.pipeline import Pipeline
+from beltwise.stream.pipeline.scorecard import RecountListener
 from beltwise.stream.service.journalling.compact import compacted, expanded
 from beltwise.stream.service.journalling.failures import damaged, is_damage, one_line_errors, say_once
 from beltwise.stream.service.journalling.schema import JOURNAL_FORMAT, PRAGMAS, MarksTable, is_sound, migrate, row
@@ -166,10 +168,13 @@ class Journal:
     def restore(self, point: Point) -> Pipeline:
         return SNAPSHOT_FORMAT.load(self.snapshot_path(point), Pipeline.restore)
 
-    def recover(self) -> Pipeline:
-        """The pipeline at the end of the log, from the newest snapshot that can be read."""
+    def recover(
+        self, start: int = sys.maxsize, stop: int = sys.maxsize, listener: RecountListener | None = None
+    ) -> Pipeline:
+        """The pipeline at the position `stop`, or at the end of the log, from the newest snapshot that can be read
+        and is not after `start`. The `listener` hears the rows after `start`."""
         unreadable: dict[Point, InputError] = {}
-        for point in reversed([point for point in self.snapshots() if point <= self.end]):
+        for point in reversed([each for each in self.snapshots() if each <= self.end and each.position <= start]):
             try:
                 pipeline = self.restore(point)
             except PassingError:
@@ -177,7 +182,8 @@ class Journal:
             except InputError as error:
                 unreadable[point] = error
                 continue
-            for entries in self.turns(point):
+            for position, entries in enumerate(islice(self.turns(point), stop - point.position), point.position):
+                pipeline.listen(listener if position >= start else None)
                 pipeline.process(entries)
             for path in [self.snapshot_path(at) for at, error in unreadable.items() if isinstance(error, DamageError)]:
                 say_once(f"{path} is damaged. An older snapshot and the log stand in for it, so nothing is lost.")

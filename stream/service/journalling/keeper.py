@@ -1,4 +1,4 @@
-"""Housekeeping in the state folder: the lock, snapshots and the size limit."""
+"""Housekeeping in the state folder: the lock, snapshots, totals and the size limit."""
 
 import logging
 import sqlite3
@@ -15,6 +15,8 @@ from beltwise.detectors.errors import InputError, file_error
 from beltwise.stream.log import Configure
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal, Point
+from beltwise.stream.service.journalling.tally import Tally, place_of
+from beltwise.stream.service.journalling.totals import LogSpan, merge_old_totals, store_totals
 from beltwise.stream.service.journalling.versions import keep_version
 
 _STRETCHES = 4
@@ -38,13 +40,19 @@ def claim_folder(folder: Path, stack: ExitStack) -> None:
         raise file_error(folder, error, "choose a --state folder that you can write to") from None
     if not is_free:
         raise InputError(f"{folder}: another service is using it; stop that one, or choose another --state")
-    for draft in (*folder.glob(".*.snapshot.*"), *folder.glob("models/**/.*.model.*")):  # left by a crash
+    for draft in (
+        *folder.glob(".*.snapshot.*"),
+        *folder.glob("*/.*.totals.*"),
+        *folder.glob("models/**/.*.model.*"),
+    ):  # left by a crash
         remove(draft)
 
 
 class Keeper:
-    def __init__(self, journal: Journal, limit_bytes: float, stack: ExitStack) -> None:
+    def __init__(self, journal: Journal, tally: Tally, limit_bytes: float, stack: ExitStack) -> None:
         self._journal, self._limit = journal, limit_bytes
+        self.tally = tally
+        self._unstored: list[tuple[LogSpan, Tally]] = []
         self._points = journal.snapshots()
         self._writer = stack.enter_context(ThreadPoolExecutor(1, "beltwise snapshots"))
         self._writing: Future[Point] | None = None
@@ -89,6 +97,7 @@ class Keeper:
 
     def prepare_for(self, changes: list[Configure], pipeline: Pipeline) -> None:
         """Keep the models that will be replaced, and those that replace them, so that a rollback finds both."""
+        pipeline.listen(self.tally.recount)
         self.snapshot(pipeline)
         with suppress(InputError, OSError):  # the next snapshot tries again, and reports it
             for change in changes:
@@ -110,11 +119,22 @@ class Keeper:
 
     def _begin(self, pipeline: Pipeline) -> None:
         point, state, models = self._journal.end, pipeline.save(), pipeline.versions
+        if point.position > self.tally.start.position:
+            self.tally.close(pipeline)
+            self._unstored.append((LogSpan(self.tally.start, place_of(point)), self.tally))
+            self.tally = Tally(place_of(point))
+        pipeline.listen(self.tally.recount)
 
         def write() -> Point:
+            while self._unstored:  # first, since the snapshot lets the log before it be dropped
+                span, tally = self._unstored[0]
+                store_totals(self._journal.folder, span, tally.totals())
+                del self._unstored[0]
             for context, model in models:
                 keep_version(self._journal.folder, context, model)
             SNAPSHOT_FORMAT.write(self._journal.snapshot_path(point), state)
+            with suppress(InputError, OSError):  # the next snapshot tries again
+                merge_old_totals(self._journal.folder)
             return point
 
         self._writing, self._work, self._taken = self._writer.submit(write), 0.0, time.monotonic()

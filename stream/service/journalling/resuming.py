@@ -6,16 +6,17 @@ import zlib
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
 from beltwise.detectors.errors import InputError, listing
-from beltwise.stream.log import Configure
+from beltwise.stream.log import Configure, login_name
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.service.journalling.marks import Marks
+from beltwise.stream.service.journalling.tally import Tally, place_of
 
 _TABLES = tuple(LineSettings.model_fields)
 _log = logging.getLogger("beltwise")
 
 
-def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline, list[Configure]]:
+def resume(journal: Journal, launched: Pipeline, marks: Marks, tally: Tally) -> tuple[Pipeline, list[Configure]]:
     """The stored pipeline, and the change to it if the service was launched with other settings or models than last
     time. What is launched unchanged does not undo what was learnt or applied since."""
     given: dict[str, object] = {
@@ -30,7 +31,7 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
     if journal.end.position == 0:  # nothing has happened yet, so a start that failed leaves no trace
         journal.snapshot_path(journal.end).unlink(missing_ok=True)
         return launched, []
-    pipeline = journal.recover()
+    pipeline = tally.replay(journal, place_of(journal.end))
     changed = {name for name in given if before[name] != prints[f"launched {name}"]}
     unedited = [name for name in _TABLES if f"table {name}" not in changed]
     unknown = [name for name in _TABLES if before[f"table {name}"] is None]
@@ -59,6 +60,7 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks) -> tuple[Pipeline
         _log.info("What was applied to %s stays in force, since the config has not changed there.", listing(kept))
     if lost := [name for name in differing if name in (*unedited, *unknown) and name not in kept]:
         _log.warning("The config replaces what was in force for %s; apply that again if it is wanted.", listing(lost))
+    change.by = f"{login_name()}, by a restart"
     return pipeline, [change]
 
 

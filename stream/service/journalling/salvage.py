@@ -17,6 +17,7 @@ from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.failures import one_line_errors
 from beltwise.stream.service.journalling.journal import JOURNAL_FILE, SNAPSHOT_FORMAT, Journal, Record, snapshots_in
 from beltwise.stream.service.journalling.keeper import claim_folder
+from beltwise.stream.service.journalling.totals import spans_in
 from beltwise.stream.service.journalling.versions import model_versions
 from beltwise.stream.service.journalling.watermark import (
     ITEMS_SKIPPED,
@@ -77,6 +78,7 @@ class _Remains:
         self.begin = min(self._snapshots, default=Point(0, 0, 0))
         outputs = max((record.stop for record in self.records()), default=0)
         known = [Point(position or 0, 0, outputs), *self._snapshots, *([watermark.end] if watermark else [])]
+        known += [Point(each.stop.position, 0, each.stop.outputs) for each in spans_in(folder)]
         self.end = Point(*map(max, zip(*known, strict=True)))
         self.is_current = position == self.end.position and (not self._journal or position >= self._journal.end[0])
         self.is_current &= self.is_end_known

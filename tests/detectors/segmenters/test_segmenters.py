@@ -5,6 +5,7 @@ import pytest
 
 import beltwise
 from beltwise import InputError
+from beltwise.stream.log import Block
 
 
 def spans(decisions):
@@ -207,3 +208,9 @@ def test_a_pause_is_no_fault_of_a_channel_that_rests_between_items(belt, is_barr
     assert pipeline.push(X)
     pipeline.push(X | {"presence": 0 * level})
     assert not pipeline.counts["channels_stuck"]
+
+
+def test_a_key_that_is_nan_lies_between_items():
+    pipeline = beltwise.Pipeline(beltwise.fit([[0.0], [1], [5], [7]], [0, 0, 1, 1]), segmenter={"kind": "key"})
+    (decisions,) = pipeline.process([Block(np.zeros((5, 1)), key=[1.0, 1.0, np.nan, np.nan, 2.0], end=True)])
+    assert decisions.key == [1, 2]

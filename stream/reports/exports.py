@@ -1,5 +1,7 @@
 """The journal as tables."""
 
+import logging
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,15 +10,25 @@ import numpy as np
 from beltwise.detectors.arrays import Values
 from beltwise.stream.log import STAMPS, Block, Configure, Entry, Labelling, Tick
 from beltwise.stream.outputs import Decisions
+from beltwise.stream.reports.period import Period, shown
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.service.journalling.outcomes import JournalOutcomes
 from beltwise.stream.tables import Writer
-from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, texts_of
+from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, by_channel, texts_of
 
 
-def write_decisions(journal: Journal, writer: Writer) -> None:
+def warn_if_dropped(journal: Journal, period: Period) -> None:
+    oldest = min(journal.snapshots(), default=journal.end)
+    if oldest.position and math.isfinite(period.since):
+        clock = journal.restore(oldest).state.clock
+        if period.since < clock:
+            logging.getLogger("beltwise").warning("The journal has dropped all before %s.", shown(clock))
+
+
+def write_decisions(journal: Journal, writer: Writer, period: Period) -> None:
     def batches() -> Iterator[Decisions]:
-        return (record.output for record in journal.records() if isinstance(record.output, Decisions))
+        outputs = (record.output for record in journal.records())
+        return (each for each in outputs if isinstance(each, Decisions) and period.holds(each.clock))
 
     classes: dict[str, None] = {}
     actions: dict[str, None] = {}
@@ -42,22 +54,20 @@ def _entries(journal: Journal) -> Iterator[tuple[float, Entry]]:
             yield clock, entry
 
 
-def _with_channels(journal: Journal) -> Iterator[tuple[float, Block, dict[str, Values]]]:
+def _with_channels(journal: Journal, period: Period) -> Iterator[tuple[float, Block, dict[str, Values]]]:
     pipeline = journal.restore(journal.snapshots()[0])
     for clock, entry in _entries(journal):
         if isinstance(entry, Configure):
             pipeline.process([entry])
-        elif isinstance(entry, Block):
-            columns: dict[str, Values] = dict(zip(pipeline.channels, entry.x.T, strict=True))
-            for name, levels in pipeline.layout.categories.items():
-                codes = np.where(np.isin(columns[name], np.arange(len(levels))), columns[name], -1).astype(int)
-                columns[name] = np.array([*levels, None], object)[codes]
-            yield clock, entry, columns
+        elif isinstance(entry, Block) and period.holds(clock):
+            yield clock, entry, by_channel(entry.x, pipeline.channels, pipeline.layout.categories)
 
 
-def write_frames(journal: Journal, writer: Writer) -> None:
+def write_frames(journal: Journal, writer: Writer, period: Period) -> None:
     """As they arrived, repeats included."""
-    kinds = {name: column.dtype for _, _, columns in _with_channels(journal) for name, column in columns.items()}
+    kinds = {
+        name: column.dtype for _, _, columns in _with_channels(journal, period) for name, column in columns.items()
+    }
 
     def table(block: Block, clock: float, channels: dict[str, Values]) -> dict[str, Values]:
         rows = len(block.x)
@@ -70,11 +80,11 @@ def write_frames(journal: Journal, writer: Writer) -> None:
         }
 
     with BufferedWriter(writer, table(Block(np.empty((0, 0))), 0.0, {})) as rows:
-        for clock, block, channels in _with_channels(journal):
+        for clock, block, channels in _with_channels(journal, period):
             rows.write(table(block, clock, channels))
 
 
-def write_labels(journal: Journal, writer: Writer) -> None:
+def write_labels(journal: Journal, writer: Writer, period: Period) -> None:
     """In the form that `beltwise label` reads."""
 
     def table(labelling: Any, clock: float, rows: int) -> dict[str, Values]:
@@ -83,11 +93,11 @@ def write_labels(journal: Journal, writer: Writer) -> None:
 
     with BufferedWriter(writer, table(Labelling(""), 0.0, 0)) as rows:
         for clock, entry in _entries(journal):
-            if isinstance(entry, Labelling):
+            if isinstance(entry, Labelling) and period.holds(clock):
                 rows.write(table(entry, clock, 1))
 
 
-TABLES: dict[str, Callable[[Journal, Writer], None]] = {
+TABLES: dict[str, Callable[[Journal, Writer, Period], None]] = {
     "decisions": write_decisions,
     "frames": write_frames,
     "labels": write_labels,

@@ -1,0 +1,1 @@
+"""What a line did in a period, from its state folder."""

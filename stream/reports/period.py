@@ -1,0 +1,55 @@
+"""The times that bound a report or an export."""
+
+import math
+import re
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+from datetime import time as TimeOfDay
+from typing import NamedTuple
+
+from beltwise.detectors.errors import InputError
+from beltwise.stream.stamps import seconds_of
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LATEST = 4e9
+"""Seconds since 1970, in the year 2096. A larger number is in another unit."""
+
+
+class Period(NamedTuple):
+    since: float = -math.inf
+    until: float = math.inf
+
+    def holds(self, clock: float) -> bool:
+        return not (clock < self.since or clock >= self.until)
+
+
+def period_of(since: str | None, until: str | None) -> Period:
+    """In whole seconds. A time of day is the latest such, so 22:00 to 06:00 is the last whole night shift."""
+    now = time.time()
+    stop = _seconds(until, now, now, "--until") if until else math.inf
+    start = _seconds(since, now, min(stop, now), "--since") if since else -math.inf
+    if start >= stop:
+        raise InputError(f"the period would run from {shown(start)} to {shown(stop)}; make --until the later")
+    return Period(*(bound // 1 if math.isfinite(bound) else bound for bound in (start, stop)))
+
+
+def _seconds(text: str, now: float, before: float, option: str) -> float:
+    text = text.strip()
+    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text):
+        return max(now - float(ago[1]) * _UNITS[ago[2]], 0)
+    if re.fullmatch(r"\d?\d:\d\d(:\d\d)?", text):
+        with suppress(ValueError):
+            that_day = datetime.combine(datetime.fromtimestamp(before), TimeOfDay(*map(int, text.split(":"))))  # type: ignore[arg-type]
+            return (that_day - timedelta(days=that_day.timestamp() >= before)).timestamp()
+    if not 0 <= (seconds := seconds_of(text)) < _LATEST:
+        raise InputError(
+            f"{option}: {text!r} is not a time; give one such as 2027-01-04T06:00, a time of day such as 06:00, "
+            "how long ago such as 8h, or seconds since 1970"
+        )
+    return seconds
+
+
+def shown(seconds: float) -> str:
+    """In local time, with its zone."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")

@@ -1,0 +1,135 @@
+"""The report on a period, as plain values."""
+
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.metrics.confusion import Estimate
+from beltwise.stream.outputs import Event
+from beltwise.stream.pipeline.scorecard import Disposition, Scorecard
+from beltwise.stream.pipeline.selection import Selection
+from beltwise.stream.reports.gathering import LineHistory
+from beltwise.stream.reports.period import shown
+from beltwise.stream.service.journalling.downtime import outages_of
+from beltwise.stream.service.journalling.totals import Cell
+
+_ESTIMATES = ("cost", "outgoing_defects")
+_LINE = "line"
+
+
+def report_of(state: Path, since: float | None = None, until: float | None = None) -> dict[str, Any]:
+    """From `since` up to `until`, in seconds by the line's clock. The line may be running."""
+    history, now = LineHistory.of(state), time.time()
+    asked = -math.inf if since is None else since, math.inf if until is None else until
+    start, stop = map(history.on_a_step, asked)
+    notes = ["Totals this old are kept by the minute or the quarter of an hour, so the period was rounded."]
+    notes *= (start, stop) != asked
+    notes += [_gap_note(*gap) for gap in history.gaps if gap[0] < stop and gap[1] > start]
+
+    by_context: defaultdict[str, Counter[Cell]] = defaultdict(Counter)
+    for cell, count in history.counts(start, stop).items():
+        by_context[cell.context][cell] = count
+    contexts = {}
+    for context, counts in sorted(by_context.items()):
+        costs = history.costs(context, start, stop)
+        if any(each.loss != costs[-1].loss for each in costs):
+            whose = f" of {context!r}" * bool(context)
+            notes.append(f"The costs{whose} changed in this period. All its items are charged at the last ones.")
+        contexts[context] = _context(counts, costs[-1].rule if costs else None)
+
+    events, outages = history.events(stop), outages_of(state)
+    if not math.isfinite(start):
+        start = min([now, *(part.began for part in history.parts), *(each.since for each in outages)])
+    stop = max(min(stop, now), start)
+    downtime = [
+        {"since": max(each.since, start), "until": min(each.until, stop), "cause": each.cause}
+        for each in outages
+        if each.since < stop and each.until > start
+    ]
+    return {
+        "since": start,
+        "until": stop,
+        **_together(list(contexts.values())),
+        "contexts": contexts,
+        "alarms": alarms_in(events, start),
+        "downtime_seconds": sum(each["until"] - each["since"] for each in downtime),  # type: ignore[operator]
+        "downtime": downtime,
+        "changes": [change for event in events if event.time >= start for change in _changes(event)],
+        "notes": notes,
+    }
+
+
+def alarms_in(events: Iterable[Event], since: float) -> list[dict[str, Any]]:
+    """Those that stood at any time since then, each as its last event leaves it."""
+    latest = {event.detail["alarm"]["id"]: event.detail["alarm"] for event in events if event.event == "alarm"}
+    return [alarm for alarm in latest.values() if alarm["active"] or (alarm["cleared"] or since) >= since]
+
+
+def _gap_note(since: float, until: float) -> str:
+    bounds = [f"{word} {shown(time)}" for word, time in (("after", since), ("before", until)) if math.isfinite(time)]
+    return f"Some totals {' and '.join(bounds)} are lost or were never kept, and are not in these figures."
+
+
+def _changes(event: Event) -> list[dict[str, Any]]:
+    by = event.detail.get("by")
+    if event.event == "alarm" and by == _LINE:
+        return []
+    by = by or (None if event.event == "configured" else _LINE)
+    return [{"time": event.time, "by": by, "what": what} for what in event.detail.get("changes") or [event.message]]
+
+
+def _context(counts: Counter[Cell], rule: Rule | None) -> dict[str, Any]:
+    by_source: defaultdict[str, Counter[Cell]] = defaultdict(Counter)
+    for cell, count in counts.items():
+        by_source[cell.source][cell] = count
+    sources = {source: _figures(own, rule) for source, own in sorted(by_source.items())}
+    figures = _figures(counts, rule)
+    # One source may be labelled far more than another, so their own estimates are better wherever each has one.
+    if all(each["cost"] is not None for each in sources.values()):
+        figures |= _together(list(sources.values()))
+    return figures | {"sources": sources}
+
+
+def _figures(counts: Counter[Cell], rule: Rule | None) -> dict[str, Any]:
+    routine = rule.actions[rule.routine] if rule else None
+    card, labelling, audited = Scorecard(np.zeros((0, 1), np.int64)), Selection(), 0
+    for cell, count in counts.items():
+        is_passed = cell.audited or cell.action == routine
+        at = card.id_of(Disposition("", cell.action, is_passed, cell.audited, cell.report, cell.instead))
+        if cell.label is None:
+            card.decided[at] += count
+            audited += count * cell.audited
+        else:
+            found = (card.sampled if cell.by_lab else card.labelled)[at]
+            found[cell.label] = found.get(cell.label, 0) + count
+        labelling.counts[int(cell.label is not None), int(is_passed)] += count * (not cell.by_lab)
+    figures = card.report("", rule, labelling.is_fair(audited / max(labelling.counts[0, 1], 1)))
+    kept = ("actions", "outcomes", "labels", *_ESTIMATES, *(f"{name}_interval" for name in _ESTIMATES))
+    items = sum(figures["actions"].values())
+    return {"items": items, "passed_items": figures["passed_items"], **{name: figures[name] for name in kept}}
+
+
+def _together(parts: list[dict[str, Any]]) -> dict[str, Any]:
+    """An estimate is unknown if that of any part is."""
+    whole: dict[str, Any] = {name: sum(part[name] for part in parts) for name in ("items", "passed_items")}
+    whole["actions"] = dict(sum((Counter(part["actions"]) for part in parts), Counter()))
+    for name in ("outcomes", "labels"):
+        tables: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for action, found in (row for part in parts for row in part[name].items()):
+            tables[action].update(found)
+        whole[name] = {action: dict(found) for action, found in tables.items()}
+    for name, among in zip(_ESTIMATES, ("items", "passed_items"), strict=True):
+        whole[name] = whole[f"{name}_interval"] = None
+        if (own := [part for part in parts if part[among]]) and all(part[name] is not None for part in own):
+            shares = (
+                Estimate(part[name], *part[f"{name}_interval"]).scaled(part[among] / whole[among]) for part in own
+            )
+            whole[name], *whole[f"{name}_interval"] = map(float, reduce(Estimate.plus, shares))
+    return whole

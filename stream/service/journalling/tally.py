@@ -1,0 +1,95 @@
+"""Counting a span of the log for the totals. It is in memory only, since the journal can give it again."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from beltwise.stream.outputs import Decisions, Event, Output
+from beltwise.stream.pipeline.pipeline import Pipeline
+from beltwise.stream.pipeline.scorecard import Recount
+from beltwise.stream.service.journalling.journal import Journal, Point
+from beltwise.stream.service.journalling.totals import Cell, Costs, Place, Totals, set_totals_aside, spans_in
+
+_EVENTS_KEPT = frozenset(("alarm", "configured", "shift", "took_over", "fell_back", "new_class"))
+
+
+def place_of(point: Point) -> Place:
+    return Place(point.position, point.outputs)
+
+
+class Tally:
+    def __init__(self, start: Place) -> None:
+        self.start = start
+        self._counts: Counter[tuple[Any, ...]] = Counter()
+        """By the second, and the leading fields of a `Cell`."""
+        self._events: list[Event] = []
+        self._began = math.inf
+        self._ended = 0.0
+        self._costs: list[Costs] = []
+
+    @classmethod
+    def continuing(cls, journal: Journal) -> Self:
+        """For a service. It counts on from the stored totals, but not from before the newest snapshot."""
+        stored = [each.stop for each in spans_in(journal.folder)]
+        if stored and stored[-1].position > journal.end.position:
+            aside = set_totals_aside(journal.folder)
+            logging.getLogger("beltwise").warning("The totals are of another journal, and were moved to %s.", aside)
+            stored = []
+        points = [place_of(point) for point in journal.snapshots() if point <= journal.end]
+        return cls(max([*stored, *points], default=Place(0, 0)))
+
+    def replay(self, journal: Journal, stop: Place) -> Pipeline:
+        """Count what is stored from `start` to there. The decisions are those that were really sent."""
+        pipeline = journal.recover(self.start.position, stop.position, self.recount)
+        for record in journal.records(self.start.outputs):
+            if record.stop > stop.outputs:
+                break
+            self.add([record.output])
+        return pipeline
+
+    def add(self, outputs: Iterable[Output]) -> None:
+        for output in outputs:
+            if type(output) is Decisions:
+                self._add_decisions(output)
+            elif type(output) is Event and output.event in _EVENTS_KEPT:
+                self._events.append(output)
+
+    def _add_decisions(self, batch: Decisions) -> None:
+        second, context, width = int(batch.clock), batch.context or "", len(batch.actions)
+        self._began = min(self._began, batch.clock)
+        codes = batch.action if len(batch.sources) == 1 else batch.source * width + batch.action
+        if batch.audit is not None:
+            codes = codes + batch.audit * (width * len(batch.sources))
+        for code, count in enumerate(np.bincount(codes).tolist()):
+            if count:
+                audited, source = divmod(code // width, len(batch.sources))
+                self._counts[second, context, batch.sources[source], batch.actions[code % width], audited > 0] += count
+
+    def recount(self, change: Recount) -> None:
+        fate = change.outcome
+        cell = fate.context, change.source, fate.action, fate.audited, fate.report, fate.instead
+        self._counts[int(change.clock), *cell, change.label, change.item is None] += change.by
+
+    def close(self, pipeline: Pipeline) -> None:
+        """The span ends with the pipeline as it now stands."""
+        self._ended = pipeline.state.clock
+        self._costs = [
+            Costs.of(plan.rule, context, self._ended)
+            for context, plan in pipeline.layout.plans.items()
+            if not pipeline.state.model_states[plan.model_name].learner.model.is_blank
+        ]
+
+    def totals(self) -> Totals:
+        """Once it is closed, any thread may ask."""
+        cells: dict[Cell, int] = {}
+        rows = [
+            (key[0], cells.setdefault(Cell(*key[1:]), len(cells)), count)
+            for key, count in self._counts.items()
+            if count
+        ]
+        table = np.array(rows, np.int64).reshape(-1, 3).T.copy()
+        return Totals(min(self._began, self._ended), self._ended, 1, list(cells), table, self._events, self._costs)

@@ -1,0 +1,1 @@
+from tests.fixtures.live_line import *  # noqa: F403
