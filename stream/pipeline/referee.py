@@ -70,7 +70,7 @@ class Referee:
         contest, outcome, is_disputed = self._contest, self._card.outcomes[facts[p.OUTCOME]], facts[p.CHOICES] >= 0
         choices, costs = [outcome] * (TAKEN + 1), [0.0] * (TAKEN + 1)
         if is_disputed:
-            choices = [self._card.outcomes[at] for at in facts[p.CHOICES :]]
+            choices = [self._card.outcomes[at] for at in facts[p.CHOICES : p.CLOCK]]
             costs = [self._cost(label, each) - self._cost(earlier, each) for each in choices]
             if choices[TAKEN] != choices[FROZEN]:
                 before = self._cost(earlier, choices[FROZEN]) - self._cost(earlier, choices[TAKEN])
