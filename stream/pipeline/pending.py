@@ -18,8 +18,8 @@ from beltwise.stream.pipeline.backlog import ItemBatch
 from beltwise.stream.pipeline.contest import TAKEN
 
 SLOT, NUMBER, KEY, START, LENGTH, OUTCOME, FLAGS, LABEL, DRAWN, CHOICES = range(10)
-"""Fields of the ledger. DRAWN is a class drawn from the posterior. From CHOICES up to CLOCK, the outcome that each contestant
-chose; the first is UNDISPUTED if they all agreed."""
+"""Fields of the ledger. DRAWN is a class drawn from the posterior. From CHOICES up to CLOCK, the outcome that each
+contestant chose; the first is UNDISPUTED if they all agreed."""
 CLOCK = CHOICES + TAKEN + 1
 """The second in which the item was decided."""
 FIELDS = CLOCK + 1
