@@ -79,6 +79,12 @@ class Columns(FileFormat):
     """Each frame's lane, lamp or product."""
     weight: str | None = None
     """How many items a row counts as, in training."""
+    tag: str | None = None
+    """In a [long-format table](tags.md), the name of each row's channel. Usual titles need no setting."""
+    value: str | None = None
+    """In a long-format table, each row's reading."""
+    quality: str | None = None
+    """In a long-format table, whether each reading is good."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -20,7 +20,8 @@ from beltwise.configs.schema import PRESETS, read_config
 from beltwise.simulators import load_scenario, simulate
 
 ON_A_BELT = ("items", "gate", "trigger", "hmm")
-CASES = [*sorted(path.stem for path in PRESETS.glob("feeds/*.toml")), "items by key", "trigger by key"]
+CASES = sorted(path.stem for path in PRESETS.glob("feeds/*.toml"))
+CASES += ["items by key", "trigger by key", "alarm by tags", "state by tags"]
 GRENADES = {"target": "grenade", "miss": 20, "false_alarm": 3, "fallback": "eject"}
 
 
@@ -45,6 +46,8 @@ class Line(NamedTuple):
     table: pl.DataFrame
     decisions: list[Decision]
     """By a `Pipeline`, with which all else is compared."""
+    later: str
+    """The recording's file, or its folder of files."""
 
 
 def command(words):
@@ -73,8 +76,26 @@ def machine(case, seed):
     label = np.tile(np.repeat([0, 0, 1, 0], length), 6)
     strength = label * np.repeat([1, 1, not seed, 1, 1, 1], 4 * length)
     a, b = np.random.default_rng(seed).normal(size=(2, len(label)))
-    event = 3 * np.sin(0.6 * np.arange(len(a))) if case == "samples" else 8 * (case != "alarm" or seed)
+    event = 3 * np.sin(0.6 * np.arange(len(a))) if case == "samples" else 8 * (not case.startswith("alarm") or seed)
     return pl.DataFrame({"a": a + event * strength, "b": b, "label": label + (case == "samples")})
+
+
+def as_readings(table):
+    """As a historian has it. `b` comes half as often and by its own clock, and fails for a while."""
+    rows = table.with_row_index("second").with_columns(time=1_714_557_600.0 + pl.col("second"))
+    slow = rows.filter(pl.col("second") % 2 == 0, ~pl.col("second").is_between(300, 330))
+    a = rows.select("time", tag=pl.lit("a"), value="a", label="label")
+    b = slow.select(pl.col("time") + 0.4, tag=pl.lit("b"), value="b", label="label")
+    return pl.concat([a, b]).sort("time")
+
+
+def write_history(table, folder):
+    """Sorted by tag, and cut into files anywhere."""
+    Path(folder).mkdir()
+    rows = as_readings(table).sort("tag", maintain_order=True)
+    rows = rows.with_columns(pl.from_epoch(pl.col("time") * 1000, "ms").dt.replace_time_zone("UTC"))
+    for at, part in enumerate(rows.iter_slices(800)):
+        part.write_csv(f"{folder}/{9 - at}.csv")
 
 
 def write_config(case):
@@ -102,6 +123,9 @@ def pushed(pipeline, table, case):
         for run in runs:
             is_item = run["item"][0] is not None
             yield from pipeline.push(run, start=is_item, end=is_item)
+    elif case.endswith("by tags"):
+        for rows in as_readings(table).iter_slices(37):
+            yield from pipeline.push_readings(rows["tag"], rows["value"], rows["time"])
     else:
         for rows in table.iter_slices(37):
             keys = rows["item"].cast(pl.String).fill_null("").to_list() if case == "items by key" else None
@@ -115,19 +139,41 @@ def trained(request, tmp_path_factory):
     record = belt if case.split()[0] in ON_A_BELT else machine
     with chdir(folder):
         write_config(case)
-        record(case, 0).write_parquet("known.parquet")
-        (table := record(case, 1)).write_csv("later.csv")
-        command("train known.parquet -o line/line.model --config line" + " --all-good" * (case == "alarm"))
+        table = record(case, 1)
+        if case.endswith("by tags"):
+            write_history(record(case, 0), known := "known")
+            write_history(table, later := "later")
+        else:
+            record(case, 0).write_parquet(known := "known.parquet")
+            table.write_csv(later := "later.csv")
+        command(f"train {known} -o line/line.model --config line" + " --all-good" * case.startswith("alarm"))
         model, policy = beltwise.load("line/line.model"), read_config(Path("line")).policy
     decisions = list(map(Decision.of, pushed(beltwise.Pipeline(model, policy), table, case)))
     assert len(decisions) >= 5
-    return Line(folder, model, policy, table, decisions)
+    return Line(folder, model, policy, table, decisions, later)
 
 
 @pytest.fixture
 def line(trained):
     with chdir(trained.folder):
         yield trained
+
+
+def frames_in(table):
+    """What a line holds at each second of `as_readings`."""
+    b = as_readings(table).filter(tag="b").select("time", b="value")
+    frames = as_readings(table).filter(tag="a").select("time", "label", a="value")
+    return frames.join_asof(b, on="time", tolerance=10).select("a", "b", "label")
+
+
+@pytest.mark.parametrize("trained", ["state by tags"], indirect=True)
+def test_readings_train_as_their_frames_do(line):
+    frames = frames_in(machine("state", 0)).with_row_index("time")
+    frames.write_parquet("frames.parquet")
+    command("train frames.parquet -o frames.model --config line --time time")
+    later = frames_in(line.table).select("a", "b")
+    expected = beltwise.Pipeline(beltwise.load("frames.model"), line.policy)
+    assert list(map(Decision.of, expected.push(later) + expected.end())) == line.decisions
 
 
 def test_the_model_decides_alike_or_refuses(line):
@@ -138,13 +184,13 @@ def test_the_model_decides_alike_or_refuses(line):
     ids = np.full(len(line.table), np.nan)
     for decision in line.decisions:
         ids[decision.first : decision.last + 1] = decision.item
-    outcome = line.model.decide(line.table, line.policy, items=ids)
+    outcome = line.model.decide(frames_in(line.table) if line.model.feed.tags else line.table, line.policy, items=ids)
     decided = zip(outcome.actions, outcome.flags, map(tuple, outcome.posterior.tolist()), strict=True)
     assert list(decided) == [(each.action, each.flags, each.posterior) for each in line.decisions]
 
 
 def test_score_decides_alike(line):
-    command("score line/line.model later.csv --config line -o decisions.parquet")
+    command(f"score line/line.model {line.later} --config line -o decisions.parquet")
     table = pl.read_parquet("decisions.parquet")
     flags = [tuple((text or "").split()) for text in table["flags"]]
     rows = zip(
@@ -162,7 +208,7 @@ def test_a_service_decides_alike(line):
     with subprocess.Popen(run, stderr=subprocess.PIPE, text=True) as service:
         try:
             assert any("Ready: " in said for said in service.stderr)
-            command(f"send later.csv --to {endpoint} --timeout 60")
+            command(f"send {line.later} --to {endpoint} --timeout 60")
             status = json.loads(command("status --state state --json"))
             with beltwise.Receiver(endpoint) as receiver:
                 while len(received) < status["counts"].get("items", 0):
@@ -175,14 +221,14 @@ def test_a_service_decides_alike(line):
 def test_evaluate_counts_alike(line):
     if len(line.model.labels) == 1:
         with pytest.raises(beltwise.InputError, match="score --events"):
-            command("evaluate line/line.model later.csv --config line")
+            command(f"evaluate line/line.model {line.later} --config line")
         return
-    figures = json.loads(command("evaluate line/line.model later.csv --config line --json"))
+    figures = json.loads(command(f"evaluate line/line.model {line.later} --config line --json"))
     outcomes = Counter(true_outcomes(line))
     counted = {(name, action): count for name, row in figures["confusion"].items() for action, count in row.items()}
     assert Counter(counted) == outcomes
     if line.model.feed.segmenter.kind != "frame":
-        by_event = json.loads(command("score line/line.model later.csv --config line --events"))
+        by_event = json.loads(command(f"score line/line.model {line.later} --config line --events"))
         assert [figures[key] for key in ("items", "missed", "merged")] == [
             by_event[key] for key in ("items", "missed", "merged")
         ]
@@ -205,11 +251,13 @@ def test_replay_lists_alike(line):
     config = tomlkit.parse(Path("line/beltwise.toml").read_text()).unwrap()
     loss = {name: {"left": 0, "right": 1} for name in line.model.class_names}
     Path("line/other.toml").write_text(tomlkit.dumps(config | {"policy": {"loss": loss, "fallback": "right"}}))
-    figures = json.loads(command("replay line/line.model later.csv --config line --new-config line/other.toml --json"))
+    figures = json.loads(
+        command(f"replay line/line.model {line.later} --config line --new-config line/other.toml --json")
+    )
     listed = [
         (each["item"], each["first"], each["last"], each["before"]) for each in figures["changes"] if each["before"]
     ]
     assert listed == [each[:4] for each in line.decisions]
     if line.policy.target and line.model.feed.segmenter.kind != "frame":
-        by_event = json.loads(command("score line/line.model later.csv --config line --events"))
+        by_event = json.loads(command(f"score line/line.model {line.later} --config line --events"))
         assert figures["cost_before"] == pytest.approx(by_event["cost"])

@@ -99,6 +99,16 @@ def test_a_machine_is_watched_as_told(tmp_path):
     assert "0.0001" in (tmp_path / "pump/quieter.toml").read_text()
 
 
+def test_a_historians_export_gives_an_alarm(tmp_path):
+    said = follow("tags", tmp_path)
+    assert "after: bearing 300 s, flow 150 s" in said
+    scored, live = next(csv.DictReader(lines(tmp_path / "alarms.csv"))), json.loads(lines(tmp_path / "alarm.json")[0])
+    assert len(lines(tmp_path / "alarms.csv")) == 2
+    assert scored["time"].startswith("2024-03-02 12:0")
+    assert (live["first"], live["blame"][0]["channel"]) == (int(scored["first"]), "bearing")
+    assert len(lines(tmp_path / "journalled.csv")) == len(lines(tmp_path / "later.csv"))
+
+
 def test_the_config_page_is_what_the_schema_gives():
     generator = runpy.run_path(str(ROOT / "docs/generate_config.py"))
     assert generator["PAGE"].read_text(encoding="utf-8") == generator["page"](), "run python docs/generate_config.py"

@@ -25,6 +25,7 @@ def ray_option(meaning: str) -> Any:
 
 
 Data = Annotated[str, Argument(metavar="DATA", help="A table: CSV, Parquet, JSON Lines or xlsx; - for standard input.")]
+ManyTables = Annotated[list[str], Argument(metavar="DATA...", help="Tables, or folders of them; - for standard input.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 ModelOutput = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to write the model.")]
 FrameRate = Annotated[float | None, Option("--rate", min=1e-9, metavar="N", help="With --events: frames per second.")]

@@ -112,13 +112,13 @@ def scenario(
     file: o.FileOptions,
 ) -> None:
     """Print a scenario that resembles a table of your own items."""
-    from beltwise.configs.schema import Columns
     from beltwise.simulators import scenario_from_items
     from beltwise.stream.datasets.columns import choose_features
-    from beltwise.stream.tables import open_table
+    from beltwise.stream.history.frames import open_frames
 
-    columns = o.overridden(Columns(), label=label, features=o.listed(features), ignore=o.listed(ignore), **file)
-    with open_table(data, columns) as table:
+    config = o.configured(None, label=label, features=o.listed(features), ignore=o.listed(ignore), **file)
+    with open_frames([data], config) as found:
+        table, columns = found.table, found.config.data
         names = choose_features(table, columns, [])
         chunk = table.read(names, [columns.label])
     labelled = [name is not None for name in chunk.texts[columns.label]]

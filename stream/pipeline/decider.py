@@ -258,4 +258,7 @@ def _seen(
 def _times(decisions: Decisions) -> Floats:
     """The items' own times in seconds, or the one time of their decision."""
     clock = decisions.clock
-    return np.array([clock] if decisions.time is None else [seconds_of(time, clock) for time in decisions.time], float)
+    times = [clock] if decisions.time is None else decisions.time
+    if len(times) > 1 and set(map(type, times)) == {float}:
+        return np.where(np.isnan(seconds := np.array(times)), clock, seconds)
+    return np.array([seconds_of(time, clock) for time in times], float)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from beltwise.detectors.arrays import Values
-from beltwise.stream.log import STAMPS, Block, Configure, Entry, Labelling, Tick
+from beltwise.stream.log import STAMPS, Block, Configure, Entry, Labelling, Readings, Tick
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.reports.period import Period, shown
 from beltwise.stream.service.journalling.journal import Journal
@@ -82,6 +82,28 @@ def write_frames(journal: Journal, writer: Writer, period: Period) -> None:
     with BufferedWriter(writer, table(Block(np.empty((0, 0))), 0.0, {})) as rows:
         for clock, block, channels in _with_channels(journal, period):
             rows.write(table(block, clock, channels))
+    if any(isinstance(entry, Readings) for _, entry in _entries(journal)):
+        logging.getLogger("beltwise").warning("The journal has readings of tags, which `export readings` writes.")
+
+
+def write_readings(journal: Journal, writer: Writer, period: Period) -> None:
+    """As they arrived, in long format. One without a time has that of its arrival."""
+
+    def table(readings: Readings, clock: float) -> dict[str, Values]:
+        value = readings.value.astype(object)
+        value[np.isnan(readings.value)] = None
+        value[list(readings.texts)] = list(readings.texts.values())
+        return {
+            "time": np.where(np.isfinite(readings.time), readings.time, clock),
+            "tag": np.array(readings.tags, object)[readings.tag],
+            "value": texts_of(value.tolist(), len(value)),
+            "source": texts_of(readings.source, len(value)),
+        }
+
+    with BufferedWriter(writer, table(Readings([], np.empty(0, np.int64), np.empty(0), np.empty(0)), 0.0)) as rows:
+        for clock, entry in _entries(journal):
+            if isinstance(entry, Readings) and period.holds(clock):
+                rows.write(table(entry, clock))
 
 
 def write_labels(journal: Journal, writer: Writer, period: Period) -> None:
@@ -100,5 +122,6 @@ def write_labels(journal: Journal, writer: Writer, period: Period) -> None:
 TABLES: dict[str, Callable[[Journal, Writer, Period], None]] = {
     "decisions": write_decisions,
     "frames": write_frames,
+    "readings": write_readings,
     "labels": write_labels,
 }

@@ -12,7 +12,7 @@ _EMPTY = "it is empty"
 TEXT = "it holds text"
 _ROW_NUMBER = "it is a row number"
 _ID = "it looks like an id"
-_TIME = "it is a time"
+TIME = "it is a time"
 
 # These match whole names, split into words, so that `width`, `cycle_time` and `edges_index` pass.
 _COUNTER = "(#|no|nr|num|number|index|idx)"
@@ -41,7 +41,7 @@ def objection(name: str, cells: pl.Series, decimal_mark: str) -> str | None:
     if cells.is_empty():
         return _EMPTY
     if 2 * cells.str.contains(DATE_OR_CLOCK).sum() > len(cells):
-        return _TIME
+        return TIME
     if not holds_numbers(cells, decimal_mark):
         return TEXT
     values = as_numbers(cells, decimal_mark).to_numpy()
@@ -59,7 +59,7 @@ def _by_name(words: str, values: Floats) -> str | None:
     if is_whole and re.fullmatch(f"{_NUMBERED}|table", words) and (np.diff(values) >= 0).all():
         return _ID
     is_calendar = is_whole and re.fullmatch(_CALENDAR_NAME, words)
-    return _TIME if is_calendar or re.fullmatch(_TIME_NAME, words) else None
+    return TIME if is_calendar or re.fullmatch(_TIME_NAME, words) else None
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -72,11 +72,11 @@ def _by_content(words: str, values: Floats) -> str | None:
     never_falls = (steps >= 0).all()
     # Most steps rather than all: counters restart, and clocks skip and jitter.
     if np.mean(abs(steps - pace) < 0.1 * abs(pace)) > 0.8:
-        return _ROW_NUMBER if abs(pace) == 1 else _TIME
+        return _ROW_NUMBER if abs(pace) == 1 else TIME
     is_unix_time = any(distinct[0] / unit > 1e9 and distinct[-1] / unit < 4e9 for unit in (1, 1e3, 1e6, 1e9))
     keeps_rising = never_falls or np.mean(steps > 0) > 0.95  # a restart sets a clock back
     if (never_falls and is_unix_time) or (keeps_rising and _CLOCK_WORDS & set(words.split())):
-        return _TIME
+        return TIME
     never_repeats = len(distinct) == len(values)
     has_no_gaps = len(distinct) >= _ROWS_FOR_A_PATTERN and (np.diff(distinct) == 1).all()
     only_rises = never_falls and never_repeats and len(values) >= _ROWS_FOR_A_TIE and not (values % 1).any()

@@ -74,7 +74,7 @@ class Tables(Table):
             self.columns += tuple(column for column in columns if not self.find(column))
 
     def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
-        for table in self._tables():
+        for table in self.tables():
             yield from table.chunks(numbers, texts)
 
     def with_times(self, *names: str) -> Self:
@@ -86,7 +86,7 @@ class Tables(Table):
     def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
         found: dict[str, FirstCells] = {}
         wanting = list(columns)
-        for table in self._tables():
+        for table in self.tables():
             known_as = {own: column for column in wanting if (own := table.find(column))}
             for own, more in table.first_cells(list(known_as)).items():
                 column = known_as[own]
@@ -95,7 +95,7 @@ class Tables(Table):
                 break
         return {column: found[column] for column in columns}
 
-    def _tables(self) -> Iterator[FileTable]:
+    def tables(self) -> Iterator[FileTable]:
         for at, file in enumerate(self.files):
             with file.open() if at else nullcontext(self._first) as table:
                 yield table

@@ -55,6 +55,17 @@ class FirstCells(NamedTuple):
     decimal_mark: str
 
 
+class LazyChunk(NamedTuple):
+    """Consecutive rows, of which a column is converted only as it is asked for. No cell becomes an object."""
+
+    cells: Callable[[str], pl.Series]
+    """As the file has them."""
+    numbers: Callable[[Sequence[str]], Floats]
+    distinct: Callable[[str], tuple[pl.Series, Ints]]
+    has_plain_times: bool
+    """No setting says that a cell which looks like a time is something else."""
+
+
 class Table(ABC):
     """The rows of one file, or of several as if they were one."""
 
@@ -158,6 +169,19 @@ class FileTable(Table):
             )
             for bookmark, batch in self._batches(number_columns, [*text_columns.values(), *dates], start)
         )
+
+    def lazy_chunks(self, numbers: Sequence[str], texts: Sequence[str]) -> Iterator[LazyChunk]:
+        def lazy(batch: pl.DataFrame) -> LazyChunk:
+            return LazyChunk(
+                lambda name: self._cells(batch, self.require(name)),
+                lambda names: self._numbers(batch, list(map(self.require, names))),
+                lambda name: self._distinct(batch, self.require(name)),
+                not self._stated.time_format,
+            )
+
+        texts = list(map(self.require, texts))
+        texts += filter(None, map(self._date_beside, list(texts)))
+        return (lazy(batch) for _, batch in self._batches(list(map(self.require, numbers)), texts, None))
 
     def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
         samples = {column: pl.Series(dtype=pl.String) for column in columns}

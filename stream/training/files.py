@@ -26,7 +26,9 @@ from beltwise.stream.datasets.parts import chains, head_of, naming
 from beltwise.stream.datasets.reader import SAMPLES_PER_RECORDING, ItemReader, require_short_recording, too_long
 from beltwise.stream.datasets.sample import rows_to_hold
 from beltwise.stream.datasets.survey import Survey
-from beltwise.stream.tables import Chunk, Table, Tables, open_tables
+from beltwise.stream.history.choosing import remembered
+from beltwise.stream.history.frames import open_frames
+from beltwise.stream.tables import Chunk, Table, Tables
 from beltwise.stream.training.caps import capped
 from beltwise.stream.training.front_end import settled
 from beltwise.stream.training.in_memory import train, with_feed
@@ -65,7 +67,8 @@ def fit_files(
     with ExitStack() as stack:
         executor = spread or stack.enter_context(thread_map())
         listed = [paths] if isinstance(paths, str | PathLike) else paths
-        table = stack.enter_context(open_tables([fspath(path) for path in listed], executor, config.data))
+        found = stack.enter_context(open_frames([fspath(path) for path in listed], config, executor=executor))
+        table, config, executor = found.table, found.config, found.executor
         roles, request = request_for(table, config, all_good=all_good, ranges=ranges, order=order)
         request = replace(request, progress=progress)
         sample_rows = sample or rows_to_hold(len(roles.channels))
@@ -84,6 +87,9 @@ def fit_files(
             model = _train_out_of_core(table, reader, request, notes, executor)
     if roles.item and request.feed.segmenter.uses_item_column:
         model = replace(model, feed=model.feed.model_copy(update={"item_column": roles.item}))
+    if found.tags:
+        tags, notes = remembered(found.tags, model.inputs)
+        model = replace(model, feed=model.feed.model_copy(update={"tags": tags}), report=(*notes, *model.report))
     return model
 
 

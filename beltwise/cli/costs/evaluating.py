@@ -83,7 +83,8 @@ def evaluate(
     from beltwise.stream.evaluation.folds import cross_validated, cross_validated_events
     from beltwise.stream.evaluation.held_out import held_out
     from beltwise.stream.evaluation.summary import pooled
-    from beltwise.stream.tables.many import expanded, open_tables, title_of
+    from beltwise.stream.history.frames import open_frames
+    from beltwise.stream.tables.many import expanded, title_of
 
     model, data = model_and_data(files)
     if (model and (folds or features or ignore)) or (not model and delay is not None):
@@ -93,15 +94,16 @@ def evaluate(
     o.require_apart(report, *expanded(files), config_file)
     columns = {"label": label, "item": item, "group": group, "time": time}
     config = o.configured(config_file, **columns, **file, features=o.listed(features), ignore=o.listed(ignore))
-    with o.spreading(workers, cluster, data) as executor, open_tables(data, executor, config.data) as table:
+    models = o.models_of(model, config) if model else None
+    with o.spreading(workers, cluster, data) as spread, open_frames(data, config, models, spread) as found:
+        table, config, executor = found.table, found.config, found.executor
         table.require(config.data.label)
         if events:
             with progress_bar("Cross-validating") as progress:
                 score = cross_validated_events(table, folds or 5, config, progress)
             print(json.dumps(score.summary(rate), indent=2))
             return
-        if model:
-            models = o.models_of(model, config)
+        if models:
             summaries = held_out(table, models, config, executor, delay=delay, target=target, sample=sample)
             method = "held out" if delay is None else f"in stream order, with labels {delay:,} items late"
         else:

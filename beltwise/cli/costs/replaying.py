@@ -44,9 +44,10 @@ def replay(
     from beltwise.plant.folders import lines_in
     from beltwise.stream.evaluation.figures import plain
     from beltwise.stream.evaluation.replay import RunSetup, replay_journals, replay_tables
+    from beltwise.stream.history.frames import open_frames, require_same_frames
     from beltwise.stream.log import Configure
     from beltwise.stream.pipeline.layout import MAIN
-    from beltwise.stream.tables.many import expanded, open_tables
+    from beltwise.stream.tables.many import expanded
 
     files, listed = files or [], _CHANGES_IN_JSON if as_json else _CHANGES_LISTED
     if new_model is None and new_config is None:
@@ -64,9 +65,13 @@ def replay(
             if stated:
                 data = o.overridden(stated.data, **columns) if "data" in stated.model_fields_set else old.data
                 new = stated.model_copy(update={"data": data})
-            setups = RunSetup.of(o.models_of(model, old), old), RunSetup.of(o.models_of(new_model or model, new), new)
-            with open_tables(files[1:], executor, old.data) as table:
-                figures, changes = replay_tables(table, *setups, executor, listed, output)
+            before, after = o.models_of(model, old), o.models_of(new_model or model, new)
+            with open_frames(files[1:], old, before, executor) as found:
+                if found.tags:
+                    require_same_frames(found.tags, after[MAIN], new)
+                    old, new = found.config, new.model_copy(update={"data": found.config.data})
+                setups = RunSetup.of(before, old), RunSetup.of(after, new)
+                figures, changes = replay_tables(found.table, *setups, found.executor, listed, output)
         else:
             folders = [line for state in states or [o.DEFAULT_STATE] for line in lines_in(state).values() or [state]]
             models = ({MAIN: load(new_model)} if new_model else {}) | (o.context_models(stated) if stated else {})

@@ -89,13 +89,13 @@ def _on_a_table(model: str, data: str, config: "Config") -> "TuningSession":
     from beltwise.console.data_sources import scored_recording
     from beltwise.console.tuning import TuningSession
     from beltwise.detectors.decisions.policy import Policy
-    from beltwise.stream.tables import open_table
+    from beltwise.stream.history.frames import open_frames
 
     # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.
     uncapped = Policy(target=config.policy.target)
     scoring = config.model_copy(update={"policy": uncapped}) if config.policy.is_capped else config
-    with open_table(data, config.data) as table:
-        scored = scored_recording(o.models_of(Path(model), config), scoring, table)
+    with open_frames([data], scoring, models := o.models_of(Path(model), config)) as found:
+        scored = scored_recording(models, found.config, found.table)
     is_detector = scored.raw_scores is not None
     return TuningSession(scored, _for_scores(config.policy, scored.classes[1]) if is_detector else config.policy)
 

@@ -16,7 +16,7 @@ _LABEL_COLUMNS = ("source", "item", "key", "since", "until", "action", "found", 
 
 @o.reads_tables
 def send(
-    data: o.Data,
+    data: o.ManyTables,
     to: o.To,
     rate: o.Rate = None,
     source: o.SourceName = "default",
@@ -30,17 +30,25 @@ def send(
     *,
     file: o.FileOptions,
 ) -> None:
-    """Send a table's rows as frames, and wait until all are acknowledged. Columns are matched by name."""
+    """Send a table's rows as frames or readings, and wait until all are acknowledged. Channels are matched by name."""
     from beltwise.stream.clients.pacing import Pacer
     from beltwise.stream.clients.sender import Sender
     from beltwise.stream.datasets.blocks import table_blocks
-    from beltwise.stream.tables import open_table
+    from beltwise.stream.history.frames import history_in
+    from beltwise.stream.history.sending import send_history
+    from beltwise.stream.tables import open_tables
 
-    given = o.configured(config_file, time=time, **file).data
-    with open_table(data, given) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
+    config = o.configured(config_file, time=time, group=group, **file)
+    given = config.data
+    with open_tables(data, map, given) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
         line = sender.line()
+        if history := history_in(table, config, line["channels"]):
+            sent = send_history(history, sender, line, source, rate)
+            sender.flush()
+            log.info("Sent %s readings.", f"{sent:,}")
+            return
         pacer = Pacer(sender, rate, marked_contexts=line["marked_contexts"])
-        columns = o.overridden(given, item=item or given.item or line["item_column"], group=group)
+        columns = o.overridden(given, item=item or given.item or line["item_column"])
         for block, _ in table_blocks(
             table, line["channels"], line["categories"], columns, numbered=line["is_sequential"], source=source
         ):

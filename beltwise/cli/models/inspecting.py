@@ -9,7 +9,7 @@ from beltwise.cli import options as o
 from beltwise.detectors.errors import InputError
 
 if TYPE_CHECKING:
-    from beltwise.configs.schema import Columns
+    from beltwise.configs.schema import Config
     from beltwise.detectors.decisions.policy import Policy
     from beltwise.detectors.model import Model
     from beltwise.detectors.training.data.dataset import Dataset
@@ -44,7 +44,7 @@ def explain(
         print(*model.report, *model.rule(config.policy).describe(), *_closed_forms(model, config.policy), sep="\n")
         return
     knows_only_good = model.class_names == (GOOD,)
-    dataset = _items_in(data, model, config.data, needs_labels=decision is None and not knows_only_good)
+    dataset = _items_in(data, model, config, needs_labels=decision is None and not knows_only_good)
     model = replace(model, categories={})  # the levels are numbers by now
     if decision is None and knows_only_good:
         blamed = attribution.blame_features(model, dataset.frames, items=dataset.items)
@@ -70,22 +70,24 @@ def explain(
         print(f"  {feature:30} {amount:+10.3g}")
 
 
-def _items_in(data: str, model: "Model", columns: "Columns", needs_labels: bool) -> "Dataset":
+def _items_in(data: str, model: "Model", config: "Config", needs_labels: bool) -> "Dataset":
     """The model's inputs, without the rows that lie between items."""
     from beltwise.stream.datasets.columns import Roles
     from beltwise.stream.datasets.parts import naming
-    from beltwise.stream.tables import open_table
+    from beltwise.stream.history.frames import open_frames
+    from beltwise.stream.pipeline.layout import MAIN
 
     feed = model.feed
     if feed.segmenter.needs_borders or (feed.front_end and feed.front_end.has_state):
         raise InputError("this needs a table of items, and the model reads a raw feed; `beltwise tune` explains those")
+    columns = config.data
     label = columns.label if needs_labels else None
     roles = Roles(model.inputs, list(model.categories), label, columns.item or feed.item_column)
-    with open_table(data, columns) as table:
-        rows = roles.read(table)
+    with open_frames([data], config.model_copy(update={"contexts": {}}), {MAIN: model}) as found:
+        rows = roles.read(found.table)
     if roles.item:
         rows = rows[rows.texts[roles.item].astype(bool).nonzero()[0]]
-    with naming(table.name):
+    with naming(found.table.name):
         return roles.dataset(rows, model.categories)
 
 

@@ -14,7 +14,7 @@ from beltwise.detectors.errors import InputError
 @o.reads_tables
 def score(
     model_file: o.ModelFile,
-    data: o.Data,
+    data: o.ManyTables,
     config_file: o.ConfigFile = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="By default CSV on stdout.")] = None,
     item: o.ItemColumn = None,
@@ -29,17 +29,21 @@ def score(
 ) -> None:
     """Decide on every item of a table. The model stays frozen."""
     from beltwise.detectors.model_file import load
+    from beltwise.stream.history.frames import open_frames
+    from beltwise.stream.pipeline.layout import MAIN
     from beltwise.stream.scoring import Scorer
-    from beltwise.stream.tables import open_table, open_writer
+    from beltwise.stream.tables import open_writer
+    from beltwise.stream.tables.many import expanded
 
     config, model = o.configured(config_file, item=item, group=group, time=time, label=label, **file), load(model_file)
-    o.require_apart(output, model_file, data, config_file)
+    o.require_apart(output, model_file, *expanded(data), config_file)
     if output and events:
         raise InputError("--events prints a summary and no decisions; leave out -o")
     if frames and events:
         raise InputError("--frames and --events exclude each other; keep one")
-    scorer = Scorer(model, config.line, config.data, o.context_models(config))
-    with open_table(data, config.data) as table:
+    models = o.context_models(config)
+    with open_frames(data, config, {MAIN: model, **models}) as found:
+        table, scorer = found.table, Scorer(model, config.line, found.config.data, models)
         if events:
             print(json.dumps(scorer.events(table).summary(rate), indent=2))
         else:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @o.reads_tables
 def train(
-    data: Annotated[list[str], Argument(metavar="DATA...", help="Tables, or folders of them; - for standard input.")],
+    data: o.ManyTables,
     output: o.ModelOutput,
     label: o.LabelColumn = None,
     item: o.ItemColumn = None,
@@ -112,14 +112,15 @@ def certify(
 ) -> None:
     """Calibrate a model for a guaranteed miss or false-alarm rate, on labelled data that it has never seen."""
     from beltwise.detectors.model_file import load
-    from beltwise.stream.tables import open_table
+    from beltwise.stream.history.frames import open_frames
+    from beltwise.stream.pipeline.layout import MAIN
     from beltwise.stream.training.certifying import certify_on
 
     config = o.configured(config_file, label=label, item=item, group=group, **file)
     model = load(model_file)
     o.require_apart(output, data, config_file)
-    with open_table(data, config.data) as table:
-        _write(certify_on(table, model, config), output, config)
+    with open_frames([data], config.model_copy(update={"contexts": {}}), {MAIN: model}) as found:
+        _write(certify_on(found.table, model, config.model_copy(update={"data": found.config.data})), output, config)
 
 
 def _write(model: "Model", output: Path, config: "Config") -> None:

@@ -1,0 +1,187 @@
+"""Long-format history as a table of frames, made by the line's own code. Whatever reads tables can then read it."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from beltwise.configs.line import LineSettings
+from beltwise.configs.schema import Columns, Config
+from beltwise.detectors.arrays import Values
+from beltwise.detectors.errors import InputError, listing
+from beltwise.detectors.model import Model
+from beltwise.detectors.tags import Tags
+from beltwise.stream.datasets.columns import SEQ
+from beltwise.stream.datasets.executors import Executor
+from beltwise.stream.history.choosing import TagChoice, chosen_tags
+from beltwise.stream.history.rates import core_of
+from beltwise.stream.history.reading import History, read_history
+from beltwise.stream.history.shape import long_columns
+from beltwise.stream.history.times import written
+from beltwise.stream.log import DEFAULT_SOURCE
+from beltwise.stream.pipeline.layout import MAIN, Layout
+from beltwise.stream.readings.framer import Framer, Now
+from beltwise.stream.readings.holding import SECOND, Frames, Series, Timing
+from beltwise.stream.readings.source import TagSource
+from beltwise.stream.tables import Tables, open_tables, open_writer
+from beltwise.stream.tables.many import File, open_files
+
+log = logging.getLogger("beltwise")
+_OFTEN_STALE = 0.05
+
+
+@dataclass(frozen=True)
+class Framed:
+    """A table with a row for each frame, and the config by which to read it."""
+
+    table: Tables
+    config: Config
+    executor: Executor
+    """For tasks on the table. Frames that were made here lie on this machine alone."""
+    tags: Tags | None = None
+    """How the frames were made. None if the table had them already."""
+
+
+@contextmanager
+def open_frames(
+    paths: Sequence[str], config: Config, models: Mapping[str, Model] | None = None, executor: Executor = map
+) -> Iterator[Framed]:
+    """Tables, or folders of them. They are for the line of these `models` or, without any, for training."""
+    with open_tables(paths, executor, config.data) as table, _framed(table, config, models, executor) as found:
+        yield found
+
+
+@contextmanager
+def _framed(table: Tables, config: Config, models: Mapping[str, Model] | None, executor: Executor) -> Iterator[Framed]:
+    has_frames = models is not None and all(map(table.find, models[MAIN].inputs))
+    layout = _layout(config, models) if models and not has_frames else None
+    if has_frames or (history := history_in(table, config, layout.channels if layout else None)) is None:
+        yield Framed(table, config, executor)
+        return
+    if layout:
+        require_period(history, layout.tags.period)
+        choice = TagChoice(list(layout.channels), None, layout.categories, layout.tags)
+        sources = dict(history.by_source(choice.channels, choice.categories))
+    else:
+        choice, sources = chosen_tags(history, config)
+    channels, features, categories, tags = choice
+    timing = Timing.of(tags, channels)
+    sources = {name: without_wild_times(each, timing, history.name) for name, each in sources.items()}
+    given = config.data
+    columns = Columns(label=given.label, time=history.columns.time, group=history.columns.group, features=features)
+    if clash := {columns.time, columns.group} & set(channels):
+        raise InputError(f"{table.name}: a tag and a column are both named {clash.pop()!r}; rename the column")
+    with TemporaryDirectory(prefix="beltwise-") as scratch:
+        with open_writer(path := Path(scratch) / "frames.parquet") as writer:
+            for rows in _rows(history, sources, timing, categories, given.label):
+                writer.write(rows)
+        del history, sources
+        with open_files([File(table.name, str(path), columns)]) as frames:
+            yield Framed(frames, config.model_copy(update={"data": columns}), map, tags)
+
+
+def _layout(config: Config, models: Mapping[str, Model]) -> Layout:
+    """A policy plays no part in the frames, and may ask for a cap that the model has yet to get."""
+    contexts = {name: each.model_copy(update={"policy": None}) for name, each in config.contexts.items()}
+    line = LineSettings(tags=config.tags, front_end=config.front_end, segmenter=config.segmenter, contexts=contexts)
+    return Layout(line, models, models)
+
+
+def history_in(table: Tables, config: Config, channels: Sequence[str] | None) -> History | None:
+    """None if the table has frames, as one does that has a column for each of a line's `channels`."""
+    if channels and all(map(table.find, channels)):
+        return None
+    if (columns := long_columns(table, config.data, config.training.discrete)) is None:
+        return None
+    history = read_history(table, columns)
+    if channels:
+        history.require_some_of(channels)
+        if unknown := [name for name in history.tags if name not in (*channels, config.data.label)]:
+            log.info("Passed over the tags that the line does not have: %s.", listing(unknown))
+    return history
+
+
+def require_period(history: History, period: float | None) -> None:
+    if not period:
+        raise InputError(
+            f"{history.name} has a row for each reading, and the model was trained on frames; "
+            "set tags.period to the seconds between those"
+        )
+
+
+def require_same_frames(tags: Tags, model: Model, config: Config) -> None:
+    """For a second run over frames that were made with these `tags`."""
+    own = (model.feed.tags or Tags(period=tags.period)).on_line(config.tags)
+    made, wanted = (Timing.of(each, model.inputs) for each in (tags, own))
+    if made.period != wanted.period or (made.stale != wanted.stale).any():
+        raise InputError(
+            "the two runs would make different frames of the readings, so their items cannot be paired; "
+            "give both configs the same tags.period and tags.stale_by_tag, or compare them with `beltwise evaluate`"
+        )
+
+
+def frames_of(readings: Series, timing: Timing) -> Iterator[Frames]:
+    """Of one source's readings, which are in order."""
+    framer, now = Framer.of(timing.channels), Now(timing, lambda *_: None, is_ordered=True)
+    yield from framer.take(readings, now)
+    yield from framer.finish(now)
+
+
+def without_wild_times(readings: Series, timing: Timing, place: str) -> Series:
+    """A setpoint's value from long before the others is no fault, and stays."""
+    core = core_of(readings)
+    if core == slice(0, len(readings)):
+        return readings
+    is_kept = np.zeros(len(readings), bool)
+    is_kept[core] = True
+    is_kept[: core.start] = ~timing.expires[readings.tag[: core.start]]
+    if len(wild := readings[~is_kept]):
+        said = "%s: %s readings lie far from all others in time, and are left out, such as one of %r at %s."
+        example = np.datetime64(int(wild.time[0]) // SECOND, "s")
+        log.warning(said, place, f"{len(wild):,}", timing.channels[wild.tag[0]], example)
+    return readings[is_kept]
+
+
+def _rows(
+    history: History,
+    sources: Mapping[str | None, Series],
+    timing: Timing,
+    categories: Mapping[str, Sequence[str]],
+    label: str,
+) -> Iterator[dict[str, Values]]:
+    """A frame has the latest label at or before its time."""
+    stale, made, lost = np.zeros(len(timing.channels), np.int64), 0, 0
+    for group, readings in sources.items():
+        source = TagSource(DEFAULT_SOURCE, Framer.of(timing.channels))
+        labels = history.labels(group, label)
+        for frames in frames_of(readings, timing):
+            length = len(frames.x)
+            times = (frames.first + np.arange(length)) * timing.period
+            rows: dict[str, Values] = {history.columns.time: written(times, history.style)}
+            rows[SEQ] = (source.block_of(frames).seq or 0) + np.arange(length)
+            if history.columns.group:
+                rows[history.columns.group] = np.full(length, group, object)
+            if labels:
+                since, names, places = labels
+                rows[label] = np.array([*names, None], object)[
+                    np.append(places, -1)[since.searchsorted(times, "right") - 1]
+                ]
+            rows |= dict(zip(timing.channels, frames.x.T, strict=True))
+            for name, levels in categories.items():
+                rows[name] = np.array([*levels, None], object)[np.nan_to_num(rows[name], nan=-1).astype(int)]
+            yield rows
+            stale += np.count_nonzero(frames.is_stale, axis=0)
+            made += length
+        lost += source.next_seq
+    if not made:
+        raise InputError(f"{history.name}: no reading of {listing(timing.channels)} has a time; mend the file")
+    said = f"Made {made:,} frames, one every {timing.period / SECOND:g} s."
+    log.info("%s%s", said, f" Where no tag reported, {lost - made:,} are left out." * (lost > made))
+    for name, count in zip(timing.channels, stale.tolist(), strict=True):
+        if count:
+            said = "The tag %r is stale, and so missing, in %s frames; tags.stale_by_tag says how long it is held."
+            log.log(logging.WARNING if count > _OFTEN_STALE * made else logging.INFO, said, name, f"{count:,}")

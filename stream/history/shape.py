@@ -1,0 +1,111 @@
+"""Telling a long-format table from one with a column for each channel, and finding its columns."""
+
+import logging
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from beltwise.configs.schema import Columns
+from beltwise.detectors.errors import InputError, listing
+from beltwise.stream.tables import Table
+from beltwise.stream.tables.features import TEXT, TIME
+
+log = logging.getLogger("beltwise")
+
+_TAG = r"(tag|var|variable|signal|channel|metric|parameter|point|node|field|topic)(name|id|path|index|key)?"
+_VALUE = r"(tag|var|raw|float|numeric|measured)?(value|val)|v|reading"
+_QUALITY = r"(data|opc)?quality(code)?|q|statuscode"
+_NARROW = 6
+"""A table of more columns is not long-format, unless their names say so."""
+
+
+class LongColumns(NamedTuple):
+    time: str
+    tag: str
+    value: str
+    quality: str | None
+    label: str | None
+    group: str | None
+    others: tuple[str, ...]
+    """Those with few different values, which might tell machines apart."""
+
+
+def long_columns(table: Table, stated: Columns, discrete: Sequence[str] = ()) -> LongColumns | None:
+    """None if the table has a column for each channel. A column that has another role names no tags."""
+    roles = stated.label, stated.item, stated.group, stated.context, stated.weight, stated.time, stated.quality
+    taken = {table.find(name) for name in (*roles, *stated.ignore, *discrete, *(stated.features or ())) if name}
+    free = [name for name in table.columns if name not in taken]
+    tag = table.require(stated.tag) if stated.tag else _named(_TAG, free)
+    value = table.require(stated.value) if stated.value else _named(_VALUE, free)
+    is_stated = bool(stated.tag or stated.value)
+    if not (is_stated or (tag and value) or len(table.columns) <= _NARROW):
+        return None
+    quality = table.require(stated.quality) if stated.quality else _quality(table, free)
+    survey = table.survey(free)
+    others = {name: kind for name, kind in survey.items() if name not in (tag, value, quality)}
+    time = table.require(stated.time) if stated.time else _time(table, [n for n in others if others[n] == TIME])
+    numbers = [name for name, kind in others.items() if kind is None]
+    texts = [name for name, kind in others.items() if kind == TEXT and _repeats(table, name)]
+    is_named = is_stated or bool(tag and value and (not numbers or (time and _repeats(table, tag))))
+    if not is_named:
+        if not time or len(numbers) != (0 if value else 1) or not (tag or texts):
+            return None
+        if not tag and not _share_times(table, time, texts[0]) and not (value and len(texts) == 1):
+            said = "If %r names the tag of each row of %s, set data.tag; otherwise leave it out with data.ignore."
+            log.warning(said, texts[0], table.name)
+            return None
+    tag, value = tag or _only(table, "tag", texts), value or _only(table, "value", numbers)
+    if not time:
+        raise InputError(
+            f"{table.name} has a row for each reading of a {tag!r}, and no column of times was found; "
+            f"name it as data.time, or pool all the values with data.ignore = [{tag!r}]"
+        )
+    for setting in ("item", "context", "weight"):
+        if getattr(stated, setting):
+            raise InputError(
+                f"{table.name} has a row for each reading, and those have no {setting}; unset data.{setting}"
+            )
+    group = table.require(stated.group) if stated.group else None
+    spare = [name for name, kind in others.items() if name not in (time, tag, value) and kind != TIME]
+    few = tuple(name for name in spare if _repeats(table, name))
+    return LongColumns(time, tag, value, quality, table.find(stated.label), group, few)
+
+
+def _named(pattern: str, columns: Sequence[str]) -> str | None:
+    return next((name for name in columns if re.fullmatch(pattern, re.sub(r"[\W_]", "", name.casefold()))), None)
+
+
+def _quality(table: Table, columns: Sequence[str]) -> str | None:
+    """A `status` may be anything, so its words must show it."""
+    if (status := _named("status", columns)) and not _named(_QUALITY, columns):
+        return status if table.first_cells([status])[status].cells.str.contains("(?i)^good").any() else None
+    return _named(_QUALITY, columns)
+
+
+def _time(table: Table, candidates: list[str]) -> str | None:
+    """Of a date and a time of day, the reader joins the first to the second."""
+    if len(candidates) < 2:
+        return next(iter(candidates), None)
+    first = table.first_cells(candidates)
+    return next((name for name in candidates if first[name].cells.str.contains(":").any()), candidates[0])
+
+
+def _repeats(table: Table, column: str) -> bool:
+    cells = table.first_cells([column])[column].cells
+    return 2 * cells.n_unique() <= len(cells)
+
+
+def _share_times(table: Table, time: str, column: str) -> bool:
+    """Whether most times come once for each of several names, as when tags are read together."""
+    texts = next(table.chunks((), [time, column])).texts
+    rows = len(texts[time])
+    return 3 * len(set(texts[time])) <= 2 * rows and len(set(zip(texts[time], texts[column], strict=True))) == rows
+
+
+def _only(table: Table, setting: str, candidates: list[str]) -> str:
+    if len(candidates) != 1:
+        raise InputError(
+            f"{table.name} has a row for each reading, but it is not clear which column holds the {setting}; "
+            f"set data.{setting} to one of {listing(candidates or table.columns)}"
+        )
+    return candidates[0]
