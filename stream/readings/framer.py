@@ -30,6 +30,8 @@ _MOST_LOOSE = 4096
 _MOST_PARTS = 64
 _LONGEST_PATIENCE = 120 * SECOND
 """A source that pauses for longer has had an outage, and does not just send in batches."""
+_SAME_CLOCK = 60 * SECOND
+"""If a source's time is this near the line's, the line's clock contradicts a tag that lies ahead."""
 _TIME_TO_BELIEVE = 10 * SECOND
 """A sender that repeats itself after a break has caught up by then. A clock that was set has not."""
 
@@ -113,7 +115,8 @@ class Framer(Struct):
         if now.uptime < self.next_due(now):
             return
         if self.doubted and now.uptime >= self._end_of_doubt(now):
-            (self._believe if len(self.doubted) > 1 or self.front == NEVER else self._settle_doubts)(now)
+            is_credible = len(self.doubted) > 1 and abs(self.offsets[1]) > _SAME_CLOCK
+            (self._believe if is_credible or self.front == NEVER else self._settle_doubts)(now)
         if self.gathering and now.uptime >= self.gathers_until:
             self._stop_gathering()
         if self.front == NEVER or self.gathering:

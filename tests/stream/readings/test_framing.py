@@ -165,6 +165,13 @@ def test_a_tag_with_a_wrong_clock_counts_as_of_its_arrival(error, tag, has_ticks
     assert "'b'" not in line.said()
 
 
+def test_a_wrong_clock_among_quiet_tags_floods_nothing():
+    line = Line(stale=0)
+    line.live(steady(0, 3) + [("c", T0 + 3600 + second, second, second) for second in range(3, 60)], 0, 60)
+    assert list(line.last()) == list(range(56))
+    assert line.last()[55][:3] == [2, 2, 55]
+
+
 def test_frames_come_by_the_clock_when_all_tags_are_quiet():
     line = Line(stale=0)
     line.live(steady(0, 3), 0, 200)
