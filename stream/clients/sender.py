@@ -5,6 +5,7 @@ import logging
 import secrets
 import threading
 from collections.abc import Callable, Sequence
+from time import time as _clock
 from typing import Any, Self
 
 import msgspec
@@ -148,11 +149,11 @@ class Sender:
     ) -> None:
         """Send readings of single tags, of which the line makes frames. Each argument is one value, or one for each.
 
-        Without a `time`, a reading counts as of its arrival. A value of bad `quality` is missing. Closing the sender
+        By default `time` is that of the call. A value of bad `quality` is missing. Closing the sender
         leaves the line's held values as they are; `end` makes the last frames at once, and has them forgotten.
         """
         source = self._name(source)
-        columns = plain_columns(tag, value, time, quality)
+        columns = plain_columns(tag, value, _clock() if time is None else time, quality)
         if list in map(type, columns) or np.ndarray in map(type, columns):
             self.forward(readings_of(source, *columns))
         else:
