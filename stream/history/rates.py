@@ -15,8 +15,8 @@ _ROOM = 5
 _LEAST_PERIODS = 3
 _FEW, _MANY = 5, 20
 """Intervals that show a fixed rate, and intervals that show how long a silence may be."""
-_JITTER, _ON_TIME = 1.6, 0.95
-"""A tag has a fixed rate if that share of its intervals is within so many of the usual one."""
+_JITTER, _ON_TIME = 2.5, 0.95
+"""A tag has a fixed rate if that share of its intervals is within so many of the usual one. Loggers skip some."""
 _STATES = 10
 """With no more different values, and none sent twice in a row, a tag is a state or a setpoint."""
 _REPEATS = 0.01

@@ -94,6 +94,13 @@ def test_defaults_follow_how_each_tag_reports(frames):
     assert (table["setpoint"][0], table["setpoint"][-1], len(table)) == ("60", "65", pytest.approx(8640, abs=1))
 
 
+def test_a_logger_that_skips_and_stops_still_has_a_fixed_rate(frames):
+    seconds = np.cumsum(np.where(np.arange(2000) == 1000, 5000, 1 + (np.arange(2000) % 10 == 0)))
+    table, tags = frames(readings(a=noise(seconds), b=noise(seconds, 1)))
+    assert tags.stale_by_tag == {"a": 5, "b": 5}
+    assert table["a"].null_count() == 100
+
+
 def test_bad_quality_and_text_are_missing_and_said(frames, caplog):
     caplog.set_level(logging.INFO)
     rows = PLAIN.with_columns(pl.col("value").cast(pl.String), status=pl.lit("Good"))
