@@ -48,7 +48,7 @@ class History:
 
     @property
     def tags(self) -> list[str]:
-        return [name for name in self.names["tag"] if name is not None]
+        return sorted(name for name in self.names["tag"] if name is not None)
 
     def words_of(self, tag: str) -> list[str]:
         """Its values that are text."""
@@ -71,7 +71,7 @@ class History:
         is_used = (tag >= 0) & (readings.time != NEVER)
         if "group" not in self.coded:
             yield None, (readings if is_used.all() else readings[is_used]).in_order()
-        for place, name in enumerate(self.names.get("group", ())):
+        for place, name in sorted(enumerate(self.names.get("group", ())), key=lambda each: each[1] or ""):
             if len(own := readings[is_used & (self.coded["group"] == place)]):
                 yield name, own.in_order()
 

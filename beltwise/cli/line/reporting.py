@@ -14,7 +14,7 @@ _Since = Annotated[
     str | None, Option(metavar="TIME", help="Such as 2027-01-04T06:00, the latest 06:00, or 8h for so long ago.")
 ]
 _Until = Annotated[str | None, Option(metavar="TIME", help="The end of the period. By default now.")]
-_EXPORTS = ("model", "decisions", "frames", "labels", "items", "alarms")
+_EXPORTS = ("model", "decisions", "frames", "readings", "labels", "items", "alarms")
 
 
 def report(
