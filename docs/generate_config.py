@@ -6,6 +6,7 @@ from typing import Literal, get_args, get_origin
 import tomlkit
 from pydantic import Field
 
+from beltwise.configs.bridge import BridgeConfig
 from beltwise.configs.schema import Config
 from beltwise.detectors.segmenters.kinds import EACH_FRAME, KINDS
 from beltwise.detectors.segmenters.settings import Segmenting
@@ -80,13 +81,14 @@ def sections(schema, title, path, seen):
     return [
         f"## {title}",
         one_line(schema.__doc__),
-        "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]),
+        "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]) if rows else "",
         *nested,
     ]
 
 
 def page():
-    return "\n\n".join([INTRODUCTION.strip(), *filter(None, sections(Config, "Top level", "", {}))]) + "\n"
+    parts = [*sections(Config, "Top level", "", {}), *sections(BridgeConfig, "A bridge's config", "", {})]
+    return "\n\n".join([INTRODUCTION.strip(), *filter(None, parts)]) + "\n"
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import typer
 
 from beltwise.cli import demo, starting
 from beltwise.cli.costs import evaluating, replaying, tuning
-from beltwise.cli.line import alarms, connecting, operating, reporting, serving, status
+from beltwise.cli.line import alarms, bridging, connecting, operating, reporting, serving, status
 from beltwise.cli.models import inspecting, scoring, training
 from beltwise.cli.terminal import set_up_log
 from beltwise.detectors.errors import InputError, PassingError
@@ -20,7 +20,7 @@ _PANELS: dict[str, list[Any]] = {
     "Begin": [demo.demo, starting.init],
     "Models": [training.train, training.define, training.certify, scoring.score, inspecting.explain],
     "Costs and thresholds": [tuning.tune, evaluating.evaluate, replaying.replay, evaluating.metrics],
-    "The line": [serving.run, serving.stop, connecting.send, connecting.watch, connecting.label],
+    "The line": [serving.run, serving.stop, connecting.send, connecting.watch, connecting.label, bridging.bridge],
     "Simulation": [connecting.simulate, starting.scenario],
     "Operation": [
         status.status,

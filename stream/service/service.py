@@ -167,6 +167,7 @@ class Service:
             "receivers": {name: self._outbox.end - acked for name, acked in self._receivers.named.items()},
             "peers": self._peers.status(self.pipeline.state),
             "turn_seconds": np.quantile(self._turn_seconds, [0.5, 0.99]).tolist() if self._turn_seconds else None,
+            "travel": self.pipeline.travel(self.pipeline.state.odometers),
             "journal_bytes": self._keeper.size if self._keeper else None,
         }
 

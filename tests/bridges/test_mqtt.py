@@ -1,0 +1,164 @@
+"""The MQTT bridge as a process, between a real Mosquitto and a real line."""
+
+import signal
+import subprocess
+import time
+
+import pytest
+
+import beltwise
+from tests.fixtures.plant_servers import certify, spare_port
+
+WAYS = {
+    "decisions": "out/{source}/{action}",
+    "heartbeat": "alive",
+    "frames": [{"topic": "in/{source}"}],
+    "labels": [{"topic": "lab"}],
+}
+
+
+def item(key):
+    """Odd ones are grenades."""
+    return {"key": key, "weight": 6 * (key % 2) + key % 7 / 20, "red": 6 * (key % 2) + key % 5 / 20}
+
+
+def keys(client):
+    return [decision["key"] for decision in client.on("out/#")]
+
+
+def is_alive(client):
+    return client.on("alive") and client.on("alive")[-1]["alive"]
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+def test_frames_and_labels_go_in_and_decisions_come_out(version, serve, broker, bridge, until, ipc):
+    served, plant = serve(), broker.start().client("out/#", "alive")
+    plant.say("in/belt", item(99), retain=True)
+    running = bridge(mqtt={"url": broker.url, "version": version} | WAYS)
+    for key in range(50):
+        plant.say("in/belt", item(key) | {"device": "scale"} if key % 3 else item(key))
+        if key == 20:
+            for bad in (b"\xff", b"{", {"weight": 1}, {"weight": "heavy", "red": 1}, item(1) | {"key": [1]}):
+                plant.say("in/belt", bad)
+    until(lambda: len(keys(plant)) == 50)
+    assert [(topic, each["key"]) for topic, each in plant.got if topic != "alive"] == [
+        (f"out/belt/{'grenade' if key % 2 else 'apple'}", key) for key in range(50)
+    ]
+    for label in ({"key": 1, "label": "grenade"}, {"item": 3, "outcome": "failed"}, {"item": -1, "label": "x"}, {}):
+        plant.say("lab", label | {"source": "belt"})
+    with beltwise.Sender(ipc(), "a/+/#\n") as sender:
+        sender.send([0, 0])
+    until(lambda: plant.on("out/a%2F%2B%2F%23%0A/apple"))
+    wanted = {"messages_malformed": 4, "input_refused": 3, "retained_skipped": 1, "decisions": 51}
+    until(lambda: plant.on("alive") and wanted.items() <= plant.on("alive")[-1]["counts"].items())
+    assert (served.count("labels"), served.count("decisions_failed")) == (1, 1)
+    running.terminate()
+    assert running.wait() == 0
+    until(lambda: not is_alive(plant))
+    assert "in/belt: a message is left out, since it is neither JSON nor text" in running.log()
+    assert served.status()["undelivered"] == 0
+
+
+def test_readings_become_frames(serve, broker, bridge, until):
+    serve(line={"tags": {"period": 0.05, "wait": 0.1, "stale": 0}})
+    plant = broker.start().client("out/#")
+    plant.say("tags/weight", "6.1", retain=True)
+    bridge(mqtt={"url": broker.url, "decisions": WAYS["decisions"], "readings": [{"topic": "tags/+"}]})
+
+    def decided(reading, **wanted):
+        plant.got.clear()
+        until(lambda: plant.say("tags/red", reading) or any(wanted.items() <= each.items() for _, each in plant.got))
+
+    decided({"value": 5.9, "quality": "Good"}, action="grenade")
+    plant.say("tags/weight", "0.1")
+    decided({"value": 6, "quality": "Bad"}, action="apple")
+
+
+def test_the_broker_the_bridge_and_the_service_are_killed_in_turn(launch, broker, bridge, until, ipc):
+    service, config = launch("--listen", ipc()), {"url": broker.start().url} | WAYS
+    running, plant = bridge(mqtt=config), broker.client("out/#", "alive")
+    until(lambda: is_alive(plant))
+
+    service.kill()
+    until(lambda: plant.on("alive")[-1]["state"] == "the line does not answer")
+    for key in range(10):
+        plant.say("in/belt", item(key))
+    running.kill()  # with those in its hands
+    until(lambda: plant.on("alive")[-1]["state"] == "the bridge is gone")
+    for key in range(10, 20):
+        plant.say("in/belt", item(key))
+    running = bridge(mqtt=config)
+    launch("--listen", ipc())
+    until(lambda: len(keys(plant)) == 20 and is_alive(plant) and plant.on("alive")[-1]["counts"].get("decisions") == 20)
+    assert keys(plant) == list(range(20))
+
+    broker.process.kill()
+    broker.process.wait()
+    with beltwise.Sender(ipc(), "belt") as sender:
+        sender.send([[0, 0], [6, 6]], key=[20, 21])
+    until(lambda: "keeps trying" in running.log())
+    running.send_signal(signal.SIGSTOP)  # so that the subscriber is back first
+    plant = broker.start().client("out/#")
+    running.send_signal(signal.SIGCONT)
+    until(lambda: keys(plant) == [20, 21])
+    plant.say("in/belt", item(22))
+    until(lambda: keys(plant) == [20, 21, 22])
+
+
+def test_an_expired_decision_is_never_published(serve, broker, bridge, until, ipc):
+    served, plant = serve(line={"deadline": {"seconds": 0.5}}), broker.start().client("out/#")
+    broker.client("out/#", name="away").disconnect()
+    bridge(mqtt={"url": broker.url} | WAYS)
+    with beltwise.Sender(ipc()) as sender:
+        broker.process.send_signal(signal.SIGSTOP)
+        sender.send([0, 0], key=0)
+        time.sleep(0.6)
+        broker.process.send_signal(signal.SIGCONT)
+        until(lambda: served.count("decisions_expired") == 1)
+        until(lambda: sender.send([0, 0], key=1) or keys(plant))
+    assert 0 not in keys(plant)
+    time.sleep(0.6)
+    returned = broker.client("out/#", name="away")
+    plant.say("out/last", {"key": "last"})
+    assert until(lambda: keys(returned)) == ["last"]
+
+
+def test_a_decision_that_the_belt_has_passed_is_never_published(serve, broker, bridge, until, ipc):
+    served, plant = serve(line={"deadline": {"distance": 100}}), broker.start().client("out/#")
+    bridge(mqtt={"url": broker.url} | WAYS)
+    broker.process.send_signal(signal.SIGSTOP)
+    with beltwise.Sender(ipc()) as sender:
+        for key, position in enumerate((0, 50, 120)):
+            sender.send([0, key / 10], key=key, position=position)
+            sender.flush()
+    broker.process.send_signal(signal.SIGCONT)
+    until(lambda: len(keys(plant)) == 2 and served.count("decisions_expired") == 1)
+    assert keys(plant) == [1, 2]
+
+
+def test_tls_is_verified_and_the_password_is_kept_secret(serve, broker, bridge, until, tmp_path, ipc):
+    (certificate, key), own, port = certify(tmp_path / "broker"), certify(tmp_path / "own"), spare_port()
+    subprocess.run(["mosquitto_passwd", "-c", "-b", tmp_path / "users", "line", "hunter2"], check=True)
+    (tmp_path / "rights").write_text("user line\ntopic readwrite in/#\ntopic write alive\ntopic write out/+/apple\n")
+    (tmp_path / "secret").write_text("hunter2\n")
+    tls = [f"certfile {certificate}", f"keyfile {key}", f"cafile {own[0]}", "require_certificate true"]
+    broker.start(f"listener {port} 127.0.0.1", *tls, f"password_file {tmp_path}/users", f"acl_file {tmp_path}/rights")
+    config = {
+        "url": f"mqtts://127.0.0.1:{port}",
+        "username": "line",
+        "certificate": own[0],
+        "private_key": own[1],
+    } | WAYS
+    refused = [
+        bridge("is not trusted", mqtt=config | {"password_file": "secret"}),
+        bridge("check the login", mqtt=config | {"ca": certificate, "password_env": "KEY"}, env={"KEY": "hunter3"}),
+    ]
+    for each in refused:
+        each.kill()
+    served, plant = serve(), broker.client("out/#")
+    running = bridge(mqtt=config | {"ca": certificate, "password_file": "secret"})
+    for key in range(100):
+        plant.say("in/belt", item(key))
+    until(lambda: served.count("decisions_failed") == 50 and len(keys(plant)) == 50)
+    assert "The broker refused a message on out/" in running.log()
+    assert not any("hunter" in each.log() for each in (*refused, running))
