@@ -17,7 +17,7 @@ from beltwise.stream.pipeline.scorecard import Disposition, Scorecard
 from beltwise.stream.pipeline.selection import Selection
 from beltwise.stream.reports.gathering import LineHistory
 from beltwise.stream.reports.period import shown
-from beltwise.stream.service.journalling.downtime import outages_of
+from beltwise.stream.service.journalling.downtime import NOT_RECORDED, outages_of
 from beltwise.stream.service.journalling.totals import Cell
 
 _ESTIMATES = ("cost", "outgoing_defects")
@@ -45,8 +45,13 @@ def report_of(state: Path, since: float | None = None, until: float | None = Non
         contexts[context] = _context(counts, costs[-1].rule if costs else None)
 
     events, outages = history.events(stop), outages_of(state)
-    if not math.isfinite(start):
-        start = min([now, *(part.began for part in history.parts), *(each.since for each in outages)])
+    recorded_from = max((each.until for each in outages if each.cause == NOT_RECORDED), default=0.0)
+    outages = [each for each in outages if each.cause != NOT_RECORDED]
+    began = min([now, recorded_from or now, *(part.began for part in history.parts if part.cells)])
+    start = start if math.isfinite(start) else min([began, *(each.since for each in outages)])
+    if max(start, began) < recorded_from:
+        until_then = f" before {shown(recorded_from)}" if math.isfinite(recorded_from) else ""
+        notes.append(f"Downtime was not recorded{until_then}.")
     stop = max(min(stop, now), start)
     downtime = [
         {"since": max(each.since, start), "until": min(each.until, stop), "cause": each.cause}

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sqlite3
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 import beltwise
 from beltwise.plant.launch import LAUNCH_FORMAT, Launch
 from beltwise.stream.outputs import Decisions
+from beltwise.stream.reports.report import report_of
 from beltwise.stream.service.journalling.compact import expanded
 from beltwise.stream.service.journalling.journal import Journal
 
@@ -79,3 +81,10 @@ def test_newer_formats_are_refused(state):
         db.execute("PRAGMA user_version = 999")
     with pytest.raises(beltwise.InputError, match="format 999"):
         Journal(state)
+
+
+def test_a_report_counts_what_the_journal_holds(state):
+    report = report_of(state)
+    assert report["actions"] == Counter(each["action"] for each in EXPECTED["decisions"])
+    assert report["labels"] == {"grenade": {"grenade": 1}}
+    assert report["notes"] == ["Downtime was not recorded."]

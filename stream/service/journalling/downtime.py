@@ -12,8 +12,10 @@ from msgspec import Struct
 _PULSE_FILE, _OUTAGES_FILE = "pulse", "downtime.jsonl"
 _PULSE = struct.Struct("<dB")
 """The time, and an index into the causes: what it will have been, if no later pulse follows."""
-_CAUSES = ("crashed or stalled", "stopped", "input held back")
-_CRASHED, _STOPPED, _HELD = range(3)
+NOT_RECORDED = "not recorded"
+"""The cause of the first outage, which stands for all the time before the first pulse."""
+_CAUSES = ("crashed or stalled", "stopped", "input held back", NOT_RECORDED)
+_CRASHED, _STOPPED, _HELD, _UNKNOWN = range(4)
 _SECONDS_BETWEEN_PULSES, _SHORTEST_STALL = 1.0, 5.0
 
 
@@ -28,8 +30,8 @@ class Pulse:
 
     def __init__(self, state: Path) -> None:
         self._state = state
-        self._time, self._cause = _last_pulse(state) or (time.time(), _CRASHED)
-        self._is_first = (state / _PULSE_FILE).exists()
+        self._time, self._cause = _last_pulse(state) or (0.0, _UNKNOWN)
+        self._is_first = True
         self._has_stopped = False
 
     def beat(self, is_admitting: bool) -> None:
@@ -60,15 +62,15 @@ class Pulse:
 def outages_of(state: Path) -> list[Outage]:
     """One that still lasts ends at infinity."""
     outages = []
-    pulse = _last_pulse(state)
+    pulse = _last_pulse(state) or (0.0, _UNKNOWN)
     with suppress(FileNotFoundError):
         for line in (state / _OUTAGES_FILE).read_bytes().splitlines():
             with suppress(msgspec.MsgspecError):
                 outages.append(msgspec.json.decode(line, type=Outage))
-    if pulse and (pulse[1] == _STOPPED or time.time() - pulse[0] > _SHORTEST_STALL):
+    if pulse[1] == _STOPPED or time.time() - pulse[0] > _SHORTEST_STALL:
         outages.append(Outage(pulse[0], math.inf, _CAUSES[pulse[1]]))
-    # A crash between noting an outage and the next pulse notes its beginning again.
-    return list({each.since: each for each in outages[::-1]}.values())[::-1]
+    # A crash between noting an outage and the next pulse notes it again, with a later end.
+    return list({each.since: each for each in outages}.values())
 
 
 def _last_pulse(state: Path) -> tuple[float, int] | None:
