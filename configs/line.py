@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from beltwise.configs.files import ConfigPath
 from beltwise.detectors.decisions.policy import Name, Policy
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
+from beltwise.detectors.join import Join
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.segmenters.kinds import SegmenterTable
 from beltwise.detectors.settings import Settings
@@ -36,7 +37,7 @@ class Deadline(Settings):
     distance: PositiveFloat | None = None
     """How far the belt may run from an item's first `position`, in the encoder's units. The belt may stop meanwhile."""
     wrap: PositiveFloat | None = None
-    """The encoder's range, if it starts over: 65536 for 16 bits."""
+    """The encoder's range, if it starts over: 65536 for 16 bits. By default the join's."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -58,6 +59,7 @@ class Actuator(Settings):
 class LineSettings(Settings):
     policy: Policy = Policy()
     tags: Tags | None = None
+    join: Join | None = None
     front_end: FrontEnd | None = None
     segmenter: SegmenterTable | None = None
     contexts: dict[str, Context] = {}

@@ -1,6 +1,7 @@
 """The settings that turn a sensor's frames into items. They are saved with the model."""
 
 from beltwise.detectors.frontend.settings import FrontEnd
+from beltwise.detectors.join import Join
 from beltwise.detectors.segmenters.kinds import EACH_FRAME, SegmenterTable
 from beltwise.detectors.settings import Settings
 from beltwise.detectors.tags import Tags
@@ -15,6 +16,7 @@ class Feed(Settings):
     segmenter: SegmenterTable = EACH_FRAME
     item_column: str | None = None
     tags: Tags | None = None
+    join: Join | None = None
 
     @property
     def watched(self) -> list[str]:

@@ -15,7 +15,7 @@ from beltwise.detectors.block import Stamp
 from beltwise.detectors.flags import flag_names
 from beltwise.stream.log import EXPIRED, Actuation
 
-_OPTIONAL = ("key", "position", "last_position", "chance", "audit", "expires", "expires_position", "blame")
+_OPTIONAL = ("key", "position", "last_position", "chance", "audit", "expires", "expires_position", "blame", "missing")
 _PER_ITEM = (
     *("source", "item", "first", "last", "likeliest", "action", "flags", "log_likelihood", "posterior", "risk"),
     *("time", "expires_travel", *_OPTIONAL),
@@ -65,6 +65,8 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
     """The same, counted on where the encoder starts over."""
     wrap: float | None = None
     """The encoder's range."""
+    missing: list[list[str]] | None = None
+    """With a join: the sensors whose part the item lacks."""
 
     def __len__(self) -> int:
         return len(self.item)

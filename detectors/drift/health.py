@@ -97,14 +97,14 @@ class Health(Struct):
             common = rule.priors >= _COMMON * rule.priors.max()
             ignored = stuck & (abs(frame - centre) < CLIP * spread)[common].any(axis=0)
             ignored |= stuck.any() and (repeated | silent).all()  # the sensor has hung, so no reading is this item's
-            is_blind = _is_blind(ignored | silent, centre, spread, rule)
+            has_safe_action = rule.fallback < rule.loss.shape[1]  # without one, the best guess stands
+            is_blind = has_safe_action and cannot_tell_apart(ignored | silent, centre, spread, rule)
             self.faults[slot] = Faults(health, np.flatnonzero(ignored).tolist(), is_blind)
         return {at: health.get(at, "healthy") for at in sorted(before | health) if before.get(at) != health.get(at)}
 
 
-def _is_blind(lost: Bools, centre: Floats, spread: Floats, rule: Rule) -> bool:
-    if rule.fallback >= rule.loss.shape[1]:  # there is no safe action, so the best guess stands
-        return False
+def cannot_tell_apart(lost: Bools, centre: Floats, spread: Floats, rule: Rule) -> bool:
+    """Whether only the `lost` features tell some class that needs another action from the commonest."""
     commonest, to_catch = rule.priors.argmax(), rule.loss.argmin(axis=1) != rule.routine
     variances = (spread**2 + spread[commonest] ** 2) / 2
     squares = np.divide((centre - centre[commonest]) ** 2, variances, out=np.zeros_like(centre), where=variances > 0)

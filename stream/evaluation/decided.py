@@ -11,6 +11,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bits, Bools, Floats, Ints, Values
 from beltwise.detectors.decisions.rule import Evidence
+from beltwise.detectors.flags import Flag
 from beltwise.detectors.parts.items import runs
 from beltwise.stream.outputs import Decisions
 from beltwise.stream.pipeline.layout import MAIN
@@ -80,7 +81,8 @@ class Decided:
             action=np.concatenate([np.array(each.actions, object)[each.action] for each in batches]),
             context=np.array([each.context or MAIN for each in batches], object).repeat(list(map(len, batches))),
             key=_keys(batches),
-            **{name: _joined(batches, name) for name in ("item", "first", "last", "flags")},
+            **{name: _joined(batches, name) for name in ("item", "first", "last")},
+            flags=_joined(batches, "flags") & ~np.uint8(Flag.INCOMPLETE),  # here, any flag means the fallback
         )
 
     @classmethod

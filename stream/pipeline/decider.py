@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
+from beltwise.detectors.drift.health import cannot_tell_apart
 from beltwise.detectors.drift.monitor import LEAST_SAMPLE, Seen
 from beltwise.detectors.drift.reference import Reference, corrected, no_correction
 from beltwise.detectors.drift.sensor import channel_finding
@@ -77,6 +78,8 @@ class Decider:
         health, count, done, checked = self._model_state.health, len(items.number), 0, 0
         outputs: list[Decisions | Event] = []
         self._model_state.make_room(items.sources)
+        if self._plan.join and any(items.stamps["missing"]):
+            items = replace(items, flags=items.flags | self._cannot_be_judged(items) * Flag.BLANK.value)
         while done < count:
             if done == checked:
                 checked += health.take_steady(items.frames, items.bounds[done:], items.slot[done:])
@@ -87,6 +90,18 @@ class Decider:
             part = self._as_scored(items.part(done, min(done + room, checked)))
             done += self._decide_some(part, clock, counts, send_early if count == 1 and not outputs else None, outputs)
         return outputs
+
+    def _cannot_be_judged(self, items: ItemBatch) -> Bools:
+        """For want of a sensor's part. Joined items have a frame each."""
+        assert self._plan.join
+        sensors, profile = self._plan.join.sensors, self._model_state.model_for(capped=True).profile
+        is_blind = np.array([any(sensors[name].required for name in names) for names in items.stamps["missing"]])
+        if profile:
+            rows = np.flatnonzero(list(map(len, items.stamps["missing"])))
+            patterns, own = np.unique(np.isnan(items.frames[rows, : self._width]), axis=0, return_inverse=True)
+            rule = self.panel.trained or self._plan.rule
+            is_blind[rows] |= np.array([cannot_tell_apart(lost, *profile, rule) for lost in patterns])[own.ravel()]
+        return is_blind
 
     def _check_health(self, item: ItemBatch, clock: float, counts: Counter[str]) -> list[Event]:
         model, findings = self._model_state.model_for(capped=True), []
@@ -162,6 +177,9 @@ class Decider:
         return taken
 
     def _as_sent(self, decisions: Decisions) -> Decisions:
+        if decisions.missing and any(decisions.missing):  # only here, since any flag before this means the fallback
+            is_incomplete = np.array(list(map(bool, decisions.missing)))
+            decisions = replace(decisions, flags=decisions.flags | is_incomplete * np.uint8(Flag.INCOMPLETE))
         return as_faults(decisions, self._plan, self._fault_class) if self._fault_class else decisions
 
     def _choices(self, opinions: list[Opinion]) -> Ints:
@@ -207,10 +225,8 @@ class Decider:
         if deadline and deadline.distance:
             unknown = [None] * len(decisions)
             limits = np.array(list(map(position_of, decisions.position or unknown))) + deadline.distance
-            decisions.expires_position, decisions.wrap = (
-                limits % deadline.wrap if deadline.wrap else limits,
-                deadline.wrap,
-            )
+            decisions.wrap = deadline.wrap or (self._plan.join.wrap if self._plan.join else None)
+            decisions.expires_position = limits % decisions.wrap if decisions.wrap else limits
             decisions.expires_travel = np.array(items.stamps.get("travel", unknown), float) + deadline.distance
         return decisions
 
@@ -230,6 +246,8 @@ class Decider:
             outcomes, posterior, decisions.flags, _times(decisions), chances, notes, choices, float(decisions.clock)
         )
         counts["items"] += len(outcomes)
+        if decisions.missing:
+            counts["items_incomplete"] += sum(map(bool, decisions.missing))
         if expired := model_state.pending.add(items, facts, model_state.card.decided):
             counts["items_never_labelled"] += expired
         if np.count_nonzero(decisions.flags):

@@ -3,18 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from beltwise.configs.line import Context, LineSettings
 from beltwise.detectors.arrays import Ints
 from beltwise.detectors.decisions.rule import Rule
-from beltwise.detectors.errors import InputError, suggestion
+from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
+from beltwise.detectors.join import Join
 from beltwise.detectors.model import HMM, Model
 from beltwise.detectors.online.settings import Learning
+from beltwise.detectors.segmenters.kinds import EACH_FRAME
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.tags import Tags
 from beltwise.stream.readings.holding import Timing, require_known_tags
@@ -44,6 +47,7 @@ class ContextPlan:
     """The kept channels by which alone the segmenter finds items."""
     idle_action: str
     """What an item gets if the actuator does nothing."""
+    join: Join | None
     columns: list[int] | None = None
     """Where the inputs are among the line's channels. None if they are the same."""
     flags: int = 0
@@ -87,6 +91,15 @@ class ContextPlan:
         return self.reads_like(other) and self.segmenting == other.segmenting
 
 
+class SensorPlan(NamedTuple):
+    """One sensor of a join."""
+
+    channels: tuple[str, ...]
+    categories: dict[str, tuple[str, ...]]
+    columns: list[int]
+    """Where its features are among the line's channels."""
+
+
 class Layout:
     """`models` are by context. A policy with a cap takes the `certified` one, if it differs."""
 
@@ -106,6 +119,8 @@ class Layout:
             for name, levels in models[plan.model_name].categories.items():
                 if self.categories.setdefault(name, levels) != levels:
                     raise InputError(f"two models have different levels of {name!r}; rename the feature in one")
+        self.join = self.plans[MAIN].join
+        self.sensors = {} if self.join is None else _sensors(self.join, self.channels, self.categories)
         require_known_tags(settings.tags, self.channels)
         self.tags = (models[MAIN].feed.tags or Tags()).on_line(settings.tags)
         self.timing = Timing.of(self.tags, self.channels) if self.tags.period else None
@@ -122,7 +137,35 @@ class Layout:
         return f"{context!r} is not a context; {suggestion(context, filter(None, self.plans))}"
 
     def takes_frames_of(self, other: "Layout") -> bool:
-        return (self.channels, self.categories) == (other.channels, other.categories)
+        own, others = ({name: each[:2] for name, each in layout.sensors.items()} for layout in (self, other))
+        return (self.channels, self.categories, own) == (other.channels, other.categories, others)
+
+    def frame_of(self, source: str) -> tuple[tuple[str, ...], dict[str, tuple[str, ...]]]:
+        """The channels that a source sends, and the levels of the discrete ones."""
+        return self.sensors[source][:2] if source in self.sensors else (self.channels, self.categories)
+
+
+def _sensors(join: Join, channels: tuple[str, ...], categories: dict[str, tuple[str, ...]]) -> dict[str, SensorPlan]:
+    for name in channels:
+        if name not in join.channels:
+            raise InputError(f"join: no sensor has the model's channel {name!r}; they give {listing(join.channels)}")
+    return {
+        name: SensorPlan(
+            join.sensors[name].inputs,
+            join.levels_of(name, categories),
+            [channels.index(each) for each in features if each in channels],
+        )
+        for name, features in join.features.items()
+    }
+
+
+def _of_joined_items(segmenting: Segmenting, model: Model) -> Segmenting:
+    is_whole = not set(model.item_features) - {"mean"} and not (model.feed.front_end and model.feed.front_end.window)
+    if not (segmenting.items_are_given and is_whole):
+        raise InputError(
+            "join: each joined item is one frame; give the segmenter to a sensor, and train with this config"
+        )
+    return EACH_FRAME
 
 
 def _places(names: tuple[str, ...], among: tuple[str, ...]) -> list[int] | None:
@@ -137,6 +180,8 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
     model = models[model_name]
     feed = model.feed
     segmenting = context.segmenter or (settings.segmenter if is_main else None) or feed.segmenter
+    if join := settings.join or models[MAIN].feed.join:
+        segmenting = _of_joined_items(segmenting, model)
     _require_suited(segmenting, model, (context.policy or settings.policy).is_capped)
     front_end = _front_end_on_line(feed.front_end, settings.front_end if is_main else None, context.channels)
     inputs = model.inputs
@@ -170,6 +215,7 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
         features=model.features,
         kept=_places(kept, outputs),
         watched_column=watched_column,
+        join=join,
         idle_action=str(idle_action) if idle_action in rule.actions else rule.actions[rule.routine],
         essential_columns=np.array(_essential_columns(segmenting, model, watched_column), np.int64),
     )

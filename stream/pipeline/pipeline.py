@@ -9,6 +9,7 @@ from threading import RLock
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
+from msgspec.structs import replace
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
@@ -40,6 +41,7 @@ from beltwise.stream.pipeline.actuations import take_report
 from beltwise.stream.pipeline.alarm_handling import AlarmDesk
 from beltwise.stream.pipeline.changes import alterations
 from beltwise.stream.pipeline.framing import FramingStage
+from beltwise.stream.pipeline.join_stage import JoinStage
 from beltwise.stream.pipeline.labels import LabelJoiner
 from beltwise.stream.pipeline.layout import MAIN, Layout
 from beltwise.stream.pipeline.migrating import restored
@@ -56,6 +58,7 @@ _EVENTS_KEPT = 3000
 """Enough for 1,000 alarms, each raised, cleared and ended."""
 _Given = ParamSpec("_Given")
 _Result = TypeVar("_Result")
+_Label = TypeVar("_Label", Labelling, Sample)
 
 
 def _locked(
@@ -123,6 +126,7 @@ class Pipeline:
         self._segmentation = SegmentationStage(state, lambda: self._joiner.layout, self.counts, self._outputs)
         self._alarm_desk = AlarmDesk(self._segmentation.annunciator, state, lambda: self._joiner.layout)
         self._framing = FramingStage(state, lambda: self._joiner.layout, self._segmentation, self.counts, self._outputs)
+        self._join = JoinStage(state, lambda: self._joiner.layout, self._segmentation, self.counts, self._outputs)
 
     @property
     def settings(self) -> LineSettings:
@@ -161,7 +165,7 @@ class Pipeline:
     @_locked
     def is_waiting(self) -> bool:
         """Whether a tick could decide an open item, or take a queued label further."""
-        return self._segmentation.next_due < math.inf or bool(self.state.queued_labels)
+        return self._segmentation.next_due < math.inf or bool(self.state.queued_labels) or self._join.is_waiting
 
     @property
     def seconds_to_next_frame(self) -> float:
@@ -191,6 +195,11 @@ class Pipeline:
     def drift_reference(self, context: str) -> Reference | None:
         return self.state.model_states[self.layout.plans[context].model_name].deciders[context].panel.reference
 
+    def addressed(self, entry: _Label) -> _Label:
+        """A label that names a sensor of a join is for the joined items."""
+        join = self.layout.join
+        return replace(entry, source=join.source) if join and entry.source in join.sensors else entry
+
     @_locked
     def items_named_by(self, labelling: Labelling) -> list[int]:
         """The numbers of the items that a label reaches, of those that can still be labelled."""
@@ -212,7 +221,7 @@ class Pipeline:
 
     @_locked
     def status(self) -> dict[str, Any]:
-        return status_of(self.state, self.layout)
+        return status_of(self.state, self.layout) | self._join.status()
 
     def process(self, entries: Iterable[Entry], send_early: EarlySend = None) -> list[Output]:
         """An entry that cannot be taken is counted, and gives a `Refusal`.
@@ -229,6 +238,8 @@ class Pipeline:
                 if type(entry) is Block:
                     if entry.end and not len(entry.x) and entry.source in self.state.tag_sources:
                         self._framing.finish(entry.source)
+                    elif entry.source in self._join.sources:
+                        self._join.take(entry)
                     else:
                         segmentation.take(entry)
                 elif type(entry) is Readings:
@@ -255,7 +266,7 @@ class Pipeline:
     ) -> list[dict[str, Any]]:
         """Take a frame or (frames, channels). The other arguments are those of `Block`."""
         with self._lock:
-            frames = as_rows(x, self.channels, self.layout.categories)
+            frames = as_rows(x, *self.layout.frame_of(_name(source)))
             rows = len(frames)
             key, time, position = plain_keys(key, rows), plain_stamps(time, rows), plain_stamps(position, rows)
             if time is not None and (deadline := self.settings.deadline) and deadline.counted_from == "time":
@@ -317,15 +328,18 @@ class Pipeline:
     @_locked
     def travel(self, sources: Iterable[str]) -> dict[str, float]:
         """How far their belts have run, for `Decisions.are_expired`."""
-        return {name: odometer.travel for name in sources if (odometer := self.state.odometers.get(name))}
+        own = {name: odometer.travel for name in sources if (odometer := self.state.odometers.get(name))}
+        return own | self._join.travel()
 
     @_locked
     def end(self, source: str = DEFAULT_SOURCE) -> list[dict[str, Any]]:
-        """The source has ended, so decide its open item."""
-        known = self.state.sources.get(name := _name(source))
-        if known is None and name not in self.state.tag_sources:
+        """The source has ended, so decide its open item. For a join's own source, decide all that wait for parts."""
+        sensor = self.state.join.sensors.get(name := _name(source))
+        known = sensor.source if sensor else self.state.sources.get(name)
+        if known is None and name not in self.state.tag_sources and name not in self._join.sources:
             return []
-        return self._one(Block(np.empty((0, len(self.channels))), name, epoch=known.epoch if known else None, end=True))
+        no_frames = np.empty((0, len(self.layout.frame_of(name)[0])))
+        return self._one(Block(no_frames, name, epoch=known.epoch if known else None, end=True))
 
     @_locked
     def tick(self, clock: float) -> list[dict[str, Any]]:
@@ -401,18 +415,20 @@ class Pipeline:
             state.has_ticked = True
             self._joiner.work()
             self._framing.tick()
+            self._join.tick()
             self._segmentation.decide_due()
             self._segmentation.annunciator.end_shelves()
         elif isinstance(entry, Labelling):
-            self._joiner.take(entry)
+            self._joiner.take(self.addressed(entry))
         elif isinstance(entry, Sample):
-            self._joiner.sample(entry)
+            self._joiner.sample(self.addressed(entry))
         elif isinstance(entry, Actuation):
             self._outputs += take_report(entry, state, self.layout, self.counts, self._joiner.listener)
         elif isinstance(entry, Stop) and entry.resumes:
             self._segmentation.suspend()
         elif isinstance(entry, Stop):
             self._joiner.work(sys.maxsize)
+            self._join.finish()
             for name in list(state.tag_sources):
                 self._framing.finish(name)
             for source in state.sources.values():
@@ -434,6 +450,7 @@ class Pipeline:
         if change.accepted and not (change.settings or change.models):
             return
         self._framing.before_change(after)
+        self._join.before_change(after)
         detail = {"by": change.by, "changes": alterations(state, change)}
         self._segmentation.before_change(after, change.models)
         state.settings = settings = change.settings or state.settings
@@ -455,6 +472,7 @@ class Pipeline:
             queued.is_learnt &= queued.model_name not in change.models
         self._joiner.layout = state.lay_out()
         self._segmentation.after_change(before)
+        self._join.after_change()
         said = f"New settings are in force, with model {state.model_states[MAIN].learner.version}."
         if self.channels != before.channels:
             said += f" A frame now holds {listing(self.channels)}, in that order."

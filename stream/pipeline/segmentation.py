@@ -3,7 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.explain.blame import blamed
@@ -62,6 +64,8 @@ class SegmentationStage:
         self.tap: Tap | None = None
         self._held = math.inf
         """Undecided items hold at most so many bytes."""
+        self._stamps: dict[str, Any] = {}
+        """With a join, further ones for the items of the block in hand."""
         self._source: SourceState
         self._plan = layout().plans[MAIN]
         self._setup = self._setup_for(self._plan)
@@ -70,14 +74,10 @@ class SegmentationStage:
                 source.segmenter = source.segmenter.replaced_by(self._plan.segmenting.start())
                 source.front = self._plan.front.start() if self._plan.front else None
 
-    def take(self, block: Block) -> None:
+    def take(self, block: Block, joined: dict[str, Any] | None = None) -> None:
+        """`joined` has further stamps, for frames that a join has made. Its sensors' frames have been counted."""
         layout, counts = self._layout(), self._counts
-        if block.x.shape[1:] != (len(layout.channels),):
-            raise Refused("messages_of_wrong_width", f"frames have shape {block.x.shape}; send {layout.channels}")
-        if block.seq is not None and not 0 <= block.seq <= _LARGEST_SEQ:  # the kernels use it as an index
-            raise Refused("messages_malformed", f"seq is {block.seq}; give a whole number from 0 to 2^62")
-        if block.key is not None or block.time is not None or block.position is not None:
-            _require_stamps(block)
+        require_sound(block, layout.channels)
         source = self._state.sources.get(block.source) or self._new_source(block)
         context = block.context
         if block.standing_context is not None and context is None and source.has_missed_some_of(block):
@@ -85,7 +85,7 @@ class SegmentationStage:
         fresh, lost = source.admit(block, counts)
         if fresh is None:  # a repeat changes nothing, not even the context
             return
-        if fresh.time is not None and len(fresh.x) and (steps := source.steps_back(fresh.time)):
+        if fresh.time is not None and joined is None and len(fresh.x) and (steps := source.steps_back(fresh.time)):
             counts["times_backwards"] += steps
         source.seen = self._state.clock
         source.has_ended = fresh.end
@@ -96,12 +96,14 @@ class SegmentationStage:
             source.named_context = context
             if context != source.context and len(layout.plans) > 1:
                 plan = self._change_context(context)
-        counts["frames"] += len(fresh.x)
-        if (deadline := self._state.settings.deadline) and deadline.distance:
+        counts["frames"] += len(fresh.x) if joined is None else 0
+        if layout.join:
+            self._stamps = {"missing": _missing(fresh.x, layout), **(joined or {})}
+        if (deadline := self._state.settings.deadline) and deadline.distance and joined is None:
             odometer = self._state.odometers.setdefault(source.name, Odometer())
             if lost is None:
                 odometer.restart()
-            odometer.read(fresh, deadline.wrap, deadline.distance)
+            odometer.read(fresh, deadline.wrap or (layout.join and layout.join.wrap) or None, deadline.distance)
         features = self._features(fresh) if plan.reshapes else fresh
         if len(plan.essential_columns):
             self._check_presence(features.x)
@@ -162,6 +164,7 @@ class SegmentationStage:
         self._registry.crowded_at = None
         if not ((deadline := self._state.settings.deadline) and deadline.distance):
             self._state.odometers.clear()
+        self._stamps = {}
         for source in self._state.sources.values():
             old = before.plan_of(source.context)
             segmenter = source.segmenter
@@ -220,7 +223,7 @@ class SegmentationStage:
         for segment in segments:
             if type(segment) is Item:
                 odometer, stride = self._state.odometers.get(source.name), self._setup.stride
-                extras = {"travel": odometer.travel_of(segment, stride)} if odometer else {}
+                extras = {"travel": odometer.travel_of(segment, stride)} | self._stamps if odometer else self._stamps
                 self._backlog.add(source, segment, plan.flags, stride, extras)
                 if plan.segmenting.items_are_faults:
                     self._alarms.take_decision(segment.block, source, plan, self._model)
@@ -374,7 +377,21 @@ def _context_in(layout: Layout, source: SourceState) -> str:
     return (source.named_context or source.context) if len(layout.plans) > 1 else MAIN
 
 
-def _require_stamps(block: Block) -> None:
+def _missing(frames: Floats, layout: Layout) -> list[list[str]]:
+    """For each frame, the sensors of which it has no reading."""
+    missing: list[list[str]] = [[] for _ in frames]
+    is_blank = np.isnan(frames)
+    for name, sensor in layout.sensors.items() if is_blank.any() else ():
+        for row in np.flatnonzero(is_blank[:, sensor.columns].all(axis=1)) if sensor.columns else ():
+            missing[row].append(name)
+    return missing
+
+
+def require_sound(block: Block, channels: tuple[str, ...]) -> None:
+    if block.x.shape[1:] != (len(channels),):
+        raise Refused("messages_of_wrong_width", f"frames have shape {block.x.shape}; send {channels}")
+    if block.seq is not None and not 0 <= block.seq <= _LARGEST_SEQ:  # the kernels use it as an index
+        raise Refused("messages_malformed", f"seq is {block.seq}; give a whole number from 0 to 2^62")
     for stamps in (block.key, block.time, block.position):
         if isinstance(stamps, list) and len(stamps) != len(block.x):
             raise Refused("messages_malformed", f"{len(block.x)} frames have {len(stamps)} keys, times or positions")

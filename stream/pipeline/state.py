@@ -15,6 +15,7 @@ from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.odometer import Odometer
+from beltwise.stream.pipeline.parts import JoinState
 from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.readings.source import TagSource
 
@@ -53,6 +54,7 @@ class State(Struct):
     """By source, while the deadline is a distance."""
     actuator_reported: float = -math.inf
     """The clock at the latest event about the actuator."""
+    join: JoinState = field(default_factory=JoinState)
 
     def layout_after(self, settings: LineSettings, new_models: Mapping[str, Model]) -> Layout:
         """The plans that a change would give. It alters nothing, and raises `InputError` if they cannot be made."""

@@ -37,7 +37,9 @@ def write_decisions(journal: Journal, writer: Writer, period: Period) -> None:
         classes |= dict.fromkeys(batch.classes)
         actions |= dict.fromkeys(batch.actions[: batch.risk.shape[1]])
         extras |= {
-            name: None for name in ("last_position", "expires_position", "blame") if getattr(batch, name) is not None
+            name: None
+            for name in ("last_position", "expires_position", "blame", "missing")
+            if getattr(batch, name) is not None
         }
     outcomes = JournalOutcomes(journal)
     with DecisionTable(writer, classes, actions, list(extras)) as table:
@@ -60,7 +62,7 @@ def _with_channels(journal: Journal, period: Period) -> Iterator[tuple[float, Bl
         if isinstance(entry, Configure):
             pipeline.process([entry])
         elif isinstance(entry, Block) and period.holds(clock):
-            yield clock, entry, by_channel(entry.x, pipeline.channels, pipeline.layout.categories)
+            yield clock, entry, by_channel(entry.x, *pipeline.layout.frame_of(entry.source))
 
 
 def write_frames(journal: Journal, writer: Writer, period: Period) -> None:

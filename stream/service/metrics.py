@@ -28,7 +28,8 @@ COUNTS = (
     *("receivers_refused", "shares_pooled", "peers_missed", "decisions_expired", "journal_failures"),
     *("outputs_lost", "outputs_damaged", "decisions_fired", "decisions_too_late", "decisions_failed"),
     *("reports_repeated", "reports_corrected", "reports_too_late", "reports_for_unknown_items"),
-    "items_without_position",
+    *("items_without_position", "items_crowded_out", "sensors_absent", "parts", "parts_late", "parts_repeated"),
+    *("parts_damaged", "parts_without_key", "parts_without_position"),
     *("readings", "readings_missing", "readings_unordered", "readings_repeated", "readings_late", "readings_too_late"),
     *("readings_early", "readings_without_time", "readings_of_unknown_tags", "readings_of_text", "readings_refused"),
     *("tags_stale", "frames_remade", "clocks_set_back", "messages_without_period"),
@@ -59,6 +60,9 @@ def _readings(status: dict[str, Any] | None) -> Iterator[_Reading]:
             yield "proposal_evidence", "gauge", {"source": source}, proposal["evidence"]
             for feature, shift in proposal["shifts"].items():
                 yield "proposed_shift", "gauge", {"source": source, "feature": feature}, shift
+    for name, sensor in status["sensors"].items():
+        for figure in ("absent", "awaited"):
+            yield f"sensor_{figure}", "gauge", {"sensor": name}, sensor[figure]
     for endpoint, each in status["inputs"].items():
         yield "input_silent", "gauge", {"endpoint": endpoint}, each["silent"]
     for name, peer in status["peers"].items():

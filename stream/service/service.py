@@ -104,7 +104,8 @@ class Service:
         layout = self.pipeline.layout_after(self._changes[0]) if self._changes else self.pipeline.layout
         sockets = Sockets(settings, complaints.counts, stack)
         self._files = sockets.files
-        decoder = Decoder(layout.channels, layout.categories, self._deadline_clock)
+        sensors = {name: Decoder(*layout.frame_of(name)) for name in layout.sensors}
+        decoder = Decoder(layout.channels, layout.categories, self._deadline_clock, sensors)
         self._senders = Senders(outbox.marks, decoder, complaints, settings.max_message_bytes)
         self._gateway = Gateway(sockets, self._senders, self._receivers, complaints, self._admit)
         self._control = self._gateway.open_control(settings.state)
@@ -223,7 +224,7 @@ class Service:
         self._gateway.answer(self.status, self._shares)
         for each in self._inputs.values():
             if each.requests:
-                each.requests.answer(outputs)
+                each.requests.answer(outputs, self.pipeline.layout.join)
         needed = self._dispatch.release()
         if self._keeper:
             self._keeper.tally.add(outputs)

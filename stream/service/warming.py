@@ -21,6 +21,8 @@ def warm_up(pipeline: Pipeline) -> None:
         times = np.arange(_FRAMES_TO_WARM) * scratch.layout.timing.period / SECOND
         tag = np.zeros(len(times), np.int64)
         scratch.process([Readings([scratch.channels[0]], tag, times, frames[:, 0].copy()), Stop()])
+    for name, sensor in scratch.layout.sensors.items():
+        scratch.process([Block(np.ones((2, len(sensor.channels))), name, 0, epoch=0, end=True)])
     for context, plan in scratch.layout.plans.items():
         labels = [Labelling(name, context, item) for item in range(40) for name in plan.rule.classes[: 1 + (item == 0)]]
         keys: list[Stamp] = [0, 0, *range(len(frames) - 2)]

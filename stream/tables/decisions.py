@@ -108,6 +108,8 @@ class DecisionTable(BufferedWriter):
 
 
 def _extra(name: str, values: Any, rows: int) -> Values:
+    if name == "missing" and values:
+        values = [" ".join(sensors) or None for sensors in values]
     if name == "blame" and values:
         values = list(map(blame_text, values))
     return (

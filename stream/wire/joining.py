@@ -102,6 +102,7 @@ class Joiner:
         if (
             message.seq != (None if block.seq is None else block.seq + 1 + len(self._stamps))
             or (message.epoch, message.context, message.label) != (block.epoch, block.context, None)
+            or block.source in self._decoder.sensors
             or (message.start or message.end or message.features not in (None, self._decoder.channels))
             or (stamps != _UNSTAMPED and list in map(type, stamps))
             or not (self._stamps or self._can_grow(block))

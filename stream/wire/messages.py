@@ -1,7 +1,7 @@
 """Frames and labels as JSON or msgpack, and their translation into log entries."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -115,11 +115,18 @@ class Decoder:
     """For a line with these channels. Every method raises `Refused` and nothing else.
 
     `deadline_clock` tells the time on a line whose deadline is counted from the senders' times, and otherwise None.
+    `sensors` are the decoders of a join's sources, each of which sends its own channels.
     """
 
     def __init__(
-        self, channels: Sequence[str], categories: Categories, deadline_clock: Callable[[], float | None] = lambda: None
+        self,
+        channels: Sequence[str],
+        categories: Categories,
+        deadline_clock: Callable[[], float | None] = lambda: None,
+        sensors: Mapping[str, "Decoder"] | None = None,
     ) -> None:
+        self.sensors = sensors or {}
+        self._or_a_part = f", or name one of the sensors {listing(sensors)} as the source" if sensors else ""
         self.channels, self.categories = tuple(channels), categories
         self._deadline_clock = deadline_clock
 
@@ -148,7 +155,7 @@ class Decoder:
             if message.is_report:
                 return _report(message, source)
             return Block(
-                self._frames(message),
+                self.sensors.get(source, self)._frames(message),
                 source,
                 message.seq,
                 message.epoch,
@@ -171,15 +178,16 @@ class Decoder:
             array = np.frombuffer(content, header.dtype).reshape(header.shape, order=header.order)
         except _UNREADABLE as error:
             raise Refused(MALFORMED, f"a message is not a JSON header and an array: {error!s:.200}") from None
-        if array.size != len(self.channels):  # an image may be one frame
-            self._require_width(array.shape[-1] if array.ndim else 1)
         source = header.source or (source if is_configured else header.msg or source)
-        return Block(np.ascontiguousarray(widened(array).reshape(-1, len(self.channels))), source, header.seq)
+        own = self.sensors.get(source, self)
+        if array.size != len(own.channels):  # an image may be one frame
+            own._require_width(array.shape[-1] if array.ndim else 1)
+        return Block(np.ascontiguousarray(widened(array).reshape(-1, len(own.channels))), source, header.seq)
 
     def _frames(self, message: Message) -> Floats:
         x, names = message.x, message.features
         if x is None:
-            if not (message.start or message.end or message.context is not None):
+            if not (message.start or message.end or message.context is not None or _is_position(message)):
                 raise ValueError("it has neither x nor label, and no tag")
             return np.empty((0, len(self.channels)))
         if type(x) is bytes and not names and message.width == len(self.channels) and message.dtype == "float64":
@@ -213,12 +221,19 @@ class Decoder:
 
     def _require_names(self, given: Any) -> None:
         if absent := [name for name in self.channels if name not in given]:
-            raise Refused(WRONG_WIDTH, f"a frame lacks {listing(absent)}; send null for a missing value")
+            raise Refused(
+                WRONG_WIDTH, f"a frame lacks {listing(absent)}; send null for a missing value{self._or_a_part}"
+            )
 
     def _require_width(self, width: int) -> None:
         if width != len(self.channels):
             wanted = f"{len(self.channels)}: {listing(self.channels)}"
-            raise Refused(WRONG_WIDTH, f"a frame has {width} values; send {wanted}")
+            raise Refused(WRONG_WIDTH, f"a frame has {width} values; send {wanted}{self._or_a_part}")
+
+
+def _is_position(message: Message) -> bool:
+    """An encoder's reading, which tells how far the belt has run between two frames."""
+    return isinstance(message.position, int | float) and message.key is None and message.item is None
 
 
 def _cells(values: Any, has_levels: bool) -> Values:

@@ -143,7 +143,7 @@ class PlainInput:
             raise Refused("sources_refused", f"raw numbers come in over {_STREAMS_KEPT:,} streams; use more inputs")
         if _GNU_RADIO_HEADER.match(body):
             raise Refused(MALFORMED, "a message begins with GNU Radio's header of tags; set the sink's Pass Tags to No")
-        kind, width = np.dtype(self._settings.format), len(self._decoder.channels)
+        kind, width = np.dtype(self._settings.format), len(self._decoder.sensors.get(source, self._decoder).channels)
         content = self._leftovers.get(stream, b"") + body
         frames = len(content) // (kind.itemsize * width)
         self._leftovers[stream] = content[frames * kind.itemsize * width :]

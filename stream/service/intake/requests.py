@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from beltwise.detectors.join import Join
 from beltwise.stream.log import Block, Entry, Readings
 from beltwise.stream.outputs import Decisions, Output, Refusal, Refused
 from beltwise.stream.wire.columns import encode_json
@@ -36,7 +37,7 @@ class Requests:
         if self._envelope:
             self._reply({"error": reason})
 
-    def answer(self, outputs: Sequence[Output]) -> None:
+    def answer(self, outputs: Sequence[Output], join: Join | None) -> None:
         """Reply to the request of this turn, once it is stored."""
         if self._taken is None:
             return
@@ -45,9 +46,9 @@ class Requests:
         batches = [
             output for output in outputs if isinstance(output, Decisions) and isinstance(entry, Block | Readings)
         ]
-        own = [
-            decision for batch in batches for decision in batch if decision["source"] == getattr(entry, "source", "")
-        ]
+        source = getattr(entry, "source", "")
+        source = join.source if join and source in join.sensors else source
+        own = [decision for batch in batches for decision in batch if decision["source"] == source]
         self._reply({"error": errors[0]} if errors else {"decisions": own})
 
     def release(self) -> None:

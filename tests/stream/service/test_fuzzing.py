@@ -42,6 +42,7 @@ MESSAGES = [
     {"source": "a", "seq": 7, "x": FRAMES.tobytes(), "width": 2, "dtype": "float64"},
     {"x": [[0, 1, "note"], [6, None, 2]], "features": ["red", "weight", "remark"]},
     {"x": {"weight": [0, "6", None], "red": [True, 5.5, 0]}, "key": ["k", 1, 0.5], "time": [1, None, "2024-05-01"]},
+    {"source": "b", "x": FRAMES.tolist(), "key": ["k", 1, 2], "time": [1, 2, 3], "position": [2, 90, 200]},
     {"source": "a", "item": 0, "label": "apple"},
     {"source": "a", "key": "k", "label": "grenade"},
     {"source": "a", "since": 0, "until": 9, "label": "apple"},
@@ -115,12 +116,21 @@ DECODERS = {
     "msgpack": lambda decoder, rng: decoder.message(damaged(rng.choice(MESSAGES), rng, msgspec.msgpack.encode, KEYS)),
     "numpy": lambda decoder, rng: decoder.array(array_parts(rng), "a"),
 }
+SENSORS = {
+    "a": {"channels": ["weight", "red"], "segmenter": {"kind": "key"}},
+    "b": {"channels": ["height", "width"], "offset": 1},
+}
 LINES = {
     "frames": {"deadline": {"seconds": 1, "counted_from": "time", "distance": 5, "wrap": 256}},
     "keys": {"segmenter": {"kind": "key"}, "deadline": {"distance": 5}},
     "gate": {"segmenter": {"kind": "gate", "channel": "red", "on": 0.9, "off": 0.5}},
     "barrier": {"segmenter": {"kind": "trigger", "channel": "red", "min_frames": 2, "max_frames": 3}},
     "marks": {"segmenter": {"kind": "trigger", "early_seconds": 1}, "contexts": {"apple": {}}, "max_sources": 3},
+    "join by key": {"join": {"sensors": SENSORS, "max_items": 5}},
+    "join by position": {
+        "join": {"by": "position", "tolerance": 2, "wrap": 256, "sensors": SENSORS},
+        "deadline": {"distance": 5},
+    },
     "hmm": {"segmenter": {"kind": "hmm", "hmm": {"lag": 4}}},
     "alarm": {"segmenter": {"kind": "alarm", "off_frames": 2}, "policy": {"priors": {"apple": 0.9, "grenade": 0.1}}},
 }

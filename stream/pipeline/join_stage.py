@@ -1,0 +1,116 @@
+"""The stage before the others, for several sensors on one item: it makes the blocks of frames that they take."""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from beltwise.stream.log import Block
+from beltwise.stream.outputs import Event, Output
+from beltwise.stream.pipeline.assembly import Assembler
+from beltwise.stream.pipeline.gathering import ABSENT_AFTER, SensorNews
+from beltwise.stream.pipeline.layout import Layout
+from beltwise.stream.pipeline.parts import JoinedItem, JoinState
+from beltwise.stream.pipeline.segmentation import SegmentationStage, require_sound
+from beltwise.stream.pipeline.state import State
+
+
+class JoinStage:
+    """Attributes: sources: Those whose blocks it may take: the sensors, and the source of the joined items."""
+
+    def __init__(
+        self,
+        state: State,
+        layout: Callable[[], Layout],
+        segmentation: SegmentationStage,
+        counts: Counter[str],
+        outputs: list[Output],
+    ) -> None:
+        self._state = state
+        self._layout = layout
+        self._segmentation = segmentation
+        self._counts = counts
+        self._outputs = outputs
+        self.after_change()
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._assembler is not None and self._assembler.is_waiting
+
+    def take(self, block: Block) -> None:
+        """The joined source may send whole frames itself. Its end is that of all the waiting."""
+        assert self._assembler
+        if sensor := self._assembler.join.sensors.get(block.source):
+            require_sound(block, sensor.inputs)
+            self._pass_on(self._assembler.take(block, self._state.uptime))
+        elif block.end and not len(block.x):
+            self.finish()
+        else:
+            self._segmentation.take(block)
+
+    def tick(self) -> None:
+        if self._assembler:
+            self._pass_on(self._assembler.tick(self._state.uptime))
+
+    def finish(self) -> None:
+        if self._assembler:
+            self._pass_on(self._assembler.finish())
+
+    def before_change(self, after: Layout) -> None:
+        """With other sensors, channels or levels, the items that wait are decided as they are."""
+        old, new = self._layout().join, after.join
+        if old and not (new and new.carries_on_from(old) and after.categories == self._layout().categories):
+            self.finish()
+            self._state.join = JoinState()
+
+    def after_change(self) -> None:
+        layout = self._layout()
+        join = layout.join
+        self._assembler = Assembler(self._state.join, join, layout.categories, self._counts) if join else None
+        self.sources = {*join.sensors, join.source} if join else set()
+        self._columns = list(map(join.channels.index, layout.channels)) if join else []
+
+    def travel(self) -> dict[str, float]:
+        assembler = self._assembler
+        return (
+            {assembler.join.source: assembler.gatherer.travel()} if assembler and self._state.join.next_serial else {}
+        )
+
+    def status(self) -> dict[str, Any]:
+        if not (join := self._layout().join):
+            return {"join": None, "sensors": {}}
+        state = self._state.join
+        sensors = {
+            name: {
+                "channels": list(join.sensors[name].inputs),
+                "absent": state.sensors[name].missed >= ABSENT_AFTER,
+                "awaited": sum(name not in item.parts for item in state.waiting.values()),
+            }
+            for name in join.features
+        }
+        return {"join": join.model_dump(mode="json", exclude_unset=True), "sensors": sensors}
+
+    def _pass_on(self, ready: list[JoinedItem | SensorNews]) -> None:
+        assembler = self._assembler
+        assert assembler
+        for context, run in groupby(ready, lambda each: type(each) is JoinedItem and assembler.stamp(each, "context")):
+            both: list[Any] = list(run)
+            if context is False:
+                self._say(both)
+                continue
+            first, last = zip(*map(assembler.positions, both), strict=True)
+            keys, times = ([assembler.stamp(item, name) for item in both] for name in ("key", "time"))
+            block = Block(assembler.frames(both)[:, self._columns], assembler.join.source, context=context)
+            block.key, block.time, block.position = (_if_any(list(stamps)) for stamps in (keys, times, first))
+            stamps = {"last_position": list(last), "travel": [item.travel for item in both]} if block.position else {}
+            self._segmentation.take(block, stamps)
+
+    def _say(self, news: list[SensorNews]) -> None:
+        self._segmentation.flush()
+        for sensor, reason, message in news:
+            detail = {"sensor": sensor, "reason": reason}
+            self._outputs.append(Event("sensor", f"{sensor}: {message}.", self._state.clock, sensor, detail))
+
+
+def _if_any(stamps: list[Any]) -> list[Any] | None:
+    return stamps if stamps.count(None) < len(stamps) else None
