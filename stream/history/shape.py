@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from beltwise.configs.schema import Columns
 from beltwise.detectors.errors import InputError, listing
-from beltwise.stream.tables import Table
+from beltwise.stream.tables import Table, Tables
 from beltwise.stream.tables.features import TEXT, TIME
 
 log = logging.getLogger("beltwise")
@@ -30,7 +30,7 @@ class LongColumns(NamedTuple):
     """Those with few different values, which might tell machines apart."""
 
 
-def long_columns(table: Table, stated: Columns, discrete: Sequence[str] = ()) -> LongColumns | None:
+def long_columns(table: Tables, stated: Columns, discrete: Sequence[str] = ()) -> LongColumns | None:
     """None if the table has a column for each channel. A column that has another role names no tags."""
     roles = stated.label, stated.item, stated.group, stated.context, stated.weight, stated.time, stated.quality
     taken = {table.find(name) for name in (*roles, *stated.ignore, *discrete, *(stated.features or ())) if name}
@@ -48,6 +48,9 @@ def long_columns(table: Table, stated: Columns, discrete: Sequence[str] = ()) ->
     texts = [name for name, kind in others.items() if kind == TEXT and _repeats(table, name)]
     is_named = is_stated or bool(tag and value and (not numbers or (time and _repeats(table, tag))))
     if not is_named:
+        if time and value and not (tag or texts or numbers) and len(table.files) > 1:
+            said = "%s: the %r of all files is one feature. If each file is another tag, give them a column 'tag'."
+            log.warning(said, table.name, value)
         if not time or len(numbers) != (0 if value else 1) or not (tag or texts):
             return None
         if not tag and not _share_times(table, time, texts[0]) and not (value and len(texts) == 1):

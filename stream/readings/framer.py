@@ -25,6 +25,8 @@ _MOST_DOUBTED = 4096
 """So many readings in a row that lie ahead are believed, even if they are of one tag."""
 _MOST_GATHERED, _LONGEST_GATHERING = 250_000, 30 * SECOND
 """Of a backlog, before its frames are made."""
+_TIME_FOR_A_BACKLOG = 15 * SECOND
+"""To begin, after an outage. Live readings wait that long, once."""
 _MOST_LOOSE = 4096
 """Waiting readings, beyond which those are let go that no frame will show."""
 _MOST_PARTS = 64
@@ -290,7 +292,8 @@ class Framer(Struct):
                 self.patience = 3 * min(pause, self.last_pause) // 2 if is_habit else self.patience
                 self.last_pause = pause
         if pause > timing.leeway:
-            self._gather(pause, now)
+            is_outage = pause > timing.stale.min()  # the backlog may then follow the first live readings
+            self._gather(pause, now, min(pause, _TIME_FOR_A_BACKLOG) if is_outage else 0)
         self.waiting.append(Series.one(tag, time, value))
         self._advance(time, time, 1, now)
 
@@ -320,10 +323,10 @@ class Framer(Struct):
         if not self.gathering:
             self.closed = max(self.closed, (self.front - timing.wait - 1) // timing.period)
 
-    def _gather(self, longest: int, now: Now) -> None:
+    def _gather(self, longest: int, now: Now, least: int = 0) -> None:
         if now.uptime is not None and not self.gathering:
             self.gathering = _MOST_GATHERED
-            self.gathers_until = now.uptime + now.timing.wait
+            self.gathers_until = now.uptime + max(now.timing.wait, least)
             self.gathers_at_most_until = self.gathers_until + min(longest, _LONGEST_GATHERING)
 
     def _stop_gathering(self) -> None:

@@ -173,6 +173,13 @@ def test_values_are_pooled_where_the_config_says_so(frames, data):
     assert (table.columns, tags) == (["time", "tag", "value"], None)
 
 
+def test_files_without_a_column_of_tags_are_not_pooled_in_silence(tmp_path, caplog):
+    for (tag,), rows in PLAIN.group_by("tag"):
+        rows.drop("tag").write_csv(tmp_path / f"{tag}.csv")
+    with open_frames([str(tmp_path)], Config()):
+        assert "give them a column 'tag'" in caplog.text
+
+
 def test_a_model_remembers_how_its_frames_were_made(tmp_path):
     PLAIN.write_parquet(tmp_path / "history.parquet")
     beltwise.fit_files(tmp_path / "history.parquet", all_good=True).save(tmp_path / "line.model")

@@ -191,7 +191,7 @@ def test_frames_stop_some_time_after_all_tags_are_stale():
 @pytest.mark.parametrize("order", ["by time", "by tag", "live first"])
 def test_a_backlog_after_an_outage_is_judged(order):
     backlog = steady(10, 300) if order == "by time" else sorted(steady(10, 300))
-    arrivals = np.linspace(300.5 if order == "live first" else 300, 305, len(backlog))
+    arrivals = np.linspace(300, 305, len(backlog)) + 10 * (order == "live first")
     rows = [(*row[:3], arrival) for row, arrival in zip(backlog, arrivals, strict=True)]
     later = [(*row[:3], row[3] if order == "live first" else max(row[3], 305.5)) for row in steady(300, 320)]
     line = Line()
