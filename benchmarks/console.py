@@ -22,13 +22,14 @@ MOVE = """async (slider) => {
   slider.dispatchEvent(new Event("input"));
   await drawn;
   await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
-  return [performance.now() - began, performance.getEntriesByType("resource")[0].duration];
+  return [performance.now() - began, performance.getEntriesByType("resource")
+    .find((each) => each.name.endsWith("/view")).duration];
 }"""
 
 
 def rows(page):
     for mode, control in (("Costs", "Cost of a miss"), ("Costs", "Share of the class, %"), ("Cap", "At most, %")):
-        page.get_by_role("button", name=mode).click()
+        page.get_by_role("button", name=mode, exact=True).click()
         page.wait_for_timeout(2000)
         slider = page.get_by_label(f"{control}, slider")
         whole, server = np.transpose([slider.evaluate(MOVE) for _ in range(MOVES)])

@@ -47,14 +47,16 @@ def _paced(into, out, bodies, labels):
 
 def _watch_live(state, ready):
     live = Live(state)
-    while live.view(rejects_only=False):
+    while live.view():
         ready.set()
+        while not live.activity()["is_current"]:
+            time.sleep(0.05)
         time.sleep(1)
 
 
 @contextmanager
 def _console(server):
-    """Another process does what the console does while its Live tab is open."""
+    """Another process does what the console does while its overview is open."""
     ready = _line.spawning.Event()
     with _line.beside(_watch_live, server.state, ready):
         ready.wait(60)

@@ -1,62 +1,54 @@
-"""Where a policy goes: into a config file, or onto a running line with a record of who put it there."""
+"""Changes to a running line, each made against the version that its author saw, and the record of who made them."""
 
 import getpass
+import hashlib
+import logging
 import time
-from functools import reduce
-from operator import getitem
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-import tomlkit
 
-from beltwise.configs.schema import read_config
-from beltwise.console.edits import written
-from beltwise.detectors.archive import replacing
+from beltwise.configs.line import LineSettings
+from beltwise.console.edits import differences, written
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
-from beltwise.stream.clients.control import configure_service, settings_in_force
+from beltwise.detectors.model import Model
+from beltwise.plant.health import Status, moved_apart
+from beltwise.stream.clients.control import ask_service, configure_service
 from beltwise.stream.log import Configure
+from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.wire.protocol import Ask
 
 HISTORY_NAME = "policy-changes.jsonl"
+LIMIT, SENSITIVITY = "limit", "false_alarm_rate"
+_OUTDATED = "the line was changed from elsewhere, so nothing was done; close this, and look at what is in force now"
 
 
-def as_toml(policy: Policy) -> str:
-    return tomlkit.dumps({"policy": written(policy)})
+class Tunables(NamedTuple):
+    """What the console can change."""
+
+    policy: Policy
+    dials: dict[str, float]
+    """The `LIMIT` of a detector of good items, or the `SENSITIVITY` of an alarm."""
+
+    @classmethod
+    def in_force(cls, status: Status) -> "Tunables":
+        return cls(Policy(**status["settings"].get("policy", {})), status["contexts"][MAIN]["dials"])
+
+    def version(self, *also: object) -> str:
+        return hashlib.blake2b(
+            msgspec.json.encode([written(self.policy), self.dials, also], order="sorted"), digest_size=8
+        ).hexdigest()
+
+    def differences(self, after: "Tunables") -> list[dict[str, Any]]:
+        return differences(written(self.policy) | self.dials, written(after.policy) | after.dials)
 
 
-def save_policy(path: Path, policy: Policy) -> None:
-    """Only the values that differ are rewritten, so comments and layout stay."""
-    read_config(path)  # it may have been spoilt since the start
-    document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
-    document.setdefault("policy", tomlkit.table())
-    _merge(document, ("policy",), written(policy))
-    text = tomlkit.dumps(document)
-    if Policy(**tomlkit.parse(text).unwrap().get("policy", {})) != policy:
-        raise InputError(f"{path}: its policy cannot be rewritten in place; gather it under one [policy] table")
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
-
-
-def _merge(document: tomlkit.TOMLDocument, path: tuple[str, ...], wanted: dict[str, Any]) -> None:
-    def table() -> Any:  # found anew each time: tomlkit's view of a scattered table goes stale with a change
-        return reduce(getitem, path, document)
-
-    for key, value in wanted.items():
-        if isinstance(value, dict) and key in table():
-            _merge(document, (*path, key), value)
-        elif isinstance(value, dict):  # a table with a header would swallow the keys after it
-            table()[key] = inline = tomlkit.inline_table()
-            inline.update(value)
-        elif table().get(key) != value:
-            table()[key] = (
-                int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e15 else value
-            )
-    for key in [key for key in table() if key not in wanted]:
-        del table()[key]
-
-
-class PolicyChange(msgspec.Struct):
+class PolicyChange(msgspec.Struct, omit_defaults=True):
     time: float
     who: str
     account: str
@@ -64,39 +56,102 @@ class PolicyChange(msgspec.Struct):
     before: dict[str, Any]
     after: dict[str, Any]
     is_undo: bool = False
+    dials: dict[str, tuple[float, float]] = {}
+    """Each one's value before and after."""
+    note: str = ""
+    """What was done, if it was no change of the policy or a dial."""
+
+    @property
+    def ends(self) -> tuple[Tunables, Tunables]:
+        before, after = ({name: pair[end] for name, pair in self.dials.items()} for end in (0, 1))
+        return Tunables(Policy(**self.before), before), Tunables(Policy(**self.after), after)
 
 
 class PolicyHistory:
-    def __init__(self, state: Path) -> None:
-        self._state, self._path = state, state / HISTORY_NAME
+    """`trained` gives the line's main model as it was trained, which holds a detector's limit."""
+
+    def __init__(self, state: Path, trained: Callable[[], Model] | None = None) -> None:
+        self._state, self._path, self._trained = state, state / HISTORY_NAME, trained
+        self._read: tuple[int, list[PolicyChange]] = 0, []
 
     def changes(self) -> list[PolicyChange]:
-        try:
-            return msgspec.json.Decoder(PolicyChange).decode_lines(
-                self._path.read_bytes() if self._path.exists() else b""
-            )
-        except msgspec.MsgspecError as error:
-            raise InputError(f"{self._path}: {error}; mend that line, or move the file away") from None
+        """Oldest first. A line that a crash cut off is passed over."""
+        if (size := self._path.stat().st_size if self._path.exists() else 0) != self._read[0]:
+            lines, changes = self._path.read_bytes().splitlines() if size else [], []
+            for line in lines:
+                with suppress(msgspec.MsgspecError):
+                    changes.append(msgspec.json.decode(line, type=PolicyChange))
+            if unread := len(list(filter(None, lines))) - len(changes):
+                logging.getLogger("beltwise").warning(
+                    "%s: %d lines cannot be read, and are left out.", self._path, unread
+                )
+            self._read = size, changes
+        return self._read[1]
 
-    def undoable(self) -> PolicyChange | None:
+    def version(self, status: Status) -> str:
+        """It differs after any change, even one that was undone again."""
+        return Tunables.in_force(status).version(sum(not change.note for change in self.changes()))
+
+    def standing(self) -> PolicyChange | None:
+        """The latest change that has not been undone."""
         standing: list[PolicyChange] = []
         for change in self.changes():
-            standing = standing[:-1] if change.is_undo else [*standing, change]
+            if not change.note:
+                standing = standing[:-1] if change.is_undo else [*standing, change]
         return standing[-1] if standing else None
 
-    def apply(self, before: Policy, after: Policy, who: str, is_undo: bool = False) -> None:
-        """`before` is what the user was shown. If the line has moved on since, nothing is applied."""
+    def undoable(self, status: Status) -> PolicyChange | None:
+        """None also if something else has replaced that change since."""
+        change, now = self.standing(), Tunables.in_force(status)
+        return (
+            change if change and change.ends[1] == (now.policy, {n: now.dials.get(n) for n in change.dials}) else None
+        )
+
+    def apply(self, version: str, after: Tunables, who: str) -> None:
+        self._apply(self._status_at(version), after, who, is_undo=False)
+
+    def undo(self, version: str, who: str) -> None:
+        if (change := self.undoable(status := self._status_at(version))) is None:
+            raise InputError("there is no change to undo")
+        self._apply(status, change.ends[0], who, is_undo=True)
+
+    def overrule(self, source: str, accepts: bool, shifts: dict[str, float], who: str) -> None:
+        """Accept or reject a source's correction. `shifts` are those that the user was shown."""
+        status = ask_service(self._state, Ask())
+        trouble = status["troubled_sources"].get(source)
+        if not trouble or moved_apart(shifts, (trouble["proposal"] or trouble)["shifts"]):
+            raise InputError("the readings have changed again, so nothing was done; close this, and look at them anew")
+        note, now = f"{'accepted' if accepts else 'rejected'} the correction of {source}", Tunables.in_force(status)
+        self._record(Configure(accepted={source: accepts}), now, now, who, note=note)
+
+    def _status_at(self, version: str) -> Status:
+        if self.version(status := ask_service(self._state, Ask())) != version:
+            raise InputError(_OUTDATED)
+        return status
+
+    def _apply(self, status: Status, after: Tunables, who: str, is_undo: bool) -> None:
+        before, settings, models = Tunables.in_force(status), status["settings"] | {"policy": after.policy}, {}
+        moved = {name: value for name, value in after.dials.items() if value != before.dials[name]}
+        if SENSITIVITY in moved:
+            front_end = settings.get("front_end") or {}
+            monitor = (front_end.get("monitor") or {}) | {SENSITIVITY: moved[SENSITIVITY]}
+            settings["front_end"] = front_end | {"monitor": monitor}
+        if LIMIT in moved:
+            if not self._trained or not status["model"].startswith((model := self._trained()).training_id):
+                raise InputError(_OUTDATED)
+            models[MAIN] = replace(model, novelty=replace(model.novelty, limit=moved[LIMIT])).identified()
+        self._record(Configure(LineSettings(**settings), models), before, Tunables(after.policy, moved), who, is_undo)
+
+    def _record(
+        self, change: Configure, before: Tunables, after: Tunables, who: str, is_undo: bool = False, note: str = ""
+    ) -> None:
         if not who.strip():
             raise InputError("the record needs a name; say who makes this change")
-        settings = settings_in_force(self._state)
-        if settings.policy != before:
-            raise InputError("the line's policy was changed from elsewhere; take in new items, and apply afresh")
-        with self._path.open("ab") as record:  # first, so that no change is made which could not be recorded
-            configure_service(self._state, Configure(settings.model_copy(update={"policy": after})))
-            change = PolicyChange(time.time(), who.strip(), getpass.getuser(), written(before), written(after), is_undo)
-            record.write(msgspec.json.encode(change) + b"\n")
-
-    def undo(self, who: str) -> None:
-        if (change := self.undoable()) is None:
-            raise InputError("there is no change to undo")
-        self.apply(Policy(**change.after), Policy(**change.before), who, is_undo=True)
+        dials = {name: (before.dials[name], value) for name, value in after.dials.items() if not note}
+        policies = written(before.policy), written(after.policy)
+        with self._path.open("a+b") as record:  # first, so that no change is made which could not be recorded
+            configure_service(self._state, msgspec.structs.replace(change, by=who.strip()))
+            entry = PolicyChange(time.time(), who.strip(), getpass.getuser(), *policies, is_undo, dials, note)
+            record.seek(max(record.tell() - 1, 0))
+            is_cut_off = record.read(1) not in (b"", b"\n")
+            record.write(b"\n" * is_cut_off + msgspec.json.encode(entry) + b"\n")

@@ -1,11 +1,19 @@
 """What the console tunes on when there is no line: a labelled recording with its frames, or a file of scores."""
 
+from collections import deque
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from beltwise.configs.schema import Config
+from beltwise.console.alarms import ScoreHistory
+from beltwise.console.changes import LIMIT, Tunables
+from beltwise.console.edits import without_cap
+from beltwise.console.saving import stated_in
 from beltwise.detectors.decisions.caps import Certificate
+from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.metrics.trials import Trials
@@ -13,12 +21,68 @@ from beltwise.detectors.metrics.tuning import as_likelihood_ratios
 from beltwise.detectors.model import Model
 from beltwise.stream.datasets.parts import naming
 from beltwise.stream.evaluation.decided import Decided, Fate, places
-from beltwise.stream.evaluation.faults import as_two_classes, judges_items
+from beltwise.stream.evaluation.faults import as_two_classes, judges_items, limit_of
 from beltwise.stream.evaluation.score_files import ScoreFile
 from beltwise.stream.evaluation.scored import Scored, require_classes, unlabelled_notes
 from beltwise.stream.evaluation.table_runner import TableRunner
+from beltwise.stream.pipeline.latest import dials_of
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.tables import Table
+
+
+@dataclass
+class FixedItems:
+    """What is in force is what the config `file` says now, or else the `policy` and the `dials` that are given."""
+
+    scored: Scored | None
+    policy: Policy
+    file: Path | None = None
+    dials: dict[str, float] = field(default_factory=dict)
+    scores: ScoreHistory = field(default_factory=ScoreHistory)
+    has_alarms: bool = False
+    is_example: bool = False
+    """Its `policy` also stands in for that of a config which has none."""
+
+    def in_force(self) -> tuple[Tunables, str]:
+        """With its version."""
+        now = stated_in(self.file, self.dials) if self.file else Tunables(self.policy, self.dials)
+        if self.is_example and not now.policy.given:
+            now = now._replace(policy=self.policy)
+        return now, now.version()
+
+    def latest(self) -> tuple[Scored, float | None]:
+        """The items and, for a detector of good items, its limit."""
+        if self.scored is None:
+            raise InputError("an alarm has no costs to weigh; set its sensitivity")
+        return self.scored, self.dials.get(LIMIT)
+
+
+def with_costs(policy: Policy, target: str, limit: float | None) -> Policy:
+    """For scores that come with no policy of their own. A detector's limit stands in for its cap."""
+    if policy.loss or policy.miss or (policy.is_capped and limit is None):
+        return policy
+    return without_cap(policy).model_copy(update={"target": target, "miss": 1.0, "false_alarm": 1.0})
+
+
+def for_scoring(config: Config) -> Config:
+    """Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them."""
+    uncapped = Policy(target=config.policy.target)
+    return config.model_copy(update={"policy": uncapped}) if config.policy.is_capped else config
+
+
+def recording(models: Mapping[str, Model], config: Config, table: Table) -> FixedItems:
+    scoring = for_scoring(config)
+    runner, model = TableRunner(models, scoring.line, config.data), models[MAIN]
+    plan, items = runner.pipeline.layout.plans[MAIN], FixedItems(None, config.policy)
+    if plan.segmenting.items_are_faults:
+        items.has_alarms, items.scores, items.dials = True, ScoreHistory(keeps_all=True), dials_of(plan, model)
+        runner.pipeline.tap(items.scores.hear)
+        deque(runner.decisions(table), maxlen=0)
+    if len(model.labels) > 1 or not items.has_alarms:
+        items.scored = scored_recording(models, scoring, table)
+    if judges_items(plan):
+        items.dials = {LIMIT: limit_of(model, model.rule(config.policy) if model.certificate else plan.rule)}
+    return items
 
 
 def scored_recording(models: Mapping[str, Model], config: Config, table: Table) -> Scored:
@@ -53,23 +117,16 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
 
 
 def _of_detector(rows: Decided, model: Model, rule: Rule, notes: list[str]) -> Scored:
-    """Its anomaly scores are fitted to the labels, as those of a file are."""
     rows, on_labels = as_two_classes(rows, model, rule)
-    truth, scores = places(rows.label, rows.classes), rows.scores[:, 1].copy()
-    found = (truth >= 0) & (rows.fate == Fate.FOUND)
-    trials = Trials(scores[found], truth[found] == 1)
-    if not trials.has_both:
-        raise InputError("a threshold needs both good and faulty items; add some of each")
-    rows.scores[:, 1] = as_likelihood_ratios(scores, trials)
+    truth = places(rows.label, rows.classes)
     on_limit = (
-        f"The model's own limit is {model.novelty.limit:.4g}, and costs do not move it. To run at a threshold from "
-        "here, train with its share of false alarms as training.novelty_rate, or set a cap and certify the model."
+        f"The model's own limit is {limit_of(model, rule):.4g}, and costs do not move it. To run at another, train "
+        "with the share of false alarms shown here as training.novelty_rate, or apply it to the running line."
     )
     return Scored(
         rows,
-        np.bincount(truth[found]) / found.sum(),
-        certificate=Certificate(truth[found], *rows[found].evidence),
-        raw_scores=scores,
+        np.bincount(truth[truth >= 0], minlength=2) / (truth >= 0).sum(),
+        raw_scores=rows.scores[:, 1],
         notes=(on_labels, on_limit, *notes, *unlabelled_notes(rows)),
     )
 

@@ -8,56 +8,62 @@ import numpy as np
 
 from beltwise.console.tuning import TuningSession
 from beltwise.detectors.arrays import Floats, Ints, Values
-from beltwise.detectors.decisions.rule import Verdicts
 from beltwise.detectors.explain.attribution import explain_frames
 from beltwise.detectors.flags import flag_names
+from beltwise.detectors.names import name_of
 from beltwise.stream.evaluation.decided import Fate
 from beltwise.stream.evaluation.two_class import TwoClassReduction
 
-_LISTED = 12
+_LISTED, _FLIPS_ON_A_PAGE = 12, 25
 _FEATURES_SHOWN = 3
 
 
 class Review:
-    def __init__(self, tuning: TuningSession, reduction: TwoClassReduction) -> None:
+    def __init__(self, tuning: TuningSession, reduction: TwoClassReduction, limit: float | None = None) -> None:
         self._tuning, self._reduction, self._scored = tuning, reduction, tuning.scored
-        self._verdicts = tuning.scored.decide(reduction.rule)
+        self._limit, self._actions = limit, tuning.actions(reduction, limit)
         self._ratios = tuning.sweep(reduction).ratios
-        self._flips = np.flatnonzero(tuning.flipped(reduction, self._verdicts.action))
+        self._flips = np.flatnonzero(tuning.flipped(reduction, self._actions))
 
-    def lists(self) -> dict[str, Any]:
-        """The flips are spread evenly, from the nearest to the furthest."""
-        margins = self._margins(self._verdicts)
+    def lists(self, page: int = 0) -> dict[str, Any]:
+        """The flips come a page at a time, in the order of the items."""
+        margins = self._margins()
         nearest = np.argpartition(margins, min(_LISTED, len(margins)) - 1)[:_LISTED] if len(margins) else self._flips
-        flips = self._flips[np.argsort(margins[self._flips])]
-        flips = flips[np.linspace(0, len(flips) - 1, min(_LISTED, len(flips))).astype(int)]
+        pages = max(-(-len(self._flips) // _FLIPS_ON_A_PAGE), 1)
+        page = min(max(page, 0), pages - 1)
         return {
             "borderline": self._explained(nearest[np.argsort(margins[nearest])]),
-            "flips": self._explained(flips),
+            "flips": self._explained(self._flips[page * _FLIPS_ON_A_PAGE :][:_FLIPS_ON_A_PAGE]),
+            "page": page,
+            "pages": pages,
             "flip_count": len(self._flips),
         }
 
     def flip_table(self) -> dict[str, Values]:
         return self._table(self._flips)
 
-    def _margins(self, verdicts: Verdicts) -> Floats:
-        if self._reduction.threshold is not None:
+    def _margins(self) -> Floats:
+        if self._limit is not None and self._scored.raw_scores is not None:
+            margins = abs(self._scored.raw_scores - self._limit)
+        elif self._reduction.threshold is not None:
             margins = abs(self._ratios - self._reduction.threshold)
         else:
-            margins = np.ptp(np.sort(verdicts.risk, axis=1)[:, :2], axis=1)
+            margins = np.ptp(np.sort(self._scored.decide(self._reduction.rule).risk, axis=1)[:, :2], axis=1)
         return np.where((self._scored.evidence.flags != 0) | self._scored.having(Fate.MISSED), np.inf, margins)
 
     def _table(self, rows: Ints) -> dict[str, Values]:
         scored, truth = self._scored, self._scored.truth[rows]
         if not scored.misses_known:  # the commonest class is then only presumed
             truth = np.where(self._tuning.before.passing[self._tuning.actions_before[rows]], -1, truth)
-        return {
+        truth = truth if scored.rejects_known else np.full(len(rows), -1)
+        keys = [None if key is None else name_of(key) for key in scored.rows.key[rows]]
+        return ({"key": np.array(keys, object)} if any(keys) else {}) | {
             "source": scored.rows.source[rows],
             "item": scored.rows.item[rows],
             "label": np.array([*scored.classes, None], object)[truth],
             "score": (self._ratios if scored.raw_scores is None else scored.raw_scores)[rows],
             "before": np.array(self._tuning.before.rule.actions, object)[self._tuning.actions_before[rows]],
-            "after": np.array(self._reduction.rule.actions, object)[self._verdicts.action[rows]],
+            "after": np.array(self._reduction.rule.actions, object)[self._actions[rows]],
         }
 
     def _explained(self, rows: Ints) -> list[dict[str, Any]]:

@@ -1,126 +1,125 @@
-"""The view of a running line, a policy in its shadow, and labels from whoever watches."""
+"""A line as the console sees it: its status, its latest items from the journal, and a policy in its shadow."""
 
 import time
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from beltwise.console.changes import PolicyHistory
-from beltwise.console.edits import differences
-from beltwise.console.showing.charts import BLUE, VERMILION, Figure, figure, line
+from beltwise.console.alarms import ScoreHistory
+from beltwise.console.changes import LIMIT, PolicyHistory, Tunables
+from beltwise.console.overview import Overview, health_view
 from beltwise.console.trend import cost_chart
-from beltwise.detectors.arrays import Bools
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.flags import flag_names
-from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
-from beltwise.stream.clients.sender import Sender
+from beltwise.detectors.model import Model
+from beltwise.plant.folders import status_or_none
+from beltwise.plant.health import Status
+from beltwise.stream.evaluation.faults import judges_items, limit_of
 from beltwise.stream.evaluation.following import LineFollower
-from beltwise.stream.pipeline.layout import MAIN
-from beltwise.stream.wire.endpoints import control_endpoint
-from beltwise.stream.wire.protocol import Ask
+from beltwise.stream.evaluation.scored import Scored
+from beltwise.stream.log import Block
+from beltwise.stream.pipeline.layout import MAIN, ContextPlan
 
-_SECONDS_TO_READ = 0.4
-"""Of the journal, for each view. The page asks once a second, and must not freeze while a backlog is read."""
-_SECONDS_DRAWN, _SECONDS_AVERAGED = 120, 10
-_ITEMS_SHOWN, _FEATURES_SHOWN, _FRAMES_SHOWN, _CHANGES_SHOWN = 10, 3, 60, 10
+_SLICE, _LONGEST_WAIT = 0.05, 20.0
+"""Seconds spent on the journal: between two other requests, and when a user has asked for the latest items."""
+_SECONDS_BETWEEN_CHARTS, _SECONDS_OF_LATENCY = 2.0, 10.0
+_CHANGES_SHOWN = 10
 
 
 class Live:
+    """Attributes: status: The latest that was had. That of a stopped line comes from its journal."""
+
     def __init__(self, state: Path) -> None:
-        self.state, self.follower, self.history = state, LineFollower(state), PolicyHistory(state)
-        self.follower.advance()
+        self.state, self.scores = state, ScoreHistory()
+        self.history = PolicyHistory(state, lambda: self.caught_up().pipeline.model_for(capped=True))
+        self._overview = Overview()
         self._shadow: tuple[Policy, int] | None = None
+        self._drawn: tuple[float, dict[str, Any]] = -np.inf, {}
+        self.status: Status = status_or_none(state) or self.caught_up().pipeline.status()
+
+    @cached_property
+    def follower(self) -> LineFollower:
+        def hear(features: Block, plan: ContextPlan, model: Model) -> None:
+            self.scores.hear(features, plan, model, self.follower.pipeline.state.clock)
+
+        return LineFollower(self.state, hear)
+
+    @property
+    def has_journal(self) -> bool:
+        return self.status.get("journal_bytes", 0) is not None
+
+    def ask(self) -> Status | None:
+        self.status = (status := status_or_none(self.state)) or self.status
+        return status
+
+    def read_some(self) -> bool:
+        """Read a slice of the journal. Returns whether that reached its end."""
+        return self.follower.advance(_SLICE)
+
+    def caught_up(self) -> LineFollower:
+        """As far as can be done while a user waits."""
+        follower, deadline = self.follower, time.monotonic() + _LONGEST_WAIT
+        while not follower.advance(_SLICE * 10) and not follower.is_outrun and time.monotonic() < deadline:
+            pass
+        return follower
+
+    def in_force(self) -> tuple[Tunables, str]:
+        """With its version."""
+        return Tunables.in_force(self.status), self.history.version(self.status)
+
+    def latest(self) -> tuple[Scored, float | None]:
+        """The items to tune on and, for a detector of good items, its limit."""
+        follower = self.caught_up()
+        if not judges_items(follower.pipeline.layout.plans[MAIN]):
+            return follower.scored(), None
+        limit = limit_of(follower.pipeline.model, follower.rule)
+        return follower.scored(), self.in_force()[0].dials.get(LIMIT, limit)
+
+    def view(self) -> dict[str, Any]:
+        """It asks the service, and does not touch the journal."""
+        status = self.ask()
+        changes, can_undo = self.history.changes()[::-1][:_CHANGES_SHOWN], self.history.undoable(self.status)
+        return {
+            "health": health_view(status),
+            "overview": status and self._overview.of(status),
+            "changes": [
+                {"time": each.time, "who": each.who, "is_undo": each.is_undo, "note": each.note}
+                | {"differences": Tunables.differences(*each.ends)}
+                for each in changes
+            ],
+            "can_undo": bool(status and can_undo),
+            "is_overridden": bool(self.history.standing()) and not can_undo,
+        }
+
+    def activity(self) -> dict[str, Any]:
+        """Until it `is_current`, it should soon be asked again."""
+        follower, is_current = self.follower, self.read_some()
+        if time.monotonic() - self._drawn[0] > _SECONDS_BETWEEN_CHARTS:
+            _, circumstances = follower.held()
+            delays = circumstances.delay[circumstances.clock > time.time() - _SECONDS_OF_LATENCY]
+            latency = np.nanquantile(delays, [0.5, 0.99]) if np.isfinite(delays).any() else None
+            self._drawn = (
+                time.monotonic(),
+                {"chart": cost_chart(follower), "latency": latency, "shadow": self._shadowed()},
+            )
+        events = [
+            {"time": each.time, "kind": each.event, "message": each.message} for each in reversed(follower.events)
+        ]
+        return self._drawn[1] | {"is_current": is_current, "clock": follower.pipeline.state.clock, "events": events}
 
     def shadow(self, policy: Policy | None) -> None:
         """From now on, also put each item through this policy, to no effect on the line."""
-        self.follower.advance(_SECONDS_TO_READ)
-        self._shadow = None if policy is None else (policy, self.follower.seen)
-
-    def label(self, source: str, item: int, label: str) -> None:
-        ask_service(self.state, Ask())  # a sender would wait for a service that is not there
-        with control_endpoint(self.state) as endpoint, Sender(endpoint, source, timeout=SECONDS_TO_ANSWER) as sender:
-            sender.label(item, label)
-        if sender.refused:
-            raise InputError(f"the line refused that label; item {item} of {source!r} may no longer be waiting for one")
-
-    def view(self, rejects_only: bool) -> dict[str, Any]:
-        follower = self.follower
-        is_current = follower.advance(_SECONDS_TO_READ)
-        try:
-            status, is_running = ask_service(self.state, Ask()), True
-        except (InputError, TimeoutError):
-            status, is_running = follower.pipeline.status(), False
-        clock, delay, judged, *_ = follower.circumstances
-        rejected = judged != follower.rule.actions[follower.rule.routine]
-        now = time.time()
-        recent = clock > now - _SECONDS_AVERAGED
-        delays = delay[recent & ~np.isnan(delay)]
-        # A window that is full, or a line that has just begun, holds less than the whole period.
-        period = np.clip(now - clock[0], 1, _SECONDS_AVERAGED) if len(clock) else 1
-        return {
-            "is_running": is_running,
-            "is_current": is_current,
-            "model": status["model"],
-            "rate": recent.sum() / period,
-            "rejected": rejected[recent].mean() if recent.any() else None,
-            "turn": status.get("turn_seconds"),
-            "latency": np.quantile(delays, [0.5, 0.99]) if len(delays) else None,
-            "cost": status["contexts"][MAIN]["cost"],
-            "items_decided": status["counts"].get("items", 0),
-            "sources": status["sources"],
-            "troubles": [{"source": source, **trouble} for source, trouble in status["troubled_sources"].items()],
-            "events": [{"time": each.time, "kind": each.event, "message": each.message} for each in follower.events],
-            "charts": {"rate": self._rate_chart(rejected, now), "trend": cost_chart(follower)},
-            "classes": follower.rule.classes,
-            "items": self._items(np.flatnonzero(rejected | (not rejects_only))[::-1][:_ITEMS_SHOWN].tolist()),
-            "shadow": self._shadowed(),
-            "changes": [
-                {"time": change.time, "who": change.who, "is_undo": change.is_undo}
-                | {"differences": differences(Policy(**change.before), Policy(**change.after))}
-                for change in self.history.changes()[::-1][:_CHANGES_SHOWN]
-            ],
-            "can_undo": self.history.undoable() is not None,
-        }
-
-    def _rate_chart(self, rejected: Bools, now: float) -> Figure:
-        clock, edges = self.follower.circumstances.clock, np.arange(-_SECONDS_DRAWN, 1, 2)
-        held = edges[:-1] >= (clock[0] - now if len(clock) else 0)
-        data = [
-            line(name, edges[1:][held], np.histogram(own - now, edges)[0][held] / 2, colour, dash=dash)
-            for name, own, colour, dash in (
-                ("all", clock, BLUE, "solid"),
-                ("rejected", clock[rejected], VERMILION, "dot"),
-            )
-        ]
-        x = {"title": "Seconds", "range": [-_SECONDS_DRAWN, 0]}
-        return figure(data, x, {"title": "Items per second", "rangemode": "tozero"})
-
-    def _items(self, rows: list[int]) -> list[dict[str, Any]]:
-        follower, decided, items = self.follower, self.follower.decided, []
-        features = follower.pipeline.model_for(capped=False).features[:_FEATURES_SHOWN]
-        for row in rows:
-            source, item = decided.source[row], int(decided.item[row])
-            frames = follower.pipeline.frames_of(source, item)
-            shown = () if frames is None else frames[:: len(frames) // _FRAMES_SHOWN + 1].T
-            items.append(
-                {
-                    "source": source,
-                    "item": item,
-                    "action": decided.action[row],
-                    "label": follower.labels.get((source, item)),
-                }
-                | {"flags": flag_names(int(decided.flags[row])), "frames": list(zip(features, shown, strict=False))}
-            )
-        return items
+        self._shadow = None if policy is None else (policy, self.caught_up().seen)
+        self._drawn = -np.inf, {}
 
     def _shadowed(self) -> dict[str, Any] | None:
         if self._shadow is None:
             return None
-        (policy, start), follower = self._shadow, self.follower
-        decided, changes = follower.decided, differences(follower.pipeline.settings.policy, policy)
+        (policy, start), follower, (now, _) = self._shadow, self.follower, self.in_force()
+        decided, changes = follower.decided, now.differences(now._replace(policy=policy))
         since = slice(max(len(decided) - (follower.seen - start), 0), None)
         try:
             rule = follower.pipeline.model_for(policy.is_capped).rule(policy)

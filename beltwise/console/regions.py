@@ -1,11 +1,15 @@
-"""What a policy does across any two features, with the others marginalised."""
+"""What a policy does across any two features."""
 
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from beltwise.console.showing.charts import COLOURS, GREY, Figure, figure, line, text
-from beltwise.detectors.arrays import Floats
+from beltwise.console.showing.charts import COLOURS, GREY, GROWING_MARGIN, Figure, figure, line, text
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.model import Model
@@ -16,6 +20,9 @@ _GRID = 150  # cells along each axis
 _POINTS = 1200  # drawn, of all classes together
 _LATEST = 100_000  # of each class; a line no longer has the frames of older items
 _RADIUS = np.sqrt(-2 * np.log(0.05))  # of the ellipse that holds 95% of a Gaussian
+_NEIGHBOURS, _REACH = 5, 0.06  # whose actions shade a place, and how far from an item that goes, as a part of the axes
+_MOST_SEARCHED, _PAIRED = 100, 10  # features; all pairs are tried of those that are best alone
+_NEUTRALS = ("#1b2733", "#c8b273", "#6a51a3")  # for actions, and unlike any class's colour
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "x", "star", "triangle-down")
 
 
@@ -27,67 +34,116 @@ def drawable(model: Model | None) -> list[str]:
 
 
 class Regions:
-    """It draws a sample of each class, every item at the mean of its frames."""
+    """It draws a sample of each class, every item at the mean of its frames.
+
+    With just two features, the shading is the rule itself. With more, two cannot tell what the model will do, so it is
+    the action that most of the nearest items get.
+    """
 
     def __init__(self, scored: Scored) -> None:
         if scored.model is None:
-            raise InputError("a file of scores has no features; give a model and its data")
-        self._model, self._classes, self._names = scored.model, scored.classes, drawable(scored.model)
-        self._means: list[Floats] = []
-        lengths = [1]
-        rng = np.random.default_rng(0)
+            raise InputError("these scores come with no features; give a model of several classes, and its data")
+        self._scored, self._model, self.names = scored, scored.model, drawable(scored.model)
+        self.is_exact = len(self._model.features) == 2
+        rng, items = np.random.default_rng(0), {}
         for k in range(len(scored.classes)):
             own = np.flatnonzero(scored.truth == k)[-_LATEST:]
             chances = (
                 None if scored.weights is None or not len(own) else scored.weights[own] / scored.weights[own].sum()
             )
-            rows = rng.choice(own, min(len(own), _POINTS // len(scored.classes) + 1), replace=False, p=chances)
-            found = (scored.frames(scored.rows.source[row], int(scored.rows.item[row])) for row in rows.tolist())
-            items = [frames for frames in found if frames is not None]
-            means = [describe_items(frames, np.array([0, len(frames)]), ["mean"], None) for frames in items]
-            self._means.append(np.reshape(means, (-1, len(self._model.features))))
-            lengths += map(len, items)
-        self._length = int(np.median(lengths))
+            for row in rng.choice(own, min(len(own), _POINTS // len(scored.classes) + 1), replace=False, p=chances):
+                if (frames := scored.frames(str(scored.rows.source[row]), int(scored.rows.item[row]))) is not None:
+                    items[row] = frames
+        means = [describe_items(frames, np.array([0, len(frames)]), ["mean"], None) for frames in items.values()]
+        self._rows, self._means = np.array(list(items), int), np.reshape(means, (-1, len(self._model.features)))
+        self._length = int(np.median([1, *map(len, items.values())]))
+
+    @cached_property
+    def best_pair(self) -> tuple[str, str]:
+        """The two in which an item's nearest neighbours are most often of its class. Every class counts alike."""
+        if len(self.names) < 2:
+            raise InputError("the model has fewer than two features to draw")
+        alone = sorted(self.names[:_MOST_SEARCHED], key=lambda name: -self._agreement([name]))
+        pairs = [*combinations(alone[:_PAIRED], 2), *((alone[0], name) for name in alone[_PAIRED:])]
+        return max(pairs, key=self._agreement)
 
     def draw(self, rule: Rule, x: str, y: str) -> Figure:
         for name in (x, y):
-            if name not in self._names:
-                raise InputError(f"{name!r} is not a feature; {suggestion(name, self._names)}")
+            if name not in self.names:
+                raise InputError(f"{name!r} is not a feature; {suggestion(name, self.names)}")
         if x == y:
             raise InputError("both axes show one feature; choose two")
-        columns = [self._model.features.index(name) for name in (x, y)]
-        clouds = [means[:, columns][np.isfinite(means[:, columns]).all(axis=1)] for means in self._means]
-        if not len(points := np.concatenate(clouds)):
+        rows, points = self._points([x, y])
+        if not len(points):
             raise InputError("no labelled item with both features is at hand; choose others, or wait for labels")
-        low, high = np.quantile(points, [0.002, 0.998], axis=0)
-        margin = np.where(high > low, (high - low) * 0.1, 1)
-        grid = np.linspace(low - margin, high + margin, _GRID).T
-        data = self._areas(rule, columns, grid)
-        for k, (name, cloud) in enumerate(zip(self._classes, clouds, strict=True)):
+        low, high = _bounds(points)
+        grid = np.linspace(low, high, _GRID).T
+        cells = np.stack(np.meshgrid(*grid), axis=-1).reshape(-1, 2)
+        area = self._by_rule(rule, [x, y], cells) if self.is_exact else self._by_neighbours(rule, rows, points, cells)
+        data = _areas(rule, area.reshape(_GRID, _GRID), grid)
+        for k, name in enumerate(self._scored.classes):
+            cloud = points[self._scored.truth[rows] == k]
             data += _cloud(text(name), cloud, COLOURS[k % len(COLOURS)], _SYMBOLS[k % len(_SYMBOLS)])
         axes = [{"title": text(name), "range": ticks[[0, -1]]} for name, ticks in zip((x, y), grid, strict=True)]
-        return figure(data, *axes, margin={"l": 58, "r": 14, "t": 22, "b": 38})  # it grows with the legend
+        return figure(data, *axes, margin=GROWING_MARGIN)
 
-    def _areas(self, rule: Rule, columns: list[int], grid: Floats) -> list[Figure]:
-        model, means = self._model, np.full((_GRID**2, len(self._model.features)), np.nan)
-        means[:, columns] = np.stack(np.meshgrid(*grid), axis=-1).reshape(-1, 2)
+    def _points(self, names: Sequence[str]) -> tuple[Ints, Floats]:
+        """The sampled rows that have these features, and their values."""
+        points = self._means[:, list(map(self._model.features.index, names))]
+        is_whole = np.isfinite(points).all(axis=1)
+        return self._rows[is_whole], points[is_whole]
+
+    def _agreement(self, names: Sequence[str]) -> float:
+        rows, points = self._points(names)
+        if len(rows) <= _NEIGHBOURS:
+            return 0.0
+        low, high = _bounds(points)
+        # As the eye sees them: points that are closer than a marker's width cannot be told apart.
+        seen = (points - low) / (high - low) + np.random.default_rng(0).normal(0, 0.01, points.shape)
+        truth = self._scored.truth[rows]
+        _, near = map(np.asarray, KDTree(seen).query(seen, _NEIGHBOURS + 1))
+        agrees = (truth[near[:, 1:]] == truth[:, None]).mean(axis=1)
+        return float((agrees / np.bincount(self._scored.truth[self._rows])[truth]).sum())
+
+    def _by_rule(self, rule: Rule, names: Sequence[str], cells: Floats) -> Ints:
+        model, means = self._model, cells[:, [names.index(name) for name in self._model.features]]
         if model.item_features:
             evidence = model.assess_rows(model.rows_like(means))
         else:  # the frames of an item add up, so one of the usual length
             length = min(self._length, 16)
             evidence = model.assess(np.repeat(means, length, axis=0), np.arange(len(means) + 1) * length)
-        area = np.where(evidence.flags, len(rule.actions), rule.decide(evidence).action).reshape(_GRID, _GRID)
-        names = [*rule.actions, f"novel: {rule.actions[rule.fallback]}"]
-        suits = {action: k for k, action in reversed(list(enumerate(rule.loss.argmin(axis=1).tolist())))}
-        areas = []
-        for at in np.unique(area).tolist():
-            colour = GREY if at == len(rule.actions) else COLOURS[suits.get(at, len(rule.classes) + at) % len(COLOURS)]
-            areas.append(
-                {"type": "contour", "x": grid[0], "y": grid[1], "z": (area == at).astype(int), "name": text(names[at])}
-                | {"contours": {"type": "constraint", "operation": "<", "value": 0.5}, "fillcolor": f"{colour}24"}
-                | {"line": {"color": f"{colour}88", "width": 1, "smoothing": 1.3}, "hoverinfo": "skip"}
-            )
-        return areas
+        return np.where(evidence.flags, len(rule.actions), rule.decide(evidence).action)
+
+    def _by_neighbours(self, rule: Rule, rows: Ints, points: Floats, cells: Floats) -> Ints:
+        """-1 where no item is near. The nearer an item, the more its action counts."""
+        actions, span = rule.decide(self._scored.rows[rows].evidence).action, np.ptp(cells, axis=0)
+        distance, near = map(
+            np.asarray, KDTree(points / span).query(cells / span, [*range(1, _NEIGHBOURS + 1)][: len(rows)])
+        )
+        votes = [((actions[near] == at) / (distance + 0.005)).sum(axis=1) for at in range(len(rule.actions))]
+        return np.where(distance[:, 0] < _REACH, np.argmax(votes, axis=0), -1)
+
+
+def _bounds(points: Floats) -> tuple[Floats, Floats]:
+    low, high = np.quantile(points, [0.002, 0.998], axis=0)
+    margin = np.where(high > low, (high - low) * 0.1, 1)
+    return low - margin, high + margin
+
+
+def _areas(rule: Rule, area: Ints, grid: Floats) -> list[Figure]:
+    """An action has a class's colour only if it suits that class alone."""
+    names, suited, areas = [*rule.actions, f"novel: {rule.actions[rule.fallback]}"], rule.loss.argmin(axis=1), []
+    for at in np.unique(area[area >= 0]).tolist():
+        own = np.flatnonzero(suited == at)
+        colour = COLOURS[own[0] % len(COLOURS)] if len(own) == 1 else _NEUTRALS[at % len(_NEUTRALS)]
+        colour = GREY if at == len(rule.actions) else colour
+        areas.append(
+            {"type": "contour", "x": grid[0], "y": grid[1], "z": (area == at).astype(int), "name": text(names[at])}
+            | {"contours": {"type": "constraint", "operation": "<", "value": 0.5}, "fillcolor": f"{colour}24"}
+            | {"line": {"color": f"{colour}88", "width": 1, "smoothing": 1.3}, "hoverinfo": "skip"}
+            | {"showlegend": names[at] not in rule.classes}
+        )
+    return areas
 
 
 def _cloud(name: str, points: Floats, colour: str, symbol: str) -> list[Figure]:

@@ -1,9 +1,11 @@
 """The console's HTTP server. It listens on loopback, and answers only the page that holds its token."""
 
+import mimetypes
 import secrets
 import socket
 import threading
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,8 @@ from beltwise.detectors.settings import one_line_errors
 from beltwise.stream.evaluation.figures import plain
 
 _LOOPBACK = ("127.0.0.1", "localhost")
+_UNLOCKED = ("state", "lines", "report")
+"""These wait for no other request, and none waits for them: a stalled line takes seconds not to answer."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -35,7 +39,9 @@ def _refusal(message: str, status: int) -> Response:
 
 def make_app(console: api.ConsoleApi | Plant, token: str) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    lock = threading.Lock()
+    lock, opening = threading.Lock(), threading.Lock()
+    for kind, suffix in (("text/javascript", ".js"), ("text/css", ".css"), ("image/svg+xml", ".svg")):
+        mimetypes.add_type(kind, suffix)  # Windows's registry often has others, which would blank the page
 
     @app.middleware("http")
     async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
@@ -51,8 +57,9 @@ def make_app(console: api.ConsoleApi | Plant, token: str) -> FastAPI:
         return response
 
     def answer(name: str, line: str | None, body: bytes) -> Any:
-        with lock, one_line_errors():
+        with opening:
             chosen = console.console_of(line) if line and isinstance(console, Plant) else console
+        with nullcontext() if name in _UNLOCKED else lock, one_line_errors():
             if name not in chosen.REQUESTS:
                 raise InputError("no line is chosen; open the whole address that `beltwise tune` printed")
             return plain(getattr(chosen, name)(api.Request.model_validate_json(body or b"{}")))

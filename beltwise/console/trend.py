@@ -13,7 +13,10 @@ _SHORTEST_STRETCH = 125
 
 def cost_chart(follower: LineFollower) -> Figure:
     """By the losses now in force. It is empty while misses are unknown."""
-    scored, rule, circumstances = follower.scored(), follower.rule, follower.circumstances
+    axes = {"title": "Items, from the latest"}, {"title": "Cost per item", "rangemode": "tozero"}
+    if len((rule := follower.rule).classes) < 2:
+        return figure([], *axes)
+    scored, circumstances = follower.scored(), follower.circumstances
     loss, items = rule.loss_matrix(), len(scored)
     actions = places(circumstances.judged, rule.actions)
     # An action that the policy no longer has is left out, like an item without a label.
@@ -30,4 +33,4 @@ def cost_chart(follower: LineFollower) -> Figure:
     starts = np.arange((items - follower.seen) % length, items, length)
     means = [cost(slice(start, start + length)) for start in starts]
     curve = line(None, starts - items, means, BLUE, shape="hv") | {"mode": "lines+markers", "marker": {"size": 4}}
-    return figure([curve], {"title": "Items, from the latest"}, {"title": "Cost per item", "rangemode": "tozero"})
+    return figure([curve], *axes)

@@ -5,23 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.console import edits
-from beltwise.console.edits import Cap, Edit
-from beltwise.console.showing.charts import ScoreCharts
+from beltwise.console.showing.charts import ScoreCharts, cost_by_class
+from beltwise.console.showing.tables import threshold_text
 from beltwise.detectors.arrays import Bools, Floats, Indices
-from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.policy import UNKNOWN, Policy
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import listing
-from beltwise.detectors.metrics.confusion import Estimate
+from beltwise.detectors.metrics.confusion import Confusion, Estimate
 from beltwise.detectors.metrics.tuning import Tuner
-from beltwise.stream.evaluation.decided import places
+from beltwise.stream.evaluation.decided import Fate, places
 from beltwise.stream.evaluation.scored import Scored
 from beltwise.stream.evaluation.two_class import TwoClassReduction
 
-_ROUNDS_FOR_AN_OUTGOING_CAP = 8
 _SWEEPS_KEPT = 3
 """Each holds several sorted copies of all the scores."""
 _NEEDS_MISSES = ("cost", "miss", "outgoing")
+_UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
 
 class Sweep(NamedTuple):
@@ -33,24 +32,26 @@ class Sweep(NamedTuple):
 
 
 class TuningSession:
-    """`policy` is the one in force, with which every draft is compared."""
+    """Every draft is compared with the `policy` in force.
 
-    def __init__(self, scored: Scored, policy: Policy) -> None:
-        self.scored, self.policy = scored, policy
+    Args:
+        limit: Given for a detector of good items, which catches those whose raw score is above it.
+    """
+
+    def __init__(self, scored: Scored, policy: Policy, limit: float | None = None) -> None:
+        self.scored, self.policy, self.limit = scored, policy, limit
         self._sweeps: dict[tuple[Any, ...], Sweep] = {}
         # A rule with a cap sorts the held-out items, which is too slow to repeat.
         self._rule = lru_cache(16)(lambda text: scored.rule(Policy.model_validate_json(text)))
         self.before = self.reduction(policy)
-        self.actions_before = scored.decide(self.before.rule).action
+        self.actions_before = self.actions(self.before, limit)
         self._confusion_before = scored.confusion(self.actions_before, len(self.before.rule.actions))
         raw = scored.raw_scores
         self._sorted_scores = None if raw is None else (np.sort(self.sweep(self.before).ratios), np.sort(raw))
 
-    def reduction(self, policy: Policy, target: str | None = None) -> TwoClassReduction:
+    def reduction(self, policy: Policy) -> TwoClassReduction:
         fixed = None if self.scored.raw_scores is None else self.scored.classes[1]
-        return TwoClassReduction(
-            self._rule(policy.model_dump_json()), fixed or (policy.is_capped and policy.target) or target
-        )
+        return TwoClassReduction(self._rule(policy.model_dump_json()), fixed)
 
     def sweep(self, reduction: TwoClassReduction) -> Sweep:
         key = (reduction.name, reduction.good.tobytes(), reduction.passing[reduction.rule.fallback])
@@ -61,47 +62,63 @@ class TuningSession:
             self._sweeps = dict([*self._sweeps.items(), (key, sweep)][-_SWEEPS_KEPT:])
         return self._sweeps[key]
 
-    def edited(self, policy: Policy, target: str | None, edit: Edit) -> tuple[Policy, Policy]:
-        """The policy with costs, and the draft: the same, or with the edit's cap in their place."""
-        if policy.is_capped:
-            uncapped = {"max_miss": None, "max_false_alarm": None, "confidence": 0.95, "miss": 1.0, "false_alarm": 1.0}
-            policy = policy.model_copy(update=uncapped)
-        policy = edits.with_priors(self.reduction(policy, target), edit)
-        policy = edits.with_costs(self.reduction(policy, target), edit)
-        return policy, self._capped(self.reduction(policy, target), edit.cap) if edit.cap else policy
+    def actions(self, reduction: TwoClassReduction, limit: float | None) -> Indices:
+        scored = self.scored
+        if limit is None or scored.raw_scores is None:
+            return scored.decide(reduction.rule).action
+        is_caught = ((scored.raw_scores > limit) | (scored.evidence.flags != 0)) & ~scored.having(Fate.MISSED)
+        return np.where(is_caught, reduction.catching, reduction.passing.argmax()).astype(np.uint16)
 
-    def view(self, reduction: TwoClassReduction) -> dict[str, Any]:
-        rule, choice = reduction.rule, reduction.two_way
-        sweep = self.sweep(reduction)
-        known = self.scored.misses_known
-        actions = self.scored.decide(rule).action
+    def threshold(self, reduction: TwoClassReduction, limit: float | None = None) -> float | None:
+        """On the scale of the charts."""
+        if limit is not None or reduction.threshold is None or self._sorted_scores is None:
+            return reduction.threshold if limit is None else limit
+        ratios, raw = self._sorted_scores
+        at = int(np.searchsorted(ratios, reduction.threshold, side="right"))
+        return -np.inf if at == 0 else np.inf if at == len(raw) else float(raw[at - 1]) / 2 + float(raw[at]) / 2
+
+    def view(self, reduction: TwoClassReduction, limit: float | None = None) -> dict[str, Any]:
+        rule, known, sweep = reduction.rule, self.scored.misses_known, self.sweep(reduction)
+        limit = self.limit if limit is None else limit
+        actions, threshold = self.actions(reduction, limit), self.threshold(reduction, limit)
         confusion = self.scored.confusion(actions, len(rule.actions))
-        threshold = self._shown(reduction.threshold)
         spare = self.scored.spare_cost(rule, actions, rule.actions)
-        figures = reduction.figures(confusion, spare)
-        tuned = choice.tuned(sweep.tuner, spare.value) if known else None
+        figures, before = reduction.figures(confusion, spare), self._figures_before(reduction)
         if not known:
-            figures |= dict.fromkeys(_NEEDS_MISSES, Estimate(np.nan, np.nan, np.nan))
+            unknown = dict.fromkeys(_NEEDS_MISSES if self.scored.rejects_known else figures, _UNKNOWN)
+            figures, before = figures | unknown, before | unknown
+        # Only then can costs, or a limit, put the threshold anywhere along the curve.
+        is_free = threshold is not None and not rule.policy.is_capped
+        tuned = reduction.two_way.tuned(sweep.tuner, spare.value) if known and is_free else None
+        if is_free:
+            costs = sweep.charts.cost(reduction.two_way, threshold, tuned["threshold"] if tuned else None)
+        else:
+            costs = cost_by_class(rule.classes, self._class_costs(rule, confusion))
         return {
-            "policy": edits.written(rule.policy),
-            "is_changed": rule.policy != self.policy,
-            "controls": edits.controls(reduction),
+            "is_changed": (rule.policy, limit) != (self.policy, self.limit),
             "threshold": threshold,
+            "threshold_text": threshold_text(threshold, self._scores(sweep)),
+            "threshold_before": threshold_text(self._threshold_before(reduction), self._scores(sweep)),
             "catching": rule.actions[reduction.catching],
-            "fallback": rule.actions[rule.fallback],
+            "fallback": rule.actions[rule.fallback if limit is None else reduction.catching],
+            "prior": rule.priors[reduction.target],
             "figures": figures,
-            "cost_in_force": self._cost_in_force(rule),
-            "tuned": tuned,
+            "before": before,
+            "is_free": is_free,
+            "tuned": tuned and tuned | {"threshold_text": threshold_text(tuned["threshold"], self._scores(sweep))},
             "flips": np.count_nonzero(self.flipped(reduction, actions)),
+            "held_back": [_held_back(self.before, self.actions_before), _held_back(reduction, actions)],
             "confusion": {
+                "classes": rule.classes,
                 "actions": rule.actions,
                 "counts": confusion.weight,
                 "is_error": reduction.loss > reduction.loss.min(axis=1, keepdims=True),
-                "is_unknown": ~reduction.good[:, None] & reduction.passing & (not known),
+                "is_unknown": (~reduction.good[:, None] & reduction.passing & (not known))
+                | (not self.scored.rejects_known),
             },
             "charts": {
                 "scores": sweep.charts.histogram(threshold),
-                "cost": sweep.charts.cost(choice, threshold, tuned["threshold"] if tuned else None),
+                "cost": costs,
                 "det": sweep.charts.det(figures["miss"].value, figures["false_alarm"].value),
             },
             "notes": [*self.scored.all_notes, *self.warnings(reduction), *self._notes(reduction)],
@@ -130,40 +147,38 @@ class TuningSession:
         flipped: Bools = was.take(self.actions_before) != now
         return flipped
 
-    def _cost_in_force(self, draft: Rule) -> float | None:
-        """At the draft's costs and priors, or the two would not compare."""
+    def _scores(self, sweep: Sweep) -> Floats:
+        return sweep.ratios if self.scored.raw_scores is None else self.scored.raw_scores
+
+    def _threshold_before(self, draft: TwoClassReduction) -> float | None:
+        return self.threshold(self.before, self.limit) if draft.name == self.before.name else None
+
+    def _figures_before(self, draft: TwoClassReduction) -> dict[str, Estimate]:
+        """Of the actions in force, but at the draft's costs and shares, or the two would not compare."""
         actions = self.before.rule.actions
-        if not (self.scored.misses_known and set(actions) <= {*draft.actions, "unknown"}):
-            return None
-        spare = self.scored.spare_cost(draft, self.actions_before, actions)
-        return float(self._confusion_before.mean(draft.loss_matrix(actions), draft.priors).value + spare.value)
+        spare = self.scored.spare_cost(draft.rule, self.actions_before, actions)
+        figures = TwoClassReduction(self.before.rule, draft.name, draft.priors).figures(self._confusion_before, spare)
+        cost = self._confusion_before.mean(draft.rule.loss_matrix(actions), draft.priors).plus(spare)
+        return figures | {"cost": cost if self._prices_the_old_actions(draft.rule) else _UNKNOWN}
 
-    def _shown(self, threshold: float | None) -> float | None:
-        """On the scale of the charts."""
-        if threshold is None or self._sorted_scores is None:
-            return threshold
-        ratios, raw = self._sorted_scores
-        at = int(np.searchsorted(ratios, threshold, side="right"))
-        return -np.inf if at == 0 else np.inf if at == len(raw) else float(raw[at - 1]) / 2 + float(raw[at]) / 2
+    def _prices_the_old_actions(self, draft: Rule) -> bool:
+        return set(self.before.rule.actions) <= {*draft.actions, UNKNOWN}
 
-    def _capped(self, reduction: TwoClassReduction, cap: Cap) -> Policy:
-        if cap.on != "outgoing":
-            return edits.with_cap(reduction, f"max_{cap.on}", cap.rate, cap.confidence)
-        # It is a cap on misses. Ejecting more leaves fewer good items to dilute them, so tighten it until it holds.
-        prior, kept = reduction.priors[reduction.target], 1.0
-        for _ in range(_ROUNDS_FOR_AN_OUTGOING_CAP):
-            rate = min(cap.rate / (1 - cap.rate) * kept * (1 - prior) / max(prior, 1e-12), 0.99)
-            policy = edits.with_cap(reduction, "max_miss", max(rate, 1e-12), cap.confidence)
-            capped = self.reduction(policy)
-            now = 1 - float(self.sweep(capped).tuner.trials.at(self._shown(capped.threshold)).false_alarm)
-            if not now < kept:
-                break
-            kept = now * 0.999
-        return policy
+    def _class_costs(self, draft: Rule, confusion: Confusion) -> dict[str, Floats]:
+        """Each class's part of the cost per item."""
+        sides = {"after": (confusion, draft.actions)}
+        if draft.policy == self.policy:
+            sides = {"in force": sides["after"]}
+        elif self._prices_the_old_actions(draft):
+            sides = {"before": (self._confusion_before, self.before.rule.actions)} | sides
+        return {
+            name: draft.priors * (counts.rates.value * draft.loss_matrix(actions)).sum(axis=1)
+            for name, (counts, actions) in sides.items()
+        }
 
     def _notes(self, reduction: TwoClassReduction) -> list[str]:
         scored, rule, notes = self.scored, reduction.rule, []
-        if scored.raw_scores is not None:
+        if scored.raw_scores is not None and self.limit is None:
             notes.append(
                 "The threshold is fitted on these items, so the figures are optimistic; see the held-out cost."
             )
@@ -173,10 +188,13 @@ class TuningSession:
             )
         elif rule.policy.is_capped and scored.model and scored.model.certificate:
             notes.append("The cap rests on the model's own held-out items.")
-        if reduction.threshold is None:
-            notes.append("No one threshold describes this policy. The charts show the target against the good items.")
         if reduction.good.sum() > 1 and rule.policy.priors:
             notes.append("The charts mix the good classes as these items do; the figures go by the policy's shares.")
         if not self.sweep(reduction).tuner.trials.has_both:
             notes.append(f"The charts need labelled items both of {reduction.name!r} and of a good class.")
         return notes
+
+
+def _held_back(reduction: TwoClassReduction, actions: Indices) -> float | None:
+    """The share of these very items, which needs no label."""
+    return 1 - np.count_nonzero(reduction.passing.take(actions)) / len(actions) if len(actions) else None

@@ -106,7 +106,8 @@ def _of_items(status: Status) -> Iterator[Trouble]:
             expected, of_items = latest["expected"], f"of the latest {items:,} items{where}"
             if suspect > 2 * expected + _MARGIN or rejected > max(2 * expected + _MARGIN, 0.5):
                 unjudged = f", and {flagged:.0%} are flagged" if flagged > _MARGIN else ""
-                said = f"{rejected:.0%} {of_items} were rejected{unjudged}. About {expected:.1%} should be defects."
+                usual = f" About {expected:.1%} should be defects." if expected else ""
+                said = f"{rejected:.0%} {of_items} were rejected{unjudged}.{usual}"
                 yield Trouble(said, "Look at the belt and the sensors, and label some rejects.")
             elif flagged > _MARGIN:
                 yield Trouble(f"{flagged:.0%} {of_items} could not be judged.", "Look at the belt and the sensors.")

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,16 +12,22 @@ import numpy as np
 from beltwise.detectors.arrays import Bools, Floats, Values
 from beltwise.detectors.errors import InputError
 from beltwise.stream.evaluation.decided import Decided, places
+from beltwise.stream.evaluation.faults import as_two_classes, judges_items
 from beltwise.stream.evaluation.journal_runner import JournalRunner
 from beltwise.stream.evaluation.scored import Scored, require_classes
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
+from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.pipeline.segmentation import Tap
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.stamps import seconds_of
 
 _WINDOW = 200_000
 """Items. The console sorts them all whenever it takes in new ones."""
+_BATCHES_UNGATHERED = 2000
 _EVENTS_KEPT = 30
+_SECONDS_TO_JUDGE, _SECONDS_TO_CATCH_UP = 3.0, 120.0
+"""Of work. If the first shows that it would take more than the second, as behind a line that fills a core, it skips."""
 _LONGEST_DELAY = 3600.0
 """Seconds. A sender's time that is further from the line's clock is taken for no Unix time."""
 
@@ -36,90 +43,166 @@ class Circumstances(NamedTuple):
     chance: Floats
     """Of being sent to an inspector: 0 for an item that passed with no audit."""
     sent: Bools
+    is_main: Bools
+    """Whether the main model and policy decided, with the classes that they have now."""
 
 
 class LineFollower(JournalRunner):
-    """Holds the latest items that the main model and policy decided.
+    """Holds the latest items. It stays within about a snapshot of the line, and leaves items out if it must.
 
     Attributes:
-        seen: How many of them there have been since it began, held or not.
+        seen: How many items of the main model and policy it has read, held or not.
+        is_current: Whether it reached the end of the journal, when it last read.
+        is_outrun: Whether it has since been found too slow to do so.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tap: Tap | None = None) -> None:
+        self._tap = tap
+        self._fresh: list[tuple[Decisions, Circumstances]] = []
+        self._held: tuple[Decided, Circumstances] | None = None
+        self._behind_for, self._seen_when_gathered = 0.0, 0
+        self._rows_behind: int | None = None
+        self.seen, self._seen_at_a_gap = 0, -_WINDOW
+        self.is_current, self.is_outrun = True, False
         super().__init__(folder, items=_WINDOW)
-        self.seen = 0
         self.events: deque[Event] = deque(maxlen=_EVENTS_KEPT)
         self.listeners.append(lambda event: None if event.event == "ended" else self.events.append(event))
 
     def advance(self, seconds: float = np.inf) -> bool:
         """Read what is new, for about so long. Returns whether that reached the end."""
-        deadline = time.monotonic() + seconds
+        if self._behind_for >= _SECONDS_TO_JUDGE:
+            self._skip_if_hopeless()
+        began = time.monotonic()
         with closing(self.turns()) as turns:
-            is_current = all(time.monotonic() <= deadline for _ in turns)
-        self._gather()
-        return is_current
+            self.is_current = all(time.monotonic() <= began + seconds for _ in turns)
+        self._behind_for += time.monotonic() - began
+        if self.is_current:
+            self._behind_for, self._rows_behind, self.is_outrun = 0.0, None, False
+        elif self._rows_behind is None:
+            with closing(Journal(self._folder)) as journal:
+                self._behind_for, self._rows_behind = 0.0, journal.end.position - self.position
+        return self.is_current
+
+    @property
+    def cautions(self) -> list[str]:
+        """Why the items that it holds may not be just the latest."""
+        gaps = "The console could not follow every item, so these are stretches of the line's items."
+        late = f"The console is still reading the journal, and has reached {time.ctime(self.pipeline.state.clock)}."
+        return [gaps] * (self.seen - self._seen_at_a_gap < _WINDOW) + [late] * (not self.is_current)
 
     def process(self, entries: list[Entry]) -> list[Decisions]:
-        routine = self.rule.actions[self.rule.routine]
+        plans, own_rules = self.pipeline.layout.plans, self.rules.keys() - {MAIN}
         batches = super().process(entries)
         for batch in batches:
-            if not batch.context or batch.context not in self.rules:
-                self._fresh.append((batch, _circumstances(batch, routine)))
-                self.seen += len(batch)
-        if self.rule.classes != self.decided.classes:  # older scores say nothing of a new class
-            self._forget()
+            rule, is_main = plans.get(batch.context or MAIN, plans[MAIN]).rule, batch.context not in own_rules
+            self._fresh.append((batch, _circumstances(batch, rule.actions[rule.routine], is_main)))
+            self.seen += len(batch) * is_main
+        is_much = len(self._fresh) > _BATCHES_UNGATHERED or self.seen - self._seen_when_gathered > _WINDOW
+        if is_much or not self._held or self.rule.classes != self._held[0].classes:
+            self.held()
         return batches
+
+    def held(self) -> tuple[Decided, Circumstances]:
+        """The latest items of all contexts."""
+        classes, none = self.rule.classes, np.empty(0)
+        decided, circumstances = self._held or (
+            Decided.of([], classes),
+            Circumstances(none, none, none.astype(object), none, none.astype(bool), none.astype(bool)),
+        )
+        if self._fresh:
+            batches, fresh = zip(*self._fresh, strict=True)
+            decided = Decided.joined([decided, Decided.of(batches, decided.classes)])[-_WINDOW:]
+            columns = zip(circumstances, *fresh, strict=True)
+            circumstances = Circumstances._make(np.concatenate(parts)[-_WINDOW:] for parts in columns)
+            self._fresh, self._seen_when_gathered = [], self.seen
+        if classes != decided.classes:  # older scores say nothing of a new class
+            decided, circumstances.is_main[:] = decided.with_classes(classes), False
+        if len(self.labels) + len(self.chosen) > 2 * _WINDOW:
+            items = set(zip(decided.source, decided.item.tolist(), strict=True))
+            self.labels, self.chosen = (
+                {k: v for k, v in each.items() if k in items} for each in (self.labels, self.chosen)
+            )
+        self._held = decided, circumstances
+        return self._held
+
+    @property
+    def decided(self) -> Decided:
+        """The items of the main model and policy."""
+        decided, circumstances = self.held()
+        return decided if circumstances.is_main.all() else decided[circumstances.is_main]
+
+    @property
+    def circumstances(self) -> Circumstances:
+        """Of `decided`."""
+        _, circumstances = self.held()
+        return Circumstances._make(column[circumstances.is_main] for column in circumstances)
 
     def scored(self) -> Scored:
         """Labels count within each stratum of the audit, so that neither its bias nor late labels bend the rates."""
-        rule, chance = self.rule, self.circumstances.chance
+        rule, circumstances, model = self.rule, self.circumstances, self.pipeline.model
         if len(rule.classes) < 2 and self.pipeline.started_blank:
-            raise InputError("the line started from nothing, and has not learnt two classes yet; send it labels first")
-        require_classes(rule.classes)
-        rows, passed = self.labelled(self.decided), chance < 1
-        is_fair = (chance == 0) & (not self.pipeline.labels_are_selective)
-        rows.label[~(self.circumstances.sent | is_fair)] = None
-        is_labelled = places(rows.label, rule.classes) >= 0
-        notes = []
+            raise InputError(
+                "the line started from nothing, and has not learnt two classes yet; label some items first"
+            )
+        if not (is_detector := judges_items(self.pipeline.layout.plans[MAIN])):
+            require_classes(rule.classes)
+        rows, passed = self.labelled(self.decided), circumstances.chance < 1
+        is_fair = (circumstances.chance == 0) & (not self.pipeline.labels_are_selective)
+        rows.label[~(circumstances.sent | is_fair)] = None
+        if is_detector:
+            if not len(rows):
+                raise InputError("the line has decided no items yet; start its feed")
+            is_unknown = np.equal(rows.label, np.array(None))
+            rows.label[is_unknown] = rule.classes[0]  # without any label, it could not tell which mean faulty
+            rows = as_two_classes(rows, model, rule)[0]
+            rows.label[is_unknown] = None
+        is_labelled = places(rows.label, rows.classes) >= 0
+        notes = self.cautions
         if not (misses_known := bool(is_labelled[passed].any() or not passed.any())):
             rows.label[passed] = rule.classes[rule.priors.argmax()]
-            is_labelled |= passed
             notes.append("No passed item was audited, so misses are unknown. Set learning.audit to measure them.")
-        if (~passed).any() and not is_labelled[~passed].any():
-            notes.append("No rejected item has a label yet, so the rates are not to be trusted.")
-        model = self.pipeline.model
-        return Scored(
+        if not (rejects_known := bool(is_labelled[~passed].any() or passed.all())):
+            likeliest = 1 if is_detector else rows.scores[~passed].argmax(axis=1)
+            rows.label[~passed] = np.array(rows.classes, object)[likeliest]
+            notes.append("No rejected item has a label yet. The charts show each as the class that it looks like.")
+        weights = sampling_weights(circumstances.chance, places(rows.label, rows.classes) >= 0)
+        scored = Scored(
             rows,
             model.shares if rule.policy.states_priors else rule.priors,
-            sampling_weights(chance, is_labelled),
-            self.pipeline.model_for(capped=True).certificate,
-            model,
-            frames=self.pipeline.frames_of,
-            misses_known=misses_known,
+            weights,
+            misses_known=misses_known and rejects_known,
+            rejects_known=rejects_known,
             notes=tuple(notes),
         )
+        if is_detector:
+            found = np.bincount(scored.truth + 1, weights, 3)[1:] + [1, 0]
+            return replace(scored, shares=found / found.sum(), raw_scores=rows.scores[:, 1])
+        certificate = self.pipeline.model_for(capped=True).certificate
+        return replace(scored, certificate=certificate, model=model, frames=self.pipeline.frames_of)
 
     def _start(self, journal: Journal) -> None:
+        """The items and labels that it holds stay, unless the journal is another one."""
+        is_ahead = self._held is not None and self.position <= journal.end.position
+        labels = (self.labels, self.chosen) if is_ahead else ({}, {})
+        if not is_ahead:
+            self._held, self._fresh = None, []
         super()._start(journal)
-        self._forget()
+        self.labels, self.chosen = labels
+        if is_ahead:
+            self._seen_at_a_gap = self.seen
+        self.pipeline.tap(self._tap)
+        self.held()
 
-    def _forget(self) -> None:
-        self.decided = Decided.of([], self.rule.classes)
-        none = np.empty(0)
-        self.circumstances = Circumstances(none, none, none.astype(object), none, none.astype(bool))
-        self._fresh: list[tuple[Decisions, Circumstances]] = []
-
-    def _gather(self) -> None:
-        if not self._fresh:
-            return
-        batches, circumstances = zip(*self._fresh, strict=True)
-        self._fresh = []
-        self.decided = Decided.joined([self.decided, Decided.of(batches, self.decided.classes)])[-_WINDOW:]
-        columns = zip(self.circumstances, *circumstances, strict=True)
-        self.circumstances = Circumstances._make(np.concatenate(parts)[-_WINDOW:] for parts in columns)
-        if len(self.labels) > 2 * _WINDOW:
-            held = zip(self.decided.source, self.decided.item.tolist(), strict=True)
-            self.labels = {item: self.labels[item] for item in held if item in self.labels}
+    def _skip_if_hopeless(self) -> None:
+        with closing(Journal(self._folder)) as journal:
+            left = journal.end.position - self.position
+            is_hopeless = left * self._behind_for >= ((self._rows_behind or 0) - left) * _SECONDS_TO_CATCH_UP
+            self._behind_for, self._rows_behind = 0.0, None
+            ahead = [point for point in journal.snapshots() if self.position < point.position <= journal.end.position]
+            self.is_outrun |= is_hopeless
+            if is_hopeless and ahead:
+                self._items = _WINDOW if journal.end.outputs - ahead[0].outputs >= _WINDOW else 0
+                self._start(journal)
 
 
 def sampling_weights(chances: Floats, is_labelled: Bools) -> Floats:
@@ -129,11 +212,13 @@ def sampling_weights(chances: Floats, is_labelled: Bools) -> Floats:
     return weights[stratum]
 
 
-def _circumstances(batch: Decisions, routine: str) -> Circumstances:
+def _circumstances(batch: Decisions, routine: str, is_main: bool) -> Circumstances:
     judged, clock = np.array(batch.actions, object)[batch.action], np.full(len(batch), batch.clock)
     delay = clock - (np.nan if batch.time is None else np.array(list(map(seconds_of, batch.time))))
     delay[abs(delay) > _LONGEST_DELAY] = np.nan
     if batch.chance is None or batch.audit is None:
-        return Circumstances(clock, delay, judged, (judged != routine) * 1.0, judged != routine)
-    judged[batch.audit] = routine
-    return Circumstances(clock, delay, judged, batch.chance, batch.audit | (batch.chance == 1))
+        chance, sent = (judged != routine) * 1.0, judged != routine
+    else:
+        chance, sent = batch.chance, batch.audit | (batch.chance == 1)
+        judged[batch.audit] = routine
+    return Circumstances(clock, delay, judged, chance, sent, np.full(len(batch), is_main))

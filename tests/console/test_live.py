@@ -1,77 +1,61 @@
-"""A real service, in another process."""
+"""A real service, and the console's answers about it."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect
 
-from beltwise import Policy, Receiver, Sender, certify, fit
+from beltwise import Policy, Sender, certify, fit
 from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
+from beltwise.console.trend import cost_chart
 from beltwise.detectors.errors import InputError
-from beltwise.stream.clients.control import ask_service, settings_in_force
+from beltwise.stream.clients.control import ask_service, configure_service, settings_in_force
+from beltwise.stream.evaluation import following
+from beltwise.stream.log import Configure
 from beltwise.stream.wire.protocol import Ask
+from tests.fixtures.tuning import exchange, label, typed
+
+AUDITED = {"enabled": False, "audit": 0.2}
 
 
-@pytest.fixture
-def start_line(launch, held, tmp_path):
-    def start(learning=""):
-        with (tmp_path / "line.toml").open("a") as config:
-            config.write(f"[learning]\nenabled = false\n{learning}\n")
-        return launch("run line.toml --model line.model --state state --listen tcp://127.0.0.1:*", r"tcp://[\d.]+:\d+")
-
-    return start
-
-
-def exchange(endpoint, X):
-    with Sender(endpoint, timeout=60) as sender, Receiver(endpoint) as receiver:
-        sender.send(X, key=list(range(len(X))))
-        sender.flush()
-        decisions = []
-        while len(decisions) < len(X):
-            decisions += receiver.receive(60)
-    return decisions
-
-
-def label(endpoint, held, rows):
-    with Sender(endpoint, timeout=60) as sender:
-        for row in rows:
-            sender.label(label=held["label"][int(row)], key=int(row))
+def confirmed(session, change, request):
+    plan = getattr(session, f"plan_{change}")(request)
+    getattr(session, change)(request.model_copy(update={"version": plan["version"], "who": "Ada"}))
+    return plan
 
 
 def test_an_audit_is_weighted_back_to_the_whole_line(start_line, held, model, policy, tmp_path):
-    endpoint, live = start_line("audit = 0.2"), Live(tmp_path / "state")
+    line, live = start_line(learning=AUDITED), Live(tmp_path / "state")
     session = ConsoleApi("", live)
     assert np.isnan(session.view(Request())["figures"]["miss"].value)
-    decisions = exchange(endpoint, held.drop("label"))
-    label(endpoint, held, [each["item"] for each in decisions if each["action"] == "squad"])
-    session.start(Request())
-    view, passed = session.view(Request()), model.decide(held, policy).actions == "jam"
+    decisions = exchange(line, held.drop("label"))
+    label(line, held["label"], [each["item"] for each in decisions if each["action"] == "squad"])
+    view, passed = session.view(Request(fresh=True)), model.decide(held, policy).actions == "jam"
     assert view["confusion"]["counts"].sum(axis=0) == pytest.approx([passed.sum(), (~passed).sum()])
     miss = view["figures"]["miss"]
     assert 0 < miss.low < passed[held["label"] == "grenade"].mean() < miss.high < 0.5
-    assert ask_service(tmp_path / "state", Ask())["counts"]["items"] == live.view(False)["items_decided"] == 3000
+    totals = {each["action"]: each["total"] for each in live.view()["overview"]["actions"]}
+    assert totals == Counter(each["action"] for each in decisions)
 
-    with pytest.raises(InputError, match="not certified"):
-        session.view(Request(edit={"cap": {"on": "miss", "rate": 0.1}}))
-    draft = session.view(Request(edit={"miss": 900}))["policy"]
+    assert "not certified" in session.view(typed({}, cap="miss"))["controls"]["problems"][0][1]
     with pytest.raises(InputError, match="changed from elsewhere"):
-        session.apply(Request(policy=draft, before=draft, who="Ada"))
-    session.apply(Request(policy=draft, before=policy, who="Ada"))
+        session.apply(typed({("miss", "grenade"): "900"}).model_copy(update={"version": "old", "who": "Ada"}))
+    confirmed(session, "apply", typed({("miss", "grenade"): "900"}))
     assert settings_in_force(tmp_path / "state").learning.audit == 0.2
 
 
 def test_the_cost_chart_weighs_an_audit_and_leaves_out_what_is_unknown(start_line, held, model, policy, tmp_path):
-    endpoint, live = start_line("audit = 0.2"), Live(tmp_path / "state")
-    decisions = exchange(endpoint, held.drop("label"))
+    line, live = start_line(learning=AUDITED), Live(tmp_path / "state")
+    decisions = exchange(line, held.drop("label"))
     sent, audited = (np.array([each[key] for each in decisions]) for key in ("action", "audit"))
     rejected, truth, judged = (sent == "squad") & ~audited, held["label"].to_numpy(), model.decide(held, policy).actions
-    label(endpoint, held, np.flatnonzero(rejected))
-    assert np.isnan(live.view(False)["charts"]["trend"]["data"][0]["y"]).all()
+    label(line, held["label"], np.flatnonzero(rejected))
+    assert np.isnan(cost_chart(live.caught_up())["data"][0]["y"]).all()
 
-    label(endpoint, held, np.flatnonzero(audited[:1500]))
-    (curve,) = live.view(False)["charts"]["trend"]["data"]
+    label(line, held["label"], np.flatnonzero(audited[:1500]))
+    (curve,) = cost_chart(live.caught_up())["data"]
     assert curve["x"].tolist() == list(range(-3000, 0, 125))
     assert np.isnan(curve["y"]).tolist() == [False] * 12 + [True] * 12
     costs = np.array([policy.loss[name][action] for name, action in zip(truth, judged, strict=True)])
@@ -82,23 +66,83 @@ def test_the_cost_chart_weighs_an_audit_and_leaves_out_what_is_unknown(start_lin
 
 def test_a_cap_set_in_the_console_reaches_the_line(start_line, held, draw, model, policy, tmp_path):
     fresh, X = draw(3000, 2), held.drop("label")
-    (certified := certify(model, fresh.drop("label"), fresh["label"].to_numpy())).save(tmp_path / "line.model")
-    endpoint = start_line()
-    before = [each["action"] for each in exchange(endpoint, X)]
+    line = start_line(certified := certify(model, fresh.drop("label"), fresh["label"].to_numpy()))
+    before = [each["action"] for each in exchange(line, X)]
     session = ConsoleApi("", Live(tmp_path / "state"))
-    draft = session.view(Request(edit={"cap": {"on": "miss", "rate": 0.1}}))["policy"]
-    plan = session.plan_apply(Request(policy=draft))
-    assert "does not send now: eject, pass" in plan["warnings"][0]
-    session.apply(Request(policy=draft, before=plan["before"], who="Ada"))
-    capped = np.array([each["action"] for each in exchange(endpoint, X)])
-    assert capped.tolist() == certified.decide(X, Policy(**draft)).actions.tolist()
+    assert (
+        "does not send now: eject, pass"
+        in confirmed(session, "apply", typed({("cap",): "10"}, cap="miss"))["warnings"][0]
+    )
+    capped = np.array([each["action"] for each in exchange(line, X)])
+    wanted = Policy(priors=policy.priors, target="grenade", max_miss=0.1)
+    assert capped.tolist() == certified.decide(X, wanted).actions.tolist()
     assert 0.03 < (capped[held["label"] == "grenade"] == "pass").mean() < 0.12
-
-    assert session.start(Request())["policy"] == draft
+    assert session.view(Request())["controls"]["cap"] == "miss"
     assert not session.view(Request())["is_changed"]
-    assert session.live(Request())["items_decided"] == 6000
-    session.undo(Request(who="Ada"))
-    assert [each["action"] for each in exchange(endpoint, X)] == before
+
+    with (tmp_path / "state/policy-changes.jsonl").open("a") as record:
+        record.write('{"time": 17')  # as a crash would leave it
+    confirmed(session, "undo", Request())
+    assert [each["action"] for each in exchange(line, X)] == before
+    assert [each["is_undo"] for each in session.state(Request())["line"]["changes"]] == [True, False]
+
+
+def test_a_change_that_a_restart_has_replaced_is_said_and_cannot_be_undone(start_line, tmp_path):
+    line = start_line()
+    confirmed(session := ConsoleApi("", Live(line.state)), "apply", typed({("miss", "grenade"): "900"}))
+    line.stop()
+    assert session.state(Request())["line"]["health"]["level"] == "down"
+    assert ConsoleApi("", Live(line.state)).view(Request())["threshold"] == session.view(Request())["threshold"]
+    start_line(policy=Policy())
+    now = session.state(Request())["line"]
+    assert (now["is_overridden"], now["can_undo"]) == (True, False)
+
+
+def test_the_overview_and_the_queue_have_the_items_of_every_context(start_line, held):
+    export = {"policy": {"loss": {"apple": {"ship": 0, "hold": 2}, "grenade": {"ship": 90, "hold": 1}}}}
+    line = start_line(contexts={"export": export})
+    with Sender(line["listen"]) as sender:
+        sender.send(held.drop("label")[:300], key=[f"E{at}" for at in range(300)], context="export")
+    session = ConsoleApi("", Live(line.state))
+    overview = session.state(Request())["line"]["overview"]
+    assert {each["action"] for each in overview["actions"] if each["total"]} == {"ship", "hold"}
+    assert overview["count"] == 300
+    assert overview["rate"] > 0
+    assert [each["item"] for each in session.queue(Request(find="E17"))["items"]] == [17]
+
+
+def test_a_detectors_limit_is_weighed_without_labels_and_reaches_the_line(start_line, held, draw):
+    good, X = draw(2000, 0).filter(label="apple").drop("label"), held.drop("label")
+    line, scores = start_line(detector := fit(good), policy=Policy()), detector.anomaly_score(X)
+    exchange(line, X)
+    session, limit = ConsoleApi("", Live(line.state)), float(f"{np.quantile(scores, 0.8):.6f}")
+    view = session.view(request := typed({("limit",): str(limit)}))
+    assert view["held_back"] == pytest.approx([(scores > detector.novelty.limit).mean(), (scores > limit).mean()])
+    assert np.isnan(view["figures"]["false_alarm"].value)
+    label(line, np.where(held["label"] == "apple", "good", "faulty"), range(3000))
+    miss = session.view(request.model_copy(update={"fresh": True}))["figures"]["miss"]
+    assert miss.value == pytest.approx((scores[held["label"] == "grenade"] <= limit).mean())
+
+    assert [each["setting"] for each in confirmed(session, "apply", request)["differences"]] == ["Limit of the score"]
+    assert [each["action"] == "eject" for each in exchange(line, X)] == (scores > limit).tolist()
+    confirmed(session, "undo", Request())
+    assert [each["action"] for each in exchange(line, X)] == detector.decide(X).actions.tolist()
+
+
+def test_a_follower_that_cannot_catch_up_skips_to_the_newest_snapshot(start_line, held, monkeypatch):
+    line, X = start_line(), held.drop("label")[:100]
+    follower = Live(line.state).follower
+    for _ in range(3):
+        exchange(line, X)
+    configure_service(line.state, Configure(settings_in_force(line.state)))  # which takes a snapshot
+    exchange(line, X)
+    assert not follower.advance(seconds=0)
+    assert "still reading" in follower.scored().notes[0]
+    monkeypatch.setattr(following, "_SECONDS_TO_JUDGE", 0.0)
+    assert follower.advance()
+    assert follower.decided.item[-100:].tolist() == list(range(300, 400))
+    assert len(follower.decided) <= 200
+    assert "stretches" in follower.scored().notes[0]
 
 
 def test_apply_says_that_it_left_the_configs_model_out(start_line, held, launch, tmp_path):
@@ -109,9 +153,9 @@ def test_apply_says_that_it_left_the_configs_model_out(start_line, held, launch,
 
 
 def test_a_journal_is_replayed_under_other_costs(start_line, held, model, policy, command, tmp_path):
-    endpoint, X = start_line(), held.drop("label")
-    before = np.array([each["action"] for each in exchange(endpoint, X)])
-    label(endpoint, held, range(len(held)))
+    line, X = start_line(), held.drop("label")
+    before = np.array([each["action"] for each in exchange(line, X)])
+    label(line, held["label"], range(len(held)))
     (tmp_path / "dearer.toml").write_text((tmp_path / "line.toml").read_text().replace("500", "5000"))
     dearer = Policy(priors=policy.priors, loss=policy.loss | {"grenade": {"jam": 5000, "squad": 0}})
     after = model.decide(X, dearer).actions
@@ -123,65 +167,6 @@ def test_a_journal_is_replayed_under_other_costs(start_line, held, model, policy
     assert json.loads(command("replay --state state --new-model line.model --json"))["changed"] == 0
     median, slow = ask_service(tmp_path / "state", Ask())["turn_seconds"]
     assert 0 < median <= slow
-
-
-def test_a_cost_changed_in_the_browser_reaches_the_line(page, start_line, launch, held, model, policy, tmp_path):
-    endpoint, X, state = start_line(), held.drop("label"), tmp_path / "state"
-    before = np.array([each["action"] for each in exchange(endpoint, X)])
-    label(endpoint, held, np.flatnonzero(before == "squad"))
-    page.goto(launch("tune --state state", r"http\S+"))
-    misses, lost = page.locator(".tile", has_text="Misses"), page.locator("#confusion td b").nth(1)
-    expect(misses).to_contain_text("unknown")
-
-    label(endpoint, held, np.flatnonzero(before == "jam"))
-    page.get_by_role("button", name="Take in new items").click()
-    is_apple = (held["label"] == "apple").to_numpy()
-    expect(misses).to_contain_text(f"{100 * (before[~is_apple] == 'jam').mean():.3g}%")
-    expect(lost).to_have_text(str((before[is_apple] == "squad").sum()))
-
-    dearer = policy.model_copy(update={"loss": policy.loss | {"grenade": {"jam": 5000, "squad": 0}}})
-    after = model.decide(X, dearer).actions
-    page.get_by_label("Cost of a miss", exact=True).fill("5000")
-    expect(lost).to_have_text(f"{(after[is_apple] == 'squad').sum():,}")
-
-    page.get_by_role("button", name="Run in shadow").click()
-    expect(page.locator("#shadow-view")).to_contain_text("0 of 0 items")
-    assert [each["action"] for each in exchange(endpoint, X)] == before.tolist() != after.tolist()
-    expect(page.locator("#shadow-view")).to_contain_text(f"{(before != after).sum():,} of 3,000 items")
-    page.get_by_label("Label item 5999 as grenade").click()
-    expect(page.get_by_label("Label item 5999 as grenade")).to_have_attribute("aria-pressed", "true")
-    assert ask_service(state, Ask())["counts"]["labels"] == 3001
-
-    page.get_by_role("button", name="Apply…").click()
-    expect(page.get_by_role("dialog").get_by_role("row").nth(1)).to_have_text("loss.grenade.jam5005000")
-    page.get_by_label("Your name").fill("Ada")
-    page.keyboard.press("Enter")
-    expect(page.locator("#changes")).to_contain_text("Ada applied")
-    assert [each["action"] for each in exchange(endpoint, X)] == after.tolist()
-
-    page.get_by_role("button", name="Undo…").click()
-    page.get_by_role("button", name="Undo", exact=True).click()
-    expect(page.locator("#changes")).to_contain_text("Ada undid")
-    assert [each["action"] for each in exchange(endpoint, X)] == before.tolist()
-
-
-def test_the_console_shows_a_plant_and_tunes_one_of_its_lines(launch, held, page, tmp_path):
-    name, endpoints = "<b>a&b#", {}
-    for line in (name, "rice"):
-        command = f"run line.toml --model line.model --state plant/{line} --listen tcp://127.0.0.1:*"
-        endpoints[line] = launch(command, r"tcp://[\d.]+:\d+")
-    (tmp_path / "plant/beans").mkdir()
-    (tmp_path / "plant/beans/lock").touch()
-    exchange(endpoints[name], held.drop("label"))
-    page.goto(launch("tune --state plant", r"http://\S+"))
-    expect(page.locator("#tiles")).to_contain_text("2 of 3")
-    expect(page.get_by_role("row").filter(has_text="beans")).to_contain_text("does not answer")
-    expect(page.get_by_role("row").filter(has_text=name)).to_contain_text("3,000")
-    page.get_by_role("link", name=name).click()
-    expect(page.locator("#data-source")).to_contain_text(f"Line {name} · 3,000 items")
-    page.get_by_role("link", name="All lines").click()
-    page.get_by_role("link", name="rice").click()
-    expect(page.locator("#data-source")).to_contain_text("Line rice · 0 items")
 
 
 def test_send_shows_a_front_end_the_frames_that_a_table_lacks(launch, command, held, tmp_path):

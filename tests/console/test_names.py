@@ -24,7 +24,7 @@ def test_in_the_console_its_spreadsheet_and_the_report(page, launch, command, dr
     with page.expect_download() as download:
         page.get_by_role("button", name="Download all").press("Enter")
     assert {row["after"] for row in csv.DictReader(download.value.path().read_text().splitlines())} == {f"'{CLASS}"}
-    page.get_by_role("tab", name="Items").press("ArrowRight")
+    page.get_by_role("tab", name="Items", exact=True).press("ArrowRight")
     expect(page.locator("#regions-chart .xtitle")).to_have_text(FEATURE)
 
     command("evaluate model data --html report.html")

@@ -13,8 +13,7 @@ from beltwise.detectors.errors import InputError
 
 if TYPE_CHECKING:
     from beltwise.configs.schema import Config
-    from beltwise.console.tuning import TuningSession
-    from beltwise.detectors.decisions.policy import Policy
+    from beltwise.console.data_sources import FixedItems
 
 _SIMULATED_ITEMS = 50_000
 
@@ -40,14 +39,13 @@ def tune(
     *,
     file: o.FileOptions,
 ) -> None:
-    """Open a console that shows what a threshold would cost, and applies it to a running line."""
+    """Open the console: a line's health, alarms and labels, and what a threshold would cost."""
     from beltwise.configs.schema import config_at
     from beltwise.console.api import ConsoleApi
-    from beltwise.console.data_sources import scored_file
+    from beltwise.console.data_sources import FixedItems, scored_file
     from beltwise.console.live import Live
     from beltwise.console.plant import Plant
     from beltwise.console.server import listen, serve
-    from beltwise.console.tuning import TuningSession
     from beltwise.plant.folders import lines_in
     from beltwise.stream.evaluation.score_files import read_scores
 
@@ -61,7 +59,7 @@ def tune(
     config_file = config_file and config_at(config_file)
     config = o.configured(config_file, label=label, item=item, group=group, **file)
     with listen(port) as listener:
-        data_source: TuningSession | Live
+        data_source: FixedItems | Live
         if state and lines_in(state):
             if config_file:
                 raise InputError(f"a config is for one line, and {state} holds several; name that line's folder")
@@ -73,34 +71,23 @@ def tune(
             title, data_source = " on ".join(Path(name).name for name in files), _on_a_table(files[0], files[1], config)
         elif files:
             found = read_scores(files[0], target or config.policy.target, key, score, config.data, weight, negate)
-            policy = _for_scores(config.policy, found.names[1])
-            title, data_source = Path(files[0]).name, TuningSession(scored_file(found, files[0], llr), policy)
+            title, data_source = Path(files[0]).name, FixedItems(scored_file(found, files[0], llr), config.policy)
         else:
             title, data_source = "Simulated apples and grenades", _simulated(config)
+        if isinstance(data_source, FixedItems):
+            data_source.file, data_source.is_example = config_file, not files
         serve(ConsoleApi(title, data_source, config_file), listener, lambda address: _announce(address, browser))
 
 
-def _for_scores(policy: "Policy", target: str) -> "Policy":
-    has_costs = policy.loss or policy.miss or policy.is_capped
-    return policy if has_costs else o.overridden(policy, target=target, miss=1, false_alarm=1)
-
-
-def _on_a_table(model: str, data: str, config: "Config") -> "TuningSession":
-    from beltwise.console.data_sources import scored_recording
-    from beltwise.console.tuning import TuningSession
-    from beltwise.detectors.decisions.policy import Policy
+def _on_a_table(model: str, data: str, config: "Config") -> "FixedItems":
+    from beltwise.console.data_sources import for_scoring, recording
     from beltwise.stream.history.frames import open_frames
 
-    # Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them.
-    uncapped = Policy(target=config.policy.target)
-    scoring = config.model_copy(update={"policy": uncapped}) if config.policy.is_capped else config
-    with open_frames([data], scoring, models := o.models_of(Path(model), config)) as found:
-        scored = scored_recording(models, found.config, found.table)
-    is_detector = scored.raw_scores is not None
-    return TuningSession(scored, _for_scores(config.policy, scored.classes[1]) if is_detector else config.policy)
+    with open_frames([data], for_scoring(config), models := o.models_of(Path(model), config)) as found:
+        return recording(models, found.config.model_copy(update={"policy": config.policy}), found.table)
 
 
-def _simulated(config: "Config") -> "TuningSession":
+def _simulated(config: "Config") -> "FixedItems":
     from tempfile import TemporaryDirectory
 
     from beltwise.demo.lines import policy_of, trained_on
@@ -127,6 +114,6 @@ def _announce(address: str, browser: bool) -> None:
     if (
         browser
         and sys.stdout.isatty()
-        and (sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ))
+        and (sys.platform in ("darwin", "win32") or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ))
     ):
         webbrowser.open(address)

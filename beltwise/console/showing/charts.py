@@ -19,6 +19,8 @@ PLOTLY = files("plotly") / "package_data" / "plotly.min.js"
 # Okabe and Ito's colours, which colour-blind people can tell apart.
 COLOURS = BLUE, VERMILION, *_ = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a6f00"
 INK, GREY = "#1b2733", "#7b8794"
+GROWING_MARGIN = {"l": 58, "r": 14, "t": 22, "b": 38}
+"""It grows with a long legend, or with long names."""
 _BINS, _THRESHOLDS, _CURVE_POINTS = 56, 141, 240  # what a chart of half a screen can show
 _WIDEST_RATIO = 35.0  # odds of 1e15, beyond any threshold that costs and priors are likely to give
 _LOG_SPAN = 15  # costs that differ by more than this factor get a logarithmic axis
@@ -36,7 +38,7 @@ def figure(data: list[Figure], x: Figure, y: Figure, **layout: Any) -> Figure:
         return style | own | {"title": {"text": own["title"], "standoff": 6, "font": {"size": 11.5}}}
 
     style = {
-        "margin": {"l": 58, "r": 14, "t": 22, "b": 38, "autoexpand": False},
+        "margin": GROWING_MARGIN | {"autoexpand": False},
         "font": {"family": "system-ui, sans-serif", "size": 11, "color": "#46535f"},
         "legend": {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom", "itemclick": False},
     }
@@ -59,12 +61,23 @@ def _mark(threshold: float | None) -> list[Figure]:
     return [] if threshold is None or not np.isfinite(threshold) else [shape]
 
 
+def cost_by_class(classes: Sequence[str], costs: dict[str, Floats]) -> Figure:
+    """For a policy that no one threshold describes. The last of the `costs` is the one that counts."""
+    names, colours = list(map(text, classes)), (GREY, BLUE)[-len(costs) :]
+    bars = [
+        {"type": "bar", "x": names, "y": values, "name": name, "marker": {"color": colour}}
+        for (name, values), colour in zip(costs.items(), colours, strict=True)
+    ]
+    x = {"title": "", "type": "category", "automargin": True}
+    return figure(bars, x, {"title": "Cost per item", "rangemode": "tozero"}, margin=GROWING_MARGIN)
+
+
 class ScoreCharts:
     """Whatever does not depend on the policy is worked out once. `names` are of the others and the target."""
 
     def __init__(self, trials: Trials, names: Sequence[str], are_ratios: bool = True) -> None:
         self._trials, self._names = trials, list(map(text, names))
-        self._axis = {"title": f"Log-likelihood ratio of {self._names[1]}" if are_ratios else "Score"}
+        self._axis = {"title": f"Score for {self._names[1]} (log-likelihood ratio)" if are_ratios else "Score"}
         low, high = _span(trials)
         if are_ratios:  # long tails would squeeze the part where thresholds lie
             medians = [
@@ -92,7 +105,8 @@ class ScoreCharts:
         band = line("95% interval", np.append(x, x[::-1]), np.append(high, low[::-1]), BLUE, width=0)
         data = [band | {"fill": "toself", "fillcolor": "#0072b229", "hoverinfo": "skip"}, line(None, x, value, BLUE)]
         if best is not None and x[0] <= best <= x[-1]:
-            data.append(_dot("best on these items", best, np.interp(best, x, value), VERMILION, "diamond"))
+            least = self._trials.confusion(np.array([best])).mean(choice.loss, choice.priors).value[0]
+            data.append(_dot("best on these items", best, least, VERMILION, "diamond"))
         y = {"title": "Cost per item"} | ({"type": "log", "dtick": 1} if is_log else {"rangemode": "tozero"})
         return figure(data, self._along(threshold), y, shapes=_mark(threshold))
 
@@ -113,7 +127,7 @@ class ScoreCharts:
             )
         (x, y), pairs = places, zip(curve.false_alarm, curve.miss, strict=True)
         said = {"text": [f"{pair[0]:.3%} false alarms, {pair[1]:.3%} misses" for pair in pairs], "hoverinfo": "text"}
-        point = _dot("operating point", x[-1], y[-1], VERMILION, "circle") | {"hoverinfo": "name"}  # type: ignore[assignment]
+        point = _dot("this policy", x[-1], y[-1], VERMILION, "circle") | {"hoverinfo": "name"}  # type: ignore[assignment]
         return figure([line(None, x[:-1], y[:-1], BLUE) | said, point], *axes)  # type: ignore[list-item]
 
     def roc(self) -> Figure:

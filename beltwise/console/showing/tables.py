@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Values
+from beltwise.detectors.arrays import Floats, Values
 from beltwise.detectors.errors import listing, printable
 from beltwise.detectors.metrics.confusion import Estimate
 from beltwise.detectors.metrics.detection import Stakes
@@ -46,6 +46,17 @@ def number(value: float | None, percent: bool = False) -> str:
     return f"{100 * value:.4g}%" if percent else f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def threshold_text(threshold: float | None, scores: Floats) -> str | None:
+    """With four digits, or as many more as it takes to leave each of the scores on its side."""
+    if threshold is None or not np.isfinite(threshold):
+        return None if threshold is None or np.isnan(threshold) else str(threshold)
+    near = scores[abs(scores - threshold) <= abs(threshold) * 1e-3]
+    for digits in range(4, 17):
+        if np.array_equal(np.sign(near - float(text := f"{threshold:.{digits}g}")), np.sign(near - threshold)):
+            return f"{float(text):.{max(digits, 15)}g}"
+    return repr(float(threshold))
+
+
 def _estimate(title: str, estimate: Estimate, percent: bool = True) -> list[str]:
     value, low, high = (number(float(part), percent) for part in estimate)
     return [title, value, "" if np.isnan(estimate.value) else f"{low} to {high}"]
@@ -65,8 +76,10 @@ def _detection(figures: dict[str, Any]) -> TextTable:
 
 def of_scores(summary: Summary, stakes: Stakes) -> Section:
     figures, detection = summary.figures, _detection(summary.figures)
-    detection.rows.insert(2, ["Threshold of that minimum", number(figures["tuned_threshold"])])
-    header = [f"At the Bayes threshold, {number(figures['threshold'])}", "Value", "95% interval"]
+    scores = np.append(summary.trials.targets.scores, summary.trials.others.scores)
+    bayes, tuned = (threshold_text(figures[key], scores) or "unknown" for key in ("threshold", "tuned_threshold"))
+    detection.rows.insert(2, ["Threshold of that minimum", tuned])
+    header = [f"At the Bayes threshold, {bayes}", "Value", "95% interval"]
     said = (
         f"{figures['targets']:,} targets and {figures['others']:,} others; "
         f"prior {stakes.prior:g}, miss {stakes.miss:g}, false alarm {stakes.false_alarm:g}."

@@ -11,6 +11,7 @@ import beltwise
 from beltwise import InputError, Policy
 from beltwise.cli.costs.tuning import _on_a_table
 from beltwise.configs.schema import Config
+from beltwise.console.api import ConsoleApi, Request
 
 IS_FAULTY = np.arange(1000) % 5 == 0
 
@@ -83,8 +84,8 @@ def test_a_cap_is_evaluated_as_it_decides(command, tmp_path):
 
 def test_the_console_shows_thresholds_on_the_anomaly_score(command, detector, tmp_path):
     scores = detector.anomaly_score(written(tmp_path, 0, 1))
-    session = _on_a_table("good.model", "mixed.csv", Config())
-    view = session.view(session.before)
+    view = ConsoleApi("", _on_a_table("good.model", "mixed.csv", Config())).view(Request())
+    assert view["threshold"] == detector.novelty.limit
     assert view["figures"]["miss"].value == pytest.approx((scores[IS_FAULTY] < view["threshold"]).mean())
     assert any("costs do not move it" in note for note in view["notes"])
 

@@ -99,7 +99,7 @@ def test_the_console_charges_them():
     with open_table("belt.csv") as table:
         tuning = TuningSession(scored_recording({"": beltwise.load("line.model")}, config, table), config.policy)
     view = tuning.view(tuning.before)
-    assert view["figures"]["cost"].value == view["cost_in_force"] == pytest.approx(cost_of_a_round(10) / ITEMS)
+    assert view["figures"]["cost"].value == view["before"]["cost"].value == pytest.approx(cost_of_a_round(10) / ITEMS)
     assert all(each["item"] >= 0 for each in Review(tuning, tuning.before).lists()["borderline"])
     assert Regions(tuning.scored).draw(tuning.before.rule, "weight", "red")["data"]
 

@@ -1,8 +1,8 @@
 // Talking to the console's server.
 
-// The token leaves the address bar at once, so that a shared screen does not give it away.
+// The token leaves the address bar at once, so that a shared screen does not give it away. All tabs share it.
 function takeToken() {
-  if (location.hash) sessionStorage.setItem("token", location.hash.slice(1));
+  if (location.hash) localStorage.setItem("token", location.hash.slice(1));
   history.replaceState(null, "", location.pathname + location.search);
 }
 takeToken();
@@ -11,31 +11,38 @@ addEventListener("hashchange", () => {
   location.reload();
 });
 
-export async function ask(name, body = {}) {
-  const headers = { "X-Token": sessionStorage.getItem("token") ?? "" };
-  const response = await fetch(`api/${name}${location.search}`, { method: "POST", headers, body: JSON.stringify(body) }).catch(() => {
-    throw new Error("the console does not answer; start `beltwise tune` again");
+/** It rejects with a whole sentence. With `seconds`, a console that hangs counts as one that is gone. */
+export async function ask(name, body = {}, seconds = null) {
+  const request = {
+    method: "POST",
+    headers: { "X-Token": localStorage.getItem("token") ?? "" },
+    body: JSON.stringify(body),
+    signal: seconds && AbortSignal.timeout(1000 * seconds),
+  };
+  const response = await fetch(`api/${name}${location.search}`, request).catch(() => {
+    throw new Error("The console does not answer. Start `beltwise tune` again.");
   });
   const answer = await response.json().catch(() => ({ error: "the console failed; see its terminal" }));
-  if (!response.ok) throw new Error(answer.error);
+  if (!response.ok) throw new Error(`${answer.error[0].toUpperCase()}${answer.error.slice(1)}.`);
   return answer;
 }
 
-/** Runs `work` once at a time. Calls that come meanwhile make it run just once more. */
+/** Runs `work` once at a time. Calls that come meanwhile make it run just once more, and wait for that. */
 export function coalesced(work) {
-  let isRunning = false;
+  let running = null;
   let isWanted = false;
-  return async () => {
-    isWanted = true;
-    if (isRunning) return;
-    isRunning = true;
+  async function run() {
     try {
       while (isWanted) {
         isWanted = false;
         await work();
       }
     } finally {
-      isRunning = false;
+      running = null;
     }
+  }
+  return () => {
+    isWanted = true;
+    return (running ??= run());
   };
 }

@@ -1,0 +1,246 @@
+"""A machine's recorded scores, and the alarms that any sensitivity would have raised on them."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from beltwise.console.showing.charts import BLUE, GREY, INK, VERMILION, Figure, figure, line, text
+from beltwise.detectors.arrays import Bools, Floats, Ints, Values
+from beltwise.detectors.explain.blame import blamed
+from beltwise.detectors.model import Model
+from beltwise.detectors.parts.items import runs
+from beltwise.stream.evaluation.alarm_trend import scores_and_limit
+from beltwise.stream.log import Block
+from beltwise.stream.pipeline.layout import ContextPlan
+from beltwise.stream.stamps import seconds_of
+
+_FRAMES_KEPT, _LEAST_KEPT = 500_000, 2000
+"""Of all sources together, and of each."""
+_BLOCKS_UNJUDGED, _NUMBERS_UNJUDGED = 2000, 1 << 20
+_POINTS, _CHANNELS_DRAWN, _ALARMS_LISTED = 600, 3, 100
+_LEAST_CONTEXT = 60
+"""Frames that are drawn on each side of one alarm."""
+_FIXED_FEATURES = ("range", "limit")
+_ANY_RATE = 0.001
+"""Scores are kept on the scale that this sensitivity gives, so that they still compare after a change."""
+
+
+class Trace(NamedTuple):
+    """A source's judged frames. The last three are (frames, places), the channel most to blame first."""
+
+    frame: Ints
+    time: Floats
+    """The sender's own, or else the line's clock."""
+    clock: Floats
+    score: Floats
+    fixed: Floats
+    """A monitor's score has this part besides, which no sensitivity changes."""
+    channel: Values
+    actual: Floats
+    expected: Floats
+
+
+class ScoreHistory:
+    """It listens to a pipeline's tap. With `keeps_all` it forgets nothing, as suits a recording."""
+
+    def __init__(self, keeps_all: bool = False) -> None:
+        self._keeps_all = keeps_all
+        self._traces: dict[str, list[Trace]] = {}
+        self._setups: dict[str, tuple[ContextPlan, Model]] = {}
+        self._unjudged: dict[str, list[tuple[Block, float]]] = {}
+        self._blocks = self._numbers = 0
+
+    def hear(self, features: Block, plan: ContextPlan, model: Model, clock: float = np.nan) -> None:
+        if not (plan.segmenting.items_are_faults and len(features.x)):
+            return
+        if self._setups.get(features.source, (plan, model)) != (plan, model):
+            self._judge()
+        self._setups[features.source] = plan, model
+        self._unjudged.setdefault(features.source, []).append((features, clock))
+        self._blocks, self._numbers = self._blocks + 1, self._numbers + features.x.size
+        if self._blocks > _BLOCKS_UNJUDGED or self._numbers > _NUMBERS_UNJUDGED:
+            self._judge()
+
+    def view(self, source: str | None, rates: list[float], focus: tuple[int, float | None] | None) -> dict[str, Any]:
+        """
+        Args:
+            rates: The sensitivity in force, then any that a draft has. None at all, without a monitor.
+            focus: An alarm to look at closely, by its first frame and the clock when it was raised.
+        """
+        self._judge()
+        if not (sources := list(self._traces)):
+            return {"sources": []}
+        source = source if source in sources else sources[0]
+        trace, (plan, model) = self._trace(source), self._setups[source]
+        monitor = plan.front.monitor if plan.front else None
+        scales = [monitor.limit_for(_ANY_RATE) / monitor.limit_for(rate) for rate in rates] if monitor else []
+        scores = [trace.score * scale + trace.fixed for scale in scales] or [trace.score]
+        _, limit = scores_and_limit(plan, model, np.empty((0, len(model.features))))
+        off_frames = getattr(plan.segmenting, "off_frames", 1)
+        raised = [alarms_of(each > limit, plan.segmenting.min_frames, off_frames) for each in scores]
+        trace, limits = trace._replace(score=scores[0]), [limit, *(limit * scales[0] / each for each in scales[1:])]
+        shown, chosen = _in_focus(trace, raised, focus)
+        axis = _Axis(trace)
+        return {
+            "sources": sources,
+            "source": source,
+            "frames": len(trace.frame),
+            "counts": [len(each) for each in raised],
+            "ringing": [np.diff(each).sum() / max(len(trace.frame), 1) for each in raised],
+            "alarms": _listed(trace, raised, axis),
+            "chart": _score_chart(trace, shown, limits, raised, axis),
+            "channels": [_channel_chart(trace, shown, name, axis) for name in _culprits(trace, chosen)],
+        }
+
+    def _trace(self, source: str) -> Trace:
+        most = None if self._keeps_all else -max(_FRAMES_KEPT // len(self._traces), _LEAST_KEPT)
+        if len(parts := self._traces[source]) > 1:
+            parts[:] = [Trace._make(np.concatenate(column)[most:] for column in zip(*parts, strict=True))]
+        return parts[0]
+
+    def _judge(self) -> None:
+        """Many small blocks at once."""
+        for source, heard in self._unjudged.items():
+            plan, model = self._setups[source]
+            x = np.concatenate([block.x for block, _ in heard])
+            monitor, blame = plan.front.monitor if plan.front else None, blamed(model, plan.front, x)
+            clock = np.repeat([clock for _, clock in heard], [len(block.x) for block, _ in heard])
+            time = np.concatenate([_times(block) for block, _ in heard])
+            columns = [at for at, name in enumerate(model.features) if monitor and name in _FIXED_FEATURES]
+            fixed = (x[:, columns] ** 2).sum(axis=1)
+            trace = Trace(
+                np.concatenate([(block.seq or 0) + plan.stride * np.arange(len(block.x)) for block, _ in heard]),
+                np.where(np.isnan(time), clock, time),
+                clock,
+                (scores_and_limit(plan, model, x)[0] - fixed) / (monitor.limit_for(_ANY_RATE) if monitor else 1),
+                fixed,
+                np.array([*blame.names, None], object)[blame.channel],
+                blame.actual,
+                blame.expected,
+            )
+            is_judged = blame.channel[:, 0] >= 0 if monitor else ~np.isnan(trace.score)
+            if is_judged.any():
+                self._traces.setdefault(source, []).append(Trace._make(column[is_judged] for column in trace))
+            if not self._keeps_all and len(self._traces.get(source, ())) > 16:
+                self._trace(source)
+        self._unjudged, self._blocks, self._numbers = {}, 0, 0
+
+
+def alarms_of(is_abnormal: Bools, on_frames: int, off_frames: int) -> Ints:
+    """(alarms, 2): each one's first row, and the row after its last abnormal one."""
+    edges = runs(is_abnormal, len(is_abnormal))
+    spells = np.column_stack([edges[:-1], edges[1:]])[is_abnormal[edges[:-1]]]
+    # Spells that are less than the off delay apart ring as one, from the first that outlasts the on delay.
+    group = np.cumsum(spells[:, 0] - np.append(-off_frames, spells[:, 1])[:-1] >= off_frames)
+    long = np.flatnonzero(spells[:, 1] - spells[:, 0] >= on_frames)
+    ringing, first = np.unique(group[long], return_index=True)
+    return np.column_stack([spells[long[first], 0], spells[group.searchsorted(ringing, "right") - 1, 1]])
+
+
+def _times(block: Block) -> Floats:
+    times = block.time if isinstance(block.time, list) else [block.time]
+    return np.broadcast_to(np.array(list(map(seconds_of, times)), float), len(block.x))
+
+
+class _Axis:
+    """Dates, where the frames have times of their own that are such. Otherwise the frames are counted."""
+
+    def __init__(self, trace: Trace) -> None:
+        steps = np.diff(trace.time)
+        is_spread = len(steps) > 0 and (steps >= 0).all() and (steps > 0).mean() > 0.01
+        self.has_dates = bool(is_spread and trace.time[0] > 1e8 and trace.time[-1] < 1e10)
+        is_numbered = (np.diff(trace.frame) > 0).all()
+        self._places = trace.time if self.has_dates else trace.frame if is_numbered else np.arange(len(trace.frame))
+
+    def at(self, rows: Any) -> list[Any]:
+        places = self._places[rows].tolist()
+        return (
+            [datetime.fromtimestamp(each).isoformat(" ", "milliseconds") for each in places]
+            if self.has_dates
+            else places
+        )
+
+    def over(self, rows: range) -> Figure:
+        return {"title": "" if self.has_dates else "Frame", "range": self.at([rows[0], rows[-1]])}
+
+
+def _in_focus(trace: Trace, raised: list[Ints], focus: tuple[int, float | None] | None) -> tuple[range, range]:
+    """The rows to draw, and those whose blame counts: of the alarm in focus, or else of the latest."""
+    everything, spans = range(len(trace.frame)), np.concatenate(raised[::-1])
+    if focus is not None:
+        first, clock = focus
+        if len(rows := np.flatnonzero((trace.frame == first) & ~(trace.clock > (clock or np.inf)))):
+            start = rows[-1]
+            stop = max(spans[(spans[:, 0] <= start) & (start < spans[:, 1]), 1], default=start + _LEAST_CONTEXT)
+            around = max(stop - start, _LEAST_CONTEXT)
+            return everything[max(start - around, 0) : stop + around], everything[start:stop]
+    return everything, range(*raised[-1][-1]) if len(raised[-1]) else everything[:0]
+
+
+def _culprits(trace: Trace, rows: range) -> list[str]:
+    """Those that are blamed on a fair part of these rows, the most blamed first."""
+    channels = trace.channel[rows.start : rows.stop : len(rows) // _POINTS + 1]
+    votes: dict[str, float] = {}
+    for place, names in enumerate(channels.T.tolist(), 1):
+        for name in filter(None, names):
+            votes[name] = votes.get(name, 0) + 1 / place
+    ranked = sorted(votes, key=votes.__getitem__, reverse=True)[:_CHANNELS_DRAWN]
+    return [name for name in ranked if votes[name] > votes[ranked[0]] / 3]
+
+
+def _listed(trace: Trace, raised: list[Ints], axis: _Axis) -> list[dict[str, Any]]:
+    """The latest first. With a draft, each says whether the draft adds it, keeps it or drops it."""
+
+    def overlaps(own: Ints, others: Ints) -> Bools:
+        return others[:, 0].searchsorted(own[:, 1]) > others[:, 1].searchsorted(own[:, 0], "right")
+
+    now, draft = raised[0], raised[-1]
+    spans = np.concatenate([draft, dropped := now[~overlaps(now, draft)]])
+    fates = [*np.where(overlaps(draft, now), "kept", "added").tolist(), *["dropped"] * len(dropped)]
+    return [
+        {
+            "first": trace.frame[start],
+            "clock": trace.clock[start],
+            "began": trace.time[start] if axis.has_dates else None,
+            "frames": stop - start,
+            "peak": trace.score[start:stop].max(),
+            "channels": _culprits(trace, range(start, stop)),
+            "fate": fates[at],
+        }
+        for at in np.argsort(-spans[:, 0])[:_ALARMS_LISTED]
+        for start, stop in [spans[at]]
+    ]
+
+
+def _score_chart(trace: Trace, shown: range, limits: list[float], raised: list[Ints], axis: _Axis) -> Figure:
+    """Where frames are many, each point is the highest of several."""
+    starts = np.arange(shown.start, shown.stop, len(shown) // _POINTS + 1)
+    peaks, ends = np.maximum.reduceat(trace.score[: shown.stop], starts), axis.at([shown[0], shown[-1]])
+    is_log = limits[0] > 0 and peaks.min() >= 0
+    drawn = np.clip(peaks, min(limits) / 100, max(limits) * 1e4) if is_log else peaks
+    data = [
+        line("score", axis.at(starts), drawn, BLUE, width=1.3),
+        line("limit", ends, limits[:1] * 2, INK, dash="dash"),
+    ]
+    data += [line("new limit", ends, [limit] * 2, VERMILION, dash="dash") for limit in limits[1:]]
+    spans = raised[-1][(raised[-1][:, 1] > shown.start) & (raised[-1][:, 0] < shown.stop)][-_POINTS:]
+    rings = [place for start, stop in spans for place in (*axis.at([start, stop - 1]), None)]
+    height = max(drawn.max(), *limits) * 2 if is_log else max(drawn.max(), *limits)
+    marks = line("alarm", rings, [height] * len(rings), VERMILION, width=7)
+    data.append(marks | {"mode": "lines+markers", "marker": {"symbol": "square", "size": 7}})
+    y = {"title": "Score"} | ({"type": "log", "dtick": 1} if is_log else {})
+    return figure(data, axis.over(shown), y)
+
+
+def _channel_chart(trace: Trace, shown: range, name: str, axis: _Axis) -> dict[str, Any]:
+    """A channel's values are known for the frames in which it is among the most to blame."""
+    rows, places = np.nonzero(trace.channel[shown.start : shown.stop] == name)
+    step = len(rows) // _POINTS + 1
+    rows, places = rows[::step] + shown.start, places[::step]
+    dots = {"mode": "markers", "marker": {"size": 4}}
+    data = [
+        line(what, axis.at(rows), values[rows, places], colour) | dots
+        for what, values, colour in (("expected", trace.expected, GREY), ("actual", trace.actual, VERMILION))
+    ]
+    return {"name": name, "chart": figure(data, axis.over(shown), {"title": text(name)})}

@@ -1,0 +1,114 @@
+"""A machine's alarms, on a line and on a recording."""
+
+import numpy as np
+import polars as pl
+import pytest
+from playwright.sync_api import expect
+
+from beltwise import Alarms, Pipeline, Sender, fit
+from beltwise.cli.costs.tuning import _on_a_table
+from beltwise.configs.schema import read_config
+from beltwise.console.api import ConsoleApi, Request
+from beltwise.console.live import Live
+from beltwise.detectors.errors import InputError
+from tests.fixtures.tuning import cut_off, open_tab, press, retype, typed
+
+CHANNELS = ["flow", "<i>heat</i>", "speed"]
+SEGMENTER = {"kind": "alarm", "min_frames": 3, "off_frames": 5}
+
+
+def readings(seed, frames):
+    return np.random.default_rng(seed).normal(size=(frames, 3)) + [50, 70, 1500]
+
+
+@pytest.fixture(scope="module")
+def monitor():
+    return fit(readings(0, 4000), features=CHANNELS, segmenter=SEGMENTER, front_end={"monitor": {}})
+
+
+@pytest.fixture
+def feed():
+    """Faults of rising size, and a last one that still stands."""
+    X = readings(1, 3000)
+    for at, size in enumerate((3, 4, 5, 6, 30), 1):
+        X[500 * at : 500 * at + 40, 0] -= size
+    X[2950:, 1] += 30
+    return X
+
+
+def raised(monitor, X, rate, **more):
+    pipeline = Pipeline(monitor, front_end={"monitor": {"false_alarm_rate": rate, **more}})
+    return [each["first"] for each in pipeline.push(X)]
+
+
+def test_the_preview_has_the_alarms_that_the_line_would_raise(monitor, feed, tmp_path):
+    monitor.save(tmp_path / "model")
+    feed[200:260], feed[1010:1020] = np.nan, np.nan
+    pl.DataFrame(feed, CHANNELS).write_parquet(tmp_path / "feed")
+    (path := tmp_path / "line.toml").write_text("[front_end.monitor]  # keep\nlimits.speed.high = 1500.9\n")
+    recording = _on_a_table(str(tmp_path / "model"), str(tmp_path / "feed"), read_config(path))
+    recording.file, session, counts = path, ConsoleApi("", recording, path), set()
+    assert session.state(Request())["tabs"] == ["alarms"]
+    for percent in (0.001, 0.1, 20, 2):
+        view = session.alarms(request := typed({("sensitivity",): str(percent)}))
+        listed = sorted(each["first"] for each in view["alarms"] if each["fate"] != "dropped")
+        assert listed == raised(monitor, feed, percent / 100, limits={"speed": {"high": 1500.9}})
+        counts.add(view["counts"][-1])
+    assert len(counts) > 2
+    session.save(request.model_copy(update={"version": session.plan_save(request)["version"]}))
+    assert read_config(path).front_end.monitor.false_alarm_rate == 0.02
+    assert session.alarms(Request())["counts"] == [len(listed)]
+    assert "# keep" in path.read_text()
+
+
+def test_an_operator_handles_alarms_and_tries_another_sensitivity(monitor, feed, start_line, start_console, window):
+    line = start_line(monitor, policy={}, learning={})
+    session, alarms = ConsoleApi("Pump", Live(line.state)), Alarms(line.state)
+    page = window(address := start_console(session).address)
+    with Sender(line["listen"], "pump") as sender:
+        sender.send(feed)
+        sender.flush()
+        *earlier, last = (each["id"] for each in alarms.list())
+        expect(page.locator("#health")).to_contain_text("Needs attention")
+        open_tab(page, "Alarms")
+        expect(page.locator("#channel-chart-0 .ytitle")).to_have_text("<i>heat</i>")
+        press(page, f"Show: alarm {earlier[-1]}")
+        expect(page.locator("#channel-chart-0 .ytitle")).to_have_text("flow")
+        expected, actual = (each["y"] for each in page.locator("#channel-chart-0").evaluate("chart => chart.data"))
+        assert min(actual) == feed[2500:2540, 0].min() < 25 < min(expected)
+
+        retype(page, "Sensitivity, %", "5")
+        expect(page.locator("#preview")).to_contain_text(
+            f"{len(earlier) + 1} → {len(raised(monitor, feed, 0.05))} alarms"
+        )
+        press(page, "Apply…")
+        retype(page, "Your name, for the record", "Ada\n")
+        expect(page.get_by_role("dialog")).to_be_hidden()
+        assert line.status()["contexts"][""]["dials"] == {"false_alarm_rate": 0.05}
+        expect(page.locator("#preview b").first).to_have_text(str(len(raised(monitor, feed, 0.05))))
+
+        press(page, f"Name: alarm {earlier[-1]}")
+        retype(page, "The fault", "<b>clog</b>\n")
+        expect(page.locator("#alarm-list")).to_contain_text("<b>clog</b>")
+        with pytest.raises(InputError, match="has changed meanwhile"):
+            session.handle(Request(item=earlier[-1], action="false", version='[["flow"], null, null]'))
+        for button, verb, alarm in (
+            ("False", "Mark as false", earlier[0]),
+            ("New normal", "Mark as the new normal", earlier[1]),
+            ("Shelve", "Shelve", last),
+        ):
+            press(page, f"{button}: alarm {alarm}")
+            press(page, verb)
+            expect(page.get_by_role("dialog")).to_be_hidden()
+        by_id = {each["id"]: each for each in alarms.list(closed=True)}
+        assert [by_id[at]["verdict"] for at in earlier[:2]] == ["false", "normal"]
+        assert (by_id[last]["state"], by_id[last]["shelved_by"]) == ("shelved", "Ada")
+
+    phone = window(address, phone=True)
+    open_tab(phone, "Alarms")
+    phone.wait_for_selector("#score-chart svg")
+    assert cut_off(phone) == []
+    for alarm in alarms.list():
+        if alarm["state"] == "cleared":
+            phone.get_by_label(f"Acknowledge: alarm {alarm['id']}", exact=True).tap()
+    expect(page.locator("#health")).to_contain_text("Healthy")
