@@ -116,10 +116,10 @@ def _bridged(folder, port, flood, count, counted):
 
 def _rows(folder, port):
     for kind, qos, count in (
-        ("Bare numbers", 0, 150_000),
+        ("Bare numbers", 0, 100_000),
         ("Bare numbers", 1, 40_000),
-        ("JSON with a time and a quality", 0, 150_000),
-        ("JSON frames of 8 channels", 0, 100_000),
+        ("JSON with a time and a quality", 0, 100_000),
+        ("JSON frames of 8 channels", 0, 80_000),
     ):
         counted, rates = "items" if "frames" in kind else "readings", []
         for _ in range(_ROUNDS):

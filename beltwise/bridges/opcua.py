@@ -191,10 +191,10 @@ class OpcUaLink(PlantLink):
                 await client.set_security(getattr(security_policies, f"SecurityPolicy{settings.security}"), **keys)
             await client.connect()
         except ConnectionRefusedError:
-            raise
+            raise ConnectionError("nothing listens there") from None
         except Exception as error:  # asyncua passes on whatever its cryptography raises
             remedy = "check `security`, the login, and that each side trusts the other's certificate"
-            raise ConnectionError(f"no session was opened ({error or type(error).__name__}); {remedy}") from None
+            raise ConnectionError(f"no session was opened ({str(error) or 'no answer'}); {remedy}") from None
         namespaces = await client.get_namespace_array()  # their numbers can change when the server restarts
         self._ids, self._targets = dict(self._stated), {}
         for name, stated in self._stated.items():

@@ -48,8 +48,9 @@ class Outflow(Receiver):
         """How far each has run, if the line answers."""
 
     async def next(self, limit: int) -> list[Decision]:
-        """None, if an event or a moment's quiet comes first."""
+        """The list is empty if an event or a moment's quiet comes first."""
         expired = self.expired
+        self._connection.heard = time.monotonic()  # the heartbeat reports silence; here it may be our own pause
         batch = await asyncio.to_thread(self.receive, PATIENCE, limit if self._takes_decisions else None)
         if self.expired > expired:
             self._complaints.count("decisions_expired", _WITHHELD, self.expired - expired)

@@ -43,8 +43,8 @@ class Posts:
         body = encode(message)
         if self._error or len(self._held) >= _WINDOW_POSTS or self._held_bytes >= _WINDOW_BYTES:
             self._wait_until(lambda: len(self._held) < _WINDOW_POSTS and self._held_bytes < _WINDOW_BYTES, timeout)
-        if not self._held:
-            self._progressed = time.monotonic()
+        if not self._held:  # the service had nothing to answer, so its silence begins now
+            self._progressed = self._connection.heard = time.monotonic()
         self._held.append((body, message.label is None and message.outcome is None))
         self._held_bytes += len(body)
         self._transmit()

@@ -134,6 +134,14 @@ def test_frames():
     assert frames(151, topic="plant/{key}") == [([151], NOW, {"key": "TT1"})]
 
 
+def test_input_is_dropped_and_counted_once_too_much_waits():
+    intake = Intake(None, complaints := Complaints())
+    intake.frame("line", [0.0] * 499_999, NOW, {})
+    assert intake.has_room()
+    intake.reading("line", "TT1", 0.0, NOW)
+    assert (intake.has_room(), complaints.counts) == (False, {"input_dropped": 1})
+
+
 def test_retained_messages():
     assert taken(5, retained=True) == ([("TT1", 5, NOW)], {})
     assert taken(b"") == ([], {})
