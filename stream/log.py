@@ -3,6 +3,7 @@
 import getpass
 import operator
 import os
+import sys
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -156,7 +157,9 @@ def _sendable(text: object) -> str:
 def login_name() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # in a container, a user need not have a name
+    except (KeyError, OSError, ImportError):  # in a container, a user need not have a name
+        if sys.platform == "win32":
+            return "unknown"
         return f"user {os.getuid()}"
 
 

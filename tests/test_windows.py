@@ -7,6 +7,9 @@ import stat
 import subprocess
 import sys
 import threading
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -60,6 +63,23 @@ def test_a_line_is_controlled_killed_and_stopped(line, cli, tmp_path):
     process.send_signal(signal.SIGUSR1)  # Ctrl-Break
     assert process.wait() == 0
     assert "encoding" not in process.stderr.read()
+
+
+def test_the_console_labels_an_item(line, tmp_path):
+    _, endpoint = line()
+    with beltwise.Sender(endpoint, "belt") as sender:
+        sender.send(np.random.default_rng(0).normal(size=(20, 2)))
+    command = [sys.executable, "-m", "beltwise", "tune", "--state=state"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as console:
+        try:
+            address, token = next(said for said in console.stdout if "http" in said).split()[-1].split("#")
+            with closing(HTTPConnection(urlsplit(address).netloc, timeout=60)) as page:
+                label = json.dumps({"source": "belt", "item": 3, "label": "apple", "is_fair": True})
+                page.request("POST", "/api/label", label, {"x-token": token})
+                assert (answer := page.getresponse()).status == 200, answer.read()
+        finally:
+            console.kill()
+    assert ask_service(tmp_path / "state", Ask())["counts"]["labels"] == 1
 
 
 def test_only_the_key_in_the_private_folder_controls_it(line, tmp_path, until):  # noqa: F811

@@ -10,10 +10,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from beltwise.detectors.errors import InputError, PassingError, file_error
-from beltwise.stream.wire.endpoints import Socket, control_endpoint, has_unix_sockets, is_bound, make_keys, read_keys
+from beltwise.stream.wire.endpoints import Socket, has_unix_sockets, is_bound, make_keys, read_keys
 from beltwise.stream.wire.sockets import Sockets
 
 _NAME = "control"
@@ -34,7 +35,7 @@ def bind_control(sockets: Sockets, router: Socket, state: Path) -> None:
         if place.is_dir():  # made anew at each start, so that it has no rights but those given here
             shutil.rmtree(place)
         if has_unix_sockets():
-            with control_endpoint(state) as endpoint:
+            with _unix_endpoint(state) as endpoint:
                 sockets.bind(router, endpoint, private=True)
                 place.chmod(0o600)
             return
@@ -57,11 +58,19 @@ def control_access(state: Path) -> Iterator[ControlAccess]:
         yield ControlAccess(f"tcp://127.0.0.1:{port}", state / _NAME / f"{_NAME}.key_secret")
         return
     if has_unix_sockets():
-        with control_endpoint(state) as endpoint:
+        with _unix_endpoint(state) as endpoint:
             if is_bound(endpoint):
                 yield ControlAccess(endpoint)
                 return
     raise InputError(f"{state}: no service that you may reach is running there; start it, or name its --state")
+
+
+@contextmanager
+def _unix_endpoint(state: Path) -> Iterator[str]:
+    """A link keeps the path within ipc's limit."""
+    with TemporaryDirectory() as folder:
+        Path(folder, "state").symlink_to(state.resolve())
+        yield f"ipc://{folder}/state/{_NAME}"
 
 
 def _listening_port(place: Path) -> int | None:

@@ -4,8 +4,8 @@ import errno
 import ipaddress
 import os
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -143,14 +143,6 @@ def route(router: Socket, peer: bytes, body: bytes) -> bool | None:
         return False if error.errno == zmq.EAGAIN else None
     send(router, body, NOBLOCK)
     return True
-
-
-@contextmanager
-def control_endpoint(state: Path) -> Iterator[str]:
-    """The socket inside a state folder, whose owner alone can reach it. A link keeps its path within ipc's limit."""
-    with TemporaryDirectory() as folder:
-        Path(folder, "state").symlink_to(state.resolve())
-        yield f"ipc://{folder}/state/control"
 
 
 def is_bound(ipc_endpoint: str) -> bool:
