@@ -5,6 +5,8 @@ import polars as pl
 from sklearn.ensemble import IsolationForest
 
 import beltwise
+from beltwise.simulators.pump import simulate_pump
+from beltwise.simulators.pump_scenario import load_pump
 from beltwise.stream.log import Block, Stop
 from benchmarks._common import best_seconds, has_data, one_core, print_table, read_data
 from benchmarks.feeds import features_of, trained
@@ -12,6 +14,7 @@ from benchmarks.feeds import features_of, trained
 SKAB_TRAINING_ROWS, HEALTHY_STARTS = 400, range(0, 8001, 500)
 FRAMES_AN_HOUR = {"tennessee": 20, "batadal": 1, "gecco": 60, "nab_machine": 12, "nab_ambient": 1, "skab": 3600}
 PEER_QUANTILE, PEER_ON_FRAMES, PEER_OFF_FRAMES = 0.99, 3, 5
+PUMP_FRAMES, PUMP_SEEDS = 20_000, (11, 13, 15, 17)
 SHIFT, SHIFT_AT, SHIFT_FRAMES = 5, 100, 50
 
 
@@ -161,17 +164,44 @@ def healthy_pump(method, frames):
     return np.mean([method(frames[start:stop])(frames[stop:]).mean() for start, stop in cuts])
 
 
-def blamed_first(known):
-    """Each channel that varies is shifted in turn, in the last third of healthy data that the rest has trained on."""
+def injected(known):
+    """Each channel that varies is shifted in turn, in the last third of healthy data that the rest has trained on.
+
+    The shift is five of its deviations, then the smallest that training says would ring, and then half of that.
+    """
     split = 2 * len(known) // 3
-    model, spread, right = trained("alarm", known[:split]), np.nanstd(known[:split], axis=0), []
-    for start in np.linspace(split, len(known) - SHIFT_AT - SHIFT_FRAMES, 4).astype(int):
-        for channel in np.flatnonzero(spread > 1e-9):
-            frames = known[start : start + SHIFT_AT + SHIFT_FRAMES].copy()
-            frames[SHIFT_AT:, channel] += SHIFT * spread[channel] * (-1) ** len(right)
-            raised = [decision for decision, _ in alarms(model, frames) if decision["last"] >= SHIFT_AT]
-            right.append(raised[0]["blame"][0]["channel"] == model.inputs[channel] if raised else None)
-    return f"{len(right) - right.count(None)} of {len(right)}", right.count(True)
+    model, spread = trained("alarm", known[:split]), np.nanstd(known[:split], axis=0)
+    said = np.array([float(each.split()[-1]) for each in model.report[-1].rstrip(".").split(", ")])
+
+    def blamed_first(sizes):
+        right = []
+        for start in np.linspace(split, len(known) - SHIFT_AT - SHIFT_FRAMES, 4).astype(int):
+            for channel in np.flatnonzero(spread > 1e-9):
+                frames = known[start : start + SHIFT_AT + SHIFT_FRAMES].copy()
+                frames[SHIFT_AT:, channel] += sizes[channel] * (-1) ** len(right)
+                raised = [decision for decision, _ in alarms(model, frames) if decision["last"] >= SHIFT_AT]
+                right.append(raised[0]["blame"][0]["channel"] == model.inputs[channel] if raised else None)
+        return len(right), len(right) - right.count(None), right.count(True)
+
+    return *blamed_first(SHIFT * spread), blamed_first(said)[1], blamed_first(said / 2)[1]
+
+
+def simulated_pump(method):
+    """Its four modes, with and without its nine faults, as a mean over the seeds."""
+    faulty = load_pump("pump")
+    healthy, figures = faulty.model_copy(update={"faults": ()}), []
+
+    def running(scenario, seed):
+        parts = list(simulate_pump(scenario, PUMP_FRAMES, seed))
+        return np.concatenate([each.frames for each in parts]), np.concatenate([each.fault for each in parts]) >= 0
+
+    for seed in PUMP_SEEDS:
+        ringing, (frames, is_faulty) = method(running(healthy, seed)[0]), running(faulty, seed + 1)
+        rings = ringing(frames)
+        found = sum(rings[fault].mean() > 0.5 for fault in stretches(is_faulty))
+        figures.append((by_frame([(rings, is_faulty)])[0], found, ringing(running(healthy, seed + 1)[0]).mean()))
+    f1, found, ringing = np.mean(figures, axis=0)
+    return f"{f1:.2f}", f"{found:.1f}", f"{ringing:.1%}"
 
 
 def microseconds_a_frame():
@@ -183,6 +213,11 @@ def microseconds_a_frame():
 
 def run():
     print_table("Scoring 8 channels, in blocks of 4,000", ["Microseconds a frame"], [[microseconds_a_frame()]])
+    print_table(
+        "The simulated pump",
+        ["", "F1", "Of 9 faults, ring for most of their time", "Ringing without faults"],
+        ((name, *simulated_pump(method)) for name, method in METHODS.items()),
+    )
     if not has_data():
         return
     families = {name: cases(name) for name in ("tennessee", "batadal", "gecco", "nab", "skab")}
@@ -198,9 +233,11 @@ def run():
     healthy = {name: frames_of(family[0][0]) for name, family in families.items()} | {"skab": pump}
     print_table(
         "Beltwise by event",
-        ["", "Faults found", "False alarms an hour", "Median delay, frames", "Shifts that ring", "Blamed first"],
-        (
-            (name, *by_event(own), *blamed_first(healthy[name]))
-            for name, own in zip(families, runs["Beltwise"], strict=True)
-        ),
+        ["", "Faults found", "False alarms an hour", "Median delay, frames"],
+        ((name, *by_event(own)) for name, own in zip(families, runs["Beltwise"], strict=True)),
+    )
+    print_table(
+        "Shifts of one channel",
+        ["", "Trials", "Five deviations ring", "Blamed first", "The stated smallest shift rings", "Half of it rings"],
+        ((name, *injected(frames)) for name, frames in healthy.items()),
     )

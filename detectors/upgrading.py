@@ -83,13 +83,12 @@ def _monitoring(levels: dict[str, dict[str, Any]], hold: float) -> Monitoring:
     spread = np.array([each["reach"] / hold * np.sqrt(each.get("recent") or 1) for each in levels.values()])
     centre = np.array([each.get("start") or 0.0 for each in levels.values()])
     noise = np.random.RandomState(0).normal(size=(_STAND_IN_FRAMES, len(levels)))  # this generator never changes
-    healthy, _, _ = healthy_behaviour([centre + spread * noise], list(levels))
+    healthy = healthy_behaviour(centre + spread * noise, np.zeros(1, np.int64), list(levels)).healthy
     precisions = np.array(healthy.precisions)
     precisions[NOISE] = 0  # how much of the spread was noise is not known, and less than expected would ring
-    unbounded = {"start": None, "range": None, "step": UNBOUNDED}
     for at, (name, level) in enumerate(levels.items()):
         if level.get("start") is None:  # it wandered, and where is not known
-            healthy.channels[name] = healthy.channels[name].model_copy(update=unbounded)
+            healthy.channels[name] = healthy.channels[name].model_copy(update={"margin": UNBOUNDED})
             precisions[LEVEL, at] = precisions[LEVEL, :, at] = 0
     healthy = healthy.model_copy(update={"precisions": precisions.tolist()})
     return Monitoring(channels=list(levels), healthy=healthy)

@@ -1,40 +1,48 @@
 """A summary of an alarm's frames, of fixed size: what it looked like, how it ended, and what would excuse it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.frontend import views as v
 
-ROWS = 7
-_COUNT, _SUM, _LEAST, _MOST, _FIRST, _LAST, _WORST = range(ROWS)
-"""A summary is (these, views, channels + 1). The last column is the view's distance."""
-_EXCUSED_TO = 0.5
-"""Channels are excused until a view's distance is this part of its limit, since the next time will differ a little."""
+ROWS = 6
+_COUNT, _SUM, _LEAST, _MOST, _LAST, _WORST = range(ROWS)
+"""A summary is (these, what is shown, channels + 1). The last column is a view's score, or else the mode."""
+_NEARLY = 0.5
+"""A channel had a part in an alarm if it took a view to this share of its limit. The next time it may go further."""
+_STILL_AWAY = 0.6
+"""A channel is not back while it has this share of its mean departure during the alarm."""
 _LEEWAY = 0.25
 """The same condition may be this much larger the next time."""
 
 
 def empty(channels: int) -> Floats:
-    summary = np.full((ROWS, len(v.GAUSSIAN_VIEWS), channels + 1), np.nan)
+    summary = np.full((ROWS, v.SHOWN, channels + 1), np.nan)
     summary[[_COUNT, _SUM]] = 0
     return summary
 
 
-def extend(summary: Floats, views: Floats, distances: Floats) -> None:
-    """By (frames, views, channels) and (frames, views). Sums run in order, so that no bit depends on the blocks."""
+def extend(summary: Floats, views: Floats, scores: Floats, modes: Floats) -> None:
+    """The arrays have a row for each frame. Sums run in order, so that no bit depends on the blocks."""
     if not len(views):
         return
-    values = np.concatenate([views, distances[..., None]], axis=2)
+    scores = np.column_stack([scores, *[np.where(modes > 0, modes, np.nan)] * (v.SHOWN - v.VIEWS)])
+    values = np.concatenate([views, scores[..., None]], axis=2)
     is_seen = ~np.isnan(values)
     summary[_COUNT] += is_seen.sum(axis=0)
     summary[_SUM] = np.concatenate([summary[[_SUM]], np.nan_to_num(values)]).cumsum(axis=0)[-1]
     summary[_LEAST] = np.fmin(summary[_LEAST], np.fmin.reduce(values))
     summary[_MOST] = np.fmax(summary[_MOST], np.fmax.reduce(values))
-    first, last = (np.take_along_axis(values[::way], is_seen[::way].argmax(axis=0)[None], 0)[0] for way in (1, -1))
-    np.copyto(summary[_FIRST], first, where=np.isnan(summary[_FIRST]))
+    last = np.take_along_axis(values[::-1], is_seen[::-1].argmax(axis=0)[None], 0)[0]
     np.copyto(summary[_LAST], last, where=~np.isnan(last))
-    worst = values[distances.argmax(axis=0), np.arange(distances.shape[1])]
-    np.copyto(summary[_WORST], worst, where=~(worst[:, -1:] <= summary[_WORST, :, -1:]))
+    worst = values[scores.argmax(axis=0), np.arange(scores.shape[1])]
+    np.copyto(
+        summary[_WORST],
+        worst,
+        where=~(worst[:, -1:] <= summary[_WORST, :, -1:]) & (np.arange(v.SHOWN) < v.VIEWS)[:, None],
+    )
 
 
 def _means(summary: Floats) -> Floats:
@@ -42,33 +50,49 @@ def _means(summary: Floats) -> Floats:
     return means
 
 
-def signature(summary: Floats, precisions: Floats) -> Floats:
+def _model_of(summary: Floats, models: Sequence[v.MonitorModel]) -> v.MonitorModel:
+    """That of the last mode in which the alarm was judged."""
+    return models[int(np.nan_to_num(summary[_LAST, v.FOLLOWED, -1]))]
+
+
+def signature(summary: Floats, models: Sequence[v.MonitorModel]) -> Floats:
     """How far each channel's level and noise lay from what the others said of them, as a unit vector."""
-    means, parts = _means(summary), []
-    means[v.SHIFT] = np.nan_to_num(means[v.LEVEL] - _slow_level_before(summary))
+    model, means, whitened = _model_of(summary, models), _means(summary), {}
     for view in (v.LEVEL, v.SHIFT, v.NOISE):
-        values, vectors = np.linalg.eigh(precisions[view])
-        parts.append(vectors @ (np.sqrt(np.maximum(values, 0)) * (means[view] @ vectors)))
-    whole = np.concatenate([parts[0] + parts[1], parts[2]])
-    return whole / (np.linalg.norm(whole) or 1.0)
+        values, vectors = np.linalg.eigh(model.precisions[view])
+        whitened[view] = vectors @ (np.sqrt(np.maximum(values, 0)) * (means[view] @ vectors))
+        whitened[view] /= np.sqrt(model.table[v.LIMITS + view] / model.table[v.LIMITS + view].min())
+    whole: Floats = np.concatenate([(whitened[v.LEVEL] + whitened[v.SHIFT]) / 2, whitened[v.NOISE]])
+    return whole / float(np.linalg.norm(whole) or 1.0)
 
 
-def _slow_level_before(summary: Floats) -> Floats:
-    level: Floats = summary[_FIRST, v.LEVEL, :-1] - summary[_FIRST, v.SHIFT, :-1]
-    return level
+def _culprits(values: Floats, view: int, model: v.MonitorModel, share: float) -> Ints:
+    """Those without which the view's score is at most that share of its limit."""
+    limits = model.table[v.LIMITS + view]
+    return v.culprits(values, model.precisions[view], limits, tuple(model.joint_limits[view]), share * model.limit)
 
 
-def absorbed(summary: Floats, precisions: Floats) -> Ints:
-    """The channels by which the last frame would be abnormal, if the slow level had stood still."""
-    return v.culprits(summary[_LAST, v.LEVEL, :-1] - _slow_level_before(summary), precisions[v.SHIFT])
+def _rang(summary: Floats, view: int, model: v.MonitorModel) -> Ints:
+    worst, mean = summary[_WORST, view, :-1], _means(summary)[view]
+    return np.union1d(_culprits(worst, view, model, _NEARLY), _culprits(mean, view, model, _NEARLY))
 
 
-def excuse(summary: Floats, precisions: Floats, excused: Floats) -> None:
-    """Widen `excused`, which is (least and most, views, channels), to cover the channels that rang."""
-    for view, mean in enumerate(_means(summary)):
-        least, most, worst = summary[[_LEAST, _MOST, _WORST], view, :-1]
-        rang = np.union1d(*(v.culprits(each, precisions[view] / _EXCUSED_TO) for each in (worst, mean)))
-        if view == v.CHANGE:  # what jolts one way as it comes jolts the other way as it goes
+def absorbed(summary: Floats, models: Sequence[v.MonitorModel]) -> Ints:
+    """The channels that rang, and would still lie most of the way out if their levels had not followed them."""
+    model = _model_of(summary, models)
+    view = v.LEVEL if summary[_MOST, v.LEVEL, -1] > _NEARLY else v.SHIFT
+    last, mean = (each[view] + each[v.FOLLOWED + view] for each in (summary[_LAST, :, :-1], _means(summary)))
+    away = np.intersect1d(_culprits(last, view, model, _NEARLY), _rang(summary, view, model))
+    return np.compress(last[away] * mean[away] > _STILL_AWAY * mean[away] ** 2, away)
+
+
+def excuse(summary: Floats, models: Sequence[v.MonitorModel], excused: Floats) -> None:
+    """Widen `excused`, which is the least of each view and then the most, to cover the channels that rang."""
+    model = _model_of(summary, models)
+    for view in range(v.VIEWS):
+        rang = _rang(summary, view, model)
+        least, most = (1 + _LEEWAY) * summary[[_LEAST, _MOST], view][:, rang]
+        if view in (v.SHIFT, v.CHANGE):  # what moves one way as it comes moves the other way as it goes
             least, most = np.fmin(least, -most), np.fmax(most, -least)
-        excused[0, view, rang] = np.fmin(excused[0, view, rang], np.fmin(least[rang], 0) * (1 + _LEEWAY))
-        excused[1, view, rang] = np.fmax(excused[1, view, rang], np.fmax(most[rang], 0) * (1 + _LEEWAY))
+        excused[view, rang] = np.fmin(excused[view, rang], least)
+        excused[v.VIEWS + view, rang] = np.fmax(excused[v.VIEWS + view, rang], most)

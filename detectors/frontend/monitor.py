@@ -1,14 +1,15 @@
 """The monitor: how far each frame lies from a machine's healthy behaviour, and which channels are to blame."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, suggestion
-from beltwise.detectors.frontend import alarm_summary
+from beltwise.detectors.frontend import alarm_summary, modes
 from beltwise.detectors.frontend import views as v
 from beltwise.detectors.frontend.step import Step, column_of
 from beltwise.detectors.settings import Settings
@@ -19,9 +20,13 @@ BLAME_COLUMNS = tuple(f"{what} {at + 1}" for at in range(v.MOST_BLAMED) for what
 """For each place: the index of a channel or -1, its reading, and what was expected of it."""
 ALIKE = 0.8
 """The least dot product of the signatures of two alarms of one kind."""
-_JUDGED = len(FEATURES) + len(BLAME_COLUMNS)
-_FRAMES_AT_ONCE = 1024
-"""Their views stay in the processor's cache."""
+_MISFIT = "its parts do not fit together; remove it, and train anew"
+_SURE_FRAMES = 1000
+"""A recording of this length leaves as much doubt about a channel's level as its own variance."""
+_LEVEL_PACE = 6
+"""The slow level follows over so many times the root of training's frames. A longer recording vouches for more."""
+_MOST_KEPT = 1 / 3
+"""However long training was, a drift may go three times as far as a step before it rings."""
 
 
 class PlainLimits(Settings):
@@ -40,46 +45,84 @@ class PlainLimits(Settings):
 
 
 class HealthyChannel(Settings):
-    """Training writes it. `start`, `spread`, `step` and `change_spread` are in deviations."""
+    """Training writes it."""
 
     centre: float
     """The mean reading."""
     deviation: PositiveFloat
     """Their standard deviation."""
-    start: tuple[float, float] | None
-    """The slow level begins at the first readings, but within these bounds."""
-    spread: PositiveFloat
-    """Of the readings around the slow level. It takes no more of one reading."""
-    step: PositiveFloat
-    """A shift of this size slows that level down."""
     lags: tuple[float, float]
     """The weights by which the last two changes predict the next."""
     change_spread: PositiveFloat
-    """Of that prediction's error."""
+    """Of that prediction's error, in deviations."""
     held_frames: NonNegativeInt
     """A slow channel's reading stands in for so many blank ones."""
-    range: tuple[float, float] | None
+    range: tuple[float, float]
     """The lowest and the highest reading."""
     margin: PositiveFloat
     """A reading so far outside the range is abnormal."""
+    doubt: NonNegativeFloat
+    """How little training has shown of its level. Its limits may grow by up to so many times on the line."""
+    hold: Annotated[float, Field(ge=0, le=1)]
+    """How firmly its slow level stands before a fault. That of a channel which wanders by itself gives way sooner."""
+    limits: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat]
+    """For its contribution to the distance in each view."""
 
 
-class Healthy(Settings):
-    """Training writes it."""
+class Behaviour(Settings):
+    """Training writes it, for all of a recording and for each operating mode."""
 
+    frames: PositiveInt
+    """How many it was trained on."""
     channels: dict[str, HealthyChannel]
     precisions: list[list[list[float]]]
     """The inverse covariance of the channels in each view."""
-    rates: list[PositiveFloat]
-    """Rates of false alarms, rising."""
-    scores: list[PositiveFloat]
-    """The limit for each of them."""
+    joint_limits: list[tuple[NonNegativeFloat, PositiveFloat]]
+    """For each view: the usual squared Mahalanobis distance per channel, and how far the whole may exceed the usual."""
 
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
-        shape = len(v.GAUSSIAN_VIEWS), len(self.channels), len(self.channels)
-        if np.shape(self.precisions) != shape or not 0 < len(self.rates) == len(self.scores):
-            raise ValueError("its parts do not fit together; remove it, and train anew")
+        if (
+            np.shape(self.precisions) != (v.VIEWS, len(self.channels), len(self.channels))
+            or len(self.joint_limits) != v.VIEWS
+        ):
+            raise ValueError(_MISFIT)
+        return self
+
+
+class Switching(Settings):
+    """Training writes it."""
+
+    centres: list[list[float]]
+    """For each mode, the usual reading of each channel."""
+    spreads: list[NonNegativeFloat]
+    """Of each channel around those, or 0 if it does not tell the modes apart."""
+    leaving_frames: NonNegativeInt
+    """For so long a departure from a mode may be the start of a change."""
+    settling_frames: NonNegativeInt
+    """So long the machine takes to settle in a mode."""
+
+
+class Healthy(Behaviour):
+    """Training writes it."""
+
+    modes: list[Behaviour] = []
+    switching: Switching | None = None
+    rates: list[PositiveFloat]
+    """Rates of false alarms, rising."""
+    scores: list[PositiveFloat]
+    """The factor on all limits for each of them."""
+
+    @model_validator(mode="after")
+    def _check_parts(self) -> Self:
+        rows = [*self.switching.centres, self.switching.spreads] if self.switching else [self.channels]
+        widths = [len(each) for each in (*rows, *(mode.channels for mode in self.modes))]
+        if (
+            widths != [len(self.channels)] * (2 * len(self.modes) + 1)
+            or len(rows) != len(self.modes) + 1
+            or not 0 < len(self.rates) == len(self.scores)
+        ):
+            raise ValueError(_MISFIT)
         return self
 
     def limit_at(self, rate: float) -> float:
@@ -102,21 +145,82 @@ class Monitoring(Settings):
         return (self.healthy.limit_at(rate) / self.healthy.limit_at(self.false_alarm_rate)) ** 2
 
 
-def channel_table(channels: Sequence[HealthyChannel]) -> Floats:
-    """As the kernels read it, without plain limits."""
-    table = np.full((len(channels), v.CHANNEL_FIELDS), np.nan)
-    for row, each in zip(table, channels, strict=True):
-        row[[v.CENTRE, v.DEVIATION, v.SPREAD, v.STEP]] = each.centre, each.deviation, each.spread, each.step
-        row[[v.LEAST_START, v.MOST_START]] = each.start or (-np.inf, np.inf)
-        row[[v.LAG_1, v.LAG_2, v.CHANGE_SPREAD]] = *each.lags, each.change_spread
-        row[[v.HELD_FRAMES, v.MARGIN]] = each.held_frames, each.margin
-        row[[v.LOWEST, v.HIGHEST]] = each.range or np.nan
-    return table
+def doubt_after(frames: int) -> float:
+    return (_SURE_FRAMES / frames) ** 2
+
+
+def kernel_model(
+    channels: Sequence[HealthyChannel], precisions: Floats, joint_limits: Floats, frames: int
+) -> v.MonitorModel:
+    """At the default rate, and without plain limits."""
+    doubt, level_frames = doubt_after(frames), _LEVEL_PACE * frames**0.5
+    rows = []
+    for each in channels:
+        held_pace = 1 / max(each.hold * v.HOLD_FRAMES, level_frames)
+        dynamics = *each.lags, each.change_spread, each.held_frames
+        extent = *each.range, each.margin, each.doubt
+        rows.append((each.centre, each.deviation, *dynamics, *extent, held_pace, -np.inf, np.inf, *each.limits))
+    return v.MonitorModel(
+        table=np.array(rows).T.copy(),
+        precisions=precisions,
+        joint_limits=joint_limits,
+        trained_frames=float(frames),
+        level_frames=level_frames,
+        kept=1 / (1 / _MOST_KEPT + doubt),
+        doubt=doubt,
+        limit=1.0,
+    )
+
+
+def kernel_models(healthy: Healthy, limit: float) -> list[v.MonitorModel]:
+    """The overall one, and each mode's."""
+    return [
+        kernel_model(
+            list(each.channels.values()), np.array(each.precisions), np.array(each.joint_limits), each.frames
+        )._replace(limit=limit)
+        for each in (healthy, *healthy.modes)
+    ]
+
+
+def first_state(channels: int, models: int = 1) -> Floats:
+    """It is flat: that of the modes, and for each model the last scores and blame, and the kernel's rows."""
+    own = np.append(np.zeros(v.JUDGED), v.first_state(channels))
+    return np.append(np.zeros(modes.STATE_FIELDS), np.tile(own, models))
+
+
+def states_in(state: Floats, models: int = 1) -> list[tuple[Floats, Floats]]:
+    rows = state[modes.STATE_FIELDS :].reshape(models, -1)
+    return [(each[v.JUDGED :].reshape(v.STATE_ROWS, -1), each[: v.JUDGED]) for each in rows]
+
+
+def watched(frames: Floats, models: Sequence[v.MonitorModel], switching: Switching | None, state: Floats) -> Floats:
+    """The outputs for (frames, channels). It updates `state`."""
+    width, states = frames.shape[1], states_in(state, len(models))
+    outputs = np.empty((len(frames), v.JUDGED + v.SHOWN * width + 1))
+    v.watch(frames, models[0][:], *states[0], v.workspace(width), outputs)
+    if switching is None or not len(frames):
+        return outputs
+    mode_of, ages = modes.modes_of(frames, np.array(switching.centres), np.array(switching.spreads), state)
+    mode_of[ages < switching.settling_frames] = 0
+    in_mode, is_entry = np.zeros_like(outputs), ages == switching.settling_frames
+    for start, stop in pairwise([0, *(np.flatnonzero(is_entry[1:] | (np.diff(mode_of) != 0)) + 1), len(frames)]):
+        if mode := mode_of[start]:
+            own, (by_channel, latest) = in_mode[start:stop], states[mode]
+            if is_entry[start]:
+                v.pause(by_channel, models[mode].level_frames)
+                latest[:] = 0
+            v.watch(frames[start:stop], models[mode][:], by_channel, latest, v.workspace(width), own)
+            own[:, -1] = mode * (ages[start:stop] >= switching.settling_frames + v.RECENT_FRAMES - 1)
+    modes.prefer_modes(outputs, in_mode, switching.leaving_frames, models[0].limit, state)
+    return outputs
+
+
+def views_in(outputs: Floats, channels: int) -> Floats:
+    """(frames, the views and what stands beside them, channels)."""
+    return outputs[:, v.JUDGED : v.JUDGED + v.SHOWN * channels].reshape(len(outputs), v.SHOWN, channels)
 
 
 class MonitorStep(Step):
-    """The state is flat: the last features and blame, what was taught, and a row for each channel."""
-
     state_name = "monitor"
     filled_in_by_training = ("channels", "healthy")
     free_on_line = ("false_alarm_rate", "limits")
@@ -126,41 +230,31 @@ class MonitorStep(Step):
         if (healthy := settings.healthy) is None:
             raise InputError("front_end.monitor: the model was trained without it; train anew with this config")
         self.channels = list(healthy.channels)
-        views = (f"{view}({name})" for view in v.GAUSSIAN_VIEWS for name in self.channels)
-        self.outputs = (*FEATURES, *BLAME_COLUMNS, *views)
+        views = (
+            f"{view}({name})"
+            for view in (*v.GAUSSIAN_VIEWS, "level followed", "shift followed")
+            for name in self.channels
+        )
+        self.outputs = (*FEATURES, *BLAME_COLUMNS, *views, "mode")
         self._columns = np.array([column_of(name, inputs, "monitor.channels") for name in self.channels], np.int64)
-        self._table = channel_table(list(healthy.channels.values()))
+        self._models = kernel_models(healthy, healthy.limit_at(settings.false_alarm_rate))
+        self._switching = healthy.switching
         for name, limits in settings.limits.items():
             if name not in self.channels:
                 raise InputError(
                     f"front_end.monitor.limits: {name!r} is not watched; {suggestion(name, self.channels)}"
                 )
-            self._table[self.channels.index(name), [v.LOW, v.HIGH]] = np.array([limits.low, limits.high], float)
-        self._precisions = np.array(healthy.precisions) / healthy.limit_at(settings.false_alarm_rate)
+            for model in self._models:
+                model.table[[v.LOW, v.HIGH], self.channels.index(name)] = np.array([limits.low, limits.high], float)
 
     def features_from(self, features: Sequence[str]) -> list[str]:
         return list(FEATURES)
 
     def start(self) -> Floats:
-        excused = np.zeros(2 * len(v.GAUSSIAN_VIEWS) * len(self.channels))
-        return np.concatenate([np.zeros(_JUDGED), excused, v.first_state(len(self.channels)).ravel()])
-
-    def _parts(self, state: Floats) -> tuple[Floats, Floats, Floats]:
-        width, end = len(self.channels), _JUDGED + 2 * len(v.GAUSSIAN_VIEWS) * len(self.channels)
-        return state[:_JUDGED], state[_JUDGED:end].reshape(2, -1, width), state[end:].reshape(width, -1)
+        return first_state(len(self.channels), len(self._models))
 
     def apply(self, x: Floats, state: Floats) -> tuple[Floats, Floats]:
-        latest, excused, by_channel = self._parts(state)
-        outputs = np.empty((len(x), len(self.outputs)))
-        for start in range(0, len(x), _FRAMES_AT_ONCE):
-            rows = slice(start, start + _FRAMES_AT_ONCE)
-            readings = x[rows].take(self._columns, axis=1)
-            views = v.views_of(readings, self._table, by_channel)
-            outputs[rows, _JUDGED:] = views[:, : v.OFFSET].reshape(len(views), -1)
-            judged = np.empty((len(views), _JUDGED))
-            v.judge(readings, views, self._table, self._precisions, excused, latest, judged)
-            outputs[rows, :_JUDGED] = judged
-        return outputs, state
+        return watched(x.take(self._columns, axis=1), self._models, self._switching, state), state
 
     def limit_for(self, rate: float) -> float:
         return float(self.settings.limit_for(rate))
@@ -168,28 +262,31 @@ class MonitorStep(Step):
     def summarise(self, frames: Floats, summary: Floats | None = None) -> Floats:
         """The `summary` of an alarm's earlier frames, with these of the step's output added. Its length is fixed."""
         whole = alarm_summary.empty(len(self.channels)) if summary is None else self._shaped(summary).copy()
-        views = frames[:, _JUDGED : len(self.outputs)].reshape(len(frames), len(v.GAUSSIAN_VIEWS), len(self.channels))
-        alarm_summary.extend(whole, views, frames[:, : len(v.GAUSSIAN_VIEWS)])
+        alarm_summary.extend(
+            whole, views_in(frames, len(self.channels)), frames[:, : v.VIEWS], frames[:, len(self.outputs) - 1]
+        )
         return whole.ravel()
 
     def signature(self, summary: Floats) -> Floats:
         """A unit vector. Two alarms are of one kind if the dot product of theirs is at least `ALIKE`."""
-        return alarm_summary.signature(self._shaped(summary), self._precisions)
+        return alarm_summary.signature(self._shaped(summary), self._models)
 
     def absorbed(self, summary: Floats) -> list[str]:
         """The channels that have not come back at the end of an alarm: the slow level has followed them."""
-        return [self.channels[at] for at in alarm_summary.absorbed(self._shaped(summary), self._precisions)]
+        return [self.channels[at] for at in alarm_summary.absorbed(self._shaped(summary), self._models)]
 
     def teach(self, state: Floats, summary: Floats) -> None:
         """For this source, the channels that rang may go as far again, in the same direction."""
-        alarm_summary.excuse(self._shaped(summary), self._precisions, self._parts(state)[1])
+        for by_channel, _ in states_in(state, len(self._models)):
+            alarm_summary.excuse(self._shaped(summary), self._models, by_channel[v.EXCUSED :])
 
     def forget(self, state: Floats) -> None:
         """Undo all teaching."""
-        self._parts(state)[1][:] = 0
+        for by_channel, _ in states_in(state, len(self._models)):
+            by_channel[v.EXCUSED :] = 0
 
     def _shaped(self, summary: Floats) -> Floats:
-        shape = alarm_summary.ROWS, len(v.GAUSSIAN_VIEWS), len(self.channels) + 1
+        shape = alarm_summary.ROWS, v.SHOWN, len(self.channels) + 1
         if summary.size != np.prod(shape):
             raise InputError("the alarm was raised by a monitor of other channels")
         return summary.reshape(shape)

@@ -1,48 +1,110 @@
-"""The monitor's kernels: four views of the channels, and each view's Mahalanobis distance with its blame."""
+"""The monitor's kernels: four views of the channels, each view's distance under its Gaussian, and the blame."""
 
 import math
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined, kernel
 
+Pair: TypeAlias = tuple[float, float]
 GAUSSIAN_VIEWS = ("level", "shift", "change", "noise")
-LEVEL, SHIFT, CHANGE, NOISE, _RANGE, _LIMIT, _BLAME = range(7)
-"""The views, and the columns of the output."""
-OFFSET = len(GAUSSIAN_VIEWS)
-"""Beside the views: the reading itself less the slow level."""
+LEVEL, SHIFT, CHANGE, NOISE, FOLLOWED = range(5)
+"""The views. Beside them stands, for the first two, how far the level that they take off has followed a fault."""
+VIEWS, SHOWN = FOLLOWED, FOLLOWED + 2
+_RANGE, _LIMIT, _BLAME = range(VIEWS, VIEWS + 3)
+SCORES = _BLAME
 MOST_BLAMED = 3
-CHANNEL_FIELDS = 15
-CENTRE, DEVIATION, LEAST_START, MOST_START, SPREAD, STEP, LAG_1, LAG_2, CHANGE_SPREAD = range(9)
-HELD_FRAMES, LOWEST, HIGHEST, MARGIN, LOW, HIGH = range(9, CHANNEL_FIELDS)
-"""The columns of the table of channels."""
-_STATE_FIELDS = 9
-_READING, _BLANKS, _COUNT, _RECENT, _SLOW_LEVEL, _CALM_LEVEL, _BEFORE_1, _BEFORE_2, _ENERGY = range(_STATE_FIELDS)
-"""The columns of the state. The calm level is the slow one as it was before the present step."""
+JUDGED = _BLAME + 3 * MOST_BLAMED
+"""The columns of the output: the views' scores, these, from here on what is shown of each channel, and the mode."""
+(
+    CENTRE,
+    DEVIATION,
+    LAG_1,
+    LAG_2,
+    CHANGE_SPREAD,
+    HELD_FRAMES,
+    LOWEST,
+    HIGHEST,
+    MARGIN,
+    DOUBT,
+    HELD_PACE,
+    LOW,
+    HIGH,
+    LIMITS,
+) = range(14)
+"""The rows of the table, which has a column for each channel. `LIMITS` begins one for each view."""
+_READING, _BLANKS, _GAP, _COUNT, _RECENT, _BEFORE_1, _BEFORE_2, _ENERGY, _LATEST_ENERGY, _AGE, _SHARE, _UNREST = range(
+    12
+)
+_BASE, _ABSORBED, _VARIANCE = range(12, 18, 2)
+"""The rows of a source's state. Each of these begins two, for the level and the shift: the level that is taken off the
+recent mean, how far that has followed a fault, and the mean contribution of the normal frames since training."""
+EXCUSED = _VARIANCE + 2
+STATE_ROWS = EXCUSED + 2 * VIEWS
+"""The least of each view that was taught to be normal, and then the most."""
 
-_RECENT_FRAMES, _NOISE_FRAMES = 6, 16
+RECENT_FRAMES, _SHIFT_FRAMES, _NOISE_FRAMES = 6, 16, 16
 """Enough to bring a faint shift or a rise of noise out, and few enough to ring and to clear soon."""
-_LEVEL_FRAMES = 45
-"""The slow level keeps up with a machine that warms, and lags enough for a fault to stand out."""
-_SLOWEST = 0.07
-"""Of that pace, during a step. It is above 0, so that a harmless step does not ring for ever."""
-LARGEST_SHIFT = 10.0
-"""In spreads. So a channel that wanders, and has much room, cannot ring by its shift alone."""
+_SUSPECT = 0.3
+"""From this part of its limit on, a channel's level is held, so that a fault is not followed before it rings."""
+HOLD_FRAMES = 2500
+"""A level that is held still follows over so many frames, so that a harmless step does not ring for ever."""
+_GROSS = 3.0
+"""A fault of so many times the least that rings is followed no faster for being larger."""
 _LARGEST_FOR_NOISE = 5.0
 """In spreads of the change. More of one jolt would pass for noise."""
+_CALMING = 3
+"""The noise is at most so many times that of as many latest frames, so that a burst stops ringing when it is over."""
+_CALM_FRAMES = 40
+"""For so long after a channel was abnormal its variance is not learnt, or a fault that comes and goes would be."""
 _FURTHEST = 1e9
 """In deviations. An infinite reading counts as so far, which keeps all sums finite."""
 _LARGEST_READING = 1e300
 """In place of infinity in the blame, which JSON could not hold."""
-_BEYOND_A_LIMIT = 2.0
+_BEYOND_A_LIMIT = 5.0
+"""Above the limit of every rate."""
+
+
+class MonitorModel(NamedTuple):
+    table: Floats
+    precisions: Floats
+    """(views, channels, channels)."""
+    joint_limits: Floats
+    """(views, 2): the usual squared Mahalanobis distance per channel, and how far the whole may exceed the usual."""
+    trained_frames: float
+    level_frames: float
+    """The slow level follows over so many."""
+    kept: float
+    """The part of the slow level's drift that stays in the level view, so that no drift goes unseen for ever."""
+    doubt: float
+    """The part of every channel's doubt that comes from the length of training alone."""
+    limit: float
+    """Of the rate in use. It scales the scores, and changes nothing that a source remembers."""
 
 
 def first_state(channels: int) -> Floats:
-    state = np.full((channels, _STATE_FIELDS), np.nan)
-    state[:, [_BLANKS, _COUNT, _RECENT]] = 0
-    state[:, _ENERGY] = 1
+    state = np.zeros((STATE_ROWS, channels))
+    state[[_READING, _BEFORE_1, _BEFORE_2]] = np.nan
+    state[[_ENERGY, _LATEST_ENERGY]] = 1
+    state[_GAP] = np.inf
     return state
+
+
+def pause(state: Floats, frames: float) -> None:
+    """So many frames have passed unseen. The levels stay."""
+    state[[_READING, _BEFORE_1, _BEFORE_2]] = np.nan
+    state[_COUNT] = 0
+    state[[_ENERGY, _LATEST_ENERGY]] = 1
+    state[_GAP] = np.maximum(state[_GAP], frames)
+
+
+def workspace(channels: int) -> Fields:
+    """For `watch`: marginal precisions and the channels that they lack, a spare precision, vectors, culprits, views."""
+    matrices, lacking = np.empty((VIEWS + 1, channels, channels)), np.zeros((VIEWS, channels), np.bool_)
+    vectors = np.empty((4, VIEWS + 1, channels))
+    return matrices, lacking, vectors[:3], np.empty(MOST_BLAMED, np.int64), vectors[3]
 
 
 @inlined
@@ -51,82 +113,96 @@ def _clipped(value: float, most: float) -> float:
 
 
 @inlined
-def _standard(reading: float, given: Floats) -> float:
-    return _clipped((reading - given[CENTRE]) / given[DEVIATION], _FURTHEST)
+def _standard(reading: float, table: Floats, j: int) -> float:
+    return _clipped((reading - table[CENTRE, j]) / table[DEVIATION, j], _FURTHEST)
 
 
 @inlined
-def _held(reading: float, given: Floats, own: Floats) -> float:
-    """The reading, or the last one of a slow channel. After a long dropout the recent mean begins anew."""
+def _read(reading: float, table: Floats, state: Floats, j: int) -> None:
+    """A slow channel keeps its last reading. After a long dropout the recent mean begins anew."""
     if not math.isnan(reading):
-        own[_BLANKS] = 0
-        own[_READING] = _clipped(reading, _LARGEST_READING)
-    else:
-        own[_BLANKS] += 1
-        if own[_BLANKS] > given[HELD_FRAMES]:
-            own[_READING] = np.nan
-        if own[_BLANKS] > given[HELD_FRAMES] + _RECENT_FRAMES:
-            own[_COUNT] = 0
-    return float(own[_READING])
+        state[_BLANKS, j] = 0
+        state[_READING, j] = _clipped(reading, _LARGEST_READING)
+        return
+    state[_BLANKS, j] += 1
+    if state[_BLANKS, j] > table[HELD_FRAMES, j]:
+        state[_READING, j] = np.nan
+    if state[_BLANKS, j] > table[HELD_FRAMES, j] + RECENT_FRAMES:
+        state[_COUNT, j] = 0
+        state[_GAP, j] = max(state[_GAP, j], state[_BLANKS, j])
 
 
 @inlined
-def _follow(z: float, given: Floats, own: Floats) -> None:
-    """Move the slow level. It keeps up with drift, and nearly stands still before a step."""
-    recent = own[_RECENT]
-    if math.isnan(own[_SLOW_LEVEL]):
-        own[_SLOW_LEVEL] = own[_CALM_LEVEL] = min(max(recent, given[LEAST_START]), given[MOST_START])
-    steps = abs(recent - own[_SLOW_LEVEL]) / given[STEP]
-    if steps <= 1:
-        own[_CALM_LEVEL] = own[_SLOW_LEVEL]
-    elif min(abs(recent - own[_CALM_LEVEL]), abs(recent)) < given[STEP] / 2:  # or a fault's end would ring as another
-        own[_SLOW_LEVEL] = own[_CALM_LEVEL] if abs(recent - own[_CALM_LEVEL]) < abs(recent) else 0.0
-    pace = max(1 / (1 + steps**4), _SLOWEST) / _LEVEL_FRAMES
-    own[_SLOW_LEVEL] += pace * _clipped(z - own[_SLOW_LEVEL], given[SPREAD])
+def _resume(model: MonitorModel, state: Floats, j: int) -> None:
+    """A channel is read for the first time, or after a dropout. One that wanders may have gone far meanwhile."""
+    table, offset = model.table, state[_RECENT, j] - state[_BASE, j]
+    usual = min(max(offset, _standard(table[LOWEST, j], table, j)), _standard(table[HIGHEST, j], table, j))
+    gain = table[DOUBT, j] / (1 + table[DOUBT, j]) * min(state[_GAP, j] / model.level_frames, 1)
+    if math.isinf(state[_GAP, j]):  # the same part for all channels, which keeps their relations
+        state[_BASE, j] += model.doubt / (1 + model.doubt) * usual
+    state[_BASE, j] += gain * (offset - usual)
+    state[_ABSORBED, j] += gain * (offset - usual)
 
 
-@kernel
-def views_of(readings: Floats, table: Floats, state: Floats) -> Floats:
-    """(frames, views and the offset, channels), with NaN for what is missing. It fills slow channels' readings in."""
-    views = np.full((len(readings), OFFSET + 1, len(table)), np.nan)
-    for t in range(len(readings)):
-        for j in range(len(table)):
-            given, own = table[j], state[j]
-            readings[t, j] = _held(readings[t, j], given, own)
-            jump = np.nan
-            if not math.isnan(readings[t, j]):
-                z = _standard(readings[t, j], given)
-                own[_COUNT] = min(own[_COUNT] + 1, _RECENT_FRAMES)
-                before = own[_RECENT]
-                own[_RECENT] += (z - before) / own[_COUNT]
-                if own[_COUNT] == _RECENT_FRAMES:
-                    jump = z - before
-                    _follow(z, given, own)
-                    predicted = given[LAG_1] * own[_BEFORE_1] + given[LAG_2] * own[_BEFORE_2]
-                    change = (jump - predicted) / given[CHANGE_SPREAD]
-                    if not math.isnan(change):
-                        own[_ENERGY] += (_clipped(change, _LARGEST_FOR_NOISE) ** 2 - own[_ENERGY]) / _NOISE_FRAMES
-                    views[t, LEVEL, j] = own[_RECENT]
-                    views[t, SHIFT, j] = _clipped(own[_RECENT] - own[_SLOW_LEVEL], LARGEST_SHIFT * given[SPREAD])
-                    views[t, CHANGE, j] = change
-                    views[t, NOISE, j] = math.sqrt(own[_ENERGY]) - 1
-                    views[t, OFFSET, j] = z - own[_SLOW_LEVEL]
-            own[_BEFORE_2] = own[_BEFORE_1]
-            own[_BEFORE_1] = jump
-    return views
+@inlined
+def _has_jumped_back(model: MonitorModel, state: Floats, step: float, j: int) -> bool:
+    """Whether an abnormal channel is suddenly back. Its recent mean would ring on, even after one wild reading."""
+    away = state[_RECENT, j] - (1 - model.kept) * (state[_BASE, j] - state[_ABSORBED, j])
+    is_sudden = abs(step) > _LARGEST_FOR_NOISE * model.table[CHANGE_SPREAD, j]
+    return bool(state[_SHARE, j] > 1 and is_sudden and abs(away + step) < abs(away) / 2)
+
+
+@inlined
+def _look(model: MonitorModel, frame: Floats, state: Floats, views: Floats) -> None:
+    """Fill in each channel's views, with NaN for what is missing."""
+    table = model.table
+    for j in range(len(frame)):
+        _read(frame[j], table, state, j)
+        jump = level = shift = change = noise = np.nan
+        if not math.isnan(state[_READING, j]):
+            step = _standard(state[_READING, j], table, j) - state[_RECENT, j]
+            if _has_jumped_back(model, state, step, j):
+                state[_RECENT, j] += step
+                state[_BEFORE_1, j] = np.nan
+                step = 0.0
+            state[_COUNT, j] = min(state[_COUNT, j] + 1, RECENT_FRAMES)
+            state[_RECENT, j] += step / state[_COUNT, j]
+            if state[_COUNT, j] == RECENT_FRAMES:
+                jump, recent = step, state[_RECENT, j]
+                if state[_GAP, j]:
+                    _resume(model, state, j)
+                else:
+                    shift = recent - state[_BASE + SHIFT, j]
+                level = recent - (1 - model.kept) * state[_BASE, j]
+                predicted = table[LAG_1, j] * state[_BEFORE_1, j] + table[LAG_2, j] * state[_BEFORE_2, j]
+                change = (jump - predicted) / table[CHANGE_SPREAD, j]
+                if not math.isnan(change):
+                    energy = _clipped(change, _LARGEST_FOR_NOISE) ** 2
+                    state[_LATEST_ENERGY, j] += (energy - state[_LATEST_ENERGY, j]) / _CALMING
+                    state[_ENERGY, j] += (energy - state[_ENERGY, j]) / _NOISE_FRAMES
+                    state[_ENERGY, j] = min(state[_ENERGY, j], 1 + _CALMING * state[_LATEST_ENERGY, j])
+                spread = math.sqrt(state[_ENERGY, j])
+                noise = (spread - 1) * max(2 - spread, 1)  # a sensor that sticks counts like thrice the noise
+        state[_BEFORE_2, j] = state[_BEFORE_1, j]
+        state[_BEFORE_1, j] = jump
+        views[LEVEL, j] = level
+        views[SHIFT, j] = shift
+        views[CHANGE, j] = change
+        views[NOISE, j] = noise
 
 
 @inlined
 def _marginalise(precision: Floats, channel: int) -> None:
-    """Make it the precision of the other channels alone. The channel's own row and column become zero."""
+    """Sweep the channel out. Its row becomes zero, and its column the weights by which the others predict it."""
     pivot = precision[channel, channel]
     for i in range(len(precision) if pivot > 0 else 0):
-        if i != channel:
+        if i != channel and precision[i, channel]:
             share = precision[i, channel] / pivot
             for k in range(len(precision)):
                 precision[i, k] -= share * precision[channel, k]
-    for i in range(len(precision)):
-        precision[i, channel] = precision[channel, i] = 0.0
+            precision[i, channel] = -share
+    for k in range(len(precision)):
+        precision[channel, k] = 0.0
 
 
 @inlined
@@ -137,50 +213,143 @@ def _copy(source: Floats, target: Floats) -> None:
 
 
 @inlined
-def _distance(view: Floats, precision: Floats, pull: Floats) -> float:
-    """The squared Mahalanobis distance. `pull` gets the precision times the view."""
+def _leave_out_missing(view: Floats, whole: Floats, is_missing: Bools, marginal: Floats) -> bool:
+    """Whether `marginal` stands in for `whole`. It is worked out only when other channels are missing than before."""
+    missing, differs = 0, False
+    for j in range(len(view)):
+        missing += math.isnan(view[j])
+        differs |= math.isnan(view[j]) != is_missing[j]
+    if missing and differs:
+        _copy(whole, marginal)
+        if missing == len(view):
+            marginal[:] = 0.0
+        for j in range(len(view)):
+            is_missing[j] = math.isnan(view[j])
+            if is_missing[j]:
+                _marginalise(marginal, j)
+    return missing > 0
+
+
+@inlined
+def _score(view: Floats, precision: Floats, limits: Floats, joint: Pair, pull: Floats, shares: Floats) -> float:
+    """The larger of the squared Mahalanobis distance's excess and any channel's contribution, each over its limit.
+
+    A contribution is how much the distance would fall without the channel, and `shares` gets it over its limit. `pull`
+    gets the precision times the view or, for a channel that is swept out, what the others predict.
+    """
     for k in range(len(view)):
         pull[k] = 0.0
     for j in range(len(view)):
-        value = view[j]
+        value = view[j] if precision[j, j] else 0.0
         for k in range(len(view)):
             pull[k] += precision[j, k] * value
-    distance = 0.0
-    for k in range(len(view)):
-        distance += pull[k] * view[k]
-    return max(distance, 0.0)
-
-
-@inlined
-def _leave_out_missing(view: Floats, whole: Floats, is_missing: Bools, marginal: Floats) -> None:
-    """Missing values become zero. `marginal` is worked out anew only when other channels are missing than before."""
-    differs = False
+    distance = most = 0.0
     for j in range(len(view)):
-        is_nan = math.isnan(view[j])
-        differs |= is_nan != is_missing[j]
-        is_missing[j] = is_nan
-        view[j] = 0.0 if is_nan else view[j]
-    if differs:
-        _copy(whole, marginal)
-        for j in range(len(view)):
-            if is_missing[j]:
-                _marginalise(marginal, j)
+        shares[j] = 0.0
+        if precision[j, j] > 0:
+            distance += pull[j] * view[j] - joint[0]
+            shares[j] = pull[j] ** 2 / (precision[j, j] * limits[j])
+            most = max(most, shares[j])
+    return max(most, distance / joint[1])
 
 
 @inlined
-def _worst(pull: Floats, precision: Floats) -> int:
-    """The channel without which the distance would fall most: the largest reconstruction-based contribution."""
-    worst, most = -1, 0.0
-    for j in range(len(pull)):
-        if precision[j, j] > 0 and pull[j] ** 2 > most * precision[j, j]:
-            worst, most = j, pull[j] ** 2 / precision[j, j]
+def _worst(shares: Floats, limits: Floats) -> int:
+    """The largest contribution is the likeliest cause, unless it is usual for its channel."""
+    worst, most, least_share = -1, 0.0, 0.0
+    for j in range(len(shares)):
+        least_share = max(least_share, min(shares[j], 1.0) / 2)
+    for j in range(len(shares)):
+        if shares[j] >= least_share and shares[j] * limits[j] > most:
+            worst, most = j, shares[j] * limits[j]
     return worst
+
+
+@inlined
+def _limits_now(model: MonitorModel, state: Floats, view: int, limits: Floats) -> Pair:
+    """Fill in the channels' limits, and return the joint one. A level that stirs more than in training gets room."""
+    most = 1.0
+    for j in range(len(limits)):
+        room = min(max(state[_VARIANCE + view, j], 1.0), 1 + model.table[DOUBT, j]) if view <= SHIFT else 1.0
+        limits[j] = room * model.table[LIMITS + view, j]
+        most = max(most, room)
+    return model.joint_limits[view, 0], most * model.joint_limits[view, 1]
+
+
+@inlined
+def _is_excused(value: float, state: Floats, view: int, j: int) -> bool:
+    """Whether it is within what was taught, from the present level or from the one before."""
+    least, most = state[EXCUSED + view, j], state[EXCUSED + VIEWS + view, j]
+    return bool(least < value < most or (view == LEVEL and least < value + state[_ABSORBED, j] < most))
+
+
+@inlined
+def _take_back(
+    state: Floats, view: int, values: Floats, precision: Floats, joint: Pair, score: float, vectors: Floats
+) -> bool:
+    """Whether the suspects are back where they were before their levels followed them. Then so are the levels.
+
+    Otherwise a fault's end would ring as another. And a machine that runs just as in training never rings by its level.
+    """
+    shares, limits, spare = vectors[1, view], vectors[2, view], vectors[:, VIEWS]
+    if view == LEVEL and score > 1 and _score(state[_RECENT], precision, limits, joint, spare[0], spare[1]) < _SUSPECT:
+        state[_BASE] = 0.0
+        state[_ABSORBED] = 0.0
+        return True
+    for j in range(len(values)):
+        spare[2, j] = values[j] + (state[_ABSORBED + view, j] if shares[j] >= _SUSPECT else 0.0)
+    if _score(spare[2], precision, limits, joint, spare[0], spare[1]) >= score / 2:
+        return False
+    for j in range(len(values)):
+        if shares[j] >= _SUSPECT:
+            state[_BASE + view, j] -= state[_ABSORBED + view, j]
+            state[_ABSORBED + view, j] = 0.0
+    return True
+
+
+@inlined
+def _follow(
+    model: MonitorModel, state: Floats, view: int, values: Floats, precision: Floats, score: float, vectors: Floats
+) -> None:
+    """Move the levels that the view takes off. One whose channel is missing goes with the others."""
+    pull, shares = vectors[0, view], vectors[1, view]
+    pace = 1 / (model.level_frames if view == LEVEL else _SHIFT_FRAMES)
+    for j in range(len(values)):
+        base, offset = state[_BASE + view, j], state[_RECENT, j] - state[_BASE + view, j]
+        if not precision[j, j] > 0:
+            step = pace * (pull[j] - model.kept * base if view == LEVEL else pull[j])
+            if view == SHIFT and state[_GAP, j] and state[_COUNT, j] == RECENT_FRAMES:
+                step = offset - pull[j]
+                state[_GAP, j] = 0
+        elif shares[j] < _SUSPECT:
+            step = pace * offset
+            state[_ABSORBED + view, j] *= 1 - 1 / HOLD_FRAMES
+        else:
+            is_held = view == LEVEL and not _is_excused(values[j], state, view, j)
+            step = offset * (min(_GROSS / math.sqrt(score), 1) * model.table[HELD_PACE, j] if is_held else pace)
+            state[_ABSORBED + view, j] += step
+        state[_BASE + view, j] = base + step
+
+
+@inlined
+def _remember(model: MonitorModel, state: Floats, view: int, shares: Floats, limits: Floats) -> None:
+    """A channel's variance since training is a mean over its normal frames, which training's frames weigh down."""
+    for j in range(len(shares)):
+        if view == LEVEL:
+            state[_SHARE, j] = shares[j]
+            state[_AGE, j] += shares[j] > 0
+            state[_UNREST, j] = max(state[_UNREST, j] - 1, 0)
+        if shares[j] >= 1:
+            state[_UNREST, j] = _CALM_FRAMES
+        if view <= SHIFT and shares[j] and not state[_UNREST, j]:
+            surplus = shares[j] * limits[j] - state[_VARIANCE + view, j]
+            state[_VARIANCE + view, j] += surplus / (model.trained_frames + state[_AGE, j])
 
 
 @inlined
 def _name(output: Floats, channel: int, actual: float, expected: float) -> None:
     """In the first free place, unless the channel has one."""
-    for at in range(_BLAME, len(output), 3):
+    for at in range(_BLAME, JUDGED, 3):
         if output[at] < 0:
             output[at] = channel
             output[at + 1] = actual
@@ -190,105 +359,131 @@ def _name(output: Floats, channel: int, actual: float, expected: float) -> None:
 
 
 @inlined
-def _check_ranges(readings: Floats, table: Floats, output: Floats, rival: float) -> None:
+def _check_ranges(table: Floats, state: Floats, levels: Floats, output: Floats, rival: float) -> None:
     """The channel furthest outside its range is named if it scores above the `rival`, and any beyond a limit is."""
     furthest, edge = -1, 0.0
-    for j in range(len(table)):
-        reading = readings[j]
-        if reading < table[j, LOW] or reading > table[j, HIGH]:
+    for j in range(len(levels)):
+        reading = state[_READING, j]
+        if reading < table[LOW, j] or reading > table[HIGH, j]:
             output[_LIMIT] = _BEYOND_A_LIMIT
-            _name(output, j, reading, table[j, LOW] if reading < table[j, LOW] else table[j, HIGH])
-        if reading < table[j, LOWEST] or reading > table[j, HIGHEST]:
-            nearest = table[j, LOWEST] if reading < table[j, LOWEST] else table[j, HIGHEST]
-            outside = _clipped(abs(reading - nearest) / table[j, MARGIN], _FURTHEST)
+            _name(output, j, reading, table[LOW, j] if reading < table[LOW, j] else table[HIGH, j])
+        if (reading < table[LOWEST, j] or reading > table[HIGHEST, j]) and not _is_excused(levels[j], state, LEVEL, j):
+            nearest = table[LOWEST, j] if reading < table[LOWEST, j] else table[HIGHEST, j]
+            outside = _clipped(abs(reading - nearest) / table[MARGIN, j], _FURTHEST)
             if outside > output[_RANGE]:
                 output[_RANGE] = outside
                 furthest = j
                 edge = nearest
     if output[_RANGE] > rival:
-        _name(output, furthest, readings[furthest], edge)
+        _name(output, furthest, state[_READING, furthest], edge)
 
 
 @inlined
-def _find_culprits(view: Floats, precision: Floats, distance: float, pull: Floats, rest: Floats, found: Ints) -> int:
-    """Take channels out, the worst first, until the rest are normal. Returns how many were `found`."""
-    found[0] = _worst(pull, precision)
-    if found[0] < 0 or distance <= 1:
-        return int(found[0] >= 0)
-    _copy(precision, rest)
-    for count in range(1, len(found)):
-        _marginalise(rest, found[count - 1])
-        if _distance(view, rest, pull) <= 1:
+def _take_out(view: Floats, rest: Floats, limits: Floats, joint: Pair, until: float, spare: Floats, found: Ints) -> int:
+    """Sweep channels out of `rest`, the worst first, until the score is at most `until`. Returns how many."""
+    for count in range(len(found)):
+        if _score(view, rest, limits, joint, spare[0], spare[1]) <= until:
             return count
-        found[count] = _worst(pull, rest)
+        found[count] = _worst(spare[1], limits)
+        _marginalise(rest, found[count])
     return len(found)
 
 
 @kernel
-def culprits(view: Floats, precision: Floats) -> Ints:
-    """All the channels that must be taken out for the distance to be at most 1."""
-    values, marginal, pull = view.copy(), precision.copy(), np.empty(len(view))
-    _leave_out_missing(values, precision, np.zeros(len(view), np.bool_), marginal)
-    distance, found = _distance(values, marginal, pull), np.empty(len(view), np.int64)
-    if distance <= 1:
-        return found[:0]
-    return found[: _find_culprits(values, marginal, distance, pull, np.empty_like(marginal), found)]
+def culprits(view: Floats, precision: Floats, limits: Floats, joint: Pair, until: float) -> Ints:
+    """All the channels that must be taken out for the view's score to be at most `until`."""
+    rest, found = precision.copy(), np.empty(len(view), np.int64)
+    _leave_out_missing(view, precision, np.zeros(len(view), np.bool_), rest)
+    return found[: _take_out(view, rest, limits, joint, until, np.empty((2, len(view))), found)]
 
 
 @inlined
-def _surprise(offsets: Floats, precision: Floats, channel: int, culprits: Ints, rest: Floats) -> float:
-    """How far a channel's offset lies from what the channels that are no culprits say of it."""
-    if len(culprits) > 1:
+def _without_excused(values: Floats, state: Floats, view: int, precision: Floats, rest: Floats) -> bool:
+    """Whether any channel does what was taught to be normal. `rest` is then the precision of the others."""
+    found = False
+    for j in range(len(values)):
+        if _is_excused(values[j], state, view, j):
+            if not found:
+                _copy(precision, rest)
+            found = True
+            _marginalise(rest, j)
+    return found
+
+
+@inlined
+def _blame(model: MonitorModel, state: Floats, views: Floats, top: int, work: Fields, output: Floats) -> None:
+    """Name the culprits of the `top` view. What is expected of one is its level, and what the others say of it."""
+    matrices, lacking, vectors, found, _ = work
+    rest, spare, limits = matrices[VIEWS], vectors[:, VIEWS], vectors[2, top]
+    view = LEVEL if top == LEVEL or output[LEVEL] > model.limit else SHIFT
+    is_partial = _leave_out_missing(views[view], model.precisions[view], lacking[view], matrices[view])
+    precision = matrices[view] if is_partial else model.precisions[view]
+    found[0] = _worst(vectors[1, top], limits)
+    count = int(found[0] >= 0)
+    if output[top] > model.limit:
+        is_partial = _leave_out_missing(views[top], model.precisions[top], lacking[top], matrices[top])
+        own = matrices[top] if is_partial else model.precisions[top]
+        if not _without_excused(views[top], state, top, own, rest):
+            _copy(own, rest)
+        joint = _limits_now(model, state, top, limits)
+        count = _take_out(views[top], rest, limits, joint, model.limit, spare, found)
+    if count > 1:
         _copy(precision, rest)
-        for other in culprits:
-            if other != channel:
-                _marginalise(rest, other)
-    row, pull = rest[channel] if len(culprits) > 1 else precision[channel], 0.0
-    for k in range(len(row)):
-        pull += row[k] * offsets[k] if row[k] else 0.0
-    return float(pull / row[channel]) if row[channel] > 0 else 0.0
+        for j in found[:count]:
+            _marginalise(rest, j)
+    for j in found[:count]:
+        said = 0.0
+        for k in range(views.shape[1]):
+            if k != j and precision[k, k] > 0 and precision[j, j] > 0:
+                weight = rest[k, j] if count > 1 else -precision[k, j] / precision[j, j]
+                said += weight * (_standard(state[_READING, k], model.table, k) - state[_RECENT, k] + views[view, k])
+        level = state[_RECENT, j] - (0.0 if math.isnan(views[view, j]) else views[view, j])
+        _name(output, j, state[_READING, j], model.table[CENTRE, j] + (level + said) * model.table[DEVIATION, j])
 
 
-@kernel
-def judge(
-    readings: Floats, views: Floats, table: Floats, precisions: Floats, excused: Floats, latest: Floats, outputs: Floats
-) -> None:
-    """Fill `outputs` with each frame's features and blame. `latest` is the output before them, and becomes the last."""
-    width = len(table)
-    marginals, is_missing = precisions.copy(), np.zeros((len(precisions), width), np.bool_)
-    pulls, rest, found = np.empty((len(precisions), width)), np.empty((width, width)), np.empty(MOST_BLAMED, np.int64)
-    for t in range(len(readings)):
-        output, score = outputs[t], 0.0
-        for at in range(_BLAME):
-            score += latest[at] ** 2
-        if score > 1 and latest[_BLAME] >= 0 and math.isnan(views[t, LEVEL, int(latest[_BLAME])]):
-            for at in range(len(output)):  # to lose the channel that shows a fault is no recovery
-                output[at] = latest[at]
-            continue
-        for at in range(len(output)):
-            output[at] = 0.0 if at < _BLAME else -1.0
+@bare_kernel
+def watch(frames: Floats, fields: Fields, state: Floats, latest: Floats, work: Fields, outputs: Floats) -> None:
+    """Fill `outputs` with each frame's scores, blame and views. `latest` holds the first two of the frame before."""
+    model = MonitorModel(*fields)
+    matrices, lacking, vectors, _, views = work
+    width, is_taught = frames.shape[1], False
+    for excused in state[EXCUSED:].flat:
+        is_taught |= excused != 0
+    for t in range(len(frames)):
+        output, top = outputs[t], LEVEL
+        _look(model, frames[t], state, views)
         for j in range(width):
-            if excused[0, LEVEL, j] < views[t, LEVEL, j] < excused[1, LEVEL, j] and not (
-                readings[t, j] < table[j, LOW] or readings[t, j] > table[j, HIGH]
+            for view in range(VIEWS):
+                output[JUDGED + view * width + j] = views[view, j]
+            for view in range(SHIFT + 1):
+                followed = np.nan if math.isnan(views[view, j]) else state[_ABSORBED + view, j]
+                output[JUDGED + (FOLLOWED + view) * width + j] = followed
+        output[-1] = 0
+        for at in range(JUDGED):
+            output[at] = 0.0 if at < _BLAME else -1.0
+        for view in range(VIEWS):
+            values, pull, shares, limits = views[view], vectors[0, view], vectors[1, view], vectors[2, view]
+            is_partial = _leave_out_missing(values, model.precisions[view], lacking[view], matrices[view])
+            precision = matrices[view] if is_partial else model.precisions[view]
+            joint = _limits_now(model, state, view, limits)
+            output[view] = _score(values, precision, limits, joint, pull, shares)
+            score = output[view]
+            if view <= SHIFT and not (
+                score >= _SUSPECT and _take_back(state, view, values, precision, joint, score, vectors)
             ):
-                readings[t, j] = min(max(readings[t, j], table[j, LOWEST]), table[j, HIGHEST])
-            for view in range(len(precisions)):
-                if excused[0, view, j] < views[t, view, j] < excused[1, view, j]:
-                    views[t, view, j] = np.nan
-        top = LEVEL
-        for view in range(len(precisions)):
-            _leave_out_missing(views[t, view], precisions[view], is_missing[view], marginals[view])
-            output[view] = _distance(views[t, view], marginals[view], pulls[view])
+                _follow(model, state, view, values, precision, score, vectors)
+            _remember(model, state, view, shares, limits)
+            if is_taught and _without_excused(values, state, view, precision, matrices[VIEWS]):
+                output[view] = min(output[view], _score(values, matrices[VIEWS], limits, joint, pull, shares))
             top = view if output[view] > output[top] else top
-        _check_ranges(readings[t], table, output, output[top])
-        if output[top] > 1 or output[top] >= max(output[_RANGE], output[_LIMIT]):
-            count = _find_culprits(views[t, top], marginals[top], output[top], pulls[top], rest, found)
-            offsets = views[t, OFFSET]
-            for j in range(width if top == LEVEL else 0):  # from the centre, in place of the slow level
-                offsets[j] = _standard(readings[t, j], table[j])
-            for j in found[:count]:
-                surprise = _surprise(offsets, marginals[LEVEL if top == LEVEL else SHIFT], j, found[:count], rest)
-                expected = table[j, CENTRE] + (_standard(readings[t, j], table[j]) - surprise) * table[j, DEVIATION]
-                _name(output, j, readings[t, j], expected)
-        for at in range(len(output)):
-            latest[at] = output[at]
+        _check_ranges(model.table, state, views[LEVEL], output, output[top])
+        if output[top] > model.limit or output[top] >= max(output[_RANGE], output[_LIMIT]):
+            _blame(model, state, views, top, work, output)
+        before = 0.0
+        for at in range(_BLAME):
+            output[at] /= model.limit
+            before += latest[at] ** 2
+        # To lose the channel that shows a fault is no recovery.
+        is_lost = before > 1 and latest[_BLAME] >= 0 and math.isnan(views[LEVEL, int(latest[_BLAME])])
+        for at in range(JUDGED):
+            latest[at] = output[at] = latest[at] if is_lost else output[at]

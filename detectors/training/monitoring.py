@@ -1,49 +1,97 @@
 """What a monitor learns of a healthy machine: each channel's ways, each view's Gaussian, and the limits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
-from beltwise.detectors.arrays import Floats
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.feed import Feed
 from beltwise.detectors.frontend import views as v
-from beltwise.detectors.frontend.monitor import BLAME_COLUMNS, FEATURES, Healthy, HealthyChannel, channel_table
+from beltwise.detectors.frontend.monitor import (
+    FEATURES,
+    Behaviour,
+    Healthy,
+    HealthyChannel,
+    Switching,
+    doubt_after,
+    first_state,
+    kernel_model,
+    kernel_models,
+    states_in,
+    views_in,
+    watched,
+)
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
 from beltwise.detectors.parts.calibration import Novelty
 from beltwise.detectors.training.defining import define
+from beltwise.detectors.training.operating_modes import find_modes
+from beltwise.detectors.training.view_gaussians import (
+    FOLDS,
+    RATE,
+    ChannelFacts,
+    ViewGaussian,
+    independent_values,
+    mean_square,
+    usual_variance,
+    view_gaussians,
+)
 
 _LEAST_FRAMES, _LEAST_READINGS = 50, 5
-_FOLDS = 5
 _WILD_SHARE = 0.002
 """Lone readings far from all others are errors if they are no more than this share. Otherwise the channel pulses."""
-_WANDERS = 10
-"""With fewer independent readings than this, a channel's level in training says little about its level later."""
-_STEP, _STEP_DOUBT = 2.5, 1000
-"""A shift of so many of its usual sizes is a step, and no drift. With so few frames in training, it takes one more."""
-_LEAST_SPREAD = 0.1
-"""In deviations. A channel that happened to move smoothly may not always."""
-_RIDGES = np.array([0.0003, 0.05, 0.05, 0.05])
-"""By view: the share that is added to each variance. The level's is small, so that it sees a tight relation break."""
-_WEIGHTS = np.array([10, 1, 0.75, 2])
-"""By view: each distance is divided by this times its 99% quantile. The level drifts, so only a gross one counts."""
-_SHIFT_DOUBT = 100
-"""With so many independent readings, the shift's variance is doubled: a longer run will show larger shifts."""
-_LEAST_NOISE_VARIANCE = 0.01
-_TAIL_SHARE, _TAIL_DEVIATIONS, _TAIL_ROOM = 0.001, 3.3, 3
-"""A Gaussian has that share beyond so many deviations. A channel with more gets the excess variance so many times."""
-_RATES = (1e-6, 1e-5, 1e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2)
-_SEEN_RATE, _GROWTH_A_DECADE = 0.01, 1.5
-"""Even a short recording shows the limit for that rate. For a tenth of the rate it is so many times higher."""
-_SHIFT_SEEN = 0.8
-"""About this part of a step shows as a shift, since the slow level moves while the recent mean rises."""
+_SURE_READINGS = 20
+"""So many independent readings leave as much doubt about a channel's level as its own variance."""
+_LAG_RIDGE, _LEAST_CHANGE = 0.05, 0.05
+"""Shares of the variances of a channel's changes and shifts. One that happened to move smoothly may not always."""
+_MOST_SAMPLED, _CELLS_SAMPLED, _CELLS_AT_ONCE = 20_000, 2_000_000, 100_000
+"""The Gaussians are fitted to a sample of the frames, and the recording is run in pieces, which bounds the memory."""
+_LEAST_BESIDE_CHANGES = 500
+_FINE_STEPS = 5
+"""A sensor whose usual step is so many times its resolution seldom repeats a reading by chance."""
+_RATES, _GROWTH_A_DECADE = np.array([1e-6, RATE, 0.002, 0.01, 0.03, 0.1, 0.2]), 1.5
+"""The limits above the default rate are held-out quantiles. For a tenth of it they are so many times higher."""
+_STEP_FRAMES = 40
+"""By then a step shows in full."""
 UNBOUNDED = 1e100
 """Settings hold no infinity."""
-_QUIET = 1e-30
-"""Scales the precisions so that no frame is abnormal, and `judge` gives just the distances."""
+_UNTRAINED: dict[str, Any] = {"lags": (0, 0), "change_spread": 1, "hold": 1, "limits": (UNBOUNDED,) * v.VIEWS}
+"""A channel whose change is not predicted, and which has no limits."""
+
+
+class MonitorFindings(NamedTuple):
+    healthy: Healthy
+    scores: Floats
+    """Of each frame when it was held out. It is abnormal above `healthy.limit_at` a rate."""
+    scatter: Floats
+    """(overall and modes, views, channels), as a `ViewGaussian` has it."""
+    notes: list[str]
+
+
+class _Fitted(NamedTuple):
+    channels: list[HealthyChannel]
+    gaussians: list[ViewGaussian]
+    facts: ChannelFacts
+
+    def stored(self, names: Sequence[str]) -> Behaviour:
+        return Behaviour(
+            frames=self.facts.frames,
+            channels=dict(zip(names, self.channels, strict=True)),
+            precisions=[each.precision.tolist() for each in self.gaussians],
+            joint_limits=[each.joint_limit for each in self.gaussians],
+        )
+
+    def without(self, fold: int) -> v.MonitorModel:
+        precisions = np.array([each.held_out[fold] for each in self.gaussians])
+        return kernel_model(
+            self.channels, precisions, np.array([each.joint_limit for each in self.gaussians]), self.facts.frames
+        )
 
 
 def monitor_model(feed: Feed, label: Label) -> Model:
@@ -53,59 +101,132 @@ def monitor_model(feed: Feed, label: Label) -> Model:
     return replace(model, feed=feed, novelty=Novelty(np.zeros(width + 1), 1.0), profile=None, report=()).identified()
 
 
-def healthy_behaviour(stretches: Sequence[Floats], names: Sequence[str]) -> tuple[Healthy, Floats, list[str]]:
-    """From unbroken stretches of (frames, channels). Returns the held-out scores and lines for the report too."""
-    frames = np.concatenate(stretches)
-    frames[np.isinf(frames)] = np.nan
+def healthy_behaviour(frames: Floats, starts: Ints, names: Sequence[str]) -> MonitorFindings:
+    """From (frames, channels), in unbroken stretches that begin at the rows `starts`."""
     is_read = np.isfinite(frames).sum(axis=0) >= _LEAST_READINGS
     unread = [name for name, read in zip(names, is_read, strict=True) if not read]
-    names, frames = [name for name in names if name not in unread], frames[:, is_read]
+    names, frames = [name for name in names if name not in unread], frames.compress(is_read, axis=1)
     if not names:
         raise _too_short()
+    frames[np.isinf(frames)] = np.nan
     notes = [f"The monitor watches {listing(names)}."]
     notes += [f"These have next to no readings, and are not watched: {listing(unread)}."] if unread else []
     notes += filter(None, map(_drop_wild_readings, frames.T, names))
-    stretches = np.split(frames, np.cumsum([len(each) for each in stretches])[:-1])
 
-    independent = np.array([_independent_readings(column) for column in frames.T])
     resolution = np.array([_resolution(column) for column in frames.T])
-    channels = list(map(_first_guess, frames.T, independent, resolution))
-    rounding = (resolution / [each.deviation for each in channels]) ** 2 / 12
-    _, views = _views(stretches, channels)
-    channels = list(map(_with_dynamics, channels, views.T, independent, rounding))
-    readings, views = _views(stretches, channels)
+    switching, modes = find_modes(frames, resolution) or (None, np.zeros(len(frames), np.int64))
+    most = int(np.clip(_CELLS_SAMPLED // len(names), 10 * len(names), _MOST_SAMPLED))
+    rows = _sample(np.arange(len(frames)), most)
+    if switching:  # the overall Gaussians judge the changes of mode, so those must not be lost among the other frames
+        is_changing = np.convolve(modes == 0, np.ones(2 * v.RECENT_FRAMES))[: len(frames)] > 0
+        changing = _sample(np.flatnonzero(is_changing), most)
+        rows = np.union1d(changing, _sample(rows, max(len(changing), _LEAST_BESIDE_CHANGES)))
+    parts = [_fitted(frames, starts, rows, resolution, None)]
+    for mode in range(1, modes.max() + 1):
+        (own,) = np.nonzero(modes == mode)
+        entries = np.flatnonzero(np.diff(own, prepend=-2) > 1)
+        parts.append(_fitted(frames[own], entries, _sample(np.arange(len(own)), most), resolution, parts[0]))
 
-    # The level's Gaussian is that of single readings, and judges their recent mean. Rounding then cannot set it off.
-    standard = (readings - [each.centre for each in channels]) / [each.deviation for each in channels]
-    views[:, v.LEVEL] = np.where(np.isnan(views[:, v.LEVEL]), np.nan, standard)
-    is_judged = np.isfinite(views[:, v.LEVEL]).any(axis=1)
-    if is_judged.sum() < _LEAST_FRAMES:
-        raise _too_short()
-    readings, views = readings[is_judged], views[is_judged]
-    room = _room(views, channels, independent, rounding)
-    held_out = _held_out_distances(readings, views, channel_table(channels), room)
-    # Where all channels are constant the distances are zero, so no scale is below a Gaussian's mean for one.
-    scales = np.maximum(np.quantile(held_out, 1 - _SEEN_RATE, axis=0), 1) * _WEIGHTS
-    scores = np.linalg.norm(held_out / scales, axis=1)
+    scores = _held_out_scores(frames, starts, parts, switching)
+    overall, *by_mode = (each.stored(names) for each in parts)
     healthy = Healthy(
-        channels=dict(zip(names, channels, strict=True)),
-        precisions=(_precisions(views, room) / scales[:, None, None]).tolist(),
-        rates=list(_RATES),
-        scores=_limits(scores).tolist(),
+        **dict(overall), modes=by_mode, switching=switching, rates=_RATES.tolist(), scores=_limits(scores).tolist()
     )
-    if wandering := [name for name, count in zip(names, independent, strict=True) if count < _WANDERS]:
+    if switching:
+        telling = [name for name, spread in zip(names, switching.spreads, strict=True) if spread]
+        notes.append(
+            f"It has {len(by_mode)} operating modes, each judged by itself. They are told by {listing(telling)}."
+        )
+    independent = np.max([each.facts.independent for each in parts], axis=0)
+    if wandering := [name for name, own in zip(names, independent, strict=True) if own < _SURE_READINGS / 2]:
         notes.append(f"These wander, so they are judged mostly by their changes: {listing(wandering)}.")
-    return healthy, scores, notes
+    return MonitorFindings(
+        healthy, scores, np.array([[each.scatter for each in part.gaussians] for part in parts]), notes
+    )
 
 
-def smallest_shifts(healthy: Healthy, rate: float) -> dict[str, float]:
-    """For each channel, about the least sudden and lasting shift that rings, in its own units."""
-    limit, shifts = healthy.limit_at(rate), {}
-    for at, (name, channel) in enumerate(healthy.channels.items()):
-        by_level, by_shift = (np.sqrt(limit / healthy.precisions[view][at][at]) for view in (v.LEVEL, v.SHIFT))
-        by_shift = by_shift / _SHIFT_SEEN if by_shift < v.LARGEST_SHIFT * channel.spread else np.inf
-        by_range = np.ptp(channel.range) / 2 + channel.margin if channel.range else np.inf
-        shifts[name] = float(min(by_level * channel.deviation, by_shift * channel.deviation, by_range))
+def _sample(rows: Ints, most: int) -> Ints:
+    return np.sort(np.random.RandomState(0).permutation(rows)[:most])  # this generator never changes
+
+
+def _fitted(frames: Floats, starts: Ints, rows: Ints, resolution: Floats, overall: _Fitted | None) -> _Fitted:
+    """On the views at these `rows`. A mode keeps the `overall` deviations, so that all views have the same units."""
+    count, width = int(np.isfinite(frames).any(axis=1).sum()), frames.shape[1]
+    independent, channels = np.ones(width), []
+    for j, column in enumerate(frames.T):
+        if overall and np.isfinite(column).sum() < _LEAST_READINGS:
+            channels.append(overall.channels[j].model_copy(update=_UNTRAINED | {"doubt": doubt_after(count)}))
+            independent[j] = overall.facts.independent[j]
+            continue
+        independent[j] = _independent_readings(column)
+        channel = _first_guess(column, independent[j], resolution[j], count)
+        channels.append(channel.model_copy(update={"deviation": overall.channels[j].deviation}) if overall else channel)
+    deviations = np.array([each.deviation for each in channels])
+    steps = np.nan_to_num((frames[rows] - frames[np.maximum(rows - 1, 0)]) / deviations)
+    repeats = np.array(list(map(_repeats, frames.T, resolution)))
+    facts = ChannelFacts(
+        count, independent, (resolution / deviations) ** 2 / 12, steps.T @ steps / (2 * len(rows)), repeats
+    )
+
+    def sampled_views(precisions: Floats) -> tuple[Floats, Floats]:
+        """With each frame's change and the two before it. No level is held, since there are no limits yet."""
+        model = kernel_model(channels, precisions, np.ones((v.VIEWS, 2)), count)._replace(limit=UNBOUNDED)
+        views, changes, state = [], [], first_state(width)
+        for start, stop, is_start in _pieces(frames, starts):
+            if is_start and overall:
+                v.pause(states_in(state)[0][0], model.level_frames)
+            elif is_start:
+                state = first_state(width)
+            seen = views_in(watched(frames[start:stop], [model], None, state), width)
+            own = rows[slice(*np.searchsorted(rows, [start, stop]))] - start
+            views.append(seen[own, : v.VIEWS])
+            changes.append(seen[own[own >= 2, None] - np.arange(3), v.CHANGE])
+        sample = np.concatenate(views)
+        if (is_judged := np.isfinite(sample[:, v.LEVEL]).any(axis=1)).sum() < _LEAST_FRAMES:
+            raise _too_short()
+        return sample[is_judged], np.concatenate(changes)
+
+    precisions = np.tile(np.eye(width), (v.VIEWS, 1, 1))
+    views, changes = sampled_views(precisions)
+    floors = facts.rounding + _LEAST_CHANGE * usual_variance(views[:, v.SHIFT])
+    channels = list(map(_with_dynamics, channels, changes.T, floors))
+    spreads = np.array([each.change_spread for each in channels])
+    if np.isnan(frames).any():  # the level of a missing channel goes with the others, as their Gaussian says
+        precisions = np.array([each.precision for each in view_gaussians(views, facts, spreads)])
+    gaussians = view_gaussians(sampled_views(precisions)[0], facts, spreads)
+    limits = np.array([each.limits for each in gaussians]).T.tolist()
+    steadiest = np.maximum(independent, gaussians[v.LEVEL].independent)  # by itself, or in its relation to the others
+    holds = (1 / (1 + (_SURE_READINGS / steadiest) ** 2)).tolist()
+    for j, channel in enumerate(channels):
+        channels[j] = channel.model_copy(update={"limits": tuple(limits[j]), "hold": holds[j]})
+    return _Fitted(channels, gaussians, facts)
+
+
+def smallest_shifts(findings: MonitorFindings, rate: float, on_delay: int) -> dict[str, float]:
+    """For each channel, in its own units: the least sudden and lasting shift that rings nine times in ten.
+
+    Of a machine with modes, it is the largest of theirs.
+    """
+    healthy = findings.healthy
+    models = kernel_models(healthy, healthy.limit_at(rate))
+    delay = on_delay + (healthy.switching.leaving_frames if healthy.switching else 0)
+    shifts = [_smallest_shifts(*each, delay) for each in zip(models, findings.scatter, strict=True)]
+    return dict(zip(healthy.channels, np.max(shifts[1:] or shifts, axis=0).tolist(), strict=True))
+
+
+def _smallest_shifts(model: v.MonitorModel, scatter: Floats, delay: int) -> Floats:
+    """From each view's response to a step, which must outlast the `delay`. The noise is not linear, and is left out."""
+    table, deviation = model.table.copy(), model.table[v.DEVIATION]
+    limits = model.limit * table[v.LIMITS :]
+    needed = np.sqrt(limits / np.diagonal(model.precisions, axis1=1, axis2=2)) + scatter
+    table[v.LIMITS :] = UNBOUNDED
+    is_shifted = np.arange(2 * _STEP_FRAMES + delay) >= _STEP_FRAMES
+    frames = table[v.CENTRE] + np.outer(is_shifted, deviation)
+    outputs = watched(frames, [model._replace(table=table, limit=UNBOUNDED)], None, first_state(len(deviation)))
+    responses = abs(views_in(outputs, len(deviation))[is_shifted, : v.NOISE])
+    shown = sliding_window_view(responses, delay, axis=0).min(axis=-1).max(axis=0)
+    by_range = table[v.HIGHEST] - table[v.LOWEST] + model.limit * table[v.MARGIN]
+    shifts: Floats = np.minimum(deviation / (shown / needed[: v.NOISE]).max(axis=0), by_range)
     return shifts
 
 
@@ -126,14 +247,8 @@ def _drop_wild_readings(column: Floats, name: str) -> str | None:
 
 
 def _independent_readings(column: Floats) -> float:
-    """Their number over the integrated autocorrelation time, which is summed up to the first negative lag."""
     readings = column[np.isfinite(column)]
-    if not np.ptp(readings):
-        return len(readings)
-    power = abs(np.fft.rfft((readings - readings.mean()) / np.ptp(readings), 2 * len(readings))) ** 2
-    covariances = np.fft.irfft(power)[: len(readings)]
-    summed = covariances[np.logical_and.accumulate(covariances > 0)].sum() / covariances[0]
-    return float(len(readings) / (2 * summed - 1))
+    return independent_values(readings - readings.mean()) if np.ptp(readings) else len(readings)
 
 
 def _resolution(column: Floats) -> float:
@@ -143,111 +258,62 @@ def _resolution(column: Floats) -> float:
     return float(max(np.diff(values).min(), 1e-9 * size) if len(values) > 1 else 1e-3 * (size or 1))
 
 
-def _first_guess(column: Floats, independent: float, resolution: float) -> HealthyChannel:
-    """Its slow level follows freely, and its change is not predicted."""
+def _repeats(column: Floats, resolution: float) -> float:
+    """The usual frames from one new reading to the next. A coarse sensor repeats itself without being slow."""
+    steps = abs(np.diff(column))
+    (rows,) = np.nonzero(steps > 0)
+    is_fine = len(rows) > _LEAST_READINGS and np.median(steps[rows]) > _FINE_STEPS * resolution
+    return float(np.median(np.diff(rows))) if is_fine and np.isfinite(steps).mean() > 0.5 else 1.0
+
+
+def _first_guess(column: Floats, independent: float, resolution: float, frames: int) -> HealthyChannel:
     (rows,) = np.nonzero(np.isfinite(column))
     readings, wait = column[rows], int(np.median(np.diff(rows)))
-    # The less a recording has shown of a channel, the further outside its range the channel may go.
-    widths = 1 + 1200 / len(column) + (_WANDERS / independent) ** 2
-    margin = max(np.ptp(readings), resolution) * widths
-    deviation = np.sqrt(readings.var() + resolution**2 / 12)
-    furthest = (np.ptp(readings) + margin) / deviation
+    doubt = doubt_after(frames) + (_SURE_READINGS / independent) ** 2
     return HealthyChannel(
         centre=readings.mean(),
-        deviation=deviation,
-        start=(-furthest, furthest),
-        spread=UNBOUNDED,
-        step=UNBOUNDED,
-        lags=(0, 0),
-        change_spread=1,
+        deviation=np.sqrt(readings.var() + resolution**2 / 12),
         held_frames=3 * wait if wait > 1 else 0,
         range=(readings.min(), readings.max()),
-        margin=margin,
+        margin=max(np.ptp(readings), resolution) * (1 + doubt),
+        doubt=doubt,
+        **_UNTRAINED,
     )
 
 
-def _with_dynamics(channel: HealthyChannel, views: Floats, independent: float, rounding: float) -> HealthyChannel:
-    """`views` are (views, frames), by the first guess. The level of a channel that wanders is never held back."""
-    changes = views[v.CHANGE]
-    lagged = np.column_stack([changes[2:], changes[1:-1], changes[:-2]])
-    lagged = lagged[np.isfinite(lagged).all(axis=1)]
+def _with_dynamics(channel: HealthyChannel, changes: Floats, floor: float) -> HealthyChannel:
+    """`changes` are (a change and the two before it, frames). `floor` is added to the variance of the error."""
+    lagged = changes.T[np.isfinite(changes).all(axis=0)]
     products = lagged.T @ lagged / max(len(lagged), 1)
-    ridge = _RIDGES[v.CHANGE] * (products[0, 0] + rounding)
-    lags = np.linalg.solve(products[1:, 1:] + ridge * np.eye(2), products[0, 1:])
+    lags = np.linalg.solve(products[1:, 1:] + _LAG_RIDGE * (products[0, 0] + floor) * np.eye(2), products[0, 1:])
     errors = lagged[:, 0] - lagged[:, 1:] @ lags if len(lagged) > _LEAST_READINGS else np.ones(1)
-    levels = np.nan_to_num(views[v.LEVEL] - views[v.SHIFT])
-    levels = levels[len(levels) // _FOLDS :]  # by then the first readings are forgotten
-    step = (_STEP + _STEP_DOUBT / len(changes)) * np.sqrt(_mean_square(views[v.SHIFT]) + rounding)
-    changed = {
-        "start": channel.start if independent < _WANDERS else (float(levels.min()), float(levels.max())),
-        "spread": float(np.sqrt(_mean_square(views[v.OFFSET]) + rounding + _LEAST_SPREAD**2)),
-        "step": UNBOUNDED if independent < _WANDERS else float(step),
-        "lags": tuple(lags.tolist()),
-        "change_spread": float(np.sqrt(_mean_square(errors) + rounding)),
-    }
-    return channel.model_copy(update=changed)
+    spread = float(np.sqrt(mean_square(errors) + floor))
+    return channel.model_copy(update={"lags": tuple(lags.tolist()), "change_spread": spread})
 
 
-def _mean_square(values: Floats) -> Floats:
-    """Along the first axis, of those that are not missing. It is 1 where all are."""
-    count = np.isfinite(values).sum(axis=0)
-    return np.where(count, np.nansum(values**2, axis=0) / np.maximum(count, 1), 1.0)
+def _pieces(frames: Floats, starts: Ints) -> Iterator[tuple[int, int, bool]]:
+    """Each one's rows, and whether it begins a stretch. None spans two folds."""
+    folds = np.arange(FOLDS + 1) * len(frames) // FOLDS
+    cuts = np.unique(np.concatenate([starts, folds, np.arange(0, len(frames), _CELLS_AT_ONCE // frames.shape[1] + 1)]))
+    for (start, stop), is_start in zip(pairwise(cuts.tolist()), np.isin(cuts[:-1], starts).tolist(), strict=True):
+        yield start, stop, is_start
 
 
-def _views(stretches: Sequence[Floats], channels: Sequence[HealthyChannel]) -> tuple[Floats, Floats]:
-    """The readings and the views, as the line would have them."""
-    table, filled = channel_table(channels), [each.copy() for each in stretches]
-    views = [v.views_of(each, table, v.first_state(len(table))) for each in filled]
-    return np.concatenate(filled), np.concatenate(views)
-
-
-def _room(views: Floats, channels: Sequence[HealthyChannel], independent: Floats, rounding: Floats) -> Floats:
-    """(views, channels): variance that is added for what the recording has not shown, or shown only seldom."""
-    views = views[:, : v.OFFSET]
-    variances = _mean_square(views)
-    tails = np.quantile(np.nan_to_num(abs(views)), 1 - _TAIL_SHARE, axis=0) / _TAIL_DEVIATIONS
-    room: Floats = _TAIL_ROOM * np.maximum(tails**2 - variances, 0)
-    room[v.LEVEL] += rounding + (2 * _WANDERS / independent) ** 4
-    room[v.SHIFT] += rounding + _LEAST_SPREAD**2 + variances[v.SHIFT] * _SHIFT_DOUBT / independent
-    room[v.CHANGE] += rounding / np.square([each.change_spread for each in channels])
-    room[v.NOISE] += _LEAST_NOISE_VARIANCE
-    return room
-
-
-def _precisions(views: Floats, room: Floats) -> Floats:
-    """Missing values count as zero, which weakens correlations a little and keeps the covariance positive definite."""
-    precisions = []
-    for view, ridge in enumerate(_RIDGES):
-        values = views[:, view]
-        scaled = np.nan_to_num(values) / np.sqrt(np.maximum(np.isfinite(values).sum(axis=0), 1))
-        covariance = scaled.T @ scaled
-        np.fill_diagonal(covariance, (1 + ridge) * _mean_square(values) + room[view])
-        precision = np.linalg.inv(covariance)
-        precisions.append((precision + precision.T) / 2)
-    return np.array(precisions)
-
-
-def _held_out_distances(readings: Floats, views: Floats, table: Floats, room: Floats) -> Floats:
-    """(frames, views): each stretch by the Gaussians of the others."""
-    outputs = np.empty((len(views), len(FEATURES) + len(BLAME_COLUMNS)))
-    for fold in range(_FOLDS):
-        rows = slice(fold * len(views) // _FOLDS, (fold + 1) * len(views) // _FOLDS)
-        precisions = _QUIET * _precisions(np.delete(views, rows, axis=0), room)
-        v.judge(
-            readings[rows],
-            views[rows].copy(),
-            table,
-            precisions,
-            np.zeros((2, v.OFFSET, len(table))),
-            np.zeros(outputs.shape[1]),
-            outputs[rows],
-        )
-    return outputs[:, : v.OFFSET] / _QUIET
+def _held_out_scores(frames: Floats, starts: Ints, parts: Sequence[_Fitted], switching: Switching | None) -> Floats:
+    """As the line would have them, each fold by the Gaussians of the others."""
+    models = [[part.without(fold) for part in parts] for fold in range(FOLDS)]
+    scores, state = np.empty(len(frames)), first_state(frames.shape[1], len(parts))
+    for start, stop, is_start in _pieces(frames, starts):
+        state = first_state(frames.shape[1], len(parts)) if is_start else state
+        outputs = watched(frames[start:stop], models[(stop - 1) * FOLDS // len(frames)], switching, state)
+        scores[start:stop] = np.linalg.norm(outputs[:, : v.SCORES], axis=1)
+    return scores
 
 
 def _limits(scores: Floats) -> Floats:
-    """For the `_RATES`. The few highest scores have no say, so that one odd stretch cannot blind the monitor."""
-    rates = np.array(_RATES)
-    seen = np.maximum(np.quantile(scores, 1 - np.maximum(rates, _SEEN_RATE)), 0.1)
-    limits: Floats = seen * _GROWTH_A_DECADE ** np.maximum(np.log10(_SEEN_RATE / rates), 0)
+    """For the `_RATES`. The middle fold bounds them, so that one odd stretch cannot blind the monitor."""
+    middle = np.median([np.quantile(fold, 1 - _RATES) for fold in np.array_split(scores, FOLDS)], axis=0)
+    seen = np.minimum(np.quantile(scores, 1 - _RATES), _GROWTH_A_DECADE * middle)
+    grown = _GROWTH_A_DECADE ** np.log10(RATE / _RATES)
+    limits: Floats = np.where(_RATES > RATE, np.clip(seen, grown / 10, grown), grown)
     return limits

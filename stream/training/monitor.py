@@ -1,21 +1,18 @@
 """Training an alarm whose front end has a monitor."""
 
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats
 from beltwise.detectors.decisions.policy import GOOD
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.frontend.monitor import Healthy
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.items import runs
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
-from beltwise.detectors.training.monitoring import healthy_behaviour, monitor_model, smallest_shifts
+from beltwise.detectors.training.monitoring import MonitorFindings, healthy_behaviour, monitor_model, smallest_shifts
 from beltwise.detectors.training.settings import Training
 from beltwise.stream.datasets.recording import Recording
 from beltwise.stream.training.front_end import settled
@@ -47,8 +44,8 @@ def train_monitor(dataset: Dataset, request: TrainingRequest) -> Model:
     recording = Recording.of(dataset, is_healthy).through(front_end, request.extractor.corrections)
     channels = list(monitoring.channels or request.features)
     frames = recording.dataset.select(channels, "front_end.monitor.channels").frames
-    stretches = [frames[start:stop] for start, stop in pairwise(np.union1d(recording.bounds, recording.gaps))]
-    healthy, scores, findings = healthy_behaviour(stretches, channels)
+    findings = healthy_behaviour(frames, np.union1d(recording.bounds, recording.gaps)[:-1].astype(np.int64), channels)
+    healthy = findings.healthy
 
     changes = {"monitor": monitoring.model_copy(update={"channels": channels, "healthy": healthy})}
     longest_wait = max(each.held_frames for each in healthy.channels.values())
@@ -57,19 +54,20 @@ def train_monitor(dataset: Dataset, request: TrainingRequest) -> Model:
     Preprocessor(front_end, dataset.names)  # a misspelt limit should not wait for the line
     model = monitor_model(request.feed.model_copy(update={"front_end": front_end}), label)
     model.rule(request.policy)
-    seen = _what_it_sees(healthy, scores, monitoring.false_alarm_rate, request.feed.segmenter.min_frames)
-    return replace(model, report=(*notes, *findings, *seen))
+    seen = _what_it_sees(findings, monitoring.false_alarm_rate, request.feed.segmenter.min_frames)
+    return replace(model, report=(*notes, *findings.notes, *seen))
 
 
-def _what_it_sees(healthy: Healthy, scores: Floats, rate: float, on_delay: int) -> list[str]:
-    is_abnormal = scores > healthy.limit_at(rate)
+def _what_it_sees(findings: MonitorFindings, rate: float, on_delay: int) -> list[str]:
+    scores = findings.scores
+    is_abnormal = scores > findings.healthy.limit_at(rate)
     edges = runs(is_abnormal, len(scores))
     alarms = np.count_nonzero(is_abnormal[edges[:-1]] & (np.diff(edges) >= on_delay))
-    shifts = ", ".join(f"{name} {shift:.2g}" for name, shift in smallest_shifts(healthy, rate).items())
+    shifts = ", ".join(f"{name} {shift:.2g}" for name, shift in smallest_shifts(findings, rate, on_delay).items())
     return [
         f"Of {len(scores):,} frames, each held out with its fifth of the recording, {is_abnormal.mean():.2%} were "
         f"abnormal. Runs that outlast the on delay: {alarms:,}.",
-        f"The smallest sudden shift that rings is about: {shifts}.",
+        f"The smallest sudden shift that rings nine times in ten is about: {shifts}.",
     ]
 
 

@@ -11,8 +11,8 @@ import pytest
 
 import beltwise
 from beltwise import InputError
-from beltwise.configs.schema import PRESETS, read_config
 from beltwise.stream.training.certifying import certify
+from tests.fixtures.monitors import ends, ringing, trained
 
 
 def machine(frames, seed):
@@ -20,27 +20,9 @@ def machine(frames, seed):
     return np.column_stack([50 + noise[:, 0], 3 + 0.1 * noise[:, 1], noise[:, 2].cumsum() + noise[:, 3]])
 
 
-def trained(frames, y=None, **options):
-    config = read_config(PRESETS / "feeds" / "alarm.toml")
-    return beltwise.fit(frames, y, **{"front_end": config.front_end, "segmenter": config.segmenter} | options)
-
-
 @pytest.fixture(scope="module")
 def model():
     return trained(machine(1000, 0))
-
-
-def ends(pipeline):
-    return [event.detail for event in pipeline.events if event.event == "ended"]
-
-
-def ringing(model, frames, **settings):
-    """For each frame, the number of the alarm that rings, or -1."""
-    pipeline, alarm = beltwise.Pipeline(model, **settings), np.full(len(frames), -1)
-    decisions = pipeline.push(frames) + pipeline.end()
-    for decision, ended in zip(decisions, ends(pipeline), strict=True):
-        alarm[decision["last"] : ended["last"] + 1] = decision["item"]
-    return alarm
 
 
 def test_wandering_and_slight_drift_do_not_keep_it_ringing(model):
@@ -286,9 +268,9 @@ def test_without_a_monitor_the_furthest_feature_is_blamed():
 
 def test_training_says_the_smallest_shift_that_rings_and_the_held_out_false_alarms(model):
     assert "0.00% were abnormal. Runs that outlast the on delay: 0." in model.report[-2]
-    shifts = re.findall(r"x\d ([\d.e+]+\d)", model.report[-1])
+    shifts = re.findall(r"x\d ([\d.e+]*\d)", model.report[-1])
     for channel, shift in enumerate(map(float, shifts[:2])):
-        for factor, rings in ((0.4, False), (1.4, True)):
+        for factor, rings in ((1 / 3, False), (1, True)):
             frames = machine(400, 1)
             frames[300:, channel] += factor * shift
             assert bool(beltwise.Pipeline(model).push(frames)) == rings
