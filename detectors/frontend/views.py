@@ -427,6 +427,7 @@ def _blame(model: MonitorModel, state: Floats, views: Floats, top: int, work: Fi
             _copy(own, rest)
         joint = _limits_now(model, state, top, limits)
         count = _take_out(views[top], rest, limits, joint, model.limit, spare, found)
+    part = 1 - model.kept if view == LEVEL else 1.0
     if count > 1:
         _copy(precision, rest)
         for j in found[:count]:
@@ -436,8 +437,8 @@ def _blame(model: MonitorModel, state: Floats, views: Floats, top: int, work: Fi
         for k in range(views.shape[1]):
             if k != j and precision[k, k] > 0 and precision[j, j] > 0:
                 weight = rest[k, j] if count > 1 else -precision[k, j] / precision[j, j]
-                said += weight * (_standard(state[_READING, k], model.table, k) - state[_RECENT, k] + views[view, k])
-        level = state[_RECENT, j] - (0.0 if math.isnan(views[view, j]) else views[view, j])
+                said += weight * (_standard(state[_READING, k], model.table, k) - part * state[_BASE + view, k])
+        level = part * state[_BASE + view, j]
         _name(output, j, state[_READING, j], model.table[CENTRE, j] + (level + said) * model.table[DEVIATION, j])
 
 
