@@ -6,8 +6,10 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bools
 from beltwise.detectors.decisions.policy import Policy
+from beltwise.detectors.decisions.rule import Evidence, Rule
 from beltwise.detectors.errors import listing, printable
 from beltwise.detectors.kernels.fitting.factors import pooled_share
+from beltwise.detectors.metrics.confusion import Confusion
 from beltwise.detectors.metrics.costs import cost_per_item
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import column_names
@@ -17,6 +19,8 @@ from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.study import Study
 
 _ROUGH = "Too few items could be held out to choose or calibrate on, so the posteriors are rough."
+TO_EXPECT = "To expect:"
+"""How the line begins that matters most to a user."""
 _NOTABLE_POOLING = 0.25
 """A prior always pools a little. The report mentions it above this weight."""
 
@@ -104,6 +108,35 @@ def _on_cost(model: Model, study: Study, policy: Policy | None) -> list[str]:
     training = cost_per_item(rule, model.assess_rows(sample.rows, sample.bounds).scores, sample.truth, sample.weights)
     measure = "Cost per item" if rule.policy.loss or rule.policy.miss else "Error rate"
     return [
+        _on_cap(policy) if policy and policy.is_capped else _to_expect(rule, study, held_out),
         f"{measure}: {held_out:.4g} held out, {training:.4g} on the training items (gap {held_out - training:+.2g}); "
-        f"the best constant action has {(rule.priors @ rule.loss).min():.4g}."
+        f"the best constant action has {(rule.priors @ rule.loss).min():.4g}.",
     ]
+
+
+def _on_cap(policy: Policy) -> str:
+    what = f"of {printable(str(policy.target))} missed" if policy.max_miss else "false alarms"
+    rate = policy.max_miss or policy.max_false_alarm or 0.0
+    return f"{TO_EXPECT} at most {100 * rate:g}% {what}, with {100 * policy.confidence:g}% confidence."
+
+
+def _to_expect(rule: Rule, study: Study, cost: float) -> str:
+    """With more than two actions that suit some class, no action is a miss, so wrong ones are counted."""
+    held, scores, loss = study.held, study.choice.scores, rule.loss_matrix()
+    actions = rule.decide(Evidence(scores, np.zeros(len(scores)), np.zeros(len(scores), np.uint8))).action
+    confusion = Confusion.of(held.truth, actions, loss.shape, held.weights)
+    suited, is_tested = rule.loss.argmin(axis=1), confusion.weight.sum(axis=1) > 0
+
+    def rate(cells: Bools, classes: Bools) -> str:
+        if not (mix := rule.priors * classes * is_tested).any():
+            return "an unknown share"
+        return "{:.3g}% ({:.3g}% to {:.3g}%)".format(*confusion.mean(np.zeros(loss.shape) + cells, mix).scaled(100))
+
+    if len(set(suited.tolist())) == 2:
+        passes, is_good = np.arange(loss.shape[1]) == rule.routine, suited == rule.routine
+        defects = listing([name for name, good in zip(rule.classes, is_good, strict=True) if not good])
+        said = f"{rate(passes, ~is_good)} of {defects} missed, and false alarms on {rate(~passes, is_good)} of the rest"
+    else:
+        said = f"a wrong action for {rate(loss > loss.min(axis=1, keepdims=True), is_tested)} of the items"
+    costs = f", at a cost of {cost:.4g} per item" if rule.policy.loss or rule.policy.miss else ""
+    return f"{TO_EXPECT} {said}{costs}. That is on held-out items, with 95% intervals."

@@ -39,6 +39,7 @@ def train(
     file: o.FileOptions,
 ) -> None:
     """Train a model on tables. It chooses by itself, unless --covariance or --components asks for a textbook one."""
+    from beltwise.detectors.training.report import TO_EXPECT
     from beltwise.stream.tables.many import expanded
     from beltwise.stream.training.files import fit_files
 
@@ -59,7 +60,7 @@ def train(
             progress=progress,
             **_outside_labels(ranges, order, config.data),
         )
-    _write(model, output, config)
+    _write(model, output, config, leading=(TO_EXPECT,) if len(model.labels) > 1 else ("Novelty: the limit",))
 
 
 def _outside_labels(ranges: str | None, order: str | None, columns: "Columns") -> dict[str, Any]:
@@ -123,7 +124,9 @@ def certify(
         _write(certify_on(found.table, model, config.model_copy(update={"data": found.config.data})), output, config)
 
 
-def _write(model: "Model", output: Path, config: "Config") -> None:
+def _write(model: "Model", output: Path, config: "Config", leading: tuple[str, ...] = ()) -> None:
+    """The lines of the report that begin with one of `leading` come first."""
+    report = sorted(model.report, key=lambda line: not line.startswith(leading))
     rule = model.rule(config.policy)
     model.save(output)
-    print(*model.report, *rule.describe(), f"Wrote model {model.version} to {output}.", sep="\n")
+    print(*report, *rule.describe(), f"Wrote model {model.version} to {output}.", sep="\n")
