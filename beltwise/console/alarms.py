@@ -220,7 +220,7 @@ def _score_chart(trace: Trace, shown: range, limits: list[float], raised: list[I
     is_log = limits[0] > 0 and peaks.min() >= 0
     drawn = np.clip(peaks, min(limits) / 100, max(limits) * 1e4) if is_log else peaks
     data = [
-        line("score", axis.at(starts), drawn, BLUE, width=1.3),
+        line(None, axis.at(starts), drawn, BLUE, width=1.3),
         line("limit", ends, limits[:1] * 2, INK, dash="dash"),
     ]
     data += [line("new limit", ends, [limit] * 2, VERMILION, dash="dash") for limit in limits[1:]]

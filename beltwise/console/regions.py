@@ -98,8 +98,8 @@ class Regions:
         if len(rows) <= _NEIGHBOURS:
             return 0.0
         low, high = _bounds(points)
-        # As the eye sees them: points that are closer than a marker's width cannot be told apart.
-        seen = (points - low) / (high - low) + np.random.default_rng(0).normal(0, 0.01, points.shape)
+        # As the eye sees them: classes that only take turns in thin stripes are not told apart.
+        seen = (points - low) / (high - low) + np.random.default_rng(0).normal(0, 0.04, points.shape)
         truth = self._scored.truth[rows]
         _, near = map(np.asarray, KDTree(seen).query(seen, _NEIGHBOURS + 1))
         agrees = (truth[near[:, 1:]] == truth[:, None]).mean(axis=1)

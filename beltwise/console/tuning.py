@@ -29,6 +29,8 @@ class Sweep(NamedTuple):
     ratios: Floats
     tuner: Tuner
     charts: ScoreCharts
+    scores: Floats
+    """Sorted, and on the scale of the charts."""
 
 
 class TuningSession:
@@ -46,8 +48,9 @@ class TuningSession:
         self.before = self.reduction(policy)
         self.actions_before = self.actions(self.before, limit)
         self._confusion_before = scored.confusion(self.actions_before, len(self.before.rule.actions))
-        raw = scored.raw_scores
-        self._sorted_scores = None if raw is None else (np.sort(self.sweep(self.before).ratios), np.sort(raw))
+        self._held_back_before = _held_back(self.before, self.actions_before)
+        raw, sweep = scored.raw_scores, self.sweep(self.before)
+        self._sorted_scores = None if raw is None else (np.sort(sweep.ratios), sweep.scores)
 
     def reduction(self, policy: Policy) -> TwoClassReduction:
         fixed = None if self.scored.raw_scores is None else self.scored.classes[1]
@@ -57,8 +60,9 @@ class TuningSession:
         key = (reduction.name, reduction.good.tobytes(), reduction.passing[reduction.rule.fallback])
         if key not in self._sweeps:
             ratios, raw = reduction.ratios(self.scored), self.scored.raw_scores
-            tuner = reduction.tuner(self.scored, ratios if raw is None else raw, with_flags=True)
-            sweep = Sweep(ratios, tuner, ScoreCharts(tuner.trials, reduction.names, raw is None))
+            scores = ratios if raw is None else raw
+            tuner = reduction.tuner(self.scored, scores, with_flags=True)
+            sweep = Sweep(ratios, tuner, ScoreCharts(tuner.trials, reduction.names, raw is None), np.sort(scores))
             self._sweeps = dict([*self._sweeps.items(), (key, sweep)][-_SWEEPS_KEPT:])
         return self._sweeps[key]
 
@@ -97,17 +101,17 @@ class TuningSession:
         return {
             "is_changed": (rule.policy, limit) != (self.policy, self.limit),
             "threshold": threshold,
-            "threshold_text": threshold_text(threshold, self._scores(sweep)),
-            "threshold_before": threshold_text(self._threshold_before(reduction), self._scores(sweep)),
+            "threshold_text": threshold_text(threshold, sweep.scores),
+            "threshold_before": threshold_text(self._threshold_before(reduction), sweep.scores),
             "catching": rule.actions[reduction.catching],
             "fallback": rule.actions[rule.fallback if limit is None else reduction.catching],
             "prior": rule.priors[reduction.target],
             "figures": figures,
             "before": before,
             "is_free": is_free,
-            "tuned": tuned and tuned | {"threshold_text": threshold_text(tuned["threshold"], self._scores(sweep))},
+            "tuned": tuned and tuned | {"threshold_text": threshold_text(tuned["threshold"], sweep.scores)},
             "flips": np.count_nonzero(self.flipped(reduction, actions)),
-            "held_back": [_held_back(self.before, self.actions_before), _held_back(reduction, actions)],
+            "held_back": [self._held_back_before, _held_back(reduction, actions)],
             "confusion": {
                 "classes": rule.classes,
                 "actions": rule.actions,
@@ -146,9 +150,6 @@ class TuningSession:
         was, now = (before.passing, reduction.passing[actions]) if is_renamed else (same, actions)
         flipped: Bools = was.take(self.actions_before) != now
         return flipped
-
-    def _scores(self, sweep: Sweep) -> Floats:
-        return sweep.ratios if self.scored.raw_scores is None else self.scored.raw_scores
 
     def _threshold_before(self, draft: TwoClassReduction) -> float | None:
         return self.threshold(self.before, self.limit) if draft.name == self.before.name else None

@@ -53,21 +53,26 @@ def health_of(status: Status | None) -> LineHealth:
     """`status` is None if the line does not answer."""
     if status is None:
         return LineHealth("down", [Trouble("The line does not answer.", "Start it, or read its log.", True)])
-    checks = _of_delivery, _of_alarms, _of_feeds, _of_items, _of_sensors, _of_losses, _of_learning
+    checks = (
+        _of_delivery,
+        _of_standing_alarms,
+        _of_feeds,
+        _of_items,
+        _of_sensors,
+        _of_losses,
+        _of_cleared_alarms,
+        _of_learning,
+    )
     troubles = [trouble for check in checks for trouble in check(status)]
     is_down = any(trouble.stops_the_line for trouble in troubles)
     return LineHealth("down" if is_down else "attention" if troubles else "healthy", troubles)
 
 
-def duration(seconds: float) -> str:
-    length, unit = next(
-        each for each in ((86400, "days"), (3600, "h"), (60, "min"), (1, "s")) if _fits(seconds, each[0])
-    )
-    return f"{seconds / length:,.0f} {unit}"
-
-
-def _fits(seconds: float, length: int) -> bool:
-    return seconds >= 2 * length or length == 1
+def _duration(seconds: float) -> str:
+    for length, unit in ((86400, "days"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def _of_delivery(status: Status) -> Iterator[Trouble]:
@@ -77,23 +82,35 @@ def _of_delivery(status: Status) -> Iterator[Trouble]:
     if not status["admitting"]:
         yield Trouble(f"No frames are taken, since {waiting}.", remedy, stops_the_line=True)
     elif status["undelivered_seconds"] > _LONGEST_WAIT:
-        yield Trouble(f"{waiting}, for {duration(status['undelivered_seconds'])}.", remedy)
+        yield Trouble(f"{waiting}, for {_duration(status['undelivered_seconds'])}.", remedy)
 
 
-def _of_alarms(status: Status) -> Iterator[Trouble]:
-    for alarm in status["alarms"]:
-        if alarm["state"] != "shelved":
+def _of_standing_alarms(status: Status) -> Iterator[Trouble]:
+    for alarm in reversed(status["alarms"]):
+        if alarm["active"] and alarm["state"] != "shelved":
             what = alarm["name"] or listing(alarm["channels"]) or "no channel is to blame"
-            stands = "stands" if alarm["active"] else "has cleared"
-            remedy = "It is acknowledged." if alarm["state"] == "acknowledged" else "Acknowledge it."
-            yield Trouble(f"Alarm {alarm['id']} on {alarm['source']} {stands}: {what}.", remedy)
+            remedy = (
+                "It is acknowledged."
+                if alarm["state"] == "acknowledged"
+                else "Look at the machine, and acknowledge it."
+            )
+            yield Trouble(f"Alarm {alarm['id']} on {alarm['source']}: {what}.", remedy)
+
+
+def _of_cleared_alarms(status: Status) -> Iterator[Trouble]:
+    if count := sum(alarm["state"] == "cleared" for alarm in status["alarms"]):
+        said = "An alarm has" if count == 1 else f"{count:,} alarms have"
+        yield Trouble(f"{said} cleared without being acknowledged.", "See the list of alarms.")
 
 
 def _of_feeds(status: Status) -> Iterator[Trouble]:
     silences = {f"The sensor {name}": seconds for name, seconds in status["silent_sources"].items()}
     inputs = {f"The input {name}": each["silence"] for name, each in status["inputs"].items() if each["silent"]}
     for name, seconds in (silences or inputs).items():
-        yield Trouble(f"{name} has been silent for {duration(seconds)}.", "Check its power and its link.")
+        yield Trouble(f"{name} has been silent for {_duration(seconds)}.", "Check its power and its link.")
+    for name, sensor in status["sensors"].items():
+        if sensor["absent"] and name not in status["silent_sources"]:
+            yield Trouble(f"Items lack the part of the sensor {name}.", "Check its link, and its keys or positions.")
 
 
 def _of_items(status: Status) -> Iterator[Trouble]:
@@ -104,12 +121,13 @@ def _of_items(status: Status) -> Iterator[Trouble]:
         elif latest and (items := latest["items"]) >= _LEAST_ITEMS:
             rejected, flagged, suspect = (latest[key] / items for key in ("rejected", "flagged", "suspect"))
             expected, of_items = latest["expected"], f"of the latest {items:,} items{where}"
-            if suspect > 2 * expected + _MARGIN or rejected > max(2 * expected + _MARGIN, 0.5):
+            is_many = suspect > 2 * expected + _MARGIN or rejected > max(2 * expected + _MARGIN, 0.5)
+            if is_many and rejected >= flagged:
                 unjudged = f", and {flagged:.0%} are flagged" if flagged > _MARGIN else ""
                 usual = f" About {expected:.1%} should be defects." if expected else ""
                 said = f"{rejected:.0%} {of_items} were rejected{unjudged}.{usual}"
                 yield Trouble(said, "Look at the belt and the sensors, and label some rejects.")
-            elif flagged > _MARGIN:
+            elif is_many or flagged > _MARGIN:
                 yield Trouble(f"{flagged:.0%} {of_items} could not be judged.", "Look at the belt and the sensors.")
 
 

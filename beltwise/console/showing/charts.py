@@ -105,7 +105,8 @@ class ScoreCharts:
         band = line("95% interval", np.append(x, x[::-1]), np.append(high, low[::-1]), BLUE, width=0)
         data = [band | {"fill": "toself", "fillcolor": "#0072b229", "hoverinfo": "skip"}, line(None, x, value, BLUE)]
         if best is not None and x[0] <= best <= x[-1]:
-            least = self._trials.confusion(np.array([best])).mean(choice.loss, choice.priors).value[0]
+            _, miss, false_alarm = self._trials.at(best)
+            least = choice.priors @ (choice.loss * [[1 - false_alarm, false_alarm], [miss, 1 - miss]]).sum(axis=1)
             data.append(_dot("best on these items", best, least, VERMILION, "diamond"))
         y = {"title": "Cost per item"} | ({"type": "log", "dtick": 1} if is_log else {"rangemode": "tozero"})
         return figure(data, self._along(threshold), y, shapes=_mark(threshold))

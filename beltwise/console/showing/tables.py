@@ -47,10 +47,11 @@ def number(value: float | None, percent: bool = False) -> str:
 
 
 def threshold_text(threshold: float | None, scores: Floats) -> str | None:
-    """With four digits, or as many more as it takes to leave each of the scores on its side."""
+    """With four digits, or as many more as it takes to leave each of the sorted `scores` on its side."""
     if threshold is None or not np.isfinite(threshold):
         return None if threshold is None or np.isnan(threshold) else str(threshold)
-    near = scores[abs(scores - threshold) <= abs(threshold) * 1e-3]
+    near = scores[max((at := scores.searchsorted(threshold)) - 1, 0) : at + 1]
+    near = near[~np.isnan(near)]
     for digits in range(4, 17):
         if np.array_equal(np.sign(near - float(text := f"{threshold:.{digits}g}")), np.sign(near - threshold)):
             return f"{float(text):.{max(digits, 15)}g}"
@@ -76,7 +77,7 @@ def _detection(figures: dict[str, Any]) -> TextTable:
 
 def of_scores(summary: Summary, stakes: Stakes) -> Section:
     figures, detection = summary.figures, _detection(summary.figures)
-    scores = np.append(summary.trials.targets.scores, summary.trials.others.scores)
+    scores = np.sort(np.append(summary.trials.targets.scores, summary.trials.others.scores))
     bayes, tuned = (threshold_text(figures[key], scores) or "unknown" for key in ("threshold", "tuned_threshold"))
     detection.rows.insert(2, ["Threshold of that minimum", tuned])
     header = [f"At the Bayes threshold, {bayes}", "Value", "95% interval"]

@@ -74,13 +74,15 @@ function raised({ alarms, source, counts, is_changed: isChanged }) {
     rows.length ? table(["From", "Frames", "Most to blame"], rows) : empty("No alarm."));
 }
 
-function trend({ sources, source, chart: scores, channels }) {
+function trend(history, hasLine) {
+  const { sources, source, chart: scores, channels } = history;
   const choices = buttons(
     state.trend.focus && button("Show all", () => look(source, null), { class: "small" }),
     sources.length > 1 && select("Source", sources, source, (name) => look(name, null)),
   );
   return [
     card("score", term("Score and limit"), choices, chart("score-chart", "The score against its limit", scores)),
+    hasLine && history.is_changed && raised(history),
     channels.length > 0 && card("blame", term("Channels to blame"), small(state.trend.focus ? "For the alarm on show" : "For the latest alarm"),
       channels.map(({ name, chart: figure }, at) => chart(`channel-chart-${at}`, `Actual and expected ${name}`, figure))),
   ];
@@ -90,7 +92,7 @@ export function alarmsTab() {
   const [history, line] = [state.alarms, state.console.line?.overview];
   const hasFrames = history?.sources.length > 0;
   return [
-    h("div", { id: "alarm-charts", class: "column" }, hasFrames ? trend(history) : empty(history ? "No frame has been judged yet." : "Reading the history…")),
-    h("div", { id: "alarm-lists", class: "column" }, line && alarmList(line), hasFrames && [sensitivity(history), (!line || history.is_changed) && raised(history)]),
+    h("div", { id: "alarm-charts", class: "column" }, hasFrames ? trend(history, Boolean(line)) : empty(history ? "No frame has been judged yet." : "Reading the history…")),
+    h("div", { id: "alarm-lists", class: "column" }, hasFrames && sensitivity(history), line ? alarmList(line) : hasFrames && raised(history)),
   ];
 }

@@ -11,7 +11,7 @@ import { healthPanel } from "./health.js";
 const DECIDERS = { trained: "Trained", updated: "Trained, with small updates", learnt: "Learnt" };
 const OUTCOMES = { fired: "Fired", too_late: "Too late", failed: "Failed", expired: "Expired" };
 const REFUSALS = { operator: "An operator has rejected it.", labels: "It has cost more on labelled items." };
-const milliseconds = (seconds) => `${number(1000 * seconds)} ms`;
+const duration = (seconds) => (seconds < 1 ? `${number(1000 * seconds)} ms` : `${number(seconds)} s`);
 
 function costTile({ context, cost, recent_cost: recent, recent_cost_interval: range, recent_items: items }) {
   const title = [term("Recent cost per item"), context && `, ${context}`];
@@ -30,8 +30,8 @@ function tiles(line) {
     { id: "line-tiles", class: "tiles large" },
     tile(`${line.is_alarm ? "Frames" : "Items"} per second`, number(line.rate), [
       `${count(line.count)} in all`,
-      latency && [term("Time to decide"), ` ${milliseconds(latency[0])}`],
-      latency && `99% within ${milliseconds(latency[1])}`,
+      latency && [term("Time to decide"), ` ${duration(latency[0])}`],
+      latency && `99% within ${duration(latency[1])}`,
     ]),
     line.is_alarm
       ? tile(term("Alarms", "Alarms standing"), count(standing), [`${count(waiting)} to acknowledge`], standing ? "attention" : "")
