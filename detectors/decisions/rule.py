@@ -92,6 +92,14 @@ class Rule:
         row = self.costs.get(name, {})
         return row[action] if action in row else max(row.values(), default=0.0)
 
+    def priced(self) -> "Rule":
+        """The one by which to report costs. A detector of good items may price no error, and then each costs 1."""
+        actions = {action for row in self.costs.values() for action in row}
+        if all(len(row) == len(actions) for row in self.costs.values()):
+            return self
+        loss = {name: dict.fromkeys(sorted(actions), 1.0) | row for name, row in self.costs.items()}
+        return Rule(Policy(loss=loss), self.classes, self.priors)
+
     def loss_matrix(self, actions: Sequence[str] | None = None, classes: Sequence[str] | None = None) -> Floats:
         """(classes, actions): `cost_of` each pair. By default they are the rule's own, the fallback included."""
         actions, classes = actions or self.actions, classes or self.classes

@@ -145,7 +145,7 @@ class Scorecard(Struct):
             "possible_actions": list(rule.actions) if rule else [],
             "labels": {action: dict(+found) for action, found in confusion.items() if +found},
             **dict.fromkeys(name + end for name in ("cost", "passed", "outgoing_defects") for end in ("", "_interval")),
-            **(_estimates(filled, rule) if is_known and rule else {}),
+            **(_estimates(filled, rule.priced()) if is_known and rule else {}),
         }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import pdtr, pdtrc
 
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.metrics.confusion import Estimate
@@ -22,6 +23,10 @@ from beltwise.stream.service.journalling.totals import Cell
 
 _ESTIMATES = ("cost", "outgoing_defects")
 _LINE = "line"
+_BY_CHANCE = 0.001
+"""How often sources that are labelled equally readily are taken to differ."""
+_NEGLIGIBLE_SHARE = 0.01
+"""Of the items. So few may lack labels without making the whole unknown."""
 
 
 def report_of(state: Path, since: float | None = None, until: float | None = None) -> dict[str, Any]:
@@ -48,7 +53,7 @@ def report_of(state: Path, since: float | None = None, until: float | None = Non
     recorded_from = max((each.until for each in outages if each.cause == NOT_RECORDED), default=0.0)
     outages = [each for each in outages if each.cause != NOT_RECORDED]
     began = min([now, recorded_from or now, *(part.began for part in history.parts if part.cells)])
-    start = start if math.isfinite(start) else min([began, *(each.since for each in outages)])
+    start = start if math.isfinite(start) else min([began, stop, *(each.since for each in outages)])
     if max(start, began) < recorded_from:
         until_then = f" before {shown(recorded_from)}" if math.isfinite(recorded_from) else ""
         notes.append(f"Downtime was not recorded{until_then}.")
@@ -95,11 +100,30 @@ def _context(counts: Counter[Cell], rule: Rule | None) -> dict[str, Any]:
     for cell, count in counts.items():
         by_source[cell.source][cell] = count
     sources = {source: _figures(own, rule) for source, own in sorted(by_source.items())}
-    figures = _figures(counts, rule)
-    # One source may be labelled far more than another, so their own estimates are better wherever each has one.
-    if all(each["cost"] is not None for each in sources.values()):
-        figures |= _together(list(sources.values()))
-    return figures | {"sources": sources}
+    groups = [list(by_source.values())]
+    if all(each["items"] for each in sources.values()):  # or else a lab has counted for the whole line
+        groups = _labelled_alike(groups[0], rule.actions[rule.routine] if rule else None)
+    # No two sources have a cell in common.
+    pooled = (Counter({cell: count for own in group for cell, count in own.items()}) for group in groups)
+    return _together([_figures(each, rule) for each in pooled]) | {"sources": sources}
+
+
+def _labelled_alike(sources: list[Counter[Cell]], routine: str | None) -> list[list[Counter[Cell]]]:
+    """Groups of sources whose items are about as likely to get a label, so that one's labels speak for the others."""
+    items, labels = table = np.zeros((2, len(sources), 2))
+    for at, counts in enumerate(sources):
+        for cell, count in counts.items():
+            table[int(cell.label is not None), at, int(cell.audited or cell.action == routine)] += count
+    expected = items * labels.sum(axis=0) / np.maximum(items.sum(axis=0), 1)
+    rare = _BY_CHANCE / table.size
+    has_more = (labels > expected) & (pdtrc(np.maximum(labels - 1, 0), expected) < rare)
+    has_fewer = pdtr(np.maximum(labels, 0), expected) < rare
+    groups = defaultdict(list)
+    for counts, kind in zip(sources, np.c_[has_more, has_fewer], strict=True):
+        groups[kind.tobytes()].append(counts)
+    if len(groups) == 1:
+        return [sources]
+    return [each for group in groups.values() for each in _labelled_alike(group, routine)]
 
 
 def _figures(counts: Counter[Cell], rule: Rule | None) -> dict[str, Any]:
@@ -122,7 +146,7 @@ def _figures(counts: Counter[Cell], rule: Rule | None) -> dict[str, Any]:
 
 
 def _together(parts: list[dict[str, Any]]) -> dict[str, Any]:
-    """An estimate is unknown if that of any part is."""
+    """An estimate is unknown if it is for more than a negligible share of the items."""
     whole: dict[str, Any] = {name: sum(part[name] for part in parts) for name in ("items", "passed_items")}
     whole["actions"] = dict(sum((Counter(part["actions"]) for part in parts), Counter()))
     for name in ("outcomes", "labels"):
@@ -132,9 +156,8 @@ def _together(parts: list[dict[str, Any]]) -> dict[str, Any]:
         whole[name] = {action: dict(found) for action, found in tables.items()}
     for name, among in zip(_ESTIMATES, ("items", "passed_items"), strict=True):
         whole[name] = whole[f"{name}_interval"] = None
-        if (own := [part for part in parts if part[among]]) and all(part[name] is not None for part in own):
-            shares = (
-                Estimate(part[name], *part[f"{name}_interval"]).scaled(part[among] / whole[among]) for part in own
-            )
+        own = [part for part in parts if part[among] and part[name] is not None]
+        if own and (known := sum(part[among] for part in own)) >= (1 - _NEGLIGIBLE_SHARE) * whole[among]:
+            shares = (Estimate(part[name], *part[f"{name}_interval"]).scaled(part[among] / known) for part in own)
             whole[name], *whole[f"{name}_interval"] = map(float, reduce(Estimate.plus, shares))
     return whole

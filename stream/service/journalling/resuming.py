@@ -60,6 +60,8 @@ def resume(journal: Journal, launched: Pipeline, marks: Marks, tally: Tally) -> 
         _log.info("What was applied to %s stays in force, since the config has not changed there.", listing(kept))
     if lost := [name for name in differing if name in (*unedited, *unknown) and name not in kept]:
         _log.warning("The config replaces what was in force for %s; apply that again if it is wanted.", listing(lost))
+    if not models and change.settings == pipeline.settings:  # the edits were applied already
+        return pipeline, []
     change.by = f"{login_name()}, by a restart"
     return pipeline, [change]
 

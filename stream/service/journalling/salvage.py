@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count, islice
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.failures import one_line_errors
 from beltwise.stream.service.journalling.journal import JOURNAL_FILE, SNAPSHOT_FORMAT, Journal, Record, snapshots_in
 from beltwise.stream.service.journalling.keeper import claim_folder
-from beltwise.stream.service.journalling.totals import spans_in
+from beltwise.stream.service.journalling.tally import Tally, place_of
+from beltwise.stream.service.journalling.totals import LogSpan, Place, Totals, spans_in, store_totals
 from beltwise.stream.service.journalling.versions import model_versions
 from beltwise.stream.service.journalling.watermark import (
     ITEMS_SKIPPED,
@@ -46,9 +47,13 @@ def salvage(folder: Path) -> str:
                 return f"{folder} is sound, and was left as it is."
             draft.mkdir()
             with one_line_errors(draft), closing(Journal(draft, writable=True)) as journal:
-                report = _rebuild(remains, journal)
+                report, lost = _rebuild(remains, journal)
             Journal(draft, writable=True).close()  # which proves it sound, and moves its watermark to the snapshot
-        return f"{report} The old files are in {_exchange(folder, draft)}."
+        aside = _exchange(folder, draft)
+        if latest := _latest_totals(remains, is_whole=remains.is_current and not lost):
+            with suppress(InputError, OSError):  # reports will say that they are missing
+                store_totals(folder, *latest)
+        return f"{report} The old files are in {aside}."
 
 
 class _Remains:
@@ -59,6 +64,7 @@ class _Remains:
         end: The furthest that the journal is known to have got.
         is_end_known: Whether a watermark vouches for that end.
         is_current: Whether the pipeline is known to have got to the true end.
+        tally: Of what the stored totals lack. The old journal can give it only now.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -74,6 +80,7 @@ class _Remains:
                     pass
         watermark = read_watermark(folder)
         self.is_end_known = watermark is not None
+        self.tally = Tally(max((each.stop for each in spans_in(folder)), default=Place(0, 0)))
         self.pipeline, position = self._replayed()
         self.begin = min(self._snapshots, default=Point(0, 0, 0))
         outputs = max((record.stop for record in self.records()), default=0)
@@ -137,8 +144,10 @@ class _Remains:
             return self._from_a_kept_model(), None
         pipeline, point = newest
         position = point.position
+        self.tally.start = max(self.tally.start, place_of(point))
         with self._until_damage():
             for entries in self._journal.turns(point) if self._journal else ():
+                pipeline.listen(self.tally.recount if position >= self.tally.start.position else None)
                 pipeline.process(entries)
                 position += 1
         return pipeline, position
@@ -158,11 +167,13 @@ class _Remains:
             self.is_damaged = True
 
 
-def _rebuild(remains: _Remains, journal: Journal) -> str:
+def _rebuild(remains: _Remains, journal: Journal) -> tuple[str, int]:
+    """Returns a report, and how many outputs are lost."""
     pipeline, end, marks = remains.pipeline, remains.end, remains.marks
     records, lost = remains.records(), end.outputs - remains.begin.outputs
     while batch := list(islice(records, _RECORDS_A_COMMIT)):
         journal.commit(None, batch, {})
+        remains.tally.add(record.output for record in batch if record.start >= remains.tally.start.outputs)
         lost -= sum(record.stop - record.start for record in batch if record.start >= remains.begin.outputs)
     report = f"The journal was damaged, and {lost:,} of its {end.outputs:,} decisions and events are lost."
     if not remains.is_end_known:
@@ -187,7 +198,18 @@ def _rebuild(remains: _Remains, journal: Journal) -> str:
     event = Event("journal_damaged", report, time.time(), detail={"lost": lost})
     journal.commit(None, [Record(end.outputs, end.outputs + 1, event)], marks)
     SNAPSHOT_FORMAT.write(journal.snapshot_path(Point(end.position + 1, end.volume, end.outputs + 1)), pipeline.save())
-    return report
+    return report, lost
+
+
+def _latest_totals(remains: _Remains, is_whole: bool) -> tuple[LogSpan, Totals] | None:
+    """Whole ones reach the new snapshot. Others stop just short of it, and reports take that for a gap."""
+    tally, end = remains.tally, remains.end
+    if is_whole:
+        tally.close(remains.pipeline)
+        return LogSpan(tally.start, Place(end.position + 1, end.outputs + 1)), tally.totals()
+    if tally.start.position < end.position and tally.close_in_doubt():
+        return LogSpan(tally.start, place_of(end)), tally.totals()
+    return None
 
 
 def _exchange(folder: Path, draft: Path) -> Path:

@@ -78,10 +78,15 @@ class Tally:
         """The span ends with the pipeline as it now stands."""
         self._ended = pipeline.state.clock
         self._costs = [
-            Costs.of(plan.rule, context, self._ended)
+            Costs.of(plan.rule.priced(), context, self._ended)
             for context, plan in pipeline.layout.plans.items()
             if not pipeline.state.model_states[plan.model_name].learner.model.is_blank
         ]
+
+    def close_in_doubt(self) -> bool:
+        """Something may be missing from its first decision on. Returns whether it has one."""
+        self._ended = self._began
+        return math.isfinite(self._began)
 
     def totals(self) -> Totals:
         """Once it is closed, any thread may ask."""

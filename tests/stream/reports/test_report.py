@@ -235,3 +235,59 @@ def test_alarms_are_reported_and_exported_with_who_handled_them(serve, command):
     assert [each["by"] for each in report_of(line.state)["changes"]] == ["night shift"]
     table = pl.read_csv(command("export", "alarms", "--state", line.state).encode())
     assert table["source", "channels", "cleared"].rows() == [("pump", "x1", None)]
+
+
+@pytest.mark.parametrize("snapshots_damaged", [1, 2])
+def test_a_salvage_keeps_the_totals_of_what_it_saves(launch, ipc, tmp_path, command, snapshots_damaged):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    for part, ending in ((X[:100], signal.SIGTERM), (X[100:], signal.SIGKILL)):
+        process = launch("--listen", ipc(), "--state", "state")
+        label(ipc(), [(decide(ipc(), part)[0]["item"], "apple")])
+        process.send_signal(ending)
+        process.wait()
+    for path in sorted(tmp_path.glob("state/*.snapshot"))[:snapshots_damaged]:
+        path.write_bytes(path.read_bytes()[:-9])
+    assert "0 of its 200" in command("salvage", "--state", "state")
+    report = report_of(tmp_path / "state")
+    assert report["items"] == 200
+    if snapshots_damaged == 1:
+        assert (report["labels"], report["notes"]) == ({"apple": {"apple": 2}}, [])
+    else:
+        assert "are lost" in report["notes"][0]
+
+
+def test_a_restart_with_settings_that_were_applied_is_no_change(launch, ipc, tmp_path, command):
+    (config := tmp_path / "line.toml").write_text("learning.audit = 0.1")
+    process = launch("line.toml", "--listen", ipc(), "--state", "state")
+    config.write_text(f'learning.audit = 0.2\nservice.listen = "{ipc()}"')
+    command("apply", "line.toml", "--state", "state")
+    process.kill()
+    process.wait()
+    launch("line.toml", "--state", "state")
+    decide(ipc(), np.zeros((1, 2)))
+    assert [each["what"] for each in report_of(tmp_path / "state")["changes"]] == ["learning.audit: 0.1 to 0.2"]
+
+
+def test_a_detector_of_good_items_reports_the_faults_that_it_passed(serve):
+    line, (X, y) = serve(beltwise.fit(items(0, 300, 0)[0])), items(1, 500, 0.2)
+    passed = np.array([each["action"] == "pass" for each in decide(line["listen"], X)])
+    label(line["listen"], enumerate(np.where(y == "apple", "good", "faulty").tolist()))
+    report, errors = report_of(line.state), np.mean(passed == (y == "grenade"))
+    assert report["outgoing_defects"] == pytest.approx(np.mean(y[passed] == "grenade"))
+    assert report["cost"] == pytest.approx(errors) == line.status()["contexts"][""]["cost"]
+    assert errors > 0
+
+
+def test_sources_share_their_labels_only_if_they_are_labelled_alike(serve):
+    line = serve(trained("full"), {"policy": POLICY, "learning": {"enabled": False, "audit": 0.1}})
+
+    def feed(source, count, has_labels):
+        X, y = items(len(source), count, 0.05)
+        inspected = [at for at, each in enumerate(decide(line["listen"], X, source)) if each["action"] != "pass"]
+        label(line["listen"], [(at, y[at]) for at in inspected] * has_labels, source)
+
+    for number in range(1, 21):
+        feed("s" * number, 150, has_labels=True)
+    assert report_of(line.state)["outgoing_defects_interval"][1] < 0.03  # of about 300 audited items together
+    feed("never inspected", 3000, has_labels=False)
+    assert report_of(line.state)["cost"] is None
