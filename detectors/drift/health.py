@@ -2,6 +2,7 @@
 
 import numpy as np
 from msgspec import Struct, field
+from numpy.typing import NDArray
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
@@ -13,6 +14,10 @@ from beltwise.detectors.rows import sealed
 _REPEATS = 100
 """Items in a row. Even a reading that four items in five share does not last so long by chance."""
 _VALUE, _BLANK = range(2)
+_STEP, _MOST_REST = 4, 500
+"""A feature's rest gains 1 for each repeat until its run is long, and loses a step for each change. So a coarse, slow
+sensor, which training may have seen too seldom to know, earns rest beyond that of its present run. A lively one that
+hangs does not."""
 _COMMON = 0.1
 """A class is common if its prior is at least this share of the largest."""
 _TOLD_APART, _NOT_TOLD_APART = 2.0, 1.0
@@ -27,7 +32,9 @@ def _next_runs(x: float, last: float, repeats: int, blanks: int) -> tuple[int, i
 
 
 @bare_kernel
-def _count_runs(readings: Floats, runs: Ints, frames: Floats, bounds: Ints, slot: Ints, is_forced: bool) -> int:
+def _count_runs(
+    readings: Floats, runs: Ints, rests: NDArray[np.int16], frames: Floats, bounds: Ints, slot: Ints, is_forced: bool
+) -> int:
     """Take items until one begins or ends a long run, and return its index. That one is taken only if `is_forced`."""
     for item in range(len(slot)):
         x, last, changes = frames[bounds[item]], readings[slot[item]], False
@@ -38,7 +45,10 @@ def _count_runs(readings: Floats, runs: Ints, frames: Floats, bounds: Ints, slot
             changes |= (blank >= _REPEATS) != (blanks[j] >= _REPEATS)
         if changes and not is_forced:
             return item
+        rest = rests[slot[item]]
         for j in range(len(last)):
+            gain = (x[j] == last[j] and repeats[j] < _REPEATS) - _STEP * (x[j] == x[j] and x[j] != last[j])
+            rest[j] = min(max(rest[j] + gain, -_MOST_REST), _MOST_REST)
             repeats[j], blanks[j] = _next_runs(x[j], last[j], repeats[j], blanks[j])
             last[j] = x[j] if x[j] == x[j] else last[j]
     return len(slot)
@@ -62,19 +72,22 @@ class Health(Struct):
     """(sources, features): the latest that were not blank."""
     runs: Ints
     """(sources, 2, features): how many items in a row have had that value, and how many none."""
+    rests: NDArray[np.int16]
+    """(sources, features): how much more each has lately repeated than changed."""
     faults: dict[int, Faults] = field(default_factory=dict)
 
     @classmethod
     def of(cls, features: int) -> "Health":
-        return cls(np.zeros((0, features)), np.zeros((0, 2, features), np.int64))
+        return cls(np.zeros((0, features)), np.zeros((0, 2, features), np.int64), np.zeros((0, features), np.int16))
 
     def make_room(self, slots: int) -> None:
         self.readings = np.pad(self.readings, ((0, slots), (0, 0)))
         self.runs = np.pad(self.runs, ((0, slots), (0, 0), (0, 0)))
+        self.rests = np.pad(self.rests, ((0, slots), (0, 0)))
 
     def forget(self, slot: int) -> None:
         """The slot is free for another source."""
-        self.readings[slot : slot + 1] = self.runs[slot : slot + 1] = 0
+        self.readings[slot : slot + 1] = self.runs[slot : slot + 1] = self.rests[slot : slot + 1] = 0
         self.faults.pop(slot, None)
 
     def steady_for(self, slot: int) -> int:
@@ -83,15 +96,15 @@ class Health(Struct):
 
     def take_steady(self, frames: Floats, bounds: Ints, slot: Ints) -> int:
         """Take the items before the first that may change a feature's health, and return their number."""
-        return _count_runs(self.readings, self.runs, frames, bounds, slot, False)
+        return _count_runs(self.readings, self.runs, self.rests, frames, bounds, slot, False)
 
     def change(self, slot: int, frame: Floats, model: Model, rule: Rule) -> dict[int, str]:
         """Take that item's first frame. Returns the new health of each feature that it changes."""
-        _count_runs(self.readings, self.runs, sealed(frame[None]), np.arange(2), np.array([slot]), True)
+        _count_runs(self.readings, self.runs, self.rests, sealed(frame[None]), np.arange(2), np.array([slot]), True)
         frame, (repeated, silent) = self.readings[slot], self.runs[slot] >= _REPEATS
         before = self.faults.pop(slot, Faults({}, [], False)).health
         centre, spread = model.profile or np.zeros((2, len(model.labels), len(frame)))
-        stuck = repeated & ~silent & np.isfinite(frame) & (spread > 0).all(axis=0)
+        stuck = repeated & ~silent & np.isfinite(frame) & (spread > 0).all(axis=0) & (self.rests[slot] <= _REPEATS)
         health = {at: "stuck" if stuck[at] else "silent" for at in np.flatnonzero(stuck | silent).tolist()}
         if health:
             common = rule.priors >= _COMMON * rule.priors.max()

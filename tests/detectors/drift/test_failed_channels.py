@@ -114,3 +114,19 @@ def test_a_sensor_that_hangs_on_a_good_item_passes_nothing(policy, has_a_switch)
         ("eject" if policy else "unknown", "blank")
     }
     assert not pipeline.push(X[y == "apple"][1])[0]["flags"]
+
+
+def test_coarse_slow_sensors_are_not_stuck_though_training_saw_them_seldom():
+    time = np.arange(20_000)
+    X = np.c_[20 + 4 * np.sin(time / 900), 50 + 5 * np.sin(time / 1400)]
+    X = (X + np.random.default_rng(0).normal(0, 0.02, X.shape)).round()
+    model = beltwise.fit(X[::60], np.where(X[::60, 0] > 22, "hot", "ok"), covariance="shared")
+    pipeline = Pipeline(model, beltwise.Policy(target="hot", miss=10, false_alarm=1))
+    pipeline.push(X[:1000])
+    assert not any("blank" in each["flags"] for each in pipeline.push(X[1000:]))
+
+
+def test_a_lively_sensor_that_hangs_on_one_frame_after_another_stays_stuck():
+    X = items(1, 500, 0)[0]
+    decisions = Pipeline(trained(), POLICY).push(np.vstack([X, X[:3].repeat(300, axis=0)]))
+    assert all("blank" in each["flags"] for each in decisions[-200:])
