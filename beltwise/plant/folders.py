@@ -31,9 +31,9 @@ def name_of_line(config_file: Path) -> str:
 
 
 def folder_of_config(config_file: Path) -> str:
-    """Its name alone, so that a whole plant may move."""
+    """Its whole path, since `north/cfg` is not `south/cfg`."""
     whole = config_file.resolve()
-    return whole.name if whole.is_dir() else whole.parent.name
+    return str(whole if whole.is_dir() else whole.parent)
 
 
 def planned(config_files: Sequence[Path], state: Path) -> dict[str, Line]:

@@ -24,7 +24,7 @@ class Identity(Struct):
     """The `training_id` of the model that it was launched with."""
     endpoints: list[str] | None = None
     config_folder: str | None = None
-    """The name of the folder that holds its config."""
+    """The path of the folder that holds its config."""
 
     def require_same_line(self, state: Path) -> None:
         """A line changes one thing at a time, where another line differs in several."""

@@ -76,12 +76,12 @@ def test_the_command_refuses_the_default_folder_of_another_line(launch, cli, ipc
 
 def test_configs_of_one_name_in_two_folders_are_two_lines(launch, cli, ipc, tmp_path):
     for name in ("north", "south"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "line.toml").write_text(f'service.listen = "{ipc(name)}"')
-    first = launch("north/line.toml")
+        (tmp_path / name / "cfg").mkdir(parents=True)
+        (tmp_path / name / "cfg/line.toml").write_text(f'service.listen = "{ipc(name)}"')
+    first = launch("north/cfg/line.toml")
     first.kill()
     first.wait()
-    assert "in the folder 'north'" in cli("run", "south/line.toml", "--model=line.model", expect=2).stderr
+    assert "north/cfg'" in cli("run", "south/cfg/line.toml", "--model=line.model", expect=2).stderr
 
 
 def test_an_identity_without_a_config_folder_is_not_held_against_a_line(start):
