@@ -59,7 +59,7 @@ def _ends(file: File, ids: Sequence[str]) -> tuple[_Ids, _Ids] | None:
     """The ids of the first row and of the last."""
     ends = None
     with file.open() as table:
-        for chunk in while_wanted(table.chunks((), ids)):
+        for _, chunk in while_wanted(file.chunks_from(table, None, (), ids)):
             first, last = (tuple(chunk.texts[name][row] for name in ids) for row in (0, -1))
             ends = ends[0] if ends else first, last
     return ends

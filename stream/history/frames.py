@@ -28,7 +28,7 @@ from beltwise.stream.readings.framer import Framer, Now
 from beltwise.stream.readings.holding import SECOND, Frames, Series, Timing
 from beltwise.stream.readings.source import TagSource
 from beltwise.stream.tables import Tables, open_tables, open_writer
-from beltwise.stream.tables.many import File, open_files
+from beltwise.stream.tables.many import FILE_COLUMN, File, open_files
 
 log = logging.getLogger("beltwise")
 _OFTEN_STALE = 0.05
@@ -55,12 +55,22 @@ def open_frames(
         yield found
 
 
+def _as_recordings(table: Tables, config: Config, models: Mapping[str, Model] | None) -> tuple[Tables, Config]:
+    """No window may span two files, so without another group each file is one. A monitor's files follow one another."""
+    front_end = config.front_end or (models[MAIN].feed.front_end if models else None)
+    if config.data.group or len(table.files) < 2 or not (front_end and front_end.window) or front_end.monitor:
+        return table, config
+    log.info("Each file is taken for a recording of its own; --group would name the recordings.")
+    columns = config.data.model_copy(update={"group": FILE_COLUMN})
+    return table.with_file_column(), config.model_copy(update={"data": columns})
+
+
 @contextmanager
 def _framed(table: Tables, config: Config, models: Mapping[str, Model] | None, executor: Executor) -> Iterator[Framed]:
     has_frames = models is not None and all(map(table.find, models[MAIN].inputs))
     layout = _layout(config, models) if models and not has_frames else None
     if has_frames or (history := history_in(table, config, layout.channels if layout else None)) is None:
-        yield Framed(table, config, executor)
+        yield Framed(*_as_recordings(table, config, models), executor)
         return
     if layout:
         require_period(history, layout.tags.period)

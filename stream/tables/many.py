@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import polars as pl
 
 from beltwise.configs.schema import Columns
@@ -17,6 +18,8 @@ from beltwise.stream.tables.source import Bookmark, one_line_errors
 from beltwise.stream.tables.table import SURVEYED_CELLS, Chunk, FileTable, FirstCells, Table
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".jsonl", ".ndjson", ".xlsx", ".lvm", ".arff")
+FILE_COLUMN = "file"
+"""Tables that lack such a column get each row's file under this name, once it is made the group or the item."""
 
 
 class File(NamedTuple):
@@ -32,6 +35,16 @@ class File(NamedTuple):
     def open(self) -> Iterator[FileTable]:
         with open_table(self.path, self.columns, self.name) as table:
             yield table.with_times(*self.times)
+
+    def chunks_from(
+        self, table: FileTable, bookmark: Bookmark | None, numbers: Sequence[str], texts: Sequence[str]
+    ) -> Iterator[tuple[Bookmark | None, Chunk]]:
+        adds_name = FILE_COLUMN in texts and not table.find(FILE_COLUMN)
+        own = [name for name in texts if not (adds_name and name == FILE_COLUMN)]
+        for reached, chunk in table.chunks_from(bookmark, numbers, own):
+            if adds_name:
+                chunk.texts[FILE_COLUMN] = np.full(len(chunk), self.name, object)
+            yield reached, chunk
 
 
 class Mark(NamedTuple):
@@ -56,7 +69,7 @@ def marked_chunks(
     for at in range(start.file, len(files)):
         mark = mark if at == start.file else Mark(at, None, row)
         with files[at].open() as table:
-            for bookmark, chunk in table.chunks_from(mark.bookmark, numbers, texts):
+            for bookmark, chunk in files[at].chunks_from(table, mark.bookmark, numbers, texts):
                 mark = Mark(at, bookmark, row) if bookmark else mark
                 yield mark, chunk
                 row += len(chunk)
@@ -74,8 +87,13 @@ class Tables(Table):
             self.columns += tuple(column for column in columns if not self.find(column))
 
     def chunks(self, numbers: Sequence[str] = (), texts: Sequence[str] = ()) -> Iterator[Chunk]:
-        for table in self.tables():
-            yield from table.chunks(numbers, texts)
+        for file, table in zip(self.files, self.tables(), strict=True):
+            yield from (chunk for _, chunk in file.chunks_from(table, None, numbers, texts))
+
+    def with_file_column(self) -> Self:
+        other = copy(self)
+        other.columns += () if self.find(FILE_COLUMN) else (FILE_COLUMN,)
+        return other
 
     def with_times(self, *names: str) -> Self:
         other = copy(self)
@@ -134,7 +152,8 @@ def open_tables(
         if not files:
             raise InputError("no table is given; name some files, or a folder of them")
         with open_files(list(files.values()), executor) as tables:
-            yield tables
+            names_files = columns and FILE_COLUMN in (columns.group, columns.item)
+            yield tables.with_file_column() if names_files else tables
 
 
 def expanded(paths: Sequence[str | Path]) -> list[str | Path]:

@@ -1,6 +1,7 @@
 """Training on recordings."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import beltwise
@@ -102,3 +103,15 @@ def test_the_line_cannot_make_other_features_than_training_did(belt):
 def test_bad_input_names_the_cause(belt, given, said):
     with pytest.raises(InputError, match=said):
         beltwise.fit(belt(20).X, **given)
+
+
+@pytest.mark.parametrize("sample", [None, 500])
+def test_no_window_spans_two_files(tmp_path, sample):
+    rng = np.random.default_rng(0)
+    for number in range(8):
+        loud = number % 2
+        pl.DataFrame({"x": rng.normal(0, 1 + 4 * loud, 250), "label": loud}).write_csv(tmp_path / f"{number}.csv")
+    config = {"front_end": {"window": {"length": 100, "step": 50, "features": ["spread"]}}}
+    assert "Trained on 32 items" in " ".join(beltwise.fit_files(tmp_path, config, sample=sample).report)
+    whole = beltwise.fit_files(tmp_path, config | {"data": {"item": "file"}}, sample=sample)
+    assert "Trained on 8 items" in " ".join(whole.report)
