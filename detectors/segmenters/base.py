@@ -56,6 +56,10 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         """Whether the open item goes on after so many lost frames."""
         return lost <= settings.bridge
 
+    def goes_on_in(self, block: Block, level: float, settings: SegmentingT) -> bool:
+        """Whether the block's first frame, whose watched channel has this level, is known to be of the open item."""
+        return False
+
     def adopt(self, item: OpenItem) -> None:
         """Go on with an item that another kind of segmenter began."""
         self.item = item

@@ -136,10 +136,10 @@ class TrueItems:
             raise InputError(f"{source}: the frame numbers start again at {first:,}; give each run its own group")
         self._next_frame[source] = first + len(labels)
         context = self._context.get(source, MAIN)
-        if block.context is not None and block.context != context and block.context in self._plans:
-            context = self._context[source] = block.context
-            self._open.pop(source, None)
         ids = np.full(len(labels), None) if ids is None else ids
+        if block.context is not None and block.context != context and block.context in self._plans:
+            self._change_context(source, context, block.context, labels[0], ids[0])
+            context = block.context
         is_left_out = np.isin(labels, self._plans[context].segmenting.leave_out)
         parts = []
         for start, stop in pairwise(runs(is_left_out, len(labels)).tolist()):
@@ -150,6 +150,19 @@ class TrueItems:
             self._add_frames(context, source, first + start, labels[rows], ids[rows])
             parts.append((block.reframed(block.x[rows], first + start, rows), rows))
         return parts
+
+    def _change_context(self, source: str, old: str, new: str, label: str | None, item_id: str | None) -> None:
+        """As on the line, an object that goes on, with this label and id, belongs to the new context."""
+        self._context[source] = new
+        run = self._open.pop(source, None)
+        if not (run and self._plans[old].hands_objects_to(self._plans[new])):
+            return
+        if (run.label, run.id) == (label, item_id) and label not in self._background[old]:
+            item = self.items[old, source].pop()
+            self.items.setdefault((new, source), []).append(item)
+            self.frames[old, source] -= item.last + 1 - item.first
+            self.frames[new, source] += item.last + 1 - item.first
+            self._open[source] = run
 
     def _add_frames(self, context: str, source: str, first: int, labels: Values, ids: Values) -> None:
         items = self.items.setdefault((context, source), [])

@@ -87,6 +87,13 @@ class ContextPlan:
     def _shape(self) -> tuple[object, ...]:
         return self.inputs, self.features, self.kept, self.front and self.front.state_layout
 
+    def hands_objects_to(self, other: "ContextPlan") -> bool:
+        """Whether an object can go on in that context. It takes the same keys, marks or gate, and the same features."""
+        own = self.segmenting
+        if own != other.segmenting or own.frames_are_items or own.items_are_faults or own.hmm_settings:
+            return False
+        return (self.features, self.stride) == (other.features, other.stride)
+
     def cuts_like(self, other: "ContextPlan") -> bool:
         return self.reads_like(other) and self.segmenting == other.segmenting
 

@@ -1,10 +1,13 @@
 """The health of the channels by which a segmenter finds items. When they fail, no item is left to check."""
 
+from typing import Self
+
 import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import bare_kernel
+from beltwise.detectors.model import HMM
 
 _HEALTH_NAMES = ("healthy", "silent", "stuck")
 _HEALTHY, _SILENT, _STUCK = range(3)
@@ -14,6 +17,8 @@ _FAILED_FRAMES = 100
 _REST_FRAMES, _MOST_AT_REST, _LEAST_SEEN = 5, 0.02, 500
 """A light barrier, or a scale that shows exactly 0, rests whenever the belt is empty. So only a channel that has been
 seen for long, and has hardly ever kept a value beyond five frames, can be stuck."""
+_CONSTANT = 1e-12
+"""A variance, as a share of the largest among an HMM's states."""
 
 
 @bare_kernel
@@ -48,6 +53,18 @@ class PresenceHealth(Struct):
     """Of one source. Several channels fail only together."""
 
     state: Floats = field(default_factory=lambda: np.zeros(_READINGS))
+
+    @classmethod
+    def under(cls, hmm: HMM | None) -> Self:
+        """If one of its states was constant in training, as a machine is that is off, no rest is a fault."""
+        health = cls()
+        if hmm and hmm.emissions.members:
+            statistics = hmm.emissions.primary.statistics
+            is_seen = statistics.counts > _REST_FRAMES
+            variances = statistics.scatters[is_seen].diagonal(axis1=1, axis2=2) / statistics.counts[is_seen, None]
+            if (variances <= _CONSTANT * variances.max(axis=0, initial=0.0)).all(axis=1).any():
+                health.state[_RESTED] = np.inf
+        return health
 
     @property
     def health(self) -> str:

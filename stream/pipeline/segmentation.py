@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.explain.blame import blamed
 from beltwise.detectors.flags import Flag
+from beltwise.detectors.frontend.preprocessor import FrontState
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import sealed
 from beltwise.detectors.segmenters.interface import Abnormal, Background, Ended, Item, Normal, Notice, Segments, Setup
@@ -95,7 +97,7 @@ class SegmentationStage:
         if context is not None:
             source.named_context = context
             if context != source.context and len(layout.plans) > 1:
-                plan = self._change_context(context)
+                plan = self._change_context(context, fresh)
         counts["frames"] += len(fresh.x) if joined is None else 0
         if layout.join:
             self._stamps = {"missing": _missing(fresh.x, layout), **(joined or {})}
@@ -305,11 +307,12 @@ class SegmentationStage:
             model = self._state.model_states[plan.model_name].model_for(capped=True)
             teach_source(self._state.alarms, source, plan, model)
 
-    def _change_context(self, context: str) -> ContextPlan:
-        """An open item is decided under the old context. If it goes on, the rest of it is flagged."""
-        source, before = self._source, self._plan
+    def _change_context(self, context: str, block: Block) -> ContextPlan:
+        """An item that this block goes on with is decided under the new context, and any other under the old."""
+        source, before, after = self._source, self._plan, self._layout().plan_of(context)
         segmenter = source.segmenter
-        self.close(source, "changed")
+        if not (segmenter.item and len(block.x) and before.hands_objects_to(after) and self._goes_on_in(block, after)):
+            self.close(source, "changed")
         source.context = context
         self._restart(source, before)
         plan = self._turn_to(source)
@@ -317,6 +320,15 @@ class SegmentationStage:
             source.segmenter = segmenter
         self._report_context()
         return plan
+
+    def _goes_on_in(self, block: Block, plan: ContextPlan) -> bool:
+        """Its first frame is read as that plan will read it, on a copy of the front end."""
+        source, level = self._source, math.nan
+        if plan.segmenting.watched_channel:
+            front = deepcopy(source.front) if self._plan.cuts_like(plan) else plan.front.start() if plan.front else None
+            first, _ = _through(plan, block.reframed(block.x[:1], block.seq or 0, 0), front)
+            level = first.x.item(0, plan.watched_column) if len(first.x) else level
+        return source.segmenter.goes_on_in(block, level, plan.segmenting)
 
     def _report_context(self) -> None:
         if fault := self._layout().fault_of(self._source.context):
@@ -332,19 +344,14 @@ class SegmentationStage:
         self._collect(source.segmenter.interrupt(lost, self._setup), "restart" if lost is None else "frames_lost")
 
     def _features(self, block: Block) -> Block:
-        plan, source = self._plan, self._source
-        assert block.seq is not None
-        if plan.columns is not None:
-            block = block.reframed(block.x[:, plan.columns], block.seq)
-        if plan.front and source.front:
-            block, changes = plan.front.apply(block, source.front)
-            for channel, health in changes:
-                self._report_health(channel, health, "and is treated as missing")
-        return block if plan.kept is None else block.reframed(block.x[:, plan.kept], block.seq or 0)
+        block, changes = _through(self._plan, block, self._source.front)
+        for channel, health in changes:
+            self._report_health(channel, health, "and is treated as missing")
+        return block
 
     def _check_presence(self, frames: Floats) -> None:
         source, plan = self._source, self._plan
-        source.presence = source.presence or PresenceHealth()
+        source.presence = source.presence or PresenceHealth.under(plan.hmm)
         # A front end reports blanks itself.
         for health in source.presence.changes(sealed(frames), plan.essential_columns, counts_blanks=not plan.front):
             for channel in plan.essential_channels:
@@ -371,6 +378,16 @@ class SegmentationStage:
     def steady_items(self) -> int:
         self.flush()
         return self._decider.steady_items(self._source.slot)
+
+
+def _through(plan: ContextPlan, block: Block, front: FrontState | None) -> tuple[Block, Sequence[tuple[str, str]]]:
+    """As the segmenter gets it, with the changes in the channels' health."""
+    changes: Sequence[tuple[str, str]] = ()
+    if plan.columns is not None:
+        block = block.reframed(block.x[:, plan.columns], block.seq or 0)
+    if plan.front and front:
+        block, changes = plan.front.apply(block, front)
+    return block if plan.kept is None else block.reframed(block.x[:, plan.kept], block.seq or 0), changes
 
 
 def _context_in(layout: Layout, source: SourceState) -> str:

@@ -210,6 +210,20 @@ def test_a_pause_is_no_fault_of_a_channel_that_rests_between_items(belt, is_barr
     assert not pipeline.counts["channels_stuck"]
 
 
+@pytest.mark.parametrize("covariance", [None, "shared", "diagonal"])
+def test_a_machine_that_is_off_as_in_training_is_not_stuck(covariance):
+    rng = np.random.default_rng(0)
+
+    def shift(running, off):
+        return np.vstack([rng.normal([10, 5], 1, (running, 2)), np.zeros((off, 2))])
+
+    X, y = np.vstack([shift(100, 60) for _ in range(6)]), (["on"] * 100 + ["off"] * 60) * 6
+    model = beltwise.fit(X, y, segmenter={"kind": "hmm", "hmm": {"background": "off"}}, covariance=covariance)
+    pipeline = beltwise.Pipeline(model)
+    assert len(pipeline.push(shift(1000, 300))) == 1
+    assert not pipeline.counts["channels_stuck"]
+
+
 def test_a_key_that_is_nan_lies_between_items():
     pipeline = beltwise.Pipeline(beltwise.fit([[0.0], [1], [5], [7]], [0, 0, 1, 1]), segmenter={"kind": "key"})
     (decisions,) = pipeline.process([Block(np.zeros((5, 1)), key=[1.0, 1.0, np.nan, np.nan, 2.0], end=True)])

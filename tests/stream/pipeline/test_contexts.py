@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import numpy as np
 import pytest
@@ -86,9 +87,9 @@ def test_a_repeated_block_does_not_bring_its_context_back(line, push):
     assert [span for x, seq, name in blocks for span in push(pipeline, x, seq=seq, context=name, epoch=1)] == [(1, 2)]
 
 
-def test_a_changeover_inside_an_item_flags_the_rest(line, push):
+def test_a_gate_reads_each_frame_by_its_own_context(line, push):
     pipeline = line(settings={"contexts": CONTEXTS})
-    assert push(pipeline, [1, 1], context="dim") + push(pipeline, [5, 0], context="plain") == [(0, 1), (2, 2, "gap")]
+    assert push(pipeline, [1, 1], context="dim") + push(pipeline, [5, 0], context="plain") == [(0, 2)]
 
 
 def test_a_correction_leaves_the_health_checks_on(line, push):
@@ -113,3 +114,32 @@ def test_a_name_is_remembered_while_the_line_has_no_contexts(line):
         assert "context" not in pipeline.push([5])[0]
     pipeline.configure(contexts={"plain": {}})
     assert pipeline.push([5])[0]["flags"] == ["unknown_context"]
+
+
+@pytest.mark.parametrize(("kind", "marks"), [("key", {"key": "a"}), ("gate", {}), ("trigger", {})])
+def test_an_object_gets_one_decision_though_the_context_changes_within_it(line, kind, marks):
+    pipeline = line(kind, {"contexts": CONTEXTS})
+    assert pipeline.push([[5.0], [5.0]], context="plain", start=kind == "trigger", **marks) == []
+    (decision,) = pipeline.push([[5.0]], context="dim", end=True, **marks)
+    assert (decision["first"], decision["last"], decision["context"], decision["flags"]) == (0, 2, "dim", [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "then"),
+    [("key", {"key": "a"}, {"key": "b"}), ("gate", {}, {}), ("trigger", {"start": True}, {"start": True})],
+)
+def test_an_object_that_ends_where_the_context_changes_is_of_the_old_one(line, kind, first, then):
+    pipeline = line(kind, {"contexts": CONTEXTS})
+    pipeline.push([[5.0], [5.0]], context="plain", **first)
+    (decision,) = pipeline.push([[-9.0]], context="dim", **then)
+    assert (decision["last"], decision["context"], decision["flags"]) == (1, "plain", [])
+
+
+def test_an_object_across_two_contexts_is_one_true_item(line, cli, tmp_path):
+    line.model.save(tmp_path / "main.model")
+    config = 'data.context = "lane"\ncontexts = { a = {}, b = {} }\n'
+    (tmp_path / "line.toml").write_text(config + 'segmenter = { kind = "gate", channel = "x", on = 3, off = 2 }')
+    rows = ["x,lane,label", "0,a,", "9,a,high", "9,a,high", "9,b,high", "0,b,", "5,b,low", "0,a,"]
+    (tmp_path / "frames.csv").write_text("\n".join(rows))
+    score = json.loads(cli("score", "main.model", "frames.csv", "--config", "line.toml", "--events").stdout)
+    assert (score["found_once"], score["missed"], score["phantoms"], score["frame_errors"]) == (2, 0, 0, 0)
