@@ -75,6 +75,8 @@ class Columns(FileFormat):
     """A batch or recording. Training holds each out whole; scoring and sending treat each as a source."""
     time: str | None = None
     """Training then validates forward in time, and decisions carry it."""
+    position: str | None = None
+    """The belt's encoder. Decisions carry it, and a join goes by it."""
     context: str | None = None
     """Each frame's lane, lamp or product."""
     weight: str | None = None

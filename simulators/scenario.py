@@ -12,7 +12,7 @@ from beltwise.configs.files import read_settings
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.training.defining import Component
 from beltwise.simulators.pump_scenario import pump_presets
-from beltwise.simulators.settings import Change, Conditions, Labels, Pose
+from beltwise.simulators.settings import Change, Conditions, Encoder, Labels, Pose, Station
 
 PRESENCE = "presence"
 _RESERVED_COLUMNS = (PRESENCE, "seq", "item", "label")
@@ -43,6 +43,9 @@ class Scenario(Conditions):
     """Frames a second, in real time."""
     changes: tuple[Change, ...] = ()
     """The timeline."""
+    stations: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Station] = Field(default_factory=dict)
+    """Several sensors that share out the features, in place of one."""
+    encoder: Encoder = Field(default_factory=Encoder)
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -76,6 +79,9 @@ class Scenario(Conditions):
             for index, component in enumerate(components):
                 self._check_size(f"densities.{name}.{index}.mean", component.mean)
                 self._check_size(f"densities.{name}.{index}.covariance", component.covariance)
+        shared_out = [name for station in self.stations.values() for name in station.features]
+        if self.stations and sorted(shared_out) != sorted(self.features):
+            raise ValueError(f"stations: give each of {listing(self.features)} to exactly one")
         for name, pose in self.poses.items():
             self._check_size(f"poses.{name}.matrix", pose.matrix or self.features)
             _check_names(f"poses.{name}", "feature", pose.scale | pose.deformation, self.features)

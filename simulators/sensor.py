@@ -13,7 +13,7 @@ class Measurement:
     """The sensor's view of one scene. Its state is constant within an item, which keeps the posterior exact."""
 
     def __init__(self, scene: Scene, timeline: Timeline, rng: np.random.Generator) -> None:
-        sticking, blurring, dropping, losing = rng.spawn(4)
+        sticking, blurring, dropping, losing, missing = rng.spawn(5)
         self._scene = scene
         self._gain, self._noise, self._bend, self._offset = map(timeline.sensor, ("gain", "noise", "bend", "offset"))
         self._working = sticking.random(self._gain.shape) >= timeline.sensor("stuck")
@@ -23,6 +23,11 @@ class Measurement:
         readings = self._curved(np.arcsinh, readings) + self._by_frame(self._offset)
         if (dropout := timeline.sensor("dropout")).any():
             readings[dropping.random(readings.shape) < self._by_frame(dropout)] = np.nan
+        stations = timeline.stations()
+        for (station, columns), draw in zip(stations, missing.random((len(scene.truth), len(stations))).T, strict=True):
+            is_unseen = self._by_frame(draw) < station.missed
+            is_unseen |= station.once & (np.arange(len(readings)) != scene.first[scene.owner])
+            readings[np.ix_(np.flatnonzero(is_unseen), np.array(columns))] = np.nan
         self._readings = readings
 
         self._arrived = losing.random(len(readings)) >= self._by_frame(timeline.lost_frames())

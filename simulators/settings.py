@@ -3,7 +3,15 @@
 from typing import Annotated, TypeAlias
 
 import numpy as np
-from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from beltwise.detectors.settings import Settings
 from beltwise.detectors.training.defining import Matrix, Rows
@@ -17,6 +25,24 @@ def _rising(bounds: tuple[int, int]) -> tuple[int, int]:
 
 FrameRange: TypeAlias = Annotated[tuple[int, int], AfterValidator(_rising)]
 Chance: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+
+
+class Station(Settings):
+    """One of several sensors along the belt. It sees the items alone, and not the belt between them."""
+
+    features: tuple[str, ...] = Field(min_length=1)
+    offset: NonNegativeInt = 0
+    """How far down the belt it stands, in the encoder's counts."""
+    once: bool = False
+    """It takes one frame of each item, as a scale does."""
+    missed: Chance = 0
+    """The share of items of which it sends nothing."""
+
+
+class Encoder(Settings):
+    step: PositiveInt = 10
+    """Counts from one frame to the next."""
+    wrap: PositiveInt | None = None
 
 
 class Pose(Settings):

@@ -8,7 +8,7 @@ import numpy as np
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.settings import Settings
 from beltwise.simulators.scenario import Scenario
-from beltwise.simulators.settings import Conditions, SensorChannel
+from beltwise.simulators.settings import Conditions, SensorChannel, Station
 
 
 class Timeline:
@@ -31,6 +31,11 @@ class Timeline:
             return np.array([conditions.mix.get(name, 0) / total for name in self._scenario.classes])
 
         return self._follow(shares, is_set=lambda change: bool(change.mix))
+
+    def stations(self) -> list[tuple[Station, list[int]]]:
+        """Each with the columns of its features."""
+        features = self._scenario.features
+        return [(each, list(map(features.index, each.features))) for each in self._scenario.stations.values()]
 
     def belt(self, setting: str) -> Floats:
         return self._follow_setting(lambda conditions: conditions.belt, setting)

@@ -47,6 +47,7 @@ class Scorer(TableRunner):
         actions = [name for rule in rules for name in rule.actions[: rule.loss.shape[1]]]
         extras = [stamp for stamp, column in roles.items() if column]
         extras += ["blame"] * any(plan.segmenting.items_are_faults for plan in self.pipeline.layout.plans.values())
+        extras += ["position"] * bool(self.columns.position) + ["missing"] * bool(self.pipeline.layout.join)
         with DecisionTable(writer, classes, actions, extras) as written:
             for batch in self.decisions(table):
                 written.add(batch)

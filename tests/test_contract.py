@@ -18,6 +18,7 @@ import beltwise
 from beltwise.cli import app
 from beltwise.configs.schema import PRESETS, read_config
 from beltwise.simulators import load_scenario, simulate
+from beltwise.simulators.stations import station_blocks, write_stations
 
 ON_A_BELT = ("items", "gate", "trigger", "hmm")
 CASES = sorted(path.stem for path in PRESETS.glob("feeds/*.toml"))
@@ -261,3 +262,66 @@ def test_replay_lists_alike(line):
     if line.policy.target and line.model.feed.segmenter.kind != "frame":
         by_event = json.loads(command(f"score line/line.model {line.later} --config line --events"))
         assert figures["cost_before"] == pytest.approx(by_event["cost"])
+
+
+SENSORS = {
+    "scale": {"channels": ["weight"]},
+    "camera": {"channels": ["red_share", "diameter"], "offset": 1200, "segmenter": {"kind": "trigger"}},
+}
+
+
+@pytest.mark.parametrize("by", ["key", "position"])
+def test_every_way_joins_alike(by, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scenario = load_scenario("scale-and-camera").model_copy(update={"mix": {"apple": 0.7, "grenade": 0.3}})
+    join = {"by": by, "tolerance": 30, "wrap": 4096, "sensors": SENSORS}
+    scenario = scenario.model_copy(update={"encoder": scenario.encoder.model_copy(update={"wrap": 4096})})
+    Path("line.toml").write_text(tomlkit.dumps({"policy": GRENADES, "join": join, "learning": {"enabled": False}}))
+    write_stations(scenario, [stretch := next(simulate(scenario, 400))], Path("parts"))
+    command("train parts -o line.model --config line.toml --covariance full")
+    model = beltwise.load("line.model")
+
+    means = [
+        pl.read_csv(f"parts/{name}.csv").group_by("key", "label").agg(pl.col(sensor["channels"]).mean())
+        for name, sensor in SENSORS.items()
+    ]
+    items = means[0].join(means[1], on=["key", "label"], how="full", coalesce=True).sort("key")
+    items.write_csv("items.csv")
+    command("train items.csv -o ready.model --config line.toml --covariance full")
+    ready = beltwise.load("ready.model")
+    assert ready.feed.join == model.feed.join
+    np.testing.assert_allclose(ready.log_likelihood(items), model.log_likelihood(items), rtol=1e-6)
+
+    pipeline, decisions = beltwise.Pipeline(model, GRENADES), []
+    for block in station_blocks(scenario, stretch):
+        decisions += pipeline.push(block.x, block.source, key=block.key, position=block.position, start=True, end=True)
+    decisions = sorted(decisions + pipeline.end(), key=lambda each: each["key"])
+    assert [each["key"] for each in decisions] == items["key"].to_list()
+    assert [bool(each["missing"]) for each in decisions] == items.select(
+        pl.any_horizontal(pl.all().is_null())
+    ).to_series().to_list()
+    scores = [list(each["log_likelihood"].values()) for each in decisions]
+    np.testing.assert_allclose(scores, model.log_likelihood(items), rtol=1e-9)
+
+    def verdicts(table):
+        return sorted(table.select("posterior_grenade", "action", pl.col("flags").fill_null("")).rows())
+
+    expected = sorted((each["posterior"]["grenade"], each["action"], " ".join(each["flags"])) for each in decisions)
+    command("score line.model parts/camera.csv parts/scale.csv --config line.toml -o scored.parquet")
+    assert verdicts(pl.read_parquet("scored.parquet")) == expected
+    confusion = json.loads(command("evaluate line.model parts --config line.toml --json"))["confusion"]
+    counted = {(name, action): count for name, row in confusion.items() for action, count in row.items()}
+    assert Counter(counted) == Counter(zip(items["label"], (each["action"] for each in decisions), strict=True))
+
+    run = [sys.executable, "-m", "beltwise", "run", "line.toml", "--model=line.model", "--listen=ipc://line.ipc"]
+    with subprocess.Popen(run, stderr=subprocess.PIPE, text=True) as service:
+        try:
+            assert any("Ready: " in said for said in service.stderr)
+            command("send parts --to ipc://line.ipc --timeout 60")
+            command("export decisions -o sent.parquet")
+            command("export frames -o frames.csv")
+        finally:
+            service.kill()
+    assert verdicts(pl.read_parquet("sent.parquet")) == expected
+    command("score line.model frames.csv --config line.toml -o again.parquet")
+    assert verdicts(pl.read_parquet("again.parquet")) == expected

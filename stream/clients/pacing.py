@@ -28,7 +28,7 @@ class Pacer:
         self._contexts: dict[str, str] = {}
         self._keys: dict[str, Stamp] = {}
 
-    def send(self, block: Block) -> None:
+    def send(self, block: Block, features: Sequence[str] | None = None) -> None:
         step = max(int(self._rate / _SENDS_A_SECOND), 1) if self._rate else max(len(block.x), 1)
         was_in_an_item = self._keys.get(block.source) not in (None, "")
         starts, ends = self._marks(block)
@@ -43,9 +43,10 @@ class Pacer:
                 part.x,
                 source=block.source,
                 seq=None if at else block.seq,
-                features=self._features,
+                features=features or self._features,
                 key=part.key,
                 time=part.time,
+                position=part.position,
                 context=block.context,
                 start=at in starts,
             )

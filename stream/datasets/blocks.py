@@ -1,6 +1,7 @@
 """A table as a stream of blocks, as a sensor would send them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -28,8 +29,9 @@ def table_blocks(
     numbered = numbered and SEQ not in channels and table.find(SEQ) is not None
     roles = Roles(channels, list(categories), seq=SEQ if numbered else None)
     texts = [*categories, *also, *filter(None, (columns.item, columns.group, columns.time, columns.context))]
-    for chunk in table.chunks(roles.numbers, texts):
-        frames = roles.frames(chunk, categories)
+    numbers = list(dict.fromkeys([*roles.numbers, *filter(None, [columns.position])]))
+    for chunk in table.chunks(numbers, texts):
+        frames = roles.frames(replace(chunk, numbers=chunk.numbers[:, : len(roles.numbers)]), categories)
         text = chunk.texts
         breaks = np.zeros(len(frames) - 1, bool)
         for name in filter(None, (columns.group, columns.context)):
@@ -44,5 +46,8 @@ def table_blocks(
             block.source = (text[columns.group][start] if columns.group else None) or source
             block.context = text[columns.context][start] if columns.context else None
             block.time = text[columns.time][start:stop].tolist() if columns.time else None
+            if columns.position:
+                positions = chunk.numbers[start:stop, numbers.index(columns.position)].tolist()
+                block.position = [None if position != position else position for position in positions]
             block.key = [key or "" for key in text[columns.item][start:stop]] if columns.item else None
             yield block, {name: text[name][start:stop] for name in also}

@@ -26,7 +26,9 @@ LABEL_WEIGHT = "label_weight"
 def choose_features(table: Table, columns: Columns, discrete: Sequence[str]) -> list[str]:
     """Says which columns it passes over, so that none is left out unnoticed."""
     roles = (columns.item, columns.group, columns.time, columns.context, columns.weight, table.find(columns.label))
-    taken = {table.require(name) for name in (*roles, table.find(LABEL_WEIGHT)) if name}
+    taken = {table.require(name) for name in (*roles, table.find(LABEL_WEIGHT)) if name} | {
+        table.find(columns.position or "")
+    }
     levels = set(map(table.require, discrete))
     if columns.features is not None:
         features = list(dict.fromkeys(map(table.require, columns.features)))

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +14,12 @@ from beltwise.configs.line import LineSettings
 from beltwise.configs.schema import Columns, Config
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError, listing
+from beltwise.detectors.join import Join
 from beltwise.detectors.model import Model
 from beltwise.detectors.tags import Tags
 from beltwise.stream.datasets.columns import SEQ
 from beltwise.stream.datasets.executors import Executor
+from beltwise.stream.datasets.sensors import KEY, POSITION, SensorRecordings, holds_parts
 from beltwise.stream.history.choosing import TagChoice, chosen_tags
 from beltwise.stream.history.rates import core_of
 from beltwise.stream.history.reading import History, read_history
@@ -67,6 +70,10 @@ def _as_recordings(table: Tables, config: Config, models: Mapping[str, Model] | 
 
 @contextmanager
 def _framed(table: Tables, config: Config, models: Mapping[str, Model] | None, executor: Executor) -> Iterator[Framed]:
+    if join := config.join or (models[MAIN].feed.join if models else None):
+        with _joined(table, join, config, models, executor) as found:
+            yield found
+        return
     has_frames = models is not None and all(map(table.find, models[MAIN].inputs))
     layout = _layout(config, models) if models and not has_frames else None
     if has_frames or (history := history_in(table, config, layout.channels if layout else None)) is None:
@@ -94,11 +101,43 @@ def _framed(table: Tables, config: Config, models: Mapping[str, Model] | None, e
             yield Framed(frames, config.model_copy(update={"data": columns}), map, tags)
 
 
+@contextmanager
+def _joined(
+    table: Tables, join: Join, config: Config, models: Mapping[str, Model] | None, executor: Executor
+) -> Iterator[Framed]:
+    """With a row for each item: as it is, or made of the sensors' recordings."""
+    given, layout = config.data, _layout(config, models) if models else None
+    if config.segmenter and not config.segmenter.frames_are_items:
+        raise InputError("segmenter: each joined item is one frame; give it to a sensor, in join.sensors")
+    features = given.features or [name for name in join.channels if name not in given.ignore]
+    own: dict[str, Any] = {"features": features, "ignore": [], "item": given.item if layout else None}
+    if not holds_parts(table, join, layout.channels if layout else features):
+        yield Framed(table, config.model_copy(update={"data": given.model_copy(update=own)}), executor)
+        return
+    carried = [name for name in (given.label, given.group, given.weight) if name and table.find(name)]
+    recordings = SensorRecordings(
+        table,
+        join,
+        given,
+        layout.categories if layout else {},
+        [*carried, *([] if layout else config.training.discrete)],
+    )
+    roles = given.model_dump(include={"label", "group", "time", "context", "weight"})
+    stamps = {"item": KEY} if join.by == "key" else {"position": POSITION}
+    columns = Columns.model_validate(roles | own | {"item": None} | (stamps if layout else {}))
+    with TemporaryDirectory(prefix="beltwise-") as scratch:
+        with open_writer(path := Path(scratch) / "items.parquet") as writer:
+            for rows in recordings.items():
+                writer.write(rows)
+        with open_files([File(table.name, str(path), columns)]) as items:
+            yield Framed(items, config.model_copy(update={"data": columns}), map)
+
+
 def _layout(config: Config, models: Mapping[str, Model]) -> Layout:
     """A policy plays no part in the frames, and may ask for a cap that the model has yet to get."""
     contexts = {name: each.model_copy(update={"policy": None}) for name, each in config.contexts.items()}
     line = LineSettings(tags=config.tags, front_end=config.front_end, segmenter=config.segmenter, contexts=contexts)
-    return Layout(line, models, models)
+    return Layout(line.model_copy(update={"join": config.join}), models, models)
 
 
 def history_in(table: Tables, config: Config, channels: Sequence[str] | None) -> History | None:

@@ -108,7 +108,7 @@ class Assembler:
             ]
             for item in items
         ]
-        return np.array(rows, np.float64).reshape(len(items), -1)
+        return np.array(rows, np.float64).reshape(len(items), len(self.join.channels))
 
     def stamp(self, item: JoinedItem, name: str) -> Any:
         """Its key, time or context: that of the first sensor on the belt that gave one."""

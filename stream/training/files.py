@@ -87,6 +87,8 @@ def fit_files(
             model = _train_out_of_core(table, reader, request, notes, executor)
     if roles.item and request.feed.segmenter.uses_item_column:
         model = replace(model, feed=model.feed.model_copy(update={"item_column": roles.item}))
+    if config.join:
+        model = replace(model, feed=model.feed.model_copy(update={"join": config.join}))
     if found.tags:
         tags, notes = remembered(found.tags, model.inputs)
         model = replace(model, feed=model.feed.model_copy(update={"tags": tags}), report=(*notes, *model.report))

@@ -69,6 +69,7 @@ def replay(
             with open_frames(files[1:], old, before, executor) as found:
                 if found.tags:
                     require_same_frames(found.tags, after[MAIN], new)
+                if found.config is not old:
                     old, new = found.config, new.model_copy(update={"data": found.config.data})
                 setups = RunSetup.of(before, old), RunSetup.of(after, new)
                 figures, changes = replay_tables(found.table, *setups, found.executor, listed, output)

@@ -31,9 +31,11 @@ def send(
     file: o.FileOptions,
 ) -> None:
     """Send a table's rows as frames or readings, and wait until all are acknowledged. Channels are matched by name."""
+    from beltwise.detectors.join import Join
     from beltwise.stream.clients.pacing import Pacer
     from beltwise.stream.clients.sender import Sender
     from beltwise.stream.datasets.blocks import table_blocks
+    from beltwise.stream.datasets.sensors import SensorRecordings, holds_parts
     from beltwise.stream.history.frames import history_in
     from beltwise.stream.history.sending import send_history
     from beltwise.stream.tables import open_tables
@@ -42,6 +44,18 @@ def send(
     given = config.data
     with open_tables(data, map, given) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
         line = sender.line()
+        if line["join"] and holds_parts(table, join := Join(**line["join"]), line["channels"]):
+            recordings = SensorRecordings(table, join, o.overridden(given, item=item), line["categories"])
+            pacers = {
+                name: Pacer(sender, rate, marked_contexts=[*line["contexts"]] * sensor.segmenter.needs_markers)
+                for name, sensor in join.sensors.items()
+            }
+            for block in recordings.blocks():
+                pacers[block.source].send(block)
+            sender.end(join.source)
+            sender.flush()
+            log.info("Sent %s frames.", f"{recordings.counts['frames']:,}")
+            return
         if history := history_in(table, config, line["channels"]):
             sent = send_history(history, sender, line, source, rate)
             sender.flush()
@@ -154,7 +168,7 @@ def simulate(
 ) -> None:
     """Run a simulated line, into a service or a file."""
     from beltwise import simulators
-    from beltwise.simulators import outlets, pump
+    from beltwise.simulators import outlets, pump, stations
 
     if (to is None) == (output is None):
         raise InputError("the frames go to a service or to a file; give one of --to and -o")
@@ -167,7 +181,8 @@ def simulate(
     else:
         line = simulators.load_scenario(scenario)
         stretches, frame_rate = simulators.simulate(line, items, seed), line.frame_rate
-        write, send = (partial(each, line, stretches) for each in (outlets.write_frames, outlets.send_frames))
+        write = partial(stations.write_stations if line.stations else outlets.write_frames, line, stretches)
+        send = partial(stations.send_stations if line.stations else outlets.send_frames, line, stretches)
     if to is None:
         write(output)
         return

@@ -1,0 +1,65 @@
+"""A scale and a camera downstream: the joined line beside its ideal, and beside each sensor alone."""
+
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import beltwise
+from beltwise.simulators import load_scenario, simulate
+from beltwise.simulators.stations import station_blocks, write_stations
+from beltwise.stream.log import Stop
+from beltwise.stream.outputs import Decisions
+from benchmarks._common import print_table
+
+SEEDS, TRAINING_ITEMS, ITEMS = range(3), 20_000, 20_000
+SCENARIO = load_scenario("scale-and-camera")
+POLICY = beltwise.Policy(priors=SCENARIO.priors, loss=SCENARIO.loss)
+SENSORS = {
+    "scale": {"channels": ["weight"]},
+    "camera": {"channels": ["red_share", "diameter"], "offset": 1200, "segmenter": {"kind": "key"}},
+}
+JOINS = {
+    "Joined by key": {"sensors": SENSORS},
+    "Joined by position": {"by": "position", "tolerance": 30, "wrap": 65536, "sensors": SENSORS},
+}
+
+
+def cost(model, stretches, sources):
+    """Its mean expected loss and the ideal, given all that both saw, and parts a second. An unseen item passes."""
+    pipeline = beltwise.Pipeline(model, POLICY, learning={"enabled": False})
+    blocks = [block for each in stretches for block in station_blocks(SCENARIO, each) if block.source in sources]
+    began = time.process_time()
+    batches = [each for each in pipeline.process([*blocks, Stop()]) if isinstance(each, Decisions)]
+    seconds = time.process_time() - began
+    keys = np.concatenate([batch.key for batch in batches])
+    assert len(keys) == len(set(keys)) == len({block.key for block in blocks}), "each item has exactly one decision"
+    actions = np.full(ITEMS, model.rule(POLICY).routine)
+    actions[keys] = np.concatenate([batch.action for batch in batches])
+    losses = np.concatenate([each.items.expected_losses(SCENARIO.loss) for each in stretches])
+    return losses[np.arange(ITEMS), actions].mean(), losses.min(axis=1).mean(), len(blocks) / seconds
+
+
+def measured(seed):
+    stretches, figures = list(simulate(SCENARIO, ITEMS, seed)), {}
+    with TemporaryDirectory() as scratch:
+        write_stations(SCENARIO, simulate(SCENARIO, TRAINING_ITEMS, 1000 + seed), folder := Path(scratch))
+        for name, join in JOINS.items():
+            figures[name] = cost(beltwise.fit_files(folder, {"join": join}), stretches, SENSORS)
+        for name, sensor in SENSORS.items():
+            model = beltwise.fit_files(
+                folder / f"{name}.csv", {"data": {"item": "key", "features": sensor["channels"]}}
+            )
+            figures[f"The {name} alone"] = cost(model, stretches, [name])
+    return figures
+
+
+def run():
+    seeds = list(map(measured, SEEDS))
+    rows = []
+    for name in seeds[0]:
+        own, ideal, speed = np.array([figures[name] for figures in seeds]).T
+        rows.append([name, own.mean(), ideal.mean(), own.mean() / ideal.mean(), (own / ideal).max(), np.median(speed)])
+    header = ["Line", "Cost per item", "Ideal of both", "Ratio", "Worst seed", "Parts a second"]
+    print_table("A scale and a camera", header, rows)
