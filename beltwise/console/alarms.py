@@ -1,10 +1,12 @@
 """A machine's recorded scores, and the alarms that any sensitivity would have raised on them."""
 
+from collections import defaultdict
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from beltwise.console.rescoring import RawFrames
 from beltwise.console.showing.charts import BLUE, GREY, INK, VERMILION, Figure, figure, line, text
 from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.explain.blame import blamed
@@ -13,17 +15,17 @@ from beltwise.detectors.parts.items import runs
 from beltwise.stream.evaluation.alarm_trend import scores_and_limit
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.layout import ContextPlan
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.stamps import seconds_of
 
 _FRAMES_KEPT, _LEAST_KEPT = 500_000, 2000
 """Of all sources together, and of each."""
+_NUMBERS_KEPT = 8_000_000
+"""Of raw readings. A machine of many channels keeps fewer frames for the preview."""
 _BLOCKS_UNJUDGED, _NUMBERS_UNJUDGED = 2000, 1 << 20
 _POINTS, _CHANNELS_DRAWN, _ALARMS_LISTED = 600, 3, 100
 _LEAST_CONTEXT = 60
 """Frames that are drawn on each side of one alarm."""
-_FIXED_FEATURES = ("range", "limit")
-_ANY_RATE = 0.001
-"""Scores are kept on the scale that this sensitivity gives, so that they still compare after a change."""
 
 
 class Trace(NamedTuple):
@@ -34,8 +36,8 @@ class Trace(NamedTuple):
     """The sender's own, or else the line's clock."""
     clock: Floats
     score: Floats
-    fixed: Floats
-    """A monitor's score has this part besides, which no sensitivity changes."""
+    place: Ints
+    """Among the source's `RawFrames`."""
     channel: Values
     actual: Floats
     expected: Floats
@@ -48,16 +50,30 @@ class ScoreHistory:
         self._keeps_all = keeps_all
         self._traces: dict[str, list[Trace]] = {}
         self._setups: dict[str, tuple[ContextPlan, Model]] = {}
-        self._unjudged: dict[str, list[tuple[Block, float]]] = {}
+        self._unjudged: dict[str, list[tuple[Block, float, int]]] = {}
         self._blocks = self._numbers = 0
+        self._raw: defaultdict[str, RawFrames] = defaultdict(RawFrames)
 
-    def hear(self, features: Block, plan: ContextPlan, model: Model, clock: float = np.nan) -> None:
+    def listen_to(self, pipeline: Pipeline) -> None:
+        came: list[Block] = []
+
+        def hear(features: Block, plan: ContextPlan, model: Model) -> None:
+            block, offset = came.pop(), 0
+            if plan.front and plan.front.monitor:
+                most = min(_FRAMES_KEPT, _NUMBERS_KEPT // block.x.shape[1])
+                raw = self._raw[block.source]
+                offset = raw.add(block, None if self._keeps_all else max(most // len(self._raw), _LEAST_KEPT))
+            self._hear(features, plan, model, pipeline.state.clock, offset)
+
+        pipeline.tap(hear, came.append)
+
+    def _hear(self, features: Block, plan: ContextPlan, model: Model, clock: float, offset: int) -> None:
         if not (plan.segmenting.items_are_faults and len(features.x)):
             return
         if self._setups.get(features.source, (plan, model)) != (plan, model):
             self._judge()
         self._setups[features.source] = plan, model
-        self._unjudged.setdefault(features.source, []).append((features, clock))
+        self._unjudged.setdefault(features.source, []).append((features, clock, offset))
         self._blocks, self._numbers = self._blocks + 1, self._numbers + features.x.size
         if self._blocks > _BLOCKS_UNJUDGED or self._numbers > _NUMBERS_UNJUDGED:
             self._judge()
@@ -74,12 +90,17 @@ class ScoreHistory:
         source = source if source in sources else sources[0]
         trace, (plan, model) = self._trace(source), self._setups[source]
         monitor = plan.front.monitor if plan.front else None
-        scales = [monitor.limit_for(_ANY_RATE) / monitor.limit_for(rate) for rate in rates] if monitor else []
-        scores = [trace.score * scale + trace.fixed for scale in scales] or [trace.score]
         _, limit = scores_and_limit(plan, model, np.empty((0, len(model.features))))
+        scores, limits = [trace.score], [limit]
+        if monitor and rates:
+            raw = self._raw[source]
+            if self._keeps_all and rates[0] != monitor.settings.false_alarm_rate:  # saved since it was played
+                scores = [raw.rescored(trace.place, trace.score, plan, model, rates[0])]
+            scores += [raw.rescored(trace.place, trace.score, plan, model, rate) for rate in rates[1:]]
+            limits += [limit * monitor.limit_for(rate) / monitor.limit_for(rates[0]) for rate in rates[1:]]
         off_frames = getattr(plan.segmenting, "off_frames", 1)
         raised = [alarms_of(each > limit, plan.segmenting.min_frames, off_frames) for each in scores]
-        trace, limits = trace._replace(score=scores[0]), [limit, *(limit * scales[0] / each for each in scales[1:])]
+        trace = trace._replace(score=scores[0])
         shown, chosen = _in_focus(trace, raised, focus)
         axis = _Axis(trace)
         return {
@@ -103,18 +124,17 @@ class ScoreHistory:
         """Many small blocks at once."""
         for source, heard in self._unjudged.items():
             plan, model = self._setups[source]
-            x = np.concatenate([block.x for block, _ in heard])
+            blocks, clocks, offsets = zip(*heard, strict=True)
+            x, lengths = np.concatenate([block.x for block in blocks]), [len(block.x) for block in blocks]
             monitor, blame = plan.front.monitor if plan.front else None, blamed(model, plan.front, x)
-            clock = np.repeat([clock for _, clock in heard], [len(block.x) for block, _ in heard])
-            time = np.concatenate([_times(block) for block, _ in heard])
-            columns = [at for at, name in enumerate(model.features) if monitor and name in _FIXED_FEATURES]
-            fixed = (x[:, columns] ** 2).sum(axis=1)
+            frame = np.concatenate([(block.seq or 0) + plan.stride * np.arange(len(block.x)) for block in blocks])
+            clock, time = np.repeat(clocks, lengths), np.concatenate(list(map(_times, blocks)))
             trace = Trace(
-                np.concatenate([(block.seq or 0) + plan.stride * np.arange(len(block.x)) for block, _ in heard]),
+                frame,
                 np.where(np.isnan(time), clock, time),
                 clock,
-                (scores_and_limit(plan, model, x)[0] - fixed) / (monitor.limit_for(_ANY_RATE) if monitor else 1),
-                fixed,
+                scores_and_limit(plan, model, x)[0],
+                frame + np.repeat(offsets, lengths),
                 np.array([*blame.names, None], object)[blame.channel],
                 blame.actual,
                 blame.expected,

@@ -76,7 +76,7 @@ def recording(models: Mapping[str, Model], config: Config, table: Table) -> Fixe
     plan, items = runner.pipeline.layout.plans[MAIN], FixedItems(None, config.policy)
     if plan.segmenting.items_are_faults:
         items.has_alarms, items.scores, items.dials = True, ScoreHistory(keeps_all=True), dials_of(plan, model)
-        runner.pipeline.tap(items.scores.hear)
+        items.scores.listen_to(runner.pipeline)
         deque(runner.decisions(table), maxlen=0)
     if len(model.labels) > 1 or not items.has_alarms:
         items.scored = scored_recording(models, scoring, table)

@@ -14,14 +14,12 @@ from beltwise.console.overview import Overview, health_view
 from beltwise.console.trend import cost_chart
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.model import Model
 from beltwise.plant.folders import status_or_none
 from beltwise.plant.health import Status
 from beltwise.stream.evaluation.faults import judges_items, limit_of
 from beltwise.stream.evaluation.following import LineFollower
 from beltwise.stream.evaluation.scored import Scored
-from beltwise.stream.log import Block
-from beltwise.stream.pipeline.layout import MAIN, ContextPlan
+from beltwise.stream.pipeline.layout import MAIN
 
 _SLICE, _LONGEST_WAIT = 0.05, 20.0
 """Seconds spent on the journal: between two other requests, and when a user has asked for the latest items."""
@@ -42,10 +40,7 @@ class Live:
 
     @cached_property
     def follower(self) -> LineFollower:
-        def hear(features: Block, plan: ContextPlan, model: Model) -> None:
-            self.scores.hear(features, plan, model, self.follower.pipeline.state.clock)
-
-        return LineFollower(self.state, hear)
+        return LineFollower(self.state, self.scores.listen_to)
 
     @property
     def has_journal(self) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from beltwise.stream.evaluation.scored import Scored, require_classes
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.pipeline.layout import MAIN
-from beltwise.stream.pipeline.segmentation import Tap
+from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.stamps import seconds_of
 
@@ -56,8 +57,8 @@ class LineFollower(JournalRunner):
         is_outrun: Whether it has since been found too slow to do so.
     """
 
-    def __init__(self, folder: Path, tap: Tap | None = None) -> None:
-        self._tap = tap
+    def __init__(self, folder: Path, on_start: Callable[[Pipeline], None] = lambda pipeline: None) -> None:
+        self._on_start = on_start
         self._fresh: list[tuple[Decisions, Circumstances]] = []
         self._held: tuple[Decided, Circumstances] | None = None
         self._behind_for, self._seen_when_gathered = 0.0, 0
@@ -190,7 +191,7 @@ class LineFollower(JournalRunner):
         self.labels, self.chosen = labels
         if is_ahead:
             self._seen_at_a_gap = self.seen
-        self.pipeline.tap(self._tap)
+        self._on_start(self.pipeline)
         self.held()
 
     def _skip_if_hopeless(self) -> None:

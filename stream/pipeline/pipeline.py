@@ -185,8 +185,8 @@ class Pipeline:
         """The main model for a policy with or without a cap. It is no snapshot, so learning may change it."""
         return self.state.model_states[MAIN].model_for(capped)
 
-    def tap(self, listener: Tap | None) -> None:
-        self._segmentation.tap = listener
+    def tap(self, listener: Tap | None, raw: Callable[[Block], None] | None = None) -> None:
+        self._segmentation.tap, self._segmentation.raw_tap = listener, raw
 
     def listen(self, listener: RecountListener | None) -> None:
         """It hears what each label and each actuator's report changes in the counts."""

@@ -64,6 +64,8 @@ class SegmentationStage:
         self.next_due = 0.0
         """The uptime before which no open item needs attention."""
         self.tap: Tap | None = None
+        self.raw_tap: Callable[[Block], None] | None = None
+        """It hears each block as it came, just before `tap` hears its features."""
         self._held = math.inf
         """Undecided items hold at most so many bytes."""
         self._stamps: dict[str, Any] = {}
@@ -110,6 +112,8 @@ class SegmentationStage:
         if len(plan.essential_columns):
             self._check_presence(features.x)
         if self.tap:
+            if self.raw_tap:
+                self.raw_tap(fresh)
             self.tap(features, plan, self._model)
         self._collect(source.segmenter.feed(features, self._setup))
         if fresh.end:
@@ -326,7 +330,7 @@ class SegmentationStage:
         source, level = self._source, math.nan
         if plan.segmenting.watched_channel:
             front = deepcopy(source.front) if self._plan.cuts_like(plan) else plan.front.start() if plan.front else None
-            first, _ = _through(plan, block.reframed(block.x[:1], block.seq or 0, 0), front)
+            first, _ = through_front_end(plan, block.reframed(block.x[:1], block.seq or 0, 0), front)
             level = first.x.item(0, plan.watched_column) if len(first.x) else level
         return source.segmenter.goes_on_in(block, level, plan.segmenting)
 
@@ -344,7 +348,7 @@ class SegmentationStage:
         self._collect(source.segmenter.interrupt(lost, self._setup), "restart" if lost is None else "frames_lost")
 
     def _features(self, block: Block) -> Block:
-        block, changes = _through(self._plan, block, self._source.front)
+        block, changes = through_front_end(self._plan, block, self._source.front)
         for channel, health in changes:
             self._report_health(channel, health, "and is treated as missing")
         return block
@@ -380,7 +384,9 @@ class SegmentationStage:
         return self._decider.steady_items(self._source.slot)
 
 
-def _through(plan: ContextPlan, block: Block, front: FrontState | None) -> tuple[Block, Sequence[tuple[str, str]]]:
+def through_front_end(
+    plan: ContextPlan, block: Block, front: FrontState | None
+) -> tuple[Block, Sequence[tuple[str, str]]]:
     """As the segmenter gets it, with the changes in the channels' health."""
     changes: Sequence[tuple[str, str]] = ()
     if plan.columns is not None:

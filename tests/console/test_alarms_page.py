@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from playwright.sync_api import expect
 
-from beltwise import Alarms, Pipeline, Sender, fit
+from beltwise import Alarms, Pipeline, Sender, fit, load
 from beltwise.cli.costs.tuning import _on_a_table
 from beltwise.configs.schema import read_config
 from beltwise.console.api import ConsoleApi, Request
@@ -61,6 +61,17 @@ def test_the_preview_has_the_alarms_that_the_line_would_raise(monitor, feed, tmp
     assert "# keep" in path.read_text()
 
 
+def test_the_preview_follows_a_pump_whose_levels_depend_on_the_sensitivity(command, tmp_path):
+    for line in ("init pump --preset alarm", "simulate pump-healthy -o healthy.csv", "simulate pump -o pump.csv"):
+        command(line)
+    command("train healthy.csv --all-good --config pump -o model")
+    model, session = load("model"), ConsoleApi("", _on_a_table("model", "pump.csv", read_config(tmp_path / "pump")))
+    for percent in (1, 5):
+        alarms = session.alarms(typed({("sensitivity",): str(percent)}))["alarms"]
+        listed = sorted(each["first"] for each in alarms if each["fate"] != "dropped")
+        assert listed == raised(model, pl.read_csv("pump.csv"), percent / 100) != []
+
+
 def test_an_operator_handles_alarms_and_tries_another_sensitivity(monitor, feed, start_line, start_console, window):
     line = start_line(monitor, policy={}, learning={})
     session, alarms = ConsoleApi("Pump", Live(line.state)), Alarms(line.state)
@@ -85,7 +96,7 @@ def test_an_operator_handles_alarms_and_tries_another_sensitivity(monitor, feed,
         retype(page, "Your name, for the record", "Ada\n")
         expect(page.get_by_role("dialog")).to_be_hidden()
         assert line.status()["contexts"][""]["dials"] == {"false_alarm_rate": 0.05}
-        expect(page.locator("#preview b").first).to_have_text(str(len(raised(monitor, feed, 0.05))))
+        expect(page.locator("#preview b").first).to_have_text(str(len(earlier) + 1))  # as it happened
 
         press(page, f"Name: alarm {earlier[-1]}")
         retype(page, "The fault", "<b>clog</b>\n")
