@@ -185,7 +185,8 @@ def test_the_model_decides_alike_or_refuses(line):
     ids = np.full(len(line.table), np.nan)
     for decision in line.decisions:
         ids[decision.first : decision.last + 1] = decision.item
-    outcome = line.model.decide(frames_in(line.table) if line.model.feed.tags else line.table, line.policy, items=ids)
+    is_of_readings = line.model.feed.tags and line.model.feed.tags.period
+    outcome = line.model.decide(frames_in(line.table) if is_of_readings else line.table, line.policy, items=ids)
     decided = zip(outcome.actions, outcome.flags, map(tuple, outcome.posterior.tolist()), strict=True)
     assert list(decided) == [(each.action, each.flags, each.posterior) for each in line.decisions]
 

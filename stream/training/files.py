@@ -34,6 +34,7 @@ from beltwise.stream.training.front_end import settled
 from beltwise.stream.training.in_memory import train, with_feed
 from beltwise.stream.training.out_of_core import items_in_files
 from beltwise.stream.training.request import TrainingRequest, extractor_for
+from beltwise.stream.training.resting import holding, resting_channels
 
 log = logging.getLogger("beltwise")
 
@@ -83,8 +84,9 @@ def fit_files(
                 request, notes = settled(request, roles.dataset(head))
                 reader = reader_for(head, roles, request)
             notes += [f"That was settled on the first {len(head):,} rows."] if notes else []
+            resting = resting_channels(roles.dataset(head))
             del head
-            model = _train_out_of_core(table, reader, request, notes, executor)
+            model = holding(_train_out_of_core(table, reader, request, notes, executor), resting)
     if roles.item and request.feed.segmenter.uses_item_column:
         model = replace(model, feed=model.feed.model_copy(update={"item_column": roles.item}))
     if config.join:

@@ -30,6 +30,7 @@ from beltwise.stream.training.caps import capped, caps_novelty
 from beltwise.stream.training.front_end import settled
 from beltwise.stream.training.monitor import train_monitor
 from beltwise.stream.training.request import TrainingRequest, extractor_for
+from beltwise.stream.training.resting import holding, resting_channels
 
 _ENOUGH_GROUPS = 3
 """With fewer recordings than this, folds are made of stretches of them."""
@@ -91,6 +92,10 @@ def fit(
 
 def train(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None = None) -> Model:
     """With `all_items`, the dataset is a weighted sample of those."""
+    return holding(_trained(dataset, request, all_items), resting_channels(dataset))
+
+
+def _trained(dataset: Dataset, request: TrainingRequest, all_items: AllItems | None) -> Model:
     if sum(labels is not None for labels in (dataset.y, request.ranges, request.order)) > 1:
         raise InputError("give one of labels, ranges and order")
     if caps_novelty(request.policy) and dataset.y is None and not request.has_outside_labels:
