@@ -181,11 +181,14 @@ class FileTable(Table):
 
         texts = list(map(self.require, texts))
         texts += filter(None, map(self._date_beside, list(texts)))
-        return (lazy(batch) for _, batch in self._batches(list(map(self.require, numbers)), texts, None))
+        for at, (_, batch) in enumerate(self._batches(list(map(self.require, numbers)), texts, None)):
+            parts = [batch] if at else [batch[:SURVEYED_CELLS], batch[SURVEYED_CELLS:]]  # a few rows to learn from
+            yield from (lazy(part) for part in parts if part.height)
 
     def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
         samples = {column: pl.Series(dtype=pl.String) for column in columns}
-        for _, batch in self._batches((), columns, None):
+        batches = (batch for _, batch in self._batches((), columns, None))
+        for batch in (part for whole in batches for part in whole.iter_slices(2 * SURVEYED_CELLS)):
             for column, sample in samples.items():
                 if len(sample) < SURVEYED_CELLS:
                     text = _as_text(self._cells(batch, column)).drop_nulls().str.strip_chars()
@@ -310,13 +313,14 @@ class FileTable(Table):
                 sources = [self._date_beside(name) or name for name in self.columns if _folded(name) in self._times]
                 self._date_orders[column] = times.date_order(text for name in sources for text in self._whole(name))
             time_format = self._date_orders[column]
-        read = []
-        for at, text in zip(unread, names.gather(unread), strict=True):
+
+        def read(text: str, at: int) -> str:
             try:
-                read.append(times.iso_time(text, time_format))
+                return times.iso_time(text, time_format)
             except InputError as error:
-                raise InputError(f"{place(at)}: {error}") from None
-        return names.scatter(unread, read) if read else names
+                raise InputError(f"{place(unread[at])}: {error}") from None
+
+        return names.scatter(unread, times.hour_by_hour(names.gather(unread), read)) if len(unread) else names
 
     def _one_label_each(self, names: pl.Series, column: str) -> pl.Series:
         """Labels that differ only in case, spaces or a full stop take the spelling that the file has most often."""

@@ -1,7 +1,7 @@
 """Times as loggers write them, turned into ISO 8601, which sorts and which the line reads."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 import polars as pl
@@ -16,6 +16,7 @@ CLOCK = r"^\d\d?:\d\d[\d:.,]*( ?[AaPp][Mm])?$"
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _ELAPSED = r"^(\d+ days? )?\d{2,}:\d\d(:\d\d)?(\.\d+)?$"
 _NUMERIC_DATE = r"(?:^|\s)(\d\d?)([-/.])(\d\d?)[-/.](\d{4}|\d\d)\b"
+_MINUTES = r"( \d\d?):([0-5]\d:[0-5]\d)(\.\d{1,6})?( ?[AaPp][Mm])?$"
 _NO_DATE = datetime(1904, 1, 1)
 
 
@@ -49,6 +50,20 @@ def unread(text: pl.Series, time_format: str | None) -> pl.Series:
 
 def needs_order(text: pl.Series) -> bool:
     return bool(text.str.contains(_NUMERIC_DATE).any())
+
+
+def hour_by_hour(text: pl.Series, read: Callable[[str, int], str]) -> pl.Series:
+    """`read` takes a time and its place, and is slow. So it reads one time of each hour, which serves for the rest."""
+    parts = text.str.extract_groups(_MINUTES).struct.unnest()
+    hours = text.str.replace(_MINUTES, "$1::$4")
+    firsts = hours.arg_unique()
+    known = pl.Series([read(each, at) for each, at in zip(text.gather(firsts), firsts, strict=True)])
+    result = known.gather(hours.cast(pl.Enum(hours.gather(firsts))).to_physical())
+    fraction = parts["3"].fill_null(".").str.pad_end(7, "0").str.replace(".000000", "", literal=True)
+    copied = (result.str.extract(r"^(.*?\d\d:)\d\d:\d\d(\.\d+)?$") + parts["2"] + fraction).fill_null(result)
+    if (copied.gather(firsts) == known).all() and (parts["2"].is_null() | result.str.contains(r" [\d:.]+$")).all():
+        return copied
+    return pl.Series([read(each, at) for at, each in enumerate(text)])  # a pattern gave the minutes another meaning
 
 
 def iso_time(text: str, time_format: str | None) -> str:

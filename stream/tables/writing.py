@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -75,6 +75,15 @@ class _ParquetWriter(Writer):
     def finish(self) -> None:
         parts = [pl.scan_parquet(part, glob=False) for part in self._parts] or [pl.LazyFrame()]
         pl.concat(parts, how="vertical_relaxed").sink_parquet(self._file)
+
+
+def write_scratch(path: Path, chunks: Iterable[Mapping[str, Values]]) -> None:
+    """Parquet for this process alone, so it is neither packed nor synced. The chunks wait beside it."""
+    parts = []
+    for at, columns in enumerate(chunks):
+        _frame(columns).write_ipc(part := path.with_suffix(f".{at}"))
+        parts.append(pl.scan_ipc(part, glob=False))
+    pl.concat(parts).sink_parquet(path, compression="uncompressed", statistics=False)
 
 
 def _frame(columns: Mapping[str, Values]) -> pl.DataFrame:
