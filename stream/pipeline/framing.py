@@ -21,7 +21,8 @@ from beltwise.stream.readings.values import microseconds, number_in
 _UNKNOWN, _TEXT, _UNTIMED = "readings_of_unknown_tags", "readings_of_text", "readings_without_time"
 _TROUBLES = {
     f.LATE: "a reading of {tag} came after its frame, and holds from the next; check its clock, or raise tags.wait",
-    f.TOO_LATE: "a reading of {tag} came after its frame and after a newer one, and is left out; it may be a repeat",
+    f.TOO_LATE: "old readings of {tag} have come after their frames were final, and are not judged; "
+    "if they are a backlog and no repeat, `beltwise export readings` and score that table",
     f.EARLY: "a reading of {tag} lies far ahead of the other tags, and counts as of its arrival; check its clock",
     f.REMADE: "readings have come for frames that the clock had made without them, so those are made again",
     f.SET_BACK: "the times of most tags have gone back, so the frames go on from there",
@@ -175,6 +176,8 @@ class FramingStage:
             said = f"the tag {name!r} reports again"
             if name in stale:
                 self._counts["tags_stale"] += 1
+                if name in (told := source.said.get(f.TOO_LATE, [])):  # each outage's backlog is news
+                    told.remove(name)
                 said = (
                     f"the tag {name!r} has had no reading for {timing.stale[timing.places[name]] / SECOND:g} s, and is "
                     "treated as missing; if it may be silent for longer, say so in tags.stale_by_tag"

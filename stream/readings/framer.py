@@ -51,6 +51,16 @@ class Now(NamedTuple):
     """The readings are known to be sorted, so no time is in doubt."""
 
 
+class Lag(Struct):
+    """Of a tag whose readings are far too old, since it last gained on the source's time."""
+
+    behind: int
+    since: int
+    """The time on its reading then."""
+    latest: int
+    """Its newest reading. If that has changed otherwise, the tag has been on time meanwhile."""
+
+
 class Framer(Struct):
     """Frames up to `closed` are final. Those after it, up to `made`, were made by the clock, and may be made again."""
 
@@ -62,7 +72,9 @@ class Framer(Struct):
     is_ahead: Bools
     """Tags whose clock the others have contradicted."""
     is_behind: Bools
-    """Tags whose latest reading was far too old."""
+    """Tags whose clock is slow."""
+    lags: dict[int, Lag] = field(default_factory=dict)
+    """By tag. They show whether its clock is slow, or it is sending what it had buffered."""
     waiting: list[Series] = field(default_factory=list)
     """The readings after the held ones."""
     doubted: list[tuple[int, int, float]] = field(default_factory=list)
@@ -199,6 +211,7 @@ class Framer(Struct):
         elif time == self.latest[tag] and _is_same(value, self.latest_value.item(tag)):
             now.note(REPEATED, tag, 1)
         elif time <= self.closed * timing.period:
+            self._settle_doubts(now)
             self._take_late(tag, time, value, now)
             if self._was_set_back(now):
                 yield from self._start_over(tag, time, value, now)
@@ -334,23 +347,44 @@ class Framer(Struct):
         self._set_offsets()
 
     def _take_late(self, tag: int, time: int, value: float, now: Now) -> None:
-        """Its frame is final. If it is the tag's newest, it holds from the next frame on."""
+        """Its frame is final. If it is the tag's newest, and not stale by now, it holds from the next frame on."""
         timing = now.timing
         final = self.closed * timing.period
-        is_newest = time >= self.latest[tag]
         is_first_value = self.latest[tag] == NEVER and max(self.closed, self.made) < timing.frame_of(self.began)
-        self.is_behind[tag] = time <= final - timing.leeway and not is_first_value
-        if not is_newest:
+        is_old = time <= final - timing.leeway and not is_first_value
+        if is_old and self._has_slow_clock(tag, time, now):
+            self.is_behind[tag] = True
+        elif time >= self.latest[tag]:
+            self.is_behind[tag] = False
+        else:
             now.note(TOO_LATE, tag, 1)
             return
         self.latest[tag] = time
         self.latest_value[tag] = value
-        if not is_first_value:
+        if is_first_value:
+            self._place(tag, time, value, now)
+        elif is_old and not self.is_behind[tag] and final - time > timing.stale[tag]:
+            now.note(TOO_LATE, tag, 1)
+        elif is_old:
             now.note(LATE, tag, 1)
-        if self.is_behind[tag]:
             self._restamp(tag, value, now)
         else:
-            self._place(tag, time if is_first_value else final + 1, value, now)
+            now.note(LATE, tag, 1)
+            self._place(tag, final + 1, value, now)
+
+    def _has_slow_clock(self, tag: int, time: int, now: Now) -> bool:
+        """Such a tag stays as far behind as it is, while a backlog or a resend catches up."""
+        latest, timing = self.latest.item(tag), now.timing
+        was_never_on_time = latest < self.began - timing.leeway
+        if time >= latest and (self.is_behind[tag] or was_never_on_time):
+            return True
+        behind, lag = self._expected(now) - time, self.lags.get(tag)
+        was_on_time = lag is not None and lag.latest != latest
+        if lag is None or behind < lag.behind - timing.wait or (was_on_time and behind > lag.behind + timing.leeway):
+            lag = self.lags[tag] = Lag(behind, time, latest)
+        is_steady = not was_on_time and time - lag.since >= max(_TIME_TO_BELIEVE, 2 * timing.wait)
+        lag.latest = time if is_steady else max(latest, time)
+        return is_steady
 
     def _restamp(self, tag: int, value: float, now: Now) -> None:
         """The reading's own time is of no use, so it counts as of its arrival."""

@@ -11,7 +11,7 @@ from beltwise.stream.readings.holding import NEVER, SECOND
 from beltwise.stream.stamps import seconds_of
 
 _STATES = {"false": 0.0, "off": 0.0, "true": 1.0, "on": 1.0}
-_GOOD_WORDS = ("good", "true", "ok")
+_GOOD_WORDS = ("good", "true", "ok", "valid")
 _GOOD_IN_OPC_CLASSIC = range(192, 256)
 _LATEST_SECOND = 1e11
 """In the year 5138. A larger time is in a smaller unit."""
@@ -31,12 +31,12 @@ def number_in(text: str, levels: Sequence[str] | None = None) -> float | None:
 
 
 def is_good(quality: Any) -> bool:
-    """Words are OPC's. A number is good if it is 192 to 255, as in OPC Classic, or 0, as in OPC UA."""
+    """Words are OPC's. A number is good if it is 1, or 192 to 255 as in OPC Classic, where 0 is bad."""
     if quality is None or isinstance(quality, bool):
         return quality is not False
-    text = str(quality).strip().casefold()
+    text = str(quality).strip().casefold().removesuffix(".0")
     if text.isdecimal():
-        return len(text) < 4 and (int(text) == 0 or int(text) in _GOOD_IN_OPC_CLASSIC)
+        return len(text) < 4 and (int(text) == 1 or int(text) in _GOOD_IN_OPC_CLASSIC)
     return not text or text.startswith(_GOOD_WORDS)
 
 

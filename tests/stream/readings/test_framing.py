@@ -200,6 +200,36 @@ def test_a_backlog_after_an_outage_is_judged(order):
     assert line.counts["frames_remade"] == 105
 
 
+@pytest.mark.parametrize("cut", ["c", "bc"])
+def test_one_gateways_backlog_is_not_taken_for_the_present(cut):
+    """It has two outages, and needs 30 s to send what it buffered."""
+    rows = steady(0, 300)
+    for start in (20, 160):
+        rows = [
+            (tag, time, x, start + 90 + (at - start) / 4 if tag in cut and start < at < start + 120 else at)
+            for tag, time, x, at in rows
+        ]
+    line = Line()
+    line.live(rows, 0, 303)
+    assert len(line.frames) == 300
+    assert all(x[0] == second and not abs(x[2] - second) > 10 for second, x in line.last().items())
+    assert line.last()[299] == [299, 299, 299, 7]
+    assert line.said().count("old readings of 'c'") == 2
+
+
+def test_one_gateways_clock_is_set_back():
+    line = Line()
+    line.live([(tag, time - 3600 * (tag == "c" and at > 20), x, at) for tag, time, x, at in steady(0, 60)], 0, 62)
+    assert all(abs(line.last()[second][2] - second) <= 1 for second in range(40, 60))
+
+
+def test_quality_zero_is_bad_as_in_opc_classic():
+    line = Line()
+    line.pipeline.push_readings(TAGS, 5, T0, quality=[192, 0, 1, 192.0])
+    line.pipeline.end()
+    np.testing.assert_array_equal(line.frames[0][1], [5, np.nan, 5, 5])
+
+
 def test_a_source_that_sends_in_batches_is_soon_waited_for():
     line = Line()
     line.live([(*row[:3], row[3] // 20 * 20 + 20) for row in sorted(steady(0, 200))], 0, 205)
