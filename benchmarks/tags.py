@@ -21,18 +21,19 @@ from beltwise.stream.wire.readings import RECORD
 from benchmarks import _line
 from benchmarks._common import best_seconds, print_table
 
-T0, SECONDS = 1_714_557_600, 200_000
+T0, SECONDS = 1_714_557_600, 150_000
+DOTTED = "%d.%m.%Y %H:%M:%S"
 TAGS = [f"x{at}" for at in range(_line.FEATURES)]
 
 
-def _history(order):
+def _history():
     """Tags that report every 1, 2 or 5 s, each by its own clock."""
     rng, parts = np.random.default_rng(0), []
     for at, tag in enumerate(TAGS):
         seconds = T0 + np.arange(0, SECONDS, (1, 1, 1, 2, 5)[at % 5])
         time = pl.Series(1000 * seconds - 20 * at).cast(pl.Datetime("ms"))
         parts.append(pl.DataFrame({"time": time, "tag": tag, "value": rng.normal(50, 5, len(time)).round(3)}))
-    return pl.concat(parts).sort(order, maintain_order=True)
+    return pl.concat(parts).sort("time", maintain_order=True)
 
 
 def _by_polars(rows):
@@ -59,11 +60,15 @@ def _from_a_file(path):
         return found.table.read(TAGS).numbers
 
 
-def _history_rows(order):
-    rows = _history(order)
+def _history_rows():
+    rows = _history()
     theirs = pd.DataFrame({name: rows[name].to_numpy() for name in rows.columns})
     with tempfile.TemporaryDirectory() as folder:
         rows.write_csv(path := Path(folder, "history.csv"))
+        whole_seconds = rows.with_columns(pl.col("time").dt.offset_by("999ms").dt.truncate("1s"))
+        whole_seconds.sort("tag", maintain_order=True).write_csv(
+            dotted := Path(folder, "by tag.csv"), datetime_format=DOTTED
+        )
         ways = {
             "in memory": (lambda: _in_memory(rows), lambda: _by_polars(rows), lambda: _by_pandas(theirs)),
             "from CSV": (
@@ -71,12 +76,17 @@ def _history_rows(order):
                 lambda: _by_polars(pl.read_csv(path, try_parse_dates=True)),
                 lambda: _by_pandas(pd.read_csv(path, parse_dates=["time"])),
             ),
+            "from CSV by tag, with dates as 01.05.2024": (
+                lambda: _from_a_file(dotted),
+                lambda: _by_polars(pl.read_csv(dotted).with_columns(pl.col("time").str.to_datetime(DOTTED))),
+                lambda: _by_pandas(pd.read_csv(dotted, parse_dates=["time"], date_format=DOTTED)),
+            ),
         }
         for name, functions in ways.items():
             frames = [function() for function in functions]
             assert all(np.array_equal(frames[0], other, equal_nan=True) for other in frames[1:])
             ours, polars, pandas = best_seconds(*functions, repeats=2)
-            yield f"by {order}, {name}", len(rows) / ours / 1e6, polars / ours, pandas / ours
+            yield name, len(rows) / ours / 1e6, polars / ours, pandas / ours
 
 
 def _produce(endpoint, size, form):
@@ -144,7 +154,7 @@ def _readings_a_second(serving, size, form, decisions_in):
         _line.connected(zmq.PULL, server.endpoints["push"]) as out,
         _line.beside(_produce, server.endpoints["pull"], size, form),
     ):
-        return len(TAGS) * _line.rate(lambda: decisions_in(out.recv()), warming=2.5)
+        return len(TAGS) * _line.rate(lambda: decisions_in(out.recv()), seconds=1.0, warming=1.0)
 
 
 def _decisions_in(body):
@@ -156,20 +166,19 @@ def _line_rows():
     assert list(model.features) == TAGS
     for size, form in (1, "JSON"), (1024, "lists"), (1024, "binary"):
         plain = _readings_a_second(_plain_peer(), size, form, lambda body: len(body) // 8)
-        services = (_line.service(model, journal, config="tags.period = 1") for journal in (False, True))
-        ours = [_readings_a_second(service, size, form, _decisions_in) for service in services]
-        yield f"{size:,}, {form}", plain / 1e3, *(rate / plain for rate in ours)
+        ours = _readings_a_second(_line.service(model, True, config="tags.period = 1"), size, form, _decisions_in)
+        yield f"{size:,}, {form}", plain / 1e3, ours / plain
 
 
 def run():
     logging.getLogger("beltwise").setLevel(logging.WARNING)
     print_table(
         f"Long-format history of {len(TAGS)} tags into frames. Target: 2x",
-        ["Sorted", "M readings/s", "Times polars", "Times pandas"],
-        (row for order in ("time", "tag") for row in _history_rows(order)),
+        ["Readings", "M readings/s", "Times polars", "Times pandas"],
+        _history_rows(),
     )
     print_table(
         "Readings from socket to decision. Target: 2x the loop with a dict",
-        ["Readings a message", "The loop, k readings/s", "The service, times that", "With the journal"],
+        ["Readings a message", "The loop, k readings/s", "The service with its journal, times that"],
         _line_rows(),
     )

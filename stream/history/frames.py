@@ -22,8 +22,8 @@ from beltwise.stream.datasets.executors import Executor
 from beltwise.stream.datasets.sensors import KEY, POSITION, SensorRecordings, holds_parts
 from beltwise.stream.history.choosing import TagChoice, chosen_tags
 from beltwise.stream.history.rates import core_of
-from beltwise.stream.history.reading import History, read_history
-from beltwise.stream.history.shape import long_columns
+from beltwise.stream.history.reading import History, read_history, report_on
+from beltwise.stream.history.shape import file_for_each_tag, long_columns
 from beltwise.stream.history.times import written
 from beltwise.stream.log import DEFAULT_SOURCE
 from beltwise.stream.pipeline.layout import MAIN, Layout
@@ -32,6 +32,7 @@ from beltwise.stream.readings.holding import SECOND, Frames, Series, Timing
 from beltwise.stream.readings.source import TagSource
 from beltwise.stream.tables import Tables, open_tables, open_writer
 from beltwise.stream.tables.many import FILE_COLUMN, File, open_files
+from beltwise.stream.tables.writing import write_scratch
 
 log = logging.getLogger("beltwise")
 _OFTEN_STALE = 0.05
@@ -93,9 +94,8 @@ def _framed(table: Tables, config: Config, models: Mapping[str, Model] | None, e
     if clash := {columns.time, columns.group} & set(channels):
         raise InputError(f"{table.name}: a tag and a column are both named {clash.pop()!r}; rename the column")
     with TemporaryDirectory(prefix="beltwise-") as scratch:
-        with open_writer(path := Path(scratch) / "frames.parquet") as writer:
-            for rows in _rows(history, sources, timing, categories, given.label):
-                writer.write(rows)
+        path = Path(scratch) / "frames.parquet"
+        write_scratch(path, _rows(history, sources, timing, categories, given.label))
         del history, sources
         with open_files([File(table.name, str(path), columns)]) as frames:
             yield Framed(frames, config.model_copy(update={"data": columns}), map, tags)
@@ -144,9 +144,16 @@ def history_in(table: Tables, config: Config, channels: Sequence[str] | None) ->
     """None if the table has frames, as one does that has a column for each of a line's `channels`."""
     if channels and all(map(table.find, channels)):
         return None
-    if (columns := long_columns(table, config.data, config.training.discrete)) is None:
+    if by_file := file_for_each_tag(table, config.data):
+        history = read_history(table, by_file)
+        if not (channels or history.has_tags_side_by_side or len({each.value for each in by_file}) > 1):
+            log.info("%s: the files do not cover the same time, so they are taken for one sensor's.", table.name)
+            return None
+    elif columns := long_columns(table, config.data, config.training.discrete):
+        history = read_history(table, [columns] * len(table.files))
+    else:
         return None
-    history = read_history(table, columns)
+    report_on(history)
     if channels:
         history.require_some_of(channels)
         if unknown := [name for name in history.tags if name not in (*channels, config.data.label)]:
@@ -164,7 +171,8 @@ def require_period(history: History, period: float | None) -> None:
 
 def require_same_frames(tags: Tags, model: Model, config: Config) -> None:
     """For a second run over frames that were made with these `tags`."""
-    own = (model.feed.tags or Tags(period=tags.period)).on_line(config.tags)
+    own = (model.feed.tags or Tags()).on_line(config.tags)
+    own = own.model_copy(update={"period": own.period or tags.period})
     made, wanted = (Timing.of(each, model.inputs) for each in (tags, own))
     if made.period != wanted.period or (made.stale != wanted.stale).any():
         raise InputError(

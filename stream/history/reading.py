@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -14,16 +14,17 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.names import name_of
 from beltwise.stream.history.shape import LongColumns
-from beltwise.stream.history.times import Style, parsed, parsed_singly
-from beltwise.stream.readings.holding import NEVER, SECOND, Series
+from beltwise.stream.history.times import Style, TimeColumn, unfolded
+from beltwise.stream.readings.holding import NEVER, Series
 from beltwise.stream.readings.values import is_good, number_in
 from beltwise.stream.tables import Tables
 from beltwise.stream.tables.table import LazyChunk
 
 log = logging.getLogger("beltwise")
 _NO_WORD = -1
-_SPREADSHEET_DAYS = 32_874, 54_789
-"""The years 1990 to 2050."""
+_GOOD_ELSEWHERE = ("0", "100")
+"""A status code, as in OPC UA, and a percentage."""
+_MOST_BAD = 0.9
 _TAKING_TURNS = 0.25
 """The share of readings at which a column changes. A shift or a batch changes far less often."""
 
@@ -49,6 +50,13 @@ class History:
     @property
     def tags(self) -> list[str]:
         return sorted(name for name in self.names["tag"] if name is not None)
+
+    @property
+    def has_tags_side_by_side(self) -> bool:
+        """Whether most tags report at the middle of its time. Files of one sensor follow each other instead."""
+        time, tag = self.readings.time, self.readings.tag
+        middle = np.median(time)
+        return 2 * len(np.intersect1d(tag[time < middle], tag[time > middle])) >= max(len(self.tags), 3)
 
     def words_of(self, tag: str) -> list[str]:
         """Its values that are text."""
@@ -130,40 +138,40 @@ class History:
         return value
 
 
-def read_history(table: Tables, columns: LongColumns) -> History:
-    history = History(table.name, table.columns, columns)
-    texts = {"tag": columns.tag, "label": columns.label, "group": columns.group}
-    texts |= {f"other {name}": name for name in columns.others}
-    numberings = {role: _numbering() for role in (*texts, "word")}
+def read_history(table: Tables, by_file: Sequence[LongColumns]) -> History:
+    history = History(table.name, table.columns, by_file[0])
+    numberings: dict[str, dict[str | None, int]] = defaultdict(_numbering)
     parts: list[Series] = []
     coded: dict[str, list[Ints]] = defaultdict(list)
-    for chunk in _chunks(table, columns):
-        own = {role: _coded(chunk, column, numberings[role]) for role, column in texts.items() if column}
-        value, own["word"] = _values(chunk, columns.value, numberings["word"])
-        if columns.quality:
-            qualities, places = chunk.distinct(columns.quality)
-            is_bad = ~np.array(list(map(is_good, qualities)), bool)[places]
-            value[is_bad] = np.nan
-            own["word"] = np.where(is_bad, _NO_WORD, own["word"])
-            history.bad_quality += int(np.count_nonzero(is_bad))
-        time, history.style = _times(chunk, columns.time)
-        parts.append(Series(own.pop("tag"), time, value))
-        for role, places in own.items():
-            coded[role].append(places)
+    for file, columns in zip(table.tables(), by_file, strict=True):
+        texts = {"tag": columns.tag, "label": columns.label, "group": columns.group, "quality": columns.quality}
+        texts |= {f"other {name}": name for name in columns.others}
+        timed = file.with_times(columns.time)
+        wanted = [columns.time, *filter(None, texts.values()), *columns.more_values]
+        times = TimeColumn(columns.time, file.name)
+        for chunk in timed.lazy_chunks([columns.value], wanted):
+            own = {role: _coded(chunk, column, numberings[role]) for role, column in texts.items() if column}
+            value, own["word"] = _values(chunk, [columns.value, *columns.more_values], numberings["word"])
+            tag = np.full(len(value), numberings["tag"][columns.only_tag]) if columns.only_tag else own.pop("tag")
+            if "quality" not in own and any(each.quality for each in by_file):
+                own["quality"] = np.full(len(value), numberings["quality"][None])
+            time, history.style = times.read(chunk)
+            parts.append(Series(tag, time, value))
+            for role, places in own.items():
+                coded[role].append(places)
     if not parts:
         raise InputError(f"{table.name} has no readings; export some")
-    history.readings = Series.joined(parts)
+    history.readings = readings = Series.joined(parts)
     history.names = {role: list(numbering) for role, numbering in numberings.items() if numbering}
     history.coded = {role: np.concatenate(places) for role, places in coded.items() if role in history.names}
+    if history.style == "local":
+        groups = history.coded.get("group")
+        series = readings.tag if groups is None else groups * len(history.names["tag"]) + readings.tag
+        readings.time = unfolded(readings.time, series)
+    if "quality" in history.coded:
+        _blank_bad_readings(history)
     _require_one_machine(history)
-    _report(history)
     return history
-
-
-def _chunks(table: Tables, columns: LongColumns) -> Iterable[LazyChunk]:
-    texts = [*filter(None, (columns.time, columns.tag, columns.quality, columns.label, columns.group)), *columns.others]
-    for file in table.with_times(columns.time).tables():
-        yield from file.lazy_chunks([columns.value], texts)
 
 
 def _coded(chunk: LazyChunk, column: str, numbering: dict[str | None, int]) -> Ints:
@@ -171,29 +179,34 @@ def _coded(chunk: LazyChunk, column: str, numbering: dict[str | None, int]) -> I
     return np.array([numbering[name] for name in names], np.int64)[places]
 
 
-def _values(chunk: LazyChunk, column: str, words: dict[str | None, int]) -> tuple[Floats, Ints]:
-    """The numbers, and each row's word if it has one."""
+def _values(chunk: LazyChunk, columns: Sequence[str], words: dict[str | None, int]) -> tuple[Floats, Ints]:
+    """The numbers, and each row's word if it has one. A row's value is in the first column that has any."""
     try:
-        numbers = chunk.numbers([column])[:, 0]
+        numbers = chunk.numbers(columns[:1])[:, 0]
+        codes: Ints = np.broadcast_to(_NO_WORD, len(numbers))
     except InputError:
-        texts, places = chunk.distinct(column)
+        texts, places = chunk.distinct(columns[0])
         spelt = texts.cast(pl.Float64, strict=False)
         codes = np.full(len(texts), _NO_WORD)
         odd = (spelt.is_null() & texts.is_not_null()).arg_true()
         codes[odd.to_numpy()] = [words[text] for text in texts.gather(odd)]
-        return spelt.to_numpy()[places], codes[places]
-    return numbers, np.broadcast_to(_NO_WORD, len(numbers))
+        numbers, codes = spelt.to_numpy()[places], codes[places]
+    if columns[1:] and (is_empty := np.isnan(numbers) & (codes == _NO_WORD)).any():
+        more_numbers, more_codes = _values(chunk, columns[1:], words)
+        return np.where(is_empty, more_numbers, numbers), np.where(is_empty, more_codes, codes)
+    return numbers, codes
 
 
-def _times(chunk: LazyChunk, column: str) -> tuple[Ints, Style]:
-    if chunk.has_plain_times and (found := parsed(chunk.cells(column))):
-        return found
-    texts, places = chunk.distinct(column)
-    is_given = texts.is_not_null().to_numpy()
-    given = texts.drop_nulls()
-    times = np.full(len(texts), NEVER)
-    times[is_given], style = parsed(given) or parsed_singly(given)
-    return times[places], style
+def _blank_bad_readings(history: History) -> None:
+    """Qualities mean what they do on the line, unless the commonest shows that the historian counts otherwise."""
+    names, places = history.names["quality"], history.coded.pop("quality")
+    usual = names[np.bincount(places).argmax()]
+    is_own_code = usual in _GOOD_ELSEWHERE and "192" not in names
+    is_bad = ~np.array([name in (usual, None) if is_own_code else is_good(name) for name in names])[places]
+    history.readings.value[is_bad] = np.nan
+    if "word" in history.coded:
+        history.coded["word"][is_bad] = _NO_WORD
+    history.bad_quality = int(np.count_nonzero(is_bad))
 
 
 def _require_one_machine(history: History) -> None:
@@ -211,7 +224,7 @@ def _require_one_machine(history: History) -> None:
             )
 
 
-def _report(history: History) -> None:
+def report_on(history: History) -> None:
     rows, columns = len(history.readings), history.columns
     untimed = int(np.count_nonzero(history.readings.time == NEVER))
     if 2 * untimed > rows:
@@ -219,22 +232,15 @@ def _report(history: History) -> None:
             f"{history.name}, column {columns.time!r}: most of its cells are no dates with times, or seconds; "
             "set data.time to the right column, or data.time_format to its pattern"
         )
-    if history.bad_quality == rows:
+    if history.bad_quality > _MOST_BAD * rows:
         raise InputError(
-            f"{history.name}, column {columns.quality!r}: no reading has a good quality, such as Good, 192 or 0; "
+            f"{history.name}, column {columns.quality!r}: hardly a reading has a good quality, such as Good or 192; "
             "if it means something else, leave it out with data.ignore"
         )
-    said = "%s: %s readings of %s tags, by the columns %s."
-    log.info(said, history.name, f"{rows:,}", f"{len(history.tags):,}", listing(list(filter(None, columns[:4]))))
+    how = f"by the columns {listing(list(filter(None, columns[:4])))}" if columns.tag else "a tag from each file"
+    log.info("%s: %s readings of %s tags, %s.", history.name, f"{rows:,}", f"{len(history.tags):,}", how)
     if history.bad_quality:
         log.info("%s readings have a bad quality, and are treated as missing.", f"{history.bad_quality:,}")
-    time = history.readings.time
-    if (
-        history.style == "number"
-        and _SPREADSHEET_DAYS[0] < time.min() / SECOND <= time.max() / SECOND < _SPREADSHEET_DAYS[1]
-    ):
-        said = "%s: the times in %r are taken for seconds. If they are a spreadsheet's days, save them as dates."
-        log.warning(said, history.name, columns.time)
     if untimed:
         log.warning("%s: %s readings have no time that can be read, and are left out.", history.name, f"{untimed:,}")
     if None in history.names["tag"]:

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from beltwise.configs.schema import Columns
@@ -13,21 +14,55 @@ from beltwise.stream.tables.features import TEXT, TIME
 log = logging.getLogger("beltwise")
 
 _TAG = r"(tag|var|variable|signal|channel|metric|parameter|point|node|field|topic)(name|id|path|index|key)?"
-_VALUE = r"(tag|var|raw|float|numeric|measured)?(value|val)|v|reading"
-_QUALITY = r"(data|opc)?quality(code)?|q|statuscode"
+_VALUE = r"(tag|var|raw|float|double|numeric|measured)?(value|val)|v|reading"
+_TYPED_VALUE = r"(v|int|integer|float|double|bool|boolean|str|string|text)value"
+_QUALITY = r"(data|opc)?(quality|integrity)(code)?|q|statuscode|valid(ity)?"
+_NOTE = r"(eng|engineering)?units?|eu|uom|description|comment"
+"""Such a column of text names no tags."""
+_DATED = r"\d[-/.]\w+[-/.]\d|^\d{10}|^[345]\d{4}[.,]\d{4}"
+"""A date, a time since 1970, or a spreadsheet's day."""
 _NARROW = 6
 """A table of more columns is not long-format, unless their names say so."""
 
 
 class LongColumns(NamedTuple):
     time: str
-    tag: str
+    tag: str | None
     value: str
     quality: str | None
-    label: str | None
-    group: str | None
-    others: tuple[str, ...]
+    label: str | None = None
+    group: str | None = None
+    others: tuple[str, ...] = ()
     """Those with few different values, which might tell machines apart."""
+    more_values: tuple[str, ...] = ()
+    """For tags of other types, where `value` is empty."""
+    only_tag: str | None = None
+    """Of a file without a column of tags."""
+
+
+def file_for_each_tag(table: Tables, stated: Columns) -> list[LongColumns] | None:
+    """Each file's columns, if each has dated values of one tag. That is named by their title, or else by the file."""
+    has_roles = stated.tag or stated.item or stated.group or stated.context or stated.weight or table.find(stated.label)
+    if len(table.files) < 2 or has_roles:
+        return None
+    found = []
+    for file in table.tables():
+        if len(file.columns) > _NARROW:
+            return None
+        free = [name for name in file.columns if name not in stated.ignore or len(file.columns) == 2]
+        quality = file.require(stated.quality) if stated.quality else _quality(file, free)
+        survey = file.survey([name for name in free if name != quality and not _named(f"{_NOTE}|status", [name])])
+        clocks = [name for name, kind in survey.items() if kind == TIME and not _named(_VALUE, [name])]
+        time = file.find(stated.time) if stated.time else _time(file, clocks[:2])
+        values = [name for name in survey if name != time and not (name in clocks and len(survey) > 2)]
+        if not time or len(values) != 1:
+            return None
+        if not any(each.cells[:1].str.contains(_DATED).any() for each in file.first_cells([time, *clocks]).values()):
+            return None
+        is_general = (values[0] == stated.value or _named(_VALUE, values)) and values[0] not in (stated.features or ())
+        name = Path(file.name.removesuffix(".gz")).stem if is_general else values[0]
+        found.append(LongColumns(time, None, values[0], quality, only_tag=name))
+    return found if len({each.only_tag for each in found}) > 1 else None
 
 
 def long_columns(table: Tables, stated: Columns, discrete: Sequence[str] = ()) -> LongColumns | None:
@@ -42,15 +77,14 @@ def long_columns(table: Tables, stated: Columns, discrete: Sequence[str] = ()) -
         return None
     quality = table.require(stated.quality) if stated.quality else _quality(table, free)
     survey = table.survey(free)
-    others = {name: kind for name, kind in survey.items() if name not in (tag, value, quality)}
+    more_values = tuple(name for name in free if value and name != value and _named(_TYPED_VALUE, [name]))
+    others = {name: kind for name, kind in survey.items() if name not in (tag, value, quality, *more_values)}
     time = table.require(stated.time) if stated.time else _time(table, [n for n in others if others[n] == TIME])
     numbers = [name for name, kind in others.items() if kind is None]
     texts = [name for name, kind in others.items() if kind == TEXT and _repeats(table, name)]
+    texts = [name for name in texts if not _named(_NOTE, [name])]
     is_named = is_stated or bool(tag and value and (not numbers or (time and _repeats(table, tag))))
     if not is_named:
-        if time and value and not (tag or texts or numbers) and len(table.files) > 1:
-            said = "%s: the %r of all files is one feature. If each file is another tag, give them a column 'tag'."
-            log.warning(said, table.name, value)
         if not time or len(numbers) != (0 if value else 1) or not (tag or texts):
             return None
         if not tag and not _share_times(table, time, texts[0]) and not (value and len(texts) == 1):
@@ -71,7 +105,7 @@ def long_columns(table: Tables, stated: Columns, discrete: Sequence[str] = ()) -
     group = table.require(stated.group) if stated.group else None
     spare = [name for name, kind in others.items() if name not in (time, tag, value) and kind != TIME]
     few = tuple(name for name in spare if _repeats(table, name))
-    return LongColumns(time, tag, value, quality, table.find(stated.label), group, few)
+    return LongColumns(time, tag, value, quality, table.find(stated.label), group, few, more_values)
 
 
 def _named(pattern: str, columns: Sequence[str]) -> str | None:

@@ -60,6 +60,15 @@ def numbers(table, *names):
         lambda rows: rows.select(t_stamp=pl.col("time").dt.epoch("ms"), tagpath="tag", floatvalue="value"),
         lambda rows: rows.select(Zeit=pl.col("time").dt.strftime("%d.%m.%Y %T"), Messstelle="tag", Wert="value"),
         lambda rows: rows.select("tag", "value", Date=pl.col("time").dt.date(), Time=pl.col("time").dt.strftime("%T")),
+        lambda rows: rows.with_columns(time=(pl.col("time").dt.epoch("s") / 86_400 + 25_569).round(10)),
+        lambda rows: rows.with_columns(time=(pl.col("time").dt.epoch("s") / 86_400 + 25_569).round(6)),
+        lambda rows: rows.with_columns(time=pl.col("time").dt.epoch("s") % 86_400 + 40_000),
+        lambda rows: rows.with_columns(pl.col("time").dt.strftime("%FT%T.000Z")),
+        lambda rows: rows.with_columns(pl.col("time").dt.strftime("%FT%T+02:00")),
+        lambda rows: rows.with_columns(vValue=pl.col("value").round(0)),
+        lambda rows: rows.with_columns(
+            value=pl.when(tag="TT1").then("value"), intvalue=pl.when(tag="FT1").then("value")
+        ),
         lambda rows: pl.concat([rows, rows[:1].with_columns(time=datetime(2099, 1, 1))]),
         lambda rows: pl.concat([rows, rows[:1].with_columns(time=datetime(1970, 1, 1))]),
     ],
@@ -69,6 +78,18 @@ def test_exports_give_the_frames_of_a_pivot(frames, export, separator):
     table, tags = frames(export(PLAIN), separator)
     np.testing.assert_array_equal(numbers(table, "TT1", "FT1"), numbers(WIDE, "TT1", "FT1"))
     assert (tags.period, tags.stale_by_tag) == (10, {"FT1": 50, "TT1": 50})
+
+
+@pytest.mark.parametrize(
+    "pattern", ["%d.%m.%Y %T", "%m/%d/%Y %I:%M:%S %p", "%d-%b-%y %T", "%-d/%-m/%Y %T%.3f", "%F %T%.f"]
+)
+def test_dates_are_read_alike_all_down_a_file(frames, pattern):
+    """Its first rows are of a day on which day and month are the same."""
+    seconds = -10 * 86_400 + np.append(np.arange(0, 78_000, 15), 12 * 86_400 + np.arange(0, 90_000, 600))
+    rows = readings(a=noise(seconds)).with_columns(pl.col("time").dt.strftime(pattern))
+    table, _ = frames(rows, tags={"period": 600})
+    assert (table["time"][0], table["time"][-1]) == ("2024-03-03 00:00:00", "2024-03-16 00:50:00")
+    np.testing.assert_array_equal(numbers(table, "a")[-150:, 0], rows["value"][-150:])
 
 
 def test_defaults_follow_how_each_tag_reports(frames):
@@ -133,18 +154,52 @@ def test_each_group_is_a_source_and_a_label_may_be_a_tag(frames):
     np.testing.assert_array_equal(numbers(table, "TT1")[60:], numbers(WIDE, "TT1") + 1)
 
 
-@pytest.mark.skipif(not hasattr(time, "tzset"), reason="the zone cannot be set")
-def test_local_times_are_read_as_the_line_reads_them(frames, monkeypatch):
+@pytest.fixture
+def central_europe(monkeypatch):
+    if not hasattr(time, "tzset"):
+        pytest.skip("the zone cannot be set")
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def test_local_times_are_read_as_the_line_reads_them(frames, central_europe):
     """The clocks go forward at two."""
     texts = [f"2024-03-31 {hour:02}:{minute}:00" for hour in (0, 1, 3, 4) for minute in ("00", "20", "40")]
-    try:
-        with monkeypatch.context() as patch:
-            patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
-            time.tzset()
-            table, _ = frames(pl.DataFrame({"time": texts, "tag": "a", "value": np.arange(12) % 5}))
-    finally:
-        time.tzset()
+    table, _ = frames(pl.DataFrame({"time": texts, "tag": "a", "value": np.arange(12) % 5}))
     assert table["time"].to_list() == texts
+
+
+@pytest.mark.parametrize("order", [lambda r: r, pl.DataFrame.reverse, lambda r: r.sort("time", maintain_order=True)])
+def test_the_hour_that_comes_twice_is_kept(frames, central_europe, order):
+    texts = [f"2024-10-27 {hour:02}:{minute}:00" for hour in (0, 1, 2, 2, 3, 4) for minute in ("00", "20", "40")]
+    values = noise(texts)[1]
+    table, _ = frames(order(pl.DataFrame({"time": texts, "tag": "a", "value": values})))
+    assert table["time"].to_list() == texts
+    np.testing.assert_array_equal(numbers(table, "a")[:, 0], values)
+
+
+@pytest.mark.parametrize(("good", "bad"), [(192, 0), (1, 0), (0, 1), (0, 0x80000000), (100, 0), (True, False)])
+def test_each_historian_has_its_own_codes_of_quality(frames, good, bad):
+    table, _ = frames(PLAIN.with_columns(quality=pl.Series([bad if row == 3 else good for row in range(120)])))
+    assert table["TT1"].is_null().arg_true().to_list() == [3]
+    assert not table["FT1"].has_nulls()
+
+
+def test_a_weekend_is_no_habit_and_a_few_changes_are_no_rate(frames):
+    days = np.concatenate([np.arange(0, 86_400, 60), np.arange(259_200, 345_600, 60)])
+    deadband = days[np.random.default_rng(0).random(len(days)) < 0.2]
+    setpoint = np.cumsum([0, 3000, 9000, 5000, 2000, 11_000, 6500]), [50, 51, 52, 53, 54, 55, 56]
+    _, tags = frames(readings(flow=noise(days), level=noise(deadband, 1), setpoint=setpoint))
+    assert tags.stale_by_tag["level"] < 15_000
+    assert tags.stale_by_tag["setpoint"] == 0
+
+
+def test_a_tag_that_frames_mostly_miss_is_named(frames, caplog):
+    frames(pl.concat([PLAIN, readings(fast=noise(range(600)))]))
+    assert "miss most readings of 'fast'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -173,11 +228,34 @@ def test_values_are_pooled_where_the_config_says_so(frames, data):
     assert (table.columns, tags) == (["time", "tag", "value"], None)
 
 
-def test_files_without_a_column_of_tags_are_not_pooled_in_silence(tmp_path, caplog):
+@pytest.mark.parametrize("is_titled", [False, True])
+def test_a_file_for_each_tag(tmp_path, is_titled):
     for (tag,), rows in PLAIN.group_by("tag"):
-        rows.drop("tag").write_csv(tmp_path / f"{tag}.csv")
-    with open_frames([str(tmp_path)], Config()):
-        assert "give them a column 'tag'" in caplog.text
+        own = rows.select("time", pl.col("value").alias(tag if is_titled else "Value"), Unit=pl.lit("C"), Quality=192)
+        own.write_csv(tmp_path / f"{'export ' * is_titled}{tag}.csv")
+    with open_frames([str(tmp_path)], Config()) as found:
+        np.testing.assert_array_equal(found.table.read(["TT1", "FT1"]).numbers, numbers(WIDE, "TT1", "FT1"))
+
+
+@pytest.mark.parametrize("times", [[pl.col("time"), pl.col("time").dt.offset_by("1d")], [pl.int_range(60)] * 2])
+def test_recordings_of_one_sensor_are_no_tags(tmp_path, times):
+    for at, own in enumerate(times):
+        WIDE.select(time=own, value="TT1").write_csv(tmp_path / f"{at}.csv")
+    with open_frames([str(tmp_path)], Config()) as found:
+        assert (found.table.columns, found.tags) == (("time", "value"), None)
+
+
+def test_a_model_of_frames_holds_the_channels_that_rested(tmp_path):
+    wide = pl.DataFrame({"flow": noise(range(600))[1], "setpoint": np.repeat([50.0, 55, 52.5], 200)})
+    wide.write_csv(tmp_path / "wide.csv")
+    for model in beltwise.fit(wide), beltwise.fit_files(tmp_path / "wide.csv", all_good=True):
+        pipeline = beltwise.Pipeline(model, tags={"period": 1})
+        pipeline.push_readings(["flow", "setpoint"], [50, 55], 0)
+        pipeline.push_readings("other", 1, 1)
+        pipeline.push_readings("flow", noise(range(300))[1], np.arange(1, 301))
+        assert pipeline.counts["frames"] > 290
+        assert not pipeline.counts["tags_stale"]
+        assert pipeline.status()["tags"]["stale_by_tag"] == {"setpoint": 0}
 
 
 def test_a_model_remembers_how_its_frames_were_made(tmp_path):
