@@ -1,7 +1,6 @@
 """The journal as tables."""
 
 import logging
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,9 +16,11 @@ from beltwise.stream.tables import Writer
 from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, by_channel, texts_of
 
 
-def warn_if_dropped(journal: Journal, period: Period) -> None:
+def warn_if_dropped(journal: Journal, period: Period, what: str) -> None:
+    if what == "decisions" and any(record.start == 0 for record in journal.records(0, 1)):
+        return  # a salvage keeps these, and not the log
     oldest = min(journal.snapshots(), default=journal.end)
-    if oldest.position and math.isfinite(period.since):
+    if oldest.position:
         clock = journal.restore(oldest).state.clock
         if period.since < clock:
             logging.getLogger("beltwise").warning("The journal has dropped all before %s.", shown(clock))

@@ -43,15 +43,18 @@ class LineHistory:
     def on_a_step(self, time: float) -> float:
         """The start of the step that holds this time, if that step is longer than a second."""
         for step in sorted({part.resolution for part in self.parts} - {1}, reverse=True) if np.isfinite(time) else ():
-            if any(time // step * step in part.rows[0] for part in self.parts if part.resolution == step):
-                return time // step * step
+            start = time // step * step
+            near = (part.counts for part in self.parts if part.resolution == step)
+            if any(each.reaches(start, start + 1) and start in each.unpacked().rows[0] for each in near):
+                return start
         return time
 
     def counts(self, since: float, until: float) -> Counter[Cell]:
         counts: Counter[Cell] = Counter()
-        for part in self.parts:
+        since, until = np.floor([since, until])
+        for part in (each.counts.unpacked() for each in self.parts if each.counts.reaches(since, until)):
             time, cell, count = part.rows
-            within = (time >= np.floor(since)) & (time < np.floor(until))
+            within = (time >= since) & (time < until)
             summed = np.bincount(cell[within], count[within], len(part.cells)).astype(int)
             counts.update({part.cells[at]: summed.item(at) for at in np.flatnonzero(summed)})
         return counts

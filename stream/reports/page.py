@@ -1,5 +1,6 @@
 """A report in words and tables, as text for a terminal or as one page that needs nothing else."""
 
+from collections import Counter
 from collections.abc import Iterator
 from html import escape
 from typing import Any, NamedTuple
@@ -132,7 +133,8 @@ def _rounded(value: float) -> str:
 
 
 def _counts(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name.replace('too_late', 'too late')} {count:,}" for name, count in counts.items())
+    ranked = Counter(counts).most_common()
+    return ", ".join(f"{name.replace('too_late', 'too late')} {count:,}" for name, count in ranked)
 
 
 def _duration(seconds: float) -> str:

@@ -12,8 +12,8 @@ from beltwise.detectors.errors import InputError
 from beltwise.stream.stamps import seconds_of
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_LATEST = 4e9
-"""Seconds since 1970, in the year 2096. A larger number is in another unit."""
+_EARLIEST, _LATEST = 1e8, 4e9
+"""Seconds since 1970, in 1973 and 2096. Any other number but 0 is an hour, a date, or in another unit."""
 
 
 class Period(NamedTuple):
@@ -42,7 +42,7 @@ def _seconds(text: str, now: float, before: float, option: str) -> float:
         with suppress(ValueError):
             that_day = datetime.combine(datetime.fromtimestamp(before), TimeOfDay(*map(int, text.split(":"))))  # type: ignore[arg-type]
             return (that_day - timedelta(days=that_day.timestamp() >= before)).timestamp()
-    if not 0 <= (seconds := seconds_of(text)) < _LATEST:
+    if (seconds := seconds_of(text)) and not _EARLIEST <= seconds < _LATEST:
         raise InputError(
             f"{option}: {text!r} is not a time; give one such as 2027-01-04T06:00, a time of day such as 06:00, "
             "how long ago such as 8h, or seconds since 1970"

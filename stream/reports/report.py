@@ -52,7 +52,9 @@ def report_of(state: Path, since: float | None = None, until: float | None = Non
     events, outages = history.events(stop), outages_of(state)
     recorded_from = max((each.until for each in outages if each.cause == NOT_RECORDED), default=0.0)
     outages = [each for each in outages if each.cause != NOT_RECORDED]
-    began = min([now, recorded_from or now, *(part.began for part in history.parts if part.cells)])
+    began = min(
+        [now, recorded_from or now, *(part.began for part in history.parts if part.counts.reaches(0, math.inf))]
+    )
     start = start if math.isfinite(start) else min([began, stop, *(each.since for each in outages)])
     if max(start, began) < recorded_from:
         until_then = f" before {shown(recorded_from)}" if math.isfinite(recorded_from) else ""

@@ -74,7 +74,7 @@ def export(
         if what == "alarms":
             write_alarms(state, writer, period)
             return
-        warn_if_dropped(journal, period)
+        warn_if_dropped(journal, period, what)
         if what == "items":
             if context:
                 require_own_model(context, context_files(journal.recover().settings))

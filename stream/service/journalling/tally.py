@@ -2,19 +2,33 @@
 
 import logging
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
 
+from beltwise.detectors.arrays import Ints
 from beltwise.stream.outputs import Decisions, Event, Output
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.pipeline.scorecard import Recount
 from beltwise.stream.service.journalling.journal import Journal, Point
-from beltwise.stream.service.journalling.totals import Cell, Costs, Place, Totals, set_totals_aside, spans_in
+from beltwise.stream.service.journalling.totals import (
+    Cell,
+    CellCounts,
+    Costs,
+    Place,
+    Totals,
+    set_totals_aside,
+    spans_in,
+)
 
 _EVENTS_KEPT = frozenset(("alarm", "configured", "shift", "took_over", "fell_back", "new_class"))
+_MOST_CELLS = 1 << 28
+"""A second and a cell make one number."""
+_LOOSE_COUNTS = 1000
+"""More are packed when the second ends. With thousands of sources, a dictionary would take hundreds of megabytes."""
 
 
 def place_of(point: Point) -> Place:
@@ -24,8 +38,12 @@ def place_of(point: Point) -> Place:
 class Tally:
     def __init__(self, start: Place) -> None:
         self.start = start
-        self._counts: Counter[tuple[Any, ...]] = Counter()
-        """By the second, and the leading fields of a `Cell`."""
+        self._cells: defaultdict[tuple[Any, ...], int] = defaultdict(count().__next__)
+        """The number of each, by the fields of a `Cell`."""
+        self._counts: defaultdict[int, int] = defaultdict(int)
+        """By the second and the cell."""
+        self._packed: list[Ints] = []
+        self._second = 0
         self._events: list[Event] = []
         self._began = math.inf
         self._ended = 0.0
@@ -61,18 +79,27 @@ class Tally:
     def _add_decisions(self, batch: Decisions) -> None:
         second, context, width = int(batch.clock), batch.context or "", len(batch.actions)
         self._began = min(self._began, batch.clock)
+        if second != self._second and len(self._counts) > _LOOSE_COUNTS:
+            self._pack()
+        self._second = second
         codes = batch.action if len(batch.sources) == 1 else batch.source * width + batch.action
         if batch.audit is not None:
             codes = codes + batch.audit * (width * len(batch.sources))
-        for code, count in enumerate(np.bincount(codes).tolist()):
-            if count:
-                audited, source = divmod(code // width, len(batch.sources))
-                self._counts[second, context, batch.sources[source], batch.actions[code % width], audited > 0] += count
+        items = np.bincount(codes)
+        for code in items.nonzero()[0].tolist():
+            audited, source = divmod(code // width, len(batch.sources))
+            cell = context, batch.sources[source], batch.actions[code % width], audited > 0, None, None, None, False
+            self._counts[second * _MOST_CELLS + self._cells[cell]] += items.item(code)
+
+    def _pack(self) -> None:
+        self._packed.append(np.array([list(self._counts), list(self._counts.values())], np.int64))
+        self._counts.clear()
 
     def recount(self, change: Recount) -> None:
         fate = change.outcome
         cell = fate.context, change.source, fate.action, fate.audited, fate.report, fate.instead
-        self._counts[int(change.clock), *cell, change.label, change.item is None] += change.by
+        number = self._cells[*cell, change.label, change.item is None]
+        self._counts[int(change.clock) * _MOST_CELLS + number] += change.by
 
     def close(self, pipeline: Pipeline) -> None:
         """The span ends with the pipeline as it now stands."""
@@ -90,11 +117,8 @@ class Tally:
 
     def totals(self) -> Totals:
         """Once it is closed, any thread may ask."""
-        cells: dict[Cell, int] = {}
-        rows = [
-            (key[0], cells.setdefault(Cell(*key[1:]), len(cells)), count)
-            for key, count in self._counts.items()
-            if count
-        ]
-        table = np.array(rows, np.int64).reshape(-1, 3).T.copy()
-        return Totals(min(self._began, self._ended), self._ended, 1, list(cells), table, self._events, self._costs)
+        self._pack()
+        keys, counts = np.concatenate(self._packed, axis=1)
+        rows = np.array([*np.divmod(keys, _MOST_CELLS), counts])
+        packed = CellCounts([Cell(*fields) for fields in self._cells], rows).packed()
+        return Totals(min(self._began, self._ended), self._ended, 1, packed, self._events, self._costs)

@@ -57,15 +57,46 @@ class Costs(Struct):
         return Rule(Policy(loss=self.loss), self.classes, self.priors)
 
 
+class CellCounts(Struct):
+    cells: list[Cell]
+    rows: Ints
+    """(3, rows): the time at which the second or longer step begins, an index into `cells`, and the count."""
+
+    def summed(self, resolution: int) -> "CellCounts":
+        """With one row for each cell and step."""
+        time, cell, counts = self.rows
+        width = max(len(self.cells), 1)
+        codes, row = np.unique(time // resolution * width + cell, return_inverse=True)
+        rows = [codes // width * resolution, codes % width, np.bincount(row, counts, len(codes))]
+        return CellCounts(self.cells, np.array(rows, np.int64))
+
+    def packed(self) -> "PackedCounts":
+        time = self.rows[0]
+        first, last = (int(time.min()), int(time.max())) if len(time) else (0, -1)
+        return PackedCounts(first, last, zlib.compress(pack(self), 1))
+
+
+class PackedCounts(Struct):
+    """A report unpacks only those that reach into its period, and one at a time."""
+
+    first: int
+    last: int
+    body: bytes
+
+    def reaches(self, since: float, until: float) -> bool:
+        return self.first <= self.last and self.first < until and self.last >= since
+
+    def unpacked(self) -> CellCounts:
+        return unpack(zlib.decompress(self.body), CellCounts)
+
+
 class Totals(Struct):
     """Of one span of the log. A label that comes late is counted at its item's time, which may be earlier."""
 
     began: float
     ended: float
     resolution: int
-    cells: list[Cell]
-    rows: Ints
-    """(3, rows): the time at which the second or longer step begins, an index into `cells`, and the count."""
+    counts: PackedCounts
     events: list[Event]
     costs: list[Costs]
 
@@ -103,12 +134,12 @@ def _all_spans(state: Path) -> list[LogSpan]:
 
 
 def read_totals(state: Path, span: LogSpan) -> Totals:
-    return _FORMAT.load(span.path_in(state), lambda body: unpack(zlib.decompress(body), Totals))
+    return _FORMAT.load(span.path_in(state), lambda body: unpack(body, Totals))
 
 
 def store_totals(state: Path, span: LogSpan, totals: Totals) -> None:
     (state / TOTALS_FOLDER).mkdir(exist_ok=True)
-    _FORMAT.write(span.path_in(state), zlib.compress(pack(totals), 1))
+    _FORMAT.write(span.path_in(state), pack(totals))
 
 
 def merge_old_totals(state: Path) -> None:
@@ -149,15 +180,13 @@ def _merged(parts: Sequence[Totals], resolution: int) -> Totals:
     cells: dict[Cell, int] = {}
     rows = []
     for part in parts:
-        index = np.array([cells.setdefault(cell, len(cells)) for cell in part.cells], np.int64)
-        time, cell, counts = part.rows
-        rows.append(np.array([time // resolution, index[cell], counts]))
-    step, cell, counts = np.concatenate(rows, axis=1)
-    width = max(len(cells), 1)
-    codes, row = np.unique(step * width + cell, return_inverse=True)
-    summed = np.array([codes // width * resolution, codes % width, np.bincount(row, counts, len(codes))], np.int64)
+        own = part.counts.unpacked().summed(resolution)  # at once, since all the parts' rows may not fit in memory
+        index = np.array([cells.setdefault(cell, len(cells)) for cell in own.cells], np.int64)
+        time, cell, counts = own.rows
+        rows.append(np.array([time, index[cell], counts]))
+    merged = CellCounts(list(cells), np.concatenate(rows, axis=1)).summed(resolution).packed()
     events = [event for part in parts for event in part.events]
-    return Totals(parts[0].began, parts[-1].ended, resolution, list(cells), summed, events, _changes_of_costs(parts))
+    return Totals(parts[0].began, parts[-1].ended, resolution, merged, events, _changes_of_costs(parts))
 
 
 def _changes_of_costs(parts: Sequence[Totals]) -> list[Costs]:

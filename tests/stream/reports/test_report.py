@@ -13,11 +13,14 @@ import pytest
 
 import beltwise
 from beltwise import InputError, Receiver, Sender
+from beltwise.stream.log import Block, Tick
+from beltwise.stream.reports.gathering import LineHistory
 from beltwise.stream.reports.page import as_html, as_text
 from beltwise.stream.reports.period import period_of
 from beltwise.stream.reports.report import report_of
 from beltwise.stream.service.journalling import downtime, totals
 from beltwise.stream.service.journalling.journal import Journal
+from beltwise.stream.service.journalling.tally import Tally
 from tests.small_line import POLICY, items, trained
 
 LINE = {"policy": POLICY, "learning": {"enabled": False}}
@@ -181,7 +184,8 @@ def test_a_night_shift_across_a_change_of_the_clocks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("since", "until"), [("04/01/2027", None), ("25:00", None), ("1799042400000", None), ("1h", "2h")]
+    ("since", "until"),
+    [("04/01/2027", None), ("25:00", None), ("6", None), ("20270104", None), ("1799042400000", None), ("1h", "2h")],
 )
 def test_a_period_that_cannot_be_meant_is_refused(since, until):
     with pytest.raises(InputError, match=r"is not a time|make --until the later"):
@@ -291,3 +295,23 @@ def test_sources_share_their_labels_only_if_they_are_labelled_alike(serve):
     assert report_of(line.state)["outgoing_defects_interval"][1] < 0.03  # of about 300 audited items together
     feed("never inspected", 3000, has_labels=False)
     assert report_of(line.state)["cost"] is None
+
+
+def test_the_counts_of_many_sources_stay_right_once_they_are_packed():
+    pipeline, X, counting = beltwise.Pipeline(trained("full"), POLICY), items(1, 1200)[0], Tally(totals.Place(0, 0))
+    for second in range(1_800_000_000, 1_800_000_003):
+        counting.add(pipeline.process([Tick(second), *(Block(X[at : at + 1], f"s{at}") for at in range(len(X)))]))
+    counting.close(pipeline)
+    counts = LineHistory([counting.totals()], []).counts(1_800_000_001, math.inf)
+    assert {cell.source: count for cell, count in counts.items()} == {f"s{at}": 2 for at in range(len(X))}
+
+
+def test_an_export_of_everything_says_what_the_journal_has_dropped(serve, command, caplog):
+    line = serve(trained("full"), LINE, journal_megabytes=0.1)
+    decide(line["listen"], items(1, 200)[0])
+    command("export", "decisions", "--state", line.state)
+    assert "dropped" not in caplog.text
+    decide(line["listen"], items(2, 10_000)[0], block=200)
+    line.stop()
+    command("export", "decisions", "--state", line.state)
+    assert "has dropped all before" in caplog.text
