@@ -6,7 +6,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Values
 from beltwise.detectors.training.data.examples import Examples
-from beltwise.detectors.training.data.reading import ranked
+from beltwise.detectors.training.data.reading import instants, ranked
 from beltwise.detectors.training.fitting import set_aside
 from beltwise.stream.datasets.columns import converted, numbers_in
 from beltwise.stream.datasets.sample import KeyedItems, StratifiedSample
@@ -34,7 +34,7 @@ class Holdout(NamedTuple):
             if isinstance(self.since, str):
                 covered |= np.array([(text or "") >= self.since for text in times], bool)
             else:
-                covered |= numbers_in(times) >= self.since
+                covered |= numbers_in(instants(converted(times, float))) >= self.since
         return covered & ~np.isin(items.keys, self.exempt)
 
 
@@ -43,7 +43,7 @@ def hold_out(sample: StratifiedSample, target: str | None, seed: int) -> tuple[K
     items = sample.drawn()
     groups = _of_each(items, GROUP)
     times = _of_each(items, TIME)
-    times = None if times is None else converted(times, float)
+    times = None if times is None else instants(converted(times, float))
     ranks = (None if column is None else ranked(column, "groups")[1] + 1 for column in (groups, times))
     present, truth = np.unique(items.stratum, return_inverse=True)
     no_features = np.empty((len(truth), 0))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from itertools import compress
 from typing import Any
 
@@ -40,6 +41,21 @@ def ranked(values: Values, name: str) -> tuple[list[Any], Ints]:
     place = {value: index for index, value in enumerate(known)}
     plain = [value.item() if isinstance(value, np.generic) else value for value in known]
     return plain, np.array([place.get(value, -1) for value in listed], np.int64)
+
+
+def instants(times: Values) -> Values:
+    """ISO 8601 text as seconds, since it sorts wrongly where the zone's offset changes. Other times are kept."""
+    if times.dtype.kind not in "OU":
+        return times
+    seconds: dict[object, float] = {}
+    for text in set(listed := times.tolist()):
+        try:
+            if not is_missing(text):
+                time = datetime.fromisoformat(text)
+                seconds[text] = time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        except (TypeError, ValueError):
+            return times
+    return np.array(list(map(seconds.get, listed)), object)
 
 
 def faulty_rows(frames: Floats) -> tuple[Bools, Bools]:
@@ -83,7 +99,7 @@ def read_items(dataset: Dataset) -> tuple[Examples, list[Any], dict[str, Bools]]
         is_empty = np.logical_and.reduceat(is_empty, starts)
     weights = np.ones(len(starts)) if dataset.weights is None else _weights(dataset.weights[starts])
     groups = None if dataset.groups is None else ranked(dataset.groups[starts], "groups")[1] + 1
-    times = None if dataset.time is None else ranked(dataset.time[starts], "time")[1] + 1
+    times = None if dataset.time is None else ranked(instants(dataset.time[starts]), "time")[1] + 1
     is_labelled = truth >= 0
     faults = {
         "no label": ~is_labelled,

@@ -1,7 +1,7 @@
 """Every command reads a logger's file as it reads the clean copy."""
 
 import json
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from pathlib import Path
 
 import numpy as np
@@ -117,6 +117,18 @@ def test_day_first_dates_are_validated_in_their_true_order(command, tmp_path):
         (tmp_path / f"{name}.csv").write_text("time,v,label\n" + "".join(rows))
     line = "train {}.csv -o new.model --time time --covariance full"
     assert command(line.format("day")) == command(line.format("iso"))
+
+
+@pytest.mark.parametrize("more", ["", "--sample 200", "--sample 300 --config cap.toml"])
+def test_times_keep_their_order_when_summer_time_ends(command, tmp_path, more):
+    (tmp_path / "cap.toml").write_text('[policy]\ntarget = "bad"\nmax_miss = 0.3')
+    change = datetime(2024, 10, 27, 1, tzinfo=UTC)
+    times = [change + timedelta(seconds=10 * (row - ROWS // 2)) for row in range(ROWS)]
+    local = [time.astimezone(timezone(timedelta(hours=1 + (time < change)))).isoformat() for time in times]
+    for name, column in (("utc", [time.isoformat() for time in times]), ("local", local)):
+        table(tmp_path / f"{name}.csv", time=column, v=X[:, 0] + np.arange(ROWS) / 200, label=LABELS)
+    line = "train {}.csv -o new.model --time time --covariance full " + more
+    assert command(line.format("local")) == command(line.format("utc"))
 
 
 def table(path, **columns):
