@@ -14,9 +14,9 @@ UNIT = (
     r"|(?i:deg ?[CF]?|(?:volt|amp|ampere|watt|second|sec|ohm|degree)s?|celsius|percent"
     r"|rpm|psi[ag]?|bar[ag]|ppm|gpm|mm|dB|min)"
 )
-NO_TEXT = ["", "?"]
+NO_TEXT = ["", "?", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 DOUBTFUL_TEXT = ["na", "n/a", "#n/a", "<na>", "nan", "null"]
-NO_NUMBER = [*NO_TEXT, *DOUBTFUL_TEXT, "none"]
+NO_NUMBER = [*map(str.lower, NO_TEXT), *DOUBTFUL_TEXT, "none"]
 
 # Apostrophes already there count as part of a formula, so that removing the guard is an exact inverse.
 _FORMULA = r"['\s]*[=+\-@]"

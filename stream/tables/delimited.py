@@ -7,7 +7,7 @@ import csv
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +16,7 @@ import polars as pl
 
 from beltwise.configs.schema import FileFormat
 from beltwise.detectors.errors import InputError, listing
-from beltwise.stream.tables.body import SUMMARY, Row
+from beltwise.stream.tables.body import SUMMARY
 from beltwise.stream.tables.layout import find_layout, split
 from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source, warn
 
@@ -55,33 +55,18 @@ class Delimited(Source):
         with self._path.open("rb") as file:
             first = file.seek(max(self._body_start, size - _TAIL_SIZE * (1 + (footer or 0) // 100)))
             lines = file.read().splitlines(keepends=True)[first > self._body_start :]
-        notes: list[str] = []
-        for count, line in enumerate(reversed(lines)):
-            text = line.decode(errors="replace").strip("\0\x1a")
-            row = split([text], layout.separator, layout.quote).get(1)
-            stands_apart = any(not above.strip(b",;\t \r\n") for above in lines[-count - 2 : -count - 1])
-            is_total = row and layout.body.has_keys and not row[0] and stands_apart
-            if (
-                footer is None
-                and row
-                and not text.count(layout.quote) % 2
-                and (is_total or layout.body.is_note(row, at_an_end=True))
-            ):
-                if (
-                    row[0]
-                    and layout.body.holds(row)
-                    and sum(other.startswith(line[: len(row[0]) + 1]) for other in lines) > 1
-                ):
-                    break  # a class that is named as a summary is
-                notes.insert(0, next(filter(None, row))[:40])
-            elif count >= (footer or 0) and (row or footer is not None):
-                break
-            size -= len(line)
-        if len(notes) == 1 and notes[0].lower() in ("min", "max") and 0 not in layout.body.value_fields:
-            return self._path.stat().st_size  # Alone, it is likelier a name.
-        if notes:
-            warn(f"{self._name}: taken for notes below the data: {listing(notes)}; data.footer = 0 reads them as rows")
-        return size
+        if footer is None:
+            # A line with an odd quote is part of a cell that has line breaks, and so is data.
+            whole = list(takewhile(lambda line: not line.count(layout.quote.encode()) % 2, reversed(lines)))[::-1]
+            texts = [line.decode(errors="replace").strip("\0\x1a") for line in whole]
+            found = split(texts, layout.separator, layout.quote)
+            rows = [found.get(line, []) for line in range(1, len(whole) + 1)]
+            footer = layout.body.footer_of(rows)
+            if notes := [
+                max(row, key=layout.body.is_word)[:40] or max(row) for row in rows[len(rows) - footer :] if row
+            ]:
+                warn(f"{self._name}: taken for notes below the data: {listing(notes)}; data.footer = 0 reads them")
+        return size - sum(map(len, lines[len(lines) - footer :]))
 
     def batches(self, numbers: Collection[int], texts: Collection[int], start: Bookmark | None) -> Iterator[Batch]:
         # Told of decimal commas, polars would take `1.234` too, which in such a file is a thousand and more.
@@ -134,7 +119,11 @@ class Delimited(Source):
         return None
 
     def _read_irregular(self, block: bytes, rest: BinaryIO, lines_read: int) -> pl.DataFrame:
-        layout, lines = self._layout, block.splitlines(keepends=True)
+        layout, body, lines = self._layout, self._layout.body, block.splitlines(keepends=True)
+        # Files that were joined repeat their titles with other dates and counts.
+        titles = {row[0] for row in layout.above if body.is_word(row[0])} - {self.header[0]}
+        if 0 in body.used_fields and 0 not in body.value_fields:  # A word there may be a name.
+            titles.clear()
         # A quoted cell may run on past the end of the block.
         text = map(bytes.decode, chain(lines, map(_with_line_feeds, rest)))
         reader = csv.reader(
@@ -142,7 +131,7 @@ class Delimited(Source):
         )
         width = len(self.header)
         needed = max((field + 1 for field, name in enumerate(self.header) if name is not None), default=0)
-        least = min(needed, layout.body.width) if layout.body.value_fields else needed
+        least = min(needed, body.width) if body.value_fields else needed
         rows, places, notes = [], [], []
         while reader.line_num < len(lines):
             where = f"{self._name}, {self.unit} {lines_read + reader.line_num + 1}"
@@ -150,11 +139,11 @@ class Delimited(Source):
                 row = next(reader)
             except csv.Error as error:
                 raise InputError(f"{where}: a quoted cell does not end well ({error}); mend its quotes") from None
-            if row and (len(row) != layout.body.width or not row[self._watched][:1].isdigit()):
+            if row and (len(row) != body.width or not row[self._watched][:1].isdigit() or row[0] in titles):
                 cells = [cell.removeprefix(_MARK).strip() for cell in row]
-                if cells in layout.above and not layout.body.holds(cells):
+                if cells in layout.above and body.value_fields and not body.holds(cells):
                     row = []
-                elif self._is_note(cells, where):
+                elif body.is_note(cells) or (cells[0] in titles and not body.holds(cells)):
                     notes.append(lines_read + reader.line_num)
                     row = []
             if "".join(row[needed:]).strip() or (len(row) < least and "".join(row).strip()):
@@ -168,16 +157,6 @@ class Delimited(Source):
         if notes:
             warn(f"{self._name}: taken for notes, and not read: {self.unit} {listing(notes)}")
         return pl.DataFrame(rows, schema=self._as_text, orient="row").with_columns(pl.Series(PLACE, places))
-
-    def _is_note(self, row: Row, where: str) -> bool:
-        body, field = self._layout.body, self._watched
-        if not body.words(row) or not body.is_word(lead := "".join(row[field : field + 1])):
-            return body.is_note(row, at_an_end=False)
-        if [lead] == self.header[field : field + 1] and not body.values(row):
-            raise InputError(f"{where}: another table begins here, with other columns; save each in its own file")
-        return body.is_note(row, at_an_end=False) or any(
-            [lead] == above[field : field + 1] for above in self._layout.above
-        )
 
 
 def _with_line_feeds(text: bytes) -> bytes:

@@ -22,7 +22,7 @@ _ID_NAME = rf"(.* )?(id|uid|uuid|barcode)|id .*|item ?{_COUNTER}?|batch|lot|seri
 _TIME_NAME = (
     r"(time|ts|epoch|year|month|day|hour)( (s|sec|seconds|ms|us|ns|utc))?|(.* )?(date|datetime|t(ime)? ?stamp)( .*)?"
 )
-_CALENDAR_NAME = r"doy|julian day|day of (year|month|week)|weekday|week|minute|second|millisecond|m?sec|ms|us"
+_CALENDAR_NAME = "doy|julian day|day of (year|month|week)|weekday|minute"
 _CLOCK_WORDS = {"time", "elapsed", "uptime", "runtime", "millis", "micros", "ticks", "clock", "seconds", "minutes"}
 """A column with one of these in its name is a clock if it keeps rising, and otherwise a duration."""
 
@@ -56,9 +56,10 @@ def _by_name(words: str, values: Floats) -> str | None:
         return _ROW_NUMBER
     if is_whole and re.fullmatch(_ID_NAME, words):
         return _ID
-    if is_whole and re.fullmatch(f"{_NUMBERED}|table", words) and (np.diff(values) >= 0).all():
+    counts_up = is_whole and len(values) >= _ROWS_FOR_A_PATTERN and (np.diff(values) >= 0).all()
+    if counts_up and re.fullmatch(f"{_NUMBERED}|table", words):
         return _ID
-    is_calendar = is_whole and re.fullmatch(_CALENDAR_NAME, words)
+    is_calendar = (is_whole and re.fullmatch(_CALENDAR_NAME, words)) or (counts_up and words == "ms")
     return TIME if is_calendar or re.fullmatch(_TIME_NAME, words) else None
 
 

@@ -241,9 +241,9 @@ class FileTable(Table):
         mended = cells.as_numbers(cells.plain_numbers(bare, mark, bool(self._stated.decimal)), mark)
         if len(bad := odd.filter(mended.is_null())):
             cell = text[bad[0]].strip()[:40]
-            remedy = (
-                "set data.decimal" if re.match(cells.NUMBER_LIKE, cell) else "name it in data.missing if it is a gap"
-            )
+            remedy = "name it in data.missing if it is a gap, or set data.header or data.footer if the row is no data"
+            if re.match(cells.NUMBER_LIKE, cell):
+                remedy = "set data.decimal, since the file does not show if a point or a comma is its decimal mark"
             raise InputError(
                 f"{self._place(batch, bad[0], column)}: {cell!r} is not a plain number; "
                 f"write it like 1234{mark}5, or {remedy}"

@@ -55,6 +55,7 @@ TOA5 += '"TS","RN","C","l/s"\n"","","Avg","Avg"\n'
 INFLUX = "#group,false,false,false,false,false\n#datatype,string,string,dateTime:RFC3339,double,double\n"
 INFLUX += "#default,_result,,,,\n,result,host,_time,Temp,Flow\n"
 SETTINGS = ["Record Length,2.5e+03", "Sample Interval,1e-06", "Trigger Point,1.25e+03", ",", "Source,CH1", "Yzero,0"]
+TWO_TABLES = "Start Time,Max,Min\n3/12/2024 9:00:00,52.1,47.9\n,,\nTime,Temp,Flow\n" + rows("{t},{a},{b}")
 
 EXPORTS = {
     "Campbell": Export(TOA5 + rows('"{t}",{n},{a},{b}'), time="TIMESTAMP"),
@@ -66,6 +67,13 @@ EXPORTS = {
         "Samples\t48\t48\t\nDate\t2024/03/12\t2024/03/12\t\nY_Unit_Label\tVolts\tVolts\t\nX0\t0.0E+0\t0.0E+0\t\n"
         "***End_of_Header***\t\t\t\nX_Value\tTemp\tFlow\tComment\n" + rows("{s}\t{a}\t{b}"),
         said="rows end before 'Comment'",
+    ),
+    "LabVIEW, with decimal commas, no X and some comments": Export(
+        "LabVIEW Measurement\t\nSamples\t48\t48\t\nDelta_X\t0,5\t0,5\t\nX_Value\tTemp\tFlow\tComment\n"
+        + rows("\t{A}\t{B}", 0, 9) + rows("\t{A}\t{B}\ttouched", 9, 11) + rows("\t{A}\t{B}", 11)
+    ),
+    "a station's place above rows without a header": Export(
+        "Alamosa\n37.7 105.9 2317\n" + rows("{n} {n} {a} {b}"), ("column 3", "column 4"), said="no header above line 3"
     ),
     "NI, a time for each channel": Export("X_Value\tTemp\tX_Value\tFlow\n" + rows("{s}\t{a}\t{s}\t{b}")),
     "Keysight": Export("x-axis,1,2\nsecond,Volt,Volt\n" + rows("{n}E-06,{a},{b}"), ("1", "2")),
@@ -136,13 +144,8 @@ EXPORTS = {
         "FLUKE 289,V1.16\nStart Time,Max,Min\n3/12/2024 9:00:00,52.1,47.9\n\nReading,Start Time,Temp,Flow\n"
         + rows("{n},{t.month}/{t.day}/{t:%Y %T},{a} °C,{b} l/s"),
         time="Start Time",
-        said="line 3 are taken for part of the title",
     ),
-    "Fluke, saved again": Export(
-        "Start Time,Max,Min\n3/12/2024 9:00:00,52.1,47.9\n,,\nTime,Temp,Flow\n" + rows("{t},{a},{b}"),
-        time="Time",
-        said="line 2 are taken for part of the title",
-    ),
+    "Fluke, saved again": Export(TWO_TABLES, time="Time", settings={"header": 4}),
     "Grafana": Export('sep=,\n"Time","Temp","Flow"\n' + rows("{t},{a} °C,{b}%"), time="Time"),
     "date and time apart": Export("Date;Time;Temp;Flow\n" + rows("{t:%d/%m/%Y;%H:%M};{A};{B}"), time="Time"),
     "R write.table": Export('"Temp" "Flow"\n' + rows('"{n}" {a} {b}')),
@@ -151,7 +154,7 @@ EXPORTS = {
     "MATLAB writematrix": Export("\ufeff" + rows("{a},{b}"), settings={"header": ["Temp", "Flow"]}),
     "Octave": Export("# name: x\n# rows: 48\n# columns: 2\n" + rows(" {a} {b}") + "\n\n", NAMELESS, said="no header"),
     "numpy": Export("# Temp Flow\n" + rows("{a:.18e} {b:.18e}")),
-    "pandas, by position": Export("0,1\n" + rows("{a},{b}"), ("0", "1")),
+    "pandas, by position": Export("0,1\n" + rows("{a},{b}"), ("0", "1"), said="data.header = 0"),
     "ImageJ": Export(
         " ,Temp,Flow\n" + rows("{n},{a},{b}") + "Mean,49.88,5.30\nSD,1.57,1.08\nMin,45.35,2.8\nMax,52.99,7.0\n",
         said="'Mean', 'SD', 'Min', 'Max'",
@@ -159,6 +162,13 @@ EXPORTS = {
     "summary under names": Export(
         "part,Temp,Flow\n" + rows("p{n},{a},{b}") + "Average,50,5\n\nChecked by the shift leader,,\n", said="'Average'"
     ),
+    "summaries named in the last column": Export(
+        "Temp,Flow,label\n" + rows("{a},{b},good") + "50,5,Mean\n1,1,SD\n", said="'Mean', 'SD'"
+    ),
+    "a total named in the last column": Export(
+        "Temp,Flow,part\n" + rows("{a},{b},p{n}") + "2400,240,Total\n", said="'Total'"
+    ),
+    "a summary above": Export("no,Temp,Flow\nMax,60,9\n" + rows("{n},{a},{b}"), said="line 2"),
     "subtotals": Export(
         "no,Temp,Flow\n" + rows("{n},{a},{b}", 0, 9) + "Subtotal,450,45\n" + rows("{n},{a},{b}", 9), said="line 11"
     ),
@@ -230,6 +240,60 @@ def test_an_export_reads_as_its_clean_copy(file, monkeypatch, kind, block_size):
 def read(path, numbers=(), texts=(), **settings):
     with open_table(path, Columns(**settings)) as table:
         return table.read(numbers, texts)
+
+
+CLEAN = {
+    "one column with spaces": "Temp C\ngrade 1\ngrade 2\ngrade 1\n",
+    "a class of one row, named like a summary": "label,a\nGood,1.5\nPoor,2\nAverage,3\n",
+    "a state named like a summary": "state,a\n" + rows("s{n},{a}") + "SD,1\n",
+    "a last class named like a summary": "a,label\n" + rows("{a},Partial", 0, 40) + rows("{a},Total", 40),
+    "that class long before": "label,a\nTotal,1.5\n" + "None,2.5\n" * 20_000 + "Total,3.5\n",
+    "a word among the ids, last": "id,a,b\n" + rows("1{n:02},{a},{b}") + "spare,1,2\n",
+    "a word among the ids, first": "id,a,b\nref,1,2\n" + rows("1{n:02},{a},{b}"),
+    "a last row without readings": "name,a,b\nAnn,1,2\nBo,3,4\nthe very last one here,,\n",
+    "line breaks in the last cells": 'name,a,note\nAnn,1.5,x\nBo,,"one\nTotal"\nCy,,y\n',
+    "a column named as its class": "a,defect\n1.5,defect\n2.5,ok\n3,defect\n",
+    "a few numbers among words": "kind,size\n" + "bolt,Min\nnut,Max\nbolt,1.5\nnut,Total\n" * 5,
+    "a name that is a value too": "Max\nMin\nMax\n",
+    "a total that is no sum": "a,damage\n1.5,Partial\n2,Partial\n9,Total\n",
+    "columns named as units": "V,A,W\n1,2,3\n4,5,7\n",
+    "falling wavenumbers": "id,4000,3990,3980,3970\ns1,.1,.2,.3,.4\ns2,.2,.3,.4,.5\n",
+    "numbered channels": "time,101,102\n" + rows("{t},{a},{b}"),
+}
+
+
+@pytest.mark.parametrize("kind", CLEAN)
+def test_a_clean_table_reads_as_polars_reads_it_without_a_warning(file, kind):
+    expected = pl.read_csv(path := file(CLEAN[kind]), infer_schema=False)
+    with open_table(path) as table:
+        assert list(table.columns) == expected.columns
+        assert len(table.read((), table.columns)) == expected.height
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TWO_TABLES, "line 4.*'Temp'.*data.header"),
+        (PLAIN + "Bad Input,Bad Input\n", "line 50.*'Bad Input'.*data.missing.*data.footer"),
+        (PLAIN.replace("\n", "\n<0.1,<0.2\n", 1), "line 2.*'<0.1'"),
+    ],
+    ids=["two tables", "codes in the last row", "limits in the first row"],
+)
+def test_a_row_that_may_be_data_is_refused_with_its_setting(file, content, message):
+    with pytest.raises(InputError, match=message), open_table(file(content)) as table:
+        table.read(table.columns[-2:])
+
+
+@pytest.mark.parametrize("summary", ["Total,3.5", "Average,1.75"])
+def test_under_a_few_rows_the_numbers_show_a_summary(file, summary):
+    with pytest.warns(BeltwiseWarning, match="notes below"):
+        assert len(read(file(f"part,x\nbolt,1.5\nnut,2\n{summary}\n"), ["x"])) == 2
+
+
+def test_a_spreadsheets_errors_are_missing_in_csv_too(file):
+    chunk = read(file("x,label\n1.5,a\n#DIV/0!,#REF!\n#VALUE!,b\n"), ["x"], ["label"])
+    assert_array_equal(chunk.numbers.ravel(), [1.5, np.nan, np.nan])
+    assert chunk.texts["label"].tolist() == ["a", None, "b"]
 
 
 def test_whole_numbers_without_a_header_are_features(file):

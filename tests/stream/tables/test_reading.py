@@ -116,7 +116,7 @@ REFUSED = {
     "thousands commas": ("mass\thue\tlabel\n1,234\t2\ta\n", "line 2, column 'mass': '1,234'"),
     "a word in the last row": (CLEAN + "ERR,1,apple\n", "line 5, column 'mass': 'ERR'.*data.missing"),
     "a word in the first row": (CLEAN.replace("151.5,0.62", "Bad,Fail"), "line 2, column 'mass': 'Bad'"),
-    "a second table": (CLEAN + "mass,label,hue\n1,a,2\n", "line 5: another table begins"),
+    "a second table": (CLEAN + "mass,label,hue\n1,a,2\n", "line 5, column 'mass': 'mass'.*data.footer"),
     "old workbook": (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as xlsx"),
     "Latin-1 far down": ((CLEAN + "1,2,a\n" * 200_000 + "1,2,caf\xe9\n").encode("latin-1"), "set data.encoding"),
     "cut gzip": (SAME["gzip"][:-9], "is damaged"),
