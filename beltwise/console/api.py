@@ -26,12 +26,14 @@ from beltwise.detectors.decisions.policy import UNKNOWN
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.settings import Settings
 from beltwise.stream.clients.alarms import Alarms
+from beltwise.stream.clients.control import ask_service
 from beltwise.stream.log import Labelling
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.reports.page import as_html
 from beltwise.stream.reports.period import period_of
 from beltwise.stream.reports.report import report_of
 from beltwise.stream.tables import open_writer
+from beltwise.stream.wire.protocol import Ask
 
 _TUNING_TABS = ("threshold", "items", "features")
 
@@ -172,10 +174,13 @@ class ConsoleApi:
         self._line.history.overrule(request.source or "", request.accepts, request.shifts, request.who)
 
     def handle(self, request: Request) -> None:
-        alarms = Alarms(self._line.state, by=request.who.strip() or getpass.getuser())
-        if any(each["id"] == request.item and version_of(each) != request.version for each in alarms.list(closed=True)):
+        status = ask_service(self._line.state, Ask())
+        known = [*status["alarms"], *status["closed_alarms"]]
+        if any(each["id"] == request.item and version_of(each) != request.version for each in known):
             raise InputError("the alarm has changed meanwhile, so nothing was done; look at it again")
-        alarms.handle(request.action, request.item, seconds=request.seconds, name=request.label.strip() or None)
+        alarms = Alarms(self._line.state, by=request.who.strip() or getpass.getuser())
+        name = request.label.strip() or None
+        alarms.handle(request.action, request.item, status["revision"], seconds=request.seconds, name=name)
 
     def plan_apply(self, request: Request) -> dict[str, Any]:
         self._line.ask()

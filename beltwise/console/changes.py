@@ -21,11 +21,10 @@ from beltwise.plant.health import Status, moved_apart
 from beltwise.stream.clients.control import ask_service, configure_service
 from beltwise.stream.log import Configure
 from beltwise.stream.pipeline.layout import MAIN
-from beltwise.stream.wire.protocol import Ask
+from beltwise.stream.wire.protocol import OUTDATED, Ask
 
 HISTORY_NAME = "policy-changes.jsonl"
 LIMIT, SENSITIVITY = "limit", "false_alarm_rate"
-_OUTDATED = "the line was changed from elsewhere, so nothing was done; close this, and look at what is in force now"
 
 
 class Tunables(NamedTuple):
@@ -121,12 +120,12 @@ class PolicyHistory:
         trouble = status["troubled_sources"].get(source)
         if not trouble or moved_apart(shifts, (trouble["proposal"] or trouble)["shifts"]):
             raise InputError("the readings have changed again, so nothing was done; close this, and look at them anew")
-        note, now = f"{'accepted' if accepts else 'rejected'} the correction of {source}", Tunables.in_force(status)
-        self._record(Configure(accepted={source: accepts}), now, now, who, note=note)
+        note = f"{'accepted' if accepts else 'rejected'} the correction of {source}"
+        self._record(Configure(accepted={source: accepts}), status, Tunables.in_force(status), who, note=note)
 
     def _status_at(self, version: str) -> Status:
         if self.version(status := ask_service(self._state, Ask())) != version:
-            raise InputError(_OUTDATED)
+            raise InputError(OUTDATED)
         return status
 
     def _apply(self, status: Status, after: Tunables, who: str, is_undo: bool) -> None:
@@ -138,19 +137,21 @@ class PolicyHistory:
             settings["front_end"] = front_end | {"monitor": monitor}
         if LIMIT in moved:
             if not self._trained or not status["model"].startswith((model := self._trained()).training_id):
-                raise InputError(_OUTDATED)
+                raise InputError(OUTDATED)
             models[MAIN] = replace(model, novelty=replace(model.novelty, limit=moved[LIMIT])).identified()
-        self._record(Configure(LineSettings(**settings), models), before, Tunables(after.policy, moved), who, is_undo)
+        self._record(Configure(LineSettings(**settings), models), status, Tunables(after.policy, moved), who, is_undo)
 
     def _record(
-        self, change: Configure, before: Tunables, after: Tunables, who: str, is_undo: bool = False, note: str = ""
+        self, change: Configure, status: Status, after: Tunables, who: str, is_undo: bool = False, note: str = ""
     ) -> None:
+        """The service refuses the change if any other has come since `status`."""
         if not who.strip():
             raise InputError("the record needs a name; say who makes this change")
+        before = Tunables.in_force(status)
         dials = {name: (before.dials[name], value) for name, value in after.dials.items() if not note}
         policies = written(before.policy), written(after.policy)
         with self._path.open("a+b") as record:  # first, so that no change is made which could not be recorded
-            configure_service(self._state, msgspec.structs.replace(change, by=who.strip()))
+            configure_service(self._state, msgspec.structs.replace(change, by=who.strip()), status["revision"])
             entry = PolicyChange(time.time(), who.strip(), getpass.getuser(), *policies, is_undo, dials, note)
             record.seek(max(record.tell() - 1, 0))
             is_cut_off = record.read(1) not in (b"", b"\n")

@@ -68,10 +68,10 @@ class Alarms:
         """Take back what the line has learnt from it, and its name."""
         return self.handle("undo", alarm, note=note)
 
-    def handle(self, action: str, alarm: int, **details: Any) -> AlarmRecord:
-        """Any of the above, by the name of its command."""
+    def handle(self, action: str, alarm: int, revision: str | None = None, **details: Any) -> AlarmRecord:
+        """Any of the above, by the name of its command. With a `revision`, only if the status still has that."""
         request = Handling.of(action, alarm, self._by, **details)
-        kept = _all_in(ask_service(self._state, Control(handling=request)))
+        kept = _all_in(ask_service(self._state, Control(handling=request, revision=revision)))
         if changed := [each for each in kept if each["id"] == request.alarm]:
             return changed[0]
         raise InputError(f"that was done, but alarm {alarm} is over, and has since made room for later ones")

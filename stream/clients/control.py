@@ -38,5 +38,6 @@ def settings_in_force(state: Path) -> LineSettings:
     return LineSettings(**ask_service(state, Ask())["settings"])
 
 
-def configure_service(state: Path, change: Configure) -> dict[str, Any]:
-    return ask_service(state, Control(pack(replace(change, by=change.by or login_name()))))
+def configure_service(state: Path, change: Configure, revision: str | None = None) -> dict[str, Any]:
+    """A change that was made from a status gives its `revision`, so that it undoes no other that came in between."""
+    return ask_service(state, Control(pack(replace(change, by=change.by or login_name())), revision=revision))

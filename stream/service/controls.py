@@ -1,5 +1,7 @@
 """Changes to a service's pipeline that come by a control message."""
 
+import secrets
+
 import msgspec
 
 from beltwise.detectors.archive import unpack
@@ -10,7 +12,24 @@ from beltwise.stream.outputs import Refused
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.peers import Peers
-from beltwise.stream.wire.protocol import Control
+from beltwise.stream.wire.protocol import OUTDATED, Control
+
+
+class Revision:
+    """Names all the controls that this run of the service has admitted, even those of the turn that is under way."""
+
+    def __init__(self) -> None:
+        self._run, self._count = secrets.token_hex(4), 0
+
+    def __str__(self) -> str:
+        return f"{self._run}-{self._count}"
+
+    def require(self, named: str | None) -> None:
+        if named not in (None, str(self)):
+            raise Refused("controls_refused", OUTDATED)
+
+    def advance(self) -> None:
+        self._count += 1
 
 
 def admit_control(control: Control, pipeline: Pipeline, receivers: Receivers, peers: Peers) -> list[Configure]:

@@ -21,7 +21,7 @@ from beltwise.detectors.model import Model
 from beltwise.stream.log import Configure, Entry, Stop, Tick
 from beltwise.stream.outputs import Decisions, Event, Output, Refusal
 from beltwise.stream.pipeline.pipeline import Pipeline
-from beltwise.stream.service.controls import admit_control
+from beltwise.stream.service.controls import Revision, admit_control
 from beltwise.stream.service.delivery.dispatch import Dispatch
 from beltwise.stream.service.delivery.outbox import Outbox
 from beltwise.stream.service.delivery.receivers import Receivers
@@ -86,6 +86,7 @@ class Service:
         claim_folder(settings.state, stack)
         self._journal, self._keeper, self._pulse = None, None, Pulse(settings.state)
         self._changes: list[Configure] = []
+        self._revision = Revision()
         if settings.journal:
             self._journal = Journal(settings.state, writable=True)
             stack.callback(self._journal.close)
@@ -162,6 +163,7 @@ class Service:
         return status | {
             "marked_contexts": [name for name, each in segmenters.items() if each.needs_markers],
             "endpoints": self.endpoints,
+            "revision": str(self._revision),
             "inputs": {each.endpoint: each.contact.status() for each in self._inputs.values()},
             "admitting": self._admitting,
             "undelivered": self._outbox.end - self._dispatch.needed,
@@ -295,9 +297,11 @@ class Service:
         return self.pipeline.travel(sources)
 
     def _admit(self, control: Control) -> list[Entry]:
+        self._revision.require(control.revision)
         changes = admit_control(control, self.pipeline, self._receivers, self._peers)
         if changes and self._keeper:
             self._keeper.prepare_for(changes, self.pipeline)
+        self._revision.advance()
         return [*changes, control.handling] if control.handling else [*changes]
 
     def _shares(self, asked: Fetch) -> StatisticsReply:

@@ -93,6 +93,9 @@ class StatisticsReply(_Envelope, tag="shares"):
     """Packed shares by context, if the peer lacks them."""
 
 
+OUTDATED = "the line was changed from elsewhere, so nothing was done; look at what is in force now"
+
+
 class Control(_Envelope):
     """For the control socket only."""
 
@@ -101,6 +104,8 @@ class Control(_Envelope):
     forget: str | None = None
     """The name of a receiver that will not return."""
     handling: Handling | None = None
+    revision: str | None = None
+    """Of the status that this was made from. It is refused if another control has come since."""
 
 
 class StatusReply(_Envelope, tag="answer"):

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 
 from beltwise import Policy, Sender, certify, fit
+from beltwise.cli import app
 from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
 from beltwise.console.trend import cost_chart
 from beltwise.detectors.errors import InputError
+from beltwise.stream.clients.connection import Connection
 from beltwise.stream.clients.control import ask_service, configure_service, settings_in_force
 from beltwise.stream.evaluation import following
 from beltwise.stream.log import Configure
-from beltwise.stream.wire.protocol import Ask
+from beltwise.stream.wire.protocol import Ask, Control
 from tests.fixtures.tuning import exchange, label, typed
 
 AUDITED = {"enabled": False, "audit": 0.2}
@@ -96,6 +98,30 @@ def test_a_change_that_a_restart_has_replaced_is_said_and_cannot_be_undone(start
     start_line(policy=Policy())
     now = session.state(Request())["line"]
     assert (now["is_overridden"], now["can_undo"]) == (True, False)
+
+
+@pytest.mark.parametrize("first", ["freeze", "apply"])
+def test_a_change_that_slips_in_before_another_is_not_undone_by_it(start_line, monkeypatch, first):
+    line = start_line(learning={})
+    session, ask = ConsoleApi("", Live(line.state)), Connection.ask
+    changes = {
+        "freeze": lambda: app(["freeze", "--state", str(line.state)], standalone_mode=False),
+        "apply": lambda: confirmed(session, "apply", typed({("miss", "grenade"): "900"})),
+    }
+
+    def overtaken(connection, request, timeout):
+        if isinstance(request, Control) and first in changes:
+            changes.pop(first)()
+        return ask(connection, request, timeout)
+
+    monkeypatch.setattr(Connection, "ask", overtaken)
+    with pytest.raises(InputError, match="changed from elsewhere"):
+        changes["apply" if first == "freeze" else "freeze"]()
+    now = settings_in_force(line.state)
+    assert (now.learning.enabled, now.policy.loss["grenade"]["jam"]) == (
+        (False, 500) if first == "freeze" else (True, 900)
+    )
+    assert len(session.state(Request())["line"]["changes"]) == (first == "apply")
 
 
 def test_the_overview_and_the_queue_have_the_items_of_every_context(start_line, held):

@@ -54,11 +54,15 @@ def freeze(
     off: Annotated[bool, Option("--off", help="Let it learn again.")] = False, state: o.State = o.DEFAULT_STATE
 ) -> None:
     """Stop a running line's learning where it stands."""
-    from beltwise.stream.clients.control import settings_in_force
+    from beltwise.configs.line import LineSettings
+    from beltwise.stream.clients.control import ask_service
     from beltwise.stream.log import Configure
+    from beltwise.stream.wire.protocol import Ask
 
-    settings = settings_in_force(o.one_line(state))
-    _configure(state, Configure(o.overridden(settings, learning=o.overridden(settings.learning, enabled=off))))
+    status = ask_service(o.one_line(state), Ask())
+    settings = LineSettings(**status["settings"])
+    change = Configure(o.overridden(settings, learning=o.overridden(settings.learning, enabled=off)))
+    _configure(state, change, status["revision"])
 
 
 def accept(source: _Source = None, state: o.State = o.DEFAULT_STATE) -> None:
@@ -139,12 +143,12 @@ def corrected_sources(status: dict[str, Any]) -> set[str]:
     return {source for source, trouble in status["troubled_sources"].items() if trouble["shifts"]}
 
 
-def _configure(state: Path, change: "Configure") -> dict[str, str]:
+def _configure(state: Path, change: "Configure", revision: str | None = None) -> dict[str, str]:
     """Returns the version that each context then runs."""
     from beltwise.stream.clients.control import ask_service, configure_service
     from beltwise.stream.wire.protocol import Ask
 
-    before, after = ask_service(state, Ask()), configure_service(state, change)
+    before, after = ask_service(state, Ask()), configure_service(state, change, revision)
     is_learning = after["settings"].get("learning", {}).get("enabled", True)
     print(f"The line now runs model {after['model']}, {'learning' if is_learning else 'frozen'}.")
     running = {name: context["model"] for name, context in after["contexts"].items()}
