@@ -5,7 +5,7 @@ import re
 from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, ValidationInfo, field_validator, model_validator
 
 from beltwise.configs.files import ConfigPath
 from beltwise.configs.service import DEFAULT_ENDPOINT
@@ -61,8 +61,8 @@ class Login(Settings):
     @model_validator(mode="after")
     def _check_login(self) -> Self:
         # No message repeats the url, which may hold a password by mistake.
-        if "@" in self.url:
-            raise ValueError("url holds a login; give username, and password_file or password_env")
+        if "@" in self.url or "?" in self.url:
+            raise ValueError("url holds a login or a query; give username, and password_file or password_env")
         try:
             parts = urlsplit(self.url)
             is_whole = parts.scheme in self.schemes and parts.hostname and parts.port != 0
@@ -92,6 +92,9 @@ class Login(Settings):
 class Topic(Settings):
     """Labels, labs' counts and actuators' reports, with the keys of the protocol."""
 
+    level_names: ClassVar[list[str]] = ["source", "key", "item", "label", "outcome", "action"]
+    """What a level in braces may be called. Empty: anything."""
+
     topic: str
     """With `+` and `#`. A level in braces matches like `+`, and names what it matched, as `{source}` does."""
     source: _Name | None = None
@@ -103,6 +106,8 @@ class Topic(Settings):
         for level in levels if last == "#" else [*levels, last]:
             if level != "+" and not PLACEHOLDER.fullmatch(level) and re.search(r"[+#{}\0]", level):
                 raise ValueError(f"topic has the level {level!r}; +, # and {{name}} stand alone, and # comes last")
+        if self.level_names:
+            _require_known("topic", self.topic, self.level_names)
         if not self.topic:
             raise ValueError("topic is empty; name one")
         return self
@@ -122,6 +127,8 @@ class ValuesTopic(Topic):
 class ReadingsTopic(ValuesTopic):
     """Values of tags, which the line holds and makes frames of."""
 
+    level_names = []
+
     tag: _Name | None = None
     """The tag's name. It may have `{field}`, `{topic}` and the topic's names."""
     retained: bool = True
@@ -135,6 +142,8 @@ class ReadingsTopic(ValuesTopic):
 
 class FramesTopic(ValuesTopic):
     """Each message is one frame, such as the measurements of one item."""
+
+    level_names = ["source", "key", "position", "context"]
 
     key: str = "key"
     """The JSON key of the item's key."""
@@ -274,9 +283,18 @@ class OpcUa(Login):
 class BridgeConfig(Settings):
     """`beltwise bridge` reads a file of its own, with `[line]` and either `[mqtt]` or `[opcua]`."""
 
+    state: ConfigPath | None = None
+    """The folder for the bridge's one small file, which is named after the config. By default the config's own."""
     line: BridgedLine = BridgedLine()
     mqtt: Mqtt | None = None
     opcua: OpcUa | None = None
+
+    @field_validator("mqtt", "opcua", mode="before")
+    @classmethod
+    def _require_a_table(cls, given: object, field: ValidationInfo) -> object:
+        if isinstance(given, str | list):  # the usual message would repeat it, and with it any password
+            raise ValueError(f"write it as one table, under [{field.field_name}]")
+        return given
 
     @model_validator(mode="after")
     def _check(self) -> Self:

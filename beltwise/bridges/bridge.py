@@ -6,13 +6,15 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 
 from beltwise.bridges.intake import Intake
 from beltwise.bridges.link import Heartbeat, PlantLink
+from beltwise.bridges.memory import BridgeMemory
 from beltwise.bridges.outflow import Outflow, status_of
 from beltwise.configs.bridge import BridgeConfig
 from beltwise.detectors.errors import InputError
-from beltwise.plant.health import health_of
+from beltwise.plant.health import Status, health_of
 from beltwise.stream.clients.connection import PATIENCE
 from beltwise.stream.clients.sender import Sender
 from beltwise.stream.service.turn import Complaints
@@ -23,15 +25,19 @@ _SECONDS_TO_FINISH = 3.0
 _log = logging.getLogger("beltwise")
 
 
-def run_bridge(config: BridgeConfig, name: str, stopping: Callable[[], bool]) -> None:
+def run_bridge(config: BridgeConfig, config_file: Path, stopping: Callable[[], bool]) -> None:
     # Windows's usual event loop cannot watch a socket for paho.
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner, ExitStack() as stack:
-        runner.run(Bridge(config, name, stack).run(stopping))
+        runner.run(Bridge(config, config_file.resolve(), stack).run(stopping))
 
 
 class Bridge:
-    def __init__(self, config: BridgeConfig, name: str, stack: ExitStack) -> None:
+    def __init__(self, config: BridgeConfig, config_file: Path, stack: ExitStack) -> None:
         self._line = line = config.line
+        name = line.name or f"{config_file.parent.name:.100}/{config_file.stem:.100}"
+        self._memory = BridgeMemory((config.state or config_file.parent) / f"{config_file.stem}.state", stack)
+        login = config.mqtt or config.opcua
+        self._should_check_deadline = bool(login and login.frames and login.decisions and not line.watching)
         self._complaints = Complaints()
         self._complaints.counts["input_refused"] = 0  # so that the sender's thread never resizes the counts
         sender = Sender(line.endpoint, key=line.key, server_key=line.server_key, on_refusal=self._note_refusal)
@@ -41,7 +47,7 @@ class Bridge:
         self._outflow = None
         self._is_writing = False
         if link.takes_decisions or link.takes_events:
-            self._outflow = outflow = Outflow(line, name, link.takes_decisions, self._complaints)
+            self._outflow = outflow = Outflow(line, name, link.takes_decisions, self._memory, self._complaints)
             stack.callback(lambda: outflow.close(acknowledge=not self._is_writing))
         self._is_ready = asyncio.Event()
 
@@ -50,18 +56,17 @@ class Bridge:
 
     def _link_for(self, config: BridgeConfig, name: str) -> PlantLink:
         link: PlantLink
+        common = config.line.source, self._intake, self._memory, self._complaints
         try:
             if config.mqtt:
                 from beltwise.bridges.mqtt import MqttLink
 
-                link = MqttLink(
-                    config.mqtt, f"{name} {config.line.endpoint}", config.line.source, self._intake, self._complaints
-                )
+                link = MqttLink(config.mqtt, f"{name} {config.line.endpoint}", *common)
             else:
                 from beltwise.bridges.opcua import OpcUaLink
 
                 assert config.opcua
-                link = OpcUaLink(config.opcua, config.line.source, self._intake, self._complaints)
+                link = OpcUaLink(config.opcua, *common)
         except ModuleNotFoundError as error:
             extra = "mqtt" if config.mqtt else "opcua"
             raise InputError(f'this bridge needs {error.name}; run pip install "beltwise[{extra}]"') from None
@@ -90,10 +95,9 @@ class Bridge:
     async def _finish(self, delivering: asyncio.Task[None], beating: asyncio.Task[None]) -> None:
         self._link.takes_input = False
         beating.cancel()
-        stored = asyncio.Event()
-        self._intake.submit(stored.set)
-        await asyncio.wait([delivering, waiting := asyncio.create_task(stored.wait())], timeout=_SECONDS_TO_FINISH)
-        waiting.cancel()
+        storing = asyncio.create_task(self._intake.stored())
+        await asyncio.wait([delivering, storing], timeout=_SECONDS_TO_FINISH)
+        storing.cancel()
         if self._is_ready.is_set():
             with suppress(OSError):
                 await asyncio.wait_for(self._link.beat(Heartbeat(False, "the bridge has stopped")), 1)
@@ -143,7 +147,7 @@ class Bridge:
         last = None
         while True:
             due = time.monotonic() + self._line.heartbeat
-            heartbeat = await self._heartbeat()
+            was_ready, heartbeat = self._is_ready.is_set(), await self._heartbeat()
             if heartbeat.state != last:
                 _log.log(
                     logging.INFO if heartbeat.alive else logging.WARNING,
@@ -152,7 +156,7 @@ class Bridge:
                     heartbeat.state,
                 )
                 last = heartbeat.state
-            if self._is_ready.is_set():
+            if was_ready:
                 with suppress(OSError):
                     await self._link.beat(heartbeat)
             await asyncio.sleep(due - time.monotonic())
@@ -160,5 +164,21 @@ class Bridge:
     async def _heartbeat(self) -> Heartbeat:
         if (status := await status_of(self._line)) is None:
             return Heartbeat(False, "the line does not answer")
-        state = "the line is running" if status["admitting"] else "the line holds its input back"
-        return Heartbeat(status["admitting"], state, health_of(status).level, status["alarms"])
+        self._check_deadline(status)
+        fault = None if status["admitting"] else "the line holds its input back"
+        if self._is_ready.is_set() and not fault:
+            try:
+                fault = await self._link.fault(status)
+            except OSError:
+                fault = "the plant does not answer"
+        health = "down" if fault else health_of(status).level
+        return Heartbeat(not fault, fault or "the line is running", health, status["alarms"])
+
+    def _check_deadline(self, status: Status) -> None:
+        deadline = status["settings"].get("deadline") or {}
+        if self._should_check_deadline and deadline.get("seconds") and deadline.get("counted_from") != "time":
+            self._should_check_deadline = False
+            _log.warning(
+                "The line's deadline leaves out the time for which a frame waits, so after an outage an old item "
+                'is acted on. Set deadline.counted_from = "time".'
+            )

@@ -23,7 +23,7 @@ _MOST_IN_A_BURST, _MOST_WAITING = 50_000, 500_000
 _SECONDS_FOR_A_BATCH = 2.0
 _SECONDS_AHEAD = 10
 _SECONDS_TO_GATHER = 0.002
-_LABEL_KEYS = {"label", "item", "key", "since", "until", "action", "found", "size", "outcome"}
+_LABEL_KEYS = {"label", "item", "key", "since", "until", "action", "found", "size", "outcome", "chosen", "count"}
 
 
 def checked(stamp: Any, what: str) -> Any:
@@ -35,6 +35,13 @@ def checked(stamp: Any, what: str) -> Any:
     if not is_sound:
         raise ValueError(f"its {what} is {stamp!r:.40}; give a number, or text of up to {LONGEST_TEXT} characters")
     return stamp
+
+
+def _whole(given: Any, what: str) -> Any:
+    try:
+        return checked(int(str(given).removesuffix(".0")), what)
+    except ValueError:
+        raise ValueError(f"its {what} is {given!r:.40}; give a whole number") from None
 
 
 class _Frame(NamedTuple):
@@ -94,21 +101,22 @@ class Intake:
         """Or a lab's count, or an actuator's report."""
         keys = {name: value for name, value in given.items() if name in _LABEL_KEYS and value is not None}
         label, outcome = keys.pop("label", None), checked(keys.pop("outcome", None), "outcome")
+        chosen, count = keys.pop("chosen", False) in (True, "true"), keys.pop("count", 1)
         label = label if isinstance(label, bool) else checked(label, "label")
         get = {name: checked(value, name) for name, value in keys.items()}.get
         period: dict[str, Any] = {"source": source, "since": get("since"), "until": get("until")}
-        item = None if get("item") is None else checked(int(str(get("item")).removesuffix(".0")), "item")
+        item = None if get("item") is None else _whole(get("item"), "item")
         send: Callable[..., None]
         if outcome is not None and item is not None:
             if outcome not in OUTCOMES:
                 raise ValueError(f"its outcome is {outcome!r:.40}; give one of {listing(OUTCOMES)}")
-            send = partial(self._sender.report, item, outcome, source=source)
+            send = partial(self._sender.report, item, outcome, source=source, count=_whole(count, "count"))
         elif label is None or not keys.keys() & {"item", "key", "since", "size"}:
             raise ValueError(f"it has {listing(given)}; give a label with an item or a key, or an outcome with an item")
         elif "size" in keys:
             send = partial(self._sender.sample, label, keys.get("found", -1), keys["size"], get("action", ""), **period)
         else:
-            send = partial(self._sender.label, item, label, key=get("key"), **period)
+            send = partial(self._sender.label, item, label, key=get("key"), chosen=chosen, **period)
         self._others.append(send)
         self.waiting += 1
 
@@ -117,6 +125,11 @@ class Intake:
         if when_stored:
             self._when_stored.append(when_stored)
         self._has_news.set()
+
+    async def stored(self) -> None:
+        """Send on what has been added, and wait until the line has it."""
+        self.submit((is_stored := asyncio.Event()).set)
+        await is_stored.wait()
 
     async def forward(self) -> None:
         while await self._has_news.wait():

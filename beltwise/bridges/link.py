@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from beltwise.bridges.outflow import Decision, Outflow
+from beltwise.plant.health import Status
 from beltwise.stream.outputs import Event
 
 SECONDS_TO_ANSWER = 5.0
@@ -12,7 +13,7 @@ SECONDS_TO_ANSWER = 5.0
 
 class Heartbeat(NamedTuple):
     alive: bool
-    """The line answers, and takes input."""
+    """The line answers and takes input, and the link has no fault."""
     state: str
     health: str = "down"
     alarms: list[dict[str, Any]] | None = None
@@ -40,6 +41,10 @@ class PlantLink(ABC):
 
     async def announce(self, event: Event) -> None:
         raise NotImplementedError
+
+    @abstractmethod
+    async def fault(self, status: Status) -> str | None:
+        """What keeps the bridge from doing its job for this line, until somebody mends it."""
 
     @abstractmethod
     async def beat(self, heartbeat: Heartbeat) -> None: ...

@@ -12,6 +12,7 @@ import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from io import BytesIO
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -24,18 +25,26 @@ from paho.mqtt.properties import Properties
 
 from beltwise.bridges.intake import Intake
 from beltwise.bridges.link import SECONDS_TO_ANSWER, Heartbeat, PlantLink
+from beltwise.bridges.memory import BridgeMemory
 from beltwise.bridges.outflow import Decision, Outflow
+from beltwise.bridges.packets import REPEATED, RETAINED, PacketSplitter
 from beltwise.bridges.topics import Router, topic_for
 from beltwise.configs.bridge import Mqtt
 from beltwise.detectors.errors import InputError
+from beltwise.plant.health import Status
 from beltwise.stream.outputs import Event
 from beltwise.stream.service.turn import Complaints
 
 _KEEPALIVE = 5
-_READ_AT_ONCE, _BYTES_AT_ONCE = 1000, 1 << 16
+_BYTES_AT_ONCE = 1 << 16
+"""More than a TLS record, so that nothing is left decrypted and unread."""
 _SECONDS_TO_CATCH_UP = 0.002
 _MOST_UNACKNOWLEDGED = 20_000
 _MOST_IN_FLIGHT = 100
+_LEAST_WINDOW = 10
+"""A broker that has kept more messages than this sends at least so many without an acknowledgement."""
+_SECONDS_FOR_A_BACKLOG = 2.0
+"""On a busy topic, its end cannot be seen."""
 _CONNECTED = 0
 """No packet has this id."""
 _NEVER_SUBSCRIBED = "beltwise/round-trip"
@@ -64,33 +73,29 @@ def _tls(settings: Mqtt) -> ssl.SSLContext:
     return context
 
 
-class _BufferedClient(paho.Client):
-    """paho asks the system three times for each message, which takes longer than all else that a bridge does."""
+class _FedClient(paho.Client):
+    """The bridge reads the socket, and feeds paho all but the messages.
+
+    paho has no public way to do so. pyproject.toml admits only the versions that are known to read through this method.
+    """
 
     _unread = BytesIO()
 
+    def feed(self, packet: bytes) -> None:
+        self._unread = BytesIO(packet)
+        self.loop_read()
+
     def _sock_recv(self, bufsize: int) -> bytes:
-        if not (part := self._unread.read(bufsize)):
-            self._unread = BytesIO(super()._sock_recv(_BYTES_AT_ONCE))
-            part = self._unread.read(bufsize)
-        return part
-
-    def _handle_on_message(self, message: paho.MQTTMessage) -> None:
-        """Without its locks and its search for a callback by topic."""
-        if self._on_message:
-            self._on_message(self, None, message)
-
-    @property
-    def has_unread(self) -> bool:
-        """Then no sign will come from the socket."""
-        opened = self.socket()
-        is_decrypted = isinstance(opened, ssl.SSLSocket) and opened.pending() > 0
-        return is_decrypted or self._unread.tell() < len(self._unread.getvalue())
+        if part := self._unread.read(bufsize):
+            return part
+        raise BlockingIOError
 
 
 class MqttLink(PlantLink):
-    def __init__(self, settings: Mqtt, name: str, source: str, intake: Intake, complaints: Complaints) -> None:
-        self._settings, self._intake, self._complaints = settings, intake, complaints
+    def __init__(
+        self, settings: Mqtt, name: str, source: str, intake: Intake, memory: BridgeMemory, complaints: Complaints
+    ) -> None:
+        self._settings, self._intake, self._memory, self._complaints = settings, intake, memory, complaints
         self.url, self._address = settings.url, urlsplit(settings.url)
         self.takes_decisions, self.takes_events = bool(settings.decisions), bool(settings.alarms or settings.events)
         self._router = Router(settings, source, intake, complaints)
@@ -104,7 +109,10 @@ class MqttLink(PlantLink):
         self._seen: dict[int, int] = {}
         """A hash of the latest message with each id, by which one that the broker sends again is known."""
         self._unacknowledged: list[int] = []
-        self._messages = 0
+        self._messages_of_qos_1 = self._backlog_from = 0
+        self._kept_since: float | None = None
+        """While the broker sends what it had kept: the earliest time at which that can have been published."""
+        self._refusals: list[str] = []
         self._client: paho.Client | None = None
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
@@ -114,19 +122,26 @@ class MqttLink(PlantLink):
         descriptor = self._socket.fileno()
         self._client, self._unacknowledged, self._lost = client, [], asyncio.Event()
         self._cause = "the broker closed the connection"
+        self._splitter, self._heard = PacketSplitter(self._is_5), time.time()
         client.on_socket_register_write = lambda *_: loop.add_writer(descriptor, client.loop_write)
         client.on_socket_unregister_write = lambda *_: loop.remove_writer(descriptor)  # type: ignore[assignment]
         client.on_socket_close = lambda *_: loop.remove_reader(descriptor)  # type: ignore[assignment]
         loop.add_reader(descriptor, self._read, client)
+        passing_the_backlog = None
         try:
             await self._open_session(client)
+            passing_the_backlog = asyncio.create_task(self._pass_the_backlog())
             on_ready()
             while not self._lost.is_set():
+                if self._kept_since is None and self.takes_input:
+                    self._intake.submit(partial(self._memory.note_heard, self._heard))
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._lost.wait(), 1)
                 client.loop_misc()
             raise ConnectionError(self._cause)
         finally:
+            if passing_the_backlog:
+                passing_the_backlog.cancel()
             if client is self._client:
                 client.loop_write()  # the last acknowledgements
             self._drop(self._cause)
@@ -175,10 +190,13 @@ class MqttLink(PlantLink):
             self._publish(topic, heartbeat._asdict() | {"time": time.time(), "counts": +self._complaints.counts}, 0)
             self._connected().loop_write()
 
-    def _connect(self) -> _BufferedClient:
+    async def fault(self, status: Status) -> str | None:
+        return f"the broker refuses the subscription to {self._refusals[0]}" if self._refusals else None
+
+    def _connect(self) -> _FedClient:
         settings, options = self._settings, dict[str, Any]()
         is_clean = not (settings.session_seconds and self._router.filters)
-        client = _BufferedClient(
+        client = _FedClient(
             CallbackAPIVersion.VERSION2,
             self._id,
             clean_session=None if self._is_5 else is_clean,
@@ -205,51 +223,81 @@ class MqttLink(PlantLink):
             raise InputError(f"{self.url}: that is no name of a host; mend url") from None
         if client.socket() is None:
             raise ConnectionError("the broker closed the connection")
-        client.on_connect = lambda _, __, flags, reason, limits: self._answer(_CONNECTED, (reason, limits))
+        client.on_connect = self._on_connect
         client.on_subscribe = lambda _, __, id, reasons, more: self._answer(id, reasons)
         client.on_unsubscribe = lambda _, __, id, reasons, more: self._answer(id, reasons)
         client.on_publish = lambda _, __, id, reason, more: self._answer(id, reason)
         client.on_disconnect = self._on_disconnect
-        client.on_message = self._on_message
         return client
 
     async def _open_session(self, client: paho.Client) -> None:
         try:
             reason, limits = await self._answered(self._expect(_CONNECTED))
         except ConnectionError as error:
-            raise ConnectionError(
-                f"{error}; check the port, whether it needs TLS or a certificate, and `version`"
-            ) from None
+            remedy = "check the port, whether it needs TLS or a certificate, and `version`"
+            raise ConnectionError(f"{error}; {remedy}") from None
         if reason.is_failure:
             raise ConnectionError(f"the broker refused the bridge ({reason}){_ADVICE.get(reason.value, '')}")
         self.decisions_at_once = min(getattr(limits, "ReceiveMaximum", _MOST_IN_FLIGHT), _MOST_IN_FLIGHT)
+        state, self._refusals = self._memory.state, []
+        for each in set(state.filters) - set(self._router.filters):  # of an earlier config; messages would come twice
+            await self._answered(self._expect(client.unsubscribe(each)[1]))
+        state.filters = self._router.filters
+        self._memory.save()
         for each in self._router.filters:
             (reason,) = await self._answered(self._expect(client.subscribe(each, 1)[1]))
             if reason.is_failure:
+                self._refusals.append(each)
                 said = f"The broker refused the subscription to {each} ({reason}); check the login's rights."
                 self._complaints.count("subscriptions_refused", said)
 
-    def _read(self, client: _BufferedClient) -> None:
+    def _on_connect(self, client: paho.Client, _: object, flags: Any, reason: Any, limits: object) -> None:
+        self._kept_since = self._memory.state.heard if flags.session_present else None
+        self._backlog_from = self._messages_of_qos_1
+        self._answer(_CONNECTED, (reason, limits))
+
+    async def _pass_the_backlog(self) -> None:
+        """The broker sends it first, but may wait for acknowledgements in between."""
+        before, give_up = self._backlog_from, math.inf
+        with suppress(ConnectionError):
+            while self._messages_of_qos_1 - before >= _LEAST_WINDOW and time.monotonic() < give_up:
+                before = self._messages_of_qos_1
+                await self._intake.stored()
+                give_up = min(give_up, time.monotonic() + _SECONDS_FOR_A_BACKLOG)
+                await self._round_trip()
+            self._kept_since = None
+
+    def _read(self, client: _FedClient) -> None:
         if client is not self._client:
             return
-        first = self._messages
-        for _ in range(_READ_AT_ONCE):
-            before = self._messages
-            if client.loop_read() or (self._messages == before and not client.has_unread):
-                break
-        if opened := cast(socket.socket | None, client.socket()):
-            if client.has_unread or self._intake.is_catching_up:
-                loop = asyncio.get_running_loop()
-                loop.remove_reader(opened)
-                loop.call_later(_SECONDS_TO_CATCH_UP * self._intake.is_catching_up, self._resume, client)
-            if quickly := getattr(socket, "TCP_QUICKACK", None):  # or a broker holds its next answers for 40 ms
-                opened.setsockopt(socket.IPPROTO_TCP, quickly, 1)
-        if self._messages > first:
-            self._complaints.counts["messages"] += self._messages - first
+        try:
+            if not (received := self._socket.recv(_BYTES_AT_ONCE)):
+                raise ConnectionError(self._cause)
+            packets = self._splitter.split(received)
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            return
+        except OSError as error:
+            self._drop(error.strerror or str(error))
+            return
+        self._heard, messages = time.time(), 0
+        for packet in packets:
+            if isinstance(packet, bytes):
+                client.feed(packet)
+            elif self.takes_input:  # the broker keeps what is not acknowledged
+                messages += 1
+                self._take(*packet)
+        if messages:
+            self._complaints.counts["messages"] += messages
             ids, self._unacknowledged = self._unacknowledged, []
             self._intake.submit((lambda: self._acknowledge(client, ids)) if ids else None)
+        if client is self._client:
+            if quickly := getattr(socket, "TCP_QUICKACK", None):  # or a broker holds its next answers for 40 ms
+                self._socket.setsockopt(socket.IPPROTO_TCP, quickly, 1)
+            if self._intake.is_catching_up:
+                asyncio.get_running_loop().remove_reader(self._socket)
+                self._resume(client)
 
-    def _resume(self, client: _BufferedClient) -> None:
+    def _resume(self, client: _FedClient) -> None:
         loop = asyncio.get_running_loop()
         if client is not self._client:
             return
@@ -257,24 +305,19 @@ class MqttLink(PlantLink):
             loop.call_later(_SECONDS_TO_CATCH_UP, self._resume, client)
         else:
             loop.add_reader(self._socket, self._read, client)
-            self._read(client)
 
-    def _on_message(self, client: paho.Client, _: object, message: paho.MQTTMessage) -> None:
-        if not self.takes_input:  # the broker keeps what is not acknowledged
-            return
-        self._messages += 1
-        try:
-            topic, payload = message.topic, bytes(message.payload)
-        except UnicodeDecodeError:  # which a broker should have refused
-            topic, payload = "?", b""
-        if message.qos:
-            self._unacknowledged.append(message.mid)
-            seen, self._seen[message.mid] = self._seen.get(message.mid), hash((topic, payload))
-            if message.dup and seen == self._seen[message.mid]:
+    def _take(self, topic: bytes, payload: bytes, flags: int, id: int) -> None:
+        kept_since = None
+        if id:
+            self._messages_of_qos_1 += 1
+            self._unacknowledged.append(id)
+            seen, self._seen[id] = self._seen.get(id), hash((topic, payload))
+            if flags & REPEATED and seen == self._seen[id]:
                 return
+            kept_since = self._kept_since
         elif not self._intake.has_room():
             return
-        self._router.take(topic, payload, message.retain, time.time())
+        self._router.take(topic.decode(errors="replace"), payload, bool(flags & RETAINED), self._heard, kept_since)
 
     def _acknowledge(self, client: paho.Client, ids: list[int]) -> None:
         if client is self._client:

@@ -1,11 +1,13 @@
 """OPC UA values: out of any node as plain ones, and into a node in its own type."""
 
 import math
+import struct
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from asyncua import ua
+from asyncua.ua.ua_binary import nodeid_to_binary
 from asyncua.ua.uaerrors import UaError
 
 from beltwise.detectors.errors import InputError
@@ -24,8 +26,9 @@ _LARGEST_COUNT = 2**31 - 1
 
 def node_id(text: str) -> ua.NodeId:
     try:
-        return ua.NodeId.from_string(text)
-    except UaError:
+        nodeid_to_binary(id := ua.NodeId.from_string(text))  # which refuses a number that is too large
+        return id
+    except (UaError, ValueError, struct.error):
         raise InputError(f"{text!r} is no node id; write it like ns=2;s=Pump.Flow or nsu=urn:plc;i=7") from None
 
 

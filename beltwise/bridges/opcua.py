@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,13 @@ from cryptography.hazmat.primitives import serialization
 
 from beltwise.bridges.intake import STAMPS, Intake, Value
 from beltwise.bridges.link import SECONDS_TO_ANSWER, Heartbeat, PlantLink
+from beltwise.bridges.memory import BridgeMemory
 from beltwise.bridges.nodes import Target, node_id, plain
 from beltwise.bridges.outflow import Decision, Outflow
 from beltwise.bridges.payloads import value_of
-from beltwise.configs.bridge import DecisionNodes, OpcUa, ReadingNodes, TriggeredNodes
+from beltwise.configs.bridge import AlarmNodes, DecisionNodes, OpcUa, ReadingNodes, TriggeredNodes
 from beltwise.detectors.errors import InputError
+from beltwise.plant.health import Status
 from beltwise.stream.service.turn import Complaints
 
 _READ_AT_ONCE = 250
@@ -36,6 +39,7 @@ _TRIGGERS_QUEUED = 1000
 _SESSION_MS = 30_000
 """A controller has room for few sessions, so a killed bridge's must soon end."""
 _SERVER_STATE = "i=2259"
+_MAY_WRITE = 1 << ua.AccessLevel.CurrentWrite
 
 
 @contextmanager
@@ -47,8 +51,9 @@ def _as_connection_error() -> Iterator[None]:
         raise ConnectionError(str(error) or "the server does not answer") from None
 
 
-def _der(path: Path, is_key: bool = False) -> bytes:
-    """From PEM or DER, whatever the file is called."""
+def _der(path: Path, setting: str) -> bytes:
+    """From PEM or DER, whatever the file is called. No message has the path, which may be the key itself by mistake."""
+    is_key = setting == "private_key"
     try:
         is_pem = b"-----BEGIN" in (content := path.read_bytes())
         if not is_key:
@@ -57,7 +62,7 @@ def _der(path: Path, is_key: bool = False) -> bytes:
         key = (serialization.load_pem_private_key if is_pem else serialization.load_der_private_key)(content, None)
     except (OSError, ValueError, TypeError):
         what = "private key without a passphrase" if is_key else "certificate"
-        raise InputError(f"{path}: no {what} can be read from it; name a PEM or DER file") from None
+        raise InputError(f"{setting}: no {what} can be read from it; name a PEM or DER file") from None
     formats = serialization.Encoding.DER, serialization.PrivateFormat.PKCS8
     return key.private_bytes(*formats, serialization.NoEncryption())
 
@@ -87,17 +92,20 @@ class _Trigger:
 
 
 class OpcUaLink(PlantLink):
-    def __init__(self, settings: OpcUa, source: str, intake: Intake, complaints: Complaints) -> None:
+    def __init__(
+        self, settings: OpcUa, source: str, intake: Intake, memory: BridgeMemory, complaints: Complaints
+    ) -> None:
+        self._memory = memory
         self._settings, self._source, self._intake, self._complaints = settings, source, intake, complaints
         self.url, self.takes_decisions = settings.url, bool(settings.decisions)
         self.is_encrypted = settings.security != "none"
         self._password = settings.read_password()
         self._keys: dict[str, Any] = {}
         if settings.certificate and settings.private_key:
-            self._uri = _application_uri(own := _der(settings.certificate))
-            self._keys = {"certificate": own, "private_key": _der(settings.private_key, is_key=True)}
+            self._uri = _application_uri(own := _der(settings.certificate, "certificate"))
+            self._keys = {"certificate": own, "private_key": _der(settings.private_key, "private_key")}
         if settings.server_certificate:
-            self._keys["server_certificate"] = _der(settings.server_certificate)
+            self._keys["server_certificate"] = _der(settings.server_certificate, "server_certificate")
         tables: list[Any] = [
             *settings.readings,
             *settings.frames,
@@ -113,15 +121,12 @@ class OpcUaLink(PlantLink):
         self._targets: dict[str, Target] = {}
         self._triggers: dict[int, _Trigger] = {}
         self._free_at: dict[int, float] = {}
-        self._written_to: set[int] = set()
-        """The tables that have the decision that is being written."""
-        self._in_doubt: int | None = None
-        """The `sequence` that was being written when the session was lost."""
         self._client: Client | None = None
         logging.getLogger("asyncua").setLevel(logging.CRITICAL + 1)  # it logs a traceback for each lost connection
 
     async def serve(self, on_ready: Callable[[], None]) -> None:
         settings, client = self._settings, Client(self.url, SECONDS_TO_ANSWER, SECONDS_TO_ANSWER)
+        away_since = self._memory.state.heard
         try:
             with _as_connection_error():
                 await self._connect(client)
@@ -130,11 +135,14 @@ class OpcUaLink(PlantLink):
                         tasks.create_task(self._poll(readings))
                     for table in (*settings.frames, *settings.labels):
                         subscription = await self._subscribe(client, table)
-                        tasks.create_task(self._follow(table, subscription))
+                        tasks.create_task(self._follow(table, subscription, away_since))
                     on_ready()
                     while True:
-                        await asyncio.sleep(1)
+                        asked = time.time()
                         await self._read([_SERVER_STATE])
+                        await asyncio.sleep(1)  # by when any item of that time has been read
+                        if self.takes_input:
+                            self._intake.submit(partial(self._memory.note_heard, asked))
         finally:
             if self._client:  # or the line would hold a tag that never goes stale, such as a setpoint
                 for readings in settings.readings:
@@ -146,14 +154,40 @@ class OpcUaLink(PlantLink):
 
     async def write(self, decisions: list[Decision], outflow: Outflow) -> None:
         while decisions:
-            for table in self._settings.decisions:
-                if table.source in (None, decisions[0]["source"]) and id(table) not in self._written_to:
+            for number, table in enumerate(self._settings.decisions):
+                is_settled = self._memory.state.sequences.get(number, 0) is None
+                if table.source in (None, decisions[0]["source"]) and not is_settled:
                     with _as_connection_error():
-                        outcome = await self._write_decision(table, decisions[0], outflow)
-                    self._written_to.add(id(table))
+                        outcome = await self._write_decision(number, decisions[0], outflow)
+                    self._note_sequence(number, None)
                     outflow.settle(decisions[0], outcome)
-            self._written_to.clear()
             del decisions[0]
+
+    async def fault(self, status: Status) -> str | None:
+        """A controller must not rely on a line whose decisions or alarms cannot reach it."""
+        contexts = status["contexts"].values()
+        actions = [action for context in contexts for action in context["possible_actions"]]
+        outputs: list[DecisionNodes | AlarmNodes] = [*self._settings.decisions, *self._settings.alarms]
+        nodes = [node for table in outputs for node in table.nodes.values()]
+        with _as_connection_error():
+            targets = {node: target for node in nodes if (target := await self._target(node))}
+            ids = [self._ids[node] for node in nodes]
+            levels = await self._connected().uaclient.read_attributes(ids, AttributeIds.UserAccessLevel) if ids else []
+        for node, level in zip(nodes, levels, strict=True):
+            rights = level.Value.Value if level.Value else None
+            if node not in targets or (rights is not None and not rights & _MAY_WRITE):
+                return f"its output cannot be written to {node}; check that node, and the login's rights"
+        try:
+            for table in self._settings.decisions:
+                for action in actions if "action" in table.nodes else ():
+                    targets[table.nodes["action"]].holding(action, table.codes)
+        except ValueError as error:
+            return f"its decisions cannot be written: {error}"
+        return None
+
+    def _note_sequence(self, table: int, sequence: int | None) -> None:
+        self._memory.state.sequences[table] = sequence
+        self._memory.save()
 
     async def beat(self, heartbeat: Heartbeat) -> None:
         settings, values = self._settings, dict[str, Any]()
@@ -284,7 +318,8 @@ class OpcUaLink(PlantLink):
                 return values
         raise ConnectionError("the server ended a subscription")
 
-    async def _follow(self, table: TriggeredNodes, subscription: Any) -> None:
+    async def _follow(self, table: TriggeredNodes, subscription: Any, away_since: float | None) -> None:
+        """An item that was waiting gets the earliest time that it can have, so that it misses its deadline."""
         trigger = self._triggers.setdefault(id(table), _Trigger())
         first, *changes = await self._changes(table, subscription)
         is_new = trigger.last is not None and bool(first)  # a controller that has restarted shows 0
@@ -294,26 +329,26 @@ class OpcUaLink(PlantLink):
             changes.insert(0, first)
         else:
             trigger.last = first
+        came = away_since if changes == [first] else None
         while True:
             if changes and self.takes_input:
-                await self._react(table, trigger, changes)
-            changes = await self._changes(table, subscription)
+                await self._react(table, trigger, changes, came or time.time())
+            changes, came = await self._changes(table, subscription), None
 
-    async def _react(self, table: TriggeredNodes, trigger: _Trigger, changes: list[Any]) -> None:
+    async def _react(self, table: TriggeredNodes, trigger: _Trigger, changes: list[Any], came: float) -> None:
         """The nodes hold only the latest item."""
         steps = [(old, new) for old, new in pairwise([trigger.last, *changes]) if new != old and new is not False]
-        is_read = bool(steps) and await self._take_item(table, steps[-1][1])
+        is_read = bool(steps) and await self._take_item(table, steps[-1][1], came)
         trigger.last = changes[-1]
         if missed := sum(trigger.items_between(*step) for step in steps) - is_read:
             said = f"{table.trigger} went on before {missed:,} of its items could be read"
             self._complaints.count("items_missed", f"{said}; have the controller wait for `taken`.", missed)
-        stored = asyncio.Event()
-        self._intake.submit(stored.set)
+        self._intake.submit()
         if table.taken:
-            await stored.wait()
+            await self._intake.stored()
             await self._write({table.taken: trigger.last})
 
-    async def _take_item(self, table: TriggeredNodes, trigger: Any) -> bool:
+    async def _take_item(self, table: TriggeredNodes, trigger: Any, came: float) -> bool:
         """Returns whether the nodes still held it."""
         *values, trigger_now = await self._read([*table.nodes.values(), table.trigger])
         if trigger_now != trigger and trigger is not True:
@@ -326,7 +361,7 @@ class OpcUaLink(PlantLink):
                 self._intake.label(source, given)
             else:
                 stamps = {name: given.pop(name) for name in STAMPS if name in given}
-                self._intake.frame(source, self._channels(given), time.time(), stamps)
+                self._intake.frame(source, self._channels(given), came, stamps)
         except ValueError as error:
             self._complain("messages_malformed", table.trigger, f"{table.trigger}: an item is left out, since {error}.")
         return True
@@ -366,8 +401,9 @@ class OpcUaLink(PlantLink):
                 )
         return all(result.is_good() for result in results)
 
-    async def _write_decision(self, table: DecisionNodes, decision: Decision, outflow: Outflow) -> str | None:
-        """Returns why it was not written, if it was not."""
+    async def _write_decision(self, number: int, decision: Decision, outflow: Outflow) -> str | None:
+        """To the table of that number. Returns why it was not written, if it was not."""
+        table = self._settings.decisions[number]
         fields = decision | {
             "flagged": int(bool(decision["flags"])),
             "posterior": decision["posterior"].get(decision["class"]),
@@ -386,10 +422,9 @@ class OpcUaLink(PlantLink):
                 self._complain("writes_refused", node, f"A decision is not written: {error}.")
                 return "failed"
         sequence = table.nodes.get("sequence")
-        if sequence and self._in_doubt is not None:
-            has_arrived = await self._read([sequence]) == [self._in_doubt]
-            self._in_doubt = None
-            if has_arrived:
+        if sequence and (in_doubt := self._memory.state.sequences.get(number)) is not None:
+            (shown,) = await self._read([sequence])
+            if self._targets[sequence].after(shown) == self._targets[sequence].after(in_doubt):  # in any type
                 return None
         count = await self._turn(table, decision, outflow)
         if outflow.seconds_left(decision) <= 0:
@@ -399,10 +434,8 @@ class OpcUaLink(PlantLink):
         if sequence:
             if outflow.seconds_left(decision) <= 0:
                 return "expired"
-            self._in_doubt = self._targets[sequence].after(count)
-            is_written = await self._write({sequence: self._in_doubt})
-            self._in_doubt = None
-            if not is_written:
+            self._note_sequence(number, following := self._targets[sequence].after(count))
+            if not await self._write({sequence: following}):
                 return "failed"
         self._free_at[id(table)] = time.monotonic() + (0 if table.taken else table.hold)
         return None

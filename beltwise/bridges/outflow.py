@@ -5,6 +5,7 @@ import math
 import time
 from typing import Any, TypeAlias
 
+from beltwise.bridges.memory import BridgeMemory, OutputPlace
 from beltwise.configs.bridge import BridgedLine
 from beltwise.stream.clients.connection import PATIENCE, Connection
 from beltwise.stream.clients.receiver import Receiver
@@ -33,7 +34,9 @@ async def status_of(line: BridgedLine) -> dict[str, Any] | None:
 class Outflow(Receiver):
     """It acknowledges an event, like a decision, only once that has been dealt with."""
 
-    def __init__(self, line: BridgedLine, name: str, takes_decisions: bool, complaints: Complaints) -> None:
+    def __init__(
+        self, line: BridgedLine, name: str, takes_decisions: bool, memory: BridgeMemory, complaints: Complaints
+    ) -> None:
         super().__init__(
             line.endpoint,
             name=name,
@@ -43,6 +46,8 @@ class Outflow(Receiver):
             server_key=line.server_key,
         )
         self._line, self._takes_decisions, self._complaints = line, takes_decisions, complaints
+        self._memory, self._resumed = memory, memory.state.place
+        self._end_of_batch: OutputPlace | None = None
         self._travel_allowed: dict[tuple[str, int], float] = {}
         self._belts: dict[str, float] | None = {}
         """How far each has run, if the line answers."""
@@ -57,6 +62,13 @@ class Outflow(Receiver):
         self._complaints.counts["outputs_lost"] = self.lost
         if batch is None or not self._takes_decisions:
             return []
+        stream, resumed = self._stream or 0, self._resumed
+        if stream == resumed.stream and batch.clock <= resumed.clock:  # the line may have missed acknowledgements
+            batch = batch[max(resumed.number - (self._taken - len(batch)), 0) :]
+        if not len(batch):
+            return []
+        self._move_to(OutputPlace(stream, self._taken - len(batch), batch.clock))
+        self._end_of_batch = OutputPlace(stream, self._taken, batch.clock)
         decisions, self._travel_allowed = list(batch), {}
         if batch.expires_travel is not None:
             items = [(each["source"], each["item"]) for each in decisions]
@@ -65,6 +77,9 @@ class Outflow(Receiver):
 
     def acknowledge(self) -> None:
         """Now, and not only at the end of a delivery, so that a bridge that is killed repeats little."""
+        if self._end_of_batch:
+            self._move_to(self._end_of_batch)
+            self._memory.save()
         if self._stream is not None and self._taken > self._acked:
             self._acked = self._taken
             self._connection.send(Ack(self._stream, self._acked, name=self.name, watching=self._watching))
@@ -88,6 +103,12 @@ class Outflow(Receiver):
         self._complaints.counts[f"decisions_{outcome}" if outcome else "decisions"] += 1
         if outcome and not self._watching:
             self.report(decision, outcome)
+
+    def _move_to(self, place: OutputPlace) -> None:
+        state = self._memory.state
+        if (place.stream, place.number) != (state.place.stream, state.place.number):
+            state.sequences = {}
+        state.place = place
 
     def _fetch(self, deadline: float) -> bool:
         return not self.events and super()._fetch(deadline)

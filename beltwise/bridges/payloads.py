@@ -44,7 +44,11 @@ def parsed(payload: bytes) -> Any:
             text = payload.decode("utf-8-sig").strip("\0 \t\r\n")
         except UnicodeDecodeError:
             raise ValueError("it is neither JSON nor text") from None
-        return json.loads(text) if text.startswith(("{", "[")) else text  # Python's own JSON has NaN
+        if not text.startswith(("{", "[")):
+            return text
+        document = json.loads(text)  # Python's own JSON has NaN
+        json.dumps(document, ensure_ascii=False).encode()  # and half a surrogate pair, which cannot be sent on
+        return document
 
 
 def value_of(given: Any) -> Value:

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 from beltwise.configs.bridge import BridgeConfig
+from beltwise.configs.line import LineSettings
 from tests.fixtures.plant_servers import mosquitto
 from tests.test_docs import blocks, follow, lines
 
@@ -29,5 +30,7 @@ def test_a_sensor_and_an_ejector_work_as_told(tmp_path):
 
 
 def test_the_example_configs_are_valid():
-    configs = [BridgeConfig(**tomllib.loads(code)) for language, code, _ in blocks("bridges") if language == "toml"]
-    assert [bool(each.mqtt) for each in configs] == [True, False]
+    mqtt, opcua, line = (tomllib.loads(code) for language, code, _ in blocks("bridges") if language == "toml")
+    assert BridgeConfig(**mqtt).mqtt
+    assert BridgeConfig(**opcua).opcua
+    assert LineSettings(**line).deadline

@@ -1,5 +1,6 @@
-"""The MQTT bridge as a process, between a real Mosquitto and a real line."""
+"""The MQTT bridge between a real Mosquitto and a real line."""
 
+import json
 import signal
 import subprocess
 import time
@@ -59,11 +60,11 @@ def test_frames_and_labels_go_in_and_decisions_come_out(version, serve, broker, 
     assert served.status()["undelivered"] == 0
 
 
-def test_readings_become_frames(serve, broker, bridge, until):
+def test_readings_become_frames(serve, broker, bridge_thread, until):
     serve(line={"tags": {"period": 0.05, "wait": 0.1, "stale": 0}})
     plant = broker.start().client("out/#")
     plant.say("tags/weight", "6.1", retain=True)
-    bridge(mqtt={"url": broker.url, "decisions": WAYS["decisions"], "readings": [{"topic": "tags/+"}]})
+    bridge_thread(mqtt={"url": broker.url, "decisions": WAYS["decisions"], "readings": [{"topic": "tags/+"}]})
 
     def decided(reading, **wanted):
         plant.got.clear()
@@ -74,8 +75,8 @@ def test_readings_become_frames(serve, broker, bridge, until):
     decided({"value": 6, "quality": "Bad"}, action="apple")
 
 
-def test_the_broker_the_bridge_and_the_service_are_killed_in_turn(launch, broker, bridge, until, ipc):
-    service, config = launch("--listen", ipc()), {"url": broker.start().url} | WAYS
+def test_the_broker_the_bridge_and_the_service_are_killed_in_turn(launch, serve, broker, bridge, until, ipc):
+    service, config = launch("--state=state", "--listen", ipc()), {"url": broker.start().url} | WAYS
     running, plant = bridge(mqtt=config), broker.client("out/#", "alive")
     until(lambda: is_alive(plant))
 
@@ -88,7 +89,7 @@ def test_the_broker_the_bridge_and_the_service_are_killed_in_turn(launch, broker
     for key in range(10, 20):
         plant.say("in/belt", item(key))
     running = bridge(mqtt=config)
-    launch("--listen", ipc())
+    serve()
     until(lambda: len(keys(plant)) == 20 and is_alive(plant) and plant.on("alive")[-1]["counts"].get("decisions") == 20)
     assert keys(plant) == list(range(20))
 
@@ -105,10 +106,10 @@ def test_the_broker_the_bridge_and_the_service_are_killed_in_turn(launch, broker
     until(lambda: keys(plant) == [20, 21, 22])
 
 
-def test_an_expired_decision_is_never_published(serve, broker, bridge, until, ipc):
+def test_an_expired_decision_is_never_published(serve, broker, bridge_thread, until, ipc):
     served, plant = serve(line={"deadline": {"seconds": 0.5}}), broker.start().client("out/#")
     broker.client("out/#", name="away").disconnect()
-    bridge(mqtt={"url": broker.url} | WAYS)
+    bridge_thread(mqtt={"url": broker.url} | WAYS)
     with beltwise.Sender(ipc()) as sender:
         broker.process.send_signal(signal.SIGSTOP)
         sender.send([0, 0], key=0)
@@ -123,9 +124,9 @@ def test_an_expired_decision_is_never_published(serve, broker, bridge, until, ip
     assert until(lambda: keys(returned)) == ["last"]
 
 
-def test_a_decision_that_the_belt_has_passed_is_never_published(serve, broker, bridge, until, ipc):
+def test_a_decision_that_the_belt_has_passed_is_never_published(serve, broker, bridge_thread, until, ipc):
     served, plant = serve(line={"deadline": {"distance": 100}}), broker.start().client("out/#")
-    bridge(mqtt={"url": broker.url} | WAYS)
+    bridge_thread(mqtt={"url": broker.url} | WAYS)
     broker.process.send_signal(signal.SIGSTOP)
     with beltwise.Sender(ipc()) as sender:
         for key, position in enumerate((0, 50, 120)):
@@ -134,6 +135,37 @@ def test_a_decision_that_the_belt_has_passed_is_never_published(serve, broker, b
     broker.process.send_signal(signal.SIGCONT)
     until(lambda: len(keys(plant)) == 2 and served.count("decisions_expired") == 1)
     assert keys(plant) == [1, 2]
+
+
+def test_a_message_counts_once_however_subscriptions_overlap(serve, broker, bridge_thread, until):
+    serve()
+    plant, config = broker.start().client("out/#"), {"url": broker.url, "decisions": "out/all"}
+    for key, ways in (
+        (0, {"frames": [{"topic": "in/+/scale"}], "readings": [{"topic": "in/belt/+"}], "labels": [{"topic": "in/#"}]}),
+        (2, {"frames": [{"topic": "+/belt/scale"}]}),  # the broker still has the subscriptions of the first
+    ):
+        stop = bridge_thread(mqtt=config | ways)
+        plant.say("in/belt/scale", item(key))
+        plant.say("in/belt/scale", item(key + 1))
+        until(lambda: key + 1 in keys(plant))  # noqa: B023
+        stop()
+    assert keys(plant) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+def test_frames_that_the_broker_has_kept_miss_their_deadline(version, serve, broker, bridge_thread, until, tmp_path):
+    """With 3.1.1, the broker sends them twenty at a time."""
+    served = serve(line={"deadline": {"seconds": 30, "counted_from": "time"}})
+    plant, config = broker.start().client("out/#"), {"url": broker.url, "version": version} | WAYS
+    bridge_thread(mqtt=config)()
+    state = json.loads((tmp_path / "bridge.state").read_text())
+    (tmp_path / "bridge.state").write_text(json.dumps(state | {"heard": state["heard"] - 60}))  # a minute goes by
+    for key in range(70):
+        plant.say("in/belt", item(key))
+    bridge_thread(mqtt=config)
+    until(lambda: served.count("decisions_expired") >= 70)
+    until(lambda: plant.say("in/belt", item(70)) or keys(plant))
+    assert set(keys(plant)) == {70}
 
 
 def test_tls_is_verified_and_the_password_is_kept_secret(serve, broker, bridge, until, tmp_path, ipc):
@@ -149,12 +181,13 @@ def test_tls_is_verified_and_the_password_is_kept_secret(serve, broker, bridge, 
         "certificate": own[0],
         "private_key": own[1],
     } | WAYS
-    refused = [
-        bridge("is not trusted", mqtt=config | {"password_file": "secret"}),
-        bridge("check the login", mqtt=config | {"ca": certificate, "password_env": "KEY"}, env={"KEY": "hunter3"}),
-    ]
-    for each in refused:
-        each.kill()
+    refused = []
+    for said, wrong in (
+        ("is not trusted", {"password_file": "secret"}),
+        ("check the login", {"ca": certificate, "password_env": "KEY"}),
+    ):
+        refused.append(bridge(said, mqtt=config | wrong, env={"KEY": "hunter3"}))
+        refused[-1].end()
     served, plant = serve(), broker.client("out/#")
     running = bridge(mqtt=config | {"ca": certificate, "password_file": "secret"})
     for key in range(100):

@@ -1,21 +1,25 @@
-"""The OPC UA bridge as a process, between a real server and a real line."""
+"""The OPC UA bridge between a real server and a real line."""
 
 import asyncio
+import json
+import shutil
 import signal
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime
 
 import pytest
 from asyncua import ua
 
 import beltwise
+from beltwise.bridges.intake import Intake
 from beltwise.bridges.link import Heartbeat
-from beltwise.bridges.nodes import Target, plain
+from beltwise.bridges.memory import BridgeMemory
+from beltwise.bridges.nodes import Target, node_id, plain
 from beltwise.bridges.opcua import OpcUaLink
 from beltwise.configs.bridge import OpcUa
-from beltwise.stream.clients.control import ask_service
+from beltwise.detectors.errors import InputError
 from beltwise.stream.service.turn import Complaints
-from beltwise.stream.wire.protocol import Ask
 from tests.fixtures.plant_servers import certify
 
 NODES = {
@@ -44,7 +48,7 @@ def nodes(**names):
 FRAMES = {"nodes": nodes(weight="Weight", red="Red", key="Serial"), **nodes(trigger="Count", taken="Taken")}
 DECISIONS = {
     "nodes": nodes(action="Eject", key="Key", class_="Class", sequence="Sequence"),
-    "codes": {"apple": False, "grenade": True},
+    "codes": {"apple": False, "grenade": True, "unknown": True},
 }
 
 
@@ -57,8 +61,8 @@ def measure(controller, number):
     controller.set(Weight=6.0 * (number % 2), Red=6 * (number % 2), Serial=str(100 + number), Count=number)
 
 
-def test_items_go_in_and_decisions_come_out_whatever_is_killed(launch, controller, bridge, until, ipc, tmp_path):
-    service = launch("--listen", ipc())
+def test_items_go_in_and_decisions_come_out_whatever_is_killed(launch, serve, controller, bridge, until, ipc):
+    service = launch("--state=state", "--listen", ipc())
     running = bridge(opcua=config(controller.start(NODES)))
 
     def is_done(number):
@@ -70,16 +74,15 @@ def test_items_go_in_and_decisions_come_out_whatever_is_killed(launch, controlle
     decided = [each for each in controller.written if each[0] in ("Eject", "Key", "Class", "Sequence")]
     assert decided[:4] == [("Eject", True), ("Key", 101), ("Class", "grenade"), ("Sequence", 1)]
 
-    until(lambda: not ask_service(tmp_path / "beltwise-state", Ask())["undelivered"])  # or the last may come again
     service.kill()
+    service.wait()
+    measure(controller, 3)
     until(lambda: controller.history("Alive")[-1:] == [False])
     beat = controller["Beat"]
-    measure(controller, 3)
-    until(lambda: controller.history("Alive")[-2:] == [False, False])
-    assert (controller["Beat"], controller["Taken"]) == (beat, 2)
-    running.kill()
+    running.end()
     running = bridge(opcua=config(controller))
-    launch("--listen", ipc())
+    assert (controller["Beat"], controller["Taken"]) == (beat, 2)
+    serve()
     until(lambda: is_done(3) and controller["Alive"] and controller["Beat"] > beat)
 
     controller.unplug()
@@ -94,6 +97,93 @@ def test_items_go_in_and_decisions_come_out_whatever_is_killed(launch, controlle
     assert running.wait() == 0
     assert not controller["Alive"]
     assert "Traceback" not in running.log()
+    is_alive = False
+    for name, value in controller.written:
+        is_alive = value if name == "Alive" else is_alive
+        assert is_alive or name != "Beat"
+
+
+def test_a_decision_is_written_once_wherever_the_bridge_dies(serve, controller, bridge, until, ipc):
+    serve()
+    controller.start(NODES)
+    with beltwise.Sender(ipc()) as sender:
+        sender.send([[6, 6], [0, 0], [6, 6]], key=[1, 2, 3])
+    settings = {"url": controller.url, "security": "none", "decisions": [DECISIONS]}
+    acted_on, started = [], []
+
+    def on_write(name):
+        if name == "Sequence":
+            acted_on.append(controller.history("Key")[-1])
+        if (len(started), name) in ((1, "Sequence"), (2, "Class")):
+            started[-1].end()
+
+    controller.on_write = on_write
+    for _ in range(2):
+        started.append(bridge("", opcua=settings))
+        started[-1].wait(60)
+    started.append(bridge(opcua=settings))
+    until(lambda: 3 in acted_on)
+    assert (acted_on, controller.history("Sequence")) == ([1, 2, 3], [1, 2, 3])
+    assert bridge("another bridge is using it", opcua=settings).wait() == 2
+
+
+def test_what_the_line_forgot_is_not_repeated_but_its_new_decisions_are_written(
+    serve, controller, bridge_thread, until, ipc, tmp_path
+):
+    """A copy of the state folder stands for a line that has lost acknowledgements, and then for a backup."""
+    controller.start(NODES)
+
+    def decide(*keys):
+        served = serve()
+        with beltwise.Sender(ipc()) as sender:
+            sender.send([[0, key / 10] for key in keys], key=list(keys))
+        return served
+
+    def restore(name):
+        shutil.rmtree(tmp_path / "state")
+        shutil.copytree(tmp_path / name, tmp_path / "state")
+
+    def bridge_until(served, key):
+        stop = bridge_thread(opcua=config(controller, frames=[]))
+        until(lambda: controller["Key"] == key)
+        stop()
+        served.stop()
+
+    for name, keys in (("first", [1]), ("third", [2, 3])):
+        decide(*keys).stop()
+        shutil.copytree(tmp_path / "state", tmp_path / name, ignore=shutil.ignore_patterns("control"))
+    bridge_until(serve(), 3)
+    restore("third")
+    bridge_until(decide(4), 4)
+    restore("first")
+    bridge_until(decide(5), 5)
+    assert controller.history("Key") == [1, 2, 3, 4, 5]
+
+
+def test_the_heartbeat_stands_still_while_decisions_cannot_be_written(serve, controller, bridge_thread, until, caplog):
+    serve()
+    controller.start(NODES)
+    for wrong, said in (
+        ({"nodes": nodes(action="Ejct")}, "cannot be written to ns=2;s=Ejct"),
+        ({"nodes": nodes(action="ReadOnly")}, "cannot be written to ns=2;s=ReadOnly"),
+        ({"codes": {"apple": False, "grenade": True}}, "`codes` lacks 'unknown'"),
+    ):
+        controller.written.clear()
+        stop = bridge_thread(opcua=config(controller, decisions=[DECISIONS | wrong]))
+        until(lambda: controller.written)
+        stop()
+        assert (set(controller.written), said in caplog.text) == ({("Alive", False)}, True)
+
+
+def test_an_item_that_has_waited_misses_its_deadline(serve, controller, bridge_thread, until, tmp_path):
+    served = serve(line={"deadline": {"seconds": 30, "counted_from": "time"}})
+    (tmp_path / "bridge.state").write_text(json.dumps({"heard": time.time() - 60}))
+    measure(controller.start(NODES), 1)
+    bridge_thread(opcua=config(controller))
+    until(lambda: controller["Taken"] == 1 and served.count("decisions_expired") == 1)
+    measure(controller, 2)
+    until(lambda: controller["Sequence"])
+    assert controller.history("Key") == [102]
 
 
 def test_readings_labels_and_bad_nodes_behind_a_login(serve, controller, bridge, until, tmp_path):
@@ -105,12 +195,13 @@ def test_readings_labels_and_bad_nodes_behind_a_login(serve, controller, bridge,
     settings = {"url": controller.url, "username": "line", "password_env": "KEY", "alive": "ns=2;s=ReadOnly"}
     settings |= {"certificate": own[0], "private_key": own[1], "server_certificate": keys[0]}
     settings |= {"readings": [readings], "labels": [labels], "decisions": [{"nodes": nodes(class_="Class"), "hold": 0}]}
-    refused = [
-        bridge("no session was opened", opcua=settings | {"server_certificate": other[0]}, env={"KEY": "hunter2"}),
-        bridge("BadUserAccessDenied", opcua=settings, env={"KEY": "hunter3"}),
-    ]
-    for each in refused:
-        each.kill()
+    refused = []
+    for said, wrong, password in (
+        ("no session was opened", {"server_certificate": other[0]}, "hunter2"),
+        ("BadUserAccessDenied", {}, "hunter3"),
+    ):
+        refused.append(bridge(said, opcua=settings | wrong, env={"KEY": password}))
+        refused[-1].end()
     running = bridge(opcua=settings, env={"KEY": "hunter2"})
     until(lambda: controller["Class"] == "grenade")
     controller.set("UncertainLastUsableValue", Weight=60.0)
@@ -127,9 +218,9 @@ def test_readings_labels_and_bad_nodes_behind_a_login(serve, controller, bridge,
     assert not any("hunter" in each.log() for each in (*refused, running))
 
 
-def test_a_decision_is_written_whole_and_in_time_or_not_at_all(serve, controller, bridge, until, ipc):
+def test_a_decision_is_written_whole_and_in_time_or_not_at_all(serve, controller, bridge_thread, until, ipc, caplog):
     served = serve(line={"deadline": {"seconds": 1}})
-    running = bridge(opcua=config(controller.start(NODES), decisions=[DECISIONS | nodes(taken="Done")]))
+    bridge_thread(opcua=config(controller.start(NODES), decisions=[DECISIONS | nodes(taken="Done")]))
     with beltwise.Sender(ipc()) as sender:
         sender.send([[0, 0], [0.1, 0]], key=["ns=2;s=Alive", 2**40])
         until(lambda: served.count("decisions_failed") == 2)
@@ -142,7 +233,8 @@ def test_a_decision_is_written_whole_and_in_time_or_not_at_all(serve, controller
         sender.send([0, 0], key=4)
         until(lambda: controller["Sequence"] == 2)
     assert (controller.history("Key"), controller.history("Eject")) == ([2, 4], [True, False])
-    assert "ns=2;s=Key holds Int32, which cannot be 'ns=2;s=Alive'" in running.log()
+    assert "ns=2;s=Key holds Int32, which cannot be 'ns=2;s=Alive'" in caplog.text
+    assert 'Set deadline.counted_from = "time"' in caplog.text
 
 
 def test_items_that_come_too_fast_are_counted_and_never_mixed_up(serve, controller, bridge, until):
@@ -162,11 +254,12 @@ def test_items_that_come_too_fast_are_counted_and_never_mixed_up(serve, controll
     assert "items_missed 3" in running.log()
 
 
-def test_alarms_show_as_they_stand(controller):
+def test_alarms_show_as_they_stand(controller, tmp_path):
     """The heartbeat is given here, since the manual's test raises a real alarm."""
     table = {"nodes": nodes(active="Eject", unacknowledged="Red", id="Key", channel="Class"), "source": "pump"}
     settings = OpcUa(url=controller.start(NODES).url, security="none", alarms=[table])
-    link = OpcUaLink(settings, "default", None, Complaints())
+    memory = BridgeMemory(tmp_path / "bridge.state", stack := ExitStack())
+    link = OpcUaLink(settings, "default", Intake(None, None), memory, Complaints())
     alarm = {"id": 7, "source": "pump", "active": True, "state": "unacknowledged", "channels": ["flow"], "name": None}
 
     async def shown(*alarms):
@@ -184,7 +277,21 @@ def test_alarms_show_as_they_stand(controller):
         serving.cancel()
         await asyncio.wait([serving])
 
-    asyncio.run(check())
+    with stack:
+        asyncio.run(check())
+
+
+@pytest.mark.parametrize("text", ["Pump.Flow", "ns=99999;i=1", "ns=2;i=99999999999", "ns=2;i=-1"])
+def test_a_bad_node_id_is_refused_at_the_start(text):
+    with pytest.raises(InputError, match="is no node id"):
+        node_id(text)
+
+
+def test_a_key_in_place_of_its_path_is_not_repeated(tmp_path):
+    keys = {"certificate": certify(tmp_path / "own")[0], "private_key": "-----BEGIN hunter2", "verify": False}
+    with pytest.raises(InputError, match="private_key: no private key") as refusal:
+        OpcUaLink(OpcUa(url="opc.tcp://127.0.0.1", **keys), "default", None, None, None)
+    assert "hunter2" not in str(refusal.value)
 
 
 def target(kind):

@@ -2,6 +2,9 @@
 
 import json
 from datetime import UTC, datetime
+from functools import cache
+from itertools import combinations, product
+from unittest.mock import Mock
 from urllib.parse import unquote
 
 import pytest
@@ -10,7 +13,7 @@ from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
 
 from beltwise.bridges.intake import Intake
-from beltwise.bridges.topics import Router, filter_of, matched, topic_for
+from beltwise.bridges.topics import Router, filter_of, matched, topic_for, without_overlap
 from beltwise.configs.bridge import BridgeConfig, Mqtt
 from beltwise.detectors.errors import InputError
 from beltwise.stream.service.turn import Complaints
@@ -132,6 +135,22 @@ def test_frames():
     assert frames({"x": [151, 0.6], "key": 7}) == [([151, 0.6], NOW, {"key": 7})]
     assert frames([{"weight": 1}, {"weight": 2}]) == [({"weight": 1}, NOW, {}), ({"weight": 2}, NOW, {})]
     assert frames(151, topic="plant/{key}") == [([151], NOW, {"key": "TT1"})]
+    assert frames([[1, 2], [3, 4]]) == [([1, 2], NOW, {}), ([3, 4], NOW, {})]
+    assert taken(151, "plant/120", "frames", topic="plant/{position}")[0] == [([151], NOW, {"position": 120})]
+
+
+def test_a_bad_frame_does_not_take_the_others_with_it():
+    got, counts = taken([{"a": 1}, {"a": 2, "key": [1]}, {"a": 3}], kind="frames")
+    assert ([x for x, *_ in got], counts) == ([{"a": 1}, {"a": 3}], {"messages_malformed": 1})
+    assert taken(b'{"a": 1, "\\ud800": 2}', kind="frames") == ([], {"messages_malformed": 1})
+
+
+def test_labels_and_reports_keep_the_keys_of_the_protocol():
+    intake = Intake(sender := Mock(), None)
+    intake.label("belt", {"item": 3, "label": "apple", "chosen": True})
+    intake.label("belt", {"item": 3, "outcome": "failed", "count": 5})
+    intake._store({}, intake._others)
+    assert (sender.label.call_args.kwargs["chosen"], sender.report.call_args.kwargs["count"]) == (True, 5)
 
 
 def test_input_is_dropped_and_counted_once_too_much_waits():
@@ -185,12 +204,30 @@ def test_topics_match_as_in_paho(template, topic, is_open):
     assert (matched(template, topic) is not None) == topic_matches_sub(filter_of(template), topic)
 
 
+def test_no_topic_matches_two_subscriptions():
+    def paths(levels):
+        return ["/".join(each) for depth in (1, 2, 3) for each in product(levels, repeat=depth)]
+
+    filters = ["#", "a/#", "+/b/#", "$a/#", *paths("ab+")[:12], "a/+/b", "+/b/+", "b/b/a"]
+    topics = [*paths("abc"), "$a/b"]
+    taken_by = cache(lambda each: {topic for topic in topics if topic_matches_sub(each, topic)})
+    for wanted in combinations(filters, 3):
+        got = [topic for each in without_overlap(wanted) for topic in taken_by(each)]
+        assert len(got) == len(set(got))
+        assert set(got) >= set().union(*map(taken_by, wanted))
+    assert without_overlap(["a/b", "a/c", "b/#", "b/c"]) == ["a/b", "a/c", "b/#"]
+
+
 @pytest.mark.parametrize(
     ("config", "said"),
     [
         ({}, "give either"),
         ({"mqtt": {"url": "mqtt://h"}}, "carries nothing"),
         ({"mqtt": {"url": "mqtt://me:hunter2@h"}}, "holds a login"),
+        ({"mqtt": {"url": "mqtt://h/?password=hunter2"}}, "holds a login"),
+        ({"mqtt": [{"url": "mqtt://h", "password": "hunter2"}]}, "one table"),
+        ({"opcua": "opc.tcp://me:hunter2@h"}, "one table"),
+        ({"mqtt": {"url": "mqtt://h", "frames": [{"topic": "a/{sorce}"}]}}, "may have 'source'"),
         ({"mqtt": {"url": "mqtt://h", "password": "hunter2"}}, "password_"),
         ({"mqtt": {"url": "h:1883"}}, "mqtts://HOST:PORT"),
         ({"mqtt": {"url": "mqtt://h", "ca": "ca.pem"}}, "begin url with mqtts"),

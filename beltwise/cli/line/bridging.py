@@ -21,5 +21,4 @@ def bridge(
     from beltwise.configs.bridge import BridgeConfig
     from beltwise.configs.files import read_settings
 
-    config, path = read_settings(config_file, BridgeConfig), config_file.resolve()
-    run_bridge(config, config.line.name or f"{path.parent.name:.100}/{path.stem:.100}", lambda: bool(signals))
+    run_bridge(read_settings(config_file, BridgeConfig), config_file, lambda: bool(signals))
