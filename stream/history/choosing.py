@@ -41,7 +41,8 @@ def chosen_tags(history: History, config: Config) -> tuple[TagChoice, dict[str |
     for name in set(given.ignore) - {*history.tags, *history.titles}:
         raise InputError(f"{history.name} has no tag {name!r} to ignore; {suggestion(name, history.tags)}")
     features = given.features or sorted(set(history.tags) - {*given.ignore, given.label})
-    features = [name for name in features if name in discrete or not _is_text(history, name)]
+    has_monitor = bool(config.front_end and config.front_end.monitor)
+    features = [name for name in features if name in discrete or not _is_text(history, name, has_monitor)]
     categories = {name: levels for name in discrete if name in features and (levels := _levels(history, name))}
     watched = Feed(front_end=config.front_end, segmenter=config.segmenter or EACH_FRAME).watched
     watched = [name for name in watched if name in history.tags]
@@ -59,11 +60,14 @@ def chosen_tags(history: History, config: Config) -> tuple[TagChoice, dict[str |
     return TagChoice(channels, features, categories, tags), sources
 
 
-def _is_text(history: History, tag: str) -> bool:
+def _is_text(history: History, tag: str, has_monitor: bool) -> bool:
+    """A switch has both its words. `Off` among `Auto` and `Manual` makes none."""
     words = history.words_of(tag)
-    if not words or any(number_in(word) is not None for word in words) or len(history.numbers_of(tag)):
+    meanings = set(map(number_in, words))
+    if None not in meanings or {0, 1} <= meanings or len(history.numbers_of(tag)):
         return False
-    log.info("Passed over the tag %r, as it holds text; --discrete would take it.", tag)
+    remedy = "a monitor takes a state as a number" if has_monitor else "--discrete would take it"
+    log.info("Passed over the tag %r, as it holds text; %s.", tag, remedy)
     return True
 
 

@@ -10,7 +10,8 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.stream.readings.holding import NEVER, SECOND
 from beltwise.stream.stamps import seconds_of
 
-_STATES = {"false": 0.0, "off": 0.0, "true": 1.0, "on": 1.0}
+_STATES = dict.fromkeys(("false", "off", "stopped", "closed", "inactive"), 0.0)
+_STATES |= dict.fromkeys(("true", "on", "running", "open", "active"), 1.0)
 _GOOD_WORDS = ("good", "true", "ok", "valid")
 _GOOD_IN_OPC_CLASSIC = range(192, 256)
 _LATEST_SECOND = 1e11

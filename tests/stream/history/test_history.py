@@ -137,6 +137,15 @@ def test_bad_quality_and_text_are_missing_and_said(frames, caplog):
     assert table["mode"].to_list() == ["auto"] * 20 + ["manual"] * 40
 
 
+def test_a_switch_has_two_words(frames):
+    words = [("pump", "Running", 0), ("pump", "Stopped", 300), ("mode", "Off", 0), ("mode", "Auto", 200)]
+    rows = PLAIN.with_columns(pl.col("value").cast(pl.String))
+    more = [(START + timedelta(seconds=second), tag, word) for tag, word, second in words]
+    table, _ = frames(pl.concat([rows, pl.DataFrame(more, rows.schema, orient="row")]))
+    assert table["pump"].to_list() == ["1"] * 30 + ["0"] * 30
+    assert "mode" not in table.columns
+
+
 def test_a_state_is_a_feature_and_a_totaliser_is_none(tmp_path):
     total = range(0, 600, 5), np.cumsum(noise(range(120))[1])
     pl.concat([PLAIN, readings(RUN=([0], [1]), total=total)]).write_csv(tmp_path / "history.csv")
