@@ -68,6 +68,9 @@ class Serving(Settings):
     """Binds a PUSH socket for decisions."""
     push_events: bool = False
     """Send events, such as drift alarms, on `push` too. They have the key `event`."""
+    push_is_actuator: bool | None = None
+    """Whether a decision that expires on `push` counts as not carried out. By default it does until a `Receiver` has
+    taken decisions, since `push` may then feed only a logger."""
     heartbeat: PositiveFloat | None = None
     """Seconds of quiet on `push` before a heartbeat event. By default 1 with a deadline, and otherwise never."""
     tap: str | None = None

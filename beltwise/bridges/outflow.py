@@ -42,6 +42,7 @@ class Outflow(Receiver):
             name=name,
             watching=line.watching or not takes_decisions,
             skip_expired=takes_decisions,
+            actuator=takes_decisions,
             key=line.key,
             server_key=line.server_key,
         )

@@ -35,8 +35,9 @@ class Receiver:
         watching: Only look. Every decision is still kept for the other receivers.
         start: A `position` saved earlier, to resume exactly there.
         timeout: Seconds without a decision after which iteration ends.
-        skip_expired: Whether to withhold decisions whose deadline has passed, as an actuator must. Unless it is
-            `watching`, the line then records them as expired. So turn it off in a reader that is no actuator.
+        skip_expired: Whether to withhold decisions whose deadline has passed, as an actuator must.
+        actuator: It acts on the decisions, so the line counts those that it withholds as not carried out. A receiver
+            becomes one with its first `report`, too. What any other withholds changes none of the line's counts.
         encoder: Gives the belt's position now, for a deadline that is a distance. Without it, the belt is taken to be
             where the line last saw it when it sent the decision.
         key, server_key: This client's `.key_secret` file and the service's `.key` file.
@@ -56,6 +57,7 @@ class Receiver:
         start: tuple[int, int] | None = None,
         timeout: float | None = None,
         skip_expired: bool = True,
+        actuator: bool = False,
         encoder: Callable[[], float] | None = None,
         key: KeyFile = None,
         server_key: KeyFile = None,
@@ -71,6 +73,9 @@ class Receiver:
         self._dicts_at = -1
         """The number of the next of `_dicts`."""
         self._watching = watching
+        self._is_actuator = actuator
+        self._withheld: deque[Actuation] = deque(maxlen=_EVENTS_KEPT)
+        """Runs of expired decisions, until it is known to be an actuator."""
         self._encoder = encoder
         self._travel: dict[str, float] = {}
         self._new_reporter = partial(Sender, endpoint, key=key, server_key=server_key)
@@ -117,6 +122,8 @@ class Receiver:
 
     def report(self, decision: Mapping[str, Any], outcome: str) -> None:
         """Say what was done about a decision: `fired`, `too_late` or `failed`. It does not wait for the service."""
+        self._is_actuator = True
+        self._report_withheld([])
         self._reports().report(decision["item"], outcome, source=decision["source"])
 
     def close(self, acknowledge: bool = True) -> None:
@@ -136,6 +143,16 @@ class Receiver:
                     reporter.close()
                 except TimeoutError as error:
                     logging.getLogger("beltwise").error("Reports may be lost: %s", error)
+
+    def _report_withheld(self, runs: list[Actuation]) -> None:
+        with self._reporter_lock:
+            if not self._is_actuator:
+                self._withheld.extend(runs)
+                return
+            runs = [*self._withheld, *runs]
+            self._withheld.clear()
+        for run in runs:
+            self._reports().report(run.item, run.outcome, source=run.source, count=run.count)
 
     def _reports(self) -> Sender:
         with self._reporter_lock:
@@ -189,8 +206,7 @@ class Receiver:
             if not self._watching:
                 expired: list[Actuation] = []
                 batch[:alike].note_expiry(expired)
-                for each in expired:
-                    self._reports().report(each.item, each.outcome, source=each.source, count=each.count)
+                self._report_withheld(expired)
         return None
 
     def _fetch(self, deadline: float) -> bool:

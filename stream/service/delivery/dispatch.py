@@ -15,9 +15,7 @@ class Dispatch:
         self, settings: Serving, outbox: Outbox, receivers: Receivers, sockets: Sockets, complaints: Complaints
     ) -> None:
         self._outbox, self._receivers = outbox, receivers
-        self.push = (
-            Push(settings.push, settings, sockets, outbox, complaints, receivers.travel) if settings.push else None
-        )
+        self.push = Push(settings.push, settings, sockets, outbox, complaints, receivers) if settings.push else None
         self._tap = Tap(settings.tap, sockets) if settings.tap else None
         self.endpoints = {role: out.endpoint for role, out in (("push", self.push), ("tap", self._tap)) if out}
         self._is_journalled, self._listens = settings.journal, bool(settings.listen_endpoint)

@@ -1,7 +1,7 @@
 """Outputs for plain ZeroMQ consumers."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import zmq
@@ -11,6 +11,7 @@ from beltwise.stream.log import Actuation
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.service.delivery.outbox import Outbox
+from beltwise.stream.service.delivery.receivers import Receivers
 from beltwise.stream.service.journalling.journal import Record
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.wire.columns import encode_columns, encode_json
@@ -33,9 +34,9 @@ class Push:
         sockets: Sockets,
         outbox: Outbox,
         complaints: Complaints,
-        travel: Callable[[list[str]], dict[str, float]],
+        receivers: Receivers,
     ) -> None:
-        self._settings, self._outbox, self._complaints, self._travel = settings, outbox, complaints, travel
+        self._settings, self._outbox, self._complaints, self._receivers = settings, outbox, complaints, receivers
         self._expired: list[Actuation] = []
         self.socket = sockets.create(zmq.PUSH)
         self.socket.sndhwm, self.socket.sndtimeo = _QUEUE, _MS_FOR_ROOM
@@ -87,6 +88,15 @@ class Push:
             self._last_sent = time.monotonic()
             self.socket.send(encode_json(Event("heartbeat", "The service is running.", time.time())), NOBLOCK)
 
+    def _withhold(self, batch: Decisions) -> None:
+        """Beside a receiver, this peer may be only a logger, and the items may have got their actions all the same."""
+        said, is_actuator = "decisions expired before they could be sent", self._settings.push_is_actuator
+        if is_actuator or (is_actuator is None and self._receivers.claimed is None):
+            self._complaints.log("decisions_expired", said)
+            batch.note_expiry(self._expired)
+        else:
+            self._complaints.count("decisions_expired", said, len(batch))
+
     def _skip_to(self, number: int) -> None:
         if (lost := number - self.sent) > 0:
             message = f"{lost:,} decisions and events are no longer in the journal, and cannot be sent on push"
@@ -102,11 +112,10 @@ class Push:
             self.sent += 1
             return
         if batch.can_expire:
-            late = batch.are_expired(time.time(), self._travel(batch.sources))
+            late = batch.are_expired(time.time(), self._receivers.travel(batch.sources))
             batch = _leading(batch, late)
             if late[0]:
-                self._complaints.log("decisions_expired", "decisions expired before they could be sent")
-                batch.note_expiry(self._expired)
+                self._withhold(batch)
                 self.sent += len(batch)
                 return
         binary = self._in_columns.issuperset(batch.sources)

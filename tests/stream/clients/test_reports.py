@@ -4,6 +4,7 @@ import csv
 from contextlib import closing
 
 import numpy as np
+import pytest
 import zmq
 
 from beltwise import Receiver, Sender
@@ -73,3 +74,25 @@ def test_reports_are_taken_while_input_is_held_back(serve, ipc, until):
         actuator.flush()
         assert served.count("decisions_fired") == 1
         sensor.close(flush=False)
+
+
+@pytest.mark.parametrize(("actuator", "taken"), [(False, {"eject": 5}), (True, {"eject": 1, "pass": 4})])
+def test_only_what_an_actuator_withholds_counts_as_passed(serve, ipc, actuator, taken):
+    served = serve(line=LINE)
+    with Sender(ipc()) as sender:
+        sender.send(GRENADES, position=[0, 200, 400, 600, 800])
+    with Receiver(ipc(), actuator=actuator) as slow:
+        assert (slow.receive(30).item.tolist(), slow.expired) == ([4], 4)
+    assert served.status()["contexts"][""]["actions"] == taken
+
+
+@pytest.mark.parametrize(("is_actuator", "taken"), [(None, {"eject": 3}), (True, {"eject": 2, "pass": 1})])
+def test_push_beside_a_receiver_may_be_a_slow_logger(serve, ipc, until, is_actuator, taken):
+    served = serve(line=LINE, push=ipc("logger"), push_is_actuator=is_actuator)
+    with Sender(ipc()) as sender:
+        for position in (0, 60, 120):
+            sender.send(GRENADES[0], position=position)
+            with Receiver(ipc(), name="ejector") as ejector:
+                assert len(ejector.receive(30)) == 1
+    until(lambda: served.count("decisions_expired"))
+    assert served.status()["contexts"][""]["actions"] == taken
