@@ -14,6 +14,7 @@ from beltwise.stream.outputs import Decisions
 from benchmarks._common import print_table
 
 SEEDS, TRAINING_ITEMS, ITEMS = range(3), 20_000, 20_000
+SCORED_AT_ONCE = 1, 1000
 SCENARIO = load_scenario("scale-and-camera")
 POLICY = beltwise.Policy(priors=SCENARIO.priors, loss=SCENARIO.loss)
 SENSORS = {
@@ -41,25 +42,44 @@ def cost(model, stretches, sources):
     return losses[np.arange(ITEMS), actions].mean(), losses.min(axis=1).mean(), len(blocks) / seconds
 
 
+def speed_of_a_dict(model, stretches, scored):
+    """Parts a second of the plain way: a dict by key, without deadlines or laps, and then the model."""
+    blocks = [block for each in stretches for block in station_blocks(SCENARIO, each)]
+    began, waiting, rows = time.process_time(), {}, []
+    for block in blocks:
+        parts = waiting.setdefault(block.key, {})
+        parts[block.source] = block.x.mean(axis=0)
+        if len(parts) == len(SENSORS):
+            rows.append(np.concatenate([parts[name] for name in SENSORS]))
+            del waiting[block.key]
+        if len(rows) == scored:
+            model.log_likelihood(np.array(rows))
+            rows.clear()
+    return len(blocks) / (time.process_time() - began)
+
+
 def measured(seed):
     stretches, figures = list(simulate(SCENARIO, ITEMS, seed)), {}
     with TemporaryDirectory() as scratch:
         write_stations(SCENARIO, simulate(SCENARIO, TRAINING_ITEMS, 1000 + seed), folder := Path(scratch))
         for name, join in JOINS.items():
-            figures[name] = cost(beltwise.fit_files(folder, {"join": join}), stretches, SENSORS)
+            figures[name] = cost(model := beltwise.fit_files(folder, {"join": join}), stretches, SENSORS)
+        speeds = [speed_of_a_dict(model, stretches, scored) for scored in SCORED_AT_ONCE]
         for name, sensor in SENSORS.items():
             model = beltwise.fit_files(
                 folder / f"{name}.csv", {"data": {"item": "key", "features": sensor["channels"]}}
             )
             figures[f"The {name} alone"] = cost(model, stretches, [name])
-    return figures
+    return figures, speeds
 
 
 def run():
-    seeds = list(map(measured, SEEDS))
+    seeds, speeds = zip(*map(measured, SEEDS), strict=True)
     rows = []
     for name in seeds[0]:
         own, ideal, speed = np.array([figures[name] for figures in seeds]).T
         rows.append([name, own.mean(), ideal.mean(), own.mean() / ideal.mean(), (own / ideal).max(), np.median(speed)])
     header = ["Line", "Cost per item", "Ideal of both", "Ratio", "Worst seed", "Parts a second"]
     print_table("A scale and a camera", header, rows)
+    plain = list(map(list, zip(SCORED_AT_ONCE, np.median(speeds, axis=0), strict=True)))
+    print_table("A dict by key, and then the model", ["Items scored at once", "Parts a second"], plain)

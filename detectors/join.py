@@ -37,7 +37,7 @@ class JoinedSensor(Settings):
             raise ValueError("a channel is listed twice; list it once")
         return self
 
-    @property
+    @cached_property
     def inputs(self) -> tuple[str, ...]:
         """Its channels, then any other that its segmenter watches."""
         return tuple(dict.fromkeys([*self.channels, *filter(None, [self.segmenter.watched_channel])]))
@@ -48,6 +48,8 @@ class Join(Settings):
 
     by: Literal["key", "position"] = "key"
     """`key`: parts of one item have the same key. `position`: the same position, less each sensor's offset."""
+    no_read: list[str] = ["NoRead", "NOREAD", "NO READ", "NO_READ", "noread"]
+    """What a reader sends as the key when it cannot read one."""
     tolerance: PositiveFloat | None = None
     """By how much the positions of one item's parts may differ. Within it, the nearest are joined."""
     wrap: PositiveFloat | None = None
@@ -84,7 +86,7 @@ class Join(Settings):
             for name, sensor in sorted(self.sensors.items(), key=lambda each: each[1].offset)
         }
 
-    @property
+    @cached_property
     def channels(self) -> list[str]:
         return [name for own in self.features.values() for name in own]
 

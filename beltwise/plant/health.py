@@ -22,6 +22,10 @@ _LOSSES = {
     "messages_too_large": "messages were too large",
     "times_refused": "messages had a time that cannot be right",
     "items_unknown_context": "items came with an unknown context",
+    "items_unidentified": "items were identified by no sensor",
+    "parts_late": "parts came after their items were decided",
+    "parts_ambiguous": "parts may have joined an item of another lap",
+    "parts_far_apart": "parts may have joined their item's neighbour",
     "outputs_lost": "decisions were dropped unread",
     "decisions_expired": "decisions expired before they were acted on",
     "decisions_too_late": "decisions reached an actuator too late",
@@ -111,6 +115,12 @@ def _of_feeds(status: Status) -> Iterator[Trouble]:
     for name, sensor in status["sensors"].items():
         if sensor["absent"] and name not in status["silent_sources"]:
             yield Trouble(f"Items lack the part of the sensor {name}.", "Check its link, and its keys or positions.")
+        if slip := sensor["slip"]:
+            yield Trouble(
+                f"The sensor {name} sees items {slip:+.3g} from its offset.", "Check the belt, or the offset."
+            )
+    if status["parts_unmatched"]:
+        yield Trouble("Many parts find no other, so objects may get two decisions.", "Check the keys or the offsets.")
 
 
 def _of_items(status: Status) -> Iterator[Trouble]:

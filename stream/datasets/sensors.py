@@ -33,6 +33,7 @@ _ROWS_A_TURN = 256
 """That one sensor gets ahead of the others."""
 _ITEMS_AT_ONCE = 16_384
 _LEFT_OUT = ("parts_late", "parts_repeated", "parts_without_key", "parts_without_position", "parts_damaged")
+_WARNINGS = ("slip", "unmatched", "parts_far_apart")
 
 
 def holds_parts(table: Tables, join: Join, channels: Collection[str]) -> bool:
@@ -75,6 +76,7 @@ class SensorRecordings:
         discrete = {*categories, *carried, *(_own(name, each) for name in sensors for each in self._carried)}
         self._assembler = Assembler(JoinState(), wider, discrete, self.counts)
         self._ready: list[JoinedItem] = []
+        self._warnings: dict[tuple[str, str], str] = {}
 
     def blocks(self) -> Iterator[Block]:
         """In an order in which no sensor gets far ahead."""
@@ -87,7 +89,6 @@ class SensorRecordings:
         for _ in self._played():
             if len(self._ready) >= _ITEMS_AT_ONCE:
                 yield self._rows()
-        self._keep(self._assembler.finish())
         yield self._rows()
         self._report()
 
@@ -97,9 +98,19 @@ class SensorRecordings:
             for block in self._merged([self._read(table, name) for name, table in tables.items()]):
                 self._keep(self._assembler.take(block, 0.0))
                 yield block
+        self._keep(self._assembler.finish())
+        if self.counts["parts_ambiguous"] and self._assembler.gatherer.ended_half_a_lap_apart():
+            raise InputError(
+                f"{self._table.name}: a sensor has missed half a lap or more, and nothing shows when, so parts may "
+                "join another lap's; give each file a column 'time', or keep just a stretch in which all sensors ran"
+            )
 
     def _keep(self, ready: list[JoinedItem | SensorNews]) -> None:
-        self._ready += [each for each in ready if isinstance(each, JoinedItem)]
+        for each in ready:
+            if isinstance(each, JoinedItem):
+                self._ready.append(each)
+            elif each.reason in _WARNINGS:
+                self._warnings.setdefault((each.sensor, each.reason), each.message)
 
     def _files(self) -> dict[str | None, list[File]]:
         """By sensor; under None, those that hold several."""
@@ -221,6 +232,8 @@ class SensorRecordings:
         if max(lacking.values(), default=0) > counts["items"] / 4:
             causes = "keys" if join.by == "key" else "offsets, the tolerance, the wrap"
             log.warning("Many parts found no other; check the %s and each sensor's segmenter.", causes)
+        for (sensor, _), message in self._warnings.items():
+            log.warning("%s: %s.", sensor, message)
         for name in filter(counts.get, _LEFT_OUT):
             log.warning("%s: %s, which are left out.", name.replace("_", " ").capitalize(), f"{counts[name]:,}")
         if clashes := counts[f"clashes of {self._columns.label}"]:

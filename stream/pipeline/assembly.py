@@ -4,14 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.block import Block, Stamp
+from beltwise.detectors.block import Block, Stamp, Stamps
 from beltwise.detectors.join import Join
+from beltwise.detectors.names import name_of
 from beltwise.detectors.segmenters.interface import Item, Segments, Setup
+from beltwise.detectors.segmenters.key import ByKey
 from beltwise.stream.pipeline.gathering import Gatherer, SensorNews
 from beltwise.stream.pipeline.key_join import KeyGatherer
 from beltwise.stream.pipeline.odometer import ENDLESS_LAP, position_of, positions_of
@@ -40,6 +42,7 @@ class Assembler:
             state.sensors.setdefault(name, SensorState(SourceState(name, 0, sensor.segmenter.start(), None)))
             watched = sensor.inputs.index(sensor.segmenter.watched_channel or sensor.inputs[0])
             self._setups[name] = Setup(sensor.segmenter, watched, counts=counts)
+        self._unread = {"", *join.no_read}
         self._reach = max(join.span, _TOLERANCES_TO_A_RESET * (join.tolerance or 0)) or math.inf
         self.gatherer: Gatherer = (KeyGatherer if join.by == "key" else PositionGatherer)(state, join, counts)
 
@@ -48,7 +51,7 @@ class Assembler:
         """Whether a tick could change anything."""
         sensors, by_key = self.state.sensors.values(), self.join.by == "key"
         return bool(self.state.waiting) or any(
-            each.source.segmenter.is_busy or (by_key and each.doubtful) for each in sensors
+            each.source.segmenter.is_busy or each.unidentified or (by_key and each.doubtful) for each in sensors
         )
 
     def take(self, block: Block, uptime: float) -> list[JoinedItem | SensorNews]:
@@ -112,14 +115,17 @@ class Assembler:
 
     def stamp(self, item: JoinedItem, name: str) -> Any:
         """Its key, time or context: that of the first sensor on the belt that gave one."""
-        given = (getattr(item.parts[sensor], name) for sensor in self.join.features if sensor in item.parts)
-        return next((each for each in given if each is not None and each != ""), None)
+        for sensor in self.join.features:
+            if (part := item.parts.get(sensor)) and (given := getattr(part, name)) is not None and given != "":
+                return given
+        return None
 
     def positions(self, item: JoinedItem) -> tuple[Stamp, Stamp]:
         """What the encoder read when the item's front was at the offset 0, and when its back was."""
-        placed = [item.parts[name] for name in self.join.features if name in item.parts]
-        if not (placed := [part for part in placed if part.travel == part.travel]):
+        if math.isnan(item.travel):
             return None, None
+        parts = [item.parts[name] for name in self.join.features if name in item.parts]
+        placed = [part for part in parts if part.travel == part.travel]
         first = position_of(placed[0].position) - self.join.sensors[placed[0].sensor].offset
         last = first + max(part.length for part in placed)
         return (first % self.join.wrap, last % self.join.wrap) if self.join.wrap else (first, last)
@@ -130,14 +136,17 @@ class Assembler:
 
     def _close(self, name: str) -> None:
         self._cut(name, self.state.sensors[name].source.segmenter.finish(self._setups[name]))
+        self.state.sensors[name].keyless_until = -1
         self._note_progress(name)
 
     def _note_progress(self, name: str) -> None:
+        if self.join.by != "position":
+            return
         sensor = self.state.sensors[name]
         travel, part = sensor.odometer.travel, sensor.source.segmenter.item
         if part and not part.decided:
             (travel,) = sensor.odometer.travel_of(Item(part.head, part.last), 1)
-        if self.join.by == "position" and travel == travel:
+        if travel == travel:
             sensor.passed = travel - self.join.sensors[name].offset
             self.gatherer.settle()
 
@@ -148,11 +157,18 @@ class Assembler:
             block = segment.block
             for at in range(segment.count):
                 one = block.reframed(block.x[at : at + 1], (block.seq or 0) + at, at) if segment.count > 1 else block
-                if one.key == "" and self.join.by == "key" and self._setups[name].settings.frames_are_items:
-                    self._counts["frames_between_items"] += 1
-                    continue
-                self.gatherer.take(self._part(name, one, segment))
-                self.gatherer.make_room()
+                if not self._goes_on_without_a_key(name, one):
+                    self.gatherer.take(self._part(name, one, segment))
+                    self.gatherer.make_room()
+
+    def _goes_on_without_a_key(self, name: str, block: Block) -> bool:
+        """The key segmenter cuts at each frame that has none. A run of them is one object whose key was not read."""
+        if self.join.by != "key" or type(self._setups[name].settings) is not ByKey:
+            return False
+        sensor, frame = self.state.sensors[name], block.seq or 0
+        goes_on, has_none = frame == sensor.keyless_until, _first(block.key) is None
+        sensor.keyless_until = frame + len(block.x) if has_none else -1
+        return goes_on and has_none
 
     def _part(self, name: str, block: Block, segment: Item) -> SensorPart:
         sensor, settings = self.state.sensors[name], self.join.sensors[name]
@@ -161,17 +177,23 @@ class Assembler:
             self.gatherer.trouble("parts_damaged", name)
             values = [math.nan] * len(values)
         self._counts["parts"] += 1
-        head = block.head(0, 1)
+        key, time, position = _first(block.key), _first(block.time), _first(block.position)
+        if key in self._unread or key != key:
+            key = None
         travel, length = math.nan, 0.0
-        if head.position is not None:
-            (travel,) = sensor.odometer.travel_of(Item(head, 0), 1)
-            length = position_of(segment.last_position) - position_of(head.position_at(0))
+        if position is not None:
+            travel = position_of(position) + sensor.odometer.base_at(block.seq or 0)
+            length = position_of(segment.last_position) - position_of(position)
             length = max(math.remainder(length, self.join.wrap or ENDLESS_LAP), 0.0) if math.isfinite(length) else 0.0
-        key, time, position = cast(tuple[Stamp, ...], (head.key, head.time, head.position))
         uptime = self._setups[name].uptime
         part = SensorPart(name, values, key, time, position, travel - settings.offset, length, sensor.context, uptime)
+        part.name = name_of(key)
         part.is_echo = bool(segment.flags) and self.join.by == "position"  # the rest of one that a silence cut off
         return part
+
+
+def _first(stamps: Stamps) -> Stamp:
+    return stamps[0] if isinstance(stamps, list) else stamps
 
 
 def _rising(block: Block) -> list[Block]:

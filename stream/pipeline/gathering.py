@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable, Iterable
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -12,17 +13,28 @@ from msgspec.structs import replace
 from beltwise.detectors.join import Join
 from beltwise.stream.pipeline.odometer import ENDLESS_LAP
 from beltwise.stream.pipeline.parts import REMEMBERED, DoubtfulPart, JoinedItem, JoinState, SensorPart
+from beltwise.stream.pipeline.unidentified import UnidentifiedParts
+from beltwise.stream.stamps import seconds_of
 
 ABSENT_AFTER = 5
 """Items in a row without a sensor's part. Even one that misses a tenth does that once in 100,000 items."""
+SMOOTHING = 1 / 32
+"""The weight of the newest item in a sensor's running means."""
+_MANY_ALONE = 0.4
+"""Two sensors that each miss a tenth of the items stay far below this share."""
 _STEPS_A_WAIT = 100
 """To which the time of the belt's progress is kept."""
 _TROUBLES = {
     "parts_late": "a part came after its item was decided, and is left out; if that is usual, raise join.wait",
     "parts_repeated": "a second part came for one item, and is left out; "
     "if the sensor sends several frames for an item, give it a segmenter",
-    "parts_without_key": "a part has no key, and is left out; send the item's key with each frame",
-    "parts_without_position": "a part has no position, and is left out; send a number with each frame",
+    "parts_without_key": "a part has no key, so its readings are left out; send the item's key with each frame",
+    "parts_ambiguous": "a part came in a backlog of half a lap or more, so only their order has chosen its item; "
+    "that is wrong if a sensor was away for as long, so send a time with each frame",
+    "parts_without_position": "a part has no position, or the encoder was reset while its item was between the "
+    "sensors, so its readings are left out; send a number with each frame, and set join.wrap if the encoder wraps",
+    "parts_far_apart": "two parts were joined that lie further apart than half the way between two items, so they "
+    "may be neighbours'; check the offsets, and lower join.tolerance",
     "parts_damaged": "a part has lost frames or is too long, so its item is judged without it",
     "items_crowded_out": "too many items wait for their parts, so the oldest wait no more; raise join.max_items",
 }
@@ -45,6 +57,7 @@ class Gatherer(ABC):
         self._lap = join.wrap or ENDLESS_LAP
         self._tolerance = join.tolerance or 0.0
         self._longest_wait = max(map(join.wait_for, join.sensors))
+        self._unidentified = UnidentifiedParts({name: state.sensors[name] for name in join.features})
 
     @abstractmethod
     def take(self, part: SensorPart) -> None: ...
@@ -52,6 +65,10 @@ class Gatherer(ABC):
     @abstractmethod
     def settle(self, uptime: float | None = None) -> None:
         """Decide the items that need wait no more: by what the sensors have sent and, with an `uptime`, by the time."""
+
+    @abstractmethod
+    def ended_half_a_lap_apart(self) -> bool:
+        """After `finish`: whether the sensors are as they would be if one of them had been joined to the wrong lap."""
 
     @abstractmethod
     def _oldest(self) -> JoinedItem: ...
@@ -80,10 +97,16 @@ class Gatherer(ABC):
         while len(progress) > 1 and progress[1][1] < uptime - self._longest_wait:
             del progress[0]
         self.settle(uptime)
+        self._fall_back(
+            self._unidentified.due(
+                lambda item: all(self._is_overdue(item, name, uptime) for name in self._lacking(item))
+            )
+        )
 
     def finish(self) -> None:
         while self.state.waiting:
             self._give_up(self._oldest())
+        self._fall_back(self._unidentified.due(lambda _: True))
         self._drop_doubtful(math.inf)
 
     def make_room(self) -> None:
@@ -102,6 +125,38 @@ class Gatherer(ABC):
         if (count, sensor) not in self.state.said:
             self.state.said.append((count, sensor))
             self.ready.append(SensorNews(sensor, count, _TROUBLES[count]))
+
+    def _note_condition(self, reason: str, sensor: str, level: float, message: Callable[[], str]) -> None:
+        """It begins when `level` passes 1, and is over below a half."""
+        if (reason, sensor) in self.state.said:
+            if level < 0.5:
+                self.state.said.remove((reason, sensor))
+        elif level > 1:
+            self.state.said.append((reason, sensor))
+            self.ready.append(SensorNews(sensor, reason, message()))
+
+    def _take_unidentified(self, part: SensorPart, count: str) -> None:
+        sensor = self.state.sensors[part.sensor]
+        self.trouble(count, part.sensor)
+        part.number = sensor.sent
+        sensor.sent += 1
+        travel = part.travel if part.travel == part.travel else self.travel() - self.join.sensors[part.sensor].offset
+        item = JoinedItem(-1, part.arrived, travel if math.isfinite(travel) else math.nan, {part.sensor: part}, {})
+        self._fall_back(self._unidentified.take(item))
+        if len(sensor.unidentified) > self.join.max_items:
+            self.trouble("items_crowded_out", self.join.source)
+            oldest = next(iter(sensor.unidentified.values()))
+            self._fall_back(self._unidentified.due(lambda each: each is oldest))
+
+    def _fall_back(self, items: Iterable[JoinedItem]) -> None:
+        for item in items:
+            self.counts["items_unidentified"] += 1
+            self.ready.append(item)
+
+    def _note_lag(self, part: SensorPart, other: SensorPart) -> None:
+        if part.time is not None and not math.isnan(lag := seconds_of(part.time) - seconds_of(other.time)):
+            self.state.sensors[part.sensor].lags[other.sensor] = lag
+            self.state.sensors[other.sensor].lags[part.sensor] = -lag
 
     def _lacking(self, item: JoinedItem) -> list[str]:
         return [name for name in self._rank if name not in item.parts]
@@ -144,8 +199,9 @@ class Gatherer(ABC):
 
     def _put(self, item: JoinedItem, part: SensorPart) -> None:
         item.parts[part.sensor] = part
-        travels = (item.parts[name].travel for name in self._rank if name in item.parts)
-        item.travel = next((travel for travel in travels if travel == travel), math.nan)
+        if part.travel == part.travel:
+            placed = (item.parts[name].travel for name in self._rank if name in item.parts)
+            item.travel = next(travel for travel in placed if travel == travel)
         self._index(item)
         sensor = self.state.sensors[part.sensor]
         if not item.is_decided and item.serial > sensor.joined:
@@ -161,21 +217,31 @@ class Gatherer(ABC):
         if len(item.parts) == 1 and (only := next(iter(item.parts.values()))).is_echo:
             self.trouble("parts_repeated", only.sensor)
             return
+        self._fall_back(self._unidentified.before(item))
         self.ready.append(item)
+        is_alone = len(item.parts) == 1
         for name, sensor in state.sensors.items():
             if name in item.parts:
                 sensor.decided = max(sensor.decided, item.parts[name].number)
+                sensor.alone += SMOOTHING * (is_alone - sensor.alone)
             elif item.serial > sensor.joined:
                 sensor.missed += 1
                 if sensor.missed == ABSENT_AFTER:
                     self.counts["sensors_absent"] += 1
                     said = f"{ABSENT_AFTER} items in a row have had no part from it; check the sensor, and the join"
                     self.ready.append(SensorNews(name, "absent", said))
+        if is_alone or state.said:  # one sensor's parts are alone also when the other is absent
+            second = sorted(sensor.alone for sensor in state.sensors.values())[-2]
+            self._note_condition("unmatched", self.join.source, second / _MANY_ALONE, self._of_unmatched_parts)
         if len(item.parts) < len(self._rank):
             state.incomplete[item.serial] = kept = replace(item, parts=dict(item.parts), is_decided=True, rival=None)
             self._index(kept)
             if len(state.incomplete) > REMEMBERED:
                 self._unindex(state.incomplete.pop(next(iter(state.incomplete))))
+
+    def _of_unmatched_parts(self) -> str:
+        check = "that the sensors spell the keys alike" if self.join.by == "key" else "the offsets, and the belt's slip"
+        return f"many parts find no other, so objects may get two decisions, or another's part; check {check}"
 
     def _doubt(self, part: SensorPart, name: str, is_late: bool) -> None:
         """It takes the place of an earlier one of that name."""

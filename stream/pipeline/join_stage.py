@@ -16,7 +16,12 @@ from beltwise.stream.pipeline.state import State
 
 
 class JoinStage:
-    """Attributes: sources: Those whose blocks it may take: the sensors, and the source of the joined items."""
+    """
+    Attributes:
+        sources: Those whose blocks it may take: the sensors, and the source of the joined items.
+        ready: What the sensors' blocks have completed. It goes on as one block, at the `flush` that must come before
+            any other entry of the log.
+    """
 
     def __init__(
         self,
@@ -31,6 +36,7 @@ class JoinStage:
         self._segmentation = segmentation
         self._counts = counts
         self._outputs = outputs
+        self.ready: list[JoinedItem | SensorNews] = []
         self.after_change()
 
     @property
@@ -42,19 +48,22 @@ class JoinStage:
         assert self._assembler
         if sensor := self._assembler.join.sensors.get(block.source):
             require_sound(block, sensor.inputs)
-            self._pass_on(self._assembler.take(block, self._state.uptime))
+            self.ready += self._assembler.take(block, self._state.uptime)
         elif block.end and not len(block.x):
             self.finish()
         else:
+            self.flush()
             self._segmentation.take(block)
 
     def tick(self) -> None:
         if self._assembler:
-            self._pass_on(self._assembler.tick(self._state.uptime))
+            self.ready += self._assembler.tick(self._state.uptime)
+            self.flush()
 
     def finish(self) -> None:
         if self._assembler:
-            self._pass_on(self._assembler.finish())
+            self.ready += self._assembler.finish()
+            self.flush()
 
     def before_change(self, after: Layout) -> None:
         """With other sensors, channels or levels, the items that wait are decided as they are."""
@@ -78,20 +87,26 @@ class JoinStage:
 
     def status(self) -> dict[str, Any]:
         if not (join := self._layout().join):
-            return {"join": None, "sensors": {}}
+            return {"join": None, "sensors": {}, "parts_unmatched": False}
         state = self._state.join
         sensors = {
             name: {
                 "channels": list(join.sensors[name].inputs),
                 "absent": state.sensors[name].missed >= ABSENT_AFTER,
+                "slip": state.sensors[name].slip if ("slip", name) in state.said else None,
                 "awaited": sum(name not in item.parts for item in state.waiting.values()),
             }
             for name in join.features
         }
-        return {"join": join.model_dump(mode="json", exclude_unset=True), "sensors": sensors}
+        return {
+            "join": join.model_dump(mode="json", exclude_unset=True),
+            "sensors": sensors,
+            "parts_unmatched": ("unmatched", join.source) in state.said,
+        }
 
-    def _pass_on(self, ready: list[JoinedItem | SensorNews]) -> None:
-        assembler = self._assembler
+    def flush(self) -> None:
+        assembler, ready = self._assembler, self.ready
+        self.ready = []
         assert assembler
         for context, run in groupby(ready, lambda each: type(each) is JoinedItem and assembler.stamp(each, "context")):
             both: list[Any] = list(run)

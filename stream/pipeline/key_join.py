@@ -2,11 +2,10 @@
 
 import math
 from collections import Counter
-from statistics import median_low
 
 from beltwise.detectors.join import Join
 from beltwise.detectors.names import name_of
-from beltwise.stream.pipeline.gathering import Gatherer
+from beltwise.stream.pipeline.gathering import ABSENT_AFTER, Gatherer
 from beltwise.stream.pipeline.parts import REMEMBERED, JoinedItem, JoinState, SensorPart
 from beltwise.stream.stamps import seconds_of
 
@@ -27,13 +26,13 @@ class KeyGatherer(Gatherer):
             self._index(item)
 
     def take(self, part: SensorPart) -> None:
-        if part.key is None or part.key == "":
-            self.trouble("parts_without_key", part.sensor)
-            return
-        key, loop = name_of(part.key), self._loop
-        self._number(part, key)
-        if not self.state.sensors[part.sensor].is_aligned:
+        if part.travel == part.travel and not self.state.sensors[part.sensor].is_aligned:
             self._align_with_the_belt(part)
+        if part.key is None:
+            self._take_unidentified(part, "parts_without_key")
+            return
+        key, loop = part.name, self._loop
+        self._number(part, key)
         if self._loop < loop == math.inf:  # keys do come round, so parts that seemed late may be new
             for doubtful in (each.doubtful for each in self.state.sensors.values()):
                 for name in [name for name, each in doubtful.items() if not each.is_counted]:
@@ -42,13 +41,17 @@ class KeyGatherer(Gatherer):
         self._place(part, key)
 
     def _place(self, part: SensorPart, key: str) -> None:
-        uses = [item for _, item in sorted(self._by_key.get(key, {}).items()) if part.sensor not in item.parts]
-        item = next((each for each in uses if self._is_next(each, part)), None)
+        item, uses = None, []
+        if known := self._by_key.get(key):
+            uses = [each for _, each in sorted(known.items()) if part.sensor not in each.parts]
+            item = next(filter(lambda each: self._is_next(each, part), uses), None)
         if item and item.is_decided:
             self._add(item, part)
             self._pair(item, part)
             self._doubt(part, key, is_late=True)
         elif item:
+            if self._loop < math.inf and self._is_by_order_alone(item, part):
+                self.trouble("parts_ambiguous", part.sensor)
             self._join(item, part)
         elif overtaken := [each for each in uses if self._is_overtaken(each, part)]:
             self.state.in_order = 0
@@ -58,7 +61,9 @@ class KeyGatherer(Gatherer):
         else:
             item = self._begin(part)
             self._take_doubtful(item, key)
-        if item and item.serial in self.state.waiting and not self._lacking(item):
+        if item and len(item.parts) == len(self._rank) and item.serial in self.state.waiting:
+            if item is self._oldest():
+                self._decide(item)
             self.settle()  # what it has overtaken comes first
             if item.serial in self.state.waiting:
                 self._decide(item)
@@ -68,8 +73,8 @@ class KeyGatherer(Gatherer):
         allowed = (
             1 if self._loop < math.inf else _PROOF_OF_ORDER if self.state.in_order >= _PROOF_OF_ORDER else math.inf
         )
-        while waiting and all(self._behind(self._oldest(), name) > allowed for name in self._lacking(self._oldest())):
-            self._give_up(self._oldest())
+        while waiting and self._is_passed(oldest := self._oldest(), allowed):
+            self._give_up(oldest)
         if uptime is None:
             return
         for item in waiting.values():
@@ -82,13 +87,20 @@ class KeyGatherer(Gatherer):
                 self._give_up(item)
         self._drop_doubtful(uptime - 2 * self._longest_wait)
 
+    def ended_half_a_lap_apart(self) -> bool:
+        return max(sensor.missed for sensor in self.state.sensors.values()) >= max(self._loop / 2, ABSENT_AFTER)
+
+    def _is_passed(self, item: JoinedItem, allowed: float) -> bool:
+        return all(self._behind(item, name) > allowed for name in self._rank if name not in item.parts)
+
     def _number(self, part: SensorPart, key: str) -> None:
         sensor = self.state.sensors[part.sensor]
-        if latest := sensor.latest:
-            part.is_echo = name_of(latest.key) == key and part.arrived - latest.arrived < self._longest_wait
-            part.number = latest.number + (not part.is_echo)
+        if (latest := sensor.latest) and latest.name == key and latest.number == sensor.sent - 1:
+            part.is_echo = part.arrived - latest.arrived < self._longest_wait
+        part.number = sensor.sent - part.is_echo
+        sensor.sent = part.number + 1
         sensor.latest = part
-        seconds = seconds_of(part.time)
+        seconds = math.nan if part.time is None else seconds_of(part.time)
         number, then = sensor.keys.pop(key, (part.number, seconds))
         if part.number > number + 1:
             sensor.loops = [*sensor.loops[1 - _LOOPS_KEPT :], (part.number - number, seconds - then)]
@@ -98,18 +110,18 @@ class KeyGatherer(Gatherer):
             del sensor.keys[next(iter(sensor.keys))]
 
     def _measure_the_loop(self) -> None:
-        """A sensor that has missed items counts too few, and too long. One key that comes again may be a misreading."""
+        """A sensor that has missed items counts too few, and too long. A key that comes again early may be misread."""
         loops = [each.loops for each in self.state.sensors.values() if len(each.loops) > 1]
-        self._loop: float = max((median_low(parts for parts, _ in own) for own in loops), default=math.inf)
+        self._loop: float = max((_one_loop([parts for parts, _ in own]) for own in loops), default=math.inf)
         """How many items pass before a key comes again. Infinite while keys seem to be used once."""
         timed = [[seconds for _, seconds in own if seconds > 0] for own in loops]
-        self._period = min((median_low(own) for own in timed if own), default=0.0)
+        self._period = min((_one_loop(own) for own in timed if own), default=0.0)
         """And how many of the sensors' own seconds."""
 
     def _behind(self, item: JoinedItem, sensor: str) -> int:
         """By how many items the sensor is past this one. It is -1 for the next that it should see."""
         partners = self.state.sensors[sensor].partners
-        return max(partners.get(name, -1) - part.number for name, part in item.parts.items())
+        return max([partners.get(name, -1) - part.number for name, part in item.parts.items()])
 
     def _strays(self, item: JoinedItem, part: SensorPart) -> int:
         """How many parts in a row the sensor has sent since the item began that have found no other."""
@@ -143,6 +155,15 @@ class KeyGatherer(Gatherer):
                 return False
         return True
 
+    def _is_by_order_alone(self, item: JoinedItem, part: SensorPart) -> bool:
+        """Whether another sensor has run further ahead than the belt allows, and no times show the part's lap."""
+        for name, other in item.parts.items():
+            lead = self.state.sensors[name].sent - other.number
+            usual = self._loop if self._rank[name] < self._rank[part.sensor] else self._loop / 2
+            if lead > usual and (part.time is None or other.time is None):
+                return part.arrived - item.began < self._longest_wait / 4
+        return False
+
     def _came_at_the_belts_pace(self, item: JoinedItem, part: SensorPart) -> bool:
         """Whether the items before it have waited far longer than it has."""
         return not item.is_decided and item.began - self._oldest().began > max(
@@ -159,24 +180,26 @@ class KeyGatherer(Gatherer):
 
     def _join(self, item: JoinedItem, part: SensorPart) -> None:
         self.state.in_order = self.state.in_order + 1 if self._behind(item, part.sensor) <= 0 else 0
-        self._align(part, item.travel)
+        if part.travel == part.travel:
+            self._align(part, item.travel)
         self._add(item, part)
         self._pair(item, part)
 
     def _pair(self, item: JoinedItem, part: SensorPart) -> None:
-        sensors = self.state.sensors
-        for other in item.parts.values():
-            for one, two in ((part, other), (other, part)) if other is not part else ():
-                own = sensors[one.sensor]
-                own.partners[two.sensor] = max(own.partners.get(two.sensor, -1), two.number)
-                if one.time is not None and not math.isnan(lag := seconds_of(one.time) - seconds_of(two.time)):
-                    own.lags[two.sensor] = lag
+        own = self.state.sensors[part.sensor].partners
+        for name, other in item.parts.items():
+            if other is not part:
+                theirs = self.state.sensors[name].partners
+                own[name] = max(own.get(name, -1), other.number)
+                theirs[part.sensor] = max(theirs.get(part.sensor, -1), part.number)
+                self._note_lag(part, other)
 
     def _take_doubtful(self, item: JoinedItem, key: str) -> None:
-        for name in self._lacking(item):
-            doubtful = self.state.sensors[name].doubtful
+        for name in self._rank:
+            if key not in (doubtful := self.state.sensors[name].doubtful) or name in item.parts:
+                continue
             is_possible = self._loop == math.inf or self._behind(item, name) <= 0
-            is_recent = key in doubtful and item.began - doubtful[key].part.arrived <= self._longest_wait
+            is_recent = item.began - doubtful[key].part.arrived <= self._longest_wait
             if is_recent and is_possible and self._may_be_of(doubtful[key], item):
                 self._join(item, doubtful.pop(key).part)
 
@@ -198,7 +221,7 @@ class KeyGatherer(Gatherer):
         return bool(part and not part.decided and name_of(part.head.key) == _key_of(item))
 
     def _index(self, item: JoinedItem) -> None:
-        if self._lacking(item):
+        if len(item.parts) < len(self._rank):
             self._by_key.setdefault(_key_of(item), {})[item.serial] = item
 
     def _unindex(self, item: JoinedItem) -> None:
@@ -207,5 +230,10 @@ class KeyGatherer(Gatherer):
             del self._by_key[key]
 
 
+def _one_loop(measured: list[float]) -> float:
+    """The lower quartile, since a key that was not read comes again after two loops."""
+    return sorted(measured)[len(measured) // 4]
+
+
 def _key_of(item: JoinedItem) -> str:
-    return name_of(next(iter(item.parts.values())).key)
+    return next(iter(item.parts.values())).name

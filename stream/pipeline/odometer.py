@@ -45,27 +45,32 @@ class Odometer(Struct):
     def travel(self) -> float:
         return self.reading + self.bases[-1][1]
 
+    @property
+    def has_started_over(self) -> bool:
+        return self.bases[-1][1] != 0
+
     def travel_of(self, item: Item, stride: int) -> list[float]:
         """Where each of its items begins. A frame that stands for `stride` raw ones has the position of the last."""
         first, positions = (item.block.seq or 0) + stride - 1, positions_of(item.block, item.count).tolist()
-        return [position + self._base_at(first + at * stride) for at, position in enumerate(positions)]
+        return [position + self.base_at(first + at * stride) for at, position in enumerate(positions)]
 
-    def _base_at(self, frame: int) -> float:
+    def base_at(self, frame: int) -> float:
         return self.bases[max(bisect_right(self.bases, frame, key=itemgetter(0)) - 1, 0)][1]
 
     def read(self, block: Block, wrap: float | None, reach: float) -> None:
         """Take a numbered block. Without a `wrap`, a fall by more than `reach` is a reset, which leaves all that came
         before it out of reach. A block without frames may still tell the position."""
-        positions = positions_of(block, max(len(block.x), 1))
-        if not len(known := np.flatnonzero(positions == positions)):
+        if block.position is None:
             return
         del self.bases[:-_EARLIER_JUMPS_KEPT]
-        steps = np.diff(positions[known], prepend=self.reading)
         lap = wrap or ENDLESS_LAP
-        jumps = -lap * np.floor((steps + (wrap * _BACKLASH if wrap else min(reach, lap / 2))) / lap)
-        for at in np.flatnonzero(abs(jumps) > 0).tolist():
-            self.bases.append(((block.seq or 0) + known.item(at), self.bases[-1][1] + jumps.item(at)))
-        self.reading = positions.item(known[-1])
+        backlash = wrap * _BACKLASH if wrap else min(reach, lap / 2)
+        stamps = block.position if isinstance(block.position, list) else [block.position]
+        for frame, position in enumerate(map(position_of, stamps), block.seq or 0):
+            if abs(laps := (position - self.reading + backlash) // lap) > 0:
+                self.bases.append((frame, self.bases[-1][1] - lap * laps))
+            if position == position:
+                self.reading = position
 
     def restart(self) -> None:
         """The frames' numbers start over."""

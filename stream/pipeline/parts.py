@@ -28,6 +28,8 @@ class SensorPart(Struct, gc=False):
     context: str | None
     arrived: float
     """The uptime."""
+    name: str = ""
+    """Its key as text, in which 7 and 7.0 are alike."""
     number: int = 0
     """Its place among its sensor's parts."""
     is_echo: bool = False
@@ -82,6 +84,19 @@ class SensorState(Struct):
     """And the seconds from that sensor's time to this one's, on the latest such item."""
     decided: int = -1
     """The highest number of its parts that have been decided."""
+    sent: int = 0
+    """The number of its next part."""
+    unidentified: dict[int, JoinedItem] = field(default_factory=dict)
+    """Its parts without a key or a position, by number, each as an item of its own."""
+    last_shared: dict[str, int] = field(default_factory=dict)
+    """For each other sensor, the number of its part in the latest decided item that had this one's too, plus
+    the objects that this one is known to have missed since."""
+    keyless_until: int = -1
+    """The number of the frame that would go on with its latest run of frames without a key."""
+    alone: float = 0.0
+    """The share of its latest parts that found no other."""
+    slip: float = 0.0
+    """How much further down the belt than its offset it has seen the latest items, by the first sensor's positions."""
 
 
 class JoinState(Struct):
@@ -100,4 +115,4 @@ class JoinState(Struct):
     in_order: int = 0
     """How many parts in a row have come in the order of the belt."""
     said: list[tuple[str, str]] = field(default_factory=list)
-    """The troubles that have been reported, each with its sensor."""
+    """The troubles that have been reported, each with its sensor. One that is a condition is here while it lasts."""

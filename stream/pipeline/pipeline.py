@@ -232,14 +232,16 @@ class Pipeline:
             return self._process(entries, send_early)
 
     def _process(self, entries: Iterable[Entry], send_early: EarlySend = None) -> list[Output]:
-        segmentation = self._segmentation
+        segmentation, join = self._segmentation, self._join
         for index, entry in enumerate(entries):
             try:
+                if join.ready and not (type(entry) is Block and entry.source in join.sources):
+                    join.flush()
                 if type(entry) is Block:
                     if entry.end and not len(entry.x) and entry.source in self.state.tag_sources:
                         self._framing.finish(entry.source)
-                    elif entry.source in self._join.sources:
-                        self._join.take(entry)
+                    elif entry.source in join.sources:
+                        join.take(entry)
                     else:
                         segmentation.take(entry)
                 elif type(entry) is Readings:
@@ -250,6 +252,8 @@ class Pipeline:
             except Refused as refusal:
                 self.counts[refusal.args[0]] += 1
                 self._outputs.append(Refusal(index, *refusal.args))
+        if join.ready:
+            join.flush()
         segmentation.flush(None if self._outputs else send_early)
         outputs, self._outputs[:] = self._outputs[:], ()
         return outputs

@@ -68,3 +68,24 @@ def test_a_failed_channel_and_a_line_that_is_gone(line):
     send(line, items(2, 300)[0])
     assert said(line) == ""
     assert health.health_of(None).level == "down"
+
+
+def test_a_joined_sensor_that_is_absent_slips_or_finds_no_other(serve):
+    model = trained("full")
+    first, *rest = model.features
+    sensors = {"scale": {"channels": [first]}, "camera": {"channels": rest, "offset": 500}}
+    line = serve(model, {"policy": POLICY, "join": {"by": "position", "tolerance": 20, "sensors": sensors}})
+    X, places = items(1, 100)[0], np.arange(100) * 100
+    with Sender(line["listen"]) as sender:
+        for start, slip, trouble in (
+            (10_000, 15, "The sensor camera sees items +14.4 from its offset."),
+            (20_000, 50, "Many parts find no other"),
+            (30_000, None, "Items lack the part of the sensor camera."),
+        ):
+            sender.send(X[:, :1], source="scale", position=start + places)
+            if slip:
+                sender.send(X[:, 1:], source="camera", position=start + places + 500 + slip)
+            else:
+                sender.end()
+            sender.flush()
+            assert trouble in said(line)

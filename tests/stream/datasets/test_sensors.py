@@ -68,3 +68,13 @@ def test_files_that_do_not_fit_are_refused_with_the_cause(tmp_path, files, said)
         (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=said):
         fit_files(tmp_path, {"join": SCALE_AND_CAMERA}, all_good=True)
+
+
+@pytest.mark.parametrize("by", ["key", "position"])
+def test_a_recording_whose_laps_cannot_be_told_apart_is_refused(tmp_path, by):
+    items = np.arange(600)
+    for name, channel, own in (("scale", "weight", items), ("camera", "red", np.delete(items, slice(200, 250)))):
+        columns = {channel: own * 1.0, "key": own % 50, "position": own % 50 * 100}
+        pl.DataFrame(columns).write_csv(tmp_path / f"{name}.csv")
+    with pytest.raises(InputError, match="give each file a column 'time'"):
+        joined(tmp_path, {"join": SCALE_AND_CAMERA | {"by": by, "tolerance": 10, "wrap": 5000}}, ["weight"])

@@ -1,5 +1,6 @@
 """Several sensors on one item. Each reading is its item's number, so a frame shows whose parts were joined."""
 
+from collections import Counter
 from itertools import pairwise
 
 import numpy as np
@@ -221,9 +222,9 @@ def test_a_key_twice_in_a_row_is_an_item_only_if_both_sensors_say_so(model):
 
 def test_the_wait_is_bounded_and_parts_that_cannot_be_joined_are_counted(model):
     pipeline = Pipeline(model, POLICY, join=BY_KEY | {"max_items": 10})
-    assert len(pipeline.push(np.zeros((25, 1)), "scale", key=[None, *range(24)])) == 14
+    assert len(pipeline.push(np.zeros((25, 1)), "scale", key=[None, *range(24)])) == 1 + 14
     assert (pipeline.counts["parts_without_key"], pipeline.counts["items_crowded_out"]) == (1, 14)
-    assert pipeline.status()["sensors"]["camera"] == {"channels": ["red"], "absent": True, "awaited": 10}
+    assert pipeline.status()["sensors"]["camera"] == {"channels": ["red"], "absent": True, "slip": None, "awaited": 10}
 
 
 def test_a_joined_decision_has_the_positions_at_the_offset_0(model):
@@ -233,3 +234,77 @@ def test_a_joined_decision_has_the_positions_at_the_offset_0(model):
     (decision,) = pipeline.push([[0], [0]], "camera", position=[OFFSET - 8, OFFSET + 42], start=True, end=True)
     assert [decision[name] for name in ("position", "last_position", "expires_position")] == [WRAP - 10, 40, 890]
     assert pipeline.travel(["default"]) == {"default": WRAP + OFFSET + 42}
+
+
+def reasons(outputs):
+    return [each.detail["reason"] for each in outputs if type(each) is Event and each.event == "sensor"]
+
+
+@pytest.mark.parametrize("arrival", ["live", "scale", "camera"])
+@pytest.mark.parametrize(("way", "unread"), [("key", None), ("key", ""), ("carrier", "NoRead"), ("position", None)])
+def test_an_object_that_no_sensor_identifies_gets_the_fallback_once(model, way, unread, arrival):
+    parts, _ = belt(way, items=200)
+    is_read = dict(zip(SENSORS, np.random.default_rng(0).random((2, 200)) > 0.2, strict=True))
+    for _, block in parts:
+        if not is_read[block.source][int(block.x[0, 0])]:
+            block.key, block.position = unread, None
+    log = live(parts) if arrival == "live" else backlog(parts, arrival)
+    frames, outputs, counts = run(model, JOINS[way], log, restore_at=[150])
+    truth = Counter(tuple(item if is_read[name][item] else None for name in SENSORS) for item in range(200))
+    assert Counter(frames) == truth
+    blank = [each for each in outputs if type(each) is dict and each["missing"] == list(SENSORS)]
+    assert [each["action"] for each in blank] == ["eject"] * truth[None, None]
+    assert counts["items_unidentified"] == truth[None, None] > 3
+
+
+def test_an_unidentified_object_of_several_frames_waits_no_longer_than_any_other(model):
+    camera = {"channels": ["red"], "segmenter": {"kind": "key"}}
+    pipeline = Pipeline(model, POLICY, join=BY_KEY | {"sensors": SENSORS | {"camera": camera}})
+    pipeline.tick(0)
+    assert pipeline.push([0], "scale") + pipeline.push([[0], [0]], "camera") != []
+    assert pipeline.push([0], "camera", end=True) + pipeline.push([0], "camera", end=True) + pipeline.tick(1.9) == []
+    assert [each["action"] for each in pipeline.tick(2) + pipeline.end()] == ["eject"]
+
+
+@pytest.mark.parametrize("wrap", [None, 65536])
+def test_a_reset_with_items_between_the_sensors_doubles_no_decision(model, wrap):
+    parts, _ = belt("key", items=200)
+    for second, block in parts:
+        block.key, block.position = None, round(second * 1000) % 12_000
+    frames, _, counts = run(model, BY_POSITION | {"wrap": wrap}, live(parts))
+    assert [weighed for weighed, _ in frames] == list(range(200))
+    assert sum(weighed != seen for weighed, seen in frames) == counts["parts_without_position"] > 3
+
+
+def test_slip_is_told_while_the_parts_still_join_and_again_when_they_do_not(model):
+    parts, truth = belt("position", gaps=(150, 250))
+    for _, block in parts:
+        block.position += int(block.x[0, 0]) // 6 * (block.source == "camera")
+    frames, outputs, _ = run(model, BY_POSITION, live(parts[:400]))
+    assert set(frames[:190]) <= truth
+    assert reasons(outputs) == ["slip"]
+    assert "unmatched" in reasons(run(model, BY_POSITION, live(parts))[1])
+
+
+@pytest.mark.parametrize("sensor", SENSORS)
+@pytest.mark.parametrize("way", ["carrier", "position"])
+def test_a_backlog_joins_the_right_lap_by_its_times_or_says_that_it_cannot(model, way, sensor):
+    parts, truth = belt(way, outage=(sensor, slice(100, 180)), timed=True)
+    frames, outputs, _ = run(model, JOINS[way], [block for _, block in parts])
+    assert (set(frames), "parts_ambiguous" in reasons(outputs)) == (truth, False)
+    parts, _ = belt(way, outage=(sensor, slice(100, 180)))
+    assert "parts_ambiguous" in reasons(run(model, JOINS[way], [block for _, block in parts])[1])
+
+
+def test_neighbours_that_each_lack_a_part_are_not_joined_unsaid(model):
+    log = [Block(np.zeros((1, 1)), "scale", position=at) for at in (0, 30, 60)]
+    log += [Block(np.zeros((1, 1)), "camera", position=OFFSET + at) for at in (0, 30, 90)]
+    assert reasons(run(model, BY_POSITION, log)[1]) == ["parts_far_apart"]
+
+
+def test_a_reader_that_reads_nothing_for_long_doubles_no_decision(model):
+    parts, _ = belt("key", outage=("camera", slice(0, None, 5)))
+    for _, block in parts:
+        block.key = block.key if block.source == "camera" else None
+    frames, _, counts = run(model, BY_KEY, live(parts))
+    assert (len(frames), counts["items_unidentified"]) == (400, 80)
