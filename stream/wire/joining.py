@@ -1,4 +1,4 @@
-"""Under load, a source's messages of one frame or reading each become one entry. Only the cost changes."""
+"""Under load, a source's messages of one frame each, or of readings, become one entry. Only the cost changes."""
 
 import math
 from array import array
@@ -51,6 +51,20 @@ class SingleReadings:
         entry.tag, entry.time, entry.value = np.array(self._tags), np.array(self._times), np.array(self._values)
 
 
+def _into_the_first(batches: list[Readings]) -> None:
+    first = batches[0]
+    places: dict[str, int] = {}
+    tags, rows = [], 0
+    texts: dict[int, str] = {}
+    for each in batches:
+        tags.append(np.array([places.setdefault(name, len(places)) for name in each.tags], np.int64)[each.tag])
+        texts |= {rows + row: text for row, text in each.texts.items()}
+        rows += len(each.tag)
+    first.time = np.concatenate([each.time for each in batches])
+    first.value = np.concatenate([each.value for each in batches])
+    first.tags, first.tag, first.texts = list(places), np.concatenate(tags), texts
+
+
 class Joiner:
     """Call `settle` before the entries are read."""
 
@@ -62,6 +76,8 @@ class Joiner:
         self._stamps: list[tuple[Stamps, Stamps, Stamps]] = []
 
         self._readings: SingleReadings | None = None
+        self._batches: list[Readings] = []
+        """Consecutive ones of one source. The first is the entry, and takes in the others."""
 
     def append(self, entries: list[Entry], body: bytes, source: str = DEFAULT_SOURCE) -> Entry:
         """Returns the last of the entries, which now holds the message. Raises `Refused`."""
@@ -78,11 +94,21 @@ class Joiner:
             self._readings, self._block = begun, None
             entries.append(begun.entry)
             return begun.entry
-        entries.append(entry := self._decoder.entry(message, source))
+        entry = self._decoder.entry(message, source)
+        if type(entry) is Readings:
+            if self._batches and entries[-1] is (first := self._batches[0]) and entry.source == first.source:
+                self._batches.append(entry)
+                return first
+            self.settle()
+            self._batches = [entry]
+        entries.append(entry)
         self._block, self._named = entry if type(entry) is Block else None, message.source
         return entry
 
     def settle(self) -> None:
+        batches, self._batches = self._batches, []
+        if len(batches) > 1:
+            _into_the_first(batches)
         if self._readings is not None:
             self._readings.settle()
             self._readings = None
