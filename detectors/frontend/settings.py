@@ -5,10 +5,13 @@ from typing import Annotated, Self
 
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.frontend.baseline import Baseline, BaselineStep
+from beltwise.detectors.frontend.binning import Binning, BinningStep
 from beltwise.detectors.frontend.corrections import ChannelReferences, CorrectionStep
 from beltwise.detectors.frontend.derived import DerivedStep
 from beltwise.detectors.frontend.health import ChannelLimits, HealthSettings
 from beltwise.detectors.frontend.monitor import Monitoring, MonitorStep
+from beltwise.detectors.frontend.savitzky_golay import SavitzkyGolay, SavitzkyGolayStep
+from beltwise.detectors.frontend.snv import NormalVariate, NormalVariateStep
 from beltwise.detectors.frontend.step import Step
 from beltwise.detectors.frontend.windows import Window, WindowStep
 
@@ -18,11 +21,14 @@ class Channel(ChannelLimits, ChannelReferences):
 
 
 class FrontEnd(HealthSettings):
-    """In order: health checks, corrections, the baseline, derived features, windows, the monitor."""
+    """In order: health checks, corrections, the baseline, spectra, derived features, windows, the monitor."""
 
     # A key that is annotated with a step runs that step if it is set. The steps run in this order.
     channels: Annotated[dict[str, Channel], CorrectionStep] = {}
     baseline: Annotated[Baseline | None, BaselineStep] = None
+    snv: Annotated[NormalVariate | None, NormalVariateStep] = None
+    savitzky_golay: Annotated[SavitzkyGolay | None, SavitzkyGolayStep] = None
+    binning: Annotated[Binning | None, BinningStep] = None
     derived: Annotated[dict[str, str], DerivedStep] = {}
     """New features by name, such as `density = "weight / diameter ** 3"`. They may use + - * / **, `abs`, `log`,
     `sqrt`, and quotes around a name with spaces."""

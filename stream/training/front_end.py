@@ -5,6 +5,7 @@ from dataclasses import replace
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
+from beltwise.detectors.frontend.spectra import Spectrum
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.stream.training.request import TrainingRequest
 
@@ -26,11 +27,29 @@ def _completed(front_end: FrontEnd, request: TrainingRequest) -> tuple[FrontEnd,
     # Levels repeat by their nature.
     resting = [name for name in discrete if front_end.channels.get(name, Channel()).stuck_frames is None]
     front_end = front_end.with_channels(dict.fromkeys(resting, Channel(stuck_frames=0)))
+    others = {*request.feed.watched, *discrete}
+    continuous = [name for name in request.features if name not in others]
+    front_end, notes = _with_spectrum(front_end, continuous)
     if not (baseline := front_end.baseline):
-        return front_end, []
-    channels = baseline.channels
-    if channels is None:
-        channels = [name for name in request.features if name not in (*request.feed.watched, *discrete)]
+        return front_end, notes
+    channels = continuous if baseline.channels is None else baseline.channels
     baseline = baseline.model_copy(update={"channels": channels})
-    notes = [f"The baseline follows {listing(channels) or 'no channel'}."]
+    notes += [f"The baseline follows {listing(channels) or 'no channel'}."]
     return front_end.model_copy(update={"baseline": baseline}), notes
+
+
+def _with_spectrum(front_end: FrontEnd, continuous: list[str]) -> tuple[FrontEnd, list[str]]:
+    """A step for spectra that names no channels takes those of another."""
+    tables = {key: table for key in front_end.steps if isinstance(table := getattr(front_end, key), Spectrum)}
+    channels = next((table.channels for table in tables.values() if table.channels), None)
+    notes = []
+    if tables and not channels:
+        if not (channels := continuous):
+            raise InputError(f"front_end.{next(iter(tables))}: no feature is continuous; name its channels")
+        notes = [
+            f"The spectrum is taken to be all {len(channels):,} channels from {channels[0]!r} to {channels[-1]!r}."
+        ]
+    completed = {
+        key: table.model_copy(update={"channels": table.channels or channels}) for key, table in tables.items()
+    }
+    return front_end.model_copy(update=completed), notes
