@@ -1,6 +1,9 @@
 """What the text of a cell means: a number, a name or nothing."""
 
+import numpy as np
 import polars as pl
+
+from beltwise.detectors.arrays import Floats
 
 # Loose on purpose: `1,234.5` is meant as a number, so it must be refused rather than pass for text.
 NUMBER_LIKE = r"^([+\-\u2212] *)?[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?$"
@@ -51,6 +54,12 @@ def as_numbers(text: pl.Series, decimal_mark: str) -> pl.Series:
     if decimal_mark == ",":
         text = with_marks_swapped(text)
     return text.str.strip_chars().cast(pl.Float64, strict=False)
+
+
+def all_numbers(text: pl.Series, decimal_mark: str = ".") -> Floats | None:
+    """If each cell is a finite number just as it stands. Such a column needs no search for words, units or dates."""
+    values: Floats = text.cast(pl.Float64, strict=False).to_numpy()
+    return values if decimal_mark == "." and np.isfinite(values).all() else None
 
 
 def plain_numbers(text: pl.Series, decimal_mark: str, is_stated: bool) -> pl.Series:

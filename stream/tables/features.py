@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from beltwise.detectors.arrays import Floats
-from beltwise.stream.tables.cells import DATE_OR_CLOCK, NUMBER_LIKE, as_numbers
+from beltwise.stream.tables.cells import DATE_OR_CLOCK, NUMBER_LIKE, all_numbers, as_numbers
 
 _EMPTY = "it is empty"
 TEXT = "it holds text"
@@ -40,12 +40,13 @@ def objection(name: str, cells: pl.Series, decimal_mark: str) -> str | None:
     """Why a column is no feature, judged by its name and its first cells that are not missing."""
     if cells.is_empty():
         return _EMPTY
-    if 2 * cells.str.contains(DATE_OR_CLOCK).sum() > len(cells):
-        return TIME
-    if not holds_numbers(cells, decimal_mark):
-        return TEXT
-    values = as_numbers(cells, decimal_mark).to_numpy()
-    values = values[np.isfinite(values)]
+    if (values := all_numbers(cells, decimal_mark)) is None:
+        if 2 * cells.str.contains(DATE_OR_CLOCK).sum() > len(cells):
+            return TIME
+        if not holds_numbers(cells, decimal_mark):
+            return TEXT
+        values = as_numbers(cells, decimal_mark).to_numpy()
+        values = values[np.isfinite(values)]
     words = " ".join(re.findall(r"[^\W_]+|[#%]", re.sub("(?<=[a-z])(?=[A-Z])", " ", name))).lower()
     return _by_name(words, values) or _by_content(words, values)
 

@@ -191,15 +191,19 @@ class FileTable(Table):
         for batch in (part for whole in batches for part in whole.iter_slices(2 * SURVEYED_CELLS)):
             for column, sample in samples.items():
                 if len(sample) < SURVEYED_CELLS:
-                    text = _as_text(self._cells(batch, column)).drop_nulls().str.strip_chars()
-                    sample.append(text.filter(~cells.is_among(text, [*cells.NO_NUMBER, *self._codes(column)])))
+                    text = _as_text(self._cells(batch, column))
+                    if self._codes(column) or cells.all_numbers(text) is None:
+                        text = text.drop_nulls().str.strip_chars()
+                        text = text.filter(~cells.is_among(text, [*cells.NO_NUMBER, *self._codes(column)]))
+                    sample.append(text)
             if all(len(sample) >= SURVEYED_CELLS for sample in samples.values()):
                 break
         found = {}
         for column, sample in samples.items():
-            self._units[column] = cells.unit_of(sample[:_CELLS_FOR_A_UNIT])
+            unit = cells.unit_of(sample[:_CELLS_FOR_A_UNIT]) if cells.all_numbers(sample) is None else ""
+            self._units[column] = unit
             title = "date" if self._fields[column] in self._source.periods else self._titles[self._fields[column]]
-            first = sample[:SURVEYED_CELLS].str.strip_suffix(self._units[column])
+            first = sample[:SURVEYED_CELLS].str.strip_suffix(unit) if unit else sample[:SURVEYED_CELLS]
             found[column] = FirstCells(title, first, self._source.decimal_mark)
         return found
 
