@@ -17,7 +17,7 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.online.blocks import with_block
 from beltwise.detectors.online.growth import blank
-from beltwise.detectors.rows import numbered_features, ready_numbers, sealed
+from beltwise.detectors.rows import numbered_features, ready_numbers
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.estimation.scaling import varying_columns
@@ -112,7 +112,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 return self._train(X, y, weights)
             self.model_ = blank(self._features(), self.covariance, self.components)
         self._complete()
-        self.model_ = with_block(self._model, sealed(self._model.frames_of(X)), y, weights)
+        self.model_ = with_block(self._model, self._model.rows_like(self._model.frames_of(X)), y, weights)
         return self
 
     def predict_proba(self, X: Any) -> Floats:

@@ -29,7 +29,7 @@ def gaussians(model: Model, label: object) -> list[Gaussian]:
     member, transform, width = model.primary, model.transform, len(model.features)
     slots, used = member.slots(class_index(model, label)), transform.columns
     counts, found = member.statistics.counts[slots], []
-    for count, z, scaled in zip(counts, member.statistics.means[slots], member.covariances()[slots], strict=True):
+    for count, z, scaled in zip(counts, member.statistics.means[slots], member.covariances(slots), strict=True):
         mean, covariance = np.full(width, np.nan), np.full((width, width), np.nan)
         mean[used] = transform.centre + z * transform.scale
         covariance[np.ix_(used, used)] = scaled * np.outer(transform.scale, transform.scale)

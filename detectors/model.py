@@ -31,12 +31,13 @@ from beltwise.detectors.parts.discrete import NEVER, Discrete
 from beltwise.detectors.parts.items import ItemFeature, describe_items, judged_frames
 from beltwise.detectors.parts.member import Member
 from beltwise.detectors.parts.profile import Profile
+from beltwise.detectors.parts.projection import Projection
 from beltwise.detectors.parts.topology import Topology
 from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.rows import as_numbers, sealed
 
 MODEL_FORMAT = Format("model", 2, "copy it again, or train anew")
-"""Only a detector of good items needs format 2. Other models are written in format 1."""
+"""A model that format 1 can hold is written in that."""
 _NOVEL, _BLANK = np.uint8(Flag.NOVEL), np.uint8(Flag.BLANK)
 _MEMBERS_AT_ONCE = 9
 """The most that training chooses. Several members are padded to this length, to be compiled once."""
@@ -98,6 +99,8 @@ class Model:
     """What training chose, regularised and measured."""
     training_id: str = ""
     updates: int = 0
+    projection: Projection | msgspec.UnsetType = msgspec.UNSET
+    """Of wide rows. The transform and the members are then of its coordinates."""
 
     def __repr__(self) -> str:
         return f"<Model {self.version}: {len(self.features)} features; classes {listing(self.labels)}>"
@@ -145,6 +148,20 @@ class Model:
         return self.novelty.good_only is not msgspec.UNSET
 
     @property
+    def is_projected(self) -> bool:
+        return self.projection is not msgspec.UNSET
+
+    @property
+    def feature_transform(self) -> Transform:
+        """The one that reads the features, or an item's summaries of them."""
+        return self.transform if self.projection is msgspec.UNSET else self.projection.transform
+
+    @cached_property
+    def used_columns(self) -> list[int]:
+        """Those among the features, or an item's summaries of them, that it does not ignore."""
+        return [*self.feature_transform.columns.tolist(), *(self.discrete.columns.tolist() if self.discrete else ())]
+
+    @property
     def version(self) -> str:
         return f"{self.training_id}+{self.updates}"
 
@@ -174,7 +191,12 @@ class Model:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write atomically: a reader finds the old file or the new one."""
-        (MODEL_FORMAT if self.is_good_only else replace(MODEL_FORMAT, version=1)).write(Path(path), pack(self))
+        (replace(MODEL_FORMAT, version=1) if self._fits_format_1 else MODEL_FORMAT).write(Path(path), pack(self))
+
+    @property
+    def _fits_format_1(self) -> bool:
+        is_newer = self.is_good_only or self.is_projected or self.primary.statistics.holds_diagonals
+        return not is_newer and (self.hmm is None or self.hmm.emissions._fits_format_1)
 
     def rule(self, policy: Policy | None = None) -> Rule:
         good_only = self.is_good_only or (len(self.labels) == 1 and self.feed.segmenter.items_are_faults)
@@ -198,17 +220,19 @@ class Model:
 
     def rows_of(self, frames: Floats, bounds: Ints | None) -> tuple[Floats, Ints | None]:
         """The rows that stand for some items. Without `bounds`, every frame or row is an item."""
-        if not self.item_features:
-            return frames, bounds
-        discrete = self.discrete.columns if self.discrete else None
-        return describe_items(frames, bounds, self.item_features, discrete), None
+        if self.item_features:
+            frames, bounds = self._described(frames, bounds), None
+        return frames if self.projection is msgspec.UNSET else self.projection.apply(frames), bounds
 
     def rows_like(self, means: Floats) -> Floats:
         """The rows of items of which only the mean frames are known."""
-        rows, _ = self.rows_of(means, None)
+        rows = self._described(means, None) if self.item_features else means
         if "length" in self.item_features:
             rows[:, -1] = np.nan
-        return rows
+        return rows if self.projection is msgspec.UNSET else self.projection.apply(rows)
+
+    def _described(self, frames: Floats, bounds: Ints | None) -> Floats:
+        return describe_items(frames, bounds, self.item_features, self.discrete.columns if self.discrete else None)
 
     def assess(self, frames: Floats, bounds: Ints | None = None) -> Evidence:
         """Judge items. Item i has the frames from bounds[i] up to bounds[i + 1]."""

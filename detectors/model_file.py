@@ -14,6 +14,8 @@ from beltwise.detectors.kernels.online.trackers import TRACKERS
 from beltwise.detectors.model import MODEL_FORMAT, Model
 from beltwise.detectors.online.tracking import empty_trackers
 from beltwise.detectors.parts.items import column_names
+from beltwise.detectors.parts.projection import Projection
+from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.upgrading import unpack_upgraded
 
 
@@ -41,6 +43,25 @@ def _partition(bounds: Ints, parts: int, least: int) -> bool:
     return bounds.shape == (parts + 1,) and bounds[0] == 0 and bool((np.diff(bounds) >= least).all())
 
 
+def _transform_checks(transform: Transform, columns: int) -> Iterator[tuple[str, bool]]:
+    yield "columns", _indices(transform.columns, columns)
+    features = len(transform.columns)
+    scales = (transform.scale, transform.curved_scale)
+    steps = (transform.centre, transform.power, transform.curved_centre, *scales)
+    yield "transforms", all(_finite(step, features) for step in steps) and all((scale > 0).all() for scale in scales)
+
+
+def _projection_checks(projection: Projection, columns: int) -> Iterator[tuple[str, bool]]:
+    yield from _transform_checks(projection.transform, columns)
+    features, components = len(projection.transform.columns), projection.variances.size
+    yield "axes", _finite(projection.axes, components, features) and 0 <= projection.kept <= columns
+    yield "variances", _finite(projection.variances, components) and bool((projection.variances > 0).all())
+    yield "noise levels", _finite(projection.noise, features) and bool((projection.noise > 0).all())
+    yield "discriminants", _finite(projection.discriminants, *projection.discriminants.shape[:1], features)
+    limits = projection.limits
+    yield "coordinates' limits", limits.shape == (2, projection.coordinates) and bool((limits[0] <= limits[1]).all())
+
+
 def _checks(model: Model) -> Iterator[tuple[str, bool]]:
     """Each check may rely on those before it."""
     classes = len(model.labels)
@@ -48,12 +69,12 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
     yield "names", 0 < classes == len(set(model.class_names)) and 0 < len(set(model.features)) == len(model.features)
     yield "item features", model.item_features != ("length",) and set(model.categories) <= set(model.features)
     yield "shares", _finite(model.shares, classes) and bool((model.shares > 0).all())
-    transform = model.transform
-    yield "columns", _indices(transform.columns, columns)
-    features = len(transform.columns)
-    scales = (transform.scale, transform.curved_scale)
-    steps = (transform.centre, transform.power, transform.curved_centre, *scales)
-    yield "transforms", all(_finite(step, features) for step in steps) and all((scale > 0).all() for scale in scales)
+    if (projection := model.projection) is not UNSET:
+        yield from _projection_checks(projection, columns)
+        yield "kept columns", not model.discrete or _indices(model.discrete.columns, projection.kept)
+        columns = projection.kept + projection.coordinates
+    yield from _transform_checks(model.transform, columns)
+    features = len(model.transform.columns)
     yield "novelty limits", _finite(model.novelty.allowance, features + 1) and not np.isnan(model.novelty.limit)
     if (good_only := model.novelty.good_only) is not UNSET:
         yield "limits for good items", GOOD in model.class_names and good_only.mode.shape in ((0,), (columns,))
@@ -63,9 +84,10 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
         yield "degrees of freedom", 1e-100 < member.degrees_of_freedom < 1e100 or member.degrees_of_freedom == np.inf
         gaussians = member.bounds[-1]
         counts, means, scatters = member.statistics
+        rows = 1 if member.is_diagonal and scatters.shape[1:2] == (1,) else features
         yield "counts", _finite(counts, gaussians) and bool((counts >= 0).all())
         yield "class counts", bool((member.class_counts > 0).all())
-        yield "statistics", _finite(means, gaussians, features) and _finite(scatters, gaussians, features, features)
+        yield "statistics", _finite(means, gaussians, features) and _finite(scatters, gaussians, rows, features)
         yield "shrinkages", all(amount >= 0 for amount in member.shrinkage) and max(member.shrinkage[:3]) <= 1
         yield "refinements", _finite(member.refinements, 0, 0) or _finite(member.refinements, gaussians, features + 1)
     yield "blend weights", _finite(model.blend, 1 + len(TRACKERS) * bool(model.trackers))

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import UNSET
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Evidence
@@ -75,8 +76,11 @@ class Reference:
 
     def assess(self, frames: Floats, correction: Floats) -> Evidence:
         """Score items' mean frames under this correction, as log densities of the readings."""
-        evidence = self._densities.assess_rows(self.model.rows_like(corrected(frames, correction)))
+        rows = self.model.rows_like(corrected(frames, correction))
+        evidence = self._densities.assess_rows(rows)
         gains = np.where(np.isfinite(frames), np.log(correction[..., 0, :]), 0).sum(axis=1)
+        if (projection := self.model.projection) is not UNSET:
+            gains += projection.residual_log_density(rows, np.isfinite(frames).mean(axis=1))
         return evidence._replace(scores=evidence.scores + gains[:, None])
 
     def fits(self, evidence: Evidence) -> Bools:
@@ -135,9 +139,16 @@ class Reference:
     @cached_property
     def _correlations(self) -> Floats:
         """Each feature's strongest correlation with another in training, within the classes."""
-        columns, strongest = self.model.transform.columns, np.zeros(len(self.model.features))
+        model = self.model
+        columns, strongest = model.feature_transform.columns, np.zeros(len(model.features))
+        statistics = model.primary.merged().statistics
+        if statistics.holds_diagonals:
+            return strongest
         own = columns < len(strongest)  # of an item's summaries, the first
-        scatter = self.model.primary.merged().statistics.scatters.sum(axis=0)
+        scatter = statistics.scatters.sum(axis=0)
+        if model.projection is not UNSET:
+            scale = model.transform.scale
+            scatter = model.projection.covariance(scatter * np.outer(scale, scale) / statistics.counts.sum())
         strongest[columns[own]] = _strongest_correlations(scatter[np.ix_(own, own)])
         return np.nan_to_num(strongest)
 

@@ -33,7 +33,8 @@ def _in_transformed_units(model: Model, label: object, policy: Policy | None) ->
     if len(gaussians(model, label)) > 1:
         raise InputError(f"{label!r} is a mixture, whose discriminant is no quadric; train with one component")
     k, mixtures = class_index(model, label), model.primary.mixtures
-    affine = np.column_stack([mixtures.whitener[min(k, len(mixtures.whitener) - 1)], mixtures.offset[k]])
+    whitener = model.primary.whitener(k)
+    affine = np.column_stack([whitener, mixtures.offset[k, : len(whitener)]])
     form: Floats = -affine.T @ affine / 2
     form[-1, -1] += mixtures.log_scale[k] + mixtures.log_norm[-1] - np.log(model.transform.scale).sum()
     form[-1, -1] += model.rule(policy).log_priors[k]

@@ -38,7 +38,8 @@ class Mixtures(NamedTuple):
     bounds: Ints
     """(classes + 1,): class k owns the Gaussians from bounds[k] up to bounds[k + 1]."""
     whitener: Floats
-    """(Gaussians, padded features, features), lower triangular; just one when all share a covariance."""
+    """(Gaussians, padded features, features), lower triangular; just one when all share a covariance. Where the
+    statistics hold just diagonals, so does this, as one column."""
     offset: Floats
     """(Gaussians, padded features): minus the whitened mean."""
     log_scale: Floats

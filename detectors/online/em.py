@@ -61,7 +61,7 @@ def bounded(model: Model, rows: Floats, weights: Floats, k: int, reach: float) -
 
 def expected(model: Model, rows: Floats, weights: Floats, k: int, tiles: WeightedTiles) -> Addition:
     """What `step` would add."""
-    added = [Statistics.empty(*member.statistics.means.shape) for member in model.members]
+    added = [member.statistics.empty_like() for member in model.members]
     for member, statistics in zip(model.members, added, strict=True):
         gather(*tiles, member.mixtures, k, *statistics)
     parts = [statistics.part(member.slots(k)) for member, statistics in zip(model.members, added, strict=True)]

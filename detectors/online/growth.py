@@ -33,7 +33,7 @@ def blank(features: Sequence[str], covariance: Any = None, components: int | Non
     """
     check_features(features)
     width, covariance = len(features), Training(covariance=covariance, components=components).textbook_covariance
-    statistics = Statistics.empty(1, width)
+    statistics = Statistics.empty(1, width, covariance in ("diagonal", "spherical"))
     statistics.counts[0] = 1
     if covariance is None:
         member = Member(np.arange(2), statistics, Shrinkage(prior=0.3 * width, floor=1e-4), DEGREES_OF_FREEDOM)
@@ -64,7 +64,7 @@ def with_feature(model: Model, name: str, value: float) -> Model:
     """For a model that began with nothing: as if the feature had always varied about this value, in every class."""
     member = model.primary
     counts, means, scatters = member.statistics
-    scatters = np.pad(scatters, ((0, 0), (0, 1), (0, 1)))
+    scatters = np.pad(scatters, ((0, 0), (0, int(not member.statistics.holds_diagonals)), (0, 1)))
     scatters[:, -1, -1] = counts
     return replace(
         model,
@@ -160,13 +160,17 @@ def with_birth(model: Model, row: Floats, k: int, weight: float, most: int) -> M
 def pruned(member: Member, k: int, mature: int) -> Member:
     """Merge pairs among the first `mature` Gaussians of class k, while that costs less likelihood than BIC allows."""
     counts, _, scatters = (array[member.slots(k)] for array in member.statistics)
-    features, pooled = scatters.shape[1], scatters.sum(axis=0) / counts.sum()
+    features, pooled = scatters.shape[2], scatters.sum(axis=0) / counts.sum()
     price = (features + 1) * math.log(max(counts.sum(), 2)) / 2
 
     def worth(*slots: int) -> float:
         (count,), _, (scatter,) = member.statistics.joined([slots])
-        covariance = (scatter + (features + 2) * pooled) / (count + features + 2) + 1e-12 * np.eye(features)
-        return float(count * (math.log(max(count, 1e-12)) - np.linalg.slogdet(covariance)[1] / 2))
+        covariance = (scatter + (features + 2) * pooled) / (count + features + 2)
+        if member.statistics.holds_diagonals:
+            log_determinant = np.log(covariance + 1e-12).sum()
+        else:
+            log_determinant = np.linalg.slogdet(covariance + 1e-12 * np.eye(features))[1]
+        return float(count * (math.log(max(count, 1e-12)) - log_determinant / 2))
 
     while mature > 1:
         slots = range(member.bounds[k], member.bounds[k] + mature)

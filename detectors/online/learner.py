@@ -141,7 +141,7 @@ class Learner(MemberUpdater, kw_only=True):
         """A quick path for a model that began with nothing: a row's class and its notes, or -1 if it does not apply."""
         if self._is_plain and not self.baseline:
             return likeliest_class(row, self._arrays), None
-        if self.baseline or self.blend is None or self.model.trackers is None:
+        if self.baseline or self.blend is None or self.model.trackers is None or self._holds_diagonals:
             return -1, None
         notes = np.empty((tracking.TERMS, len(self.learnt)))
         given = row, self._arrays, self.model.trackers[:], self.blend[:], notes

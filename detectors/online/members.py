@@ -51,6 +51,7 @@ class MemberUpdater(Struct, dict=True, kw_only=True):
         _arrays: ClassVar[PlainArrays]
         _is_plain: ClassVar[bool]
         """Whether the model is just one full Gaussian for each class, on all the features."""
+        _holds_diagonals: ClassVar[bool]
 
     def __post_init__(self) -> None:
         for member, saved in zip(self.model.members, self.factors, strict=False):
@@ -65,6 +66,7 @@ class MemberUpdater(Struct, dict=True, kw_only=True):
         extras = model.calibration or model.discrete or model.trackers or model.item_features
         is_whole = first.bounds[-1] == len(model.labels) and len(model.transform.columns) == len(model.features)
         vars(self).update(_arrays=arrays, _is_plain=is_whole and not extras and first.shrinkage == Shrinkage())
+        vars(self).update(_holds_diagonals=first.statistics.holds_diagonals)
 
     @property
     def _frames_before_bounds(self) -> int:

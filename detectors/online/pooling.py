@@ -79,11 +79,12 @@ class PeerStatistics(Struct):
 
     def fits(self, model: Model) -> bool:
         """Whether they are of the model's shape and could come from real frames. The kernels check neither."""
-        features, levels = len(model.transform.columns), len(model.discrete.levels) if model.discrete else 0
+        levels = len(model.discrete.levels) if model.discrete else 0
         for name, part in self.classes.items():
             k = model.class_names.index(name) if name in model.class_names else None
             sizes = [1 if k is None else member.bounds[k + 1] - member.bounds[k] for member in model.members]
-            shapes = [(size, *[features] * rank) for size in sizes for rank in range(3)] + [(levels,)]
+            own = zip(sizes, model.members, strict=True)
+            shapes = [(size, *array.shape[1:]) for size, member in own for array in member.statistics] + [(levels,)]
             arrays = [array for each in part.statistics for array in each] + [part.levels]
             if [array.shape for array in arrays] != shapes or not all((abs(a) < _LARGEST).all() for a in arrays):
                 return False

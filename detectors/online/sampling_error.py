@@ -6,6 +6,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import kernel
+from beltwise.detectors.kernels.vectors.products import on_diagonal
 from beltwise.detectors.model import Model
 
 
@@ -24,7 +25,7 @@ def _moments(bounds: Ints, counts: Floats, means: Floats, scatters: Floats) -> F
             for g in range(bounds[k], bounds[k + 1]):
                 count += counts[g]
                 summed += counts[g] * means[g, j]
-                squared += counts[g] * means[g, j] ** 2 + scatters[g, j, j]
+                squared += counts[g] * means[g, j] ** 2 + on_diagonal(scatters[g], j)
             moments[0, k, j] = summed / count
             moments[1, k, j] = math.log(max(squared / count - (summed / count) ** 2, 1e-12))
     return moments

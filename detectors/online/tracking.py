@@ -48,6 +48,7 @@ def start_trackers(member: Member) -> Trackers:
     for t, (half_life, _, slots) in enumerate(TRACKERS):
         own = member if np.diff(member.bounds).max() <= slots else member.merged()
         counts, means, scatters = own.statistics
+        scatter = np.diag(scatters.sum(axis=0)[0]) if own.statistics.holds_diagonals else scatters.sum(axis=0)
         class_counts = np.repeat(own.class_counts, np.diff(own.bounds))
         trackers.bounds[t], trackers.means[t, : len(means)] = own.bounds, means
         trackers.counts[t, : len(counts)] = np.maximum(
@@ -55,7 +56,7 @@ def start_trackers(member: Member) -> Trackers:
         )
         freedom = max(counts.sum() - len(counts), 0.0)
         trackers.tally[t, ROWS] = min(freedom, SCATTER_HALF_LIFE / math.log(2))
-        trackers.scatter[t] = scatters.sum(axis=0) * (trackers.tally[t, ROWS] / max(freedom, 1e-9))
+        trackers.scatter[t] = scatter * (trackers.tally[t, ROWS] / max(freedom, 1e-9))
         refactorise(trackers, t)
     return trackers
 

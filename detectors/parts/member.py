@@ -23,6 +23,10 @@ TEXTBOOK_SHRINKAGE = {
 }
 
 
+def is_diagonal(shrinkage: Shrinkage) -> bool:
+    return 1 in (shrinkage.diagonal, shrinkage.spherical)
+
+
 @cache
 def log_norms(features: int, degrees_of_freedom: float) -> Floats:
     counts = np.arange(features + 1, dtype=np.float64)
@@ -62,14 +66,14 @@ class Member(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def is_diagonal(self) -> bool:
-        return 1 in (self.shrinkage.diagonal, self.shrinkage.spherical)
+        return is_diagonal(self.shrinkage)
 
     @cached_property
     def _factors(self) -> tuple[Mixtures, Ints]:
-        gaussians, features = self.statistics.means.shape
+        gaussians, columns, features = self.statistics.scatters.shape
         mixtures = Mixtures(
             self.bounds,
-            np.zeros((1 if self.shrinkage.pooled == 1 else gaussians, padded(features), features)),
+            np.zeros((1 if self.shrinkage.pooled == 1 else gaussians, padded(features), columns)),
             np.zeros((gaussians, padded(features))),
             np.zeros(gaussians),
             log_norms(features, self.degrees_of_freedom),
@@ -91,11 +95,16 @@ class Member(Struct, frozen=True, eq=False, dict=True):
         """Redo the factors, after the statistics of the `changed` class, or of all, were edited in place."""
         refresh(self.mixtures, *self.statistics, self.shrinkage, self.refinements, changed, False)
 
-    def covariances(self) -> Floats:
+    def whitener(self, g: int) -> Floats:
+        """(features, features): that of one Gaussian, written out."""
+        whiteners = self.mixtures.whitener
+        own = whiteners[min(g, len(whiteners) - 1), : self.statistics.means.shape[1]]
+        return np.diag(own[:, 0]) if self.statistics.holds_diagonals else own
+
+    def covariances(self, slots: slice = slice(None)) -> Floats:
         """(Gaussians, features, features), in transformed units."""
-        whiteners = self.mixtures.whitener[:, : self.statistics.means.shape[1]]
-        factors = np.linalg.inv(whiteners)
-        return np.broadcast_to(factors @ factors.transpose(0, 2, 1), self.statistics.scatters.shape)
+        factors = np.linalg.inv([self.whitener(g) for g in range(self.bounds[-1])[slots]])
+        return factors @ factors.transpose(0, 2, 1)
 
     def merged(self) -> "Member":
         """With one Gaussian for each class."""

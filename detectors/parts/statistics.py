@@ -9,6 +9,9 @@ from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.kernels.fitting.moments import add_moments, merge_moments
 from beltwise.detectors.kernels.vectors.lanes import WIDTH
 
+_MOST_FEATURES_WITH_PRODUCTS = 64
+"""Up to here a diagonal model keeps the products too. They cost little, and show a channel that has come loose."""
+
 
 class Statistics(NamedTuple):
     """One slot for each Gaussian. No regularisation ever enters here."""
@@ -18,11 +21,27 @@ class Statistics(NamedTuple):
     means: Floats
     """(Gaussians, features)"""
     scatters: Floats
-    """(Gaussians, features, features): the weighted sum of squares and products about the mean."""
+    """(Gaussians, features, features): the weighted sum of squares and products about the mean. For a wide
+    diagonal model it is (Gaussians, 1, features), of just the squares."""
 
     @classmethod
-    def empty(cls, gaussians: int, features: int) -> "Statistics":
-        return cls(np.zeros(gaussians), np.zeros((gaussians, features)), np.zeros((gaussians, features, features)))
+    def empty(cls, gaussians: int, features: int, is_diagonal: bool = False) -> "Statistics":
+        rows = 1 if is_diagonal and features > _MOST_FEATURES_WITH_PRODUCTS else features
+        return cls(np.zeros(gaussians), np.zeros((gaussians, features)), np.zeros((gaussians, rows, features)))
+
+    def empty_like(self, gaussians: int | None = None) -> "Statistics":
+        count = len(self.counts) if gaussians is None else gaussians
+        return Statistics(*(np.zeros((count, *array.shape[1:])) for array in self))
+
+    @property
+    def holds_diagonals(self) -> bool:
+        return bool(self.scatters.shape[1] < self.scatters.shape[2])
+
+    @property
+    def squares(self) -> Floats:
+        """(Gaussians, features): the scatters' diagonals, as a view that can be written to."""
+        squares: Floats = self.scatters[:, 0] if self.holds_diagonals else np.einsum("gjj->gj", self.scatters)
+        return squares
 
     def copy(self) -> "Statistics":
         return Statistics(self.counts.copy(), self.means.copy(), self.scatters.copy())
@@ -42,7 +61,7 @@ class Statistics(NamedTuple):
 
     def joined(self, groups: Sequence[Sequence[int]]) -> "Statistics":
         """One slot for each group of slots."""
-        joined = Statistics.empty(len(groups), self.means.shape[1])
+        joined = self.empty_like(len(groups))
         for target, group in enumerate(groups):
             for slot in group:
                 merge_moments(*joined, target, self.counts[slot], self.means[slot], self.scatters[slot])
@@ -57,12 +76,15 @@ class Statistics(NamedTuple):
         """Whether some frames could have given these. After a subtraction they may not."""
         if not ((self.counts >= 0).all() and np.isfinite(self.scatters).all()):
             return False
-        values = np.linalg.eigvalsh(self.scatters)
+        values = self.squares if self.holds_diagonals else np.linalg.eigvalsh(self.scatters)
         return bool((values >= -1e-9 * values.max(initial=0)).all())
 
     def mend(self, least: Floats) -> None:
         """Make them possible again. A slot with a count below `least` is mostly round-off, and is emptied."""
         self.clear(self.counts <= least)
+        if self.holds_diagonals:
+            np.maximum(self.scatters, 0, out=self.scatters)
+            return
         values, vectors = np.linalg.eigh(self.scatters)
         self.scatters[:] = (vectors * np.maximum(values, 0)[:, None]) @ vectors.transpose(0, 2, 1)
 

@@ -24,7 +24,7 @@ from beltwise.detectors.training.settings import Training
 
 STRETCHES = 12
 """A recording is cut into so many, which are held out whole, since neighbouring frames give each other away."""
-_SHARED_SETTINGS = {"covariance", "components", "discrete", "seed"}
+_SHARED_SETTINGS = {"covariance", "components", "projection", "discrete", "seed"}
 """Those of the classifier that also hold for the emissions."""
 _FOLDS = 4
 _MOST_FRAMES_PER_STRETCH = 5000
@@ -84,7 +84,7 @@ def fit_emissions(dataset: Dataset, phase: Ints, topology: Topology, lag: int, t
     model = fitted(form, np.arange(len(phase)))
     if is_chosen:
         topology = decoding.tuned(model)
-        used = [name for at, name in enumerate(features) if at in model.transform.columns or at not in continuous]
+        used = [name for at, name in enumerate(features) if at in model.used_columns or at not in continuous]
         which = "every feature" if len(used) == len(features) else f"{len(used)} of the features, {listing(used)}"
         notes = [f"The HMM finds items by {which}, with {_DENSITIES[form.covariance]}."]
     return HMM(topology, replace(model, profile=None, report=tuple(notes)))

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from itertools import count, takewhile
 from typing import Any, TypeAlias
 
@@ -25,6 +25,7 @@ from beltwise.detectors.training.data.reading import read_examples
 from beltwise.detectors.training.data.suspects import describe_suspects
 from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.out_of_core import AllItems
+from beltwise.detectors.training.estimation.projecting import whether_to_project
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.report import describe
 from beltwise.detectors.training.settings import Training
@@ -43,6 +44,8 @@ FOLLOWS_THE_ORDER = "Each item resembles the one before it, so validation follow
 _CERTIFIED = "Certified on"
 _NOISE = 0.03
 """Held-out losses that differ by less than this fraction are taken for equal."""
+_NOISE_OF_A_PROJECTION = 0.1
+"""Its loss is less sure, since its axes and its ridge have seen the held-out rows."""
 _MOST_COLUMNS = 600
 """Three summaries of each feature are not tried beyond this width, which would take too long."""
 _SERIAL_CORRELATION = 0.5
@@ -84,22 +87,29 @@ def fit_items(
 
     discrete = np.array(sorted(map(names.index, set(training.discrete))), np.int64)
     descriptions = _descriptions(examples, training, whole_items)
-    steps = (len(descriptions) + 1) * training.folds + 1
+    projections = whether_to_project(examples, discrete, training)[: None if len(labels) > 1 else 1]
+    steps = len(projections) * (len(descriptions) + 1) * training.folds + 1
     done = count(1)
 
     def advance() -> None:
         if progress:
             progress(next(done), steps)
 
-    def studied(description: Sequence[ItemFeature], curved: bool) -> Study:
-        return Study(blank, examples, description, discrete, training, curved, advance)
+    def studied(description: Sequence[ItemFeature], curved: bool, projected: bool) -> Study:
+        return Study(blank, examples, description, discrete, training, curved, projected, advance)
+
+    def best_study(projected: bool) -> Study:
+        best = studied(descriptions[0], len(labels) > 1, projected)
+        for description in descriptions[1:]:
+            best = _better(best, studied(description, True, projected))
+        if (best.blank.feature_transform.power == 1).all():
+            return best
+        straight = studied(best.blank.item_features, False, projected)
+        # Channels that are mixtures of a few sources, as in a spectrum, no longer are once each has its own curve.
+        return _better(straight, best) if projected else _better(best, straight)
 
     with one_blas_thread():
-        best = studied(descriptions[0], curved=len(labels) > 1)
-        for description in descriptions[1:]:
-            best = _better(best, studied(description, curved=True))
-        if (best.blank.transform.power != 1).any():
-            best = _better(best, studied(best.blank.item_features, curved=False))
+        best = reduce(partial(_better, noise=_NOISE_OF_A_PROJECTION), map(best_study, projections))
         model, on_fitting = best.model(all_items)
     model = replace(model, profile=profile_of(model, examples, training.seed))
     model = replace(model.identified(), report=(*notes, *describe(model, best, policy, all_items), *on_fitting))
@@ -189,11 +199,11 @@ def _descriptions(examples: Examples, training: Training, whole_items: bool) -> 
     return _DESCRIPTIONS[: 1 if examples.classes == 1 else None if shaped else 2]
 
 
-def _better(first: Study, other: Study) -> Study:
+def _better(first: Study, other: Study, noise: float = _NOISE) -> Study:
     """The first, unless the other's held-out loss is lower by more than noise."""
     if first.choice.loss is None or other.choice.loss is None:
         return first
-    return other if other.choice.loss < first.choice.loss * (1 - _NOISE) else first
+    return other if other.choice.loss < first.choice.loss * (1 - noise) else first
 
 
 def is_serial(rows: Floats) -> bool:

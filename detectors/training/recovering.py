@@ -25,6 +25,7 @@ def trained_with(model: Model) -> dict[str, Any]:
         "covariance": covariance,
         "calibration": calibration and ("isotonic" if calibration.curve else "affine"),
         "item_features": list(model.item_features),
+        "projection": model.is_projected,
         "discrete": [model.features[at] for at in model.discrete.columns] if model.discrete else [],
     }
     if len(model.labels) == 1:  # there is nothing to calibrate

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 import numpy as np
+from msgspec import UNSET
 
 from beltwise.detectors.arrays import Bools
 from beltwise.detectors.decisions.policy import Policy
@@ -49,14 +50,19 @@ def _on_the_data(model: Model, study: Study, all_items: AllItems | None) -> list
         for (letters, _), same in alike.items()
         if letters and len(same) > 1
     ]
-    used = {*model.transform.columns.tolist(), *(model.discrete.columns.tolist() if model.discrete else ())}
+    used, transform = set(model.used_columns), model.feature_transform
     if constant := [name for column, name in enumerate(names) if column not in used]:
         never = "never vary in the sample" if all_items else "never vary"
         notes.append(f"Regularised: {len(constant)} of the features {never}, and are ignored: {listing(constant)}.")
     if model.item_features:
         notes.append(f"An item is scored by its {', '.join(model.item_features)}.")
-    if curved := [names[column] for column in model.transform.columns[model.transform.power != 1]]:
+    if curved := [names[column] for column in transform.columns[transform.power != 1]]:
         notes.append(f"Skew is evened out in {len(curved)} of the features: {listing(curved)}.")
+    if (projection := model.projection) is not UNSET:
+        notes.append(
+            f"The {len(transform.columns):,} features are projected. Principal components: {len(projection.axes)}; "
+            f"discriminants: {len(projection.discriminants)}. What is left over still counts toward novelty."
+        )
     return notes
 
 

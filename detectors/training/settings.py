@@ -16,6 +16,9 @@ class Training(Settings):
     """`spherical` and `shared` are one for all classes. It is `full` if only `components` is given."""
     components: Annotated[int, Field(gt=0, le=256)] | None = None
     """Gaussians for each class."""
+    projection: bool | None = None
+    """Whether the automatic model works on a few directions in place of all the features. By default it may
+    beyond 128 features, and always does from 500."""
     prior_strength: NonNegativeFloat = 0.0
     """Textbook models: MAP estimates, as if each Gaussian had also seen this many frames of the pooled covariance."""
     restarts: PositiveInt = 3
@@ -54,6 +57,8 @@ class Training(Settings):
         for name in ("prior_strength", "restarts", "passes", "tolerance"):
             if getattr(self, name) != Training.model_fields[name].default and not self.is_textbook:
                 raise ValueError(f"{name} is for a textbook model; give covariance or components too")
+        if self.projection and self.is_textbook:
+            raise ValueError("projection is for the automatic model; remove it, or covariance and components")
         if self.item_features and not set(self.item_features) - {"length"}:
             raise ValueError("item_features has only the length; add mean or another summary")
         return self

@@ -16,6 +16,7 @@ from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.estimation.out_of_core import AllItems, OutOfCoreEM
+from beltwise.detectors.training.estimation.projecting import fit_projection
 from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.novelty import calibrated_novelty
 from beltwise.detectors.training.settings import Training
@@ -48,6 +49,7 @@ class Study:
         advance: Hears of each fold that is done.
 
     Attributes:
+        examples: As the members see them: described, and projected if they are wide.
         sample: The part of the examples that is cross-validated.
         held: Its items as they were held out, one fold after another.
     """
@@ -60,6 +62,7 @@ class Study:
         discrete: Ints,
         settings: Training,
         curved: bool,
+        projected: bool,
         advance: Callable[[], None],
     ) -> None:
         # Every study draws the same items and folds, so that their losses can be compared.
@@ -68,10 +71,17 @@ class Study:
         self._discrete = discrete
         self.examples = examples.described(item_features, discrete)
         self.sample = examples.thinned(rng).described(item_features, discrete)
+        self._projecting = fit_projection(self.examples, discrete, curved, settings.seed) if projected else None
+        ignored = discrete
+        if self._projecting:
+            self.examples, self.sample = map(self._projecting.projected, (self.examples, self.sample))
+            blank = replace(blank, projection=self._projecting.projection)
+            ignored = np.arange(self._projecting.projection.kept)
+            curved = False  # the curves are in the projection
         self._folds = self.sample.folds(settings.folds, rng)
         self._tested = np.concatenate([np.empty(0, np.int64), *(test for _, test in self._folds)])
         self.held = self.sample.take(self._tested)
-        self.candidates = Candidates(self.examples, self.sample, discrete, settings, curved)
+        self.candidates = Candidates(self.examples, self.sample, discrete, settings, curved, ignored=ignored)
         transform = self.candidates.transform
         novelty = Novelty.textbook(len(transform.columns), settings.novelty_rate)
         self.blank = replace(blank, transform=transform, novelty=novelty, item_features=tuple(item_features))
@@ -98,7 +108,9 @@ class Study:
     def model(self, all_items: AllItems | None = None) -> tuple[Model, list[str]]:
         """The choice, fitted on all the examples or on `all_items`, and lines for the report."""
         choice = self.choice
-        out_of_core = OutOfCoreEM(all_items, self.blank, self._discrete) if all_items else None
+        out_of_core = (
+            OutOfCoreEM(all_items, self.blank, self._discrete, projecting=self._projecting) if all_items else None
+        )
         fitted = self.candidates.fitted(self.examples, choice.recipes, is_final=True, out_of_core=out_of_core)
         members = tuple(member.replace(weight=weight) for member, weight in zip(fitted, choice.weights, strict=False))
         if discrete := self.candidates.counted(self.examples, out_of_core):

@@ -230,8 +230,7 @@ def _plan(name: str, context: Context, settings: LineSettings, models: Mapping[s
 
 def _essential_columns(segmenting: Segmenting, model: Model, watched_column: int) -> list[int]:
     if segmenting.hmm_settings and model.hmm:
-        emissions = model.hmm.emissions
-        return [*emissions.transform.columns.tolist(), *(emissions.discrete.columns if emissions.discrete else ())]
+        return model.hmm.emissions.used_columns
     return [watched_column] if segmenting.watched_channel else []
 
 

@@ -61,7 +61,7 @@ class PresenceHealth(Struct):
         if hmm and hmm.emissions.members:
             statistics = hmm.emissions.primary.statistics
             is_seen = statistics.counts > _REST_FRAMES
-            variances = statistics.scatters[is_seen].diagonal(axis1=1, axis2=2) / statistics.counts[is_seen, None]
+            variances = statistics.squares[is_seen] / statistics.counts[is_seen, None]
             if (variances <= _CONSTANT * variances.max(axis=0, initial=0.0)).all(axis=1).any():
                 health.state[_RESTED] = np.inf
         return health

@@ -7,6 +7,7 @@ from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.kernels.densities import Mixtures, log_terms
 from beltwise.detectors.kernels.fitting.moments import add_moments
 from beltwise.detectors.kernels.missing.gaps import marginal_distances
+from beltwise.detectors.kernels.missing.independent import fill_independent
 from beltwise.detectors.kernels.missing.projection import missing_features, project_out, span, zero_filled
 from beltwise.detectors.kernels.vectors.lanes import (
     WIDTH,
@@ -76,6 +77,8 @@ def fill_gaps(values: Floats, observed: Floats, shares: Floats, mixtures: Mixtur
     """
     whitener, offset = mixtures.whitener[min(g, len(mixtures.whitener) - 1)], mixtures.offset[g]
     features = values.shape[1]
+    if whitener.shape[1] < features:
+        return fill_independent(values, shares, whitener, offset)
     filled, spread = np.empty_like(values), np.zeros((features, features))
     white, vector = allocate(len(offset)), np.zeros((-(-features // WIDTH), WIDTH))
     flat, amounts = vector.reshape(-1), np.empty(features + 1)
@@ -125,7 +128,7 @@ def gather(
             if total(seen) < tiles.size:
                 filled, spread = fill_gaps(tiles, known, share, mixtures, g)
                 for i in range(len(spread)):
-                    for j in range(len(spread)):
+                    for j in range(spread.shape[1]):
                         scatters[g, i, j] += spread[i, j]
             add_moments(counts, means, scatters, g, filled, share)
     return fit

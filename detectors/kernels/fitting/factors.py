@@ -20,7 +20,7 @@ from beltwise.detectors.kernels.vectors.lanes import (
     store_part,
     total,
 )
-from beltwise.detectors.kernels.vectors.products import BLOCK, add_products, store_block
+from beltwise.detectors.kernels.vectors.products import BLOCK, add_products, on_diagonal, store_block
 
 # A feature that the others determine keeps this share of its variance, so that densities stay finite.
 _LEAST_SHARE = 1e-9
@@ -58,9 +58,9 @@ def _frames_needed(features: int, shrinkage: Shrinkage) -> int:
 @kernel
 def overall_variances(counts: Floats, means: Floats, within: Floats) -> Floats:
     """Each feature's variance over all classes, from the pooled covariance. One, where it has not varied yet."""
-    variances, mass = np.empty(len(within)), counts.sum()
-    for j in range(len(within)):
-        centre, variance = 0.0, within[j, j]
+    variances, mass = np.empty(within.shape[1]), counts.sum()
+    for j in range(len(variances)):
+        centre, variance = 0.0, on_diagonal(within, j)
         for g in range(len(counts)):
             centre += counts[g] / mass * means[g, j]
         for g in range(len(counts)):
@@ -73,7 +73,7 @@ def overall_variances(counts: Floats, means: Floats, within: Floats) -> Floats:
 def _pooled_covariance(counts: Floats, means: Floats, scatters: Floats, shrinkage: Shrinkage) -> tuple[Floats, Floats]:
     """The covariance within classes, and `overall_variances`."""
     features, mass = means.shape[1], counts.sum()
-    pooled = np.zeros((features, features))
+    pooled = np.zeros(scatters.shape[1:])
     for g in range(len(counts)):
         _subtract_multiple(pooled.reshape(-1), scatters[g].reshape(-1), -1 / mass)
     overall = overall_variances(counts, means, pooled)
@@ -81,9 +81,10 @@ def _pooled_covariance(counts: Floats, means: Floats, scatters: Floats, shrinkag
     # The pooled correlations are themselves uncertain, by the same prior.
     kept, correlated = mass / (mass + lacking), mass / (mass + _strength(mass, shrinkage))
     for i in range(features):
-        for j in range(features):
-            pooled[i, j] *= kept if i == j else kept * correlated
-        pooled[i, i] += (1 - kept) * overall[i]
+        variance = on_diagonal(pooled, i)
+        for j in range(features if len(pooled) == features else 0):
+            pooled[i, j] *= kept * correlated
+        pooled[min(i, len(pooled) - 1), i] = variance * kept + (1 - kept) * overall[i]
     return pooled, overall
 
 
@@ -101,18 +102,18 @@ def pooled_share(count: float, features: int, shrinkage: Shrinkage) -> float:
 
 @kernel
 def _shrunk_covariance(count: float, scatter: Floats, pooled: Floats, overall: Floats, shrinkage: Shrinkage) -> Floats:
-    features = len(pooled)
+    features, last = pooled.shape[1], len(pooled) - 1
     share = pooled_share(count, features, shrinkage)
     own, kept = (1 - share) / max(count, _LEAST_WEIGHT), 1 - shrinkage.spherical
-    covariance, common = np.empty((features, features)), 0.0
+    covariance, common = np.empty(pooled.shape), 0.0
     for i in range(features):
-        for j in range(features):
+        for j in range(features if len(pooled) == features else 0):
             covariance[i, j] = (own * scatter[i, j] + share * pooled[i, j]) * (kept * (1 - shrinkage.diagonal))
-        variance = own * scatter[i, i] + share * pooled[i, i]
-        covariance[i, i] = kept * variance + shrinkage.floor * overall[i]
-        common += (shrinkage.spherical * variance + shrinkage.ridge * pooled[i, i]) / features
+        variance = own * on_diagonal(scatter, i) + share * on_diagonal(pooled, i)
+        covariance[min(i, last), i] = kept * variance + shrinkage.floor * overall[i]
+        common += (shrinkage.spherical * variance + shrinkage.ridge * on_diagonal(pooled, i)) / features
     for i in range(features):
-        covariance[i, i] += common
+        covariance[min(i, last), i] += common
     return covariance
 
 
@@ -178,6 +179,19 @@ def factorise(covariance: Floats, whitener: Floats) -> tuple[float, int]:
     return half_log_determinant, floored
 
 
+@inlined
+def _factorise_diagonal(variances: Floats, whitener: Floats) -> tuple[float, int]:
+    """As `factorise`, for a whitener of one column."""
+    half_log_determinant, floored = 0.0, 0
+    for j in range(len(variances)):
+        is_constant = variances[j] <= _ROUND_OFF
+        root = math.sqrt(_LEAST_VARIANCE if is_constant else variances[j])
+        whitener[j, 0] = 1 / root
+        half_log_determinant += math.log(root)
+        floored += is_constant
+    return half_log_determinant, floored
+
+
 @summing
 def place(whitener: Floats, mean: Floats, offset: Floats) -> None:
     """Set a Gaussian's padded offset from its mean: four rows at once, so that no sum waits for itself."""
@@ -209,6 +223,7 @@ def refresh(
     """
     bounds, whitener, offset, log_scale = mixtures.bounds, mixtures.whitener, mixtures.offset, mixtures.log_scale
     features = means.shape[1]
+    is_square = scatters.shape[1] == features
     apart = shrinkage.ridge == shrinkage.floor == 0 and pooled_share(counts.min(), features, shrinkage) == 0
     # Classes that stand apart give the pooled values no weight, so any finite arrays will do for those.
     pooled, overall = (scatters[0], means[0]) if apart else _pooled_covariance(counts, means, scatters, shrinkage)
@@ -221,8 +236,14 @@ def refresh(
             own = whitener[min(g, len(whitener) - 1)]
             if g < len(whitener):
                 covariance = _shrunk_covariance(counts[g], scatters[g], pooled, overall, shrinkage)
-                half_log_determinant, floored[g] = factorise(covariance, own)
+                factored = factorise(covariance, own) if is_square else _factorise_diagonal(covariance[0], own)
+                half_log_determinant, floored[g] = factored
             log_scale[g] = math.log(max(counts[g] / class_count, _LEAST_WEIGHT)) - half_log_determinant
             log_scale[g] += refinements[g, features] if len(refinements) else 0.0
-            place(own, means[g] + refinements[g, :features] if len(refinements) else means[g], offset[g])
+            mean = means[g] + refinements[g, :features] if len(refinements) else means[g]
+            if is_square:
+                place(own, mean, offset[g])
+            else:
+                for j in range(features):
+                    offset[g, j] = -own[j, 0] * mean[j]
     return floored

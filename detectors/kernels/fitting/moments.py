@@ -20,10 +20,14 @@ def merge_moments(
     share = count / (counts[g] + count)
     weight = counts[g] * share
     own_mean, own_scatter = means[g], scatters[g]
-    for i in range(len(mean)):
-        step = mean[i] - own_mean[i]
+    if len(own_scatter) < len(mean):
         for j in range(len(mean)):
-            own_scatter[i, j] += scatter[i, j] + step * (mean[j] - own_mean[j]) * weight
+            own_scatter[0, j] += scatter[0, j] + (mean[j] - own_mean[j]) ** 2 * weight
+    else:
+        for i in range(len(mean)):
+            step = mean[i] - own_mean[i]
+            for j in range(len(mean)):
+                own_scatter[i, j] += scatter[i, j] + step * (mean[j] - own_mean[j]) * weight
     for i in range(len(mean)):
         own_mean[i] += (mean[i] - own_mean[i]) * share
     counts[g] += count
@@ -51,6 +55,16 @@ def _cross_products(left: Floats, right: Floats, tiles: int, products: Floats) -
                 products[np.uint64(j), np.uint64(i)] = products[np.uint64(i), np.uint64(j)]
 
 
+@inlined
+def _own_products(left: Floats, right: Floats, tiles: int, products: Floats) -> None:
+    """The diagonal of `_cross_products`."""
+    for j in range(len(products)):
+        summed = splat(0.0)
+        for row in range(j * tiles, (j + 1) * tiles):
+            summed = multiply_add(load(left, row), load(right, row), summed)
+        products[j] = total(summed)
+
+
 @kernel
 def add_moments(counts: Floats, means: Floats, scatters: Floats, g: int, values: Floats, weights: Floats) -> None:
     """Add complete tiles, (tiles, features, WIDTH), with their frames' weights, (tiles, WIDTH), to slot g."""
@@ -58,7 +72,8 @@ def add_moments(counts: Floats, means: Floats, scatters: Floats, g: int, values:
     even = features + features % 2
     room = even * min(len(values), _TILES_AT_ONCE)
     centred, weighted = allocate(room), allocate(room)
-    mean, scatter = np.empty(features), np.empty((even, even))
+    is_square = scatters.shape[1] == features
+    mean, scatter = np.empty(features), np.empty((even if is_square else 1, even))
     chosen, taken, count = np.empty(_TILES_AT_ONCE, np.int64), 0, 0.0
     for tile in range(len(values)):
         weight = total(load(weights, tile))
@@ -79,6 +94,9 @@ def add_moments(counts: Floats, means: Floats, scatters: Floats, g: int, values:
         for row in range(features * taken, even * taken):
             store(centred, row, splat(0.0))
             store(weighted, row, splat(0.0))
-        _cross_products(centred, weighted, taken, scatter)
+        if is_square:
+            _cross_products(centred, weighted, taken, scatter)
+        else:
+            _own_products(centred, weighted, taken, scatter[0])
         merge_moments(counts, means, scatters, g, count, mean, scatter)
         taken, count = 0, 0.0

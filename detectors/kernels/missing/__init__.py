@@ -1,1 +1,1 @@
-"""Two ways to marginalise missing features: a quick one, and one that is always sound."""
+"""Ways to marginalise missing features: a quick one, one that is always sound, and one for diagonals."""

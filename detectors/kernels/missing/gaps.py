@@ -11,6 +11,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import inlined, kernel
+from beltwise.detectors.kernels.missing.independent import independent_distances
 from beltwise.detectors.kernels.missing.projection import marginalise
 from beltwise.detectors.kernels.vectors.lanes import (
     WIDTH,
@@ -209,6 +210,8 @@ def marginal_distances(values: Floats, observed: Floats, whiteners: Floats, offs
     slots = min(_most_gaps(observed, features), _MOST_SLOTS)
     if slots == 0:
         return np.empty((len(values), 0, 0, WIDTH))
+    if whiteners.shape[2] < features:
+        return independent_distances(values, observed, whiteners, offsets)
     places, precisions, pulls = _precisions(values, whiteners, offsets)
     gaps = Gaps(
         allocate(features),

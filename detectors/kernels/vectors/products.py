@@ -15,6 +15,12 @@ Block: TypeAlias = tuple[Lanes, Lanes, Lanes, Lanes]
 
 
 @inlined
+def on_diagonal(matrix: Floats, j: int) -> float:
+    """Of a covariance or a scatter: a square one, or a diagonal that is stored as one row."""
+    return matrix[min(j, len(matrix) - 1), j]  # type: ignore[no-any-return]
+
+
+@inlined
 def store_block(tile: Floats, row: int, block: Block) -> None:
     store(tile, row, block[0])
     store(tile, row + 1, block[1])
@@ -42,6 +48,12 @@ def whiten(tile: Floats, whitener: Floats, offset: Floats, diagonal: bool, white
     """Fill `white` with whitener @ tile + offset, and return its squared length."""
     features = len(tile)
     squared = splat(0.0)
+    if whitener.shape[1] < features:  # just the diagonal is stored
+        for j in range(len(offset)):
+            y = multiply_add(load(tile, min(j, features - 1)), whitener[j, 0], offset[j])
+            store(white, j, y)
+            squared = multiply_add(y, y, squared)
+        return squared
     for row in range(0, features, BLOCK):
         w0, w1, w2, w3 = np.uint64(row), np.uint64(row + 1), np.uint64(row + 2), np.uint64(row + 3)
         block = splat(offset[w0]), splat(offset[w1]), splat(offset[w2]), splat(offset[w3])

@@ -95,7 +95,7 @@ class Examples:
     def folds(self, count: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:
         """Pairs of training and test items. Every class is in every training part; no test part is empty."""
         if self.times is not None:
-            stage = self._stages(count + 1)
+            stage = self.stages(count + 1)
             splits = [(stage < cut, stage >= cut) for cut in range(1, count + 1)]
         else:
             fold = self._shuffled_folds(count, rng)
@@ -108,7 +108,8 @@ class Examples:
                 training[lent], test[lent] = True, False
         return [(np.flatnonzero(training), np.flatnonzero(test)) for training, test in splits if test.any()]
 
-    def _stages(self, count: int) -> Ints:
+    def stages(self, count: int) -> Ints:
+        """Which of so many stretches of time each item lies in."""
         assert self.times is not None
         times = self.times
         if self.groups is not None:  # a group takes the time of its first item

@@ -13,12 +13,7 @@ from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, 
 from beltwise.detectors.training.estimation.filling import blind_gaussian, completed, split_transformed
 from beltwise.detectors.training.estimation.out_of_core import OutOfCoreEM
 from beltwise.detectors.training.estimation.recipes import Recipe, automatic_recipes, cautious_shrinkage
-from beltwise.detectors.training.estimation.scaling import (
-    curved_transform,
-    robust_transform,
-    standardised,
-    varying_columns,
-)
+from beltwise.detectors.training.estimation.scaling import automatic_transform, continuous_columns, robust_transform
 from beltwise.detectors.training.settings import Training
 
 _FRAMES_PER_COMPONENT = 8
@@ -42,13 +37,12 @@ def textbook_recipe(settings: Training) -> Recipe:
 def _usual(
     examples: Examples, sample: Examples, discrete: Ints, settings: Training, curved: bool
 ) -> tuple[Transform, list[Recipe]]:
-    columns = varying_columns(examples.rows)
-    columns = np.setdiff1d(columns, discrete) if len(discrete) else columns
-    transform = robust_transform(examples.rows, columns, one_scale=settings.covariance == "spherical")
     if settings.is_textbook:
-        return transform, [textbook_recipe(settings)]
-    recipes = automatic_recipes(len(columns), examples.classes)[: None if len(columns) else 1]
-    return (curved_transform if curved else standardised)(transform, sample), recipes
+        columns, one_scale = continuous_columns(examples.rows, discrete), settings.covariance == "spherical"
+        return robust_transform(examples.rows, columns, one_scale), [textbook_recipe(settings)]
+    transform = automatic_transform(examples, sample, discrete, curved)
+    features = len(transform.columns)
+    return transform, automatic_recipes(features, examples.classes)[: None if features else 1]
 
 
 class Candidates:
@@ -57,6 +51,7 @@ class Candidates:
         sample: A part of the examples that is enough to choose the curves on.
         discrete: The columns of discrete features.
         curved: Whether an automatic model evens out skew.
+        ignored: The columns that are no continuous features, if those are more than the discrete ones.
         given: The transform and the recipes, where they are settled already.
 
     Attributes:
@@ -71,11 +66,13 @@ class Candidates:
         settings: Training,
         curved: bool,
         given: tuple[Transform, list[Recipe]] | None = None,
+        ignored: Ints | None = None,
     ) -> None:
         self._settings = settings
         self._rng = np.random.default_rng([settings.seed, 1])
         self.convergence: Convergence | None = None
-        self.transform, self.recipes = given or _usual(examples, sample, discrete, settings, curved)
+        ignored = discrete if ignored is None else ignored
+        self.transform, self.recipes = given or _usual(examples, sample, ignored, settings, curved)
         self._levels = None
         if len(discrete):
             self._levels = Discrete.of(examples.rows, discrete, examples.classes, settings.smoothing)

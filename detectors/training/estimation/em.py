@@ -10,7 +10,7 @@ import numpy as np
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.kernels.tiles import Tiles
-from beltwise.detectors.parts.member import Member
+from beltwise.detectors.parts.member import Member, is_diagonal
 from beltwise.detectors.parts.statistics import Statistics, tiled
 from beltwise.detectors.parts.transform import Transform, is_complete
 from beltwise.detectors.training.data.examples import Examples
@@ -98,7 +98,7 @@ class Expectation(NamedTuple):
 
 def expect(frames: list[ClassFrames], member: Member, active: Bools) -> Expectation:
     """EM's first step, for the `active` classes."""
-    statistics = Statistics.empty(*member.statistics.means.shape)
+    statistics = member.statistics.empty_like()
     classes = len(frames)
     found = Expectation(
         statistics, np.zeros(classes), np.zeros(classes), np.full(classes, np.inf), np.zeros(classes, bool)
@@ -123,7 +123,7 @@ def maximise(member: Member, found: Expectation) -> tuple[Member, Floats]:
 
 def fit_if_complete(examples: Examples, transform: Transform, shrinkage: Shrinkage) -> Member | None:
     """One Gaussian for each class. Without gaps that needs no EM, so the frames' tiles need not be kept."""
-    statistics = Statistics.empty(examples.classes, len(transform.columns))
+    statistics = Statistics.empty(examples.classes, len(transform.columns), is_diagonal(shrinkage))
     truth, weights = examples.by_row
     for k in range(examples.classes):
         for tiles, own_weights in transform.in_parts(examples.rows, weights, (truth == k).nonzero()[0]):
@@ -190,7 +190,7 @@ def iterate(
 
 
 def _seeded(frames: list[ClassFrames], bounds: Ints, shrinkage: Shrinkage, rng: np.random.Generator) -> Member:
-    statistics = Statistics.empty(bounds[-1], frames[0].filled.shape[1])
+    statistics = Statistics.empty(bounds[-1], frames[0].filled.shape[1], is_diagonal(shrinkage))
     for own, first, count in zip(frames, bounds, np.diff(bounds), strict=False):
         if count == 1:
             statistics.add(first, own.filled, own.weights)
@@ -222,9 +222,15 @@ def _reseed_starved(member: Member, k: int, lightest: float) -> bool:
         return False
     counts, means, scatters = member.statistics.part(member.slots(k))
     starved, largest = counts.argmin(), counts.argmax()
-    variances, axes = np.linalg.eigh(scatters[largest] / counts[largest])
-    step = axes[:, -1] * np.sqrt(max(variances[-1], 0) / 2)
+    covariance = scatters[largest] / counts[largest]
+    if member.statistics.holds_diagonals:
+        step = np.sqrt(covariance[0] / 2) * (np.arange(covariance.size) == covariance.argmax())
+        products = step**2
+    else:
+        variances, axes = np.linalg.eigh(covariance)
+        step = axes[:, -1] * np.sqrt(max(variances[-1], 0) / 2)
+        products = np.outer(step, step)
     counts[[starved, largest]] = counts[largest] / 2
-    scatters[[starved, largest]] = scatters[largest] / 2 - counts[largest] * np.outer(step, step)
+    scatters[[starved, largest]] = scatters[largest] / 2 - counts[largest] * products
     means[[starved, largest]] = means[largest] + [step, -step]
     return True

@@ -14,6 +14,7 @@ from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.screening import ReadingRanges
 from beltwise.detectors.training.estimation.em import ClassFrames, Convergence, Effort, Expectation, expect, iterate
 from beltwise.detectors.training.estimation.filling import completed, split_transformed
+from beltwise.detectors.training.estimation.projecting import CrossFitted
 
 
 class PassResult(NamedTuple):
@@ -41,11 +42,14 @@ class Query:
     levels: Discrete | None = None
     ranges: ReadingRanges | None = None
     """A cell beyond them counts as missing."""
+    projecting: CrossFitted | None = None
 
     def answer(self, examples: Examples) -> PassResult:
         if self.ranges:
             examples = replace(examples, rows=self.ranges.blanked(examples.rows))
         examples = examples.described(self.blank.item_features, self.discrete)
+        if self.projecting:
+            examples = self.projecting.projected(examples)
         transform = self.blank.transform
         counts = examples.count(self.levels) if self.levels else np.empty(0)
         if self.member is None:
@@ -69,10 +73,17 @@ class AllItems(Protocol):
 
 
 class OutOfCoreEM:
-    def __init__(self, all_items: AllItems, blank: Model, discrete: Ints, ranges: ReadingRanges | None = None) -> None:
+    def __init__(
+        self,
+        all_items: AllItems,
+        blank: Model,
+        discrete: Ints,
+        ranges: ReadingRanges | None = None,
+        projecting: CrossFitted | None = None,
+    ) -> None:
         self._all_items = all_items
         self._passes = 0
-        self._query = Query(blank, discrete, np.ones(len(blank.labels), bool), ranges=ranges)
+        self._query = Query(blank, discrete, np.ones(len(blank.labels), bool), ranges=ranges, projecting=projecting)
 
     def refine(self, member: Member, effort: Effort, filler: Member | None = None) -> tuple[Member, Convergence]:
         """After the first pass, the statistics hold each item once, and nothing of the sample."""

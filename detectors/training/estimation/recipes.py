@@ -74,13 +74,20 @@ def automatic_recipes(features: int, classes: int) -> list[Recipe]:
     ]
 
 
+def share_by_chance(counts: Floats, means: Floats, precisions: Floats) -> Floats:
+    """(features,): how much of the spread of the class means the luckiest of so many features would show by chance."""
+    spread = means - counts @ means / counts.sum()
+    freedom = max(len(counts) - 1, 1)
+    f_ratio = counts @ spread**2 * precisions / freedom + 1e-9
+    share: Floats = np.minimum(1, (1 + math.log(max(means.shape[1], 1)) / math.sqrt(freedom)) / f_ratio)
+    return share
+
+
 def _sparse_refinements(member: Member) -> Floats:
     """A feature whose class means differ no more than by chance gets one mean for all classes."""
     counts, means, _ = member.statistics
     spread = means - counts @ means / counts.sum()
-    freedom = len(counts) - 1
-    f_ratio = counts @ spread**2 * np.diag(member.mixtures.whitener[0]) ** 2 / freedom + 1e-9
-    lost = np.minimum(1, (1 + math.log(max(means.shape[1], 1)) / math.sqrt(freedom)) / f_ratio)
+    lost = share_by_chance(counts, means, np.diag(member.whitener(0)) ** 2)
     return np.column_stack([-spread * lost, np.zeros(len(counts))])
 
 

@@ -31,6 +31,17 @@ def varying_columns(rows: Floats) -> Ints:
     return np.flatnonzero(varies)
 
 
+def continuous_columns(rows: Floats, discrete: Ints) -> Ints:
+    columns = varying_columns(rows)
+    return np.setdiff1d(columns, discrete) if len(discrete) else columns
+
+
+def automatic_transform(examples: Examples, sample: Examples, discrete: Ints, curved: bool) -> Transform:
+    """The `sample` is enough to choose the curves on."""
+    linear = robust_transform(examples.rows, continuous_columns(examples.rows, discrete))
+    return (curved_transform if curved else standardised)(linear, sample)
+
+
 def robust_transform(rows: Floats, columns: Ints, one_scale: bool = False) -> Transform:
     """By the median and the quartiles. `one_scale` keeps the raw geometry, which a spherical covariance needs."""
     centre, scale = _by_quartiles(rows)

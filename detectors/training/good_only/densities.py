@@ -152,8 +152,8 @@ class Density:
 
     def _with_noise(self, member: Member) -> Member:
         """As if each reading had been anywhere within its resolution."""
-        statistics, each = member.statistics.copy(), np.arange(len(self.features.noise))
-        statistics.scatters[:, each, each] += statistics.counts[:, None] * self.features.noise
+        statistics = member.statistics.copy()
+        statistics.squares[:] += statistics.counts[:, None] * self.features.noise
         return member.replace(statistics=statistics)
 
 

@@ -76,6 +76,8 @@ def fit_good_only(
     check_features(dataset.names, training.discrete)
     if training.calibration == "isotonic":
         raise InputError("training.calibration: isotonic is for two classes, and there are 1; use affine")
+    if training.projection:
+        raise InputError("training.projection: a detector of good items uses every feature; remove the setting")
     discrete = np.array(sorted(map(dataset.names.index, set(training.discrete))), np.int64)
     was_missing = np.isnan(dataset.frames)
     dataset, ranges, on_cells = without_strays(dataset, discrete, row_numbers)

@@ -1,0 +1,207 @@
+"""Wide rows as a few coordinates, which the members model in place of the features."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
+from beltwise.detectors.kernels.vectors.products import dot
+from beltwise.detectors.parts.transform import Transform
+
+MOST_DEVIATIONS = 10.0
+"""A feature counts up to so many standard deviations, except toward the largest residual."""
+RESIDUALS = 2
+"""The last coordinates: the logs of the mean squared residual and of the largest, in units of each one's noise."""
+_LEAST_SHARE_SEEN = 0.25
+"""A coordinate is missing if the features that are present hold less than this share of what it measures."""
+_LEAST_SQUARE = 1e-12
+_NUMBERS_AT_ONCE = 1 << 17
+
+
+class _Factors(NamedTuple):
+    """What the kernels read of a projection."""
+
+    axes: Floats
+    variances: Floats
+    noise: Floats
+    discriminants: Floats
+    loadings: Floats
+    """(features, components): the axes, each feature in units of its noise."""
+    precision: Floats
+    """(components, components): of the components, given a complete row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """Principal components, then discriminant scores, then the size of what the components leave over.
+
+    The components and the noise are a covariance of low rank plus a diagonal. A missing feature takes its conditional
+    mean under that.
+    """
+
+    transform: Transform
+    axes: Floats
+    """(components, features), orthonormal."""
+    variances: Floats
+    """(components,)"""
+    noise: Floats
+    """(features,): the standard deviation of each residual."""
+    discriminants: Floats
+    """(scores, features)"""
+    limits: Floats
+    """(2, coordinates): the least and the most. They keep the rows that it was fitted on, which lie nearer to the axes
+    and further from other classes than any new row, from looking novel."""
+    kept: int = 0
+    """So many columns of a row stay before its coordinates, so that discrete features keep their places."""
+
+    @property
+    def coordinates(self) -> int:
+        return len(self.axes) + len(self.discriminants) + RESIDUALS
+
+    def apply(self, rows: Floats) -> Floats:
+        """(rows, kept + coordinates). An infinite value stays visible."""
+        projected = np.empty((len(rows), self.kept + self.coordinates))
+        step = _NUMBERS_AT_ONCE // rows.shape[1] + 1
+        for start in range(0, len(rows), step):
+            own, into = rows[start : start + step], projected[start : start + step]
+            into[:, : self.kept] = own[:, : self.kept]
+            into[:, self.kept :] = self.project(self.transform.apply(own))
+            into[np.isinf(own).any(axis=1), -1] = np.inf
+        return projected
+
+    def project(self, z: Floats) -> Floats:
+        """The coordinates of rows that are transformed already."""
+        coordinates: Floats = np.clip(_project(np.ascontiguousarray(z), self._factors)[0], *self.limits)
+        return coordinates
+
+    def filled(self, z: Floats) -> Floats:
+        """Transformed rows, clipped, with conditional means in their gaps."""
+        return _project(np.ascontiguousarray(z), self._factors)[1]
+
+    def residual_log_density(self, projected: Floats, share_seen: Floats) -> Floats:
+        """(rows,), up to a constant: what the density of the coordinates lacks to be one of the features."""
+        return np.nan_to_num(-0.5 * len(self.noise) * share_seen * np.exp(projected[:, -RESIDUALS]))
+
+    def covariance(self, of_coordinates: Floats) -> Floats:
+        """That of the transformed features."""
+        components = slice(len(self.axes))
+        return self.axes.T @ of_coordinates[components, components] @ self.axes + np.diag(self.noise**2)
+
+    @cached_property
+    def _factors(self) -> Fields:
+        loadings = np.ascontiguousarray((self.axes / self.noise).T)
+        precision = _precision(self.axes / self.noise, self.variances)
+        return _Factors(self.axes, self.variances, self.noise, self.discriminants, loadings, precision)[:]
+
+
+@kernel
+def _precision(scaled_axes: Floats, variances: Floats) -> Floats:
+    """Not by BLAS, whose bits depend on its threads."""
+    precision = np.empty((len(variances), len(variances)))
+    for a in range(len(variances)):
+        for b in range(len(variances)):
+            precision[a, b] = dot(scaled_axes[a], scaled_axes[b])
+        precision[a, a] += 1 / variances[a]
+    return precision
+
+
+@inlined
+def _add_multiple(target: Floats, source: Floats, multiple: float) -> None:
+    for j in range(len(source)):
+        target[j] += multiple * source[j]
+
+
+@inlined
+def _invert(matrix: Floats) -> None:
+    """In place, by Gauss-Jordan elimination. A positive definite matrix needs no pivoting."""
+    for a in range(len(matrix)):
+        row, scale = matrix[a], 1 / matrix[a, a]
+        row[a] = 1.0
+        for j in range(len(row)):
+            row[j] *= scale
+        for b in range(len(matrix)):
+            if b != a:
+                multiple, matrix[b, a] = matrix[b, a], 0.0
+                _add_multiple(matrix[b], row, -multiple)
+
+
+@inlined
+def _fill(z: Floats, factors: _Factors, filled: Floats, covariance: Floats, room: Floats) -> None:
+    """Put conditional means in the gaps of `filled`, and set the `covariance` of the components given the rest."""
+    pull, expected = room[0], room[1]
+    for a in range(len(pull)):
+        pull[a] = 0.0
+        for b in range(len(pull)):
+            covariance[a, b] = factors.precision[a, b]
+    for j in range(len(z)):
+        loading = factors.loadings[j]
+        if math.isnan(z[j]):
+            for a in range(len(pull)):
+                _add_multiple(covariance[a], loading, -loading[a])
+        else:
+            _add_multiple(pull, loading, filled[j] / factors.noise[j])
+    _invert(covariance)
+    for a in range(len(pull)):
+        expected[a] = dot(covariance[a], pull)
+    for j in range(len(z)):
+        if math.isnan(z[j]):
+            filled[j] = dot(factors.loadings[j], expected) * factors.noise[j]
+
+
+@inlined
+def _made_up_for_gaps(z: Floats, residual: Floats, weights: Floats, noise: Floats) -> float:
+    """What a score lacks, if the missing features' residuals would have told the same as the others'. Without it, gaps
+    would pull every item toward the commonest class."""
+    whole = seen = told = 0.0
+    for j in range(len(z)):
+        part = (weights[j] * noise[j]) ** 2
+        whole += part
+        if not math.isnan(z[j]):
+            seen += part
+            told += weights[j] * residual[j]
+    return told * (whole / seen - 1) if seen > _LEAST_SHARE_SEEN * whole else np.nan
+
+
+@inlined
+def _residual_sizes(z: Floats, filled: Floats, residual: Floats, noise: Floats) -> tuple[float, float]:
+    summed = largest = _LEAST_SQUARE
+    seen = 0
+    for j in range(len(z)):
+        if not math.isnan(z[j]):
+            summed += (residual[j] / noise[j]) ** 2
+            largest = max(largest, ((residual[j] + (z[j] - filled[j])) / noise[j]) ** 2)
+            seen += 1
+    return (math.log(summed / seen), math.log(largest)) if seen > _LEAST_SHARE_SEEN * len(z) else (np.nan, np.nan)
+
+
+@kernel
+def _project(rows: Floats, fields: Fields) -> tuple[Floats, Floats]:
+    """The coordinates and the filled rows. One row at a time, so that its bits do not depend on the others."""
+    factors = _Factors(*fields)
+    components, scores = len(factors.axes), len(factors.discriminants)
+    coordinates, all_filled = np.empty((len(rows), components + scores + RESIDUALS)), np.empty(rows.shape)
+    residual, covariance, room = np.empty(rows.shape[1]), np.empty((components, components)), np.empty((2, components))
+    for row in range(len(rows)):
+        z, filled, own, gaps = rows[row], all_filled[row], coordinates[row], 0
+        for j in range(len(z)):
+            filled[j] = min(max(z[j], -MOST_DEVIATIONS), MOST_DEVIATIONS)
+            gaps += math.isnan(z[j])
+        if gaps:
+            _fill(z, factors, filled, covariance, room)
+        for j in range(len(z)):
+            residual[j] = filled[j]
+        for a in range(components):
+            own[a] = dot(factors.axes[a], filled)
+            _add_multiple(residual, factors.axes[a], -own[a])
+            if gaps and not covariance[a, a] < (1 - _LEAST_SHARE_SEEN) * factors.variances[a]:
+                own[a] = np.nan
+        for s in range(scores):
+            own[components + s] = dot(factors.discriminants[s], filled)
+            if gaps:
+                own[components + s] += _made_up_for_gaps(z, residual, factors.discriminants[s], factors.noise)
+        own[-2], own[-1] = _residual_sizes(z, filled, residual, factors.noise)
+    return coordinates, all_filled
