@@ -16,7 +16,7 @@ from beltwise.detectors.segmenters.interface import Item, Segments, Setup
 from beltwise.detectors.segmenters.key import ByKey
 from beltwise.stream.pipeline.gathering import Gatherer, SensorNews
 from beltwise.stream.pipeline.key_join import KeyGatherer
-from beltwise.stream.pipeline.odometer import ENDLESS_LAP, position_of, positions_of
+from beltwise.stream.pipeline.odometer import ENDLESS_LAP, position_of
 from beltwise.stream.pipeline.parts import JoinedItem, JoinState, SensorPart, SensorState
 from beltwise.stream.pipeline.position_join import PositionGatherer
 from beltwise.stream.pipeline.source import SourceState
@@ -145,7 +145,7 @@ class Assembler:
         sensor = self.state.sensors[name]
         travel, part = sensor.odometer.travel, sensor.source.segmenter.item
         if part and not part.decided:
-            (travel,) = sensor.odometer.travel_of(Item(part.head, part.last), 1)
+            travel = position_of(part.head.position_at(0)) + sensor.odometer.base_at(part.head.seq or 0)
         if travel == travel:
             sensor.passed = travel - self.join.sensors[name].offset
             self.gatherer.settle()
@@ -200,9 +200,10 @@ def _rising(block: Block) -> list[Block]:
     """Pieces in which the position never falls, so that how far a sensor got does not depend on its blocks."""
     if not isinstance(block.position, list) or len(block.x) < 2:
         return [block]
-    positions = positions_of(block, len(block.x))
-    known = np.flatnonzero(positions == positions)
-    edges = [0, *known[1:][positions[known[1:]] < positions[known[:-1]]].tolist(), len(block.x)]
+    known = [(at, position) for at, position in enumerate(map(position_of, block.position)) if position == position]
+    if not (falls := [at for (_, before), (at, position) in pairwise(known) if position < before]):
+        return [block]
+    edges = [0, *falls, len(block.x)]
     pieces = [block.reframed(block.x[a:b], (block.seq or 0) + a, slice(a, b)) for a, b in pairwise(edges)]
     for piece in pieces[1:]:
         piece.start = False

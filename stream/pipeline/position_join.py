@@ -54,7 +54,7 @@ class PositionGatherer(Gatherer):
     def settle(self, uptime: float | None = None) -> None:
         while self._on_the_belt:
             item = self._on_the_belt[0]
-            awaited = [name for name in self._lacking(item) if not self._has_passed(name, item)]
+            awaited = [name for name in self._rank if name not in item.parts and not self._has_passed(name, item)]
             if item.rival and self.state.sensors[item.rival[0]].passed < item.rival[1]:
                 awaited.append(item.rival[0])
             if not awaited:
