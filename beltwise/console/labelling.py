@@ -4,6 +4,7 @@ Audited items and rejects come in an order that owes nothing to their readings, 
 others are `chosen`: the model learns from them, and no rate counts them.
 """
 
+from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ from beltwise.detectors.names import name_of
 from beltwise.stream.clients.control import control_sender
 from beltwise.stream.evaluation.following import LineFollower
 from beltwise.stream.log import Labelling
-from beltwise.stream.pipeline.layout import MAIN, ContextPlan
+from beltwise.stream.pipeline.layout import ContextPlan
 
 _LISTED, _REJECTS_LISTED, _CANDIDATES = 10, 3, 1000
+_LEAST_CANDIDATES = 100
+"""Of a context that has few of the items."""
 _FEATURES_SHOWN, _FRAMES_SHOWN = 4, 60
 _NOT_LEARNT = 0xFF & ~Flag.NOVEL.value
 _FAIR = ("audited", "rejected")
@@ -31,6 +34,7 @@ class LabelQueue:
     def __init__(self, follower: LineFollower) -> None:
         self._follower, self._pipeline = follower, follower.pipeline
         self._decided, self._circumstances = follower.held()
+        self._models = follower.pipeline.models
 
     def next_items(self) -> dict[str, Any]:
         sent, chance = self._circumstances.sent, self._circumstances.chance
@@ -42,7 +46,11 @@ class LabelQueue:
         for row, reason in self._instructive() if len(reasons) < _LISTED else ():
             if len(reasons) < _LISTED:
                 reasons.setdefault(row, reason)
-        return {"items": [self._shown(*each) for each in reasons.items()], "audited": len(audited)}
+        return {
+            "items": [self._shown(*each) for each in reasons.items()],
+            "audited": len(audited),
+            "has_more": len(audited) == _CANDIDATES,
+        }
 
     def found(self, wanted: str) -> dict[str, Any]:
         """By key or, if no item has that key, by number. The latest first."""
@@ -77,43 +85,49 @@ class LabelQueue:
         return found
 
     def _instructive(self) -> list[tuple[int, str]]:
+        """The contexts take turns, each with its own model and policy."""
+        is_learnt = self._decided.flags & _NOT_LEARNT == 0
+        return _by_turns(
+            self._instructive_of(plan, np.flatnonzero(is_learnt & (self._decided.context == name)))
+            for name, plan in self._pipeline.layout.plans.items()
+        )
+
+    def _instructive_of(self, plan: ContextPlan, own: Ints) -> list[tuple[int, str]]:
         """By turns: doubtful items, strange ones and, lest the classes be learnt from their edges alone, any."""
-        contexts = [name for name, plan in self._pipeline.layout.plans.items() if plan.model_name == MAIN]
-        own = np.isin(self._decided.context, contexts) & (self._decided.flags & _NOT_LEARNT == 0)
-        found = {
-            row: self._pipeline.frames_of(*self._name(row))
-            for row in self._unlabelled(np.flatnonzero(own), _CANDIDATES, True)
-        }
+        most = max(_CANDIDATES * len(own) // max(len(self._decided), 1), _LEAST_CANDIDATES)
+        found = {row: self._pipeline.frames_of(*self._name(row)) for row in self._unlabelled(own, most, True)}
         if not (items := {row: frames for row, frames in found.items() if frames is not None}):
             return []
-        rows, model, rule = np.array(list(items)), self._pipeline.model, self._follower.rule
+        rows, model, started_blank = np.array(list(items)), self._models[plan.model_name], self._started_blank(plan)
         ranked = {"random": np.random.default_rng(self._follower.position).permutation(rows)}
-        if len(model.labels) < 2 and self._pipeline.started_blank:
+        if len(model.labels) < 2 and started_blank:
             ranked = {"strange": rows[_far_apart(np.array([frames[0] for frames in items.values()]))]} | ranked
         else:
             evidence = model.assess(np.concatenate(list(items.values())), np.cumsum([0, *map(len, items.values())]))
             if len(model.labels) == 1:
                 doubt, novel = -abs(evidence.anomaly_score - model.novelty.limit), np.flatnonzero(evidence.flags)
             else:
-                risk = np.sort(rule.decide(evidence).risk, axis=1)
+                risk = np.sort(plan.rule.decide(evidence).risk, axis=1)
                 doubt = (risk[:, 0] - risk[:, min(1, risk.shape[1] - 1)]) / (abs(risk[:, :2]).sum(axis=1) + 1e-300)
-                is_strange = evidence.flags.astype(bool) | self._pipeline.started_blank
+                is_strange = evidence.flags.astype(bool) | started_blank
                 novel = np.flatnonzero(is_strange)[np.argsort(-evidence.anomaly_score[is_strange])]
             ranked = {"doubtful": rows[np.argsort(-doubt, kind="stable")], "strange": rows[novel]} | ranked
-        turns = zip_longest(*([(row, reason) for row in own[:_LISTED].tolist()] for reason, own in ranked.items()))
-        return [each for turn in turns for each in turn if each]
+        return _by_turns([(row, reason) for row in best[:_LISTED].tolist()] for reason, best in ranked.items())
+
+    def _started_blank(self, plan: ContextPlan) -> bool:
+        return self._pipeline.state.model_states[plan.model_name].learner.baseline is None
 
     def _shown(self, row: int, reason: str) -> dict[str, Any]:
         (source, item), plan, frames = (name := self._name(row)), self._plan(row), self._pipeline.frames_of(*name)
-        is_blank = self._pipeline.model_for(capped=False).is_blank
-        policy = self._pipeline.settings.policy
+        is_blank, policy = self._models[plan.model_name].is_blank, self._pipeline.settings.policy
         named = [*(policy.loss or ()), *(policy.priors or ()), *filter(None, [policy.target])]
         readings = () if frames is None else frames[:: len(frames) // _FRAMES_SHOWN + 1].T
         allows_new = self._pipeline.settings.learning.new_classes
         return {
             "source": source,
             "item": item,
-            "key": None if (key := self._decided.key[row]) is None else name_of(key),
+            "key": None if (key := self._decided.key[row]) in (None, "") else name_of(key),
+            "context": self._decided.context[row],
             "time": self._circumstances.clock[row],
             "action": self._decided.action[row],
             "flags": flag_names(int(self._decided.flags[row])),
@@ -122,7 +136,7 @@ class LabelQueue:
             "label": self._follower.labels.get(name) or self._follower.chosen.get(name),
             "waits": self._waits(row),
             "classes": list(dict.fromkeys(named if is_blank else [*plan.rule.classes, *plan.rule.untrained])),
-            "takes_new_classes": self._pipeline.started_blank if allows_new is None else allows_new,
+            "takes_new_classes": self._started_blank(plan) if allows_new is None else allows_new,
             "frames": list(zip(plan.features[:_FEATURES_SHOWN], readings, strict=False)),
         }
 
@@ -136,6 +150,10 @@ def give_label(state: Path, follower: LineFollower, labelling: Labelling, was: s
         sender.label(labelling.item, labelling.label, chosen=labelling.chosen)
     if sender.refused:
         raise InputError("the line refused the label; the item no longer waits for one, or the class is unknown")
+
+
+def _by_turns(lists: Iterable[list[tuple[int, str]]]) -> list[tuple[int, str]]:
+    return [each for turn in zip_longest(*lists) for each in turn if each]
 
 
 def _far_apart(points: Floats) -> list[int]:

@@ -13,6 +13,7 @@ from beltwise.plant.health import Status, health_of
 from beltwise.stream.pipeline.layout import MAIN
 
 _SECONDS_DRAWN, _SAMPLES_AVERAGED, _ACTIONS_DRAWN = 120, 10, 4
+_SLOW_RATE = 1.0
 _OUTCOMES = ("fired", "too_late", "failed", "expired")
 
 
@@ -43,6 +44,23 @@ def items_per_second(status: Status) -> float | None:
     return count / status["recent_seconds"] if status["recent_seconds"] else None
 
 
+def costs_by_context(status: Status) -> list[dict[str, Any]]:
+    """Of those that have had items. A recent cost is None without labels to go by."""
+    keys = ("cost", "recent_cost", "recent_cost_interval", "recent_items")
+    contexts = {name: each for name, each in status["contexts"].items() if each["actions"]}
+    return [{"context": name} | {key: each[key] for key in keys} for name, each in contexts.items()]
+
+
+def recent_cost(status: Status) -> dict[str, Any] | None:
+    """Over the latest items of all contexts, if it is known for each. The interval lets all err the same way."""
+    costs = [each for each in costs_by_context(status) if each["recent_items"]]
+    if not costs or any(each["recent_cost"] is None for each in costs):
+        return None
+    items = [each["recent_items"] for each in costs]
+    cost, *interval = np.average([[each["recent_cost"], *each["recent_cost_interval"]] for each in costs], 0, items)
+    return {"cost": cost, "interval": interval, "items": sum(items)}
+
+
 def version_of(alarm: dict[str, Any]) -> str:
     """It changes when the alarm spreads, or somebody judges or names it. Clearing takes nothing from a verdict."""
     return json.dumps([alarm[key] for key in ("channels", "verdict", "name")])
@@ -57,12 +75,8 @@ class Overview:
         self._samples: deque[tuple[float, Counter[str]]] = deque(maxlen=_SECONDS_DRAWN)
 
     def of(self, status: Status) -> dict[str, Any]:
-        totals, latest, counts, main = (
-            actions_of(status),
-            actions_of(status, latest=True),
-            status["counts"],
-            status["contexts"][MAIN],
-        )
+        totals, latest = actions_of(status), actions_of(status, latest=True)
+        counts, main = status["counts"], status["contexts"][MAIN]
         possible = dict.fromkeys(name for each in status["contexts"].values() for name in each["possible_actions"])
         listed = [name for name in possible | totals if totals[name] or name != "unknown"]
         flow = Counter(frames=counts.get("frames", 0)) if is_alarm(status) else totals
@@ -76,14 +90,10 @@ class Overview:
             "actions": [{"action": name, "latest": latest[name], "total": totals[name]} for name in listed],
             "outcomes": {name: counts.get(f"decisions_{name}", 0) for name in _OUTCOMES},
             "audited": counts.get("items_audited", 0),
-            "rate": self._rate() if len(self._samples) > 2 else items_per_second(status),
+            "rate": self._rate(status),
             "count": flow.total(),
-            "costs": [
-                {"context": name}
-                | {key: each[key] for key in ("cost", "recent_cost", "recent_cost_interval", "recent_items")}
-                for name, each in status["contexts"].items()
-                if name == MAIN or each["actions"]
-            ],
+            "cost": recent_cost(status),
+            "costs": costs_by_context(status),
             "undelivered": status["undelivered"],
             "sources": status["sources"],
             "silent": len(status["silent_sources"]),
@@ -102,7 +112,10 @@ class Overview:
             "chart": self._chart("Frames" if is_alarm(status) else "Items"),
         }
 
-    def _rate(self) -> float:
+    def _rate(self, status: Status) -> float:
+        """Over the last few seconds, unless the line is so slow that they often have nothing."""
+        if (of_the_minute := items_per_second(status) or 0) < _SLOW_RATE or len(self._samples) <= 2:
+            return of_the_minute
         (then, before), *_, (now, after) = list(self._samples)[-_SAMPLES_AVERAGED - 1 :]
         return max(after.total() - before.total(), 0) / (now - then)
 

@@ -6,11 +6,10 @@ from typing import Any
 
 from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
-from beltwise.console.overview import actions_of, health_view, is_alarm, is_frozen, items_per_second
+from beltwise.console.overview import actions_of, health_view, is_alarm, is_frozen, items_per_second, recent_cost
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.plant.folders import lines_in, statuses
 from beltwise.plant.health import Status
-from beltwise.stream.pipeline.layout import MAIN
 
 _CONSOLES_KEPT = 4
 
@@ -45,6 +44,6 @@ def _figures(status: Status) -> dict[str, Any]:
         "actions": actions_of(status, latest=True).most_common(),
         "labels": status["counts"].get("labels", 0),
         "pooled": sum(peer["frames"] for peer in status["peers"].values()) if status["peers"] else None,
-        "recent_cost": status["contexts"][MAIN]["recent_cost"],
+        "recent_cost": (cost := recent_cost(status)) and cost["cost"],
         "undelivered": status["undelivered"],
     }

@@ -82,7 +82,8 @@ def _duration(seconds: float) -> str:
 def _of_delivery(status: Status) -> Iterator[Trouble]:
     behind = [name for name, count in status["receivers"].items() if count]
     remedy = f"Check the receiver {listing(behind)}." if behind else "Check the actuator and its link."
-    waiting = f"{status['undelivered']:,} decisions have not been delivered"
+    count = status["undelivered"]
+    waiting = f"{count:,} {'decision has' if count == 1 else 'decisions have'} not been delivered"
     if not status["admitting"]:
         yield Trouble(f"No frames are taken, since {waiting}.", remedy, stops_the_line=True)
     elif status["undelivered_seconds"] > _LONGEST_WAIT:
@@ -165,7 +166,8 @@ def moved_apart(before: dict[str, float], after: dict[str, float]) -> list[str]:
 def _of_losses(status: Status) -> Iterator[Trouble]:
     for name, said in _LOSSES.items():
         if count := status["recent_counts"].get(name):
-            yield Trouble(f"In the last minute, {count:,} {said}.", "The line's log has more.")
+            remedy = "Check the actuator and its link." if name.startswith("decisions_") else "The line's log has more."
+            yield Trouble(f"{said.capitalize()}: {count:,} in the last minute.", remedy)
 
 
 def _of_learning(status: Status) -> Iterator[Trouble]:

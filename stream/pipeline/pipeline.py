@@ -213,11 +213,12 @@ class Pipeline:
 
     @_locked
     def frames_of(self, source: str, item: int) -> Floats | None:
-        """An item of the main model, after the front end. It is kept for as long as it can be labelled."""
-        model_state, known = self.state.model_states[MAIN], self.state.sources.get(source)
-        if known is None or not (serials := model_state.pending.find(known.slot, Labelling("", source, item))):
-            return None
-        return model_state.believed(model_state.pending.get(serials[0]).frames, known.slot)
+        """An item, after the front end. It is kept for as long as it can be labelled."""
+        if (known := self.state.sources.get(source)) is not None:
+            for model_state in self.state.model_states.values():
+                if serials := model_state.pending.find(known.slot, Labelling("", source, item)):
+                    return model_state.believed(model_state.pending.get(serials[0]).frames, known.slot)
+        return None
 
     @_locked
     def status(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pytest
 
 from beltwise import Policy, Sender, certify, fit
 from beltwise.cli import app
+from beltwise.configs.line import LineSettings
 from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
 from beltwise.console.trend import cost_chart
@@ -124,17 +125,35 @@ def test_a_change_that_slips_in_before_another_is_not_undone_by_it(start_line, m
     assert len(session.state(Request())["line"]["changes"]) == (first == "apply")
 
 
-def test_the_overview_and_the_queue_have_the_items_of_every_context(start_line, held):
+def test_the_overview_and_the_queue_have_the_items_of_every_context(start_line, held, model, tmp_path):
     export = {"policy": {"loss": {"apple": {"ship": 0, "hold": 2}, "grenade": {"ship": 90, "hold": 1}}}}
     line = start_line(contexts={"export": export})
+    settings = settings_in_force(line.state).model_dump(exclude_unset=True)
+    settings["contexts"]["pears"] = {"model": tmp_path / "line.model"}
+    configure_service(line.state, Configure(LineSettings(**settings), {"pears": model}))
+    X, y = held.drop("label"), held["label"]
     with Sender(line["listen"]) as sender:
-        sender.send(held.drop("label")[:300], key=[f"E{at}" for at in range(300)], context="export")
+        sender.send(X[:300], key=[f"E{at}" for at in range(300)], context="export")
+        sender.send(X[300:400], key=[""] * 100, context="pears")
     session = ConsoleApi("", Live(line.state))
     overview = session.state(Request())["line"]["overview"]
-    assert {each["action"] for each in overview["actions"] if each["total"]} == {"ship", "hold"}
-    assert overview["count"] == 300
+    assert {each["action"] for each in overview["actions"] if each["total"]} == {"ship", "hold", "jam", "squad"}
+    assert overview["count"] == 400
     assert overview["rate"] > 0
     assert [each["item"] for each in session.queue(Request(find="E17"))["items"]] == [17]
+
+    queue = session.queue(Request())["items"]
+    assert {each["context"] for each in queue} == {"export", "pears"}
+    assert all(each["key"] is None and each["frames"] for each in queue if each["context"] == "pears")
+    risk = model.rule(Policy(**export["policy"])).decide(model.assess(X[:300].to_numpy())).risk
+    assert (queue[0]["reason"], queue[0]["item"]) == ("doubtful", (np.ptp(risk, axis=1) / risk.sum(axis=1)).argmin())
+
+    with Sender(line["listen"]) as sender:
+        for item in range(400):
+            sender.label(item, y[item])
+    contexts, overview = line.status()["contexts"], session.state(Request())["line"]["overview"]
+    assert [each["context"] for each in overview["costs"]] == ["export", "pears"]
+    assert overview["cost"]["cost"] == pytest.approx(0.75 * contexts["export"]["cost"] + contexts["pears"]["cost"] / 4)
 
 
 def test_a_detectors_limit_is_weighed_without_labels_and_reaches_the_line(start_line, held, draw):

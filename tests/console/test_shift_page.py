@@ -1,14 +1,17 @@
 """What an operator does in a shift, in a browser and on a real service."""
 
 import re
+import time
+from types import SimpleNamespace
 
 import numpy as np
 from playwright.sync_api import expect
 
-from beltwise import Sender, blank
+from beltwise import Receiver, Sender, blank
 from beltwise.console.api import ConsoleApi
 from beltwise.console.live import Live
 from beltwise.console.plant import Plant
+from beltwise.stream.service import vigil
 from tests.fixtures.tuning import cut_off, exchange, open_tab, press, retype
 from tests.small_line import FEATURES, POLICY, items, trained
 
@@ -64,6 +67,33 @@ def test_trouble_shows_everywhere_and_clears_with_its_correction(start_line, sta
     for each in (page, plant):
         expect(each.locator("#health")).to_contain_text("The console does not answer")
         expect(each).to_have_title(re.compile("No contact"))
+
+
+def test_what_an_actuator_fails_to_do_shows_for_as_long_as_it_is_recent(start_line, start_console, page, monkeypatch):
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: 0.0)
+    monkeypatch.setattr(vigil, "time", clock)
+    monkeypatch.setattr(vigil, "_RECENT_SECONDS", 1)
+    line = start_line(trained("full"), policy=POLICY, deadline={"distance": 100}, contexts={"left": {}, "right": {}})
+    page.goto(start_console(ConsoleApi("Line", Live(line.state))).address)
+    expect(page.locator("#line-tiles")).to_be_visible()
+    expect(page.locator("#actuators")).to_have_count(0)
+    X, outcomes = items(1, 20)[0], ["fired"] * 3 + ["too_late"] * 2 + ["failed"]
+    with Sender(line["listen"]) as sender:
+        sender.send(X[:4], position=[0] * 4, context="left")  # the belt has gone on before anybody takes these
+        sender.send(X[4:10], seq=11, position=[500] * 6, context="right")
+        sender.flush()
+        with Receiver(line["listen"], name="ejector", timeout=60) as ejector:
+            for outcome, decision in zip(outcomes, (each for each in ejector if each["item"] >= 4), strict=False):
+                ejector.report(decision, outcome)
+    expect(page.locator("#actuators td")).to_have_text(["3", "2", "1", "4"])
+    for said in ("lost on the way: 7", "acted on: 4", "too late: 2", "an actuator failed: 1 in the last minute"):
+        expect(page.locator("#health")).to_contain_text(said)
+    expect(page.locator("#contexts td:first-child")).to_have_text(["left", "right"])
+    expect(page.locator("#line-tiles .tile")).to_have_count(5)
+
+    clock.monotonic = lambda: 1.0
+    expect(page.locator("#health")).to_contain_text("Healthy")
+    expect(page.locator("#actuators td")).to_have_text(["3", "2", "1", "4"])
 
 
 def test_the_queue_holds_still_under_a_finger_and_bends_no_rate(start_line, start_console, window):

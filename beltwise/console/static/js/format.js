@@ -6,7 +6,7 @@ const BRIEF = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 export const count = (value) => WHOLE.format(value);
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const number = (value) => (value === null ? "–" : (Math.abs(value) >= 100 ? WHOLE : BRIEF).format(value));
-export const percent = (value) => `${value > 0.9 && value < 1 ? (100 * value).toFixed(2) : number(100 * value)}%`;
+export const percent = (value) => `${value > 0.9 && value < 1 ? Math.min(Number((100 * value).toFixed(2)), 99.99) : number(100 * value)}%`;
 export const signed = (value) => `${value > 0 ? "+" : ""}${number(value)}`;
 export const clock = (seconds) => new Date(1000 * seconds).toLocaleString([], { dateStyle: "short", timeStyle: "medium" });
 export const sum = (values) => values.reduce((total, value) => total + value, 0);

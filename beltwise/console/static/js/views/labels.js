@@ -45,7 +45,7 @@ function entry(item) {
     "li",
     { key, tabindex: 0, class: item.label === null ? "" : "done", onkeydown },
     h("div", {}, h("b", {}, name), ` got ${item.action}`, tags(item.flags), h("br"),
-      small(item.waits ? REASONS[item.reason] : "Too old to be labelled", ` · ${item.source} · ${clock(item.time)}`)),
+      small(item.waits ? REASONS[item.reason] : "Too old to be labelled", ` · ${[item.source, item.context, clock(item.time)].filter(Boolean).join(" · ")}`)),
     h("div", { class: "frames" }, item.frames.map(readings)),
     h("div", { class: "choices" }, buttons(item.classes.map(choice)), item.takes_new_classes && item.waits && form(
       () => typed.trim() && label(item, typed.trim()),
@@ -64,7 +64,7 @@ export function labelsTab() {
   };
   return card(
     "queue",
-    [term("What to label next"), " ", queue?.audited > 0 && small(`${count(queue.audited)} audited items wait`)],
+    [term("What to label next"), " ", queue?.audited > 0 && small(`${count(queue.audited)}${queue.has_more ? " or more" : ""} audited items wait`)],
     search,
     queue?.items.length ? h("ol", {}, queue.items.map(entry)) : empty(queue ? "No item waits for a label." : "Choosing items…"),
     buttons(button("Next items", next, { id: "next-items", class: "primary" }), small("Press a class's number to label the marked item. The list holds still until you ask for the next.")),

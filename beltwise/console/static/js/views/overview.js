@@ -13,11 +13,24 @@ const OUTCOMES = { fired: "Fired", too_late: "Too late", failed: "Failed", expir
 const REFUSALS = { operator: "An operator has rejected it.", labels: "It has cost more on labelled items." };
 const duration = (seconds) => (seconds < 1 ? `${number(1000 * seconds)} ms` : `${number(seconds)} s`);
 
-function costTile({ context, cost, recent_cost: recent, recent_cost_interval: range, recent_items: items }) {
-  const title = [term("Recent cost per item"), context && `, ${context}`];
-  const overall = cost !== null && `${number(cost)} since the start`;
+const likely = (interval) => interval.map(number).join(" to ");
+
+function costTile({ cost: recent, costs }) {
+  const title = term("Recent cost per item");
+  const overall = costs.length === 1 && costs[0].cost !== null && `${number(costs[0].cost)} since the start`;
   if (recent === null) return tile(title, null, [overall || "It needs labels from an audit"]);
-  return tile(title, number(recent), [`Likely ${range.map(number).join(" to ")}, on ${counted(items, "item")}`, overall]);
+  return tile(title, number(recent.cost), [`Likely ${likely(recent.interval)}, on ${counted(recent.items, "item")}`, overall]);
+}
+
+function contexts({ costs }) {
+  const rows = costs.map(({ context, cost, recent_cost: recent, recent_cost_interval: interval, recent_items: items }) => [
+    context || "No context",
+    count(items),
+    h("b", {}, number(recent)),
+    recent === null ? "–" : likely(interval),
+    number(cost),
+  ]);
+  return card("contexts", "Cost per item, by context", null, table(["", "Latest items", "Recent", "Likely", "Since the start"], rows, { class: "figures" }));
 }
 
 function tiles(line) {
@@ -35,7 +48,7 @@ function tiles(line) {
     ]),
     line.is_alarm
       ? tile(term("Alarms", "Alarms standing"), count(standing), [`${count(waiting)} to acknowledge`], standing ? "attention" : "")
-      : line.costs.map(costTile),
+      : costTile(line),
     tile(term("Backlog"), count(line.undelivered), ["decisions not yet taken"]),
     tile(term("Sensors"), faults[0] ?? (line.sources ? "No fault" : "None yet"), [faults[1], counted(line.sources, "source")], faults.length ? "attention" : ""),
     tile(term("Deciding model"), line.is_frozen ? "Frozen" : "Learning", [DECIDERS[line.decides], line.model]),
@@ -113,6 +126,7 @@ export function overviewTab() {
       line && !line.is_alarm && actions(line),
       line?.corrections.length > 0 && card("corrections", term("Drift corrections"), null, line.corrections.map(correction)),
       line && actuators(line),
+      line?.costs.length > 1 && !line.is_alarm && contexts(line),
       activity?.shadow && shadowCard(activity.shadow),
       line && card("rate", "The last two minutes", null, chart("rate-chart", "Items per second, by action", line.chart)),
       hasCosts && card("trend", "Cost over the latest items", line?.audited > 0 && small("Without the audit's own cost"), chart("trend-chart", "Cost per item, over the latest items", activity.chart)),
