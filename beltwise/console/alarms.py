@@ -72,6 +72,8 @@ class ScoreHistory:
             return
         if self._setups.get(features.source, (plan, model)) != (plan, model):
             self._judge()
+            if features.source in self._raw:
+                self._raw[features.source].end_runs()
         self._setups[features.source] = plan, model
         self._unjudged.setdefault(features.source, []).append((features, clock, offset))
         self._blocks, self._numbers = self._blocks + 1, self._numbers + features.x.size
@@ -79,24 +81,28 @@ class ScoreHistory:
             self._judge()
 
     def view(self, source: str | None, rates: list[float], focus: tuple[int, float | None] | None) -> dict[str, Any]:
-        """
+        """Until a preview is done, it gives only the share that is `previewed`, and should soon be asked again.
+
         Args:
             rates: The sensitivity in force, then any that a draft has. None at all, without a monitor.
             focus: An alarm to look at closely, by its first frame and the clock when it was raised.
         """
         self._judge()
         if not (sources := list(self._traces)):
-            return {"sources": []}
+            return {"sources": [], "previewed": 1.0}
         source = source if source in sources else sources[0]
         trace, (plan, model) = self._trace(source), self._setups[source]
         monitor = plan.front.monitor if plan.front else None
         _, limit = scores_and_limit(plan, model, np.empty((0, len(model.features))))
         scores, limits = [trace.score], [limit]
         if monitor and rates:
-            raw = self._raw[source]
             if self._keeps_all and rates[0] != monitor.settings.false_alarm_rate:  # saved since it was played
-                scores = [raw.rescored(trace.place, trace.score, plan, model, rates[0])]
-            scores += [raw.rescored(trace.place, trace.score, plan, model, rate) for rate in rates[1:]]
+                scores = []
+            raw = self._raw[source]
+            rescorings = [raw.rescoring(plan, model, rate) for rate in rates[len(scores) :]]
+            if (previewed := min(map(raw.share_done, rescorings), default=1.0)) < 1:
+                return {"previewed": previewed}
+            scores += [each.at(trace.place, trace.score) for each in rescorings]
             limits += [limit * monitor.limit_for(rate) / monitor.limit_for(rates[0]) for rate in rates[1:]]
         off_frames = getattr(plan.segmenting, "off_frames", 1)
         raised = [alarms_of(each > limit, plan.segmenting.min_frames, off_frames) for each in scores]
@@ -104,6 +110,7 @@ class ScoreHistory:
         shown, chosen = _in_focus(trace, raised, focus)
         axis = _Axis(trace)
         return {
+            "previewed": 1.0,
             "sources": sources,
             "source": source,
             "frames": len(trace.frame),
@@ -254,13 +261,19 @@ def _score_chart(trace: Trace, shown: range, limits: list[float], raised: list[I
 
 
 def _channel_chart(trace: Trace, shown: range, name: str, axis: _Axis) -> dict[str, Any]:
-    """A channel's values are known for the frames in which it is among the most to blame."""
+    """A channel's values are known for the frames in which it is among the most to blame.
+
+    Where those are many, each point is the furthest of several from what was expected, so that no short fault is lost.
+    """
     rows, places = np.nonzero(trace.channel[shown.start : shown.stop] == name)
+    rows += shown.start
+    gaps = np.nan_to_num(abs(trace.actual[rows, places] - trace.expected[rows, places]))
     step = len(rows) // _POINTS + 1
-    rows, places = rows[::step] + shown.start, places[::step]
+    furthest = [start + gaps[start : start + step].argmax() for start in range(0, len(rows), step)]
+    rows, places = rows[furthest], places[furthest]
     dots = {"mode": "markers", "marker": {"size": 4}}
     data = [
         line(what, axis.at(rows), values[rows, places], colour) | dots
-        for what, values, colour in (("expected", trace.expected, GREY), ("actual", trace.actual, VERMILION))
+        for what, values, colour in (("actual", trace.actual, VERMILION), ("expected", trace.expected, GREY))
     ]
     return {"name": name, "chart": figure(data, axis.over(shown), {"title": text(name)})}

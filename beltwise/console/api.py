@@ -133,6 +133,7 @@ class ConsoleApi:
         rate, problems = self._sensitivity(request)
         rates = list(filter(None, [self._source.in_force()[0].dials.get(SENSITIVITY), rate]))
         view = self._source.scores.view(request.source, rates, request.focus)
+        is_current = is_current and view["previewed"] == 1
         return view | {"is_changed": rate is not None, "problems": problems, "is_current": is_current}
 
     def plan_save(self, request: Request) -> dict[str, Any]:

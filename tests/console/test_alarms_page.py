@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 from beltwise import Alarms, Pipeline, Sender, fit, load
 from beltwise.cli.costs.tuning import _on_a_table
 from beltwise.configs.schema import read_config
+from beltwise.console import rescoring
+from beltwise.console.alarms import ScoreHistory
 from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
 from beltwise.detectors.errors import InputError
@@ -41,6 +43,12 @@ def raised(monitor, X, rate, **more):
     return [each["first"] for each in pipeline.push(X)]
 
 
+def previewed(session, request):
+    while not (view := session.alarms(request))["is_current"]:
+        pass
+    return view
+
+
 def test_the_preview_has_the_alarms_that_the_line_would_raise(monitor, feed, tmp_path):
     monitor.save(tmp_path / "model")
     feed[200:260], feed[1010:1020] = np.nan, np.nan
@@ -50,14 +58,14 @@ def test_the_preview_has_the_alarms_that_the_line_would_raise(monitor, feed, tmp
     recording.file, session, counts = path, ConsoleApi("", recording, path), set()
     assert session.state(Request())["tabs"] == ["alarms"]
     for percent in (0.001, 0.1, 20, 2):
-        view = session.alarms(request := typed({("sensitivity",): str(percent)}))
+        view = previewed(session, request := typed({("sensitivity",): str(percent)}))
         listed = sorted(each["first"] for each in view["alarms"] if each["fate"] != "dropped")
         assert listed == raised(monitor, feed, percent / 100, limits={"speed": {"high": 1500.9}})
         counts.add(view["counts"][-1])
     assert len(counts) > 2
     session.save(request.model_copy(update={"version": session.plan_save(request)["version"]}))
     assert read_config(path).front_end.monitor.false_alarm_rate == 0.02
-    assert session.alarms(Request())["counts"] == [len(listed)]
+    assert previewed(session, Request())["counts"] == [len(listed)]
     assert "# keep" in path.read_text()
 
 
@@ -67,9 +75,28 @@ def test_the_preview_follows_a_pump_whose_levels_depend_on_the_sensitivity(comma
     command("train healthy.csv --all-good --config pump -o model")
     model, session = load("model"), ConsoleApi("", _on_a_table("model", "pump.csv", read_config(tmp_path / "pump")))
     for percent in (1, 5):
-        alarms = session.alarms(typed({("sensitivity",): str(percent)}))["alarms"]
+        alarms = previewed(session, typed({("sensitivity",): str(percent)}))["alarms"]
         listed = sorted(each["first"] for each in alarms if each["fate"] != "dropped")
         assert listed == raised(model, pl.read_csv("pump.csv"), percent / 100) != []
+
+
+def test_a_preview_runs_each_frame_once_in_slices_and_a_short_fault_stays_on_the_chart(monitor, feed, monkeypatch):
+    monkeypatch.setattr(rescoring, "_SECONDS_IN_A_SLICE", -1)
+    run, through = [], rescoring.through_front_end
+    monkeypatch.setattr(rescoring, "through_front_end", lambda *given: run.append(len(given[1].x)) or through(*given))
+    X, history, pipeline = readings(2, 20_000), ScoreHistory(), Pipeline(monitor)
+    X[:3000], X[19_001:19_006, 2] = feed, 1400
+    history.listen_to(pipeline)
+    shares = []
+    for part in np.array_split(X, 3):
+        pipeline.push(part)
+        while (view := history.view(None, [0.001, 0.02], None))["previewed"] < 1:
+            shares.append(view["previewed"])
+    assert len(shares) > 3
+    assert sum(run) == len(X)
+    assert sorted(each["first"] for each in view["alarms"] if each["fate"] != "dropped") == raised(monitor, X, 0.02)
+    view = history.view(None, [0.001], None)
+    assert (view["channels"][0]["name"], min(view["channels"][0]["chart"]["data"][0]["y"])) == ("speed", 1400)
 
 
 def test_an_operator_handles_alarms_and_tries_another_sensitivity(monitor, feed, start_line, start_console, window):
@@ -85,7 +112,7 @@ def test_an_operator_handles_alarms_and_tries_another_sensitivity(monitor, feed,
         expect(page.locator("#channel-chart-0 .ytitle")).to_have_text("<i>heat</i>")
         press(page, f"Show: alarm {earlier[-1]}")
         expect(page.locator("#channel-chart-0 .ytitle")).to_have_text("flow")
-        expected, actual = (each["y"] for each in page.locator("#channel-chart-0").evaluate("chart => chart.data"))
+        actual, expected = (each["y"] for each in page.locator("#channel-chart-0").evaluate("chart => chart.data"))
         assert min(actual) == feed[2500:2540, 0].min() < 25 < min(expected)
 
         retype(page, "Sensitivity, %", "5")
@@ -119,7 +146,15 @@ def test_an_operator_handles_alarms_and_tries_another_sensitivity(monitor, feed,
     open_tab(phone, "Alarms")
     phone.wait_for_selector("#score-chart svg")
     assert cut_off(phone) == []
-    for alarm in alarms.list():
-        if alarm["state"] == "cleared":
-            phone.get_by_label(f"Acknowledge: alarm {alarm['id']}", exact=True).tap()
+    first, *others = (each["id"] for each in alarms.list() if each["state"] == "cleared")
+    (button := phone.get_by_label(f"Acknowledge: alarm {first}", exact=True)).scroll_into_view_if_needed()
+    box = button.bounding_box()
+    for _ in range(2):  # the second tap must not reach the next alarm
+        phone.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        expect(phone.locator("#alarm-list .head")).to_contain_text(f"{len(others) + 1} open")
+    assert [each["id"] for each in alarms.list() if each["state"] == "cleared"] == others != []
+    expect(button).to_be_disabled()
+    phone.get_by_role("button", name="Hide closed").tap()
+    expect(button).to_be_hidden()
+    phone.get_by_role("button", name="Acknowledge all").tap()
     expect(page.locator("#health")).to_contain_text("Healthy")

@@ -82,7 +82,7 @@ def test_what_an_actuator_fails_to_do_shows_for_as_long_as_it_is_recent(start_li
         sender.send(X[:4], position=[0] * 4, context="left")  # the belt has gone on before anybody takes these
         sender.send(X[4:10], seq=11, position=[500] * 6, context="right")
         sender.flush()
-        with Receiver(line["listen"], name="ejector", timeout=60) as ejector:
+        with Receiver(line["listen"], name="ejector", timeout=60, actuator=True) as ejector:
             for outcome, decision in zip(outcomes, (each for each in ejector if each["item"] >= 4), strict=False):
                 ejector.report(decision, outcome)
     expect(page.locator("#actuators td")).to_have_text(["3", "2", "1", "4"])

@@ -1,7 +1,7 @@
 // What the user can do.
 
 import { ask } from "./api.js";
-import { load, poll } from "./loading.js";
+import { load, openAlarms, poll } from "./loading.js";
 import { NO_EDITS, set, state } from "./state.js";
 
 const TOAST_MILLISECONDS = 6000;
@@ -14,7 +14,7 @@ export function toast(text) {
 
 const reporting = (work) => (...given) => work(...given).catch((error) => toast(error.message));
 
-export const openTab = (tab) => load({ tab, failure: null, regions: null }, state.edits === NO_EDITS);
+export const openTab = (tab) => load({ tab, failure: null, regions: null, listedAlarms: openAlarms() }, state.edits === NO_EDITS);
 export const takeInItems = () => load({}, true);
 export const reset = () => load({ edits: NO_EDITS, notice: null, page: 0 });
 export const choose = (choices) => load({ edits: { ...state.edits, ...choices }, page: 0 });
@@ -80,7 +80,15 @@ export function report() {
 
 const handling = (alarm, action) => ({ item: alarm.id, version: alarm.version, action });
 
-export const acknowledge = reporting((alarm) => ask("handle", { ...handling(alarm, "acknowledge"), who: state.who }).then(poll));
+let acknowledging = Promise.resolve(); // one after the other, or the line would refuse those that are overtaken
+
+export function acknowledge(...alarms) {
+  const send = reporting((alarm) => ask("handle", { ...handling(alarm, "acknowledge"), who: state.who }));
+  for (const alarm of alarms) acknowledging = acknowledging.then(() => send(alarm));
+  acknowledging.then(poll);
+}
+
+export const hideClosedAlarms = () => set({ listedAlarms: openAlarms() });
 
 export function handle(alarm, action, request = {}) {
   set({ dialog: { kind: "handle", name: "handle", alarm, request: { ...handling(alarm, action), ...request }, news: "Done." } });

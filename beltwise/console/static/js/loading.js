@@ -15,8 +15,10 @@ async function loadView() {
   set({ view: await ask("view", { edits, fresh }), viewedEdits: edits });
 }
 
+/** An answer that is not whole yet leaves the rest of the last one on show. */
 async function loadSlice(name, request) {
-  set({ [name]: await ask(name, request) });
+  const answer = await ask(name, request);
+  set({ [name]: { ...state[name], ...answer } });
   if (!state[name].is_current) setTimeout(follow, MILLISECONDS_BETWEEN_SLICES);
 }
 
@@ -48,13 +50,15 @@ export async function load(changes = {}, fresh = false) {
   set({ isBusy: false });
 }
 
-/** The tabs that go with a line. The others hold still, unless they have nothing to show yet. */
+/** The tabs that go with a line, and a preview that is under way. The others hold still, unless they have nothing to show yet. */
 function follow() {
-  if (document.hidden || !state.console.line) return;
+  if (document.hidden || !(state.console.line || state.alarms?.previewed < 1)) return;
   const isTuning = ["threshold", "items", "features"].includes(state.tab);
   wantsLatestItems ||= isTuning && !state.view?.items;
   if (!isTuning || wantsLatestItems) loadTab();
 }
+
+export const openAlarms = () => state.console?.line?.overview?.alarms.map((alarm) => alarm.id) ?? [];
 
 export const poll = coalesced(async () => {
   const before = state.console;
@@ -63,6 +67,8 @@ export const poll = coalesced(async () => {
   } catch (error) {
     return set({ lost: error.message });
   }
+  const newAlarms = openAlarms().filter((id) => !state.listedAlarms.includes(id));
+  if (state.tab === "alarms" && newAlarms.length) set({ listedAlarms: [...state.listedAlarms, ...newAlarms] });
   const { tabs, version, account } = state.console;
   if (!tabs.includes(state.tab)) load({ tab: tabs[0], who: state.who ?? account });
   else if (version === before.version) follow();

@@ -24,6 +24,7 @@ export const state = {
   activity: null,
   alarms: null,
   queue: null,
+  listedAlarms: [], // the numbers of all that were open while the tab was, so that none moves when another closes
   viewedEdits: null, // those that `view` is of
 
   // Passing things.
