@@ -168,6 +168,17 @@ def test_frames_that_the_broker_has_kept_miss_their_deadline(version, serve, bro
     assert set(keys(plant)) == {70}
 
 
+def test_a_bridge_that_may_not_subscribe_is_not_alive(serve, broker, bridge_thread, until, tmp_path):
+    serve()
+    rights, port = {"publishClientSend": True, "subscribe": False}, spare_port()
+    (tmp_path / "rights.json").write_text(json.dumps({"defaultACLAccess": rights, "clients": [], "roles": []}))
+    plugin = ["plugin mosquitto_dynamic_security.so", f"plugin_opt_config_file {tmp_path}/rights.json"]
+    plant = broker.start(f"listener {port} 127.0.0.1", "allow_anonymous true", *plugin).client("alive")
+    bridge_thread(mqtt={"url": f"mqtt://127.0.0.1:{port}"} | WAYS)
+    beat = until(lambda: plant.on("alive"))[0]
+    assert (beat["alive"], beat["state"]) == (False, "the broker refuses the subscription to lab")
+
+
 def test_tls_is_verified_and_the_password_is_kept_secret(serve, broker, bridge, until, tmp_path, ipc):
     (certificate, key), own, port = certify(tmp_path / "broker"), certify(tmp_path / "own"), spare_port()
     subprocess.run(["mosquitto_passwd", "-c", "-b", tmp_path / "users", "line", "hunter2"], check=True)
