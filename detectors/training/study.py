@@ -16,7 +16,7 @@ from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.fusion import balanced, fuse, fuse_the_worthwhile, isotonic_curve
 from beltwise.detectors.training.estimation.out_of_core import AllItems, OutOfCoreEM
-from beltwise.detectors.training.estimation.projecting import fit_projection
+from beltwise.detectors.training.estimation.projecting import fit_projection, with_copies_grouped
 from beltwise.detectors.training.estimation.recipes import Recipe
 from beltwise.detectors.training.novelty import calibrated_novelty
 from beltwise.detectors.training.settings import Training
@@ -69,6 +69,7 @@ class Study:
         rng = np.random.default_rng(settings.seed)
         self.settings = settings
         self._discrete = discrete
+        examples = with_copies_grouped(examples) if projected else examples
         self.examples = examples.described(item_features, discrete)
         self.sample = examples.thinned(rng).described(item_features, discrete)
         self._projecting = fit_projection(self.examples, discrete, curved, settings.seed) if projected else None

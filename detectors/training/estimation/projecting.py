@@ -73,6 +73,14 @@ class CrossFitted:
         return replace(examples, rows=rows)
 
 
+def with_copies_grouped(examples: Examples) -> Examples:
+    """So that they are held out together. Among so many features, a copy of a row would give it away."""
+    if examples.groups is not None or examples.bounds is not None or examples.times is not None:
+        return examples
+    _, firsts, copies = np.unique(_keys(examples.rows), return_index=True, return_inverse=True)
+    return replace(examples, groups=np.unique(firsts[copies], return_inverse=True)[1])
+
+
 def _keys(rows: Floats) -> Ints:
     contents = (np.where(np.isnan(row), np.inf, row).tobytes() for row in rows)  # NaN has many forms
     return np.array([int.from_bytes(blake2b(own, digest_size=7).digest()) for own in contents], np.int64)
@@ -129,8 +137,7 @@ class _Fit:
         within = np.maximum(self._shares @ self._rows**2 - class_shares @ means**2, 0) + _LEAST_WITHIN
         items = np.bincount(truth, 1 / np.repeat(z.lengths, z.lengths)[rows], z.classes).astype(float)
         kept = 1 - share_by_chance(items, means, 1 / within)
-        sparse = self.codes.T[:_MOST_SPARSE] @ sums * (kept / within)
-        self._sparse = sparse / np.maximum(np.linalg.norm(sparse, axis=1, keepdims=True), _ROUND_OFF)
+        self._sparse = self.codes.T[:_MOST_SPARSE] @ sums * (kept / within)
 
     def regression(self, ridge: float) -> Floats:
         """(codes, axes): of the codes on the rows. It spans what regularised discriminant analysis would."""
@@ -150,6 +157,9 @@ class _Fit:
         beside = axes if beside is None else beside
         discriminants = np.vstack([self.axes.rows_at(self.regression(ridge)), self._sparse])
         discriminants -= discriminants @ beside.T @ beside
+        # More rows leave more features beyond chance, so only a common length makes these alike in every fit.
+        sparse = discriminants[len(discriminants) - len(self._sparse) :]
+        sparse /= np.maximum(np.linalg.norm(sparse, axis=1, keepdims=True), _ROUND_OFF)
         limits = np.outer([-np.inf, np.inf], np.ones(len(axes) + len(discriminants) + RESIDUALS))
         return Projection(transform, axes, self.axes.variances[: len(axes)].copy(), noise, discriminants, limits)
 

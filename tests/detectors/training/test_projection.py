@@ -64,6 +64,16 @@ def test_noise_gives_no_confidence_and_neither_old_nor_new_rows_are_novel():
     assert flagged(model, rows[60:]) < 0.01
 
 
+def test_more_classes_than_components_leave_new_rows_normal():
+    model, (rows, truth) = beltwise.fit(*spectra(0, 450, classes=15)), spectra(1, 300, classes=15)
+    assert errors(model, rows, truth) < 0.1
+    assert flagged(model, rows) < 0.01
+
+
+def test_copies_of_rows_do_not_make_new_ones_novel():
+    assert flagged(beltwise.fit(X[:60].repeat(4, axis=0), Y[:60].repeat(4)), NEW) < 0.01
+
+
 def test_memory_and_the_file_grow_with_the_features(tmp_path):
     rows, y = spectra(0, 90, channels=2000)
     trained()
