@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from beltwise.detectors.arrays import Bools, Floats, Ints, Values
 from beltwise.detectors.explain.blame import blamed
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.items import runs
+from beltwise.detectors.segmenters.alarm import ByAlarm
 from beltwise.stream.evaluation.alarm_trend import scores_and_limit
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.layout import ContextPlan
@@ -94,7 +96,7 @@ class ScoreHistory:
         trace, (plan, model) = self._trace(source), self._setups[source]
         monitor = plan.front.monitor if plan.front else None
         _, limit = scores_and_limit(plan, model, np.empty((0, len(model.features))))
-        scores, limits = [trace.score], [limit]
+        scores, limits, quiet = [trace.score], [limit], [monitor.quiet_score if monitor else -np.inf]
         if monitor and rates:
             if self._keeps_all and rates[0] != monitor.settings.false_alarm_rate:  # saved since it was played
                 scores = []
@@ -104,8 +106,9 @@ class ScoreHistory:
                 return {"previewed": previewed}
             scores += [each.at(trace.place, trace.score) for each in rescorings]
             limits += [limit * monitor.limit_for(rate) / monitor.limit_for(rates[0]) for rate in rates[1:]]
-        off_frames = getattr(plan.segmenting, "off_frames", 1)
-        raised = [alarms_of(each > limit, plan.segmenting.min_frames, off_frames) for each in scores]
+            quiet = list(map(monitor.settings.quiet_at, rates))
+        assert isinstance(plan.segmenting, ByAlarm)
+        raised = [alarms_of(each > limit, each < own, plan.segmenting) for each, own in zip(scores, quiet, strict=True)]
         trace = trace._replace(score=scores[0])
         shown, chosen = _in_focus(trace, raised, focus)
         axis = _Axis(trace)
@@ -154,15 +157,20 @@ class ScoreHistory:
         self._unjudged, self._blocks, self._numbers = {}, 0, 0
 
 
-def alarms_of(is_abnormal: Bools, on_frames: int, off_frames: int) -> Ints:
+def alarms_of(is_abnormal: Bools, is_quiet: Bools, settings: ByAlarm) -> Ints:
     """(alarms, 2): each one's first row, and the row after its last abnormal one."""
-    edges = runs(is_abnormal, len(is_abnormal))
-    spells = np.column_stack([edges[:-1], edges[1:]])[is_abnormal[edges[:-1]]]
-    # Spells that are less than the off delay apart ring as one, from the first that outlasts the on delay.
-    group = np.cumsum(spells[:, 0] - np.append(-off_frames, spells[:, 1])[:-1] >= off_frames)
-    long = np.flatnonzero(spells[:, 1] - spells[:, 0] >= on_frames)
-    ringing, first = np.unique(group[long], return_index=True)
-    return np.column_stack([spells[long[first], 0], spells[group.searchsorted(ringing, "right") - 1, 1]])
+    segmenter, alarms, is_ringing = settings.start(), list[list[int]](), False
+    for start, stop in pairwise(runs(is_abnormal, len(is_abnormal)).tolist()):
+        if not is_abnormal[start]:
+            segmenter.note_normal(is_quiet[start:stop], settings)
+            is_ringing &= segmenter.calm < segmenter.off_delay(settings)
+            continue
+        segmenter.note_abnormal(settings)
+        if is_ringing:
+            alarms[-1][1] = stop
+        elif is_ringing := stop - start >= settings.min_frames:
+            alarms.append([start, stop])
+    return np.array(alarms, np.int64).reshape(-1, 2)
 
 
 def _times(block: Block) -> Floats:

@@ -4,27 +4,28 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.frontend import views as v
 
-ROWS = 6
-_COUNT, _SUM, _LEAST, _MOST, _LAST, _WORST = range(ROWS)
-"""A summary is (these, what is shown, channels + 1). The last column is a view's score, or else the mode."""
+ROWS = 8
+_COUNT, _SUM, _LEAST, _MOST, _LAST, _WORST, _CALM_COUNT, _CALM_SUM = range(ROWS)
+"""A summary is (these, what is shown, channels + 1). The last column is a view's score, or else the mode.
+The calm ones are of the normal frames at its end. The n-th counts n times, since a recent mean is slow to return."""
 _NEARLY = 0.5
 """A channel had a part in an alarm if it took a view to this share of its limit. The next time it may go further."""
-_STILL_AWAY = 0.6
-"""A channel is not back while it has this share of its mean departure during the alarm."""
+_STILL_AWAY, _LEAST_AWAY = 0.55, 0.15
+"""A channel is not back while it has this share of its mean departure during the alarm, and this of its limit."""
 _LEEWAY = 0.25
 """The same condition may be this much larger the next time."""
 
 
 def empty(channels: int) -> Floats:
     summary = np.full((ROWS, v.SHOWN, channels + 1), np.nan)
-    summary[[_COUNT, _SUM]] = 0
+    summary[[_COUNT, _SUM, _CALM_COUNT, _CALM_SUM]] = 0
     return summary
 
 
-def extend(summary: Floats, views: Floats, scores: Floats, modes: Floats) -> None:
+def extend(summary: Floats, views: Floats, scores: Floats, modes: Floats, is_abnormal: Bools) -> None:
     """The arrays have a row for each frame. Sums run in order, so that no bit depends on the blocks."""
     if not len(views):
         return
@@ -32,7 +33,12 @@ def extend(summary: Floats, views: Floats, scores: Floats, modes: Floats) -> Non
     values = np.concatenate([views, scores[..., None]], axis=2)
     is_seen = ~np.isnan(values)
     summary[_COUNT] += is_seen.sum(axis=0)
-    summary[_SUM] = np.concatenate([summary[[_SUM]], np.nan_to_num(values)]).cumsum(axis=0)[-1]
+    _add(summary[_SUM], values)
+    calm = np.flatnonzero(is_abnormal).max(initial=-1) + 1
+    if calm:
+        summary[[_CALM_COUNT, _CALM_SUM]] = 0
+    _add(summary[_CALM_SUM], (summary[_CALM_COUNT] + is_seen[calm:].cumsum(axis=0)) * values[calm:])
+    summary[_CALM_COUNT] += is_seen[calm:].sum(axis=0)
     summary[_LEAST] = np.fmin(summary[_LEAST], np.fmin.reduce(values))
     summary[_MOST] = np.fmax(summary[_MOST], np.fmax.reduce(values))
     last = np.take_along_axis(values[::-1], is_seen[::-1].argmax(axis=0)[None], 0)[0]
@@ -43,6 +49,10 @@ def extend(summary: Floats, views: Floats, scores: Floats, modes: Floats) -> Non
         worst,
         where=~(worst[:, -1:] <= summary[_WORST, :, -1:]) & (np.arange(v.SHOWN) < v.VIEWS)[:, None],
     )
+
+
+def _add(total: Floats, values: Floats) -> None:
+    total[:] = np.concatenate([total[None], np.nan_to_num(values)]).cumsum(axis=0)[-1]
 
 
 def _means(summary: Floats) -> Floats:
@@ -81,8 +91,11 @@ def absorbed(summary: Floats, models: Sequence[v.MonitorModel]) -> Ints:
     """The channels that rang, and would still lie most of the way out if their levels had not followed them."""
     model = _model_of(summary, models)
     view = v.LEVEL if summary[_MOST, v.LEVEL, -1] > _NEARLY else v.SHIFT
-    last, mean = (each[view] + each[v.FOLLOWED + view] for each in (summary[_LAST, :, :-1], _means(summary)))
-    away = np.intersect1d(_culprits(last, view, model, _NEARLY), _rang(summary, view, model))
+    count = summary[_CALM_COUNT, :, :-1]
+    at_end = summary[_CALM_SUM, :, :-1] / np.maximum(count * (count + 1) / 2, 1)
+    last, mean = (each[view] + each[v.FOLLOWED + view] for each in (at_end, _means(summary)))
+    away = np.intersect1d(_culprits(last, view, model, _LEAST_AWAY), _rang(summary, view, model))
+    last, mean = last @ model.precisions[view], mean @ model.precisions[view]  # less what the channels do together
     return np.compress(last[away] * mean[away] > _STILL_AWAY * mean[away] ** 2, away)
 
 

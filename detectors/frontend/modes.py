@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.frontend import views as v
 from beltwise.detectors.kernels.compiling import kernel
 
@@ -42,10 +42,31 @@ def modes_of(frames: Floats, centres: Floats, spreads: Floats, state: Floats) ->
 
 
 @kernel
-def prefer_modes(outputs: Floats, in_mode: Floats, leaving_frames: int, limit: float, state: Floats) -> None:
+def transients_of(modes: Ints, lags: Floats, swings: Floats, unknown_lags: float, state: Floats) -> Floats:
+    """What earlier modes have left in each channel, as in a temperature: a first-order lag of each mode's swing.
+
+    Nothing is known of the time before the first frame, so it is NaN for so many time constants. The `state` has a row
+    for the lag, and one for its frames.
+    """
+    transients = np.zeros((len(modes), len(lags)))
+    for t in range(len(modes)):
+        mode = modes[t] - 1
+        for j in range(len(lags) if mode >= 0 else 0):
+            if lags[j]:
+                state[0, j] += (swings[mode, j] - state[0, j]) / (lags[j] if state[1, j] else 1)
+                state[1, j] += 1
+                transients[t, j] = state[0, j] - swings[mode, j] if state[1, j] > unknown_lags * lags[j] else np.nan
+    return transients
+
+
+@kernel
+def prefer_modes(
+    outputs: Floats, in_mode: Floats, is_partial: Bools, leaving_frames: int, limit: float, state: Floats
+) -> None:
     """Replace the overall `outputs` by the mode's own, unless the machine may be on its way to another mode.
 
-    The last column of `in_mode` is the mode, or 0 where that has no scores.
+    The last column of `in_mode` is the mode, or 0 where that has no scores. Where it `is_partial` it could not judge
+    all channels, so an abnormal overall score stays.
     """
     for t in range(len(outputs)):
         if in_mode[t, -1]:
@@ -55,7 +76,8 @@ def prefer_modes(outputs: Floats, in_mode: Floats, leaving_frames: int, limit: f
             is_away = score * max(limit, 1.0) ** 2 > 1
             frames_away = state[_FRAMES_AWAY] + (1 if is_away else -1)
             state[_FRAMES_AWAY] = min(max(frames_away, 0), 2 * leaving_frames + _LASTING_FRAMES)
-            if not is_away or frames_away > leaving_frames:
+            stays = is_partial[t] and score <= 1 < (outputs[t, : v.SCORES] ** 2).sum()
+            if (not is_away or frames_away > leaving_frames) and not stays:
                 for at in range(outputs.shape[1]):
                     outputs[t, at] = in_mode[t, at]
             for at in range(v.JUDGED):

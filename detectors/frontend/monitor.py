@@ -7,7 +7,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from beltwise.detectors.arrays import Floats
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.detectors.frontend import alarm_summary, modes
 from beltwise.detectors.frontend import views as v
@@ -20,11 +20,15 @@ BLAME_COLUMNS = tuple(f"{what} {at + 1}" for at in range(v.MOST_BLAMED) for what
 """For each place: the index of a channel or -1, its reading, and what was expected of it."""
 ALIKE = 0.8
 """The least dot product of the signatures of two alarms of one kind."""
+_QUIET = 0.1
+"""A score below this is well within the limit: a step is then about half as large as one that rings."""
 _MISFIT = "its parts do not fit together; remove it, and train anew"
 _SURE_FRAMES = 1000
 """A recording of this length leaves as much doubt about a channel's level as its own variance."""
 _LEVEL_PACE = 6
 """The slow level follows over so many times the root of training's frames. A longer recording vouches for more."""
+_UNKNOWN_LAGS = 5.0
+"""After so many time constants, under 1% is left of what came before a source's first frame."""
 _MOST_KEPT = 1 / 3
 """However long training was, a drift may go three times as far as a step before it rings."""
 
@@ -94,13 +98,20 @@ class Switching(Settings):
     """Training writes it."""
 
     centres: list[list[float]]
-    """For each mode, the usual reading of each channel."""
+    """For each mode, the usual reading of each channel once it has settled."""
     spreads: list[NonNegativeFloat]
     """Of each channel around those, or 0 if it does not tell the modes apart."""
+    lags: list[NonNegativeFloat]
+    """The time constant, in frames, with which each channel follows a change of mode, or 0."""
+    swings: list[list[float]]
+    """For each mode, the part of each channel's centre that comes with that lag."""
     leaving_frames: NonNegativeInt
     """For so long a departure from a mode may be the start of a change."""
     settling_frames: NonNegativeInt
-    """So long the machine takes to settle in a mode."""
+    """So long the machine takes to settle in a mode, but for the lags."""
+
+    def transients(self, mode_of: Ints, unknown_lags: float, state: Floats) -> Floats:
+        return modes.transients_of(mode_of, np.array(self.lags, float), np.array(self.swings), unknown_lags, state)
 
 
 class Healthy(Behaviour):
@@ -115,11 +126,11 @@ class Healthy(Behaviour):
 
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
-        rows = [*self.switching.centres, self.switching.spreads] if self.switching else [self.channels]
-        widths = [len(each) for each in (*rows, *(mode.channels for mode in self.modes))]
+        own, width = self.switching, len(self.channels)
+        rows = [*own.centres, *own.swings, own.spreads, own.lags] if own else []
         if (
-            widths != [len(self.channels)] * (2 * len(self.modes) + 1)
-            or len(rows) != len(self.modes) + 1
+            any(len(each) != width for each in (*rows, *(mode.channels for mode in self.modes)))
+            or ((len(own.centres), len(own.swings)) if own else (0, 0)) != (len(self.modes),) * 2
             or not 0 < len(self.rates) == len(self.scores)
         ):
             raise ValueError(_MISFIT)
@@ -140,9 +151,14 @@ class Monitoring(Settings):
     healthy: Healthy | None = None
 
     def limit_for(self, rate: float) -> float:
-        """A score that was recorded under these settings would be abnormal at another rate if it is above this."""
+        """A score that was recorded under these settings would be abnormal at another rate from about this on."""
         assert self.healthy
         return (self.healthy.limit_at(rate) / self.healthy.limit_at(self.false_alarm_rate)) ** 2
+
+    def quiet_at(self, rate: float) -> float:
+        """The score below which a frame is well within the limit. A keener rate makes no healthy frame less so."""
+        assert self.healthy
+        return _QUIET / min(self.healthy.limit_at(rate), 1) ** 2
 
 
 def doubt_after(frames: int) -> float:
@@ -197,10 +213,13 @@ def watched(frames: Floats, models: Sequence[v.MonitorModel], switching: Switchi
     """The outputs for (frames, channels). It updates `state`."""
     width, states = frames.shape[1], states_in(state, len(models))
     outputs = np.empty((len(frames), v.JUDGED + v.SHOWN * width + 1))
-    v.watch(frames, models[0][:], *states[0], v.workspace(width), outputs)
+    v.watch(frames, np.empty((0, width)), models[0][:], *states[0], v.workspace(width), outputs)
     if switching is None or not len(frames):
         return outputs
     mode_of, ages = modes.modes_of(frames, np.array(switching.centres), np.array(switching.spreads), state)
+    transients = switching.transients(mode_of, _UNKNOWN_LAGS, states[0][0][v.LAGGING : v.EXCUSED])
+    is_unknown = np.isnan(transients)
+    frames = np.where(is_unknown, np.nan, frames)
     mode_of[ages < switching.settling_frames] = 0
     in_mode, is_entry = np.zeros_like(outputs), ages == switching.settling_frames
     for start, stop in pairwise([0, *(np.flatnonzero(is_entry[1:] | (np.diff(mode_of) != 0)) + 1), len(frames)]):
@@ -209,9 +228,10 @@ def watched(frames: Floats, models: Sequence[v.MonitorModel], switching: Switchi
             if is_entry[start]:
                 v.pause(by_channel, models[mode].level_frames)
                 latest[:] = 0
-            v.watch(frames[start:stop], models[mode][:], by_channel, latest, v.workspace(width), own)
+            rows = slice(start, stop)
+            v.watch(frames[rows], transients[rows], models[mode][:], by_channel, latest, v.workspace(width), own)
             own[:, -1] = mode * (ages[start:stop] >= switching.settling_frames + v.RECENT_FRAMES - 1)
-    modes.prefer_modes(outputs, in_mode, switching.leaving_frames, models[0].limit, state)
+    modes.prefer_modes(outputs, in_mode, is_unknown.sum(axis=1) > 0, switching.leaving_frames, models[0].limit, state)
     return outputs
 
 
@@ -239,6 +259,7 @@ class MonitorStep(Step):
         self._columns = np.array([column_of(name, inputs, "monitor.channels") for name in self.channels], np.int64)
         self._models = kernel_models(healthy, healthy.limit_at(settings.false_alarm_rate))
         self._switching = healthy.switching
+        self.quiet_score = settings.quiet_at(settings.false_alarm_rate)
         for name, limits in settings.limits.items():
             if name not in self.channels:
                 raise InputError(
@@ -259,12 +280,16 @@ class MonitorStep(Step):
     def limit_for(self, rate: float) -> float:
         return float(self.settings.limit_for(rate))
 
+    def scores(self, frames: Floats) -> Floats:
+        """Of frames of the step's output. One above 1 is abnormal."""
+        scores: Floats = (frames[:, : v.SCORES] ** 2).sum(axis=1)
+        return scores
+
     def summarise(self, frames: Floats, summary: Floats | None = None) -> Floats:
         """The `summary` of an alarm's earlier frames, with these of the step's output added. Its length is fixed."""
         whole = alarm_summary.empty(len(self.channels)) if summary is None else self._shaped(summary).copy()
-        alarm_summary.extend(
-            whole, views_in(frames, len(self.channels)), frames[:, : v.VIEWS], frames[:, len(self.outputs) - 1]
-        )
+        views, mode = views_in(frames, len(self.channels)), frames[:, len(self.outputs) - 1]
+        alarm_summary.extend(whole, views, frames[:, : v.VIEWS], mode, self.scores(frames) > 1)
         return whole.ravel()
 
     def signature(self, summary: Floats) -> Floats:

@@ -41,7 +41,10 @@ _READING, _BLANKS, _GAP, _COUNT, _RECENT, _BEFORE_1, _BEFORE_2, _ENERGY, _LATEST
 _BASE, _ABSORBED, _VARIANCE = range(12, 18, 2)
 """The rows of a source's state. Each of these begins two, for the level and the shift: the level that is taken off the
 recent mean, how far that has followed a fault, and the mean contribution of the normal frames since training."""
-EXCUSED = _VARIANCE + 2
+_RESIDUAL, _TRANSIENT, LAGGING = range(_VARIANCE + 2, _VARIANCE + 5)
+"""The level less what the others say of it, the part of the reading that earlier modes have left, and two rows for the
+lag which gives that."""
+EXCUSED = LAGGING + 2
 STATE_ROWS = EXCUSED + 2 * VIEWS
 """The least of each view that was taught to be normal, and then the most."""
 
@@ -59,6 +62,8 @@ _CALMING = 3
 """The noise is at most so many times that of as many latest frames, so that a burst stops ringing when it is over."""
 _CALM_FRAMES = 40
 """For so long after a channel was abnormal its variance is not learnt, or a fault that comes and goes would be."""
+_VARIANCE_FRAMES = 2500
+"""The memory of that variance. A machine that has grown restless with the season does not stay so."""
 _FURTHEST = 1e9
 """In deviations. An infinite reading counts as so far, which keeps all sums finite."""
 _LARGEST_READING = 1e300
@@ -118,11 +123,17 @@ def _standard(reading: float, table: Floats, j: int) -> float:
 
 
 @inlined
-def _read(reading: float, table: Floats, state: Floats, j: int) -> None:
+def _settled(state: Floats, j: int) -> float:
+    return float(state[_READING, j] - state[_TRANSIENT, j])
+
+
+@inlined
+def _read(reading: float, transient: float, table: Floats, state: Floats, j: int) -> None:
     """A slow channel keeps its last reading. After a long dropout the recent mean begins anew."""
     if not math.isnan(reading):
         state[_BLANKS, j] = 0
         state[_READING, j] = _clipped(reading, _LARGEST_READING)
+        state[_TRANSIENT, j] = transient
         return
     state[_BLANKS, j] += 1
     if state[_BLANKS, j] > table[HELD_FRAMES, j]:
@@ -153,17 +164,18 @@ def _has_jumped_back(model: MonitorModel, state: Floats, step: float, j: int) ->
 
 
 @inlined
-def _look(model: MonitorModel, frame: Floats, state: Floats, views: Floats) -> None:
+def _look(model: MonitorModel, frame: Floats, transients: Floats, t: int, state: Floats, views: Floats) -> None:
     """Fill in each channel's views, with NaN for what is missing."""
     table = model.table
     for j in range(len(frame)):
-        _read(frame[j], table, state, j)
+        _read(frame[j], transients[t, j] if len(transients) else 0.0, table, state, j)
         jump = level = shift = change = noise = np.nan
         if not math.isnan(state[_READING, j]):
-            step = _standard(state[_READING, j], table, j) - state[_RECENT, j]
+            step = _standard(_settled(state, j), table, j) - state[_RECENT, j]
             if _has_jumped_back(model, state, step, j):
                 state[_RECENT, j] += step
                 state[_BEFORE_1, j] = np.nan
+                state[_GAP, j] = 1  # its shift begins anew too
                 step = 0.0
             state[_COUNT, j] = min(state[_COUNT, j] + 1, RECENT_FRAMES)
             state[_RECENT, j] += step / state[_COUNT, j]
@@ -267,10 +279,13 @@ def _worst(shares: Floats, limits: Floats) -> int:
 
 @inlined
 def _limits_now(model: MonitorModel, state: Floats, view: int, limits: Floats) -> Pair:
-    """Fill in the channels' limits, and return the joint one. A level that stirs more than in training gets room."""
-    most = 1.0
+    """Fill in the channels' limits, and return the joint one. A level that stirs more than in training gets room.
+
+    After a long recording it must stir twice as much for that, which a short one could not vouch for.
+    """
+    most, trust = 1.0, 0.5 + model.doubt / (1 + model.doubt)
     for j in range(len(limits)):
-        room = min(max(state[_VARIANCE + view, j], 1.0), 1 + model.table[DOUBT, j]) if view <= SHIFT else 1.0
+        room = min(max(trust * state[_VARIANCE + view, j], 1.0), 1 + model.table[DOUBT, j]) if view <= SHIFT else 1.0
         limits[j] = room * model.table[LIMITS + view, j]
         most = max(most, room)
     return model.joint_limits[view, 0], most * model.joint_limits[view, 1]
@@ -329,11 +344,16 @@ def _follow(
             step = offset * (min(_GROSS / math.sqrt(score), 1) * model.table[HELD_PACE, j] if is_held else pace)
             state[_ABSORBED + view, j] += step
         state[_BASE + view, j] = base + step
+        if view == LEVEL and precision[j, j] > 0:
+            state[_RESIDUAL, j] = pull[j] / precision[j, j]
+        elif view == LEVEL and math.isnan(values[j]) and state[_COUNT, j] == RECENT_FRAMES:
+            # Left behind, it would break its relations when the next reading comes.
+            state[_RECENT, j] = (1 - model.kept) * base + pull[j] + state[_RESIDUAL, j]
 
 
 @inlined
 def _remember(model: MonitorModel, state: Floats, view: int, shares: Floats, limits: Floats) -> None:
-    """A channel's variance since training is a mean over its normal frames, which training's frames weigh down."""
+    """A channel's variance since training is a mean over its latest normal frames, which begins at 0."""
     for j in range(len(shares)):
         if view == LEVEL:
             state[_SHARE, j] = shares[j]
@@ -343,7 +363,7 @@ def _remember(model: MonitorModel, state: Floats, view: int, shares: Floats, lim
             state[_UNREST, j] = _CALM_FRAMES
         if view <= SHIFT and shares[j] and not state[_UNREST, j]:
             surplus = shares[j] * limits[j] - state[_VARIANCE + view, j]
-            state[_VARIANCE + view, j] += surplus / (model.trained_frames + state[_AGE, j])
+            state[_VARIANCE + view, j] += surplus / min(model.trained_frames + state[_AGE, j], _VARIANCE_FRAMES)
 
 
 @inlined
@@ -367,13 +387,14 @@ def _check_ranges(table: Floats, state: Floats, levels: Floats, output: Floats, 
         if reading < table[LOW, j] or reading > table[HIGH, j]:
             output[_LIMIT] = _BEYOND_A_LIMIT
             _name(output, j, reading, table[LOW, j] if reading < table[LOW, j] else table[HIGH, j])
+        reading = _settled(state, j)
         if (reading < table[LOWEST, j] or reading > table[HIGHEST, j]) and not _is_excused(levels[j], state, LEVEL, j):
             nearest = table[LOWEST, j] if reading < table[LOWEST, j] else table[HIGHEST, j]
             outside = _clipped(abs(reading - nearest) / table[MARGIN, j], _FURTHEST)
             if outside > output[_RANGE]:
                 output[_RANGE] = outside
                 furthest = j
-                edge = nearest
+                edge = nearest + state[_TRANSIENT, j]
     if output[_RANGE] > rival:
         _name(output, furthest, state[_READING, furthest], edge)
 
@@ -437,14 +458,19 @@ def _blame(model: MonitorModel, state: Floats, views: Floats, top: int, work: Fi
         for k in range(views.shape[1]):
             if k != j and precision[k, k] > 0 and precision[j, j] > 0:
                 weight = rest[k, j] if count > 1 else -precision[k, j] / precision[j, j]
-                said += weight * (_standard(state[_READING, k], model.table, k) - part * state[_BASE + view, k])
-        level = part * state[_BASE + view, j]
-        _name(output, j, state[_READING, j], model.table[CENTRE, j] + (level + said) * model.table[DEVIATION, j])
+                said += weight * (_standard(_settled(state, k), model.table, k) - part * state[_BASE + view, k])
+        level, centre = part * state[_BASE + view, j], model.table[CENTRE, j] + state[_TRANSIENT, j]
+        _name(output, j, state[_READING, j], centre + (level + said) * model.table[DEVIATION, j])
 
 
 @bare_kernel
-def watch(frames: Floats, fields: Fields, state: Floats, latest: Floats, work: Fields, outputs: Floats) -> None:
-    """Fill `outputs` with each frame's scores, blame and views. `latest` holds the first two of the frame before."""
+def watch(
+    frames: Floats, transients: Floats, fields: Fields, state: Floats, latest: Floats, work: Fields, outputs: Floats
+) -> None:
+    """Fill `outputs` with each frame's scores, blame and views. `latest` holds the first two of the frame before.
+
+    The `transients` are taken off the frames. They may have no rows.
+    """
     model = MonitorModel(*fields)
     matrices, lacking, vectors, _, views = work
     width, is_taught = frames.shape[1], False
@@ -452,7 +478,7 @@ def watch(frames: Floats, fields: Fields, state: Floats, latest: Floats, work: F
         is_taught |= excused != 0
     for t in range(len(frames)):
         output, top = outputs[t], LEVEL
-        _look(model, frames[t], state, views)
+        _look(model, frames[t], transients, t, state, views)
         for j in range(width):
             for view in range(VIEWS):
                 output[JUDGED + view * width + j] = views[view, j]

@@ -23,6 +23,9 @@ class Preview(Protocol):
     def judge(self, frames: Floats, bounds: Ints | None) -> tuple[Floats, Bools]:
         """The posteriors that these items would get, and whether each would get the commonest class's action."""
 
+    def is_quiet(self, frames: Floats) -> Bools:
+        """Whether a monitor puts each frame well within its limit. Without one, none is."""
+
     def steady_items(self) -> int:
         """How many more items can be decided before what `judge` gives may change. At least one."""
 

@@ -114,7 +114,7 @@ def healthy_behaviour(frames: Floats, starts: Ints, names: Sequence[str]) -> Mon
     notes += filter(None, map(_drop_wild_readings, frames.T, names))
 
     resolution = np.array([_resolution(column) for column in frames.T])
-    switching, modes = find_modes(frames, resolution) or (None, np.zeros(len(frames), np.int64))
+    switching, modes, settled = find_modes(frames, resolution) or (None, np.zeros(len(frames), np.int64), frames)
     most = int(np.clip(_CELLS_SAMPLED // len(names), 10 * len(names), _MOST_SAMPLED))
     rows = _sample(np.arange(len(frames)), most)
     if switching:  # the overall Gaussians judge the changes of mode, so those must not be lost among the other frames
@@ -125,7 +125,7 @@ def healthy_behaviour(frames: Floats, starts: Ints, names: Sequence[str]) -> Mon
     for mode in range(1, modes.max() + 1):
         (own,) = np.nonzero(modes == mode)
         entries = np.flatnonzero(np.diff(own, prepend=-2) > 1)
-        parts.append(_fitted(frames[own], entries, _sample(np.arange(len(own)), most), resolution, parts[0]))
+        parts.append(_fitted(settled[own], entries, _sample(np.arange(len(own)), most), resolution, parts[0]))
 
     scores = _held_out_scores(frames, starts, parts, switching)
     overall, *by_mode = (each.stored(names) for each in parts)
@@ -164,9 +164,9 @@ def _fitted(frames: Floats, starts: Ints, rows: Ints, resolution: Floats, overal
     deviations = np.array([each.deviation for each in channels])
     steps = np.nan_to_num((frames[rows] - frames[np.maximum(rows - 1, 0)]) / deviations)
     repeats = np.array(list(map(_repeats, frames.T, resolution)))
-    facts = ChannelFacts(
-        count, independent, (resolution / deviations) ** 2 / 12, steps.T @ steps / (2 * len(rows)), repeats
-    )
+    rounding, sizes = (resolution / deviations) ** 2 / 12, np.array([max(map(abs, each.range)) for each in channels])
+    noise = steps.T @ steps / (2 * len(rows))
+    facts = ChannelFacts(count, independent, rounding, noise, repeats, usual_variance(steps), sizes / deviations)
 
     def sampled_views(precisions: Floats) -> tuple[Floats, Floats]:
         """With each frame's change and the two before it. No level is held, since there are no limits yet."""

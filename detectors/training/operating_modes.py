@@ -1,6 +1,7 @@
 """Finding a machine's operating modes in a recording: lasting states with clear gaps between them."""
 
 import numpy as np
+from scipy.signal import lfilter
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.frontend import modes as kernels
@@ -20,11 +21,16 @@ _CONTRAST = 5
 _APART = 5
 """In spreads: a channel that lies so far from a mode's centre is not in it."""
 _MEDIAN_DEVIATION = 0.6745
-_MOST_SAMPLED = 50_000
+_MOST_SAMPLED, _MOST_FOR_LAGS = 50_000, 4000
+_QUICK_FRAMES = 15
+"""For so long after a change any channel may be on its way, and would seem to lag."""
+_LAGS_TRIED, _SPANS_A_STAY = 40, 4
+_LAG_LEAVES = 0.25
+"""A lag is real if it leaves at most this share of the variance that neither the modes nor noise explain."""
 
 
-def find_modes(frames: Floats, resolution: Floats) -> tuple[Switching, Ints] | None:
-    """How to tell the modes, and each frame's, from 1 on or 0 during a change. None if there is just one."""
+def find_modes(frames: Floats, resolution: Floats) -> tuple[Switching, Ints, Floats] | None:
+    """How to tell the modes; each frame's, from 1 on or 0 during a change; and the frames less their transients."""
     stride = len(frames) // _MOST_SAMPLED + 1
     unsplit, groups = [np.arange(0, len(frames), stride)], list[Ints]()
     while unsplit:
@@ -40,6 +46,13 @@ def find_modes(frames: Floats, resolution: Floats) -> tuple[Switching, Ints] | N
     spreads = np.where(np.ptp(centres, axis=0) > _APART * spreads, spreads, 0)
     centres = np.nan_to_num(centres)
     modes, ages = kernels.modes_of(frames, centres, spreads, np.zeros(kernels.STATE_FIELDS))
+    lags, settled, swings = _lags(frames, modes, ages, len(centres))
+    if spreads[lags == 0].any():  # a channel that lags would vote for the mode before
+        spreads[lags > 0] = 0
+        modes, ages = kernels.modes_of(frames, centres, spreads, np.zeros(kernels.STATE_FIELDS))
+        lags, settled, swings = _lags(frames, modes, ages, len(centres))
+    lags[spreads > 0] = 0
+    centres = np.where(lags > 0, settled, centres)
 
     is_off = np.zeros(len(frames), bool)
     for j in np.flatnonzero(spreads):
@@ -50,14 +63,52 @@ def find_modes(frames: Floats, resolution: Floats) -> tuple[Switching, Ints] | N
         return None
     longest = len(frames) // (len(changes) + 1) // 4
     leaving, settling = _frames_off(is_off, changes - 1, -1, longest), _frames_off(is_off, changes, 1, longest)
+    switching = Switching(
+        centres=centres.tolist(),
+        spreads=spreads.tolist(),
+        lags=lags.tolist(),
+        swings=swings.tolist(),
+        leaving_frames=leaving,
+        settling_frames=settling,
+    )
+    if lags.any():
+        frames = frames - switching.transients(modes, 0.0, np.zeros((2, len(lags))))
     modes[ages < settling] = 0
     modes[np.maximum(changes[:, None] - 1 - np.arange(leaving), 0)] = 0
     if np.bincount(modes, minlength=len(groups) + 1)[1:].min() < _LEAST_FRAMES / 2:
         return None
-    switching = Switching(
-        centres=centres.tolist(), spreads=spreads.tolist(), leaving_frames=leaving, settling_frames=settling
-    )
-    return switching, modes
+    return switching, modes, frames
+
+
+def _lags(frames: Floats, modes: Ints, ages: Ints, count: int) -> tuple[Floats, Floats, Floats]:
+    """Each channel's time constant or 0, where it settles in each mode, and the part of that which lags.
+
+    They are fitted to differences, in which a daily cycle or a drift counts for little.
+    """
+    width, stride = frames.shape[1], len(frames) // _MOST_SAMPLED + 1
+    lags, settled, swings = np.zeros(width), np.zeros((count, width)), np.zeros((count, width))
+    is_in = (modes[::stride, None] == np.arange(1, count + 1)).astype(float)
+    stays = np.count_nonzero(np.diff(modes)) + 1
+    rows = np.flatnonzero((modes[::stride] > 0) & (ages[::stride] >= _QUICK_FRAMES))
+    rows = rows[:: len(rows) // _MOST_FOR_LAGS + 1]
+    tried = np.geomspace(_QUICK_FRAMES / 3, max(len(frames) / stays, _QUICK_FRAMES), _LAGS_TRIED)
+    present, entered = is_in[rows], np.diff(is_in, axis=0, prepend=is_in[:1])
+    left = [-lfilter([memory], [1, -memory], entered, axis=0)[rows] for memory in (1 - 1 / tried) ** stride]
+    terms = np.array([np.hstack([present, each]) for each in left])
+    for j, column in enumerate(frames[rows * stride].T):
+        is_read = np.isfinite(column)
+        if is_read.sum() < _LEAST_STAY:
+            continue
+        own, readings, span = terms[:, is_read], column[is_read], is_read.sum() // (_SPANS_A_STAY * stays) + 1
+        moves, steps = own[:, span:] - own[:, :-span], readings[span:] - readings[:-span]
+        weights = np.linalg.pinv(moves.mT @ moves, 1e-9, hermitian=True) @ (steps @ moves)[..., None]
+        errors = (steps - (moves @ weights)[..., 0]).var(axis=1)
+        plain = steps - moves[0, :, :count] @ np.linalg.lstsq(moves[0, :, :count], steps)[0]
+        noise = (np.median(abs(np.diff(readings))) / _MEDIAN_DEVIATION) ** 2 + (1e-6 * abs(readings).max()) ** 2
+        if plain.var() - errors[best := errors.argmin()] > max((1 - _LAG_LEAVES) * (plain.var() - noise), noise / 4):
+            lags[j], swings[:, j] = tried[best], weights[best, count:, 0]
+            settled[:, j] = np.linalg.lstsq(present[is_read], readings - own[best, :, count:] @ swings[:, j])[0]
+    return lags, settled, swings
 
 
 def _medians(frames: Floats) -> Floats:

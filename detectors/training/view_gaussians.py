@@ -17,10 +17,14 @@ _FEW_FRAMES = 200
 """With so few frames the limits are doubled."""
 _TAIL_MARGIN = 1.5
 """What training saw may come back so much larger, as a square."""
-_RIDGES = (0.001, 0.001, 0.3, 0.3)
+_RIDGES = (1e-5, 1e-5, 0.3, 0.3)
 """By view: the share that is added to each variance. A level's is small, so that it sees a tight relation break."""
-_LOOSENESS = 0.1
-"""No relation of levels is trusted more closely than this share of the variance of a channel's usual shifts."""
+_LOOSENESS = (0.001, 0.1)
+"""A relation of levels may loosen by these shares of the variances of a channel's level and of its usual shifts."""
+_ACCURACY = 0.005
+"""But by no more than a sensor's accuracy, as a share of its largest reading. One that cycles is no less exact."""
+_OUT_OF_STEP = 0.005
+"""To that comes this share of the variance of its usual steps. A wild or lost reading disturbs its recent mean."""
 _UNSEEN = 0.05
 """Even a level that was steady in training may stir by this share of the variance of its noise."""
 _FREEDOM = 2
@@ -41,6 +45,10 @@ class ChannelFacts(NamedTuple):
     """Half the covariance of the steps from one frame to the next."""
     repeats: Floats
     """For how many frames each usually repeats a reading, as a slow sensor does."""
+    usual_steps: Floats
+    """The variance of each one's steps, without its switching."""
+    sizes: Floats
+    """Each one's largest reading, in deviations."""
 
 
 class ViewGaussian(NamedTuple):
@@ -83,7 +91,9 @@ def view_gaussians(views: Floats, facts: ChannelFacts, change_spreads: Floats) -
     # A slow sensor's steps are fewer, and so are the readings that a recent mean and an on delay rest on.
     slowness = facts.repeats * np.minimum(facts.repeats, v.RECENT_FRAMES)
     unseen = _UNSEEN * (facts.noise + np.diag(facts.noise.diagonal() * (slowness - 1)))
-    of_levels = unseen + np.diag(facts.rounding + _LOOSENESS * usual_variance(views[:, v.SHIFT]))
+    loose = np.dot(_LOOSENESS, [mean_square(views[:, v.LEVEL]), usual_variance(views[:, v.SHIFT])])
+    loosest = (_ACCURACY * facts.sizes) ** 2 + _OUT_OF_STEP * facts.usual_steps
+    of_levels = unseen + np.diag(facts.rounding + np.minimum(loose, loosest))
     rooms = (
         of_levels,
         of_levels,

@@ -379,6 +379,10 @@ class SegmentationStage:
         self.flush()  # what waits may yet change the correction or the priors
         return self._decider.preview(self._source, frames, bounds)
 
+    def is_quiet(self, frames: Floats) -> Bools:
+        monitor = self._plan.front.monitor if self._plan.front else None
+        return monitor.scores(frames) < monitor.quiet_score if monitor else np.zeros(len(frames), bool)
+
     def steady_items(self) -> int:
         self.flush()
         return self._decider.steady_items(self._source.slot)

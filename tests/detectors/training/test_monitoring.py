@@ -10,7 +10,7 @@ import beltwise
 from beltwise.detectors.block import Block
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.training.monitoring import healthy_behaviour, smallest_shifts
-from tests.fixtures.monitors import ringing, trained
+from tests.fixtures.monitors import ends, ringing, trained
 
 KNOWN, LATER, FAULT_FRAMES = 6000, 4000, 150
 
@@ -96,7 +96,23 @@ def one_channel_on_and_off(rng, frames):
     return noise(rng, frames, 1) + stays(rng, frames, [0, 60], ramp=5)
 
 
+def lagged(values, frames):
+    return values[0] + lfilter([1 / frames], [1, 1 / frames - 1], values - values[0], axis=0)
+
+
+def warming(rng, frames):
+    running = stays(rng, frames, [0, 1])
+    return noise(rng, frames, 3) + np.hstack([150 * lagged(running, 90), 100 * running, 50 * running])
+
+
+def loading(rng, frames):
+    loaded = np.repeat(np.arange(frames) % 2, rng.integers(10, 30, frames))[:frames, None]
+    return noise(rng, frames, 3) + np.hstack([60 * loaded, 40 * loaded, 100 * lagged(loaded, 15)])
+
+
 MACHINES = [
+    warming,
+    loading,
     modes,
     standby,
     off_at_times,
@@ -154,6 +170,60 @@ def test_a_fault_is_one_alarm_through_changes_of_mode_and_cutting_changes_no_bit
         return np.vstack([front.apply(Block(part, seq=0), state)[0].x for part in np.split(later, cuts)])
 
     np.testing.assert_array_equal(outputs(np.sort(rng.integers(2000, size=700))), outputs([]))
+
+
+def test_a_temperature_that_lags_the_modes_is_judged_as_finely_as_any_channel():
+    known, later = np.split(warming(np.random.default_rng(12), KNOWN + LATER), [KNOWN])
+    model = trained(known)
+    assert model.feed.front_end.monitor.healthy.switching.lags == pytest.approx([90, 0, 0], rel=0.06)
+    starts = np.flatnonzero(np.diff(later[:, 1]) > 50)
+    just_started = later[starts[0] + 20 :][:400].copy()
+    assert (ringing(model, just_started) < 0).all()
+    just_started[50:, 0] += 500
+    assert (ringing(model, just_started)[60:] == 0).all()
+    start = starts[1] + 20
+    later[start : start + 100, 0] -= 10
+    alarm = ringing(model, later)
+    assert (alarm[start + 10 : start + 100] == 0).all()
+    assert (alarm >= 0).sum() < 120
+
+
+def test_lost_readings_on_a_fast_cycle_do_not_ring():
+    rng = np.random.default_rng(13)
+    known, later = np.split(loading(rng, KNOWN + LATER), [KNOWN])
+    later[rng.random(later.shape) < 0.02] = np.nan
+    assert (ringing(trained(known), later) >= 0).mean() < 0.01
+
+
+def reasons(model, frames, **settings):
+    pipeline = beltwise.Pipeline(model, **settings)
+    pipeline.push(frames)
+    return [each["reason"] for each in ends(pipeline)]
+
+
+def test_a_faint_lasting_step_chatters_less_and_soon_clears_when_it_is_mended():
+    known, later = np.split(noise(np.random.default_rng(14), KNOWN + 3000), [KNOWN])
+    model = trained(known)
+    later[200:, 0] += 1.8
+    fixed_delay = {"kind": "alarm", "min_frames": 3, "off_frames": 3, "max_off_frames": 3}
+    assert len(reasons(model, later)) < len(reasons(model, later, segmenter=fixed_delay)) / 3
+    whole, pipeline = ringing(model, later), beltwise.Pipeline(model)
+    for part in np.split(later, range(7, len(later), 7)):
+        pipeline.push(part)
+    pipeline.end()
+    assert [each["last"] for each in ends(pipeline)] == [
+        np.flatnonzero(whole == item)[-1] for item in range(whole.max() + 1)
+    ]
+    assert set(reasons(model, later)) == {"absorbed"}
+    later[800:, 0] -= 1.8
+    assert (ringing(model, later)[850:] < 0).all()
+
+
+@pytest.mark.parametrize("end", range(700, 740, 5))
+def test_a_mended_fault_on_a_cycling_channel_has_recovered(end):
+    known, later = np.split(loading(np.random.default_rng(15), 3000), [2000])
+    later[200:end, 0] += 15
+    assert reasons(trained(known), later) == ["recovered"]
 
 
 def test_a_level_that_a_short_recording_showed_as_steady_may_wander_later():
