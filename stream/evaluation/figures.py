@@ -56,6 +56,8 @@ def plain(value: Any) -> Any:
     """Ready for JSON, where a number that is unknown or infinite is null."""
     if isinstance(value, Estimate):
         value = value._asdict()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and np.isfinite(value).all():
+        return value.tolist()  # a chart has thousands of numbers
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):

@@ -102,7 +102,7 @@ class Scored:
         }
         return {name: round(weights[chosen].sum()) for name, chosen in rows.items()}
 
-    @property
+    @cached_property
     def all_notes(self) -> list[str]:
         if not any((errors := self.segmenting_errors()).values()):
             return list(self.notes)

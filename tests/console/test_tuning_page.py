@@ -14,6 +14,12 @@ from beltwise.stream.clients.control import settings_in_force
 from tests.fixtures.tuning import cut_off, exchange, label, open_tab, press, retype
 
 BEANS = ["BARBUNYA", "BOMBAY", "CALI", "DERMASON", "HOROZ", "SEKER", "SIRA"]
+WHERE_PLOTLY_HAS_THE_POINT = """async chart => {
+  await Plotly.Plots.resize(chart);  // which follows a change of its card only after a delay
+  const [{ xaxis, yaxis }, { x, y }] = [chart._fullLayout, chart.getBoundingClientRect()];
+  const [point] = chart.figure.layout.shapes;
+  return [x + xaxis._offset + xaxis.l2p(point.xanchor), y + yaxis._offset + yaxis.l2p(point.yanchor)];
+}"""
 
 
 @pytest.fixture
@@ -89,6 +95,11 @@ def test_seven_bins_fit_the_screen_and_each_term_is_explained(beans, window, pho
         page.wait_for_selector(drawn)
         assert cut_off(page) == []
         assert page.locator(".term:not([title])").all_inner_texts() == []
+    drawn, point = (
+        page.locator("#det-chart").evaluate(WHERE_PLOTLY_HAS_THE_POINT),
+        page.locator("#det .circle").bounding_box(),
+    )
+    assert [point["x"] + point["width"] / 2, point["y"] + point["height"] / 2] == pytest.approx(drawn, abs=1.5)
     press(page, "Outgoing defects")
     expect(page.get_by_role("note")).to_contain_text("How many of a million passed items")
 

@@ -56,9 +56,25 @@ def _dot(name: str, x: Any, y: Any, colour: str, symbol: str) -> Figure:
 
 
 def _mark(threshold: float | None) -> list[Figure]:
+    """The console places this, and a `_point`, by the axes' ranges and the margins, so those must be fixed."""
     stroke = {"color": INK, "width": 1.5, "dash": "dash"}
     shape = {"type": "line", "x0": threshold, "x1": threshold, "yref": "paper", "y0": 0, "y1": 1, "line": stroke}
     return [] if threshold is None or not np.isfinite(threshold) else [shape]
+
+
+def _point(x: float, y: float) -> list[Figure]:
+    place = {
+        "xanchor": x,
+        "yanchor": y,
+        "xsizemode": "pixel",
+        "ysizemode": "pixel",
+        "x0": -6,
+        "x1": 6,
+        "y0": -6,
+        "y1": 6,
+    }
+    look = {"type": "circle", "fillcolor": VERMILION, "line": {"color": "white", "width": 1.5}}
+    return [place | look] if np.isfinite([x, y]).all() else []
 
 
 def cost_by_class(classes: Sequence[str], costs: dict[str, Floats]) -> Figure:
@@ -128,8 +144,10 @@ class ScoreCharts:
             )
         (x, y), pairs = places, zip(curve.false_alarm, curve.miss, strict=True)
         said = {"text": [f"{pair[0]:.3%} false alarms, {pair[1]:.3%} misses" for pair in pairs], "hoverinfo": "text"}
-        point = _dot("this policy", x[-1], y[-1], VERMILION, "circle") | {"hoverinfo": "name"}  # type: ignore[assignment]
-        return figure([line(None, x[:-1], y[:-1], BLUE) | said, point], *axes)  # type: ignore[list-item]
+        # The point is a shape, which the console can move without drawing the curve again.
+        shapes = _point(x[-1], y[-1])
+        keys = [_dot("this policy", None, None, VERMILION, "circle")] if shapes else []
+        return figure([line(None, x[:-1], y[:-1], BLUE) | said, *keys], axes[0], axes[1], shapes=shapes)
 
     def roc(self) -> Figure:
         curve, hull = self._curve, self._trials.hull

@@ -13,22 +13,29 @@ const resizing = new ResizeObserver((entries) => {
   }
 });
 
-export const chart = (id, label, figure) =>
-  h("div", { id, class: "chart", role: "img", "aria-label": label, after: (element) => draw(element, figure) });
+export function chart(id, label, figure) {
+  const plot = h("div", { id, after: (element) => draw(element, figure) });
+  return h("div", { key: id, class: "chart", role: "img", "aria-label": label }, plot, (figure.layout.shapes ?? []).map((shape) => mark(shape, figure.layout)));
+}
 
 /** Resolves once all the charts are painted. */
 export const allDrawn = () => Promise.all(drawing.splice(0));
 
-/** Where only the threshold's line has moved, that alone is drawn again. */
 function draw(element, figure) {
   if (element.figure === figure) return;
-  const { shapes = [], ...layout } = figure.layout;
-  const [content, line] = [JSON.stringify([figure.data, layout]), shapes[0]];
-  if (element.content !== content || shapes.length !== (element.figure.layout.shapes ?? []).length) {
+  const { shapes, ...layout } = figure.layout;
+  const content = JSON.stringify([figure.data, layout]);
+  if (element.content !== content) {
     resizing.observe(element);
-    drawing.push(Plotly.react(element, figure.data, { ...layout, shapes }, { displayModeBar: false }));
-  } else if (line) {
-    drawing.push(Plotly.relayout(element, { "shapes[0].x0": line.x0, "shapes[0].x1": line.x1 }));
+    drawing.push(Plotly.react(element, figure.data, layout, { displayModeBar: false }));
   }
   Object.assign(element, { figure, content });
+}
+
+/** A threshold's line or a policy's point lies over the plot, since Plotly would draw all of that again to move it. */
+function mark(shape, { margin, xaxis, yaxis }) {
+  const along = (value, [low, high], before, after) => `calc(${before}px + (100% - ${before + after}px) * ${(value - low) / (high - low)})`;
+  const left = along(shape.xanchor ?? shape.x0, xaxis.range, margin.l, margin.r);
+  const height = shape.type === "line" ? `top: ${margin.t}px; bottom: ${margin.b}px` : `bottom: ${along(shape.yanchor, yaxis.range, margin.b, margin.t)}`;
+  return h("i", { class: shape.type, style: `left: ${left}; ${height}` });
 }
