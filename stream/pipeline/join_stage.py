@@ -1,7 +1,7 @@
 """The stage before the others, for several sensors on one item: it makes the blocks of frames that they take."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import Any
 
@@ -12,6 +12,7 @@ from beltwise.stream.pipeline.gathering import ABSENT_AFTER, SensorNews
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.parts import JoinedItem, JoinState
 from beltwise.stream.pipeline.segmentation import SegmentationStage, require_sound
+from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.pipeline.state import State
 
 
@@ -43,12 +44,24 @@ class JoinStage:
     def is_waiting(self) -> bool:
         return self._assembler is not None and self._assembler.is_waiting
 
+    @property
+    def senders(self) -> Mapping[str, SourceState]:
+        """The sources that can fall silent. Once sensors send, they take the place of the joined items' source."""
+        sensors = {name: each.source for name, each in self._state.join.sensors.items() if each.source.seen}
+        if not (self._assembler and sensors):
+            return self._state.sources
+        joined = self._assembler.join.source
+        return sensors | {name: each for name, each in self._state.sources.items() if name != joined}
+
     def take(self, block: Block) -> None:
         """The joined source may send whole frames itself. Its end is that of all the waiting."""
         assert self._assembler
         if sensor := self._assembler.join.sensors.get(block.source):
             require_sound(block, sensor.inputs)
             self.ready += self._assembler.take(block, self._state.uptime)
+            source = self._state.join.sensors[block.source].source
+            source.seen = self._state.clock
+            source.has_ended = block.end
         elif block.end and not len(block.x):
             self.finish()
         else:

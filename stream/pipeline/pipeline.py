@@ -49,6 +49,7 @@ from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.pending import NUMBER
 from beltwise.stream.pipeline.scorecard import RecountListener
 from beltwise.stream.pipeline.segmentation import SegmentationStage, Tap
+from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
 from beltwise.stream.readings.columns import plain_columns, readings_of
@@ -171,6 +172,10 @@ class Pipeline:
     def seconds_to_next_frame(self) -> float:
         """Of listening, after which a tick may make a frame of held readings."""
         return self._framing.next_due - self.state.uptime
+
+    @property
+    def senders(self) -> Mapping[str, SourceState]:
+        return self._join.senders
 
     @property
     def started_blank(self) -> bool:

@@ -159,7 +159,7 @@ class Service:
         status = self.pipeline.status()
         status["counts"] = dict(self._complaints.counts + Counter(status["counts"]))
         segmenters = {name: plan.segmenting for name, plan in self.pipeline.layout.plans.items()}
-        status |= self._vigil.status(self.pipeline.state.sources, status["counts"], self._dispatch.needed)
+        status |= self._vigil.status(self.pipeline.senders, status["counts"], self._dispatch.needed)
         return status | {
             "marked_contexts": [name for name, each in segmenters.items() if each.needs_markers],
             "endpoints": self.endpoints,
@@ -269,7 +269,7 @@ class Service:
     def _tend(self, idle: bool) -> None:
         for each in self._inputs.values():
             each.tend(self._admitting)
-        self._vigil.watch_sources(self.pipeline.state.sources, self._admitting)
+        self._vigil.watch_sources(self.pipeline.senders, self._admitting)
         self._vigil.watch_delivery(self._dispatch.needed, self._outbox.end)
         self._vigil.watch_counts(self.pipeline.counts, self._complaints.counts)
         self._files.tend()

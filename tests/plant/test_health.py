@@ -89,3 +89,15 @@ def test_a_joined_sensor_that_is_absent_slips_or_finds_no_other(serve):
                 sender.end()
             sender.flush()
             assert trouble in said(line)
+
+
+def test_joined_sensors_fall_silent_by_their_own_names_until_they_end(serve, monkeypatch, until):
+    monkeypatch.setattr(vigil, "LEAST_SILENCE", 0.3)
+    first, *rest = trained("full").features
+    sensors = {"scale": {"channels": [first]}, "camera": {"channels": rest}}
+    line, X = serve(trained("full"), {"policy": POLICY, "join": {"by": "key", "sensors": sensors}}), items(1, 10)[0]
+    with Sender(line["listen"]) as sender:
+        sender.send(X[:, :1], source="scale", key=list(range(10)))
+        sender.send(X[:, 1:], source="camera", key=list(range(10)))
+        until(lambda: line.status()["silent_sources"].keys() == {"scale", "camera"})
+    assert said(line) == ""

@@ -23,7 +23,8 @@ export async function ask(name, body = {}, seconds = null) {
     throw new Error("The console does not answer. Start `beltwise tune` again.");
   });
   const answer = await response.json().catch(() => ({ error: "the console failed; see its terminal" }));
-  if (!response.ok) throw new Error(`${answer.error[0].toUpperCase()}${answer.error.slice(1)}.`);
+  // A message may begin with a path or a setting's name, which must keep its case.
+  if (!response.ok) throw new Error(`${answer.error.replace(/^[a-z](?=[a-z']*,? )/, (first) => first.toUpperCase())}.`);
   return answer;
 }
 
