@@ -16,7 +16,7 @@ AS_RELEASED = [
     ({"kind": "trigger", "channel": "beam"}, "Gate", ["present"]),
     ({"kind": "trigger"}, "ByMessage", ["started"]),
     ({"kind": "hmm", "hmm": {"lag": 8}}, "Viterbi", ["waiting", "scores", "choices", "decoded", "fresh"]),
-    ({"kind": "alarm", "off_frames": 3}, "Alarm", ["calm"]),
+    ({"kind": "alarm", "off_frames": 3}, "Alarm", ["calm", "quiet", "grown"]),
 ]
 
 
