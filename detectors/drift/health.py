@@ -31,6 +31,15 @@ def _next_runs(x: float, last: float, repeats: int, blanks: int) -> tuple[int, i
     return (repeats if is_blank else repeats * (x == last) + 1), (blanks + 1) * is_blank
 
 
+@inlined
+def _all_move(x: Floats, last: Floats, repeats: Ints, blanks: Ints, rest: NDArray[np.int16]) -> bool:
+    """The usual item, which leaves every run and every rest as it is."""
+    unusual = 0
+    for j in range(len(last)):
+        unusual |= (not abs(x[j] - last[j]) > 0) | (repeats[j] ^ 1) | blanks[j] | (rest[j] + _MOST_REST)
+    return unusual == 0
+
+
 @bare_kernel
 def _count_runs(
     readings: Floats, runs: Ints, rests: NDArray[np.int16], frames: Floats, bounds: Ints, slot: Ints, is_forced: bool
@@ -39,13 +48,17 @@ def _count_runs(
     for item in range(len(slot)):
         x, last, changes = frames[bounds[item]], readings[slot[item]], False
         repeats, blanks = runs[slot[item], _VALUE], runs[slot[item], _BLANK]
+        rest = rests[slot[item]]
+        if _all_move(x, last, repeats, blanks, rest):
+            for j in range(len(last)):
+                last[j] = x[j]
+            continue
         for j in range(len(last)):
             repeated, blank = _next_runs(x[j], last[j], repeats[j], blanks[j])
             changes |= (repeated >= _REPEATS) != (repeats[j] >= _REPEATS)
             changes |= (blank >= _REPEATS) != (blanks[j] >= _REPEATS)
         if changes and not is_forced:
             return item
-        rest = rests[slot[item]]
         for j in range(len(last)):
             gain = (x[j] == last[j] and repeats[j] < _REPEATS) - _STEP * (x[j] == x[j] and x[j] != last[j])
             rest[j] = min(max(rest[j] + gain, -_MOST_REST), _MOST_REST)
