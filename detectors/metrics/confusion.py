@@ -73,7 +73,8 @@ class Confusion:
         """
         elsewhere = 1 - np.eye(self.weight.shape[-1])
         own, rest = (self.weight, self.square), (self.weight @ elsewhere, self.square @ elsewhere)
-        heaviest_elsewhere = (self.heaviest[..., None] * elsewhere).max(axis=-2)
+        ranked = np.sort(np.concatenate([np.zeros_like(self.heaviest[..., :1]), self.heaviest], axis=-1))
+        heaviest_elsewhere = np.where(self.heaviest == ranked[..., -1:], ranked[..., -2:-1], ranked[..., -1:])
         value = ratio(own[0], own[0] + rest[0])
         low, high = 1 - _upper_share(rest, own, heaviest_elsewhere), _upper_share(own, rest, self.heaviest)
         return Estimate(value, np.minimum(low, value), np.maximum(high, value))
@@ -92,11 +93,14 @@ class Confusion:
 
     def _pooled(self, values: Floats) -> "Confusion":
         """A class's actions of equal value become the first of them. Apart, each would add its own doubt."""
-        into = _first_alike(values)[..., None] == np.arange(values.shape[1])
-        if into.any(axis=1).all():
+        first = _first_alike(values)
+        if (first == np.arange(values.shape[1])).all():
             return self
-        weight, square = ((table[..., None] * into).sum(axis=-2) for table in (self.weight, self.square))
-        heaviest = (self.heaviest[..., None] * into).max(axis=-2)
+        into: Any = ..., np.arange(len(values))[:, None], first
+        weight, square, heaviest = np.zeros((3, *self.weight.shape))
+        np.add.at(weight, into, self.weight)
+        np.add.at(square, into, self.square)
+        np.maximum.at(heaviest, into, self.heaviest)
         return Confusion(weight, square, np.where(heaviest > 0, heaviest, self.heaviest))
 
 
@@ -117,8 +121,8 @@ def expectation(values: Floats, rates: Estimate, row_weights: Floats) -> Estimat
 
 
 def _first_alike(values: Floats) -> Ints:
-    first: Ints = (values[:, :, None] == values[:, None, :]).argmax(axis=-1)
-    return first
+    distinct = (np.unique(row, return_index=True, return_inverse=True) for row in values)
+    return np.array([first[which] for _, first, which in distinct])
 
 
 def _upper_share(own: tuple[Floats, Floats], rest: tuple[Floats, Floats], extra: Floats) -> Floats:
