@@ -97,7 +97,7 @@ class JournalRunner(Runner):
                 self._was_refused = False
                 batches += self.process(step)
                 if isinstance(step[0], Labelling) and not self._was_refused:
-                    self._note(self.pipeline.addressed(step[0]))
+                    self._note(self.pipeline.layout.addressed(step[0]))
         return batches
 
     def _on_refusal(self, entry: Entry, refusal: Refusal) -> None:

@@ -2,17 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
 
 from beltwise.detectors.errors import suggestion
 from beltwise.stream.log import Block, Readings
-from beltwise.stream.outputs import Event, Output, Refused
+from beltwise.stream.outputs import Event, Refused
+from beltwise.stream.pipeline.frame_maker import FrameMaker
 from beltwise.stream.pipeline.layout import Layout
-from beltwise.stream.pipeline.segmentation import SegmentationStage
-from beltwise.stream.pipeline.state import State
 from beltwise.stream.readings import framer as f
 from beltwise.stream.readings.holding import FOR_EVER, NEVER, SECOND, Frames, Series, Timing
 from beltwise.stream.readings.source import TagSource
@@ -36,24 +35,13 @@ _MOST_SAID = 100
 """Of one trouble for one source, since a broker may carry any number of unknown tags."""
 
 
-class FramingStage:
+class FramingStage(FrameMaker):
     """Attributes: next_due: The uptime, in seconds, before which no tick makes a frame."""
 
-    def __init__(
-        self,
-        state: State,
-        layout: Callable[[], Layout],
-        segmentation: SegmentationStage,
-        counts: Counter[str],
-        outputs: list[Output],
-    ) -> None:
-        self._state = state
-        self._layout = layout
-        self._segmentation = segmentation
-        self._counts = counts
-        self._outputs = outputs
-        self._source: TagSource
-        self.next_due = 0.0 if state.tag_sources else math.inf
+    _source: TagSource
+
+    def take_up_layout(self) -> None:
+        self.next_due = 0.0 if self._state.tag_sources else math.inf
 
     def take(self, readings: Readings) -> None:
         if (timing := self._layout().timing) is None:
@@ -78,7 +66,11 @@ class FramingStage:
             self._pass_on(source.framer.tick(now), timing)
             self._expect(source, now)
 
-    def finish(self, name: str) -> None:
+    def finish(self) -> None:
+        for name in list(self._state.tag_sources):
+            self.end(name)
+
+    def end(self, name: str) -> None:
         """The source's last frames are made, and its values are forgotten."""
         timing = self._layout().timing
         assert timing
@@ -89,11 +81,10 @@ class FramingStage:
     def before_change(self, after: Layout) -> None:
         """With other channels or another period, frames begin anew from the values that are held."""
         old, new = self._layout().timing, after.timing
-        self.next_due = 0.0 if self._state.tag_sources else math.inf
         if old is None or (new and (new.channels, new.period) == (old.channels, old.period)):
             return
         for source in list(self._state.tag_sources.values()):
-            self.finish(source.name)
+            self.end(source.name)
             if new:
                 framer = f.Framer.of(new.channels, source.framer)
                 self._state.tag_sources[source.name] = TagSource(source.name, framer, next_seq=source.next_seq)
@@ -107,7 +98,7 @@ class FramingStage:
                 self._counts["readings_refused"] += len(readings.tag)
                 said = f"{readings.source!r} would be source number {most + 1:,}, and no other is idle"
                 raise Refused("sources_refused", f"{said}; raise max_sources")
-            self.finish(idle)
+            self.end(idle)
         known = self._state.sources.get(readings.source)
         next_seq = (known.expected or 0) if known and known.epoch is None else 0
         sources[readings.source] = TagSource(readings.source, f.Framer.of(timing.channels), next_seq=next_seq)

@@ -1,44 +1,27 @@
 """The stage before the others, for several sensors on one item: it makes the blocks of frames that they take."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
 from beltwise.stream.log import Block
-from beltwise.stream.outputs import Event, Output
+from beltwise.stream.outputs import Event
 from beltwise.stream.pipeline.assembly import Assembler
+from beltwise.stream.pipeline.frame_maker import FrameMaker
 from beltwise.stream.pipeline.gathering import ABSENT_AFTER, SensorNews
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.parts import JoinedItem, JoinState
-from beltwise.stream.pipeline.segmentation import SegmentationStage, require_sound
+from beltwise.stream.pipeline.segmentation import require_sound
 from beltwise.stream.pipeline.source import SourceState
-from beltwise.stream.pipeline.state import State
 
 
-class JoinStage:
+class JoinStage(FrameMaker):
     """
     Attributes:
         sources: Those whose blocks it may take: the sensors, and the source of the joined items.
         ready: What the sensors' blocks have completed. It goes on as one block, at the `flush` that must come before
             any other entry of the log.
     """
-
-    def __init__(
-        self,
-        state: State,
-        layout: Callable[[], Layout],
-        segmentation: SegmentationStage,
-        counts: Counter[str],
-        outputs: list[Output],
-    ) -> None:
-        self._state = state
-        self._layout = layout
-        self._segmentation = segmentation
-        self._counts = counts
-        self._outputs = outputs
-        self.ready: list[JoinedItem | SensorNews] = []
-        self.after_change()
 
     @property
     def is_waiting(self) -> bool:
@@ -85,7 +68,8 @@ class JoinStage:
             self.finish()
             self._state.join = JoinState()
 
-    def after_change(self) -> None:
+    def take_up_layout(self) -> None:
+        self.ready: list[JoinedItem | SensorNews] = []
         layout = self._layout()
         join = layout.join
         self._assembler = Assembler(self._state.join, join, layout.categories, self._counts) if join else None

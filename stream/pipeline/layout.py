@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
 from beltwise.configs.line import Context, LineSettings
@@ -20,11 +21,13 @@ from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.segmenters.kinds import EACH_FRAME
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.tags import Tags
+from beltwise.stream.log import Labelling, Sample
 from beltwise.stream.readings.holding import Timing, require_known_tags
 
 MAIN = ""
 """The name of the main context, and of its model."""
 _BYTES_PER_VALUE = 8
+_Label = TypeVar("_Label", Labelling, Sample)
 
 
 @dataclass(eq=False)
@@ -142,6 +145,11 @@ class Layout:
         if context in self.plans or len(self.plans) == 1:
             return None
         return f"{context!r} is not a context; {suggestion(context, filter(None, self.plans))}"
+
+    def addressed(self, entry: _Label) -> _Label:
+        """A label that names a sensor of a join is for the joined items."""
+        join = self.join
+        return msgspec.structs.replace(entry, source=join.source) if join and entry.source in join.sensors else entry
 
     def takes_frames_of(self, other: "Layout") -> bool:
         own, others = ({name: each[:2] for name, each in layout.sensors.items()} for layout in (self, other))

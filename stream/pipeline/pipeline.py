@@ -1,7 +1,6 @@
 """The one pipeline: an ordered log in, decisions out."""
 
 import math
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
@@ -9,7 +8,6 @@ from threading import RLock
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
-from msgspec.structs import replace
 
 from beltwise.configs.line import LineSettings
 from beltwise.detectors.archive import pack
@@ -29,26 +27,16 @@ from beltwise.stream.log import (
     Entry,
     Handling,
     Labelling,
-    Pooling,
-    Readings,
-    Sample,
-    Stop,
     Tick,
 )
-from beltwise.stream.outputs import Decisions, EarlySend, Event, Output, Refusal, Refused
-from beltwise.stream.pipeline import fleet, overruling
-from beltwise.stream.pipeline.actuations import take_report
-from beltwise.stream.pipeline.alarm_handling import AlarmDesk
-from beltwise.stream.pipeline.changes import alterations
-from beltwise.stream.pipeline.framing import FramingStage
-from beltwise.stream.pipeline.join_stage import JoinStage
-from beltwise.stream.pipeline.labels import LabelJoiner
+from beltwise.stream.outputs import Decisions, EarlySend, Event, Output, Refusal
 from beltwise.stream.pipeline.layout import MAIN, Layout
 from beltwise.stream.pipeline.migrating import restored
 from beltwise.stream.pipeline.model_state import ModelState
 from beltwise.stream.pipeline.pending import NUMBER
+from beltwise.stream.pipeline.router import LogRouter
 from beltwise.stream.pipeline.scorecard import RecountListener
-from beltwise.stream.pipeline.segmentation import SegmentationStage, Tap
+from beltwise.stream.pipeline.segmentation import Tap
 from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.pipeline.state import State
 from beltwise.stream.pipeline.status import status_of
@@ -59,7 +47,6 @@ _EVENTS_KEPT = 3000
 """Enough for 1,000 alarms, each raised, cleared and ended."""
 _Given = ParamSpec("_Given")
 _Result = TypeVar("_Result")
-_Label = TypeVar("_Label", Labelling, Sample)
 
 
 def _locked(
@@ -121,13 +108,8 @@ class Pipeline:
         self.counts = Counter(state.counts)
         self._lock = RLock()
         self.events: list[Event] = []
-        self._outputs: list[Output] = []
         state.counts = self.counts
-        self._joiner = LabelJoiner(state, state.lay_out(), self.counts, self._outputs)
-        self._segmentation = SegmentationStage(state, lambda: self._joiner.layout, self.counts, self._outputs)
-        self._alarm_desk = AlarmDesk(self._segmentation.annunciator, state, lambda: self._joiner.layout)
-        self._framing = FramingStage(state, lambda: self._joiner.layout, self._segmentation, self.counts, self._outputs)
-        self._join = JoinStage(state, lambda: self._joiner.layout, self._segmentation, self.counts, self._outputs)
+        self._router = LogRouter(state, self.counts)
 
     @property
     def settings(self) -> LineSettings:
@@ -135,7 +117,7 @@ class Pipeline:
 
     @property
     def layout(self) -> Layout:
-        return self._joiner.layout
+        return self._router.labels.layout
 
     @property
     def channels(self) -> tuple[str, ...]:
@@ -166,16 +148,17 @@ class Pipeline:
     @_locked
     def is_waiting(self) -> bool:
         """Whether a tick could decide an open item, or take a queued label further."""
-        return self._segmentation.next_due < math.inf or bool(self.state.queued_labels) or self._join.is_waiting
+        router = self._router
+        return router.segmentation.next_due < math.inf or bool(self.state.queued_labels) or router.join.is_waiting
 
     @property
     def seconds_to_next_frame(self) -> float:
         """Of listening, after which a tick may make a frame of held readings."""
-        return self._framing.next_due - self.state.uptime
+        return self._router.framing.next_due - self.state.uptime
 
     @property
     def senders(self) -> Mapping[str, SourceState]:
-        return self._join.senders
+        return self._router.join.senders
 
     @property
     def started_blank(self) -> bool:
@@ -191,19 +174,15 @@ class Pipeline:
         return self.state.model_states[MAIN].model_for(capped)
 
     def tap(self, listener: Tap | None, raw: Callable[[Block], None] | None = None) -> None:
-        self._segmentation.tap, self._segmentation.raw_tap = listener, raw
+        self._router.segmentation.tap = listener
+        self._router.segmentation.raw_tap = raw
 
     def listen(self, listener: RecountListener | None) -> None:
         """It hears what each label and each actuator's report changes in the counts."""
-        self._joiner.listener = listener
+        self._router.labels.listener = listener
 
     def drift_reference(self, context: str) -> Reference | None:
         return self.state.model_states[self.layout.plans[context].model_name].deciders[context].panel.reference
-
-    def addressed(self, entry: _Label) -> _Label:
-        """A label that names a sensor of a join is for the joined items."""
-        join = self.layout.join
-        return replace(entry, source=join.source) if join and entry.source in join.sensors else entry
 
     @_locked
     def items_named_by(self, labelling: Labelling) -> list[int]:
@@ -227,7 +206,7 @@ class Pipeline:
 
     @_locked
     def status(self) -> dict[str, Any]:
-        return status_of(self.state, self.layout) | self._join.status()
+        return status_of(self.state, self.layout) | self._router.join.status()
 
     def process(self, entries: Iterable[Entry], send_early: EarlySend = None) -> list[Output]:
         """An entry that cannot be taken is counted, and gives a `Refusal`.
@@ -235,34 +214,7 @@ class Pipeline:
         If the first output is a lone item's, `send_early` may get it early, before the item is watched and remembered.
         """
         with self._lock:
-            return self._process(entries, send_early)
-
-    def _process(self, entries: Iterable[Entry], send_early: EarlySend = None) -> list[Output]:
-        segmentation, join = self._segmentation, self._join
-        for index, entry in enumerate(entries):
-            try:
-                if join.ready and not (type(entry) is Block and entry.source in join.sources):
-                    join.flush()
-                if type(entry) is Block:
-                    if entry.end and not len(entry.x) and entry.source in self.state.tag_sources:
-                        self._framing.finish(entry.source)
-                    elif entry.source in join.sources:
-                        join.take(entry)
-                    else:
-                        segmentation.take(entry)
-                elif type(entry) is Readings:
-                    self._framing.take(entry)
-                else:
-                    segmentation.flush()
-                    self._take(entry)
-            except Refused as refusal:
-                self.counts[refusal.args[0]] += 1
-                self._outputs.append(Refusal(index, *refusal.args))
-        if join.ready:
-            join.flush()
-        segmentation.flush(None if self._outputs else send_early)
-        outputs, self._outputs[:] = self._outputs[:], ()
-        return outputs
+            return self._router.process(entries, send_early)
 
     def push(
         self,
@@ -316,14 +268,14 @@ class Pipeline:
         key = plain_stamps(key, 1)
         labelling = Labelling(name_of(label), _name(source), None if item is None else int(item), key, since, until)
         with self._lock:
-            outputs = self._process([labelling])
+            outputs = self._router.process([labelling])
             self._keep_events(outputs)
             if any(isinstance(output, Refusal) for output in outputs):
                 return False
         while self.state.queued_labels:
             with self._lock:  # other threads' frames come in between
-                self._joiner.work()
-                self._keep_events(self._process([]))
+                self._router.labels.work()
+                self._keep_events(self._router.process([]))
         return True
 
     @_locked
@@ -331,7 +283,7 @@ class Pipeline:
         """Say what became of a decision: `fired`, `too_late`, `failed` or `expired`. False if that was refused."""
         if outcome not in OUTCOMES:
             raise InputError(f"{outcome!r} is not an outcome; give one of {listing(OUTCOMES)}")
-        outputs = self._process([Actuation(outcome, _name(source), int(item))])
+        outputs = self._router.process([Actuation(outcome, _name(source), int(item))])
         self._keep_events(outputs)
         return not any(isinstance(output, Refusal) for output in outputs)
 
@@ -339,14 +291,14 @@ class Pipeline:
     def travel(self, sources: Iterable[str]) -> dict[str, float]:
         """How far their belts have run, for `Decisions.are_expired`."""
         own = {name: odometer.travel for name in sources if (odometer := self.state.odometers.get(name))}
-        return own | self._join.travel()
+        return own | self._router.join.travel()
 
     @_locked
     def end(self, source: str = DEFAULT_SOURCE) -> list[dict[str, Any]]:
         """The source has ended, so decide its open item. For a join's own source, decide all that wait for parts."""
         sensor = self.state.join.sensors.get(name := _name(source))
         known = sensor.source if sensor else self.state.sources.get(name)
-        if known is None and name not in self.state.tag_sources and name not in self._join.sources:
+        if known is None and name not in self.state.tag_sources and name not in self._router.join.sources:
             return []
         no_frames = np.empty((0, len(self.layout.frame_of(name)[0])))
         return self._one(Block(no_frames, name, epoch=known.epoch if known else None, end=True))
@@ -396,11 +348,10 @@ class Pipeline:
 
     @_locked
     def layout_after(self, change: Configure) -> Layout:
-        overruling.check(self.state, self.layout, change.accepted)
-        return self.state.layout_after(change.settings or self.settings, change.models)
+        return self._router.layout_after(change)
 
     def _one(self, entry: Entry) -> list[dict[str, Any]]:
-        outputs = self._process([entry])
+        outputs = self._router.process([entry])
         self._keep_events(outputs)
         for output in outputs:
             if isinstance(output, Refusal):
@@ -415,78 +366,6 @@ class Pipeline:
     def _keep_events(self, outputs: list[Output]) -> None:
         self.events += [output for output in outputs if isinstance(output, Event)]
         del self.events[:-_EVENTS_KEPT]
-
-    def _take(self, entry: Entry) -> None:
-        state = self.state
-        if isinstance(entry, Tick):
-            elapsed = max(entry.clock - state.clock, 0) if state.has_ticked else 0
-            state.uptime += elapsed if entry.listened is None else entry.listened
-            state.clock = entry.clock
-            state.has_ticked = True
-            self._joiner.work()
-            self._framing.tick()
-            self._join.tick()
-            self._segmentation.decide_due()
-            self._segmentation.annunciator.end_shelves()
-        elif isinstance(entry, Labelling):
-            self._joiner.take(self.addressed(entry))
-        elif isinstance(entry, Sample):
-            self._joiner.sample(self.addressed(entry))
-        elif isinstance(entry, Actuation):
-            self._outputs += take_report(entry, state, self.layout, self.counts, self._joiner.listener)
-        elif isinstance(entry, Stop) and entry.resumes:
-            self._segmentation.suspend()
-        elif isinstance(entry, Stop):
-            self._joiner.work(sys.maxsize)
-            self._join.finish()
-            for name in list(state.tag_sources):
-                self._framing.finish(name)
-            for source in state.sources.values():
-                self._segmentation.close(source, "source_ended")
-        elif isinstance(entry, Configure):
-            self._configure(entry)
-        elif isinstance(entry, Handling):
-            self._alarm_desk.take(entry)
-        elif isinstance(entry, Pooling):
-            fleet.take(entry, self._joiner, self.counts)
-
-    def _configure(self, change: Configure) -> None:
-        state, before = self.state, self.layout
-        try:
-            after = self.layout_after(change)
-        except InputError as error:
-            raise Refused("controls_refused", str(error)) from None
-        self._outputs += overruling.carry_out(state, self.layout, change, self.counts)
-        if change.accepted and not (change.settings or change.models):
-            return
-        self._framing.before_change(after)
-        self._join.before_change(after)
-        detail = {"by": change.by, "changes": alterations(state, change)}
-        self._segmentation.before_change(after, change.models)
-        state.settings = settings = change.settings or state.settings
-        used = {plan.model_name for plan in after.plans.values()}
-        earlier = dict(state.model_states)
-        state.model_states = {name: each for name, each in state.model_states.items() if name in used}
-        for name, model in change.models.items():
-            if name in state.model_states and state.model_states[name].learner.model.features == model.features:
-                state.model_states[name].install(model, settings.learning)
-            else:
-                state.model_states[name] = ModelState.of(model, settings.learning)
-        for model_state in state.model_states.values():
-            model_state.refit(settings.learning)
-        for name, model_state in earlier.items():
-            if model_state is not state.model_states.get(name):
-                self.counts["items_never_labelled"] += model_state.pending.unlabelled
-                state.queued_labels = [each for each in state.queued_labels if each.model_name != name]
-        for queued in state.queued_labels:
-            queued.is_learnt &= queued.model_name not in change.models
-        self._joiner.layout = state.lay_out()
-        self._segmentation.after_change(before)
-        self._join.after_change()
-        said = f"New settings are in force, with model {state.model_states[MAIN].learner.version}."
-        if self.channels != before.channels:
-            said += f" A frame now holds {listing(self.channels)}, in that order."
-        self._outputs.append(Event("configured", said, state.clock, detail=detail))
 
 
 def _name(source: object) -> str:
