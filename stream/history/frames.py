@@ -19,6 +19,7 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.tags import Tags
 from beltwise.stream.datasets.columns import SEQ
 from beltwise.stream.datasets.executors import Executor
+from beltwise.stream.datasets.leaks import without_leaks
 from beltwise.stream.datasets.sensors import KEY, POSITION, SensorRecordings, holds_parts
 from beltwise.stream.history.choosing import TagChoice, chosen_tags
 from beltwise.stream.history.rates import core_of
@@ -98,6 +99,8 @@ def _framed(table: Tables, config: Config, models: Mapping[str, Model] | None, e
         write_scratch(path, _rows(history, sources, timing, categories, given.label))
         del history, sources
         with open_files([File(table.name, str(path), columns)]) as frames:
+            if features and not given.features:
+                columns = columns.model_copy(update={"features": without_leaks(frames, features, config)})
             yield Framed(frames, config.model_copy(update={"data": columns}), map, tags)
 
 

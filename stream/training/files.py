@@ -21,6 +21,7 @@ from beltwise.stream.datasets.columns import LABEL_WEIGHT, SEQ, Roles, choose_fe
 from beltwise.stream.datasets.executors import Executor, thread_map
 from beltwise.stream.datasets.extractor import Extractor
 from beltwise.stream.datasets.holdout import hold_out
+from beltwise.stream.datasets.leaks import without_leaks
 from beltwise.stream.datasets.outside_labels import Order, Ranges
 from beltwise.stream.datasets.parts import chains, head_of, naming
 from beltwise.stream.datasets.reader import SAMPLES_PER_RECORDING, ItemReader, require_short_recording, too_long
@@ -110,6 +111,8 @@ def request_for(
             columns = columns.model_copy(update={"item": table.find("item")})
     columns = columns.model_copy(update={"weight": columns.weight or table.find(LABEL_WEIGHT)})
     features = choose_features(table, columns, config.training.discrete)
+    if label and columns.features is None:
+        features = without_leaks(table, features, config)
     channels = list(dict.fromkeys([*features, *filter(table.find, extractor.feed.watched)]))
     discrete = list(map(table.require, config.training.discrete))
     check_features(channels, discrete)

@@ -28,25 +28,38 @@ def describe_suspects(examples: Examples, labels: Sequence[Label], features: Seq
         for names in spellings.values()
         if len(names) > 1
     ]
-    of_class = [items for k in range(len(labels)) if len(items := np.flatnonzero(examples.truth == k)) >= _LEAST_ITEMS]
-    if len(of_class) < 2:
-        return notes
-    items = np.concatenate([each[:: len(each) // _ITEMS_PER_CLASS + 1] for each in of_class])
+    items = some_of_each_class(examples.truth)
     rows = examples.rows[items if examples.bounds is None else examples.bounds[items]]
-    truth = np.unique(examples.truth[items], return_inverse=True)[1]
-    if leaks := [name for name, values in zip(features, rows.T, strict=True) if _gives_away(values, truth)]:
+    if leaks := leaking(rows, examples.truth[items], features):
         notes.append(
             f"The label can be read off {listing(leaks)}. If that is filled in after the item was judged, the line "
-            "will not have it, and these figures are too good: leave it out with --ignore."
+            "will not have it, and these figures are too good: take it off the features."
         )
     return notes
+
+
+def some_of_each_class(truth: Ints) -> Ints:
+    """The places of evenly spread items. A negative class is none."""
+    of_class = (np.flatnonzero(truth == k) for k in range(truth.max(initial=-1) + 1))
+    return np.concatenate([np.empty(0, np.int64), *(each[:: len(each) // _ITEMS_PER_CLASS + 1] for each in of_class)])
+
+
+def leaking(rows: Floats, truth: Ints, features: Sequence[str]) -> list[str] | None:
+    """The features that give the class away. None if too few classes have enough items to tell."""
+    is_large = np.bincount(truth) >= _LEAST_ITEMS
+    if np.count_nonzero(is_large) < 2:
+        return None
+    rows = rows[is_large[truth]]
+    truth = (np.cumsum(is_large) - 1)[truth[is_large[truth]]]
+    # Some value, or none, must fill a few rows. That rules out most measurements at once.
+    ordered = np.sort(rows, axis=0)
+    repeats = (ordered[_LEAST_ITEMS - 1 :] == ordered[: 1 - _LEAST_ITEMS]).any(axis=0) | np.isnan(ordered[-1])
+    return [features[at] for at in np.flatnonzero(repeats).tolist() if _gives_away(rows[:, at], truth)]
 
 
 def _gives_away(values: Floats, truth: Ints) -> bool:
     """Whether it is a code for the class, or has a value (or none) for all of one class and for no other."""
     levels, level = np.unique(values, return_inverse=True)
-    if len(levels) == len(values):
-        return False
     classes = truth.max() + 1
     counts = np.bincount(level * classes + truth, minlength=len(levels) * classes).reshape(-1, classes)
     sizes = counts.sum(axis=0)

@@ -147,14 +147,29 @@ def table(path, **columns):
     ],
     ids=["a code", "a repair's cost", "measured on rejects only", "a good feature", "a count"],
 )
-def test_a_column_that_gives_the_label_away_is_named(command, tmp_path, values, is_named):
+def test_a_column_that_gives_the_label_away_is_no_feature(command, tmp_path, caplog, values, is_named):
     table(tmp_path / "leak.csv", temp=X[:, 0], fault=values, label=LABELS)
-    assert ("read off 'fault'" in command("train leak.csv -o new.model --covariance diagonal")) == is_named
+    command("train leak.csv -o new.model --covariance diagonal")
+    assert beltwise.load(tmp_path / "new.model").features == (("temp",) if is_named else ("temp", "fault"))
+    assert ("Passed over 'fault'" in caplog.text) == is_named
 
 
-def test_cross_validation_names_such_a_column_too(command, tmp_path):
+def test_such_a_column_is_taken_if_it_is_named_or_alone(command, tmp_path):
     table(tmp_path / "leak.csv", temp=X[:, 0], fault=TRUTH * 7, label=LABELS)
-    assert "read off 'fault'" in command("evaluate leak.csv --folds 2 --json")
+    for option in ("--features temp,fault", "--ignore temp"):
+        assert "read off 'fault'" in command(f"train leak.csv -o new.model --covariance diagonal {option}")
+
+
+def test_cross_validation_leaves_such_a_column_out_too(command, tmp_path):
+    table(tmp_path / "leak.csv", temp=X[:, 0], fault=TRUTH * 7, label=LABELS)
+    assert command("evaluate leak.csv --folds 2 --json") == command("evaluate leak.csv --folds 2 --json --ignore fault")
+
+
+def test_such_a_column_is_found_in_files_of_one_class_each(tmp_path):
+    paths = [tmp_path / "good.csv", tmp_path / "dent.csv"]
+    for code, path in enumerate(paths):
+        table(path, temp=X[:, 0] + code, fault=[code] * ROWS, label=[path.stem] * ROWS)
+    assert beltwise.fit_files(paths, {"training": {"covariance": "diagonal"}}, sample=50).features == ("temp",)
 
 
 def test_a_slip_in_a_label_trains_the_clean_model(command, tmp_path):

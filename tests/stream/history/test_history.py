@@ -154,6 +154,12 @@ def test_a_state_is_a_feature_and_a_totaliser_is_none(tmp_path):
     assert chosen == ["FT1", "RUN", "TT1"]
 
 
+def test_a_tag_that_gives_the_label_away_is_no_feature(tmp_path):
+    leak = readings(label=([0, 300], [0, 1]), code=([0, 300], [0, 17]))
+    pl.concat([PLAIN, leak]).write_csv(path := tmp_path / "history.csv")
+    assert beltwise.fit_files(path, {"training": {"covariance": "diagonal"}}).features == ("FT1", "TT1")
+
+
 def test_each_group_is_a_source_and_a_label_may_be_a_tag(frames):
     first = pl.concat([PLAIN, readings(label=([0, 200], [0, 1]))]).with_columns(pump=pl.lit("P1"))
     second = first.with_columns(pl.col("value") + 1, pump=pl.lit("P2"))
