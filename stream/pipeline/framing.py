@@ -20,8 +20,9 @@ from beltwise.stream.readings.values import microseconds, number_in
 _UNKNOWN, _TEXT, _UNTIMED = "readings_of_unknown_tags", "readings_of_text", "readings_without_time"
 _TROUBLES = {
     f.LATE: "a reading of {tag} came after its frame, and holds from the next; check its clock, or raise tags.wait",
-    f.TOO_LATE: "old readings of {tag} have come after their frames were final, and are not judged; "
-    "if they are a backlog and no repeat, `beltwise export readings` and score that table",
+    f.TOO_LATE: "old readings of {tag} have come for frames that are final and had that tag, and are left out; "
+    "if they are no repeat, `beltwise export readings` and score that table",
+    f.BUFFERED: "a backlog of {tag} has come after its frames were final, and is judged apart from the live readings",
     f.EARLY: "a reading of {tag} lies far ahead of the other tags, and counts as of its arrival; check its clock",
     f.REMADE: "readings have come for frames that the clock had made without them, so those are made again",
     f.SET_BACK: "the times of most tags have gone back, so the frames go on from there",
@@ -145,6 +146,9 @@ class FramingStage(FrameMaker):
         """A block ends where a tag goes stale or returns, so that the event has its place among the decisions."""
         source = self._source
         for frames in made:
+            if frames.is_backlog:
+                self._pass_on_backlog(frames, timing)
+                continue
             block = source.block_of(frames)
             block.time = timing.seconds_of(frames).tolist()
             if not source.stale and not frames.is_stale.any():
@@ -154,6 +158,13 @@ class FramingStage(FrameMaker):
             for start, stop in pairwise([0, *changes.tolist(), len(block.x)]):
                 self._report_stale({timing.channels[at] for at in np.flatnonzero(frames.is_stale[start])}, timing)
                 self._feed(block.reframed(block.x[start:stop], (block.seq or 0) + start, slice(start, stop)))
+
+    def _pass_on_backlog(self, frames: Frames, timing: Timing) -> None:
+        """As a source of its own, so that the past neither clears a present alarm nor enters a window."""
+        name = self._source.name
+        context = live.named_context if (live := self._state.sources.get(name)) else None
+        times = timing.seconds_of(frames).tolist()
+        self._feed(Block(frames.x, f"{name} (backlog)", time=times, end=True, context=context))
 
     def _feed(self, block: Block) -> None:
         try:
@@ -167,7 +178,7 @@ class FramingStage(FrameMaker):
             said = f"the tag {name!r} reports again"
             if name in stale:
                 self._counts["tags_stale"] += 1
-                if name in (told := source.said.get(f.TOO_LATE, [])):  # each outage's backlog is news
+                if name in (told := source.said.get(f.BUFFERED, [])):  # each outage's backlog is news
                     told.remove(name)
                 said = (
                     f"the tag {name!r} has had no reading for {timing.stale[timing.places[name]] / SECOND:g} s, and is "

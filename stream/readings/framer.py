@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct, field
 
-from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.kernels.compiling import kernel
+from beltwise.stream.readings.backlog import MOST_GATHERED, LateBacklog
+from beltwise.stream.readings.buffer import MOST_LOOSE, Buffer
+from beltwise.stream.readings.clocks import TIME_TO_BELIEVE, TagClocks
 from beltwise.stream.readings.holding import FOR_EVER, LONGEST_GAP, NEVER, SECOND, Frames, Held, Series, Timing
 
 LATE = "readings_late"
 TOO_LATE = "readings_too_late"
+BUFFERED = "readings_of_backlogs"
 EARLY = "readings_early"
 REPEATED = "readings_repeated"
 UNORDERED = "readings_unordered"
@@ -23,19 +25,14 @@ SET_BACK = "clocks_set_back"
 
 _MOST_DOUBTED = 4096
 """So many readings in a row that lie ahead are believed, even if they are of one tag."""
-_MOST_GATHERED, _LONGEST_GATHERING = 250_000, 30 * SECOND
+_LONGEST_GATHERING = 30 * SECOND
 """Of a backlog, before its frames are made."""
 _TIME_FOR_A_BACKLOG = 15 * SECOND
 """To begin, after an outage. Live readings wait that long, once."""
-_MOST_LOOSE = 4096
-"""Waiting readings, beyond which those are let go that no frame will show."""
-_MOST_PARTS = 64
 _LONGEST_PATIENCE = 120 * SECOND
 """A source that pauses for longer has had an outage, and does not just send in batches."""
 _SAME_CLOCK = 60 * SECOND
 """If a source's time is this near the line's, the line's clock contradicts a tag that lies ahead."""
-_TIME_TO_BELIEVE = 10 * SECOND
-"""A sender that repeats itself after a break has caught up by then. A clock that was set has not."""
 
 
 class Now(NamedTuple):
@@ -51,32 +48,13 @@ class Now(NamedTuple):
     """The readings are known to be sorted, so no time is in doubt."""
 
 
-class Lag(Struct):
-    """Of a tag whose readings are far too old, since it last gained on the source's time."""
-
-    behind: int
-    since: int
-    """The time on its reading then."""
-    latest: int
-    """Its newest reading. If that has changed otherwise, the tag has been on time meanwhile."""
-
-
 class Framer(Struct):
     """Frames up to `closed` are final. Those after it, up to `made`, were made by the clock, and may be made again."""
 
     channels: tuple[str, ...]
-    held: Held
-    latest: Ints
-    """The time on each tag's newest reading."""
-    latest_value: Floats
-    is_ahead: Bools
-    """Tags whose clock the others have contradicted."""
-    is_behind: Bools
-    """Tags whose clock is slow."""
-    lags: dict[int, Lag] = field(default_factory=dict)
-    """By tag. They show whether its clock is slow, or it is sending what it had buffered."""
-    waiting: list[Series] = field(default_factory=list)
-    """The readings after the held ones."""
+    buffer: Buffer
+    clocks: TagClocks
+    backlog: LateBacklog = field(default_factory=LateBacklog)
     doubted: list[tuple[int, int, float]] = field(default_factory=list)
     """The tag, time and value of the latest readings, while all lie far ahead, or the source has only just begun."""
     doubted_tags: set[int] = field(default_factory=set)
@@ -103,15 +81,13 @@ class Framer(Struct):
     patience: int = 0
     """How much longer the clock waits, for a source that sends in batches."""
     last_pause: int = 0
-    thin_at: int = _MOST_LOOSE
 
     @classmethod
     def of(cls, channels: tuple[str, ...], earlier: "Framer | None" = None) -> "Framer":
         """The `earlier` one's values are kept, since a setpoint will not be sent again."""
-        values = dict(zip(earlier.channels, earlier.held.value, strict=True)) if earlier else {}
+        values = dict(zip(earlier.channels, earlier.buffer.held.value, strict=True)) if earlier else {}
         value = np.array([values.get(name, np.nan) for name in channels])
-        never, no = np.full(len(channels), NEVER), np.zeros(len(channels), bool)
-        return cls(channels, Held(never, value), never.copy(), value.copy(), no, no.copy())
+        return cls(channels, Buffer(Held(np.full(len(channels), NEVER), value)), TagClocks.of(value.copy()))
 
     def take(self, readings: Series, now: Now) -> Iterator[Frames]:
         """A reading with the time `NEVER` counts as of its arrival."""
@@ -128,6 +104,8 @@ class Framer(Struct):
         assert now.uptime is not None
         if now.uptime < self.next_due(now):
             return
+        if now.uptime >= self.backlog.due:
+            yield from self._judge_backlog(now)
         if self.doubted and now.uptime >= self._end_of_doubt(now):
             is_credible = len(self.doubted) > 1 and abs(self.offsets[1]) > _SAME_CLOCK
             (self._believe if is_credible or self.front == NEVER else self._settle_doubts)(now)
@@ -141,7 +119,7 @@ class Framer(Struct):
         yield from self._make(now)
         if (last := (due - timing.wait - self.patience) // timing.period) > self.made:
             first = max(self.made + 1, last - LONGEST_GAP)
-            for frames in self.held.frames(self._ordered(), first, last, timing, timing.idle):
+            for frames in self.buffer.frames(first, last, timing, timing.idle):
                 self.made = frames.first + len(frames.x) - 1
                 yield frames
 
@@ -153,12 +131,13 @@ class Framer(Struct):
         if self.front != NEVER:
             self.closed = max(self.closed, now.timing.frame_of(self.newest))
             yield from self._make(now)
-            self.held.take(self._ordered())
+            self.buffer.hold_until(FOR_EVER, now.timing)
+        yield from self._judge_backlog(now)
 
     def next_due(self, now: Now) -> int:
         """The uptime before which a tick changes nothing."""
         timing = now.timing
-        due = self._end_of_doubt(now) if self.doubted else FOR_EVER
+        due = min(self._end_of_doubt(now) if self.doubted else FOR_EVER, self.backlog.due)
         if self.gathering or self.front == NEVER:
             return min(due, self.gathers_until if self.gathering else FOR_EVER)
         if (closes := (self.closed + 1) * timing.period) <= self.front:
@@ -186,18 +165,13 @@ class Framer(Struct):
         if not self.gathering and expected - self.front > timing.leeway:
             return 0
         rest = readings[start : start + self.gathering - 1 if self.gathering else None]
-        taken, front, oldest = _usual(
-            (rest.tag, rest.time, rest.value),
-            (self.latest, self.latest_value, self.is_ahead, self.is_behind),
-            self.front,
-            expected,
-            FOR_EVER if now.is_ordered else timing.leeway,
-            timing.wait,
-            max(self.closed, self.made) * timing.period,
-            self.gathering > 0,
+        made = max(self.closed, self.made) * timing.period
+        leeway = FOR_EVER if now.is_ordered else timing.leeway
+        taken, front, oldest = self.clocks.hear_usual(
+            rest, self.front, expected, made, timing, leeway, self.gathering > 0
         )
         if taken:
-            self.waiting.append(rest[:taken])
+            self.buffer.waiting.append(rest[:taken])
             self._advance(front, oldest, taken, now)
             self._close(timing)
         return taken
@@ -208,18 +182,20 @@ class Framer(Struct):
             self._begin_with(tag, time, value, now)
         elif time == NEVER:
             self._restamp(tag, value, now)
-        elif time == self.latest[tag] and _is_same(value, self.latest_value.item(tag)):
+        elif self.clocks.is_repeat(tag, time, value):
             now.note(REPEATED, tag, 1)
         elif time <= self.closed * timing.period:
             self._settle_doubts(now)
             self._take_late(tag, time, value, now)
+            if len(self.backlog.readings) >= MOST_GATHERED:
+                yield from self._judge_backlog(now)
             if self._was_set_back(now):
                 yield from self._start_over(tag, time, value, now)
         elif self._is_believable(time, now):
             self._settle_doubts(now)
             self._accept(tag, time, value, now)
             self._close(timing)
-        elif self.is_ahead[tag] and not timing.is_majority(self.is_ahead):
+        elif self.clocks.is_ahead[tag] and not timing.is_majority(self.clocks.is_ahead):
             now.note(EARLY, tag, 1)
             self._restamp(tag, value, now)
         else:
@@ -231,7 +207,7 @@ class Framer(Struct):
     def _begin_with(self, tag: int, time: int, value: float, now: Now) -> None:
         """The first readings may be days old, as a server's first values are. So each tag is heard once."""
         if time == NEVER:
-            self.held.value[tag] = value
+            self.buffer.held.value[tag] = value
             return
         is_again = tag in self.doubted_tags
         self._doubt(tag, time, value, now)
@@ -249,7 +225,7 @@ class Framer(Struct):
         if self.front == NEVER:
             return self.doubted_since + now.timing.wait
         soonest = int(np.delete(now.timing.stale, list(self.doubted_tags)).min(initial=FOR_EVER))
-        return self.doubted_since + (_TIME_TO_BELIEVE if soonest == FOR_EVER else soonest)
+        return self.doubted_since + (TIME_TO_BELIEVE if soonest == FOR_EVER else soonest)
 
     def _believe(self, now: Now) -> None:
         """The source's time goes to the middle of the doubted readings. Those still far ahead stay in doubt."""
@@ -257,7 +233,7 @@ class Framer(Struct):
         doubted = self._take_doubted()
         if self.front == NEVER:
             middle = self.began = _beginning(doubted, now)
-            self.held.time[:] = middle
+            self.buffer.held.time[:] = middle
             self.closed = self.made = timing.frame_of(middle) - 1
         else:
             middle = sorted(time for _, time, _ in doubted)[(len(doubted) - 1) // 2]
@@ -273,7 +249,7 @@ class Framer(Struct):
             if self._is_believable(time, now):
                 self._accept(tag, time, value, now)
             else:
-                self.is_ahead[tag] = True
+                self.clocks.is_ahead[tag] = True
                 now.note(EARLY, tag, 1)
                 self._restamp(tag, value, now)
 
@@ -283,13 +259,12 @@ class Framer(Struct):
         return doubted
 
     def _accept(self, tag: int, time: int, value: float, now: Now) -> None:
-        if time < self.latest[tag]:
+        if time < self.clocks.latest[tag]:
             now.note(UNORDERED, tag, 1)
         else:
-            self.latest[tag] = time
-            self.latest_value[tag] = value
-        self.is_ahead[tag] = self.is_behind[tag] = False
-        if self.behind_since is not None and not now.timing.is_majority(self.is_behind):
+            self.clocks.hear(tag, time, value, now.timing)
+        self.clocks.is_ahead[tag] = self.clocks.is_behind[tag] = False
+        if self.behind_since is not None and not now.timing.is_majority(self.clocks.is_behind):
             self.behind_since = None
         self._place(tag, time, value, now)
 
@@ -307,7 +282,7 @@ class Framer(Struct):
         if pause > timing.leeway:
             is_outage = pause > timing.stale.min()  # the backlog may then follow the first live readings
             self._gather(pause, now, min(pause, _TIME_FOR_A_BACKLOG) if is_outage else 0)
-        self.waiting.append(Series.one(tag, time, value))
+        self.buffer.waiting.append(Series.one(tag, time, value))
         self._advance(time, time, 1, now)
 
     def _advance(self, front: int, oldest: int, taken: int, now: Now) -> None:
@@ -338,7 +313,7 @@ class Framer(Struct):
 
     def _gather(self, longest: int, now: Now, least: int = 0) -> None:
         if now.uptime is not None and not self.gathering:
-            self.gathering = _MOST_GATHERED
+            self.gathering = MOST_GATHERED
             self.gathers_until = now.uptime + max(now.timing.wait, least)
             self.gathers_at_most_until = self.gathers_until + min(longest, _LONGEST_GATHERING)
 
@@ -348,23 +323,24 @@ class Framer(Struct):
 
     def _take_late(self, tag: int, time: int, value: float, now: Now) -> None:
         """Its frame is final. If it is the tag's newest, and not stale by now, it holds from the next frame on."""
-        timing = now.timing
+        timing, clocks = now.timing, self.clocks
         final = self.closed * timing.period
-        is_first_value = self.latest[tag] == NEVER and max(self.closed, self.made) < timing.frame_of(self.began)
+        is_first_value = clocks.latest[tag] == NEVER and max(self.closed, self.made) < timing.frame_of(self.began)
         is_old = time <= final - timing.leeway and not is_first_value
-        if is_old and self._has_slow_clock(tag, time, now):
-            self.is_behind[tag] = True
-        elif time >= self.latest[tag]:
-            self.is_behind[tag] = False
-        else:
-            now.note(TOO_LATE, tag, 1)
-            return
-        self.latest[tag] = time
-        self.latest_value[tag] = value
+        is_slow = is_old and clocks.is_slow(tag, time, self._expected(now), self.began, timing)
+        is_newest = is_slow or time >= clocks.latest[tag]
+        is_held = bool(is_slow or (is_newest and not (is_old and final - time > timing.stale[tag])))
+        may_be_unseen = is_old or not is_held or tag in self.backlog.tags
+        is_buffered = may_be_unseen and not is_slow and time >= self.began and clocks.was_silent(tag, time)
+        if is_buffered:
+            self.backlog.add(tag, time, value, is_held, now.uptime or 0)
+        if is_newest:
+            clocks.is_behind[tag] = is_slow
+            clocks.hear(tag, time, value, timing)
         if is_first_value:
             self._place(tag, time, value, now)
-        elif is_old and not self.is_behind[tag] and final - time > timing.stale[tag]:
-            now.note(TOO_LATE, tag, 1)
+        elif not is_held:
+            now.note(BUFFERED if is_buffered else TOO_LATE, tag, 1)
         elif is_old:
             now.note(LATE, tag, 1)
             self._restamp(tag, value, now)
@@ -372,36 +348,22 @@ class Framer(Struct):
             now.note(LATE, tag, 1)
             self._place(tag, final + 1, value, now)
 
-    def _has_slow_clock(self, tag: int, time: int, now: Now) -> bool:
-        """Such a tag stays as far behind as it is, while a backlog or a resend catches up."""
-        latest, timing = self.latest.item(tag), now.timing
-        was_never_on_time = latest < self.began - timing.leeway
-        if time >= latest and (self.is_behind[tag] or was_never_on_time):
-            return True
-        behind, lag = self._expected(now) - time, self.lags.get(tag)
-        was_on_time = lag is not None and lag.latest != latest
-        if lag is None or behind < lag.behind - timing.wait or (was_on_time and behind > lag.behind + timing.leeway):
-            lag = self.lags[tag] = Lag(behind, time, latest)
-        is_steady = not was_on_time and time - lag.since >= max(_TIME_TO_BELIEVE, 2 * timing.wait)
-        lag.latest = time if is_steady else max(latest, time)
-        return is_steady
-
     def _restamp(self, tag: int, value: float, now: Now) -> None:
         """The reading's own time is of no use, so it counts as of its arrival."""
         self.restamped += 1
-        if self.restamped % _MOST_LOOSE == 0:  # or they would wait for a backlog that never comes
+        if self.restamped % MOST_LOOSE == 0:  # or they would wait for a backlog that never comes
             self.closed = max(self.closed, self.made)
         time = max(self._expected(now), max(self.closed, self.made) * now.timing.period + 1)
         self.newest = max(self.newest, time)
-        self.waiting.append(Series.one(tag, time, value))
+        self.buffer.waiting.append(Series.one(tag, time, value))
 
     def _was_set_back(self, now: Now) -> bool:
-        if now.uptime is None or not now.timing.is_majority(self.is_behind):
+        if now.uptime is None or not now.timing.is_majority(self.clocks.is_behind):
             self.behind_since = None
             return False
         if self.behind_since is None:
             self.behind_since = now.uptime
-        return now.uptime - self.behind_since >= _TIME_TO_BELIEVE
+        return now.uptime - self.behind_since >= TIME_TO_BELIEVE
 
     def _start_over(self, tag: int, time: int, value: float, now: Now) -> Iterator[Frames]:
         now.note(SET_BACK, -1, 1)
@@ -412,30 +374,20 @@ class Framer(Struct):
         self._doubt(tag, time, value, now)
         self._believe(now)
 
-    def _ordered(self) -> Series:
-        self.waiting = [Series.joined(self.waiting or [Series.empty()]).in_order()]
-        return self.waiting[0]
-
     def _make(self, now: Now) -> Iterator[Frames]:
         """The closed frames that have not been made. Their readings are then held, or let go."""
         timing = now.timing
         if self.closed > self.made:
             idle = min(timing.idle, LONGEST_GAP * timing.period)
-            yield from self.held.frames(self._ordered(), self.made + 1, self.closed, timing, idle)
+            yield from self.buffer.frames(self.made + 1, self.closed, timing, idle)
             self.made = self.closed
-        elif self.made == self.closed and len(self.waiting) < _MOST_PARTS and self._loose() <= self.thin_at:
+        elif self.made == self.closed and not self.buffer.is_crowded:
             return
-        waiting = self._ordered()
-        used = int(waiting.time.searchsorted(self.closed * timing.period, "right"))
-        self.held.take(waiting[:used])
-        waiting = waiting[used:]
-        if len(waiting) > self.thin_at:
-            waiting = waiting.thinned(timing.period)
-        self.waiting = [waiting]
-        self.thin_at = max(2 * len(waiting), _MOST_LOOSE)
+        self.buffer.hold_until(self.closed * timing.period, timing)
 
-    def _loose(self) -> int:
-        return sum(map(len, self.waiting))
+    def _judge_backlog(self, now: Now) -> Iterator[Frames]:
+        backlog, self.backlog = self.backlog, LateBacklog()
+        return backlog.frames(self.clocks, now.timing)
 
 
 def _beginning(readings: list[tuple[int, int, float]], now: Now) -> int:
@@ -447,37 +399,3 @@ def _beginning(readings: list[tuple[int, int, float]], now: Now) -> int:
         now.uptime is not None and lower < now.clock - now.timing.leeway <= upper <= now.clock + now.timing.leeway
     )
     return upper if is_present else lower
-
-
-def _is_same(value: float, other: float) -> bool:
-    return value == other or (value != value and other != other)
-
-
-@kernel
-def _usual(
-    readings: tuple[Ints, Ints, Floats],
-    by_tag: tuple[Ints, Floats, Bools, Bools],
-    front: int,
-    expected: int,
-    leeway: int,
-    wait: int,
-    made: int,
-    is_gathering: bool,
-) -> tuple[int, int, int]:
-    """Returns how many readings in a row are usual, the front after them, and their oldest time."""
-    tags, times, values = readings
-    latest, latest_value, is_ahead, is_behind = by_tag
-    oldest = FOR_EVER
-    for at in range(len(tags)):
-        tag, time = tags[at], times[at]
-        is_late = time <= made or (time < front - wait and not is_gathering)
-        if is_late or time <= latest[tag] or time > expected + leeway:
-            return at, front, oldest
-        latest[tag] = time
-        latest_value[tag] = values[at]
-        is_ahead[tag] = is_behind[tag] = False
-        oldest = min(oldest, time)
-        if time > front:
-            front = time
-            expected = max(expected, time) if is_gathering else time
-    return len(tags), front, oldest

@@ -113,12 +113,6 @@ class Series(Struct):
         """Of two with the same time, the later stays the later."""
         return self[np.argsort(self.time, kind="stable")] if (self.time[1:] < self.time[:-1]).any() else self
 
-    def thinned(self, period: int) -> "Series":
-        """Of ordered readings, only those that a frame will show: each tag's last in each period."""
-        frame = -(-self.time // period)
-        cell = np.cumsum(np.diff(frame, prepend=0) != 0) * (self.tag.max() + 1) + self.tag
-        return self[np.sort(len(cell) - 1 - np.unique(cell[::-1], return_index=True)[1])]
-
 
 class Frames(NamedTuple):
     """Consecutive ones."""
@@ -126,6 +120,8 @@ class Frames(NamedTuple):
     first: int
     x: Floats
     is_stale: Bools
+    is_backlog: bool = False
+    """They are of a time that the source has left behind."""
 
 
 class Held(Struct):

@@ -33,7 +33,7 @@ COUNTS = (
     "items_unidentified",
     *("readings", "readings_missing", "readings_unordered", "readings_repeated", "readings_late", "readings_too_late"),
     *("readings_early", "readings_without_time", "readings_of_unknown_tags", "readings_of_text", "readings_refused"),
-    *("tags_stale", "frames_remade", "clocks_set_back", "messages_without_period"),
+    *("tags_stale", "frames_remade", "readings_of_backlogs", "clocks_set_back", "messages_without_period"),
     *(f"alarms_{change}" for change in CHANGES),
 )
 """Each is served from the start, since Prometheus sees no increase in a counter that first appears above 0."""

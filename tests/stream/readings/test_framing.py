@@ -21,8 +21,13 @@ class Line:
     def __init__(self, **tags):
         self.pipeline = beltwise.Pipeline(MODEL, tags=SETTINGS | tags)
         self.frames = []
-        self.pipeline.tap(lambda block, *_: self.frames.extend(zip(block.time or [], block.x.tolist(), strict=True)))
+        self.backlog = []
+        self.pipeline.tap(self._hear)
         self.counts = self.pipeline.counts
+
+    def _hear(self, block, *_):
+        frames = self.backlog if block.source == "default (backlog)" else self.frames
+        frames.extend(zip(block.time or [], block.x.tolist(), strict=True))
 
     def push(self, rows):
         tag, time, value = zip(*rows, strict=True)
@@ -214,7 +219,40 @@ def test_one_gateways_backlog_is_not_taken_for_the_present(cut):
     assert len(line.frames) == 300
     assert all(x[0] == second and not abs(x[2] - second) > 10 for second, x in line.last().items())
     assert line.last()[299] == [299, 299, 299, 7]
-    assert line.said().count("old readings of 'c'") == 2
+    judged = {round(time - T0): x[2] for time, x in [*line.frames, *line.backlog] if x[2] == round(time - T0)}
+    assert len(judged) >= 296
+    assert line.said().count("a backlog of 'c'") == 2
+
+
+@pytest.mark.parametrize("order", [sorted, list, lambda rows: rows[::-1]], ids=["by tag", "by time", "newest first"])
+@pytest.mark.parametrize("stale", [5, 500])
+def test_a_backlog_long_after_its_outage_is_judged_once(order, stale):
+    line = Line(stale=stale)
+    resent = [(*row[:3], arrival) for arrival in (130, 145) for row in order(steady(10, 100))]
+    line.live(steady(0, 10) + steady(100, 160) + resent, 0, 163)
+    assert line.backlog == [(T0 + second, [second] * 3 + [7]) for second in range(10, 100)]
+    assert [line.last()[second] for second in range(100, 160)] == [[second] * 3 + [7] for second in range(100, 160)]
+
+
+def test_a_value_that_is_always_late_is_no_backlog():
+    line = Line()
+    line.live([*steady(0, 90), ("setpoint", T0 + 10, 8, 40), ("setpoint", T0 + 20, 9, 70)], 0, 90)
+    assert (line.last()[80][3], line.backlog) == (9, [])
+
+
+@pytest.mark.parametrize("cut", ["abc", "c"])
+@pytest.mark.parametrize("fault", [0, 15])
+def test_a_fault_during_an_outage_raises_an_alarm(cut, fault):
+    x = np.random.default_rng(0).normal(size=(2200, 3))
+    model = beltwise.fit(x[200:], features=[*"abc"], front_end={"monitor": {}}, segmenter={"kind": "alarm"})
+    x[50:70, 2] += fault
+    line = Line()
+    line.pipeline = beltwise.Pipeline(model, tags={"period": 1, "stale": 5})
+    rows = [(tag, T0 + at, x[at, "abc".index(tag)], at) for at in range(200) for tag in "abc"]
+    line.live([(*row[:3], 160) if row[0] in cut and 20 < row[3] < 120 else row for row in rows], 0, 200)
+    alarms = [(each["source"], each["time"], each["channels"][0]) for each in line.pipeline.status()["alarms"]]
+    assert alarms == [("default (backlog)", pytest.approx(T0 + 50, abs=3), "c")] * bool(fault)
+    assert not line.pipeline.status()["troubled_sources"]
 
 
 def test_one_gateways_clock_is_set_back():
@@ -250,6 +288,7 @@ def test_a_resend_doubles_nothing_but_a_clock_that_is_set_back_is_followed():
     line = Line()
     line.live(steady(0, 60) + [(*row[:3], 40) for row in steady(1, 40)], 0, 60)
     assert [x[0] for _, x in line.frames] == list(range(len(line.frames)))
+    assert not line.backlog
     line.live([(tag, time - 3600, x, arrival) for tag, time, x, arrival in steady(60, 90)], 60, 92)
     assert line.last()[85 - 3600] == [85, 85, 85, 7]
     assert line.counts["clocks_set_back"] == 1
