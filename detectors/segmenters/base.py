@@ -1,5 +1,8 @@
 """What all segmenters share: making items of runs of frames, across blocks, gaps and silences."""
 
+from collections import Counter
+from copy import deepcopy
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, Generic, TypeAlias
 
@@ -20,6 +23,10 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
     item: OpenItem | None = None
     lacks_beginning: bool = field(default=False, name="headless")
     """Frames were lost or an item was cut short just now, so an item that begins next may lack its beginning."""
+    has_seen_a_border: bool = False
+    """The source has sent an empty belt, or `end`. Where items are named, that was since the latest item."""
+    ends_in_silence: bool = False
+    """The latest item got no frame after a silence, so this source may end its items in that way."""
 
     @property
     def is_busy(self) -> bool:
@@ -33,9 +40,30 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         """The block may be empty. The items must be the same however the frames are divided into blocks."""
         raise NotImplementedError
 
-    def settle(self, setup: Setup[SegmentingT]) -> Segments:
+    def catch_up(self, setup: Setup[SegmentingT]) -> Segments:
         """Assign every frame that has come to an item or to none."""
         return ()
+
+    def settle(self, setup: Setup[SegmentingT]) -> Segments:
+        """Catch up, and expect nothing of the next frame: some are lost, or another model will read it."""
+        return self.catch_up(setup)
+
+    def pause(self, setup: Setup[SegmentingT]) -> Segments:
+        """The source is silent, and the open item cannot wait. It is decided, and stays open for its rest."""
+        yield from self.catch_up(setup)
+        if not (item := self.item):
+            return
+        item.paused_at = item.length
+        if item.presumed_rest:  # this source may send only while it sees an object
+            self.has_seen_a_border = False
+            setup.counts["items_maybe_split"] += 1
+        expects_an_end = (self.has_seen_a_border or setup.settings.finds_objects) and not self.ends_in_silence
+        if expects_an_end or item.presumed_rest:
+            yield from item.cut_short(Flag.GAP)
+        elif item.length < setup.settings.min_frames:
+            yield from self.finish(setup)
+        elif not item.decided:
+            yield from item.decide(item.length)
 
     def finish(self, setup: Setup[SegmentingT]) -> Segments:
         """No more frames are to be waited for. If more of the open item comes after all, that rest is flagged."""
@@ -56,9 +84,13 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         """Whether the open item goes on after so many lost frames."""
         return lost <= settings.bridge
 
-    def goes_on_in(self, block: Block, level: float, settings: SegmentingT) -> bool:
-        """Whether the block's first frame, whose watched channel has this level, is known to be of the open item."""
-        return False
+    def goes_on_in(self, frame: Block, setup: Setup[SegmentingT]) -> bool:
+        """Whether that one frame would be taken for more of the open item. It is tried on a copy."""
+        trial, scratch = deepcopy(self), replace(setup, counts=Counter(), preview=None)
+        item = trial.item
+        list(trial.feed(frame, scratch))
+        list(trial.catch_up(scratch))
+        return item is not None and trial.item is item
 
     def adopt(self, item: OpenItem) -> None:
         """Go on with an item that another kind of segmenter began."""
@@ -70,6 +102,12 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
             return self
         if self.item:
             fresh.adopt(self.item)
+        return fresh
+
+    def after_end(self, fresh: "AnySegmenter") -> "AnySegmenter":
+        """The one that goes on after the source's `end`, which has closed the open item."""
+        fresh.has_seen_a_border = True
+        fresh.ends_in_silence = self.ends_in_silence
         return fresh
 
     def take_runs(self, block: Block, edges: list[int], inside: list[bool], setup: Setup[SegmentingT]) -> Segments:
@@ -100,6 +138,11 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
                 between += stop - start
         if whole:
             yield from whole_items(block, whole, setup)
+        if len(inside) > 2:  # as if each of those runs had been taken by itself
+            self.ends_in_silence &= not any(inside[1:-1])
+            self.has_seen_a_border = not inside[-2] or (
+                setup.settings.finds_objects and (self.has_seen_a_border or not all(inside[1:-1]))
+            )
         setup.counts["frames_between_items"] += between
         yield from self.take_run(block, edges[-2], edges[-1], inside[-1], setup)
 
@@ -110,14 +153,20 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         lacks_beginning, self.lacks_beginning = self.lacks_beginning, False
         if not inside:
             setup.counts["frames_between_items"] += stop - start
-            return self.close_item(setup)
+            closed = self.close_item(setup)
+            self.has_seen_a_border = True
+            return closed
         if self.item is None:
             self.item = OpenItem(block.head(start, setup.stride), setup.uptime, lacks_beginning * Flag.GAP.value)
         return self.item.extend(block, start, stop, setup)
 
     def close_item(self, setup: Setup[SegmentingT]) -> Segments:
         item, self.item = self.item, None
-        return item.close(setup) if item else ()
+        if not item:
+            return ()
+        self.ends_in_silence = item.paused_at == item.length
+        self.has_seen_a_border &= setup.settings.finds_objects
+        return item.close(setup)
 
 
 AnySegmenter: TypeAlias = Segmenter[Any]

@@ -78,9 +78,6 @@ class GateSegmenter(Segmenter[ByChannel], tag="Gate"):
         self.present = inside[-1]
         return self.take_runs(block, [0, *flips, len(block.x)], inside, setup)
 
-    def goes_on_in(self, block: Block, level: float, settings: ByChannel) -> bool:
-        return self.present and not len(_flips(np.array([level]), *settings.thresholds, self.present))
-
     def adopt(self, item: OpenItem) -> None:
         self.item = item
         self.present = True

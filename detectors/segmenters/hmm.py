@@ -78,17 +78,21 @@ class HMMSegmenter(Segmenter[ByHMM], tag="Viterbi"):
         if self.waiting:
             self.waiting[-1] = self.waiting[-1].copied()
 
-    def settle(self, setup: Setup[ByHMM]) -> Segments:
-        """Take the best path so far as final. Decoding then starts afresh, from any state."""
+    def catch_up(self, setup: Setup[ByHMM]) -> Segments:
+        """Take the best path so far as final."""
         if self.fresh:
             yield from self._decode(setup)
-        if setup.hmm and self.scores is not None and self.choices is not None:
+        if setup.hmm and self.decoded and self.scores is not None and self.choices is not None:
             topology = setup.hmm.topology
             states, arcs = np.empty((2, self.decoded), np.int64)
             trace(topology.graph, self.choices[: self.decoded], int(np.argmax(self.scores)), states, arcs)
             yield from self._release(*topology.segments(states, arcs), setup)
-        self.scores = self.choices = None
         self.decoded = 0
+
+    def settle(self, setup: Setup[ByHMM]) -> Segments:
+        """Decoding then starts afresh, from any state."""
+        yield from self.catch_up(setup)
+        self.scores = self.choices = None
 
     def _decode(self, setup: Setup[ByHMM]) -> Segments:
         assert setup.hmm is not None

@@ -53,9 +53,5 @@ class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
             self.unfinished = self.item.head.key  # type: ignore[assignment]
         return self.close_item(setup)
 
-    def goes_on_in(self, block: Block, level: float, settings: ByKey) -> bool:
-        key = block.key[0] if isinstance(block.key, list) else block.key
-        return self.item is not None and key is not None and key == self.item.head.key
-
     def bridges(self, lost: int, settings: ByKey) -> bool:
         return True

@@ -75,6 +75,10 @@ class OpenItem(Struct):
     pieces: list[Floats] = field(default_factory=list)
     decided: bool = False
     last_position: Stamp = None
+    paused_at: int = 0
+    """Its length at the latest silence."""
+    presumed_rest: Block | None = None
+    """The first frame after that silence, if nothing proved it to be of this item. The item's end will."""
 
     def extend(self, block: Block, start: int, stop: int, setup: Setup[Any]) -> Segments:
         """Add these rows. Gives the item, if it is to be decided now."""
@@ -124,10 +128,18 @@ class OpenItem(Struct):
 
     def cut_short(self, flag: Flag) -> Segments:
         """Decide it now. It stays open, so that its rest is not taken for another item."""
-        if self.decided:
-            return ()
+        if self.decided:  # a rest whose end does not show may be another object, which must not go undecided
+            rest, self.presumed_rest = self.presumed_rest, None
+            return [Item(rest, self.last, flag.value, 1, self.last_position)] if rest else ()
         self.flags |= flag.value
         return self.decide(self.length)
+
+    def forget_frames(self, width: int) -> None:
+        """Its rest has other features, so the frames so far become blanks."""
+        self.flags |= Flag.GAP.value
+        self.pieces = [np.full((len(piece), width), np.nan) for piece in self.pieces]
+        if self.presumed_rest:
+            self.presumed_rest.x = np.full((1, width), np.nan)
 
     def close(self, setup: Setup[Any]) -> Segments:
         assert self.head.seq is not None

@@ -119,6 +119,11 @@ class Segmenting(Settings):
         return self.training_items is TrainingItems.FRAMES
 
     @property
+    def has_objects(self) -> bool:
+        """Whether an item is an object that spans frames, and so must get one decision however it is interrupted."""
+        return not (self.frames_are_items or self.items_are_faults)
+
+    @property
     def finds_objects(self) -> bool:
         """Whether it finds objects in the frames' values. It can miss some, which training's figures leave out."""
         return self.training_items in (TrainingItems.SEGMENTER, TrainingItems.LABELS)

@@ -55,9 +55,6 @@ class MarkerSegmenter(Segmenter[ByTrigger], tag="ByMessage"):
         key = block.key[0] if isinstance(block.key, list) else block.key
         return item.head.key not in (None, "", key)
 
-    def goes_on_in(self, block: Block, level: float, settings: ByTrigger) -> bool:
-        return self.item is not None and not block.start and not self._is_of_another_item(block, self.item)
-
     def adopt(self, item: OpenItem) -> None:
         self.item = item
         self.started = True

@@ -155,7 +155,7 @@ class TrueItems:
         """As on the line, an object that goes on, with this label and id, belongs to the new context."""
         self._context[source] = new
         run = self._open.pop(source, None)
-        if not (run and self._plans[old].hands_objects_to(self._plans[new])):
+        if not (run and self._plans[old].segmenting.has_objects and self._plans[new].segmenting.has_objects):
             return
         if (run.label, run.id) == (label, item_id) and label not in self._background[old]:
             item = self.items[old, source].pop()

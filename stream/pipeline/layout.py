@@ -90,12 +90,16 @@ class ContextPlan:
     def _shape(self) -> tuple[object, ...]:
         return self.inputs, self.features, self.kept, self.front and self.front.state_layout
 
-    def hands_objects_to(self, other: "ContextPlan") -> bool:
-        """Whether an object can go on in that context. It takes the same keys, marks or gate, and the same features."""
-        own = self.segmenting
-        if own != other.segmenting or own.frames_are_items or own.items_are_faults or own.hmm_settings:
+    def finds_like(self, other: "ContextPlan") -> bool:
+        """Whether both find items by the same keys, marks, channel or HMM."""
+        own, others = self.segmenting, other.segmenting
+        if own.hmm_settings and (self.model_name, own.hmm_settings) != (other.model_name, others.hmm_settings):
             return False
-        return (self.features, self.stride) == (other.features, other.stride)
+        return (own.kind, own.watched_channel) == (others.kind, others.watched_channel)
+
+    def frames_like(self, other: "ContextPlan") -> bool:
+        """Whether the segmenters of both get frames of the same columns."""
+        return (self.features, self.stride, self.frame_bytes) == (other.features, other.stride, other.frame_bytes)
 
     def cuts_like(self, other: "ContextPlan") -> bool:
         return self.reads_like(other) and self.segmenting == other.segmenting

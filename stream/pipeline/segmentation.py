@@ -14,6 +14,7 @@ from beltwise.detectors.flags import Flag
 from beltwise.detectors.frontend.preprocessor import FrontState
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import sealed
+from beltwise.detectors.segmenters.base import AnySegmenter
 from beltwise.detectors.segmenters.interface import Abnormal, Background, Ended, Item, Normal, Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.stream.log import Block
@@ -26,6 +27,7 @@ from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
 from beltwise.stream.pipeline.odometer import Odometer
+from beltwise.stream.pipeline.pause import Pause
 from beltwise.stream.pipeline.presence import PresenceHealth
 from beltwise.stream.pipeline.registry import SourceRegistry
 from beltwise.stream.pipeline.source import SourceState
@@ -96,10 +98,10 @@ class SegmentationStage:
         plan = self._turn_to(source)
         if lost != 0:
             self._interrupt(lost)
-        if context is not None:
-            source.named_context = context
-            if context != source.context and len(layout.plans) > 1:
-                plan = self._change_context(context, fresh)
+        if source.pause and len(fresh.x):
+            self._resume(source.pause, fresh)
+        if context is not None or source.next_context is not None:
+            plan = self._name_context(context, fresh)
         counts["frames"] += len(fresh.x) if joined is None else 0
         if layout.join:
             self._stamps = {"missing": _missing(fresh.x, layout), **(joined or {})}
@@ -118,6 +120,7 @@ class SegmentationStage:
         self._collect(source.segmenter.feed(features, self._setup))
         if fresh.end:
             self.close(source, "source_ended")
+            source.segmenter = source.segmenter.after_end(plan.segmenting.start())
             self._restart(source, plan)
             self._registry.crowded_at = None
         elif not plan.segmenting.frames_are_items:
@@ -253,16 +256,47 @@ class SegmentationStage:
         uptime = self._state.uptime
         self.next_due = math.inf
         for source in self._state.sources.values():
-            if not source.segmenter.is_busy:
+            if source.pause or not source.segmenter.is_busy:
                 continue
             plan = self._layout().plan_of(source.context)
             item = source.segmenter.item
             if source.heard + plan.segmenting.silence_seconds <= uptime:
-                self.close(source, "silence")
+                self._pause(source)
             elif item and item.due(plan.segmenting) <= uptime:
                 self._turn_to(source)
                 self._collect(item.decide(item.length))
             self.next_due = min(self.next_due, self._due(source, plan))
+
+    def _pause(self, source: SourceState) -> None:
+        if self._turn_to(source).segmenting.items_are_faults:
+            self.close(source, "silence")
+        else:
+            self._collect(source.segmenter.pause(self._setup))
+            source.pause = Pause(source.time)
+
+    def _resume(self, pause: Pause, block: Block) -> None:
+        """The rest of an object gets no second decision. What may be another object gets the fallback."""
+        source, plan = self._source, self._plan
+        source.pause = None
+        if not (item := source.segmenter.item):
+            return
+        detail: dict[str, object] = {"item": source.next_item - 1}
+        frame = self._first_frame(block, plan)
+        goes_on = source.segmenter.goes_on_in(frame, self._setup)
+        hides_a_border = pause.hides_a_border(block, item, plan.segmenting)
+        if hides_a_border is None and source.segmenter.has_seen_a_border:
+            item.presumed_rest = frame.copied()
+            hides_a_border = False
+        if hides_a_border is not False:
+            self.close(source, "silence")
+            if goes_on:
+                self._counts["items_maybe_split"] += 1
+                said = f"what follows the silence may be more of item {detail['item']}, and gets the fallback"
+                self._say("maybe_split", f"{said}; send `end` after each item, or raise segmenter.silence", detail)
+        elif goes_on:
+            self._counts["items_resumed"] += 1
+            said = f"item {detail['item']} goes on after a silence, and was decided within {item.length} frames"
+            self._say("resumed", f"{said}; to wait for all of an item, raise segmenter.silence", detail)
 
     def _decide_largest(self, limit: float) -> None:
         def bytes_held(source: SourceState) -> int:
@@ -279,6 +313,8 @@ class SegmentationStage:
 
     def _due(self, source: SourceState, plan: ContextPlan) -> float:
         """The uptime at which the source next needs attention."""
+        if source.pause:
+            return math.inf
         item = source.segmenter.item
         settings = plan.segmenting
         silent = source.heard + settings.silence_seconds if source.segmenter.is_busy else math.inf
@@ -301,7 +337,6 @@ class SegmentationStage:
     def _restart(self, source: SourceState, before: ContextPlan | None) -> None:
         """The baseline and the channels' health carry over, if the front end is of the same shape."""
         plan = self._layout().plan_of(source.context)
-        source.segmenter = plan.segmenting.start()
         if plan is not before:
             source.belt = None
         if plan.front and source.front and before and before.cuts_like(plan):
@@ -311,28 +346,59 @@ class SegmentationStage:
             model = self._state.model_states[plan.model_name].model_for(capped=True)
             teach_source(self._state.alarms, source, plan, model)
 
-    def _change_context(self, context: str, block: Block) -> ContextPlan:
+    def _name_context(self, context: str | None, block: Block) -> ContextPlan:
+        source = self._source
+        named = source.next_context if context is None else context
+        assert named is not None
+        source.named_context = named
+        source.next_context = None
+        if named != source.context and len(self._layout().plans) > 1:
+            is_within_an_object = source.segmenter.is_busy and self._plan.segmenting.has_objects
+            if is_within_an_object and not (len(block.x) or block.start or block.end):
+                source.next_context = named
+            else:
+                self._change_context(named, block)
+        return self._plan
+
+    def _change_context(self, context: str, block: Block) -> None:
         """An item that this block goes on with is decided under the new context, and any other under the old."""
         source, before, after = self._source, self._plan, self._layout().plan_of(context)
         segmenter = source.segmenter
-        if not (segmenter.item and len(block.x) and before.hands_objects_to(after) and self._goes_on_in(block, after)):
+        self._collect(segmenter.catch_up(self._setup) if before.finds_like(after) else segmenter.settle(self._setup))
+        if not self._hands_over(segmenter, block, after):
             self.close(source, "changed")
+        is_kept = segmenter.item or before.segmenting == after.segmenting
+        source.segmenter = segmenter.replaced_by(after.segmenting.start()) if is_kept else after.segmenting.start()
         source.context = context
         self._restart(source, before)
-        plan = self._turn_to(source)
-        if before.segmenting == plan.segmenting:
-            source.segmenter = segmenter
+        self._turn_to(source)
         self._report_context()
-        return plan
 
-    def _goes_on_in(self, block: Block, plan: ContextPlan) -> bool:
-        """Its first frame is read as that plan will read it, on a copy of the front end."""
-        source, level = self._source, math.nan
-        if plan.segmenting.watched_channel:
-            front = deepcopy(source.front) if self._plan.cuts_like(plan) else plan.front.start() if plan.front else None
-            first, _ = through_front_end(plan, block.reframed(block.x[:1], block.seq or 0, 0), front)
-            level = first.x.item(0, plan.watched_column) if len(first.x) else level
-        return source.segmenter.goes_on_in(block, level, plan.segmenting)
+    def _hands_over(self, segmenter: AnySegmenter, block: Block, after: ContextPlan) -> bool:
+        """Whether the open item goes on in that context. If it is cut by other means there, both must say so."""
+        before, item = self._plan, segmenter.item
+        if not (item and len(block.x) and before.segmenting.has_objects):
+            return False
+        if not before.finds_like(after):
+            frame = self._first_frame(block, before)
+            is_unread = len(before.essential_columns) and np.isnan(frame.x[0, before.essential_columns]).all()
+            if is_unread or not segmenter.goes_on_in(frame, self._setup):
+                return False
+        frame, heir = self._first_frame(block, after), segmenter.replaced_by(after.segmenting.start())
+        if not (after.segmenting.has_objects and heir.goes_on_in(frame, self._setup_for(after))):
+            item.flags |= 0 if before.finds_like(after) else Flag.GAP.value
+            return False
+        if not before.frames_like(after):
+            item.forget_frames(frame.x.shape[1])
+        return True
+
+    def _first_frame(self, block: Block, plan: ContextPlan) -> Block:
+        """As that plan would read it, on a copy of the front end. It is blank if it completes no window."""
+        front = self._source.front
+        front = deepcopy(front) if self._plan.cuts_like(plan) else plan.front.start() if plan.front else None
+        raw = block.reframed(block.x[:1], block.seq or 0, 0)
+        frame, _ = through_front_end(plan, raw, front)
+        return frame if len(frame.x) else raw.reframed(np.full((1, frame.x.shape[1]), np.nan), block.seq or 0)
 
     def _report_context(self) -> None:
         if fault := self._layout().fault_of(self._source.context):

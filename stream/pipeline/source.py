@@ -13,6 +13,7 @@ from beltwise.detectors.segmenters.kinds import StoredSegmenter
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.history import FrameHistory
+from beltwise.stream.pipeline.pause import Pause
 from beltwise.stream.pipeline.presence import PresenceHealth
 from beltwise.stream.stamps import seconds_of
 
@@ -48,6 +49,9 @@ class SourceState(Struct):
     presence: PresenceHealth | None = None
     named_context: str = ""
     """The latest that it named. A line without contexts keeps it in the main one, until a change brings some."""
+    next_context: str | None = None
+    """One that was named without frames, within an item. Only the next frame can show whose item that is."""
+    pause: Pause | None = None
 
     def admit(self, block: Block, counts: Counter[str]) -> tuple[Block | None, int | None]:
         """Number a block and drop what it repeats.

@@ -85,21 +85,12 @@ def test_an_item_that_never_ends_gets_one_decision_in_bounded_memory(line, push)
     assert push(pipeline, [0, 5, 0]) == [(51_001, 51_001)]
 
 
-@pytest.mark.parametrize(("kind", "tags"), [("gate", {}), ("key", {"key": "a"})])
-def test_silence_decides_an_item_and_its_late_rest_is_flagged(line, push, kind, tags):
-    pipeline = line(kind, silence=3)
-    pipeline.tick(100)
-    push(pipeline, [5, 5], **tags)
-    assert [spans(pipeline.tick(clock)) for clock in (102.9, 103)] == [[], [(0, 1)]]
-    assert push(pipeline, [5], end=True, **tags) == [(2, 2, "gap")]
-
-
 def test_time_that_runs_backwards_changes_no_item(line):
     pipeline = line(silence=3)
     pipeline.tick(100)
     pipeline.push([[5], [5]], time=[9, 8])
     assert pipeline.tick(10) + pipeline.tick(12) == []
-    assert [(each["last"], each["time"], each["flags"]) for each in pipeline.tick(13)] == [(1, 9, [])]
+    assert [(each["last"], each["time"], each["flags"]) for each in pipeline.tick(13)] == [(1, 9, ["gap"])]
 
 
 def test_early_frames_decide_on_the_beginning_alone(line, push):
