@@ -82,7 +82,7 @@ class Columns(FileFormat):
     weight: str | None = None
     """How many items a row counts as, in training."""
     tag: str | None = None
-    """In a [long-format table](tags.md), the name of each row's channel. Usual titles need no setting."""
+    """In a [long-format table](tables.md#long-format-files), each row's channel. Usual titles need no setting."""
     value: str | None = None
     """In a long-format table, each row's reading."""
     quality: str | None = None

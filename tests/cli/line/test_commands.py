@@ -211,7 +211,7 @@ def test_every_counter_is_served_from_the_start(serve):
         connection.request("GET", "/metrics")
         text = connection.getresponse().read().decode()
     at_zero = set(re.findall(r"^beltwise_(\w+)_total 0.0$", text, re.MULTILINE))
-    table = (root / "docs/operation.md").read_text().split("| Counts | Of |")[1].split("\n\n")[0]
+    table = (root / "docs/service.md").read_text().split("| Counts | Of |")[1].split("\n\n")[0]
     assert at_zero == {name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])}
     source = "".join(
         path.read_text()
