@@ -1,8 +1,10 @@
 """Frames and labels as JSON or msgpack, and their translation into log entries."""
 
 import json
+import struct
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import starmap
 from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
@@ -129,6 +131,7 @@ class Decoder:
         self._or_a_part = f", or name one of the sensors {listing(sensors)} as the source" if sensors else ""
         self.channels, self.categories = tuple(channels), categories
         self._deadline_clock = deadline_clock
+        self._pack = struct.Struct(f"{len(channels)}d").pack
 
     def parse(self, body: bytes) -> Message:
         try:
@@ -194,6 +197,10 @@ class Decoder:
             rows, left_over = divmod(len(x), 8 * message.width)
             if not left_over:  # the usual block needs none of the checks below
                 return np.ndarray((rows, message.width), _FLOAT64, x)
+        if type(x) is list and x and not (names or self.categories):
+            with suppress(struct.error, TypeError):  # nor do lists of plain numbers, which pack in a third of the time
+                packed = b"".join(starmap(self._pack, x)) if set(map(type, x)) == {list} else self._pack(*x)
+                return np.frombuffer(packed).reshape(-1, len(self.channels))
         if isinstance(x, dict):
             self._require_names(x)
             values = [x[name] for name in self.channels]

@@ -38,6 +38,9 @@ class Push:
     ) -> None:
         self._settings, self._outbox, self._complaints, self._receivers = settings, outbox, complaints, receivers
         self._expired: list[Actuation] = []
+        self._encoded: list[bytes] = []
+        self._encoded_to = 0
+        """The number of the output that follows those."""
         self.socket = sockets.create(zmq.PUSH)
         self.socket.sndhwm, self.socket.sndtimeo = _QUEUE, _MS_FOR_ROOM
         self.endpoint = sockets.bind(self.socket, endpoint)
@@ -129,9 +132,16 @@ class Push:
             self.sent += len(batch)
             return
         socket = self.socket
-        for body in map(encode_json, batch[:_JSON_AT_ONCE].records()):
+        for body in self._as_json(batch):
             send(socket, body, flags)
             self.sent += 1
+
+    def _as_json(self, batch: Decisions) -> list[bytes]:
+        """The next few. While one was encoded between two sends, ZeroMQ's thread would sleep, and need waking."""
+        if self.sent >= self._encoded_to:  # otherwise the socket was full, and the rest of them are still to go
+            self._encoded = list(map(encode_json, batch[:_JSON_AT_ONCE].records()))
+            self._encoded_to = self.sent + len(self._encoded)
+        return self._encoded[self.sent - self._encoded_to :][: len(batch)]
 
 
 def _leading(batch: Decisions, kinds: np.typing.NDArray[np.bool_]) -> Decisions:
