@@ -19,15 +19,22 @@ from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.pipeline.scorecard import RecountListener
 from beltwise.stream.service.journalling.compact import compacted, expanded
 from beltwise.stream.service.journalling.failures import damaged, is_damage, one_line_errors, say_once
-from beltwise.stream.service.journalling.schema import JOURNAL_FORMAT, PRAGMAS, MarksTable, is_sound, migrate, row
+from beltwise.stream.service.journalling.schema import (
+    JOURNAL_FORMAT,
+    PRAGMAS,
+    ROW_BYTES,
+    MarksTable,
+    delete_rows,
+    is_sound,
+    migrate,
+    row,
+)
 from beltwise.stream.service.journalling.watermark import Point as Point
 from beltwise.stream.service.journalling.watermark import WatermarkWriter, read_watermark
 from beltwise.stream.wire.columns import encode_columns
 
 SNAPSHOT_FORMAT = Format("snapshot", 2, "`beltwise salvage` keeps what is sound in its folder")
 JOURNAL_FILE = "journal.db"
-_ROW_BYTES = 64
-"""About what SQLite adds to the content of a row."""
 
 
 class Record(Struct):
@@ -62,6 +69,8 @@ class Journal:
         self.folder, self._forgotten, path = folder, 0, folder / JOURNAL_FILE
         self.damaged_rows: set[int] = set()
         self._is_writable = writable
+        self._overdrawn = 0
+        """Bytes that were dropped beyond what was asked, since rows go whole."""
         if not writable and not path.is_file():
             raise InputError(f"{folder}: it holds no journal; name the --state folder of `beltwise run`")
         # These two are read first, since a running service moves them on only after its commit.
@@ -111,11 +120,11 @@ class Journal:
             if records:
                 rows = [row(record.stop, record.start, compacted(record.output)) for record in records]
                 db.executemany("INSERT INTO outputs VALUES (?, ?, ?, ?)", rows)
-                volume += sum(len(content) + _ROW_BYTES for _, _, content, _ in rows)
+                volume += sum(len(content) + ROW_BYTES for _, _, content, _ in rows)
                 outputs = records[-1].stop
             if entries is not None:
                 position += 1
-                volume += len(entries) + _ROW_BYTES
+                volume += len(entries) + ROW_BYTES
                 db.execute("INSERT INTO log VALUES (?, ?, ?, ?)", row(position, volume, entries))
             if marks:
                 self._marks.write(db, marks)
@@ -125,20 +134,14 @@ class Journal:
         self._watermark_writer.write(self.end, self._marks.revision, marks)
 
     def drop_before(self, point: Point, most_bytes: int) -> bool:
-        """Forget what a snapshot at `point` makes needless, up to about so much a table. Returns if that was all."""
-        is_all, self._forgotten = True, point.outputs  # a new reader must not start on rows that are about to go
-        with self._transaction() as db:
-            for table, key, blob, last in (
-                ("log", "position", "entries", point.position),
-                ("outputs", "stop", "content", point.outputs),
-            ):
-                query, room = f"SELECT {key}, length({blob}) FROM {table} WHERE {key} <= ? ORDER BY {key}", most_bytes
-                for reached, length in db.execute(query, (last,)):
-                    if (room := room - (length or 0) - _ROW_BYTES) < 0:
-                        last, is_all = reached, False
-                        break
-                db.execute(f"DELETE FROM {table} WHERE {key} <= ?", (last,))
-        return is_all
+        """Forget what a snapshot at `point` makes needless, about so much a call. Returns whether that was all."""
+        self._forgotten = point.outputs  # a new reader must not start on rows that are about to go
+        if (room := most_bytes - self._overdrawn) > 0:
+            with self._transaction() as db:
+                room = delete_rows(db, "outputs", point.outputs, room)
+                room = delete_rows(db, "log", point.position, room)
+        self._overdrawn = max(-room, 0)
+        return room > 0
 
     def records(self, start: int = 0, limit: int | None = None) -> Iterator[Record]:
         """From the one that holds output `start`, or from the oldest. A damaged one leaves a gap in the numbers."""

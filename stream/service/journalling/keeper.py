@@ -21,8 +21,9 @@ from beltwise.stream.service.journalling.versions import keep_version
 
 _STRETCHES = 4
 """The journal is dropped a stretch at a time, so that what is left always begins with a snapshot."""
-_LEAST_DROPPED, _DROPPED_FOR_A_BYTE = 128 << 10, 4
-"""After each turn. To delete a stretch's rows at once would stall the line for most of a second."""
+_LEAST_DROPPED = 128 << 10
+"""Bytes after each turn, or as many as it wrote. To delete a stretch at once would stall the line for most of a second.
+Even to run ahead is slow, since SQLite searches its free pages for each one that it takes."""
 _REPLAY_SECONDS = 10.0
 """Of work since the last snapshot, which a restart would have to do again."""
 _SECONDS_BETWEEN_SNAPSHOTS = 600.0
@@ -83,7 +84,7 @@ class Keeper:
             del self._points[0]
             self._is_dropping = True
         if self._is_dropping:
-            self._drop(_LEAST_DROPPED + _DROPPED_FOR_A_BYTE * (end.volume - self._volume))
+            self._drop(max(_LEAST_DROPPED, end.volume - self._volume))
         self._volume = end.volume
         return self.size <= self._limit
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Mapping
+from contextlib import closing
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
@@ -20,6 +21,9 @@ _MIGRATIONS = (
 )
 """From each format to the next, beginning with an empty file. Rows of format 1 keep a null for a checksum."""
 JOURNAL_FORMAT = len(_MIGRATIONS)
+ROW_BYTES = 64
+"""About what SQLite adds to the content of a row."""
+_KEY_AND_CONTENT = {"log": ("position", "entries"), "outputs": ("stop", "content")}
 _REVISION, _CHECKSUM = "marks revision", "marks checksum"
 """Two rows about all the other marks."""
 
@@ -40,6 +44,19 @@ def row(key: int, number: int, content: bytes) -> tuple[int, int, bytes, int]:
 def is_sound(key: int, number: object, content: object, checksum: int | None = None) -> bool:
     """One flipped bit can also change a column's type."""
     return type(number) is int and type(content) is bytes and checksum in (None, row(key, number, content)[-1])
+
+
+def delete_rows(db: sqlite3.Connection, table: str, last: int, room: int) -> int:
+    """The oldest, up to the key `last` or until their bytes have used up the `room`. Returns what is left of that."""
+    key, content = _KEY_AND_CONTENT[table]
+    lengths = db.execute(f"SELECT {key}, length({content}) FROM {table} WHERE {key} <= ? ORDER BY {key}", (last,))
+    reached = None
+    with closing(lengths):
+        while room > 0 and (found := lengths.fetchone()):
+            reached, length = found
+            room -= (length or 0) + ROW_BYTES
+    db.execute(f"DELETE FROM {table} WHERE {key} <= ?", (reached,))
+    return room
 
 
 def _checksum_of(name: str, value: int | None) -> int:

@@ -104,8 +104,7 @@ def test_old_rows_go_a_few_at_a_time_and_no_further_than_asked(tmp_path):
 
 
 def test_an_idle_line_finishes_dropping(serve, ipc, until, monkeypatch):
-    monkeypatch.setattr(keeper, "_LEAST_DROPPED", 1)
-    monkeypatch.setattr(keeper, "_DROPPED_FOR_A_BYTE", 0)
+    monkeypatch.setattr(keeper, "_LEAST_DROPPED", 10_000)
     served = serve(journal_megabytes=0.2)
     feed(ipc(), 20)
 
