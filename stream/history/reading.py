@@ -14,7 +14,7 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.names import name_of
 from beltwise.stream.history.shape import LongColumns
-from beltwise.stream.history.times import Style, TimeColumn, unfolded
+from beltwise.stream.history.times import Style, time_reader, unfolded
 from beltwise.stream.readings.holding import NEVER, Series
 from beltwise.stream.readings.values import is_good, number_in
 from beltwise.stream.tables import Tables
@@ -148,14 +148,14 @@ def read_history(table: Tables, by_file: Sequence[LongColumns]) -> History:
         texts |= {f"other {name}": name for name in columns.others}
         timed = file.with_times(columns.time)
         wanted = [columns.time, *filter(None, texts.values()), *columns.more_values]
-        times = TimeColumn(columns.time, file.name)
+        times_in = time_reader(columns.time, file.first_cells([columns.time])[columns.time].cells, file.name)
         for chunk in timed.lazy_chunks([columns.value], wanted):
             own = {role: _coded(chunk, column, numberings[role]) for role, column in texts.items() if column}
             value, own["word"] = _values(chunk, [columns.value, *columns.more_values], numberings["word"])
             tag = np.full(len(value), numberings["tag"][columns.only_tag]) if columns.only_tag else own.pop("tag")
             if "quality" not in own and any(each.quality for each in by_file):
                 own["quality"] = np.full(len(value), numberings["quality"][None])
-            time, history.style = times.read(chunk)
+            time, history.style = times_in(chunk)
             parts.append(Series(tag, time, value))
             for role, places in own.items():
                 coded[role].append(places)

@@ -12,18 +12,11 @@ import polars as pl
 
 from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.stream.readings.holding import NEVER, SECOND
-from beltwise.stream.readings.values import microseconds, seconds_in
-from beltwise.stream.tables.table import SURVEYED_CELLS, LazyChunk
+from beltwise.stream.readings.values import microseconds
+from beltwise.stream.tables.table import LazyChunk
 
 log = logging.getLogger("beltwise")
 Style: TypeAlias = Literal["number", "local", "utc"]
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T])\d\d:\d\d:\d\d(\.\d+)?(Z|[+-][\d:]+)?")
-_PATTERNS = [
-    f"{mark.join(date)} {clock}"
-    for mark in "./-"
-    for date in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"), ("%Y", "%m", "%d"), ("%d", "%b", "%y"))
-    for clock in ("%H:%M:%S", "%H:%M:%S.%3f", "%I:%M:%S %p")
-]
 _QUARTER_HOUR = 900 * SECOND
 """A zone's offset changes only at these."""
 _DAY = 86_400 * SECOND
@@ -35,78 +28,42 @@ _SERIAL_YEARS = 32_874, 54_789
 _ELAPSED = r"(?i)sec|elapsed|uptime|\bm?s\b|_m?s$"
 
 
-class TimeColumn:
-    """Of one file. The table knows every way to write a date, but is slow, so a pattern takes over where one fits."""
+def time_reader(title: str, first: pl.Series, place: str) -> Callable[[LazyChunk], tuple[Ints, Style]]:
+    """For a column with these first cells. `NEVER` stands for what is no time."""
+    if step := _serial_step(title, _as_numbers(first)):
+        said = "%s: the times in %r are a spreadsheet's days. If they are seconds, name the column `seconds`."
+        log.info(said, place, title)
+        return lambda chunk: (_from_serial(_as_numbers(chunk.cells(title)).to_numpy(), step), "local")
+    return lambda chunk: _times_in(chunk, title)
 
-    def __init__(self, title: str, place: str) -> None:
-        self._title = title
-        self._place = place
-        self._is_new = True
-        self._serial_step: int | None = None
-        self._patterns = _PATTERNS
-        """Those that have agreed with the table so far."""
 
-    def read(self, chunk: LazyChunk) -> tuple[Ints, Style]:
-        cells = chunk.cells(self._title)
-        if self._is_new:
-            self._is_new = False
-            self._serial_step = _serial_step(self._title, _as_numbers(cells[:SURVEYED_CELLS]))
-            if self._serial_step:
-                said = "%s: the times in %r are a spreadsheet's days. If they are seconds, name the column `seconds`."
-                log.info(said, self._place, self._title)
-        if self._serial_step:
-            return _from_serial(_as_numbers(cells).to_numpy(), self._serial_step), "local"
-        if chunk.has_plain_times and (found := _parsed(cells)):
-            return found
-        if len(self._patterns) == 1 and (found := _by_pattern(cells, self._patterns[0])):
-            return found
-        texts, places = chunk.distinct(self._title)
-        given = texts.drop_nulls()
-        times = np.full(len(texts), NEVER)
-        times[texts.is_not_null().to_numpy()], style = _parsed(given) or _parsed_singly(given)
-        times = times[places]
-        if len(self._patterns) > 1:
-            fitting = {each: found[0] for each in self._patterns if (found := _by_pattern(cells, each))}
-            self._patterns = [each for each, own in fitting.items() if np.array_equal(own, times)]
-        return times, style
+def _times_in(chunk: LazyChunk, title: str) -> tuple[Ints, Style]:
+    cells = chunk.cells(title)
+    if isinstance(cells.dtype, pl.Datetime) and not cells.has_nulls():
+        times = cells.dt.epoch("us").to_numpy()
+        return (times, "utc") if cells.dtype.time_zone else (_shifted(times, _from_local), "local")
+    times = np.full(len(cells), NEVER)
+    style: Style = "number"
+    for rows, shown, zone in () if cells.dtype.is_numeric() else chunk.times(title):
+        if shown.dtype != pl.Time:
+            own = shown.dt.epoch("us").to_numpy()
+            own = own - _offset_of(zone) if zone else _shifted(own, _from_local)
+            style = "utc" if zone else "local"
+            if len(rows) == len(times):
+                return own, style
+            times[rows] = own
+    return microseconds(_as_numbers(cells).to_numpy()) if style == "number" else times, style
+
+
+def _offset_of(zone: str) -> int:
+    return (int(zone[:3]) * 60 + int(zone[0] + zone[4:])) * 60 * SECOND
 
 
 def _as_numbers(cells: pl.Series) -> pl.Series:
-    return cells.cast(pl.String).str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False)
-
-
-def _by_pattern(cells: pl.Series, pattern: str) -> tuple[Ints, Style] | None:
-    def read(texts: pl.Series) -> pl.Series:
-        return texts.cast(pl.String).str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-
-    return None if read(cells[:1]).has_nulls() else _parsed(read(cells))
-
-
-def _parsed(cells: pl.Series) -> tuple[Ints, Style] | None:
-    """None unless all are numbers, datetimes, or ISO 8601 of one form."""
-    if cells.dtype == pl.String:
-        cells = _converted(cells)
-    if cells.has_nulls():
-        return None
-    if cells.dtype.is_numeric():
-        return microseconds(cells.cast(pl.Float64).to_numpy()), "number"
-    if not isinstance(cells.dtype, pl.Datetime):
-        return None
-    times = cells.dt.epoch("us").to_numpy()
-    return (times, "utc") if cells.dtype.time_zone else (_shifted(times, _from_local), "local")
-
-
-def _converted(texts: pl.Series) -> pl.Series:
-    """As the first is written. polars is seven times as quick with a pattern of a fixed width."""
-    if not (iso := _ISO.fullmatch(texts.first() or "")):  # type: ignore[arg-type]
-        return texts.cast(pl.Float64, strict=False)
-    mark, fraction, zone = iso.groups("")
-    digits = len(fraction) - 1
-    has_fixed_width = digits in (-1, 3, 6, 9) and texts.str.len_bytes().n_unique() == 1
-    seconds = f".%{digits}f" * bool(fraction) if has_fixed_width else "%.f"
-    pattern = f"%Y-%m-%d{mark}%H:%M:%S{seconds}{'%#z' if zone not in ('', 'Z') else zone}"
-    times = texts.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
-    return times.dt.replace_time_zone("UTC") if zone == "Z" else times
+    numbers = cells.cast(pl.Float64, strict=False)
+    if cells.dtype != pl.String or not numbers.has_nulls():
+        return numbers
+    return cells.str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False)
 
 
 def _serial_step(title: str, first: pl.Series) -> int | None:
@@ -151,12 +108,6 @@ def unfolded(times: Ints, series: Ints) -> Ints:
         second = own[back[0] + 1 :] if len(back) == 1 else own[1:][steps == 0]
         times[second] = later[second]
     return times
-
-
-def _parsed_singly(texts: pl.Series) -> tuple[Ints, Style]:
-    """`NEVER` for what is no time."""
-    times = microseconds(np.array(list(map(seconds_in, texts)), np.float64))
-    return times, "utc" if texts.str.contains(r":\d\d.*(Z|[+-][\d:]+)$").any() else "local"
 
 
 def written(times: Ints, style: Style) -> Values:

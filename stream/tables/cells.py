@@ -7,10 +7,10 @@ from beltwise.detectors.arrays import Floats
 
 # Loose on purpose: `1,234.5` is meant as a number, so it must be refused rather than pass for text.
 NUMBER_LIKE = r"^([+\-\u2212] *)?[.,]?\d[\d.,'\s]*([eE][+-]?\d+)?$"
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE_OR_CLOCK = (
-    rf"^([A-Z][a-z]+,? )?(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[-/ ]?{_MONTH}[-/ ]?\d\d"
-    rf"|{_MONTH}[-/ ]+\d\d?[-/, ]+\d\d)|^\d\d?:\d\d"
+    rf"^([A-Z][a-z]+,? )?(\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d\d?[-/ ]?{MONTH}\.?[-/ ]?\d\d"
+    rf"|{MONTH}\.?[-/ ]+\d\d?[-/, ]+\d\d)|^\d\d?:\d\d"
 )
 UNIT = (
     r"[°º] ?[CFK]?|%\w*|[\wµ°³²]{1,4}/[\w³²]{1,4}|[pnuµμmckMG]?(?:[VAWNJKCFgmslL]|Hz|Pa|bar|Wh|Nm|VA|Ω)[23²³]?"

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -62,8 +63,7 @@ class LazyChunk(NamedTuple):
     """As the file has them."""
     numbers: Callable[[Sequence[str]], Floats]
     distinct: Callable[[str], tuple[pl.Series, Ints]]
-    has_plain_times: bool
-    """No setting says that a cell which looks like a time is something else."""
+    times: Callable[[str], Iterator[times.Times]]
 
 
 class Table(ABC):
@@ -133,7 +133,7 @@ class FileTable(Table):
         self._is_numeric: dict[str, bool] = {}
         self._units: dict[str, str] = {}
         self._dates: dict[str, str | None] = {}
-        self._date_orders: dict[str, str | None] = {}
+        self._time_readers: dict[str, times.TimeReader] = {}
         self._labels: dict[str, str] | None = None
 
     def with_times(self, *names: str) -> Self:
@@ -176,14 +176,12 @@ class FileTable(Table):
                 lambda name: self._cells(batch, self.require(name)),
                 lambda names: self._numbers(batch, list(map(self.require, names))),
                 lambda name: self._distinct(batch, self.require(name)),
-                not self._stated.time_format,
+                lambda name: self._times_in(batch, self.require(name)),
             )
 
         texts = list(map(self.require, texts))
         texts += filter(None, map(self._date_beside, list(texts)))
-        for at, (_, batch) in enumerate(self._batches(list(map(self.require, numbers)), texts, None)):
-            parts = [batch] if at else [batch[:SURVEYED_CELLS], batch[SURVEYED_CELLS:]]  # a few rows to learn from
-            yield from (lazy(part) for part in parts if part.height)
+        return (lazy(batch) for _, batch in self._batches(list(map(self.require, numbers)), texts, None))
 
     def first_cells(self, columns: Sequence[str]) -> dict[str, FirstCells]:
         samples = {column: pl.Series(dtype=pl.String) for column in columns}
@@ -267,10 +265,7 @@ class FileTable(Table):
 
     def _distinct(self, batch: pl.DataFrame, column: str) -> tuple[pl.Series, Ints]:
         """The column's texts, and each row's place among them."""
-        text = _as_text(self._cells(batch, column)).fill_null("")
-        if date := self._date_beside(column):
-            day, clock = _as_text(self._cells(batch, date)).fill_null("").str.strip_chars(), text.str.strip_chars()
-            text = (day.str.strip_suffix(" 00:00:00") + " " + clock).zip_with(clock.str.contains(times.CLOCK), text)
+        text = self._dated(batch, column)
         is_time = _folded(column) in self._times
         if is_time and not self._stated.time_format and text.str.contains(times.ISO).all():
             return text, np.arange(len(text))
@@ -309,22 +304,37 @@ class FileTable(Table):
             self._dates[column] = next((name for name, first in beside.items() if times.are_dates(first.cells)), None)
         return self._dates[column]
 
+    def _dated(self, batch: pl.DataFrame, column: str) -> pl.Series:
+        """The column as text. A time of day gets its date."""
+        text = _as_text(self._cells(batch, column)).fill_null("")
+        if not (date := self._date_beside(column)):
+            return text
+        day = _as_text(self._cells(batch, date)).fill_null("").str.strip_chars().str.strip_suffix(" 00:00:00")
+        clock = text.str.strip_chars()
+        return (day + " " + clock).zip_with(clock.str.contains(times.CLOCK), text)
+
+    def _time_reader(self, column: str) -> times.TimeReader:
+        def date_order() -> str | None:
+            """A table's columns of times share one."""
+            sources = [self._date_beside(name) or name for name in self.columns if _folded(name) in self._times]
+            first = (each.cells for each in self.first_cells(sources).values())
+            return times.date_order(chain(first, *map(self._whole, sources)))
+
+        return self._time_readers.setdefault(column, times.TimeReader(self._stated.time_format, date_order))
+
+    def _times_in(self, batch: pl.DataFrame, column: str) -> Iterator[times.Times]:
+        text = self._dated(batch, column)
+        if codes := self._codes(column):
+            text = text.set(cells.is_among(text, codes), None)
+        return self._time_reader(column).read(text, lambda row: self._place(batch, row, column))
+
     def _iso_times(self, names: pl.Series, column: str, place: Callable[[int], str]) -> pl.Series:
-        time_format = self._stated.time_format
-        unread = times.unread(names, time_format)
-        if not time_format and times.needs_order(names.gather(unread)):
-            if column not in self._date_orders:  # a table's columns of times share one order
-                sources = [self._date_beside(name) or name for name in self.columns if _folded(name) in self._times]
-                self._date_orders[column] = times.date_order(text for name in sources for text in self._whole(name))
-            time_format = self._date_orders[column]
-
-        def read(text: str, at: int) -> str:
-            try:
-                return times.iso_time(text, time_format)
-            except InputError as error:
-                raise InputError(f"{place(unread[at])}: {error}") from None
-
-        return names.scatter(unread, times.hour_by_hour(names.gather(unread), read)) if len(unread) else names
+        """ISO 8601 and elapsed times stay as they are, and so does what is no time."""
+        others = (~names.str.contains(times.ISO) | ("%Y-%d" in (self._stated.time_format or ""))).arg_true()
+        others = others.filter(~names.gather(others).str.contains(times.ELAPSED))
+        for found in self._time_reader(column).read(names.gather(others), lambda at: place(others[at])):
+            names = names.scatter(others.gather(found.rows), found.as_iso())
+        return names
 
     def _one_label_each(self, names: pl.Series, column: str) -> pl.Series:
         """Labels that differ only in case, spaces or a full stop take the spelling that the file has most often."""
