@@ -1,7 +1,7 @@
 """Finding the data in a delimited file, from its first lines.
 
-The rule: the data has values in the columns that mostly hold numbers or times. The header is the nearest row above it
-that has words in those columns, and is not a row of units.
+The rule: the data has values in the columns that mostly hold numbers or times. Of the rows just above it that have
+words there, the header is the one with the most names.
 """
 
 import csv
@@ -9,14 +9,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, filterfalse
+from itertools import chain, filterfalse, islice, takewhile
 from statistics import mode
 
 import numpy as np
 
 from beltwise.configs.schema import FileFormat
+from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError, listing
-from beltwise.stream.tables.body import NUMBER, TIME, Body, Row, is_value, roughly
+from beltwise.stream.tables.body import FEW_ROWS, NUMBER, TIME, Body, Row, is_value, kind_of, roughly
 from beltwise.stream.tables.cells import UNIT
 from beltwise.stream.tables.source import warn
 
@@ -26,8 +27,9 @@ _MAY_BE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
 _DECLARED_NAME = re.compile(r"""(?im)^@attribute\s+['"]?((?<=['"])[^'"]+|[^\s{]+)""")
 _UNIT_CELL = re.compile(rf"[\[(].*[\])]|[-=_]{{3,}}|[^\s/]+/[^\s/]+|{UNIT}|(?i:units?|avg|smp|tot|max|ts|rn)")
 _ROWS_TO_COMPARE = 30
-_STEPS_OF_A_RUN = 3
-"""Fewer show no run, unless they count as `0, 1, 2` does."""
+_MARKS_TO_COUNT = 1000
+_LEAST_RUN = 4
+"""Fewer numbers show none, unless they count as `0, 1, 2` does."""
 _ROWS_BESIDE_SETTINGS = 20
 """Oscilloscopes write their settings in columns of their own, beside so many rows."""
 
@@ -113,33 +115,35 @@ def _is_parted_by_spaces(row: Row) -> bool:
 
 
 def _numbers(row: Row) -> list[str]:
-    return list(filter(NUMBER.fullmatch, row))
+    return [cell for cell in row if kind_of(cell) == NUMBER]
 
 
 def _find_header(name: str, rows: dict[int, Row], body: Body) -> int:
     """Its line, or 0."""
-    plain = [line for line, row in rows.items() if body.holds(row)]
-    filled = {line: sum(map(bool, row)) for line, row in rows.items() if not plain or line < plain[0]}
-    if naming := [line for line in filled if body.could_name(rows[line])]:
-        line = naming[-1]
-        while line - 1 in rows and _is_subheading(rows[line], rows[line - 1], body):
-            line -= 1
-        if line - 1 in naming and filled[line - 1] == filled[line]:
-            warn(f"{name}: line {line} is taken for the header; if line {line - 1} is, set data.header = {line - 1}")
-        return line
-    # Some of the names are numbers, or no column holds any.
-    full = [line for line in filled if 2 * filled[line] >= body.width and body.has_words(rows[line])]
-    if full or not plain:
-        return max(full or filled, key=filled.__getitem__)
-    return plain[0] if _has_numbers_for_names(name, [rows[line] for line in plain[:_ROWS_TO_COMPARE]]) else 0
+    above = list(takewhile(lambda line: not body.holds(rows[line]), rows))
+    if not body.value_fields:
+        return max(above, key=lambda line: sum(map(bool, rows[line])))
+    naming = [line for line in above if _could_name(rows[line], body)]
+    if not naming:
+        data = list(rows.items())[len(above) :][:_ROWS_TO_COMPARE]
+        return data[0][0] if data and _has_numbers_for_names(name, [row for _, row in data]) else 0
+    lowest = max([line for line in naming if not body.has_values(rows[line])] or naming)
+    block = list(takewhile(naming.__contains__, range(lowest, 0, -1)))
+    names = {line: _count_names(rows[line], body) for line in block}
+    line = max(block[::-1] if body.is_vague else block, key=names.__getitem__)
+    if names.get(line - 1) == names[line] and sum(map(bool, rows[line - 1])) == sum(map(bool, rows[line])):
+        warn(f"{name}: line {line} is taken for the header; if line {line - 1} is, set data.header = {line - 1}")
+    return line
 
 
-def _is_subheading(row: Row, upper: Row, body: Body) -> bool:
-    """Whether the row above has as many names, and this one has units, gaps or a word twice."""
-    fields = {at for at in body.used_fields if at or upper[0]}  # row numbers have no name
-    own, names = ([cell for at, cell in enumerate(each) if cell and at in fields] for each in (row, upper))
-    is_poorer = len(set(own)) < len(names) or body.is_vague or _are_units(row, body)
-    return body.has_words(upper) and len(names) >= len(own) and is_poorer
+def _could_name(row: Row, body: Body) -> bool:
+    """R's header is one cell short."""
+    return len(row) + 1 >= body.width and 2 * sum(map(bool, row)) >= len(body.used_fields) and body.has_words(row)
+
+
+def _count_names(row: Row, body: Body) -> int:
+    is_title = 2 * sum(map(bool, row)) <= len(body.used_fields)
+    return 0 if is_title or _are_units(row, body) else len(body.own_words(row))
 
 
 def _are_units(row: Row, body: Body) -> bool:
@@ -149,20 +153,21 @@ def _are_units(row: Row, body: Body) -> bool:
 
 def _has_numbers_for_names(name: str, rows: list[Row]) -> bool:
     """Positions and wavelengths run one way from left to right: in even steps, or as no other row does."""
+    first = _numbers(rows[0])
     if "label" in map(str.lower, rows[0]):
         return True
-    first, *rest = (np.diff([roughly(cell) for cell in _numbers(row)]) for row in rows)
-    rest = [steps for steps in rest if len(steps) == len(first)]
-    if not rest or not len(first) or abs(np.sign(first).sum()) != len(first):
-        return False
-    is_even = np.allclose(first, first[0], rtol=0.02) and not np.allclose(rest[0], first[0], rtol=0.02)
-    if len(first) < _STEPS_OF_A_RUN:
-        is_run = is_even and first[0] == 1 and all(map(str.isdecimal, _numbers(rows[0])))
-    else:
-        is_run = is_even or not any((steps * first >= 0).all() for steps in rest)
-    if is_run and len(first) < _STEPS_OF_A_RUN * (1 if is_even else 3):  # It may be chance.
+    is_run = len(first) > 1 and first == list(map(str, range(len(first))))
+    if len(first) >= _LEAST_RUN and (steps := _steps(rows[0])).all() and abs(np.sign(steps).sum()) == len(steps):
+        others = [each for each in map(_steps, rows[1:]) if len(each) == len(steps)]
+        is_even = [np.allclose(each, steps[0], rtol=0.02) for each in (steps, *others[:1])] == [True, False]
+        is_run = is_even or (bool(others) and not any((each * steps >= 0).all() for each in others))
+    if is_run and len(first) < FEW_ROWS and first == rows[0]:
         warn(f"{name}: the first row of numbers is taken for names; if it is data, set data.header = 0")
     return is_run
+
+
+def _steps(row: Row) -> Floats:
+    return np.diff(roughly(_numbers(row)))
 
 
 def _first_of_data(name: str, rows: dict[int, Row], header_line: int, body: Body) -> int:
@@ -171,7 +176,7 @@ def _first_of_data(name: str, rows: dict[int, Row], header_line: int, body: Body
     def is_no_data(line: int) -> bool:
         if not header_line:
             return len(rows[line]) < body.width or body.is_wordy(rows[line])
-        return body.is_margin(rows[line]) or (body.is_wordy(rows[line]) and not body.is_vague)
+        return body.is_margin(rows[line]) or body.is_wordy(rows[line])
 
     below = [line for line in rows if line > header_line]
     start = next(filterfalse(is_no_data, below), min(below, default=header_line + 1))
@@ -190,15 +195,15 @@ def _names(header: Row | None, data: list[Row], width: int) -> list[str | None]:
         # R writes a name before each row and nothing for it in the header, and spaces part a date from its time.
         first = [row[0] for row in data]
         are_names = len(set(first)) == len(first) and (all(map(str.isdecimal, first)) or not _numbers(first))
-        if are_names or all(map(TIME.match, data[0][:2])):
+        if are_names or set(map(kind_of, data[0][:2])) == {TIME}:
             header = ["", *header]
     return [cell or ("" if at in used else None) for at, cell in enumerate(header)]
 
 
 def _decimal_mark(name: str, data: list[Row], separator: str) -> str:
     """`1,234` and `1.234` prove nothing, since either mark may group thousands. Then the separator decides."""
-    telling = [cell for cell in _numbers([*chain(*data)]) if not (_MAY_BE_GROUPED.fullmatch(cell) or TIME.match(cell))]
-    marks = [cell[at] for cell in telling if (at := max(cell.rfind("."), cell.rfind(","))) >= 0]
+    telling = (cell for cell in chain(*data) if kind_of(cell) == NUMBER and not _MAY_BE_GROUPED.fullmatch(cell))
+    marks = list(islice((cell[at] for cell in telling if (at := max(map(cell.rfind, ".,"))) >= 0), _MARKS_TO_COUNT))
     if marks or separator != ";":
         return mode(marks or ["."])
     # Grouped counts would have some below a thousand, or above a million, among them.

@@ -44,7 +44,7 @@ class Times(NamedTuple):
 
 
 class TimeReader:
-    """Of one column. `find_order` is asked once, if a date is all numbers and the user has not said which is the day."""
+    """Of one column. `find_order` is asked once, if a date is all numbers and no setting says which is the day."""
 
     def __init__(self, time_format: str | None, find_order: Callable[[], str | None]) -> None:
         self._order = time_format if time_format in DATE_ORDERS else None

@@ -36,7 +36,9 @@ def test_the_look_may_change_from_cell_to_cell():
     assert read(texts) == [each and datetime(2024, 2, *each) for each in times]
 
 
-@pytest.mark.parametrize(("pattern", "is_stated"), [("%d.%m.%Y %T%z", True), ("%d.%m.%Y %T%z", False), ("%b %d %T %Z %Y", False)])
+@pytest.mark.parametrize(
+    ("pattern", "is_stated"), [("%d.%m.%Y %T%z", True), ("%d.%m.%Y %T%z", False), ("%b %d %T %Z %Y", False)]
+)
 def test_the_zone_may_change_too(pattern, is_stated):
     zones = [timezone(timedelta(minutes=each)) for each in (0, 330, -210, -30)]
     times = [time.replace(tzinfo=UTC).astimezone(zones[at % 4]) for at, time in enumerate(TIMES)]
