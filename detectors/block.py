@@ -64,3 +64,7 @@ class Block(Struct, tag=True, array_like=True, omit_defaults=True, gc=False):
     def copied(self) -> "Block":
         """For keeping, when the caller may reuse its array."""
         return replace(self, x=self.x.copy())
+
+
+def first_of(stamps: Stamps) -> Stamp:
+    return next(iter(stamps), None) if isinstance(stamps, list) else stamps

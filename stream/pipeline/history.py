@@ -81,10 +81,14 @@ class FrameHistory(Struct):
         """Just beyond the highest number."""
         return self.spans[-1][1] if self.spans else 0
 
-    def unwrapped(self, frames: Floats, seq: int, expected: int) -> int:
-        """The number that the first frame would have if the source's counter had no end."""
-        if not self.period and looks_like_a_wrap(expected, seq) and not self._is_recognised(frames, seq):
-            self.period = expected - seq
+    def unwrapped(self, frames: Floats, seq: int, expected: int, is_old: bool) -> int:
+        """The number that the first frame would have if the source's counter had no end.
+
+        `is_old` says that the frames were taken before the latest, which shows a repeat where their values cannot.
+        """
+        if not self.period and looks_like_a_wrap(expected, seq):
+            is_repeat = _DIFFERENT not in self._likeness(frames, seq) if is_old else self._is_recognised(frames, seq)
+            self.period = 0 if is_repeat else expected - seq
         if not self.period:
             return seq
         earliest = max(expected - min(LATEST_CHECKED, self.period // 2), 0)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from beltwise.detectors.block import Stamp, Stamps
+from beltwise.detectors.block import Stamp, first_of
 from beltwise.detectors.segmenters.open_item import OpenItem
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.stream.log import Block
@@ -21,9 +21,9 @@ class Pause(Struct):
 
     def hides_a_border(self, block: Block, item: OpenItem, settings: Segmenting) -> bool | None:
         """Whether another object may have begun in the silence, by the block that ends it. None if nothing tells."""
-        if (has_moved := _has_moved_on(item, _first(block.position))) is not None:
+        if (has_moved := _has_moved_on(item, first_of(block.position))) is not None:
             return has_moved
-        waited = seconds_of(_first(block.time)) - self.time
+        waited = seconds_of(first_of(block.time)) - self.time
         if 0 < waited < settings.silence_seconds or settings.needs_markers:
             return False  # only the link has stalled, or a new object would have had its mark
         # A sensor that was out for a while may now see another object, which only a key would tell.
@@ -33,10 +33,6 @@ class Pause(Struct):
 def _has_moved_on(item: OpenItem, position: Stamp) -> bool | None:
     """Whether the belt has carried the item away. None unless the positions show it."""
     last = position_of(item.last_position)
-    step = (last - position_of(_first(item.head.position))) / max(item.length - 1, 1)
+    step = (last - position_of(first_of(item.head.position))) / max(item.length - 1, 1)
     moved = abs(position_of(position) - last)
     return moved > _STEPS_WITHIN_AN_OBJECT * step if step > 0 and moved >= 0 else None
-
-
-def _first(stamps: Stamps) -> Stamp:
-    return stamps[0] if isinstance(stamps, list) else stamps

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from beltwise.detectors.block import Stamps
+from beltwise.detectors.block import Stamps, first_of
 from beltwise.detectors.frontend.preprocessor import FrontState
 from beltwise.detectors.segmenters.kinds import StoredSegmenter
 from beltwise.stream.log import Block
@@ -19,6 +19,8 @@ from beltwise.stream.stamps import seconds_of
 
 _EPOCHS_KEPT = 8
 """Late repeats come from the last run or two of a sender. This bounds the state of one that keeps restarting."""
+_EARLIEST_CLOCK = 1e9
+"""The year 2001. A smaller time may be made from the frame counter, and wrap with it."""
 _LARGEST_COUNT = 2**63 - 1
 """Wild frame numbers must not make a count too large to store."""
 
@@ -64,7 +66,7 @@ class SourceState(Struct):
         if block.seq is None:
             block = replace(block, seq=expected or 0)
         elif history and expected is not None and (block.seq != expected or expected < history.stop):
-            if (fresh := _without_repeats(block, expected, history, counts)) is None:
+            if (fresh := _without_repeats(block, expected, self.time, history, counts)) is None:
                 return None, 0
             block = fresh
         seq = block.seq or 0
@@ -139,8 +141,12 @@ class SourceState(Struct):
         self.histories = [*earlier, *(each for each in self.histories if each.epoch == epoch)]
 
 
-def _without_repeats(block: Block, expected: int, history: FrameHistory, counts: Counter[str]) -> Block | None:
-    seq = history.unwrapped(block.x, block.seq or 0, expected)
+def _without_repeats(
+    block: Block, expected: int, latest: float, history: FrameHistory, counts: Counter[str]
+) -> Block | None:
+    """`latest` is the sender's time of the latest frame."""
+    is_old = _EARLIEST_CLOCK < seconds_of(first_of(block.time)) < latest
+    seq = history.unwrapped(block.x, block.seq or 0, expected, is_old)
     rows = history.new_rows(block.x, seq)
     counts["frames_repeated"] += len(block.x) - len(rows)
     if not rows and (len(block.x) or seq < expected):

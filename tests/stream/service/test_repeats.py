@@ -121,6 +121,16 @@ def test_a_resend_from_a_whole_period_back_is_no_wrap(model, frames, since, dist
     assert numbers_decided(Pipeline(model), blocks, frames) == list(range(crash + 1024))
 
 
+@pytest.mark.parametrize(("times", "items"), [("resent", 300), ("later", 556), ("of the counter", 556)])
+def test_a_clock_tells_a_resend_of_constant_readings_from_a_wrap(model, times, items):
+    pipeline, clock = Pipeline(model), 0 if times == "of the counter" else 1.8e9
+    for seq in range(256):
+        pipeline.push([0, 0], seq=seq, epoch=1, time=clock + seq)
+    for seq in range(300):
+        pipeline.push([0, 0], seq=seq, epoch=1, time=clock + seq + 256 * (times == "later"))
+    assert pipeline.counts["items"] == items
+
+
 def test_long_blocks_may_wrap(model):
     blocks = [(at, 5000, at % 65_536) for at in range(0, 100_000, 5000)]
     assert numbers_decided(Pipeline(model), blocks) == list(range(100_000))
