@@ -98,6 +98,13 @@ class Stop(_Entry):
     """It goes on after a restart. More of an open item may then come, and alarms and queued labels go on."""
 
 
+class Shortfall(_Entry):
+    """The log has turned out to lack some entries from before the last start, which may have used item numbers."""
+
+    evidence: str
+    spare_numbers: int
+
+
 class Configure(_Entry):
     """New settings, new models by context ("" for the main one), or an operator's word on corrections."""
 
@@ -163,4 +170,6 @@ def login_name() -> str:
         return f"user {os.getuid()}"
 
 
-Entry: TypeAlias = Block | Readings | Labelling | Sample | Actuation | Tick | Stop | Configure | Pooling | Handling
+Entry: TypeAlias = (
+    Block | Readings | Labelling | Sample | Actuation | Tick | Stop | Shortfall | Configure | Pooling | Handling
+)

@@ -27,6 +27,7 @@ _LOSSES = {
     "parts_ambiguous": "parts may have joined an item of another lap",
     "parts_far_apart": "parts may have joined their item's neighbour",
     "outputs_lost": "decisions were dropped unread",
+    "journal_shortfalls": "losses from the journal were found",
     "decisions_expired": "decisions expired before they were acted on",
     "decisions_too_late": "decisions reached an actuator too late",
     "decisions_failed": "decisions were not carried out, since an actuator failed",
@@ -81,7 +82,7 @@ def _duration(seconds: float) -> str:
 
 def _of_delivery(status: Status) -> Iterator[Trouble]:
     behind = [name for name, count in status["receivers"].items() if count]
-    remedy = f"Check the receiver {listing(behind)}." if behind else "Check the actuator and its link."
+    remedy = f"Check the receiver {listing(behind)}." if behind else "Start the actuator, or check its link."
     count = status["undelivered"]
     waiting = f"{count:,} {'decision has' if count == 1 else 'decisions have'} not been delivered"
     if not status["admitting"]:

@@ -2,8 +2,11 @@
 
 import logging
 import math
+import socket
+import sys
 import threading
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -31,7 +34,7 @@ class Receiver:
 
     Args:
         name: A named receiver is waited for while it is away, and resumes where it stopped. One without a name
-            resumes after the last one without a name.
+            resumes after the last one without a name or, if several programs have read at once, after its own.
         watching: Only look. Every decision is still kept for the other receivers.
         start: A `position` saved earlier, to resume exactly there.
         timeout: Seconds without a decision after which iteration ends.
@@ -73,6 +76,7 @@ class Receiver:
         self._dicts_at = -1
         """The number of the next of `_dicts`."""
         self._watching = watching
+        self._program = None if name or watching else _this_program()
         self._is_actuator = actuator
         self._withheld: deque[Actuation] = deque(maxlen=_EVENTS_KEPT)
         """Runs of expired decisions, until it is known to be an actuator."""
@@ -132,7 +136,7 @@ class Receiver:
         with self._lock, self._connection as connection:
             if self._stream is not None and not connection.closed:
                 acked = self._taken if acknowledge else self._acked
-                connection.send(Ack(self._stream, acked, leave=True, name=self.name, watching=self._watching))
+                connection.send(self._ack(self._stream, acked, leave=True))
                 deadline = deadline_after(_SECONDS_TO_LEAVE)
                 while time.monotonic() < deadline and not isinstance(connection.receive(deadline), StatusReply):
                     pass
@@ -212,7 +216,7 @@ class Receiver:
     def _fetch(self, deadline: float) -> bool:
         if self._stream is not None and self._taken > self._acked:
             self._acked = self._taken
-            self._connection.send(Ack(self._stream, self._acked, name=self.name, watching=self._watching))
+            self._connection.send(self._ack(self._stream, self._acked))
         while not self._closing:
             reply = self._connection.receive(deadline)
             if isinstance(reply, Delivery) and (reply.stream, reply.number) == (self._stream, self._received):
@@ -243,7 +247,15 @@ class Receiver:
             message = f"{outputs:,} decisions and events had been dropped before this receiver could get them."
             logging.getLogger("beltwise").warning(message, extra={"reason": "outputs_lost"})
 
+    def _ack(self, stream: int, acked: int, leave: bool = False) -> Ack:
+        return Ack(stream, acked, leave, self.name, self._watching, self._program)
+
     def _subscribe(self) -> None:
         self._asked = time.monotonic()
         resume = None if self._stream is None else self._received
-        self._connection.send(Subscribe(self.name, self._stream, resume, self._acked, self._watching))
+        self._connection.send(Subscribe(self.name, self._stream, resume, self._acked, self._watching, self._program))
+
+
+def _this_program() -> str:
+    """A checksum, since a command line may hold a secret."""
+    return f"{zlib.crc32(repr([socket.gethostname(), *sys.orig_argv[1:]]).encode()):08x}"

@@ -324,14 +324,6 @@ class Pipeline:
         return self._one(change)
 
     @_locked
-    def number_items_from(self, number: int) -> None:
-        """No source, known or new, gives a later item a lower number. For when the record of those used is lost."""
-        self.state.first_item = max(self.state.first_item, number)
-        self.state.alarms.next_id = max(self.state.alarms.next_id, number)
-        for source in self.state.sources.values():
-            source.next_item = max(source.next_item, number)
-
-    @_locked
     def accept(self, source: str = DEFAULT_SOURCE) -> None:
         """Put the correction that is proposed for a source in force."""
         self._one(Configure(accepted={_name(source): True}))

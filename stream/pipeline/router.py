@@ -15,6 +15,7 @@ from beltwise.stream.log import (
     Pooling,
     Readings,
     Sample,
+    Shortfall,
     Stop,
     Tick,
 )
@@ -91,6 +92,8 @@ class LogRouter:
             self.segmentation.suspend()
         elif isinstance(entry, Stop):
             self._finish()
+        elif isinstance(entry, Shortfall):
+            self._skip_numbers(entry)
         elif isinstance(entry, Configure):
             self._configure(entry)
         elif isinstance(entry, Handling):
@@ -116,6 +119,17 @@ class LogRouter:
             stage.finish()
         for source in self._state.sources.values():
             self.segmentation.close(source, "source_ended")
+
+    def _skip_numbers(self, shortfall: Shortfall) -> None:
+        state = self._state
+        first = max([state.first_item, *(each.next_item for each in state.sources.values())]) + shortfall.spare_numbers
+        state.number_items_from(first)
+        self._counts["journal_shortfalls"] += 1
+        said = (
+            f"The journal has lost its last commits from before this start: {shortfall.evidence}. Items since the "
+            f"start may have numbers that were used before. They go on from {first:,}. Check the disk."
+        )
+        self._outputs.append(Event("journal_shortfall", said, state.clock, detail={"first_item": first}))
 
     def _configure(self, change: Configure) -> None:
         state, before = self._state, self._layout()

@@ -75,6 +75,13 @@ class State(Struct):
         before, after = self.settings.contexts.get(context), settings.contexts.get(context)
         return not context or (after is not None and not (before and before.model and not after.model))
 
+    def number_items_from(self, number: int) -> None:
+        """No source, known or new, gives a later item a lower number. For when the record of those used is lost."""
+        self.first_item = max(self.first_item, number)
+        self.alarms.next_id = max(self.alarms.next_id, number)
+        for source in self.sources.values():
+            source.next_item = max(source.next_item, number)
+
     def lay_out(self) -> Layout:
         layout = self.layout_after(self.settings, {})
         for model_state in self.model_states.values():

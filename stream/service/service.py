@@ -33,6 +33,7 @@ from beltwise.stream.service.journalling.journal import Journal, Record
 from beltwise.stream.service.journalling.keeper import Keeper, claim_folder
 from beltwise.stream.service.journalling.resuming import resume
 from beltwise.stream.service.journalling.tally import Tally
+from beltwise.stream.service.journalling.witnesses import Witnesses
 from beltwise.stream.service.peers import Peers
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.service.vigil import Vigil
@@ -91,14 +92,15 @@ class Service:
             self._journal = Journal(settings.state, writable=True)
             stack.callback(self._journal.close)
         self._outbox = Outbox(self._journal, settings.buffer_megabytes * 1e6)
-        self._receivers = Receivers(self._outbox, self._complaints, self._travel)
+        self._witnesses = Witnesses(self._outbox.marks)
+        self._receivers = Receivers(self._outbox, self._witnesses, self._complaints, self._travel)
         self._peers = Peers(settings, self._outbox.stream, self._complaints, stack)
         self._peers.require_reachable(line.learning.peers)
         if self._journal:
             tally = Tally.continuing(self._journal)
             self.pipeline, self._changes = resume(self._journal, self.pipeline, self._outbox.marks, tally)
-            self._keeper = Keeper(self._journal, tally, settings.journal_megabytes * 1e6, stack)
-            self._keeper.prepare_for(self._changes, self.pipeline)
+            self._keeper = Keeper(self._journal, self.pipeline, tally, settings.journal_megabytes * 1e6, stack)
+            self._keeper.prepare_for(self._changes)
 
     def _open_sockets(self, stack: ExitStack) -> None:
         settings, complaints, outbox = self._settings, self._complaints, self._outbox
@@ -107,7 +109,7 @@ class Service:
         self._files = sockets.files
         sensors = {name: Decoder(*layout.frame_of(name)) for name in layout.sensors}
         decoder = Decoder(layout.channels, layout.categories, self._deadline_clock, sensors)
-        self._senders = Senders(outbox.marks, decoder, complaints, settings.max_message_bytes)
+        self._senders = Senders(outbox.marks, self._witnesses, decoder, complaints, settings.max_message_bytes)
         self._gateway = Gateway(sockets, self._senders, self._receivers, complaints, self._admit)
         self._control = self._gateway.open_control(settings.state)
         self._routers, self.endpoints = [(self._control, IN)], {}
@@ -140,7 +142,7 @@ class Service:
         self._step([*self._dispatch.take_expired()])
         self._store(None, [])
         if self._keeper:
-            self._keeper.snapshot(self.pipeline)
+            self._keeper.snapshot()
         elif undelivered := self._outbox.end - self._dispatch.needed:
             _log.warning("%d decisions were never delivered, and without a journal they are lost.", undelivered)
 
@@ -159,14 +161,14 @@ class Service:
         status = self.pipeline.status()
         status["counts"] = dict(self._complaints.counts + Counter(status["counts"]))
         segmenters = {name: plan.segmenting for name, plan in self.pipeline.layout.plans.items()}
-        status |= self._vigil.status(self.pipeline.senders, status["counts"], self._dispatch.needed)
+        status |= self._vigil.status(self.pipeline.senders, status["counts"], self._unread)
         return status | {
             "marked_contexts": [name for name, each in segmenters.items() if each.needs_markers],
             "endpoints": self.endpoints,
             "revision": str(self._revision),
             "inputs": {each.endpoint: each.contact.status() for each in self._inputs.values()},
             "admitting": self._admitting,
-            "undelivered": self._outbox.end - self._dispatch.needed,
+            "undelivered": self._outbox.end - self._unread,
             "receivers": {name: self._outbox.end - acked for name, acked in self._receivers.named.items()},
             "peers": self._peers.status(self.pipeline.state),
             "turn_seconds": np.quantile(self._turn_seconds, [0.5, 0.99]).tolist() if self._turn_seconds else None,
@@ -230,7 +232,7 @@ class Service:
         needed = self._dispatch.release()
         if self._keeper:
             self._keeper.tally.add(outputs)
-        self._admitting = self._keeper.tend(self.pipeline, work, needed) if self._keeper else not self._outbox.is_full
+        self._admitting = self._keeper.tend(work, needed) if self._keeper else not self._outbox.is_full
 
     def _hurry(self, decision: Decisions) -> None:
         """With nothing to store, an idle line's answer need not wait for the bookkeeping."""
@@ -270,7 +272,7 @@ class Service:
         for each in self._inputs.values():
             each.tend(self._admitting)
         self._vigil.watch_sources(self.pipeline.senders, self._admitting)
-        self._vigil.watch_delivery(self._dispatch.needed, self._outbox.end)
+        self._vigil.watch_delivery(self._unread, self._outbox.end)
         self._vigil.watch_counts(self.pipeline.counts, self._complaints.counts)
         self._files.tend()
         self._pulse.beat(self._admitting)
@@ -289,6 +291,12 @@ class Service:
         if not self._admitting and (undelivered := self._outbox.end - self._dispatch.needed):
             self._complaints.log("held", f"Input is held back until {undelivered:,} decisions have been read.")
 
+    @property
+    def _unread(self) -> int:
+        """Alarms are read in the console, so a line that has nothing else needs no receiver."""
+        has_items = not all(plan.segmenting.items_are_faults for plan in self.pipeline.layout.plans.values())
+        return self._dispatch.unread if has_items else self._dispatch.needed
+
     def _deadline_clock(self) -> float | None:
         deadline = self.pipeline.state.settings.deadline
         return time.time() if deadline and deadline.counted_from == "time" else None
@@ -300,7 +308,7 @@ class Service:
         self._revision.require(control.revision)
         changes = admit_control(control, self.pipeline, self._receivers, self._peers)
         if changes and self._keeper:
-            self._keeper.prepare_for(changes, self.pipeline)
+            self._keeper.prepare_for(changes)
         self._revision.advance()
         return [*changes, control.handling] if control.handling else [*changes]
 

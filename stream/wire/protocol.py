@@ -44,6 +44,8 @@ class Subscribe(_Envelope):
     acked: Count = 0
     watching: bool = False
     """It only looks: what it acknowledges is still kept for the others."""
+    program: Text | None = None
+    """The same in each run of one program. It tells apart the receivers without a name."""
 
 
 class Subscribed(_Envelope):
@@ -70,6 +72,7 @@ class Ack(_Envelope):
     leave: bool = False
     name: Text | None = None
     watching: bool = False
+    program: Text | None = None
 
 
 class Ask(_Envelope):

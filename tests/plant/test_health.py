@@ -15,7 +15,9 @@ from tests.small_line import POLICY, items, trained
 def line(serve, monkeypatch):
     monkeypatch.setattr(vigil, "LEAST_SILENCE", 0.3)
     monkeypatch.setattr(health, "_LONGEST_WAIT", 0.3)
-    return serve(trained("full"), {"policy": POLICY, "learning": {"enabled": False, "audit": 0.3}})
+    return serve(
+        trained("full"), {"policy": POLICY, "learning": {"enabled": False, "audit": 0.3}}, tap="tcp://127.0.0.1:*"
+    )
 
 
 def said(line):
@@ -60,6 +62,15 @@ def test_decisions_that_nobody_takes(line, until):
     until(lambda: "786 decisions have not been delivered" in said(line))
     with Receiver(line["listen"], name="ejector") as receiver:
         until(lambda: [receiver.receive(0.05), not said(line)][1])
+
+
+def test_decisions_that_no_receiver_has_ever_come_for(serve, monkeypatch, until):
+    monkeypatch.setattr(health, "_LONGEST_WAIT", 0.1)
+    line = serve(trained("full"), {"policy": POLICY})
+    send(line, items(1, 40)[0])
+    until(lambda: "40 decisions have not been delivered" in said(line))
+    with Receiver(line["listen"], watching=True) as watcher:
+        until(lambda: [watcher.receive(0.05), not said(line)][1])
 
 
 def test_a_failed_channel_and_a_line_that_is_gone(line):

@@ -31,7 +31,7 @@ class Dispatch:
         """The first output that must not be dropped."""
         receivers = self._receivers
         # A watcher holds the line back only while there has never been another reader.
-        is_unclaimed = not self._has_plain_output and receivers.claimed is None
+        is_unclaimed = self._is_unclaimed
         needed = receivers.slowest(self._pushed, watchers=is_unclaimed)
         for acked in receivers.named.values():
             needed = min(needed, acked)
@@ -40,6 +40,15 @@ class Dispatch:
         if self._has_plain_output:
             return needed
         return min(needed, receivers.claimed or 0)  # receivers are the only way out, so the next one is waited for
+
+    @property
+    def unread(self) -> int:
+        """The first output of the backlog. A journal need not keep what no receiver has come for, but it does wait."""
+        return min(self.needed, self._receivers.watched) if self._is_unclaimed else self.needed
+
+    @property
+    def _is_unclaimed(self) -> bool:
+        return not self._has_plain_output and self._receivers.claimed is None
 
     @property
     def _pushed(self) -> int:

@@ -34,8 +34,9 @@ class Outbox:
     def __init__(self, journal: Journal | None, limit_bytes: float) -> None:
         self._journal, self._limit = journal, limit_bytes
         self.marks = Marks(journal.marks() if journal else {})
-        self.stream = self.marks.values.get("stream") or secrets.randbits(52) + 1
-        self.marks.set("stream", self.stream)
+        self.stream = self.marks.values.get("stream", 0)
+        if not self.stream:
+            self.begin_stream()
         self.end = journal.end.outputs if journal else 0
         self._records: list[Record] = []
         self._read_back: list[Record] = []
@@ -44,6 +45,10 @@ class Outbox:
     @property
     def is_full(self) -> bool:
         return self._bytes > self._limit
+
+    def begin_stream(self) -> None:
+        self.stream = secrets.randbits(52) + 1
+        self.marks.set("stream", self.stream)
 
     def add(self, records: list[Record]) -> None:
         if records:

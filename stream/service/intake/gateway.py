@@ -88,11 +88,11 @@ class Gateway:
             if isinstance(request, Post):
                 self._senders.take(router, peer, request, entries, admitting)
             elif isinstance(request, Ack):
-                self._receivers.acknowledged(router, peer, request)
+                self._receivers.acknowledged(router, peer, request, entries)
                 if request.leave:
                     self._questions.append((router, peer, None))
             elif isinstance(request, Subscribe):
-                self._receivers.subscribe(router, peer, request)
+                self._receivers.subscribe(router, peer, request, entries)
             elif isinstance(request, Fetch):
                 self._fetches[peer] = router, request
             else:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Output, Refusal, Refused
 from beltwise.stream.service.journalling.marks import Marks
+from beltwise.stream.service.journalling.witnesses import Witnesses
 from beltwise.stream.service.turn import Complaints, oversize
 from beltwise.stream.wire.endpoints import Socket, route
 from beltwise.stream.wire.joining import Joiner
@@ -15,10 +16,15 @@ _SENDERS_KEPT = 50_000
 
 
 class Senders:
-    def __init__(self, marks: Marks, decoder: Decoder, complaints: Complaints, max_message_bytes: int) -> None:
+    def __init__(
+        self, marks: Marks, witnesses: Witnesses, decoder: Decoder, complaints: Complaints, max_message_bytes: int
+    ) -> None:
+        self._witnesses = witnesses
         self._marks, self._complaints, self._limit = marks, complaints, max_message_bytes
         self._joiner = Joiner(decoder)
         self._posted = {bytes.fromhex(peer): count for peer, count in marks.under("sender ").items()}
+        self._unheard = set(self._posted)
+        """Those of earlier runs."""
         self._receipts: dict[bytes, tuple[Socket, Receipt]] = {}
         self._origins: list[tuple[int, Receipt, int]] = []
         """For each post of this turn: its entry's index, its receipt and its number."""
@@ -26,6 +32,10 @@ class Senders:
     def take(self, router: Socket, peer: bytes, post: Post, entries: list[Entry], admitting: bool) -> None:
         if peer not in self._receipts:
             self._receipts[peer] = router, Receipt(self._posted.get(peer, 0), limit=self._limit)
+            if peer in self._unheard:
+                self._unheard.remove(peer)
+                if (missing := post.oldest - self._posted.get(peer, post.oldest)) > 0:
+                    entries += self._witnesses.hear(f"it lacks {missing:,} messages that it had acknowledged")
         receipt = self._receipts[peer][1]
         receipt.done = max(receipt.done, post.oldest)
         # Input is held back for a slow actuator, so its reports must not be: it might be waiting to hand them over.

@@ -50,9 +50,12 @@ def claim_folder(folder: Path, stack: ExitStack) -> None:
 
 
 class Keeper:
-    def __init__(self, journal: Journal, tally: Tally, limit_bytes: float, stack: ExitStack) -> None:
+    def __init__(
+        self, journal: Journal, pipeline: Pipeline, tally: Tally, limit_bytes: float, stack: ExitStack
+    ) -> None:
         self._journal, self._limit = journal, limit_bytes
-        self.tally = tally
+        self._pipeline = pipeline
+        self._count_into(tally)
         self._unstored: list[tuple[LogSpan, Tally]] = []
         self._points = journal.snapshots()
         self._writer = stack.enter_context(ThreadPoolExecutor(1, "beltwise snapshots"))
@@ -64,7 +67,7 @@ class Keeper:
     def size(self) -> int:
         return self._journal.end.volume - self._points[0].volume
 
-    def tend(self, pipeline: Pipeline, work: float, needed: int) -> bool:
+    def tend(self, work: float, needed: int) -> bool:
         """After a turn whose replay would take `work` seconds. Outputs from `needed` on must stay.
 
         Returns whether there is room for more.
@@ -76,7 +79,7 @@ class Keeper:
         overdue = self._work > _REPLAY_SECONDS or now - self._taken > _SECONDS_BETWEEN_SNAPSHOTS
         stretch = end.volume - self._stretch_start().volume > self._limit / _STRETCHES
         if (overdue or stretch) and not self._writing and end > self._points[-1] and now > self._retry:
-            self._begin(pipeline)
+            self._begin()
         while self.size > self._limit and len(self._points) > 1 and self._points[1].outputs <= needed:
             # The snapshot goes first, so that none outlives the log that follows it.
             if not remove(self._journal.snapshot_path(self._points[0])):
@@ -88,18 +91,17 @@ class Keeper:
         self._volume = end.volume
         return self.size <= self._limit
 
-    def snapshot(self, pipeline: Pipeline) -> None:
+    def snapshot(self) -> None:
         """Take one now, and wait for it."""
         if self._writing:
             self._collect()
         if self._journal.end not in self._points:
-            self._begin(pipeline)
+            self._begin()
             self._collect(must_succeed=not self._points)
 
-    def prepare_for(self, changes: list[Configure], pipeline: Pipeline) -> None:
+    def prepare_for(self, changes: list[Configure]) -> None:
         """Keep the models that will be replaced, and those that replace them, so that a rollback finds both."""
-        pipeline.listen(self.tally.recount)
-        self.snapshot(pipeline)
+        self.snapshot()
         with suppress(InputError, OSError):  # the next snapshot tries again, and reports it
             for change in changes:
                 for context, model in change.models.items():
@@ -118,13 +120,16 @@ class Keeper:
         is_recent = len(points) > 1 and points[-1].volume - points[-2].volume < self._limit / _STRETCHES
         return points[-2] if is_recent else points[-1]
 
-    def _begin(self, pipeline: Pipeline) -> None:
-        point, state, models = self._journal.end, pipeline.save(), pipeline.versions
+    def _count_into(self, tally: Tally) -> None:
+        self.tally = tally
+        self._pipeline.listen(tally.recount)
+
+    def _begin(self) -> None:
+        point, state, models = self._journal.end, self._pipeline.save(), self._pipeline.versions
         if point.position > self.tally.start.position:
-            self.tally.close(pipeline)
+            self.tally.close(self._pipeline)
             self._unstored.append((LogSpan(self.tally.start, place_of(point)), self.tally))
-            self.tally = Tally(place_of(point))
-        pipeline.listen(self.tally.recount)
+            self._count_into(Tally(place_of(point)))
 
         def write() -> Point:
             while self._unstored:  # first, since the snapshot lets the log before it be dropped

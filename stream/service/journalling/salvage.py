@@ -22,14 +22,13 @@ from beltwise.stream.service.journalling.totals import LogSpan, Place, Totals, s
 from beltwise.stream.service.journalling.versions import model_versions
 from beltwise.stream.service.journalling.watermark import (
     ITEMS_SKIPPED,
+    SPARE_ITEM_NUMBERS,
     WATERMARK_FILE,
     Point,
     Watermark,
     read_watermark,
 )
 
-_SPARE_ITEM_NUMBERS = 10_000_000
-"""Skipped beyond all that are known to be used, since after a power cut the watermark can be half a minute behind."""
 _RECORDS_A_COMMIT = 1000
 
 
@@ -190,8 +189,8 @@ def _rebuild(remains: _Remains, journal: Journal) -> tuple[str, int]:
         report += " A source may be back in an earlier context: a `Sender` mends that, and others must name it again."
     if not (remains.is_current and "stream" in marks):
         used = [source.next_item for source in pipeline.state.sources.values()]
-        first_item = max([end.outputs + (marks.get(ITEMS_SKIPPED) or 0), *used]) + _SPARE_ITEM_NUMBERS
-        pipeline.number_items_from(first_item)
+        first_item = max([end.outputs + (marks.get(ITEMS_SKIPPED) or 0), *used]) + SPARE_ITEM_NUMBERS
+        pipeline.state.number_items_from(first_item)
         marks[ITEMS_SKIPPED] = first_item - end.outputs
         report += f" Item numbers go on from {first_item:,}."
     pipeline.counts["outputs_damaged"] += lost

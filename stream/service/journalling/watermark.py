@@ -5,6 +5,7 @@ commit without a word. Only a record in another file can show that.
 """
 
 import struct
+import threading
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,11 +14,16 @@ from typing import NamedTuple
 
 from msgspec import Struct, msgpack
 
+from beltwise.detectors.archive import sync
 from beltwise.detectors.errors import file_error
 
 WATERMARK_FILE = "journal.watermark"
 ITEMS_SKIPPED = "items skipped"
 """A mark. No item number is above the count of outputs plus this."""
+SPARE_ITEM_NUMBERS = 10_000_000
+"""Skipped beyond all that are known to be used, once commits are lost. The watermark is never so far behind."""
+_SECONDS_BETWEEN_SYNCS = 0.25
+"""Short, and yet few flushes beside the journal's own, of which a busy line has hundreds a second."""
 _LASTING_MARKS = ("stream", ITEMS_SKIPPED)
 _MARKS_KEPT = 64
 """Enough for the clients that are active, and few enough to write after every commit."""
@@ -57,15 +63,20 @@ def read_watermark(folder: Path) -> Watermark | None:
 
 
 class WatermarkWriter:
-    """It writes after the commit and does not sync. So after a power cut it may be behind, but it is never ahead."""
+    """It writes after the commit, so it is never ahead. A thread syncs it soon after, for which no turn waits."""
 
     def __init__(self, folder: Path) -> None:
+        self._path = folder / WATERMARK_FILE
         self._marks: dict[str, int | None] = {}
         try:
-            (folder / WATERMARK_FILE).touch()
-            self._file = (folder / WATERMARK_FILE).open("r+b", buffering=0)
+            self._path.touch()
+            self._file = self._path.open("r+b", buffering=0)
         except OSError as error:
-            raise file_error(folder / WATERMARK_FILE, error, "check its owner and its rights") from None
+            raise file_error(self._path, error, "check its owner and its rights") from None
+        self._is_synced = True
+        self._closing = threading.Event()
+        self._syncer = threading.Thread(target=self._keep_synced, name="beltwise watermark", daemon=True)
+        self._syncer.start()
 
     def write(self, end: Point, revision: int, changed: Mapping[str, int | None]) -> None:
         marks = self._marks
@@ -78,6 +89,20 @@ class WatermarkWriter:
         with suppress(OSError):  # the commit stands, and the next one reports a full disk
             self._file.seek(0)
             self._file.write(_HEADER.pack(zlib.crc32(body), len(body)) + body)
+        self._is_synced = False
 
     def close(self) -> None:
+        self._closing.set()
+        self._syncer.join()
         self._file.close()
+
+    def _keep_synced(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._closing.wait(_SECONDS_BETWEEN_SYNCS)
+            if not self._is_synced:
+                self._is_synced = True  # first, so that a write during the sync gets another
+                try:
+                    sync(self._path)
+                except OSError:  # a disk that fails here fails the next commit too, which reports it
+                    self._is_synced = False

@@ -92,6 +92,38 @@ def test_a_named_receiver_takes_nothing_from_one_without_a_name(serve, ipc, jour
         assert items(actuator, 400) == list(range(100, 500))
 
 
+def test_two_programs_without_names_each_keep_their_place(serve, ipc, monkeypatch):
+    def receiver_of(program):
+        monkeypatch.setattr("sys.orig_argv", ["python", program])
+        return Receiver(ipc())
+
+    served = serve()
+    feed(ipc())
+    with receiver_of("ejector.py") as ejector, receiver_of("logger.py") as logger:
+        items(logger, 500), items(ejector, 100)
+    served.stop()
+    serve()
+    with receiver_of("ejector.py") as ejector:
+        assert items(ejector, 400) == list(range(100, 500))
+
+
+def test_one_program_takes_over_from_another_that_has_gone(serve, ipc, monkeypatch):
+    serve()
+    feed(ipc())
+    for turn, program in enumerate("abab"):
+        monkeypatch.setattr("sys.orig_argv", ["python", program])
+        with Receiver(ipc()) as receiver:
+            assert items(receiver, 1) == [turn]
+
+
+def test_receivers_that_cannot_be_told_apart_are_logged(serve, ipc, caplog):
+    serve()
+    feed(ipc())
+    with Receiver(ipc()) as one, Receiver(ipc()) as other:
+        items(one, 1), items(other, 1)
+    assert "cannot be told apart" in caplog.text
+
+
 def test_watch_may_stand_in_for_the_actuator(serve, ipc, command):
     serve()
     feed(ipc())

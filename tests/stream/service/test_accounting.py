@@ -24,9 +24,9 @@ def commit_late(journal, entries, records, marks):
 Journal.commit = commit_late
 """
 KEEPING_ITEM_NUMBERS = """
-from beltwise import Pipeline
+from beltwise.stream.pipeline.state import State
 
-Pipeline.number_items_from = lambda pipeline, number: None
+State.number_items_from = lambda state, number: None
 """
 
 

@@ -3,7 +3,7 @@
 import random
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import closing, nullcontext
 from itertools import islice
 
 import numpy as np
@@ -11,6 +11,7 @@ import pytest
 
 from beltwise import InputError, Receiver, Sender
 from beltwise.stream.outputs import Decisions
+from beltwise.stream.service.journalling import watermark
 from beltwise.stream.service.journalling.journal import Journal
 
 FRAMES = np.random.default_rng(1).normal(size=(1000, 2)) + 6 * (np.arange(1000) % 2)[:, None]
@@ -200,3 +201,39 @@ def test_without_a_watermark_a_salvage_does_not_claim_that_all_is_kept(serve, co
     assert "All that was learnt" not in report
     assert "may be lost" in report
     assert "earlier context" in report
+
+
+def test_the_watermark_reaches_the_disk_soon_after_each_commit(serve, ipc, until, monkeypatch, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    monkeypatch.setattr(watermark, "sync", lambda path: shutil.copy(path, disk))
+    serve()
+    with Sender(ipc()) as sender:
+        sender.send(FRAMES)
+    until(lambda: (synced := watermark.read_watermark(disk)) and synced.end.outputs == len(FRAMES))
+
+
+@pytest.mark.parametrize("witness", ["sender", "receiver"])
+def test_a_client_shows_a_loss_that_the_watermark_missed(serve, ipc, tmp_path, witness):
+    served = serve(state=tmp_path / "first")
+    with Sender(ipc(), timeout=30) as sender, Receiver(ipc(), name="gate", timeout=30) as gate:
+        sender.send(FRAMES[:10])
+        sender.flush()
+        served.status()
+        shutil.copytree(served.state, tmp_path / "state", ignore=shutil.ignore_patterns("control", "*-shm"))
+        sender.send(FRAMES[10:30])
+        had = [each["item"] for each in islice(gate, 30 if witness == "receiver" else 10)]
+        sender.flush()
+        position = gate.position
+        gate.close()
+        served.stop()
+        served = serve()
+        with Receiver(ipc(), name="gate", start=position, timeout=30) as gate:
+            assert gate.receive(0.1) is None
+            with nullcontext(sender) if witness == "sender" else Sender(ipc()) as later:
+                later.send(FRAMES[:5])
+                later.flush()
+            new = [each["item"] for each in islice(gate, 5)]
+    assert had == list(range(len(had)))
+    assert new == list(range(10_000_010, 10_000_015))
+    assert [each.event for each in gate.events] == ["journal_shortfall"]
+    assert (served.count("journal_shortfalls"), gate.lost) == (1, 0)
