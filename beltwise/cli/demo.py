@@ -16,12 +16,14 @@ def demo(
     ] = None,
 ) -> None:
     """Run a simulated line into the service, over real sockets, and compare what it does with the truth."""
+    from beltwise.demo.compiling_ahead import compiling_ahead
     from beltwise.demo.pump import run_pump_demo
     from beltwise.demo.show import run_demo
     from beltwise.simulators import is_pump
 
     log.addFilter(lambda record: getattr(record, "reason", None) != "waiting")  # the service is its own, and coming
-    if is_pump(line):
-        run_pump_demo(line, items or 20_000)
-    else:
-        run_demo(line, items or 50_000)
+    with compiling_ahead():
+        if is_pump(line):
+            run_pump_demo(line, items or 20_000)
+        else:
+            run_demo(line, items or 50_000)

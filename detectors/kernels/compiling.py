@@ -24,41 +24,60 @@ class _Deferred:
         self.__call__ = self._first_call
 
     @cached_property
-    def _made(self) -> Any:
+    def made(self) -> Any:
         return self._make()
 
     @cached_property
+    def _callee(self) -> Any:
+        """What a kernel calls."""
+        return self.made
+
+    @cached_property
     def _numba_type_(self) -> Any:
-        return _loaded("compiler").type_of(self._made)
+        return _loaded("compiler").type_of(self._callee)
 
     def _first_call(self, *arguments: Any, **named: Any) -> Any:
-        self.__call__ = self._made
-        return self._made(*arguments, **named)
+        self.__call__ = self.made
+        return self.made(*arguments, **named)
 
 
-def _deferred(function: FunctionT, maker: str, **options: Any) -> FunctionT:
-    deferred: Any = _Deferred(lambda: getattr(_loaded("compiler"), maker)(function, **options))
+class _Kernel(_Deferred):
+    @cached_property
+    def _callee(self) -> Any:
+        return _loaded("linking").call_by_name(self.made.py_func)
+
+
+def _kernel(function: FunctionT, may_allocate: bool) -> FunctionT:
+    deferred = _Kernel(lambda: _loaded("compiler").cached(function, may_allocate))
+    return cast(FunctionT, update_wrapper(deferred, function))
+
+
+def _inlined(function: FunctionT, **options: Any) -> FunctionT:
+    deferred = _Deferred(lambda: _loaded("compiler").inlined(function, **options))
     return cast(FunctionT, update_wrapper(deferred, function))
 
 
 def kernel(function: FunctionT) -> FunctionT:
-    """Compile a function that Python calls. It may call those in this folder, and in its own file."""
-    return _deferred(function, "cached", may_allocate=True)
+    """Compile a function that Python or other kernels call.
+
+    It may call those in its own file, in this folder, and in its own folder if that is named `kernels`.
+    """
+    return _kernel(function, may_allocate=True)
 
 
 def bare_kernel(function: FunctionT) -> FunctionT:
     """A kernel that makes no array, and so spends no time on counting references."""
-    return _deferred(function, "cached", may_allocate=False)
+    return _kernel(function, may_allocate=False)
 
 
 def inlined(function: FunctionT) -> FunctionT:
     """Compile a function into its callers. Like a bare kernel, it makes no array, and must return none."""
-    return _deferred(function, "inlined")
+    return _inlined(function)
 
 
 def summing(function: FunctionT) -> FunctionT:
     """Like `inlined`, but its sums may be reordered, to run along vectors. Not for what must equal a tile's result."""
-    return _deferred(function, "inlined", fastmath={"reassoc", "contract"})
+    return _inlined(function, fastmath={"reassoc", "contract"})
 
 
 def instruction(name: str, *arguments: Any) -> Any:

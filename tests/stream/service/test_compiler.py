@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from beltwise.detectors.kernels.vectors.lanes import zero_tiles
+
 ONE_KERNEL = """
 import logging
 from beltwise.detectors.kernels.vectors.lanes import zero_tiles
@@ -33,11 +35,16 @@ def test_a_damaged_cache_is_compiled_anew(tmp_path):
         return content[:999] + bytes([content[999] ^ 1]) + content[1000:]
 
     assert "the first time only" in said_by_one_kernel(NUMBA_CACHE_DIR=tmp_path)
-    for pattern, harm in (("*.nbi", lambda content: b""), ("*.nbc", with_a_flipped_bit)):
-        for path in tmp_path.rglob(pattern):
-            path.write_bytes(harm(path.read_bytes()))
+    for kernel, harm in (("zero_tiles", lambda content: b""), ("allocate", with_a_flipped_bit)):  # caller and callee
+        (path,) = tmp_path.rglob(f"*.{kernel}-*.nbc")
+        path.write_bytes(harm(path.read_bytes()))
         assert "Compiling" in said_by_one_kernel(NUMBA_CACHE_DIR=tmp_path)
     assert "Compiling" not in said_by_one_kernel(NUMBA_CACHE_DIR=tmp_path)
+
+
+def test_an_error_in_a_kernel_reaches_the_caller_of_its_caller():
+    with pytest.raises(ValueError, match="negative dimensions"):
+        zero_tiles(-1, 2)
 
 
 @pytest.mark.parametrize(
