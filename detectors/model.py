@@ -22,9 +22,9 @@ from beltwise.detectors.feed import Feed
 from beltwise.detectors.flags import Flag, flag_names
 from beltwise.detectors.frontend.rows import RowFrontEnd
 from beltwise.detectors.kernels.compiling import Fields
-from beltwise.detectors.kernels.online.trackers import Trackers
 from beltwise.detectors.kernels.scoring import ScoringParameters, blend_terms, score_items
 from beltwise.detectors.kernels.threads import in_parallel
+from beltwise.detectors.kernels.trackers import Trackers
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.parts.calibration import Calibration, Novelty
 from beltwise.detectors.parts.discrete import NEVER, Discrete

@@ -10,7 +10,7 @@ from msgspec import UNSET
 from beltwise.detectors.arrays import Ints, Values
 from beltwise.detectors.decisions.policy import GOOD
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.kernels.online.trackers import TRACKERS
+from beltwise.detectors.kernels.trackers import TRACKERS
 from beltwise.detectors.model import MODEL_FORMAT, Model
 from beltwise.detectors.online.tracking import empty_trackers
 from beltwise.detectors.parts.items import column_names

@@ -9,8 +9,8 @@ from beltwise.detectors.arrays import Bits, Floats, Ints
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
 from beltwise.detectors.kernels.densities import Mixtures, add_scores
-from beltwise.detectors.kernels.online.trackers import Trackers, score_trackers
 from beltwise.detectors.kernels.tiles import tile_rows, untile
+from beltwise.detectors.kernels.trackers import Trackers, score_trackers
 from beltwise.detectors.kernels.vectors.lanes import allocate, zero_tiles
 
 _NOVEL, _INFINITE, _BLANK = int(Flag.NOVEL), int(Flag.INFINITE), int(Flag.BLANK)

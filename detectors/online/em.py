@@ -8,8 +8,8 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.fitting.expectation import gather
-from beltwise.detectors.kernels.online.em_step import WeightedTiles, absorb, bounded_tiles, update
 from beltwise.detectors.model import Model
+from beltwise.detectors.online.kernels.em_step import WeightedTiles, absorb, bounded_tiles, update
 from beltwise.detectors.parts.statistics import Statistics
 
 _LEAST_COUNT = 1e-6

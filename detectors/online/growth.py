@@ -13,7 +13,7 @@ from beltwise.detectors.arrays import Floats
 from beltwise.detectors.decisions.policy import UNKNOWN
 from beltwise.detectors.kernels.fitting.expectation import share_out
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
-from beltwise.detectors.kernels.online.trackers import DEGREES_OF_FREEDOM
+from beltwise.detectors.kernels.trackers import DEGREES_OF_FREEDOM
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label, name_of
 from beltwise.detectors.online import tracking

@@ -8,12 +8,12 @@ from msgspec import Struct, field, structs
 
 from beltwise.detectors.archive import copied
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.kernels.online.blending import Blend, judge_label, noted_terms
-from beltwise.detectors.kernels.online.single import blend_one, blend_with_gaps, likeliest_class
-from beltwise.detectors.kernels.online.trackers import track
+from beltwise.detectors.kernels.trackers import track
 from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
 from beltwise.detectors.online import growth, pooling, tracking, warm_up
+from beltwise.detectors.online.kernels.blending import Blend, judge_label, noted_terms
+from beltwise.detectors.online.kernels.single import blend_one, blend_with_gaps, likeliest_class
 from beltwise.detectors.online.members import MemberUpdater
 from beltwise.detectors.online.pooling import PeerStatistics, Pool
 from beltwise.detectors.online.sampling_error import SamplingError

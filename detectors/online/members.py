@@ -10,9 +10,9 @@ from msgspec import Struct, field
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.densities import Mixtures
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
-from beltwise.detectors.kernels.online.single import PlainArrays, update_class
 from beltwise.detectors.model import Model
 from beltwise.detectors.online import em, growth, warm_up
+from beltwise.detectors.online.kernels.single import PlainArrays, update_class
 from beltwise.detectors.online.pooling import Pool
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed

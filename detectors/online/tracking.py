@@ -6,8 +6,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.kernels.densities import padded
-from beltwise.detectors.kernels.online.blending import PRIOR_HALF_LIVES, Blend, settle_priors
-from beltwise.detectors.kernels.online.trackers import (
+from beltwise.detectors.kernels.trackers import (
     DEGREES_OF_FREEDOM,
     ROWS,
     SCATTER_HALF_LIFE,
@@ -15,6 +14,7 @@ from beltwise.detectors.kernels.online.trackers import (
     Trackers,
     refactorise,
 )
+from beltwise.detectors.online.kernels.blending import PRIOR_HALF_LIVES, Blend, settle_priors
 from beltwise.detectors.parts.member import Member, log_norms
 
 TERMS = 1 + len(TRACKERS) + len(PRIOR_HALF_LIVES)

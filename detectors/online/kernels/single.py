@@ -12,11 +12,11 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined, kernel
 from beltwise.detectors.kernels.fitting.factors import place
 from beltwise.detectors.kernels.missing.projection import missing_features, project_out, span
-from beltwise.detectors.kernels.online.blending import PRIOR_HALF_LIVES, Blend
-from beltwise.detectors.kernels.online.trackers import DEGREES_OF_FREEDOM, TRACKERS, Trackers
 from beltwise.detectors.kernels.tiles import CENTRE, GAIN
+from beltwise.detectors.kernels.trackers import DEGREES_OF_FREEDOM, TRACKERS, Trackers
 from beltwise.detectors.kernels.vectors.lanes import WIDTH
 from beltwise.detectors.kernels.vectors.products import squared_gap
+from beltwise.detectors.online.kernels.blending import PRIOR_HALF_LIVES, Blend
 
 PlainArrays: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 """Transform steps; counts, means and scatters; whiteners, offsets and log scales; and (3, features) of scratch."""
