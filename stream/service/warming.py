@@ -33,3 +33,5 @@ def warm_up(pipeline: Pipeline) -> None:
         scratch.process([first, first, *labels, second, Handling("false", 1, "a trial"), Stop()])
         if reference := scratch.drift_reference(context):
             reference.diagnose(reference.centre.repeat(2, axis=0), no_correction(reference.centre.shape[1]))
+    for each in scratch.state.model_states.values():  # labels wait for a block to fill, or for a snapshot
+        each.learner.snapshot(scratch.settings.learning)

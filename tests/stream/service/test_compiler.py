@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import beltwise
 from beltwise.detectors.kernels.vectors.lanes import zero_tiles
 
 ONE_KERNEL = """
@@ -68,3 +70,33 @@ def test_clients_and_control_commands_load_no_compiler(serve, cli, model, ipc, t
     assert "zmq" in imported
     assert "numba" not in imported
     assert "llvmlite" not in imported
+
+
+LOADED_AFTER_WARMING = """
+import sys
+import numpy as np
+import beltwise
+from beltwise.detectors.kernels.caching import KernelCache
+from beltwise.stream.service.warming import warm_up
+
+line = beltwise.Pipeline(beltwise.load(sys.argv[1]))
+warm_up(line)
+load = KernelCache.load_overload
+KernelCache.load_overload = lambda cache, *asked: print(cache) or load(cache, *asked)
+rng = np.random.default_rng(0)
+for item in range(600):
+    frame = rng.normal(size=2) + 100 + 3 * (item % 2) + 4 * (item > 300)
+    line.push(np.where(rng.random(2) < 0.05, np.nan, frame))
+    line.label(item, item % 2)
+line.label(0, 1)
+line.status(), line.models
+"""
+
+
+@pytest.mark.parametrize("settings", [{}, {"covariance": "full"}])
+def test_a_running_line_never_waits_for_the_compiler(tmp_path, settings):
+    y = np.arange(10_000) % 2
+    X = np.random.default_rng(1).normal(size=(len(y), 2)) + 100 + 3 * y[:, None]
+    beltwise.fit(X, y, **settings).save(tmp_path / "line.model")
+    late = subprocess.check_output([sys.executable, "-c", LOADED_AFTER_WARMING, tmp_path / "line.model"], text=True)
+    assert not late
