@@ -352,12 +352,15 @@ class Model:
         return rule
 
 
-class HMM(msgspec.Struct, frozen=True, eq=False):
+class HMM(msgspec.Struct, frozen=True, eq=False, omit_defaults=True):
     """A hidden Markov model that finds a model's items among the frames. It does not learn on the line."""
 
     topology: Topology = msgspec.field(name="chain")
     emissions: Model
     """Its classes are the topology's phases."""
+    idle_frames: Floats | None = None
+    """Readings at which the emissions' used features all rested in training, as those of a machine that is off do.
+    None if that was not noted."""
 
     @property
     def chain(self) -> Topology:

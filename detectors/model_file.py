@@ -119,6 +119,7 @@ def _checks(model: Model) -> Iterator[tuple[str, bool]]:
         kinds = len(np.atleast_1d(topology.follow))
         yield from _checks(hmm.emissions)
         yield "phases", hmm.emissions.features == model.features and _finite(topology.kind, phases)
+        yield "idle frames", hmm.idle_frames is None or hmm.idle_frames.shape[1:] == (len(hmm.emissions.used_columns),)
         yield "kinds", np.array_equal(np.unique(topology.kind), range(kinds)) and all(np.diff(topology.kind) >= 0)
         yield "durations", _finite(topology.min_frames, phases) and _indices(topology.min_frames - 1, 256)
         yield "chances to stay", _finite(topology.stay, phases) and all((topology.stay > 0) & (topology.stay < 1))

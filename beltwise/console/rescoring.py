@@ -16,7 +16,6 @@ from beltwise.detectors.model import Model
 from beltwise.stream.evaluation.alarm_trend import scores_and_limit
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.layout import ContextPlan
-from beltwise.stream.pipeline.segmentation import through_front_end
 
 _FRAMES_IN_A_BLOCK = 2048
 """Smaller blocks are joined up to this, and larger ones are run in such parts."""
@@ -49,7 +48,7 @@ class Rescoring:
         )
         if part.start and self.place > self._began:
             self._front.interrupt(self._state)
-        features, _ = through_front_end(self._plan, part, self._state)
+        features, _ = self._plan.features_of(part, self._state)
         self._places.append((features.seq or 0) + self._plan.stride * np.arange(len(features.x)))
         self._scores.append(scores_and_limit(self._plan, self._model, features.x)[0])
         self.place += len(part.x)

@@ -24,6 +24,8 @@ from beltwise.detectors.training.settings import Training
 
 STRETCHES = 12
 """A recording is cut into so many, which are held out whole, since neighbouring frames give each other away."""
+_MOST_IDLE_FRAMES = 8
+"""A machine has few ways to be off."""
 _SHARED_SETTINGS = {"covariance", "components", "projection", "discrete", "seed"}
 """Those of the classifier that also hold for the emissions."""
 _FOLDS = 4
@@ -87,7 +89,15 @@ def fit_emissions(dataset: Dataset, phase: Ints, topology: Topology, lag: int, t
         used = [name for at, name in enumerate(features) if at in model.used_columns or at not in continuous]
         which = "every feature" if len(used) == len(features) else f"{len(used)} of the features, {listing(used)}"
         notes = [f"The HMM finds items by {which}, with {_DENSITIES[form.covariance]}."]
-    return HMM(topology, replace(model, profile=None, report=tuple(notes)))
+    return HMM(
+        topology, replace(model, profile=None, report=tuple(notes)), _idle(dataset.frames[:, model.used_columns])
+    )
+
+
+def _idle(frames: Floats) -> Floats:
+    """The frames that most often came twice in a row."""
+    repeated, counts = np.unique(frames[1:][(frames[1:] == frames[:-1]).all(axis=1)], axis=0, return_counts=True)
+    return repeated[np.argsort(-counts, kind="stable")[:_MOST_IDLE_FRAMES]]
 
 
 class _Decoding:

@@ -1,6 +1,6 @@
 """What follows from settings and models alone: the channels of a frame, and the path that each context takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -9,19 +9,20 @@ import msgspec
 import numpy as np
 
 from beltwise.configs.line import Context, LineSettings
-from beltwise.detectors.arrays import Ints
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.frontend.preprocessor import Preprocessor
+from beltwise.detectors.frontend.preprocessor import FrontState, Preprocessor
 from beltwise.detectors.frontend.settings import Channel, FrontEnd
 from beltwise.detectors.join import Join
 from beltwise.detectors.model import HMM, Model
 from beltwise.detectors.online.settings import Learning
+from beltwise.detectors.rows import sealed
 from beltwise.detectors.segmenters.kinds import EACH_FRAME
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.tags import Tags
-from beltwise.stream.log import Labelling, Sample
+from beltwise.stream.log import Block, Labelling, Sample
 from beltwise.stream.readings.holding import Timing, require_known_tags
 
 MAIN = ""
@@ -65,6 +66,13 @@ class ContextPlan:
         names = (*self.features, str(self.segmenting.watched_channel))
         return [names[at] for at in self.essential_columns]
 
+    @cached_property
+    def idle_frames(self) -> Floats:
+        """Where the essential channels may rest. A row without columns allows any rest, for an HMM that cannot say."""
+        if not (self.hmm and self.segmenting.hmm_settings):
+            return sealed(np.empty((0, 0)))
+        return sealed(np.empty((1, 0)) if self.hmm.idle_frames is None else self.hmm.idle_frames)
+
     @property
     def stride(self) -> int:
         return self.front.stride if self.front else 1
@@ -81,6 +89,15 @@ class ContextPlan:
             return False
         is_windowed = self.front is not None and self.front.span > 1
         return not self.segmenting.items_are_given or self.segmenting.min_frames > 1 or is_windowed
+
+    def features_of(self, block: Block, front: FrontState | None) -> tuple[Block, Sequence[tuple[str, str]]]:
+        """The block as the segmenter gets it, with the changes in the channels' health."""
+        changes: Sequence[tuple[str, str]] = ()
+        if self.columns is not None:
+            block = block.reframed(block.x[:, self.columns], block.seq or 0)
+        if self.front and front:
+            block, changes = self.front.apply(block, front)
+        return block if self.kept is None else block.reframed(block.x[:, self.kept], block.seq or 0), changes
 
     def reads_like(self, other: "ContextPlan") -> bool:
         """Whether a source can go over to the other with its front end and the frames of its open item."""

@@ -18,6 +18,8 @@ class Pause(Struct):
 
     time: float
     """The sender's latest before the silence, in seconds."""
+    is_a_stop: bool = False
+    """The line stopped listening, so the source may not have paused at all."""
 
     def hides_a_border(self, block: Block, item: OpenItem, settings: Segmenting) -> bool | None:
         """Whether another object may have begun in the silence, by the block that ends it. None if nothing tells."""

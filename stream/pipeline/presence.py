@@ -1,13 +1,11 @@
 """The health of the channels by which a segmenter finds items. When they fail, no item is left to check."""
 
-from typing import Self
-
 import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Floats, Ints
-from beltwise.detectors.kernels.compiling import bare_kernel
-from beltwise.detectors.model import HMM
+from beltwise.detectors.kernels.compiling import bare_kernel, inlined
+from beltwise.detectors.rows import sealed
 
 _HEALTH_NAMES = ("healthy", "silent", "stuck")
 _HEALTHY, _SILENT, _STUCK = range(3)
@@ -17,12 +15,21 @@ _FAILED_FRAMES = 100
 _REST_FRAMES, _MOST_AT_REST, _LEAST_SEEN = 5, 0.02, 500
 """A light barrier, or a scale that shows exactly 0, rests whenever the belt is empty. So only a channel that has been
 seen for long, and has hardly ever kept a value beyond five frames, can be stuck."""
-_CONSTANT = 1e-12
-"""A variance, as a share of the largest among an HMM's states."""
+
+
+@inlined
+def _is_idle(state: Floats, idle_frames: Floats) -> bool:
+    for idle in range(len(idle_frames)):
+        equal = 0
+        for at in range(idle_frames.shape[1]):
+            equal += idle_frames[idle, at] == state[_READINGS + at]
+        if equal == idle_frames.shape[1]:
+            return True
+    return False
 
 
 @bare_kernel
-def _follow(frames: Floats, start: int, columns: Ints, counts_blanks: bool, state: Floats) -> int:
+def _follow(frames: Floats, start: int, columns: Ints, counts_blanks: bool, idle_frames: Floats, state: Floats) -> int:
     """Take frames from `start` until one changes the health. Returns the row after it, or 0 if none does."""
     for row in range(start, len(frames)):
         is_blank, has_moved = True, False
@@ -38,7 +45,7 @@ def _follow(frames: Floats, start: int, columns: Ints, counts_blanks: bool, stat
                 state[_SEEN] += state[_REPEATS] + 1
                 state[_RESTED] += max(state[_REPEATS] + 1 - _REST_FRAMES, 0)
             state[_REPEATS] = 0
-        elif not is_blank:
+        elif not is_blank and not _is_idle(state, idle_frames):
             state[_REPEATS] += 1
         never_rests = state[_SEEN] >= _LEAST_SEEN and state[_RESTED] < _MOST_AT_REST * state[_SEEN]
         health = _STUCK if never_rests and state[_REPEATS] >= _FAILED_FRAMES else _HEALTHY
@@ -54,27 +61,15 @@ class PresenceHealth(Struct):
 
     state: Floats = field(default_factory=lambda: np.zeros(_READINGS))
 
-    @classmethod
-    def under(cls, hmm: HMM | None) -> Self:
-        """If one of its states was constant in training, as a machine is that is off, no rest is a fault."""
-        health = cls()
-        if hmm and hmm.emissions.members:
-            statistics = hmm.emissions.primary.statistics
-            is_seen = statistics.counts > _REST_FRAMES
-            variances = statistics.squares[is_seen] / statistics.counts[is_seen, None]
-            if (variances <= _CONSTANT * variances.max(axis=0, initial=0.0)).all(axis=1).any():
-                health.state[_RESTED] = np.inf
-        return health
-
     @property
     def health(self) -> str:
         return _HEALTH_NAMES[int(self.state[_HEALTH])]
 
-    def changes(self, frames: Floats, columns: Ints, counts_blanks: bool) -> list[str]:
-        """Take the frames, which are sealed. Returns each health that they lead to."""
+    def changes(self, frames: Floats, columns: Ints, counts_blanks: bool, idle_frames: Floats) -> list[str]:
+        """Take the frames, and return each health that they lead to. A rest at one of the `idle_frames` is no fault."""
         if len(self.state) != _READINGS + len(columns):
             self.state = np.append(self.state[:_READINGS], np.full(len(columns), np.nan))
         healths, row = [], 0
-        while row := _follow(frames, row, columns, counts_blanks, self.state):
+        while row := _follow(sealed(frames), row, columns, counts_blanks, idle_frames, self.state):
             healths.append(self.health)
         return healths

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,10 +10,7 @@ import numpy as np
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.explain.blame import blamed
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.frontend.preprocessor import FrontState
 from beltwise.detectors.model import Model
-from beltwise.detectors.rows import sealed
-from beltwise.detectors.segmenters.base import AnySegmenter
 from beltwise.detectors.segmenters.interface import Abnormal, Background, Ended, Item, Normal, Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.stream.log import Block
@@ -25,6 +21,7 @@ from beltwise.stream.pipeline.alarm_watch import AlarmWatch
 from beltwise.stream.pipeline.backlog import Backlog
 from beltwise.stream.pipeline.decider import Decider
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
+from beltwise.stream.pipeline.handover import first_frame, hands_over
 from beltwise.stream.pipeline.layout import MAIN, ContextPlan, Layout
 from beltwise.stream.pipeline.odometer import Odometer
 from beltwise.stream.pipeline.pause import Pause
@@ -148,6 +145,8 @@ class SegmentationStage:
                 self._collect(source.segmenter.settle(self._setup))
                 if source.segmenter.item:
                     self._collect(source.segmenter.item.cut_short(Flag.GAP))
+                    if self._plan.segmenting.finds_objects:  # keys and marks show a new object by themselves
+                        source.pause = source.pause or Pause(source.time, is_a_stop=True)
 
     def before_change(self, after: Layout, new_models: Collection[str]) -> None:
         """Before a change of settings or models. An open item goes on under the new ones wherever it can."""
@@ -281,10 +280,10 @@ class SegmentationStage:
         if not (item := source.segmenter.item):
             return
         detail: dict[str, object] = {"item": source.next_item - 1}
-        frame = self._first_frame(block, plan)
+        frame = first_frame(source, block, plan, plan)
         goes_on = source.segmenter.goes_on_in(frame, self._setup)
         hides_a_border = pause.hides_a_border(block, item, plan.segmenting)
-        if hides_a_border is None and source.segmenter.has_seen_a_border:
+        if hides_a_border is None and (source.segmenter.has_seen_a_border or pause.is_a_stop):
             item.presumed_rest = frame.copied()
             hides_a_border = False
         if hides_a_border is not False:
@@ -293,7 +292,7 @@ class SegmentationStage:
                 self._counts["items_maybe_split"] += 1
                 said = f"what follows the silence may be more of item {detail['item']}, and gets the fallback"
                 self._say("maybe_split", f"{said}; send `end` after each item, or raise segmenter.silence", detail)
-        elif goes_on:
+        elif goes_on and not pause.is_a_stop:
             self._counts["items_resumed"] += 1
             said = f"item {detail['item']} goes on after a silence, and was decided within {item.length} frames"
             self._say("resumed", f"{said}; to wait for all of an item, raise segmenter.silence", detail)
@@ -365,7 +364,7 @@ class SegmentationStage:
         source, before, after = self._source, self._plan, self._layout().plan_of(context)
         segmenter = source.segmenter
         self._collect(segmenter.catch_up(self._setup) if before.finds_like(after) else segmenter.settle(self._setup))
-        if not self._hands_over(segmenter, block, after):
+        if not hands_over(source, block, before, after, self._setup_for):
             self.close(source, "changed")
         is_kept = segmenter.item or before.segmenting == after.segmenting
         source.segmenter = segmenter.replaced_by(after.segmenting.start()) if is_kept else after.segmenting.start()
@@ -373,32 +372,6 @@ class SegmentationStage:
         self._restart(source, before)
         self._turn_to(source)
         self._report_context()
-
-    def _hands_over(self, segmenter: AnySegmenter, block: Block, after: ContextPlan) -> bool:
-        """Whether the open item goes on in that context. If it is cut by other means there, both must say so."""
-        before, item = self._plan, segmenter.item
-        if not (item and len(block.x) and before.segmenting.has_objects):
-            return False
-        if not before.finds_like(after):
-            frame = self._first_frame(block, before)
-            is_unread = len(before.essential_columns) and np.isnan(frame.x[0, before.essential_columns]).all()
-            if is_unread or not segmenter.goes_on_in(frame, self._setup):
-                return False
-        frame, heir = self._first_frame(block, after), segmenter.replaced_by(after.segmenting.start())
-        if not (after.segmenting.has_objects and heir.goes_on_in(frame, self._setup_for(after))):
-            item.flags |= 0 if before.finds_like(after) else Flag.GAP.value
-            return False
-        if not before.frames_like(after):
-            item.forget_frames(frame.x.shape[1])
-        return True
-
-    def _first_frame(self, block: Block, plan: ContextPlan) -> Block:
-        """As that plan would read it, on a copy of the front end. It is blank if it completes no window."""
-        front = self._source.front
-        front = deepcopy(front) if self._plan.cuts_like(plan) else plan.front.start() if plan.front else None
-        raw = block.reframed(block.x[:1], block.seq or 0, 0)
-        frame, _ = through_front_end(plan, raw, front)
-        return frame if len(frame.x) else raw.reframed(np.full((1, frame.x.shape[1]), np.nan), block.seq or 0)
 
     def _report_context(self) -> None:
         if fault := self._layout().fault_of(self._source.context):
@@ -414,16 +387,16 @@ class SegmentationStage:
         self._collect(source.segmenter.interrupt(lost, self._setup), "restart" if lost is None else "frames_lost")
 
     def _features(self, block: Block) -> Block:
-        block, changes = through_front_end(self._plan, block, self._source.front)
+        block, changes = self._plan.features_of(block, self._source.front)
         for channel, health in changes:
             self._report_health(channel, health, "and is treated as missing")
         return block
 
     def _check_presence(self, frames: Floats) -> None:
         source, plan = self._source, self._plan
-        source.presence = source.presence or PresenceHealth.under(plan.hmm)
-        # A front end reports blanks itself.
-        for health in source.presence.changes(sealed(frames), plan.essential_columns, counts_blanks=not plan.front):
+        source.presence = source.presence or PresenceHealth()
+        counts_blanks = not plan.front  # a front end reports them itself
+        for health in source.presence.changes(frames, plan.essential_columns, counts_blanks, plan.idle_frames):
             for channel in plan.essential_channels:
                 self._report_health(channel, health, "so no item can be found")
 
@@ -452,18 +425,6 @@ class SegmentationStage:
     def steady_items(self) -> int:
         self.flush()
         return self._decider.steady_items(self._source.slot)
-
-
-def through_front_end(
-    plan: ContextPlan, block: Block, front: FrontState | None
-) -> tuple[Block, Sequence[tuple[str, str]]]:
-    """As the segmenter gets it, with the changes in the channels' health."""
-    changes: Sequence[tuple[str, str]] = ()
-    if plan.columns is not None:
-        block = block.reframed(block.x[:, plan.columns], block.seq or 0)
-    if plan.front and front:
-        block, changes = plan.front.apply(block, front)
-    return block if plan.kept is None else block.reframed(block.x[:, plan.kept], block.seq or 0), changes
 
 
 def _context_in(layout: Layout, source: SourceState) -> str:

@@ -13,6 +13,7 @@ from beltwise.console.alarms import ScoreHistory
 from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
 from beltwise.detectors.errors import InputError
+from beltwise.stream.pipeline.layout import ContextPlan
 from tests.fixtures.tuning import cut_off, open_tab, press, retype, typed
 
 CHANNELS = ["flow", "<i>heat</i>", "speed"]
@@ -82,8 +83,13 @@ def test_the_preview_follows_a_pump_whose_levels_depend_on_the_sensitivity(comma
 
 def test_a_preview_runs_each_frame_once_in_slices_and_a_short_fault_stays_on_the_chart(monitor, feed, monkeypatch):
     monkeypatch.setattr(rescoring, "_SECONDS_IN_A_SLICE", -1)
-    run, through = [], rescoring.through_front_end
-    monkeypatch.setattr(rescoring, "through_front_end", lambda *given: run.append(len(given[1].x)) or through(*given))
+    run, features_of = [], ContextPlan.features_of
+
+    def noting(plan, block, front):
+        run.append(len(block.x))
+        return features_of(plan, block, front)
+
+    monkeypatch.setattr(ContextPlan, "features_of", noting)
     X, history, pipeline = readings(2, 20_000), ScoreHistory(), Pipeline(monitor)
     X[:3000], X[19_001:19_006, 2] = feed, 1400
     history.listen_to(pipeline)
@@ -93,7 +99,7 @@ def test_a_preview_runs_each_frame_once_in_slices_and_a_short_fault_stays_on_the
         while (view := history.view(None, [0.001, 0.02], None))["previewed"] < 1:
             shares.append(view["previewed"])
     assert len(shares) > 3
-    assert sum(run) == len(X)
+    assert sum(run) == 2 * len(X)  # once on the line, and once in the preview
     assert sorted(each["first"] for each in view["alarms"] if each["fate"] != "dropped") == raised(monitor, X, 0.02)
     view = history.view(None, [0.001], None)
     assert (view["channels"][0]["name"], min(view["channels"][0]["chart"]["data"][0]["y"])) == ("speed", 1400)

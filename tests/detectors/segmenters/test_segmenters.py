@@ -215,6 +215,18 @@ def test_a_machine_that_is_off_as_in_training_is_not_stuck(covariance):
     assert not pipeline.counts["channels_stuck"]
 
 
+def test_an_idle_that_training_hardly_saw_is_no_hang_and_a_hang_still_is(belt):
+    data = belt(100)
+    idle = data.frames[:1].round()
+    X = dict(zip(data.X, np.vstack([idle, idle, data.frames]).T, strict=True))
+    pipeline = beltwise.Pipeline(beltwise.fit(X, [None, None, *data.y], segmenter={"kind": "hmm"}, covariance="full"))
+    pipeline = beltwise.Pipeline.restore(pipeline.save())
+    for frame, is_stuck in ((idle, False), (data.frames[:1], True)):
+        pipeline.push(data.frames)
+        pipeline.push(frame.repeat(150, axis=0))
+        assert bool(pipeline.counts["channels_stuck"]) == is_stuck
+
+
 def test_a_key_that_is_nan_lies_between_items():
     pipeline = beltwise.Pipeline(beltwise.fit([[0.0], [1], [5], [7]], [0, 0, 1, 1]), segmenter={"kind": "key"})
     (decisions,) = pipeline.process([Block(np.zeros((5, 1)), key=[1.0, 1.0, np.nan, np.nan, 2.0], end=True)])

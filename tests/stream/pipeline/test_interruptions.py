@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import beltwise
+from beltwise.stream.log import Stop
 
 SILENCE = None
 A, B = {"key": "a"}, {"key": "b"}
@@ -96,6 +97,14 @@ def test_a_source_may_end_its_items_by_falling_silent(line, kind, steps, expecte
 def test_a_source_that_showed_a_border_only_once_loses_no_object(line, kind, border, block):
     decided, _ = play(line(kind), border, *[([5, 5], block), SILENCE] * 4)
     assert [(last - first, flag) for first, last, flag in decided] == [(1, "gap")] * 4
+
+
+@pytest.mark.parametrize("times", [(None, None), (1, 60)])
+def test_an_object_that_follows_a_stop_is_not_taken_for_the_rest_of_the_last(line, times):
+    pipeline = line()
+    pipeline.push([[5], [5]], time=times[0])
+    pipeline.process([Stop(resumes=True)])
+    assert play(pipeline, ([5, 5], {"time": times[1]}), SILENCE)[0] == [(2, 3, "gap")]
 
 
 def test_a_paused_source_needs_no_ticks(line):
