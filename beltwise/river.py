@@ -86,7 +86,11 @@ class BayesClassifier(base.Classifier):
         if (learner := self._learner) is None:
             return {}
         packed, values = self._packed(x, may_grow=False)
-        joint = self._joint(learner, packed, np.ndarray((1, len(values)), np.float64, packed))
+        row = np.ndarray((1, len(values)), np.float64, packed)
+        k, posterior = learner.plain_posterior(row, len(x) < len(values))
+        if k >= 0:
+            return dict(zip(self._labels, posterior.tolist(), strict=True))
+        joint = self._joint(learner, packed, row)
         peak = max(joint)
         odds = [math.exp(each - peak) for each in joint]
         mass = sum(odds)
@@ -96,11 +100,12 @@ class BayesClassifier(base.Classifier):
         if (learner := self._learner) is None:
             return None
         packed, values = self._packed(x, may_grow=False)
-        k, notes = learner.likeliest(row := np.ndarray((1, len(values)), np.float64, packed))
+        row = np.ndarray((1, len(values)), np.float64, packed)
+        k, notes = learner.likeliest(row) if self._is_adaptive else learner.plain_posterior(row, len(x) < len(values))
         if k < 0:
             joint = self._joint(learner, packed, row)
             k = joint.index(max(joint))
-        elif notes is not None:
+        elif self._is_adaptive:
             self._note(packed, notes)
         return self._labels[k]
 
@@ -122,9 +127,9 @@ class BayesClassifier(base.Classifier):
             self._index()
             return
         notes = self._noted.pop(packed, None) if self._is_adaptive else _NO_NOTES
-        learner.learn(
-            LabelledExample(row, k, self._scores(learner, row)[1] if notes is None else notes), self._settings
-        )
+        if notes is None:
+            _, notes = self._scores(learner, row)
+        learner.learn(LabelledExample(row, k, notes, has_gaps=math.isnan(size)), self._settings)
 
     def _joint(self, learner: Learner, packed: bytes, row: Floats) -> list[float]:
         """Each class's log-likelihood plus its log prior."""
@@ -138,7 +143,7 @@ class BayesClassifier(base.Classifier):
         if not self._is_adaptive:
             return learner.model.scores(row)[0][0], _NO_NOTES
         k, notes = learner.likeliest(row)
-        if k >= 0 and notes is not None:
+        if k >= 0:
             return learner.model.blend @ notes[: len(learner.model.blend)], notes
         scores, terms = learner.model.scores(row)
         return scores[0], learner.notes(terms, self._settings)[0]

@@ -13,7 +13,7 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.names import Label
 from beltwise.detectors.online import growth, pooling, tracking, warm_up
 from beltwise.detectors.online.kernels.blending import Blend, judge_label, noted_terms
-from beltwise.detectors.online.kernels.single import blend_one, blend_with_gaps, likeliest_class
+from beltwise.detectors.online.kernels.single import blend_one, blend_with_gaps, posterior_one, posterior_with_gaps
 from beltwise.detectors.online.members import MemberUpdater
 from beltwise.detectors.online.pooling import PeerStatistics, Pool
 from beltwise.detectors.online.sampling_error import SamplingError
@@ -37,6 +37,8 @@ class LabelledExample(Struct, gc=False):
     prior_weight: float = 1.0
     """For all that compares classes: the priors and the blend."""
     is_novel: bool = False
+    has_gaps: bool = False
+    """A caller who knows that a value is missing gets the same update sooner."""
 
 
 class Learner(MemberUpdater, kw_only=True):
@@ -137,12 +139,18 @@ class Learner(MemberUpdater, kw_only=True):
             return noted_terms(terms, np.log(self.model.shares)[None], tracking.TERMS)
         return _NO_NOTES
 
-    def likeliest(self, row: Floats) -> tuple[int, Floats | None]:
-        """A quick path for a model that began with nothing: a row's class and its notes, or -1 if it does not apply."""
-        if self._is_plain and not self.baseline:
-            return likeliest_class(row, self._arrays), None
+    def plain_posterior(self, row: Floats, has_gaps: bool) -> tuple[int, Floats]:
+        """A quick path for one full Gaussian a class, learnt from nothing: a row's class, or -1 if it does not apply,
+        and its posterior, which the next call overwrites."""
+        if self.baseline or not self._is_plain:
+            return -1, self._posterior
+        k = -1 if has_gaps else posterior_one(row, self._arrays, self._posterior)
+        return posterior_with_gaps(row, self._arrays, self._posterior) if k < 0 else k, self._posterior
+
+    def likeliest(self, row: Floats) -> tuple[int, Floats]:
+        """Likewise for an adaptive model: a row's class or -1, and its notes."""
         if self.baseline or self.blend is None or self.model.trackers is None or self._holds_diagonals:
-            return -1, None
+            return -1, _NO_NOTES
         notes = np.empty((tracking.TERMS, len(self.learnt)))
         given = row, self._arrays, self.model.trackers[:], self.blend[:], notes
         k = blend_one(*given)
@@ -154,7 +162,7 @@ class Learner(MemberUpdater, kw_only=True):
         if self.blend is None and self.is_adaptive(settings):
             self._start_tracking()
         if self.blend is None:
-            if weight > 0 and not self._update_in_place(rows, k, weight, settings):
+            if weight > 0 and not self._update_in_place(rows, k, weight, settings, lesson.has_gaps):
                 self._update(rows, np.array([weight]), k, weight, settings, lesson.is_novel)
         else:
             in_doubt = self.baseline is not None and not lesson.is_novel

@@ -12,7 +12,7 @@ from beltwise.detectors.kernels.densities import Mixtures
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.model import Model
 from beltwise.detectors.online import em, growth, warm_up
-from beltwise.detectors.online.kernels.single import PlainArrays, update_class
+from beltwise.detectors.online.kernels.single import PlainArrays, update_class, update_with_gaps
 from beltwise.detectors.online.pooling import Pool
 from beltwise.detectors.online.settings import Learning
 from beltwise.detectors.rows import sealed
@@ -52,6 +52,7 @@ class MemberUpdater(Struct, dict=True, kw_only=True):
         _is_plain: ClassVar[bool]
         """Whether the model is just one full Gaussian for each class, on all the features."""
         _holds_diagonals: ClassVar[bool]
+        _posterior: ClassVar[Floats]
 
     def __post_init__(self) -> None:
         for member, saved in zip(self.model.members, self.factors, strict=False):
@@ -66,7 +67,7 @@ class MemberUpdater(Struct, dict=True, kw_only=True):
         extras = model.calibration or model.discrete or model.trackers or model.item_features
         is_whole = first.bounds[-1] == len(model.labels) and len(model.transform.columns) == len(model.features)
         vars(self).update(_arrays=arrays, _is_plain=is_whole and not extras and first.shrinkage == Shrinkage())
-        vars(self).update(_holds_diagonals=first.statistics.holds_diagonals)
+        vars(self).update(_holds_diagonals=first.statistics.holds_diagonals, _posterior=np.empty(len(model.labels)))
 
     @property
     def _frames_before_bounds(self) -> int:
@@ -76,12 +77,13 @@ class MemberUpdater(Struct, dict=True, kw_only=True):
     def _is_bounded(self, k: int) -> bool:
         return self.trained[k] + self.learnt[k] >= self._frames_before_bounds
 
-    def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning) -> bool:
+    def _update_in_place(self, rows: Floats, k: int, weight: float, settings: Learning, has_gaps: bool) -> bool:
         """A rank-one update, which is quicker than a step of EM. Returns False where it does not apply."""
         applies = self._is_plain and len(rows) == 1 and not (settings.max_components or self.pool)
         if not applies or self.learnt[k] % _QUICK_UPDATES < weight:
             return False
-        return update_class(rows, self._arrays, k, weight, settings.kept_after(weight), self.model.novelty.reach)
+        update = update_with_gaps if has_gaps else update_class
+        return update(rows, self._arrays, k, weight, settings.kept_after(weight), self.model.novelty.reach)
 
     def _update_if_due(self, k: int, settings: Learning, is_novel: bool) -> None:
         seen, needs_bound = self.trained[k] + self.learnt[k], is_novel and not self._is_bounded(k)

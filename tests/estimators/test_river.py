@@ -93,6 +93,27 @@ def test_the_adaptive_model_learns_and_predicts_alike_on_both_of_its_paths(monke
     np.testing.assert_allclose(quick.model.posterior(X), general.model.posterior(X), atol=1e-8)
 
 
+@pytest.mark.parametrize(("features", "absent", "half_life"), [(2, 0.4, None), (7, 0.3, 100), (37, 0.05, None)])
+def test_the_textbook_model_takes_absent_keys_alike_on_both_of_its_paths(monkeypatch, features, absent, half_life):
+    rng = np.random.default_rng(2)
+    y = rng.integers(3, size=600)
+    X = (rng.normal(size=(600, features)) + y[:, None] / 2) @ (np.eye(features) + 0.3) * rng.lognormal(0, 3, features)
+    X[150:][rng.random((450, features)) < absent] = np.nan
+    X[400, 0] *= 100
+    quick, general = (BayesClassifier("full", half_life=half_life) for _ in range(2))
+    for row, label in zip(X.tolist(), y.tolist(), strict=True):
+        x = {key: value for key, value in enumerate(row) if value == value}
+        with monkeypatch.context() as patch:
+            patch.setattr(Learner, "plain_posterior", lambda *_: (-1, None))
+            patch.setattr(Learner, "_update_in_place", lambda *_: False)
+            posterior = general.predict_proba_one(x)
+            general.learn_one(x, label)
+        assert quick.predict_proba_one(x) == pytest.approx(posterior, abs=1e-7)
+        quick.learn_one(x, label)
+    for own, expected in zip(quick.model.primary.statistics, general.model.primary.statistics, strict=True):
+        np.testing.assert_allclose(own, expected, rtol=1e-7, atol=1e-9)
+
+
 def test_a_class_that_moves_grows_a_second_component():
     rng = np.random.default_rng(0)
     X, held = (rng.normal(np.repeat([-5, 5], 500))[:, None] for _ in range(2))

@@ -45,7 +45,7 @@ class Blend(NamedTuple):
 
 
 @inlined
-def _normalise(logs: Floats) -> None:
+def normalise(logs: Floats) -> None:
     """Logs into shares, in place. NaN is a class that was not known."""
     peak, mass = -np.inf, 0.0
     for k in range(len(logs)):
@@ -68,7 +68,7 @@ def settle_priors(blend: Blend) -> None:
             share = (1 - _PRIOR_FLOOR) * (blend.tallies[memory, k] + 1 / classes) / mass + _PRIOR_FLOOR / classes
             blend.log_shares[memory, k] = math.log(share)
             blend.priors[k] += blend.weights[memory - memories] * blend.log_shares[memory, k]
-    _normalise(blend.priors)
+    normalise(blend.priors)
     for k in range(classes):
         blend.priors[k] = max(blend.priors[k], _RARE_FLOOR * math.exp(blend.log_shares[-1, k]))
 
@@ -117,7 +117,7 @@ def judge_label(fields: Fields, terms: Floats, k: int, weight: float, doubt: boo
         for term in range(count):
             belief[c] += blend.weights[term] * terms[term, c]
     if not math.isnan(belief[k]):
-        _normalise(belief)
+        normalise(belief)
         if doubt and classes > 1:
             # The floor keeps a model that is sure and wrong from dismissing every label that would mend it.
             right = (1 - blend.noise[0]) * max(belief[k], _LEAST_BELIEF * math.exp(blend.log_shares[-1, k]))

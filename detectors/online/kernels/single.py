@@ -16,7 +16,7 @@ from beltwise.detectors.kernels.tiles import CENTRE, GAIN
 from beltwise.detectors.kernels.trackers import DEGREES_OF_FREEDOM, TRACKERS, Trackers
 from beltwise.detectors.kernels.vectors.lanes import WIDTH
 from beltwise.detectors.kernels.vectors.products import squared_gap
-from beltwise.detectors.online.kernels.blending import PRIOR_HALF_LIVES, Blend
+from beltwise.detectors.online.kernels.blending import PRIOR_HALF_LIVES, Blend, normalise
 
 PlainArrays: TypeAlias = tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 """Transform steps; counts, means and scatters; whiteners, offsets and log scales; and (3, features) of scratch."""
@@ -44,15 +44,53 @@ def _whiten(whitener: Floats, offset: Floats, z: Floats, white: Floats) -> float
     return squared
 
 
-@bare_kernel
-def likeliest_class(row: Floats, plain: PlainArrays) -> int:
-    """With the counts as priors; or -1, if a value is missing or infinite."""
-    steps, counts, _, _, whitener, offset, log_scale, scratch = plain
-    z, best, peak = scratch[0, : len(steps)], -1, -np.inf
-    for k in range(len(counts) if _standardise(row[0], steps, z) else 0):
-        joint = log_scale[k] + math.log(counts[k]) - _whiten(whitener[k], offset[k], z, scratch[1]) / 2
-        best, peak = (k, joint) if joint > peak else (best, peak)
+@inlined
+def _likeliest(joint: Floats) -> int:
+    """It also turns these logs into the posterior."""
+    best = 0
+    for k in range(len(joint)):
+        best = k if joint[k] > joint[best] else best
+    normalise(joint)
     return best
+
+
+@bare_kernel
+def posterior_one(row: Floats, plain: PlainArrays, posterior: Floats) -> int:
+    """Fill it, with the counts as priors, and return the likeliest class. Or -1, if a value is missing or infinite."""
+    steps, counts, _, _, whitener, offset, log_scale, scratch = plain
+    z = scratch[0, : len(steps)]
+    if not _standardise(row[0], steps, z):
+        return -1
+    for k in range(len(counts)):
+        posterior[k] = log_scale[k] + math.log(counts[k]) - _whiten(whitener[k], offset[k], z, scratch[1]) / 2
+    return _likeliest(posterior)
+
+
+@kernel
+def _standardise_with_gaps(row: Floats, steps: Floats, z: Floats) -> Ints:
+    """Returns the missing features, which are 0 in `z`. It lists none if all are, or if a value is infinite."""
+    missing, filled = missing_features(row.reshape(-1, 1), 0), row[0].copy()
+    for j in missing:
+        filled[j] = steps[j, CENTRE]
+    return missing if len(missing) < len(z) and _standardise(filled, steps, z) else missing[:0]
+
+
+@kernel
+def posterior_with_gaps(row: Floats, plain: PlainArrays, posterior: Floats) -> int:
+    """Like `posterior_one`, for a row with missing values."""
+    steps, counts, _, _, whitener, offset, log_scale, scratch = plain
+    z, amounts = scratch[0, : len(steps)], scratch[1]
+    missing = _standardise_with_gaps(row, steps, z)
+    if len(missing) == 0:
+        return -1
+    white = np.zeros((-(-len(z) // WIDTH), WIDTH))
+    for k in range(len(counts)):
+        basis, triangle = span(whitener[k], missing)
+        _whiten(whitener[k], offset[k], z, white.reshape(-1))
+        posterior[k] = log_scale[k] + math.log(counts[k]) - project_out(basis, len(basis), white, amounts) / 2
+        for m in range(len(missing)):
+            posterior[k] -= math.log(triangle[m, m])
+    return _likeliest(posterior)
 
 
 @inlined
@@ -130,13 +168,11 @@ def _marginal_scores(
 def blend_with_gaps(
     row: Floats, steady: PlainArrays, tracker_fields: Fields, blend_fields: Fields, notes: Floats
 ) -> int:
-    """Like `blend_one`, for a row with missing values. It is -1 if all are, or if one is infinite."""
+    """Like `blend_one`, for a row with missing values."""
     steps, _, _, _, whitener, offset, log_scale, scratch = steady
     trackers, z = Trackers(*tracker_fields), scratch[0, : len(steps)]
-    missing, filled = missing_features(row.reshape(-1, 1), 0), row[0].copy()
-    for j in missing:
-        filled[j] = steps[j, CENTRE]
-    if len(missing) == len(z) or not _standardise(filled, steps, z):
+    missing = _standardise_with_gaps(row, steps, z)
+    if len(missing) == 0:
         return -1
     one_gaussian = np.arange(2)
     for k in range(len(offset)):
@@ -191,4 +227,37 @@ def update_class(row: Floats, plain: PlainArrays, k: int, weight: float, keep: f
     counts[k] = count + weight
     log_scale[k] -= _update_whitener(whitener, white, share, 1 - share, scratch[2, :features])
     place(whitener, mean, offset)
+    return True
+
+
+@kernel
+def update_with_gaps(row: Floats, plain: PlainArrays, k: int, weight: float, keep: float, reach: float) -> bool:
+    """Like `update_class`. As in EM, the gaps take their conditional means, and add their conditional covariance."""
+    steps, counts, means, scatters, whiteners, offsets, log_scale, scratch = plain
+    whitener, z, amounts = whiteners[k], scratch[0, : len(steps)], scratch[1]
+    missing = _standardise_with_gaps(row, steps, z)
+    if len(missing) == 0:
+        return False
+    basis, triangle = span(whitener, missing)
+    white = np.zeros((basis.shape[1], WIDTH))
+    _whiten(whitener, offsets[k], z, white.reshape(-1))
+    project_out(basis, len(basis), white, amounts)
+    roots, filled = np.zeros((len(missing), len(z))), row.copy()  # the outer products of the roots are that covariance
+    for j in missing:
+        filled[0, j] = steps[j, CENTRE]
+    for m in range(len(missing)):
+        roots[m, missing[m]] = 1 / triangle[m, m]
+        for j in missing[: m + 1]:
+            for earlier in range(m):
+                roots[m, j] -= triangle[m, earlier] * roots[earlier, j] / triangle[m, m]
+            filled[0, j] -= roots[m, j] * amounts[m] / steps[j, GAIN]
+    if not update_class(filled, plain, k, weight, keep, reach):
+        return False
+    for root in roots:
+        for i in missing:
+            for j in missing:
+                scatters[k, i, j] += weight * root[i] * root[j]
+        place(whitener, root, scratch[1])
+        log_scale[k] -= _update_whitener(whitener, scratch[1], weight / counts[k], 1.0, scratch[2, : len(z)])
+    place(whitener, means[k], offsets[k])
     return True
