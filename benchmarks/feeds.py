@@ -22,6 +22,11 @@ from beltwise.stream.tables import open_table
 from benchmarks._common import has_data, print_table, read_data
 
 DAPHNET_RATE = 64
+HANDS = ["lhx", "lhy", "lhz", "rhx", "rhy", "rhz"]
+GESTURE_WINDOWS = [
+    {"length": length, "features": ["mean", motion]} for length in (4, 8, 16) for motion in ("difference", "spread")
+]
+"""Position and motion. With seven recordings, the figure for any one window is mostly chance."""
 TRAINING_ITEMS, LINE_ITEMS, SEEDS = 20_000, 20_000, 10
 
 
@@ -81,6 +86,30 @@ def daphnet():
     return "daphnet", _found(pooled(scores, DAPHNET_RATE), DAPHNET_RATE), "None", "Report"
 
 
+def gestures():
+    """The camera stood elsewhere in each recording, so the hands are measured from the spine."""
+    table = read_data("gestures")[2].with_columns(pl.col(hand) - pl.col(f"s{hand[-1]}") for hand in HANDS)
+    known, unseen = (table.filter(split=split) for split in ("train", "test"))
+    options = {"groups": known["batch"], "segmenter": {"kind": "hmm", "hmm": {"background": "Rest"}}, "novelty_rate": 0}
+
+    def right(window, **settings):
+        model = beltwise.fit(known[HANDS], known["label"], front_end={"window": window}, **options, **settings)
+        return sum(_frames_right(model, part) for part in unseen.partition_by("batch")) / len(unseen)
+
+    def over_windows(**settings):
+        shares = [right(window, **settings) for window in GESTURE_WINDOWS]
+        return f"{np.mean(shares):.1%} of frames right ({min(shares):.0%} to {max(shares):.0%})"
+
+    return "gestures", over_windows(), f"`--covariance full`: {over_windows(covariance='full')}", "No worse"
+
+
+def _frames_right(model, recording):
+    pipeline, found = beltwise.Pipeline(model), np.full(len(recording), "Rest", object)
+    for item in pipeline.push(recording[HANDS].to_numpy()) + pipeline.end():
+        found[item["first"] : item["last"] + 1] = item["class"]
+    return np.count_nonzero(found == recording["label"].to_numpy())
+
+
 def _found(total, rate):
     return (
         f"{total['items'] - total['missed']} of {total['items']} events, {total['false_alarms_an_hour']:.1f} false "
@@ -125,7 +154,7 @@ def line(name, preset, seeds=range(SEEDS)):
 def run():
     if has_data():
         header = ["File", "Beltwise", "Reference", "Target"]
-        print_table("Real frame streams", header, [vowels(), occupancy(), daphnet()])
+        print_table("Real frame streams", header, [vowels(), occupancy(), daphnet(), gestures()])
     print_table(
         f"Items cut from the frame stream: {SEEDS} seeds, frozen models. On apples: 99.5% found once, within 10%",
         ["Scenario", "Preset", "Found once", "Expected cost per item", "Ideal", "Excess"],

@@ -1,4 +1,4 @@
-"""An HMM's emission densities: the plainest that decode held-out stretches as well as any.
+"""An HMM's emission densities: the features and the form that decode held-out stretches best.
 
 Frames come in thousands, but their states in far fewer runs. Counted by frames, any channel that drifts seems to tell
 the states apart, and any flexible density seems worth having. So the evidence is counted by stretches.
@@ -40,6 +40,9 @@ _PENALTY_FRACTIONS = np.linspace(-0.75, 0.75, 7)
 """The insertion penalties that are tried, as fractions of the margin by which a usual frame is decoded right."""
 _TOLERANCE = 0.15
 """Errors come in runs, so a setting with this share more of them than the best is not much less likely to be right."""
+_GAIN_TO_DROP_FEATURES = 0.2
+"""Half the features stay, unless fewer save this share of the errors, as they do when the others drift. Where every
+held-out stretch is hard to decode, a few features do about as badly as all, and that shows nothing against the rest."""
 _DENSITIES = {"shared": "one covariance", "full": "a covariance for each state", None: "the automatic model"}
 
 
@@ -126,6 +129,9 @@ class _Decoding:
         for count in [*(2**power for power in range((features - 1).bit_length())), features]:
             rivals = {form: self._errors(form) for form in (_Form(count, "shared"), _Form(count, "full"))}
             errors |= [min(rivals.items(), key=lambda rival: rival[1].sum())]
+        totals = [each.sum() for each in errors.values()]
+        if min(totals) > (1 - _GAIN_TO_DROP_FEATURES) * totals[-1]:
+            errors = {form: each for form, each in errors.items() if 2 * form.features >= features}
         plain = _plainest(errors)
         automatic = plain._replace(covariance=None)
         return _plainest({plain: errors[plain], automatic: self._errors(automatic)})

@@ -31,7 +31,7 @@ class Training(Settings):
     """Fitted on held-out scores; `isotonic` is for two classes. By default affine, or none for a textbook model."""
     item_features: list[ItemFeature] | None = None
     """What to score of an item of several frames; [] for the frames themselves. `start`, `middle` and `end` are the
-    means of its thirds. By default it is chosen, or [] for a textbook model."""
+    means of its thirds. By default it is chosen, or [] for a textbook model and for an HMM's classes."""
     discrete: list[Name] = []
     """Features whose values are levels, as numbers or text. They are modelled by smoothed counts."""
     smoothing: NonNegativeFloat = 1.0

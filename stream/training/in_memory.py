@@ -115,6 +115,9 @@ def _trained(dataset: Dataset, request: TrainingRequest, all_items: AllItems | N
         found = request.extractor.items_in_order(dataset, request.features, request.order)
     _require_background(found, segmenter)
     found = replace(found, recording=replace(found.recording, dataset=_for_validation(found, request)))
+    if segmenter.hmm_settings and len(found.labels) > 1 and request.training.item_features is None:
+        # An HMM draws its own borders on the line, so summaries of the labelled items would mislead.
+        request = replace(request, training=request.training.model_copy(update={"item_features": []}))
     model = _classifier(found.dataset(request.features), request, all_items, found.recording.rows[found.frames])
     notes += [*_never_left_out(dataset, segmenter), *found.notes]
     if hmm_settings := segmenter.hmm_settings:
@@ -156,8 +159,7 @@ def _classifier(dataset: Dataset, request: TrainingRequest, all_items: AllItems 
         request.training,
         policy=request.policy,
         progress=request.progress,
-        # An HMM draws its own borders on the line, so the labelled items' lengths and shapes would mislead.
-        whole_items=not segmenter.decides_early and not segmenter.hmm_settings,
+        whole_items=not segmenter.decides_early,
         all_items=all_items,
     )
 

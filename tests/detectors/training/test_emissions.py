@@ -76,3 +76,15 @@ def test_a_textbook_model_is_taken_as_asked():
     X = np.column_stack([rng.normal(size=len(y)).cumsum(), y + rng.normal(size=len(y))])
     emissions = trained_and_wrong(X, y, components=2)[0].hmm.emissions
     assert (len(emissions.transform.columns), len(beltwise.gaussians(emissions, 0))) == (2, 2)
+
+
+def test_features_are_not_dropped_because_all_forms_decode_badly():
+    """Each run and each thousand frames have offsets of their own, so held-out stretches say little."""
+    rng = np.random.default_rng(0)
+    run = np.repeat(np.arange(200), rng.integers(15, 60, 200))[:4000]
+    y = rng.integers(0, 4, 200)[run]
+    offsets = rng.normal(size=(200, 12))[run] + rng.normal(size=(4, 12)).repeat(1000, axis=0)
+    X = 0.4 * rng.normal(size=(4, 12))[y] + offsets + rng.normal(size=(4000, 12))
+    model = beltwise.fit(X, y, segmenter=STATE)
+    assert len(model.hmm.emissions.transform.columns) >= 6
+    assert model.item_features == ()
