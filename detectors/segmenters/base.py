@@ -4,7 +4,7 @@ from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any, Generic, TypeAlias
+from typing import Any, ClassVar, Generic, TypeAlias
 
 from msgspec import Struct, field
 
@@ -19,6 +19,9 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
 
     A kind implements `feed`, usually by finding runs of frames and returning `take_runs` of them.
     """
+
+    items_are_named: ClassVar[bool] = False
+    """By keys or marks, so that one may follow another with no border."""
 
     item: OpenItem | None = None
     lacks_beginning: bool = field(default=False, name="headless")
@@ -57,7 +60,7 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         if item.presumed_rest:  # this source may send only while it sees an object
             self.has_seen_a_border = False
             setup.counts["items_maybe_split"] += 1
-        expects_an_end = (self.has_seen_a_border or setup.settings.finds_objects) and not self.ends_in_silence
+        expects_an_end = (self.has_seen_a_border or not self.items_are_named) and not self.ends_in_silence
         if expects_an_end or item.presumed_rest:
             yield from item.cut_short(Flag.GAP)
         elif item.length < setup.settings.min_frames:
@@ -139,10 +142,11 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         if whole:
             yield from whole_items(block, whole, setup)
         if len(inside) > 2:  # as if each of those runs had been taken by itself
-            self.ends_in_silence &= not any(inside[1:-1])
-            self.has_seen_a_border = not inside[-2] or (
-                setup.settings.finds_objects and (self.has_seen_a_border or not all(inside[1:-1]))
-            )
+            self.ends_in_silence = self.ends_in_silence and not any(inside[1:-1])
+            if self.items_are_named:
+                self.has_seen_a_border = not inside[-2]
+            elif not self.has_seen_a_border:
+                self.has_seen_a_border = not all(inside[1:-1])
         setup.counts["frames_between_items"] += between
         yield from self.take_run(block, edges[-2], edges[-1], inside[-1], setup)
 
@@ -165,7 +169,8 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         if not item:
             return ()
         self.ends_in_silence = item.paused_at == item.length
-        self.has_seen_a_border &= setup.settings.finds_objects
+        if self.items_are_named:
+            self.has_seen_a_border = False
         return item.close(setup)
 
 

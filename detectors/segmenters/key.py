@@ -27,6 +27,8 @@ class ByKey(Segmenting):
 class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
     """A frame without a key is an item by itself, and one whose key is blank lies between items."""
 
+    items_are_named = True
+
     unfinished: Stamp = None
     """The key of an item that had to be decided before it ended."""
 

@@ -35,6 +35,8 @@ class ByTrigger(ByChannel):
 class MarkerSegmenter(Segmenter[ByTrigger], tag="ByMessage"):
     """A block's `end` starts any segmenter afresh, so this one looks only at `start`."""
 
+    items_are_named = True
+
     started: bool = False
 
     def feed(self, block: Block, setup: Setup[ByTrigger]) -> Segments:
