@@ -113,9 +113,9 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
             "item": self.item.tolist(),
             "class": map(self.classes.__getitem__, self.likeliest.tolist()),
             "action": map(self.actions.__getitem__, self.action.tolist()),
-            "posterior": map(by_class, *self.posterior.T.tolist()),
-            "risk": map(by_action, *self.risk.T.tolist()),
-            "log_likelihood": map(by_class, *self.log_likelihood.T.tolist()),
+            "posterior": _by_row(by_class, self.posterior),
+            "risk": _by_row(by_action, self.risk),
+            "log_likelihood": _by_row(by_class, self.log_likelihood),
             "flags": map(flag_names, self.flags.tolist()),
             "first": self.first.tolist(),
             "last": self.last.tolist(),
@@ -133,6 +133,11 @@ class Decisions(Struct, tag="decisions", omit_defaults=True, eq=False):
 def is_beyond(reading: float, limit: Any, wrap: float | None) -> Any:
     """Whether an encoder has passed a limit, or each of an array of them. If it wraps, the shorter way round counts."""
     return reading > limit if wrap is None else (limit - reading) % wrap > wrap / 2
+
+
+def _by_row(make: Callable[..., Any], table: Floats) -> Iterator[Any]:
+    """Each call takes a row's worth from one flat list, which spares a list for each row or column."""
+    return map(make, *[iter(table.ravel().tolist())] * table.shape[1])
 
 
 @lru_cache(maxsize=256)

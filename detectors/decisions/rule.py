@@ -40,6 +40,7 @@ class Rule:
     Attributes:
         actions: Sorted names, then the fallback if it has no loss, as `unknown`. Only the sorted ones have a risk.
         loss: (classes, actions with a loss).
+        least_costs: By class, the loss of the action that suits it.
         basis: The log priors, then the losses: all that posteriors and risks depend on, besides the scores.
         routine: The action that suits the commonest class: what a passed item gets.
         untrained: Classes that the policy names and the model lacks.
@@ -60,6 +61,7 @@ class Rule:
         if policy.target and policy.target in self.untrained and len(classes) > 1:
             raise InputError(f"policy.target: {policy.target!r} is not a class; {suggestion(policy.target, classes)}")
         self.costs = _loss_table(policy, classes, good_only)
+        self.least_costs = {name: min(row.values()) for name, row in self.costs.items()}
         costed = sorted(self.costs[classes[0]])
         self.loss = np.array([[self.costs[name][action] for action in costed] for name in classes], float)
         self.set_priors(stated_priors(policy, self.classes, shares))

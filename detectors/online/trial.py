@@ -83,9 +83,10 @@ class Trial(Struct):
         if len(stakes := self.stakes[passes]) > 1:
             del stakes[: max(bisect(stakes, (serial, float("inf"))) - 1, 0)]
         saving *= weight
-        room = max(_MOST_LEAD * max(self.needed, weight) - self.lead, 0.0) if saving > 0 else 0.0
-        self.lead = max(self.lead + min(saving, room, BAR / 2), 0.0)  # one wrong label must not be proof
-        self.best_lead = max(self.best_lead, self.lead)
+        if saving:
+            room = max(_MOST_LEAD * max(self.needed, weight) - self.lead, 0.0) if saving > 0 else 0.0
+            self.lead = max(self.lead + min(saving, room, BAR / 2), 0.0)  # one wrong label must not be proof
+            self.best_lead = max(self.best_lead, self.lead)
         self.record = _FADING * self.record + saving * was_followed
         if self.decides and self.lead <= self.best_lead / 2:
             self.step_back()

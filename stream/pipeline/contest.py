@@ -75,7 +75,11 @@ class Contest(Struct):
 
     @property
     def wrong_labels(self) -> float:
-        """The estimated share of labels that are wrong."""
+        """The estimated share of labels that are wrong, as a trial allows for it.
+
+        The learner makes another, by EM, and neither can stand in for the other. That one needs scores which only an
+        adaptive model keeps for its labels. This one stays at 0 when only rejects are labelled.
+        """
         return min(max(self.surplus_errors, 0.0) / (self.undisputed_labels + _LABELS_ASSUMED_RIGHT), _MOST_NOISE)
 
     def count_errors(self, was_expected_wrong: bool, was_wrong: bool) -> None:

@@ -190,7 +190,7 @@ class Decider:
         return np.array([self._outcomes[each.rule][0].take(each.verdicts.action) for each in (*opinions, chosen)])
 
     def _decisions(self, items: ItemBatch, opinion: Opinion, clock: float) -> Decisions:
-        rule, evidence, verdicts, _ = opinion
+        rule, evidence, verdicts = opinion.rule, opinion.evidence, opinion.verdicts
         decisions = Decisions(
             sources=[source.name for source in items.sources],
             classes=list(rule.classes),
@@ -275,8 +275,9 @@ def _seen(
 
 def _times(decisions: Decisions) -> Floats:
     """The items' own times in seconds, or the one time of their decision."""
-    clock = decisions.clock
-    times = [clock] if decisions.time is None else decisions.time
+    clock, times = decisions.clock, decisions.time
+    if times is None:
+        return np.array([clock], float)
     if len(times) > 1 and set(map(type, times)) == {float}:
         return np.where(np.isnan(seconds := np.array(times)), clock, seconds)
     return np.array([seconds_of(time, clock) for time in times], float)

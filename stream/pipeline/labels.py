@@ -43,13 +43,16 @@ class LabelJoiner:
         state, source = self.state, self.state.sources.get(labelling.source)
         if source is None or (labelling.item is not None and not 0 <= labelling.item < source.next_item):
             raise _unknown(labelling, source)
-        found = [(name, each.pending.find(source.slot, labelling)) for name, each in state.model_states.items()]
-        if not (found := [(name, serials) for name, serials in found if serials]):
+        found = []
+        for name, model_state in state.model_states.items():
+            if serials := model_state.pending.find(source.slot, labelling):
+                self._require_known(name, labelling.label)
+                found.append((name, serials))
+        if not found:
             raise _not_waiting(labelling, source, [each.pending for each in state.model_states.values()])
-        for name, _ in found:
-            self._require_known(name, labelling.label)
-        if not state.queued_labels and len(found) == len(found[0][1]) == 1:
-            self._give(labelling, *found[0], is_learnt=True)
+        name, serials = found[0]
+        if not state.queued_labels and len(found) == len(serials) == 1:
+            self._give(labelling, name, serials, True)
             return
         for name, serials in found:
             state.queued_labels.append(QueuedLabel(labelling, name, serials[0], serials[-1] + 1, len(serials)))
@@ -172,7 +175,7 @@ class LabelJoiner:
             return []
         if earlier is None:
             self._counts["labels"] += 1
-            model_state.selection.note(model_state.pending, serial, card.is_routine, outcome.passed)
+            model_state.selection.note(model_state.pending, serial, card.is_routine)
             self._watch_cost(model_state, outcome, label)
         else:
             self._counts["labels_corrected"] += 1
@@ -232,14 +235,16 @@ class LabelJoiner:
         if model.is_blank or label not in model.class_names:
             self._counts["labels_learnt"] += self.add_class(model_state, label, rows)
             return
-        k, weights = model.class_names.index(label), (1.0, float(chance is not None))
+        k = model.class_names.index(label)
+        weight, prior_weight = 1.0, float(chance is not None)
         if chance is not None and chances != EQUAL_CHANCES:
-            weights = label_weights(chance, chances, model_state.card.passed_share(k))
-        if weights == (0, 0):
+            weight, prior_weight = label_weights(chance, chances, model_state.card.passed_share(k))
+        if weight == prior_weight == 0:
             self._counts["labels_too_biased_to_learn"] += 1
             return
         terms = notes[p.TERMS :].reshape(learner.terms_noted(settings), len(model.labels))
-        notes[p.WEIGHT] = learner.learn(LabelledExample(rows, k, terms, *weights, bool(item.facts[p.FLAGS])), settings)
+        example = LabelledExample(rows, k, terms, weight, prior_weight, item.facts.item(p.FLAGS) != 0)
+        notes[p.WEIGHT] = learner.learn(example, settings)
         notes[p.LEARNT_BEFORE] = learner.learnt[k]
         self._counts["labels_learnt"] += 1
 
@@ -266,7 +271,7 @@ class LabelJoiner:
         if plan is None or not self.state.settings.learning.alarms:
             return
         rule, costs = plan.rule, model_state.recent_costs
-        costs.append(rule.cost_of(label, outcome.action) - min(rule.costs.get(label, {"": 0.0}).values()))
+        costs.append(rule.cost_of(label, outcome.action) - rule.least_costs.get(label, 0.0))
         if len(costs) == _LABELS_A_COST_WINDOW:
             worst = max(float(np.ptp(rule.loss, axis=1).max()), 1e-300)  # in units of it, a cost is at most a count
             now, model_state.recent_costs = sum(costs) / len(costs), []

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
-from msgspec import structs
+from msgspec import Struct, structs
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.decisions.rule import Evidence, Rule, Verdicts, stated_priors
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from beltwise.stream.pipeline.model_state import ModelState
 
 
-class Opinion(NamedTuple):
+class Opinion(Struct, gc=False):
     rule: Rule
     evidence: Evidence
     verdicts: Verdicts
@@ -117,7 +117,7 @@ class Panel:
             learnt = _opinion(learner.model, self.learnt, in_force)
         if self._is_small or self.tracker:
             step = baseline.blend[0] * (learnt.terms[0] - trained.terms[0]) if self._is_small else 0.0
-            evidence = trained.evidence._replace(scores=trained.evidence.scores + step)
+            evidence = Evidence(trained.evidence.scores + step, trained.evidence.anomaly_score, trained.evidence.flags)
             updated = Opinion(self.updated, evidence, self.updated.decide(evidence), trained.terms)
         return [frozen, trained, updated, updated if self._champion == UPDATED else trained, learnt]
 

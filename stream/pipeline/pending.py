@@ -129,7 +129,7 @@ def _latest(ledger: Ints, span: Ints, slot: int, field: int, value: int) -> int:
     return -1
 
 
-class Waiting(NamedTuple):
+class Waiting(Struct, gc=False):
     """One item, as views, so that its label can be noted."""
 
     facts: Ints

@@ -79,6 +79,8 @@ class Referee:
             return []
 
         def changes(trial: Trial, challenger: int, champion: int) -> bool:
+            if not is_disputed:
+                return trial.judge(serial, 0.0, weight, outcome.passed, True)
             own, saving = choices[challenger], costs[champion] - costs[challenger]
             if own != choices[champion] and earlier is None:
                 saving -= self._saving_from_wrong_labels(own, choices[champion])

@@ -183,7 +183,7 @@ def _estimates(strata: list[_Stratum], rule: Rule) -> dict[str, Any]:
         return float(passed @ own[:, k] / (items @ np.where(is_routine, own[:, k], others[:, k]) or 1))
 
     routine = rule.actions[rule.routine]
-    is_defect = [rule.cost_of(name, routine) > min(rule.costs.get(name, {"": 0.0}).values()) for name in names]
+    is_defect = [rule.cost_of(name, routine) > rule.least_costs.get(name, 0.0) for name in names]
     outgoing: dict[str, Any] = {}
     if passed.any() and any(is_defect):
         defects = expectation(np.tile(np.array(is_defect, float), (len(strata), 1)), shares, passed)

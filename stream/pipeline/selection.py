@@ -4,12 +4,13 @@ import numpy as np
 from msgspec import Struct, field
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.kernels.compiling import kernel
+from beltwise.detectors.kernels.compiling import bare_kernel
 from beltwise.stream.draws import uniform_at
 from beltwise.stream.pipeline.pending import OUTCOME, Pending, key_code
 
 _HALF_LIFE = 20_000
 """In items, so that a 1% audit shows as some hundreds of labels."""
+_KEPT = 0.5 ** (1 / _HALF_LIFE)
 _STANDARD_ERRORS = 3.5
 """By which rejected and passed items must differ in their labels, to be weighted apart."""
 _MATERIAL_SHARE = 0.05
@@ -27,11 +28,16 @@ def draws(seed: int, sources: list[str], source: Ints, item: Ints) -> Floats:
     return uniform_at(item, keys[source])
 
 
-@kernel
-def _mature(outcomes: Ints, start: int, stop: int, is_routine: Bools, counts: Floats) -> None:
-    for serial in range(start, stop):
-        counts *= 0.5 ** (1 / _HALF_LIFE)
+@bare_kernel
+def _count(ledger: Ints, start: int, labelled: int, is_routine: Bools, counts: Floats) -> None:
+    """Count the items from `start` up to the one that is labelled, and then its label."""
+    outcomes = ledger[OUTCOME]
+    for serial in range(start, labelled + 1):
+        for passed in range(2):
+            counts[0, passed] *= _KEPT
+            counts[1, passed] *= _KEPT
         counts[0, int(is_routine[outcomes[serial % len(outcomes)]])] += 1
+    counts[1, int(is_routine[outcomes[labelled % len(outcomes)]])] += 1
 
 
 class Selection(Struct):
@@ -40,10 +46,9 @@ class Selection(Struct):
     matured: int = 0
     """The serial number after the newest labelled item."""
 
-    def note(self, pending: Pending, serial: int, is_routine: Bools, passed: bool) -> None:
-        _mature(pending.ledger[OUTCOME], max(self.matured, pending.oldest_serial), serial + 1, is_routine, self.counts)
+    def note(self, pending: Pending, serial: int, is_routine: Bools) -> None:
+        _count(pending.ledger, max(self.matured, pending.oldest_serial), serial, is_routine, self.counts)
         self.matured = max(self.matured, serial + 1)
-        self.counts[1, int(passed)] += 1
 
     def relies_on(self, audit: float) -> bool:
         """Whether the audit is how passed items get their labels, and not just a part of labelling them all."""

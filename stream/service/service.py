@@ -198,21 +198,25 @@ class Service:
                     push.answer_in_kind(in_columns, self.pipeline.state)
             elif events == IN:
                 self._gateway.drain(socket, entries, admitting, socket is self._control)
-        is_due = admitting and (self.pipeline.is_waiting or self._listened >= self.pipeline.seconds_to_next_frame)
-        is_due = is_due or time.time() >= self.pipeline.state.alarms.next_unshelving
-        if len(entries) > 1 or is_due:
+        if len(entries) > 1 or self._needs_a_tick(admitting):
             self._listened = 0.0
-        if len(entries) > 1:
-            self._step(entries)
-            self._turn_seconds.append(time.monotonic() - now)
         else:
-            self._step(entries if is_due else [])
+            entries = []
+        self._step(entries)
+        if len(entries) > 1:
+            self._turn_seconds.append(time.monotonic() - now)
         if now - self._tended > _BEAT:
             self._tended = now
             self._tend(idle=not ready)
             if admitting and (news := self._peers.gather(self.pipeline.state, now)):
                 self._step([Tick(time.time(), 0.0), *news])
         return heard or len(entries) > 1
+
+    def _needs_a_tick(self, admitting: bool) -> bool:
+        """Whether time alone could change anything. Other ticks stay out of the log."""
+        if admitting and (self.pipeline.is_waiting or self._listened >= self.pipeline.seconds_to_next_frame):
+            return True
+        return time.time() >= self.pipeline.state.alarms.next_unshelving
 
     def _step(self, entries: list[Entry]) -> None:
         self._senders.note()

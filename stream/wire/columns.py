@@ -21,6 +21,9 @@ def column_decoder(schema: Any) -> Callable[[bytes | msgspec.Raw], Any]:
 
 
 encode_arrays = msgspec.msgpack.Encoder(enc_hook=content_of).encode
+_encode_short_arrays = msgspec.msgpack.Encoder(enc_hook=np.ndarray.tobytes).encode
+_FEW_ITEMS = 64
+"""Their columns are copied in less time than a hook in Python takes to be called."""
 _decode = column_decoder(Decisions | Event)
 encode_json = msgspec.json.Encoder().encode
 
@@ -35,4 +38,6 @@ def decode_columns(content: bytes | msgspec.Raw) -> Decisions | Event:
 
 
 def encode_columns(output: Decisions | Event) -> bytes:
-    return encode_arrays(output if isinstance(output, Event) else replace(output, basis=None))
+    if isinstance(output, Event):
+        return encode_arrays(output)
+    return (_encode_short_arrays if len(output.item) <= _FEW_ITEMS else encode_arrays)(replace(output, basis=None))

@@ -153,9 +153,9 @@ class Decoder:
             source = source if message.source is None else str(message.source)
             if message.label is not None:
                 return _label(message, source)
-            if message.has_readings:
+            if message.x is None and message.has_readings:
                 return message.as_readings(source)
-            if message.is_report:
+            if message.x is None and message.is_report:
                 return _report(message, source)
             return Block(
                 self.sensors.get(source, self)._frames(message),
@@ -198,9 +198,13 @@ class Decoder:
             if not left_over:  # the usual block needs none of the checks below
                 return np.ndarray((rows, message.width), _FLOAT64, x)
         if type(x) is list and x and not (names or self.categories):
-            with suppress(struct.error, TypeError):  # nor do lists of plain numbers, which pack in a third of the time
-                packed = b"".join(starmap(self._pack, x)) if set(map(type, x)) == {list} else self._pack(*x)
-                return np.frombuffer(packed).reshape(-1, len(self.channels))
+            try:  # nor do lists of plain numbers, which pack in a third of numpy's time
+                if type(x[0]) is not list:
+                    return np.ndarray((1, len(x)), _FLOAT64, self._pack(*x))
+                if set(map(type, x)) == {list}:
+                    return np.ndarray((len(x), len(x[0])), _FLOAT64, b"".join(starmap(self._pack, x)))
+            except struct.error:
+                pass
         if isinstance(x, dict):
             self._require_names(x)
             values = [x[name] for name in self.channels]
