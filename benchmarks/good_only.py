@@ -17,6 +17,18 @@ from sklearn.preprocessing import StandardScaler
 import beltwise
 from benchmarks._common import DATA, best_seconds, geometric_mean, has_data, one_core, print_table
 
+SIMULATED = {
+    "Normal": lambda rng, shape: rng.normal(size=shape),
+    "Uniform": lambda rng, shape: rng.random(shape),
+    "Three varieties": lambda rng, shape: rng.normal(size=shape) + rng.choice([0, 0, 0, 0, 4, 4, 9], (shape[0], 1)),
+    "A tenth missing": lambda rng, shape: np.where(rng.random(shape) < 0.1, np.nan, rng.normal(size=shape)),
+    "Student's t, 3 degrees": lambda rng, shape: rng.standard_t(3, shape),
+    "Cauchy": lambda rng, shape: rng.standard_cauchy(shape),
+    "Log-normal": lambda rng, shape: rng.lognormal(0, 1.5, shape),
+    "Bursts": lambda rng, shape: rng.normal(size=shape) * np.where(rng.random(shape) < 0.005, 30, 1),
+    "Rare counts": lambda rng, shape: rng.poisson(np.geomspace(0.01, 5, shape[1]), shape).astype(float),
+}
+
 
 def neighbours(known):
     scaler = StandardScaler().fit(known)
@@ -86,7 +98,19 @@ def rows(paths):
         yield "mean", part, *written(np.mean(some, axis=0))
 
 
+def flagged_on_simulated(draw, items, features):
+    """The mean share of fresh items that are flagged. Fewer items vary more, and get more trainings."""
+    rng = np.random.default_rng(0)
+    fresh = draw(rng, (2000, features))
+    detectors = (ours(draw(rng, (items, features))) for _ in range(max(6000 // items, 8)))
+    return f"{np.mean([(score(fresh) > limit).mean() for score, limit in detectors]):.1%}"
+
+
 def run():
+    shapes = [(items, features) for features in (4, 20) for items in (30, 100, 300, 1500)]
+    rates = ([name, *(flagged_on_simulated(draw, *shape) for shape in shapes)] for name, draw in SIMULATED.items())
+    header = ["Table", *(f"{items:,} x {features}" for items, features in shapes)]
+    print_table("Good items flagged, by the items and features in training", header, rates)
     if not has_data():
         return
     paths = sorted((DATA / "good_only").glob("*.parquet"))

@@ -258,8 +258,8 @@ class Model:
         if self.calibration and self.calibration.curve:
             terms[0] = self.calibration.curve.apply(terms[0])
         if self._mode is not None:
-            if not np.isfinite(rows).all():
-                terms[0] += self._allowance_for_gaps(self._mode, rows, bounds)[:, None]
+            if self.is_projected or not np.isfinite(rows).all():
+                terms[0] += self._beside_the_members(self._mode, rows, bounds)[:, None]
             if len(flags):
                 anomaly_score[:] = np.where(flags & _BLANK, -np.inf, -2 * terms[0].max(axis=1))
                 flags[:] = flags & ~_NOVEL | _NOVEL * (anomaly_score > self.novelty.limit)
@@ -277,8 +277,9 @@ class Model:
         good_only = self.novelty.good_only
         return good_only.mode if good_only is not msgspec.UNSET and self.calibration and len(good_only.mode) else None
 
-    def _allowance_for_gaps(self, mode: Floats, rows: Floats, bounds: Ints | None) -> Floats:
-        """(items,): puts rows with gaps on the scale of complete ones, by what the same gaps do to the mode."""
+    def _beside_the_members(self, mode: Floats, rows: Floats, bounds: Ints | None) -> Floats:
+        """(items,): the log density of what a projection leaves over, and an allowance for gaps. That puts rows with
+        gaps on the scale of complete ones, by what the same gaps do to the mode."""
         present = np.isfinite(rows)
         features = present[:, self.transform.columns].sum(axis=1)
         is_usable = (features > 0) | present[:, self.discrete.columns if self.discrete else []].any(axis=1)
@@ -287,6 +288,8 @@ class Model:
         peaks = self._terms(modes, None, _NO_NUMBERS, _NO_FLAGS)[0].max(axis=1)
         allowance, by_row = self.novelty.allowance, np.zeros(len(rows))
         by_row[gapped] = peaks[0] - peaks[1:] + (allowance[features[gapped]] - allowance[-1]) / 2
+        if self.projection is not msgspec.UNSET:
+            by_row -= self.projection.residual_distance(rows) / 2
         if bounds is None:
             return by_row
         item, items = np.arange(len(bounds) - 1).repeat(np.diff(bounds)), len(bounds) - 1

@@ -33,6 +33,7 @@ class _Factors(NamedTuple):
     """(features, components): the axes, each feature in units of its noise."""
     precision: Floats
     """(components, components): of the components, given a complete row."""
+    least_share: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,8 @@ class Projection:
     and further from other classes than any new row, from looking novel."""
     kept: int = 0
     """So many columns of a row stay before its coordinates, so that discrete features keep their places."""
+    least_share: float = _LEAST_SHARE_SEEN
+    """The residuals' sizes are missing unless more than this share of the features are present."""
 
     @property
     def coordinates(self) -> int:
@@ -86,6 +89,13 @@ class Projection:
         """(rows,), up to a constant: what the density of the coordinates lacks to be one of the features."""
         return np.nan_to_num(-0.5 * len(self.noise) * share_seen * np.exp(projected[:, -RESIDUALS]))
 
+    def residual_distance(self, projected: Floats) -> Floats:
+        """(rows,): the squared distance from the axes. The largest residual counts again, and without any clipping,
+        or one faulty feature would be lost among so many."""
+        mean, largest = np.nan_to_num(np.exp(projected[:, -RESIDUALS:]), posinf=0.0).T
+        distance: Floats = len(self.noise) * mean + largest
+        return distance
+
     def covariance(self, of_coordinates: Floats) -> Floats:
         """That of the transformed features."""
         components = slice(len(self.axes))
@@ -95,7 +105,10 @@ class Projection:
     def _factors(self) -> Fields:
         loadings = np.ascontiguousarray((self.axes / self.noise).T)
         precision = _precision(self.axes / self.noise, self.variances)
-        return _Factors(self.axes, self.variances, self.noise, self.discriminants, loadings, precision)[:]
+        factors = _Factors(
+            self.axes, self.variances, self.noise, self.discriminants, loadings, precision, self.least_share
+        )
+        return factors[:]
 
 
 @kernel
@@ -167,7 +180,8 @@ def _made_up_for_gaps(z: Floats, residual: Floats, weights: Floats, noise: Float
 
 
 @inlined
-def _residual_sizes(z: Floats, filled: Floats, residual: Floats, noise: Floats) -> tuple[float, float]:
+def _residual_sizes(z: Floats, filled: Floats, residual: Floats, factors: _Factors) -> tuple[float, float]:
+    noise = factors.noise
     summed = largest = _LEAST_SQUARE
     seen = 0
     for j in range(len(z)):
@@ -175,7 +189,7 @@ def _residual_sizes(z: Floats, filled: Floats, residual: Floats, noise: Floats) 
             summed += (residual[j] / noise[j]) ** 2
             largest = max(largest, ((residual[j] + (z[j] - filled[j])) / noise[j]) ** 2)
             seen += 1
-    return (math.log(summed / seen), math.log(largest)) if seen > _LEAST_SHARE_SEEN * len(z) else (np.nan, np.nan)
+    return (math.log(summed / seen), math.log(largest)) if seen > factors.least_share * len(z) else (np.nan, np.nan)
 
 
 @kernel
@@ -203,5 +217,5 @@ def _project(rows: Floats, fields: Fields) -> tuple[Floats, Floats]:
             own[components + s] = dot(factors.discriminants[s], filled)
             if gaps:
                 own[components + s] += _made_up_for_gaps(z, residual, factors.discriminants[s], factors.noise)
-        own[-2], own[-1] = _residual_sizes(z, filled, residual, factors.noise)
+        own[-2], own[-1] = _residual_sizes(z, filled, residual, factors)
     return coordinates, all_filled

@@ -18,7 +18,7 @@ class Training(Settings):
     """Gaussians for each class."""
     projection: bool | None = None
     """Whether the automatic model works on a few directions in place of all the features. By default it may
-    beyond 128 features, and always does from 500."""
+    beyond 128 features, and always does from 500. A detector of good items does from 363."""
     prior_strength: NonNegativeFloat = 0.0
     """Textbook models: MAP estimates, as if each Gaussian had also seen this many frames of the pooled covariance."""
     restarts: PositiveInt = 3
@@ -38,7 +38,7 @@ class Training(Settings):
     """Added to each of those counts."""
     novelty_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.001
     """The share of normal items that may be flagged as novel. 0 flags none. For a detector of good items, the default
-    is 0.01."""
+    is 0.01, and up to 0.015 if they are fewer than 300."""
     folds: Annotated[int, Field(ge=2, le=20)] = 3
     """For cross-validation. A detector of fewer than 2,000 good items takes 10 by default."""
     seed: NonNegativeInt = 0

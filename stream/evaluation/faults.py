@@ -13,7 +13,6 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.metrics.trials import Trials
 from beltwise.detectors.model import Model
-from beltwise.detectors.parts.items import column_names
 from beltwise.stream.evaluation.decided import Decided, Fate, places
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.scored import Scored, unlabelled_notes
@@ -69,7 +68,7 @@ def _anomaly_scores(model: Model, log_likelihood: Floats) -> Floats:
 
     That is exact for the automatic detector, and for one Gaussian on complete rows.
     """
-    row = np.full((1, len(column_names(model.features, model.item_features))), np.nan)
+    row = np.full_like(model.rows_like(np.zeros((1, len(model.features)))), np.nan)
     row[0, model.transform.columns] = model.transform.centre
     scores, anomaly_score, _ = model.assess_rows(row)
     found: Floats = np.nan_to_num(anomaly_score[0], neginf=0.0) + 2 * (scores[0, 0] - log_likelihood)

@@ -27,6 +27,7 @@ class Features:
     Attributes:
         transform: Of every continuous feature that has a value.
         constant: The columns among those that never vary.
+        first_changes: The share of new rows that may be expected to change one of those.
         are_many: Whether the automatic model's covariances need a ridge.
         have_one_unit: Whether they look like the outputs of a network's rectifiers. Only those are not standardised,
             since one that is nearly always zero would outweigh the rest.
@@ -47,6 +48,7 @@ class Features:
 
         self.are_many = not settings.is_textbook and len(columns) >= _MANY_FEATURES
         self.have_one_unit = self.are_many and _are_rectified(ordered) and _are_alike(spread[varies & (at_rest < 0.5)])
+        self.first_changes = 0.0 if varies.all() or self.have_one_unit else _share_changing_alone(values)
         scale: Floats = np.where(varies, spread, np.maximum(_LEAST_CHANGE * abs(centre), _LEAST_CHANGE_FROM_ZERO))
         self.noise = np.where(varies, (step / scale) ** 2 / 12, 1.0)
         if self.have_one_unit:  # under a ridge, the strong features of an embedding tell most, so they are magnified
@@ -67,6 +69,12 @@ def _levels(ordered: Floats) -> tuple[Floats, Floats]:
     steps = np.count_nonzero(gaps > 0, axis=1)
     usual = np.sort(np.where(gaps > 0, gaps, np.inf))[np.arange(len(gaps)), (steps - 1) // 4]
     return np.where((steps > 0) & (repeats > 0), usual, 0.0), (repeats + 1) / np.maximum(present, 1)
+
+
+def _share_changing_alone(values: Floats) -> float:
+    """Of the rows without which some feature would never vary. By Good and Turing, new rows are such as often."""
+    changes = abs(values - np.nanmedian(values, axis=0)) > 0
+    return float(changes[:, changes.sum(axis=0) == 1].any(axis=1).mean())
 
 
 def _are_rectified(ordered: Floats) -> bool:

@@ -1,6 +1,5 @@
 """From good items to a detector: screen them, fit their density, and set its limit on held-out items."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
@@ -8,19 +7,20 @@ from itertools import count
 import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.decisions.caps import items_needed
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
-from beltwise.detectors.parts.calibration import GoodOnly, Novelty
+from beltwise.detectors.parts.calibration import GoodOnly
 from beltwise.detectors.parts.discrete import NEVER
-from beltwise.detectors.parts.items import column_names
+from beltwise.detectors.parts.items import column_names, spans
 from beltwise.detectors.rows import OTHER_LEVEL
 from beltwise.detectors.training.data.dataset import Dataset, check_features
 from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import read_examples, read_items
 from beltwise.detectors.training.data.screening import ReadingRanges, describe_strays, plausible_ranges
 from beltwise.detectors.training.estimation.out_of_core import AllItems, OutOfCoreEM
+from beltwise.detectors.training.estimation.projecting import with_copies_grouped
+from beltwise.detectors.training.estimation.scaling import continuous_columns
 from beltwise.detectors.training.fitting import (
     FOLLOWS_THE_ORDER,
     Progress,
@@ -31,27 +31,23 @@ from beltwise.detectors.training.fitting import (
     one_blas_thread,
     set_aside,
 )
-from beltwise.detectors.training.good_only.densities import Density
-from beltwise.detectors.training.novelty import describe_drift, describe_limit, limit_at
+from beltwise.detectors.training.good_only.densities import Density, anomaly_scores
+from beltwise.detectors.training.good_only.limits import (
+    LEAST_ITEMS_TO_SCREEN,
+    beyond_the_tail,
+    default_rate,
+    describe_rate,
+    most_bad_items,
+    with_limit,
+)
+from beltwise.detectors.training.good_only.mixtures import MixtureDensity
+from beltwise.detectors.training.good_only.projected import ProjectedDensity
+from beltwise.detectors.training.novelty import describe_drift
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.settings import Training
 
-DEFAULT_RATE = 0.01
-"""A few hundred held-out items can show it. A lower one would be a guess from their tail, and catch little."""
-_ILL_FITTING = 0.02
-_MOST_ILL_FITTING_TO_NOVEL = 20
-"""The share of good items that fit ill, for the drift monitor, and its most as a multiple of the rate."""
-_SHARE_OF_BAD_ITEMS = 0.03
-"""More items than this, far from the rest, are a variety of good item."""
 _PARTS_LEFT_OUT = 2
-"""Screening stops once so many times that share have gone."""
-_GAP_TO_A_BAD_ITEM = 3.0
-"""Its score is so many times as far above the median as that of the next item."""
-_LEAST_EXCESS = 25.0
-"""And at least so far, as five standard deviations are, since gaps among a few dozen scores come by chance."""
-_LEAST_EXCESS_ALONE = 50.0
-"""A lone item hardly moves the limit, and the last gap of a long tail is often wide."""
-_LEAST_ITEMS_TO_SCREEN = 30
+"""Screening stops once so many times the most bad items have gone."""
 _STRETCHES = 40
 """Rows in order are held out in so many. A state that lasts longer than bad items may is thus in several folds."""
 _FEW_ITEMS = 2000
@@ -59,7 +55,9 @@ _FOLDS_FOR_FEW_ITEMS = 10
 """A model of few items improves with each, so the limit must come from models of nearly all of them."""
 _FOLDS_TO_SCREEN = 3
 """A bad item stands out under a rough model too."""
-_ROWS_IN_A_FOLD = 20_000
+_MANY_FEATURES = 363
+"""From here a mixture has room for only one full covariance, and a projection finds as many faults."""
+_ROWS_FOR_DRIFT = 20_000
 _ROWS_NAMED = 12
 
 
@@ -76,12 +74,9 @@ def fit_good_only(
     check_features(dataset.names, training.discrete)
     if training.calibration == "isotonic":
         raise InputError("training.calibration: isotonic is for two classes, and there are 1; use affine")
-    if training.projection:
-        raise InputError("training.projection: a detector of good items uses every feature; remove the setting")
     discrete = np.array(sorted(map(dataset.names.index, set(training.discrete))), np.int64)
-    was_missing = np.isnan(dataset.frames)
+    as_read = dataset.frames
     dataset, ranges, on_cells = without_strays(dataset, discrete, row_numbers)
-    has_strays = (np.isnan(dataset.frames) != was_missing).any(axis=1)
     examples, labels, notes = read_examples(dataset)
     first_frames = _first_frames(dataset)
     if dataset.time is None and dataset.groups is None and is_serial(examples.first_rows):
@@ -104,14 +99,22 @@ def fit_good_only(
             progress(min(next(done), steps - 1), steps)
 
     with one_blas_thread():
-        is_bad, density, scores = _without_bad_items(blank, described, discrete, training, advance)
+        is_bad, density, model, scores = _without_bad_items(blank, described, discrete, training, advance)
+        frames, _ = spans(first_frames, examples.lengths)
+        scores, is_stray = _with_the_long_tail(scores, is_bad, model, examples, as_read[frames])
         sound = described.take(np.flatnonzero(~is_bad))
-        out_of_core = OutOfCoreEM(all_items, density.blank, discrete, ranges) if all_items else None
-        model = density.fitted(sound, True, out_of_core)
+        out_of_core = None
+        if all_items and isinstance(density, MixtureDensity):
+            out_of_core = OutOfCoreEM(all_items, density.blank, discrete, ranges)
+            model = density.fitted_on_all(sound, out_of_core)
+        model, limit = with_limit(model, scores, examples.weights)
+        rate = density.good_only.rate
+        held_out = int(np.isfinite(scores).sum())
+        on_limit = describe_rate(rate, held_out, is_stray.mean(), density.features.first_changes)
         on_members = density.describe(model)
-        model, on_limit = _with_limit(density, model, sound, scores)
+        on_drift = _on_drift(density, sound, limit) if rate else []
     model = replace(model, profile=profile_of(model, examples.take(np.flatnonzero(~is_bad)), training.seed))
-    items = sum(all_items.items.values()) if all_items else len(examples)
+    items = sum(all_items.items.values()) if out_of_core and all_items else len(is_bad)
     report = (
         *notes,
         f"Trained on {items:,} items: {labels[0]} {items:,}.",
@@ -120,7 +123,7 @@ def fit_good_only(
         *_on_features(model, density),
         *on_members,
         *on_limit,
-        *_on_screening(is_bad | has_strays[first_frames], density.good_only.rate),
+        *on_drift,
         *(out_of_core.describe(len(sound)) if out_of_core else ()),
     )
     model = replace(model.identified(), report=report)
@@ -156,7 +159,7 @@ def _first_frames(dataset: Dataset) -> Ints:
 
 
 def _blank_detector(blank: Model, examples: Examples, training: Training) -> Model:
-    rate = training.given.get("novelty_rate", DEFAULT_RATE)
+    rate = training.given.get("novelty_rate", default_rate(len(examples)))
     item_features = training.item_features
     if item_features is None:
         item_features = [] if examples.bounds is None or training.is_textbook else ["mean"]
@@ -167,41 +170,63 @@ def _blank_detector(blank: Model, examples: Examples, training: Training) -> Mod
 
 def _without_bad_items(
     blank: Model, examples: Examples, discrete: Ints, training: Training, advance: Callable[[], None]
-) -> tuple[Bools, Density, Floats]:
-    """Which items are bad, the density for the others, and their held-out scores."""
+) -> tuple[Bools, Density, Model, Floats]:
+    """Which items are bad; and for the others their density, its model and their held-out scores."""
     is_bad = np.zeros(len(examples), bool)
-    if len(examples) >= _LEAST_ITEMS_TO_SCREEN:
+    if len(examples) >= LEAST_ITEMS_TO_SCREEN:
         # Bad items that are alike would get a component of a mixture, and hide each other even from one Gaussian.
-        plain = Density(blank, examples, discrete, Training(seed=training.seed), is_plain=True)
+        automatic = Training(seed=training.seed, projection=training.projection)
+        plain = _density(blank, examples, discrete, automatic, is_plain=True)
         shuffled = replace(examples, groups=None, times=None)
-        scores = _held_out(plain, shuffled, _FOLDS_TO_SCREEN, training.seed, advance)
+        _, scores = _held_out(plain, shuffled, _FOLDS_TO_SCREEN, training.seed, advance)
         is_trusted = np.ones(len(examples), bool)
-        is_trusted[np.argsort(-np.nan_to_num(scores, nan=-np.inf))[: _most_bad_items(len(examples))]] = False
-        is_bad = _beyond_a_gap(_held_out(plain, shuffled, _FOLDS_TO_SCREEN, training.seed, lambda: None, is_trusted))
+        is_trusted[np.argsort(-np.nan_to_num(scores, nan=-np.inf))[: most_bad_items(len(examples))]] = False
+        _, scores = _held_out(plain, shuffled, _FOLDS_TO_SCREEN, training.seed, lambda: None, is_trusted)
+        is_bad = beyond_the_tail(scores)
     while True:
         others = np.flatnonzero(~is_bad)
-        density = Density(blank, sound := examples.take(others), discrete, training)
-        scores = _held_out(density, sound, _fold_count(sound, training), training.seed, advance)
-        found = others[_beyond_a_gap(scores)]
+        density = _density(blank, sound := examples.take(others), discrete, training)
+        model, scores = _held_out(density, sound, _fold_count(sound, training), training.seed, advance)
+        found = others[beyond_the_tail(scores)]
         # What is left of a state, once a part of it has gone, must go too: its scores would be the limit.
-        if not len(found) or is_bad.sum() > _PARTS_LEFT_OUT * _most_bad_items(len(examples)):
-            return is_bad, density, scores
+        if not len(found) or is_bad.sum() > _PARTS_LEFT_OUT * most_bad_items(len(examples)):
+            return is_bad, density, model, scores
         is_bad[found] = True
 
 
-def _most_bad_items(items: int) -> int:
-    return math.ceil(_SHARE_OF_BAD_ITEMS * items)
+def _density(blank: Model, examples: Examples, discrete: Ints, training: Training, is_plain: bool = False) -> Density:
+    features = examples.rows.shape[1] - len(discrete)
+    is_wide = features >= _MANY_FEATURES and not training.is_textbook
+    is_projected = is_wide if training.projection is None else training.projection
+    if is_projected and len(continuous_columns(examples.rows, discrete)):
+        return ProjectedDensity(blank, examples, discrete, training)
+    return MixtureDensity(blank, examples, discrete, training, is_plain)
 
 
-def _beyond_a_gap(scores: Floats) -> Bools:
-    """The few highest scores, if a wide gap parts them from the rest. A long tail has no such gap."""
-    measured = np.sort(scores[np.isfinite(scores)])[::-1]
-    if len(measured) < _LEAST_ITEMS_TO_SCREEN:
-        return np.zeros(len(scores), bool)
-    excess = measured[: _most_bad_items(len(measured)) + 1] - np.median(measured)
-    least = np.where(np.arange(len(excess) - 1), _LEAST_EXCESS, _LEAST_EXCESS_ALONE)
-    gaps = np.flatnonzero(excess[:-1] > np.maximum(_GAP_TO_A_BAD_ITEM * excess[1:], least))
-    return scores >= (measured[gaps[-1]] if len(gaps) else np.inf)
+def _with_the_long_tail(
+    held_out: Floats, is_bad: Bools, model: Model, screened: Examples, as_read: Floats
+) -> tuple[Floats, Bools]:
+    """The scores for the limit, and the items that screening rightly kept from it.
+
+    What screening found may be just a long tail, when all of it is seen together. Such an item gets the score that it
+    would get on the line, or the limit would know nothing of that tail.
+    """
+    scores = np.full(len(is_bad), np.nan)
+    scores[~is_bad] = held_out
+    is_lost = np.isnan(screened.rows) & ~np.isnan(as_read)
+    is_code = np.zeros_like(is_lost)
+    for column in np.flatnonzero(is_lost.any(axis=0)):
+        values, counts = np.unique(as_read[is_lost[:, column], column], return_counts=True)
+        is_code[:, column] = np.isin(as_read[:, column], values[counts > 1])
+    starts = np.cumsum(screened.lengths) - screened.lengths
+    has_code, has_spike = (np.logical_or.reduceat(cells.any(axis=1), starts) for cells in (is_code, is_lost & ~is_code))
+    if not (is_suspect := is_bad | has_spike).any():
+        return scores, has_code
+    suspects = replace(screened, rows=np.where(is_code, np.nan, as_read)).take(np.flatnonzero(is_suspect))
+    raised = scores.copy()
+    raised[is_suspect] = np.fmax(scores[is_suspect], model.assess(suspects.rows, suspects.bounds).anomaly_score)
+    is_stray = is_suspect & beyond_the_tail(raised, int(is_bad.sum()), int(has_spike.sum()))
+    return np.where(is_stray, scores, raised), is_stray | has_code
 
 
 def _fold_count(examples: Examples, training: Training) -> int:
@@ -215,75 +240,34 @@ def _held_out(
     seed: int,
     advance: Callable[[], None],
     usable: Bools | None = None,
-) -> Floats:
-    """Each item's anomaly score under a model of the `usable` items in other folds. NaN if it was in no fold.
+) -> tuple[Model, Floats]:
+    """The model, and each item's anomaly score under one of the `usable` items in other folds. NaN if there are none.
 
     Folds that train only on the past would take every state that began later for good and very strange.
     """
-    rng = np.random.default_rng(seed)
-    dealt = replace(examples, times=None)
-    if examples.groups is not None and len(np.unique(examples.groups)) < 2:
+    dealt = replace(with_copies_grouped(examples) if isinstance(density, ProjectedDensity) else examples, times=None)
+    if dealt.groups is not None and len(np.unique(dealt.groups)) < 2:
         dealt = replace(dealt, groups=None)
-    if dealt.groups is None and examples.times is not None:
+    if dealt.groups is None and examples.times is not None and len(examples) > 1:
         fold = examples.times.argsort(kind="stable").argsort() * min(_STRETCHES, len(examples)) // len(examples) % folds
-        splits = [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in np.unique(fold)]
+        tests = [np.flatnonzero(fold == number) for number in np.unique(fold)]
     else:
-        splits = dealt.folds(folds, rng)
+        tests = [test for _, test in dealt.folds(folds, np.random.default_rng(seed))]
+    model, others = density.cross_fitted(examples, tests, np.ones(len(examples), bool) if usable is None else usable)
     scores = np.full(len(examples), np.nan)
-    for known, test in splits:
-        if len(known := known if usable is None else known[usable[known]]):
-            model, held = density.fitted(examples.take(known).sample(_ROWS_IN_A_FOLD, rng)), examples.take(test)
-            scores[test] = model.assess_rows(held.rows, held.bounds).anomaly_score
+    for test, other in zip(tests, others, strict=True):
+        scores[test] = anomaly_scores(replace(other, novelty=model.novelty), examples.take(test))
         advance()
-    return scores
+    return model, scores
 
 
-def _with_limit(density: Density, model: Model, examples: Examples, scores: Floats) -> tuple[Model, list[str]]:
-    """The model on the scale of a squared distance less its allowance, with its limit; and lines for the report."""
-    good_only, allowance = model.novelty.good_only, model.novelty.allowance
-    assert isinstance(good_only, GoodOnly)
-    rate, to_distance = good_only.rate, allowance[-1]
-    if len(good_only.mode):
-        to_distance = -model.assess_rows(good_only.mode[None]).anomaly_score[0]
-    measured = np.isfinite(scores)
-    if measured.any():
-        weights = examples.weights[measured]
-        limit = _exceeded_by(rate or DEFAULT_RATE, scores[measured], weights, to_distance)
-        ill_fit = _exceeded_by(
-            min(_ILL_FITTING, _MOST_ILL_FITTING_TO_NOVEL * (rate or 1)), scores[measured], weights, to_distance
-        )
-        notes = describe_limit(rate, held_out := int(measured.sum()), "about")
-        if rate and 1 / rate <= held_out < (needed := items_needed(rate, 0.95)):
-            notes.append(f"That rate cannot be verified from so few (it takes {needed:,}), and may be well off.")
-        notes += _on_drift(density, examples, limit, rate)
-    else:
-        limit = ill_fit = allowance[-1] - to_distance
-        notes = describe_limit(rate, 0)
-    if rate:  # a shrunk density may need less than the allowance, and gaps never put an item further away
-        allowance = np.minimum(allowance, max(limit + to_distance, 0.0))
-    shift = float(to_distance - allowance[-1])
-    limit = max(limit + shift, 0.0) if rate else np.inf
-    model = replace(model, novelty=Novelty(allowance, limit, replace(good_only, ill_fit=ill_fit + shift)))
-    if model.calibration and len(good_only.mode):
-        model = replace(model, calibration=replace(model.calibration, bias=np.array([-shift / 2])))
-    return model, notes if rate else []
-
-
-def _exceeded_by(share: float, scores: Floats, weights: Floats, to_distance: float) -> float:
-    """The plain quantile. The models of the folds saw fewer items than the final one, which is margin enough."""
-    if share * len(scores) < 1:
-        return limit_at(scores, weights, to_distance, share)
-    order = np.argsort(scores)
-    below = np.cumsum(weights[order]) - weights[order]
-    return float(np.interp((1 - share) * below[-1], below, scores[order]))
-
-
-def _on_drift(density: Density, examples: Examples, limit: float, rate: float) -> list[str]:
+def _on_drift(density: Density, examples: Examples, limit: float) -> list[str]:
     if examples.times is None or not (is_earlier := examples.times < np.median(examples.times)).any():
         return []
     earlier, later = (examples.take(np.flatnonzero(part)) for part in (is_earlier, ~is_earlier))
-    model = density.fitted(earlier.sample(_ROWS_IN_A_FOLD, np.random.default_rng(0)))
-    return describe_drift(model.assess_rows(later.rows, later.bounds).anomaly_score > limit, rate)
+    earlier = earlier.sample(_ROWS_FOR_DRIFT, np.random.default_rng(0))
+    model, _ = density.cross_fitted(earlier, [], np.ones(len(earlier), bool))
+    return describe_drift(anomaly_scores(model, later) > limit, density.good_only.rate)
 
 
 def _on_bad_items(first_frames: Ints, row_numbers: Ints | None) -> list[str]:
@@ -293,19 +277,12 @@ def _on_bad_items(first_frames: Ints, row_numbers: Ints | None) -> list[str]:
     if row_numbers is not None:
         rows = ", ".join(str(row + 1) for row in row_numbers[first_frames[:_ROWS_NAMED]])
         said += f": row{'s' * (len(first_frames) > 1)} {rows}" + " and more" * (len(first_frames) > _ROWS_NAMED)
-    return [f"{said}. The detector will flag their like; if they are good, add more of them."]
-
-
-def _on_screening(was_screened: Bools, rate: float) -> list[str]:
-    if not 0 < rate < (share := was_screened.mean()):
-        return []
-    return [f"{share:.1%} of the items were left out or lost a cell. Their like will be flagged on top of that rate."]
+    return [f"{said}. If they are good, add more of them."]
 
 
 def _on_features(model: Model, density: Density) -> list[str]:
     names = np.array(column_names(model.features, model.item_features), object)
-    used = [*model.transform.columns, *(model.discrete.columns if model.discrete else ())]
-    constant, empty = names[density.features.constant].tolist(), np.delete(names, used).tolist()
+    constant, empty = names[density.features.constant].tolist(), np.delete(names, model.used_columns).tolist()
     discrete = model.discrete
     renewing = names[discrete.columns[discrete.unseen != NEVER]].tolist() if discrete else []
     findings = [

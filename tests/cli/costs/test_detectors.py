@@ -16,7 +16,7 @@ from beltwise.console.api import ConsoleApi, Request
 IS_FAULTY = np.arange(1000) % 5 == 0
 
 
-@pytest.fixture(params=[{}, {"covariance": "full"}], ids=str)
+@pytest.fixture(params=[{}, {"covariance": "full"}, {"projection": True}], ids=str)
 def detector(request, tmp_path):
     X = np.random.default_rng(0).normal(size=(1000, 2))
     (model := beltwise.fit(X, features=["a", "b"], **request.param)).save(tmp_path / "good.model")

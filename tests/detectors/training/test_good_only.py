@@ -46,6 +46,37 @@ def test_items_are_good_or_faulty_and_one_in_a_hundred_good_ones_is_ejected(sett
     )
 
 
+LONG_TAILS = {
+    "cauchy": lambda rng, shape: rng.standard_cauchy(shape),
+    "lognormal": lambda rng, shape: rng.lognormal(0, 1.5, shape),
+    "bursts": lambda rng, shape: rng.normal(size=shape) * np.where(rng.random(shape) < 0.005, 30, 1),
+}
+
+
+@pytest.mark.parametrize("draw", LONG_TAILS.values(), ids=LONG_TAILS)
+def test_a_long_tail_is_not_taken_for_bad_rows(draw):
+    rng = np.random.default_rng(0)
+    fresh = draw(rng, (1000, 20))
+    assert np.mean([ejected(beltwise.fit(draw(rng, (150, 20))), fresh).mean() for _ in range(16)]) < 0.025
+
+
+def test_few_items_get_a_higher_rate_and_a_bound_that_holds():
+    models, fresh = [beltwise.fit(readings(30, seed)) for seed in range(40)], readings(1000, 99)
+    rates = np.array([ejected(model, fresh).mean() for model in models])
+    assert "flag about 1.50%" in said(models[0])
+    assert f"may be up to {1 - 0.05 ** (1 / 30):.1%}" in said(models[0])
+    assert rates.mean() < 0.02
+    assert (rates > 0.095).mean() <= 0.05
+
+
+def test_the_report_foresees_first_changes_of_features_that_seldom_vary():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([readings(2000), rng.random((2000, 30)) < 0.006])
+    models = [beltwise.fit(part) for part in np.split(X[:1000], 10)]
+    expected = [float(re.findall(r"expect ([\d.]+)% in all", said(model))[0]) / 100 for model in models]
+    assert np.mean([ejected(model, X[1000:]).mean() for model in models]) == pytest.approx(np.mean(expected), rel=0.25)
+
+
 def test_only_a_detector_needs_the_newer_file_format(tmp_path):
     for y, header in ((None, b"format 2"), (np.arange(100) % 2, b"format 1")):
         beltwise.fit(readings(100), y).save(tmp_path / "line.model")
@@ -334,9 +365,9 @@ def test_a_new_level_is_no_fault_where_they_come_all_the_time():
     def draw(rows, seed):
         return np.column_stack([readings(rows, seed), seed * rows + np.arange(rows)])
 
-    model = beltwise.fit(np.random.default_rng(0).permutation(draw(2000, 0)), discrete=["x2"])
-    assert "New levels are usual in 'x2'" in said(model)
-    assert ejected(model, draw(5000, 1)).mean() == pytest.approx(0.01, abs=0.006)
+    models = [beltwise.fit(np.random.default_rng(0).permutation(draw(2000, at)), discrete=["x2"]) for at in range(5)]
+    assert "New levels are usual in 'x2'" in said(models[0])
+    assert np.mean([ejected(model, draw(5000, 9)).mean() for model in models]) == pytest.approx(0.01, abs=0.004)
 
 
 def test_costs_give_an_action_for_a_fault_but_do_not_silence_it():

@@ -220,8 +220,6 @@ def test_the_setting_overrules_the_width():
     assert errors(beltwise.fit(X[:, ::20], Y, projection=True), NEW[:, ::20]) < 0.1
     with pytest.raises(InputError, match="projection is for the automatic model"):
         beltwise.fit(X, Y, projection=True, covariance="full")
-    with pytest.raises(InputError, match="a detector of good items uses every feature"):
-        beltwise.fit(X, projection=True)
 
 
 @pytest.mark.parametrize("y", [[0, 1], [0, 0, 1], [0, 1, 2, 0, 1, 2], ["a"] * 5])
