@@ -12,9 +12,8 @@ from beltwise.detectors.errors import InputError, suggestion
 class Settings(BaseModel):
     """Frozen and strict about names. The docstring under a field is its help."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
-    )
+    # With `use_attribute_docstrings`, every command would parse the source of every group as it starts.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     if not TYPE_CHECKING:  # type checkers keep the signature that pydantic derives from the fields
 

@@ -12,7 +12,6 @@ from beltwise.detectors.frontend.monitor import Monitoring
 from beltwise.detectors.frontend.settings import FrontEnd
 from beltwise.detectors.frontend.views import LEVEL, NOISE
 from beltwise.detectors.model import Model
-from beltwise.detectors.training.monitoring import UNBOUNDED, healthy_behaviour, monitor_model
 
 ContentT = TypeVar("ContentT")
 _STEPS_OF_THE_MODEL = ("baseline", "derived", "window", "keep")
@@ -65,6 +64,8 @@ def _without_retired_keys(baseline: dict[str, Any]) -> dict[str, Any]:
 
 def _upgraded_model(stored: dict[str, Any]) -> Any:
     """An alarm of good data gets a monitor. Any other model keeps its Gaussians, and a baseline that only follows."""
+    from beltwise.detectors.training.monitoring import monitor_model  # which no other loading needs
+
     feed = stored["feed"]
     baseline = feed["front_end"]["baseline"]
     feed = feed | {"front_end": feed["front_end"] | {"baseline": _without_retired_keys(baseline)}}
@@ -80,6 +81,8 @@ def _upgraded_model(stored: dict[str, Any]) -> Any:
 
 def _monitoring(levels: dict[str, dict[str, Any]], hold: float) -> Monitoring:
     """Trained on noise that stands in for the recording. A reach was `hold` deviations of a mean of `recent` frames."""
+    from beltwise.detectors.training.monitoring import UNBOUNDED, healthy_behaviour
+
     spread = np.array([each["reach"] / hold * np.sqrt(each.get("recent") or 1) for each in levels.values()])
     centre = np.array([each.get("start") or 0.0 for each in levels.values()])
     noise = np.random.RandomState(0).normal(size=(_STAND_IN_FRAMES, len(levels)))  # this generator never changes

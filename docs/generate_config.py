@@ -1,5 +1,10 @@
 """Writes config.md from the schema: `python docs/generate_config.py`."""
 
+import ast
+import inspect
+from collections import ChainMap
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
@@ -41,13 +46,25 @@ def one_line(text):
     return " ".join((text or "").split())
 
 
-def row(name, field):
+@cache
+def help_of(schema):
+    """By field, the docstring under it."""
+    (definition,) = ast.parse(inspect.getsource(schema)).body
+    own = {
+        field.target.id: below.value.value
+        for field, below in pairwise(definition.body)
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
+    bases = [base for base in schema.__bases__ if issubclass(base, Settings)]
+    return dict(ChainMap(own, *map(help_of, bases)))
+
+
+def row(name, field, meaning):
     default = field.get_default(call_default_factory=True)
     if field.is_required():
         default = "required"
     elif default is not None:
         default = f"`{tomlkit.item(str(default) if isinstance(default, Path) else default).as_string() or '{}'}`"
-    meaning = one_line(field.description)
     choices = [
         f"`{value}`" for part in parts_of(field.annotation) if get_origin(part) is Literal for value in get_args(part)
     ]
@@ -56,23 +73,27 @@ def row(name, field):
     return f"| `{name}` | {default or ''} | {meaning} |"
 
 
+def own_fields(schema):
+    return {name: (field, help_of(schema).get(name)) for name, field in schema.model_fields.items()}
+
+
 def fields_of(schema):
-    """The one table of the segmenters has the keys of all their kinds."""
+    """By name, each with its help. The one table of the segmenters has the keys of all their kinds."""
     if schema is not Segmenting:
-        return schema.model_fields
+        return own_fields(schema)
     meanings = [f"`{name}`: {kind.__doc__[0].lower()}{kind.__doc__[1:]}" for name, kind in KINDS.items()]
-    fields = {name: field for kind in KINDS.values() for name, field in kind.model_fields.items()}
-    return fields | {"kind": Field(EACH_FRAME.kind, description=" ".join(meanings))}
+    fields = {name: field for kind in KINDS.values() for name, field in own_fields(kind).items()}
+    return fields | {"kind": (Field(EACH_FRAME.kind), " ".join(meanings))}
 
 
 def sections(schema, title, path, seen):
     """The schema's own keys, then each of its tables that has not been described yet."""
     rows, nested = [], []
-    for name, field in fields_of(schema).items():
+    for name, (field, meaning) in fields_of(schema).items():
         if (table := table_within(field)) is None:
-            rows.append(row(name, field))
+            rows.append(row(name, field, one_line(meaning)))
         elif table in seen:
-            rows.append(f"| `{name}` | | {one_line(field.description)} As in `{seen[table]}`. |")
+            rows.append(f"| `{name}` | | {one_line(meaning)} As in `{seen[table]}`. |")
         else:
             origin = get_origin(field.annotation)
             own = f"{path}{name}{'.NAME' if origin is dict else ''}"

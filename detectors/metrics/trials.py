@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError
@@ -101,6 +100,8 @@ class Trials:
     def hull(self) -> ErrorRates:
         """The corners of the ROC's convex hull, from detecting all to detecting none. Between two lies one bin of the
         isotonic fit of the labels to the scores."""
+        from scipy.optimize import isotonic_regression
+
         if not self.has_both:
             return ErrorRates(*np.full((3, 2), np.nan))
         targets, others = self.targets, self.others

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import median_filter
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError, listing
@@ -236,6 +235,8 @@ def _too_short() -> InputError:
 
 def _drop_wild_readings(column: Floats, name: str) -> str | None:
     """Makes them missing, and says so. A channel that otherwise rests, as a standby pump does, keeps them."""
+    from scipy.ndimage import median_filter
+
     (rows,) = np.nonzero(np.isfinite(column))
     smooth = median_filter(column[rows], 5, mode="mirror")
     width = np.ptp(smooth)

@@ -1,7 +1,6 @@
 """Finding a machine's operating modes in a recording: lasting states with clear gaps between them."""
 
 import numpy as np
-from scipy.signal import lfilter
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.frontend import modes as kernels
@@ -85,6 +84,8 @@ def _lags(frames: Floats, modes: Ints, ages: Ints, count: int) -> tuple[Floats, 
 
     They are fitted to differences, in which a daily cycle or a drift counts for little.
     """
+    from scipy.signal import lfilter
+
     width, stride = frames.shape[1], len(frames) // _MOST_SAMPLED + 1
     lags, settled, swings = np.zeros(width), np.zeros((count, width)), np.zeros((count, width))
     is_in = (modes[::stride, None] == np.arange(1, count + 1)).astype(float)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from msgspec import Struct, field
-from scipy.special import betaincinv
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.rule import Rule
@@ -199,6 +198,8 @@ def _estimates(strata: list[_Stratum], rule: Rule) -> dict[str, Any]:
 
 def _shares(found: Floats) -> Estimate:
     """Of each count in its row, with Clopper and Pearson's interval."""
+    from scipy.special import betaincinv
+
     total, tail = found.sum(axis=1, keepdims=True), (1 - CONFIDENCE) / 2
     low, high = np.zeros_like(found), np.where(found < total, 1 - tail ** (1 / np.maximum(total, 1)), 1.0)
     own, rest = found[found > 0], (total - found)[found > 0]  # with many classes, most counts are 0

@@ -1,5 +1,8 @@
 """What follows from the list of segmenters: the checks of the config's table, and the stored state."""
 
+import runpy
+from pathlib import Path
+
 import msgspec
 import pytest
 
@@ -52,5 +55,5 @@ def test_a_wrong_table_is_refused_with_its_place_and_cause(table, message):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_has_the_help_that_the_manual_is_made_of(kind):
     assert KINDS[kind].__doc__
-    own = KINDS[kind].model_fields.items()
-    assert all(field.description for name, field in own if name not in ("kind", "hmm"))
+    help_of = runpy.run_path(str(Path(__file__).parents[3] / "docs/generate_config.py"))["help_of"]
+    assert set(KINDS[kind].model_fields) - {"kind", "hmm"} <= set(help_of(KINDS[kind]))
