@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -23,8 +24,16 @@ def _service_rows(model, total):
         for share in (0.01, 0.1, 0.25, 0.5, 0.75, 1):
             while frames < share * total:
                 frames += len(receiver.receive(60))
-            journal = (server.state / "journal.db").stat().st_size / 1e6
+            journal = _megabytes_of(server.state.glob("journal.*"))
             yield f"{frames:,}", _line.megabytes(server.pid), _line.megabytes(server.pid, "VmHWM"), journal
+
+
+def _megabytes_of(paths):
+    total = 0
+    for path in paths:
+        with suppress(FileNotFoundError):  # the service has just dropped it
+            total += path.stat().st_size
+    return total / 1e6
 
 
 def _score_rows(model, sizes):

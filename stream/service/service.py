@@ -3,7 +3,6 @@
 import gc
 import logging
 import math
-import sqlite3
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping
@@ -29,7 +28,7 @@ from beltwise.stream.service.intake.gateway import Gateway
 from beltwise.stream.service.intake.inputs import PlainInput
 from beltwise.stream.service.intake.senders import Senders
 from beltwise.stream.service.journalling.downtime import Pulse
-from beltwise.stream.service.journalling.journal import Journal, Record
+from beltwise.stream.service.journalling.journal import WRITE_FAILURES, Journal, Record
 from beltwise.stream.service.journalling.keeper import Keeper, claim_folder
 from beltwise.stream.service.journalling.resuming import resume
 from beltwise.stream.service.journalling.tally import Tally
@@ -263,7 +262,7 @@ class Service:
             try:
                 self._journal.commit(pack(entries) if entries else None, records, unsaved)
                 break
-            except sqlite3.OperationalError as error:
+            except WRITE_FAILURES as error:
                 message = f"{self._settings.state}: the journal cannot be written ({error}); free some space"
                 if self._stopping():
                     raise PassingError(f"{message}. All that was acknowledged is safe") from None

@@ -1,12 +1,14 @@
 """A state folder: the log and its outputs in SQLite, and snapshots of the pipeline beside them."""
 
+import math
 import sqlite3
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
@@ -17,6 +19,7 @@ from beltwise.stream.log import Entry
 from beltwise.stream.outputs import Decisions, Event
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.pipeline.scorecard import RecountListener
+from beltwise.stream.service.journalling.bulk import BulkFiles
 from beltwise.stream.service.journalling.compact import compacted, expanded
 from beltwise.stream.service.journalling.failures import damaged, is_damage, one_line_errors, say_once
 from beltwise.stream.service.journalling.schema import (
@@ -24,6 +27,7 @@ from beltwise.stream.service.journalling.schema import (
     PRAGMAS,
     ROW_BYTES,
     MarksTable,
+    Row,
     delete_rows,
     is_sound,
     migrate,
@@ -35,6 +39,9 @@ from beltwise.stream.wire.columns import encode_columns
 
 SNAPSHOT_FORMAT = Format("snapshot", 2, "`beltwise salvage` keeps what is sound in its folder")
 JOURNAL_FILE = "journal.db"
+WRITE_FAILURES = (sqlite3.OperationalError, OSError)
+_LEAST_BULK = 256 << 10
+"""Bytes of a commit. For fewer, to sync one more file takes longer than to write them twice."""
 
 
 class Record(Struct):
@@ -63,12 +70,15 @@ class Journal:
 
     Attributes:
         damaged_rows: The keys of the rows of outputs that were passed over, since they fail their checksums.
+        bulk_file_bytes: At which a file of large contents is full. Each is dropped whole.
     """
 
     def __init__(self, folder: Path, writable: bool = False) -> None:
         self.folder, self._forgotten, path = folder, 0, folder / JOURNAL_FILE
         self.damaged_rows: set[int] = set()
         self._is_writable = writable
+        self._bulk = BulkFiles(folder)
+        self.bulk_file_bytes = math.inf
         self._overdrawn = 0
         """Bytes that were dropped beyond what was asked, since rows go whole."""
         if not writable and not path.is_file():
@@ -80,13 +90,16 @@ class Journal:
             self._db = stack.enter_context(closing(sqlite3.connect(uri, uri=True, isolation_level=None)))
             self._db.text_factory = lambda text: text.decode(errors="replace")  # the checksums will judge it
             if not writable:
+                self._bulk.hold(stack)  # before the service can drop any that the view will need
                 self._db.execute("BEGIN")  # one view of the journal, however far the service gets
             self._format = self._stored_format()
             self.end = self._stored_end() if self._format else Point(0, 0, 0)
             if writable:
                 self._prepare_to_write(stack)
-            elif shortfall := self._shortfall():
-                say_once(str(damaged(folder, shortfall)))
+            else:
+                self._bulk.hold(stack)  # and any that it has begun meanwhile
+                if shortfall := self._shortfall():
+                    say_once(str(damaged(folder, shortfall)))
             self._stack = stack.pop_all()
 
     def close(self) -> None:
@@ -114,18 +127,20 @@ class Journal:
         return self._marks.revision if self._marks.is_sound else 0
 
     def commit(self, entries: bytes | None, records: Sequence[Record], marks: Mapping[str, int | None]) -> None:
-        """One synced transaction. A mark of None is deleted. On `sqlite3.OperationalError` nothing has been stored."""
+        """One synced transaction. A mark of None is deleted. On one of `WRITE_FAILURES` nothing has been stored."""
         position, volume, outputs = self.end
-        with self._transaction() as db:
-            if records:
-                rows = [row(record.stop, record.start, compacted(record.output)) for record in records]
-                db.executemany("INSERT INTO outputs VALUES (?, ?, ?, ?)", rows)
-                volume += sum(len(content) + ROW_BYTES for _, _, content, _ in rows)
-                outputs = records[-1].stop
-            if entries is not None:
-                position += 1
-                volume += len(entries) + ROW_BYTES
-                db.execute("INSERT INTO log VALUES (?, ?, ?, ?)", row(position, volume, entries))
+        rows = [row(record.stop, record.start, compacted(record.output)) for record in records]
+        volume += sum(len(content) + ROW_BYTES for _, _, content, _ in rows)
+        if records:
+            outputs = records[-1].stop
+        if entries is not None:
+            position += 1
+            volume += len(entries) + ROW_BYTES
+            rows.append(row(position, volume, entries))
+        is_bulk = entries is not None and self._is_bulk(volume - self.end.volume)
+        with self._in_bulk(rows) if is_bulk else nullcontext(rows) as stored, self._transaction() as db:
+            db.executemany("INSERT INTO outputs VALUES (?, ?, ?, ?)", stored[: len(records)])
+            db.executemany("INSERT INTO log VALUES (?, ?, ?, ?)", stored[len(records) :])
             if marks:
                 self._marks.write(db, marks)
         self.end = Point(position, volume, outputs)
@@ -141,7 +156,7 @@ class Journal:
                 room = delete_rows(db, "outputs", point.outputs, room)
                 room = delete_rows(db, "log", point.position, room)
         self._overdrawn = max(-room, 0)
-        return room > 0
+        return room > 0 and self._bulk.drop_before(point.volume)
 
     def records(self, start: int = 0, limit: int | None = None) -> Iterator[Record]:
         """From the one that holds output `start`, or from the oldest. A damaged one leaves a gap in the numbers."""
@@ -154,9 +169,9 @@ class Journal:
     def turns(self, after: Point) -> Iterator[list[Entry]]:
         query = "SELECT * FROM log WHERE position > ? ORDER BY position"
         with one_line_errors(self.folder):
-            rows = self._db.execute(query, after[:1])
+            rows = map(self._with_content, self._db.execute(query, after[:1]))
             for position in range(after.position + 1, self.end.position + 1):
-                stored = rows.fetchone()
+                stored = next(rows, None)
                 if stored is None or stored[0] != position or not is_sound(*stored):
                     raise damaged(self.folder, f"row {position:,} of its log is missing or fails its checksum")
                 yield unpack_upgraded(stored[2], list[Entry])
@@ -239,6 +254,7 @@ class Journal:
                 migrate(db, self._format)
                 self._marks.write(db, {})
             self._marks.committed({})
+        self._bulk.continue_at(self.end.volume)
         self._watermark_writer = stack.enter_context(closing(WatermarkWriter(self.folder)))
         values, latest = self._marks.values, self._watermark.marks if self._watermark else {}
         in_order = sorted(values, key=latest.__contains__)  # so that the same ones stay in it
@@ -247,13 +263,30 @@ class Journal:
     def _records(self, after: int, order: str) -> Iterator[Record]:
         query = f"SELECT * FROM outputs WHERE stop > ? ORDER BY stop {order}"
         with one_line_errors(self.folder):
-            for stored in self._db.execute(query, (after,)):
+            for stored in map(self._with_content, self._db.execute(query, (after,))):
                 stop, start, content = stored[:3]
                 if not is_sound(*stored):
                     self.damaged_rows.add(stop)
                     say_once(f"{self.folder}: the decisions just before number {stop:,} are damaged, and are left out.")
                 elif stop > after:
                     yield Record(start, stop, expanded(content))
+
+    def _is_bulk(self, size: int) -> bool:
+        """The database never shrinks, so its free pages are used first. Or the two together could outgrow the limit."""
+        free_bytes = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        if size < _LEAST_BULK:
+            return False
+        with self._transaction() as db:
+            return bool(db.execute(free_bytes).fetchone()[0] < size)
+
+    @contextmanager
+    def _in_bulk(self, rows: list[Row]) -> Iterator[list[Row]]:
+        contents = [content for _, _, content, _ in rows]
+        with self._bulk.storing(contents, self.end.volume, self.bulk_file_bytes) as references:
+            yield [(key, number, at, checksum) for (key, number, _, checksum), at in zip(rows, references, strict=True)]
+
+    def _with_content(self, stored: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (*stored[:2], self._bulk.read(stored[2]), *stored[3:]) if type(stored[2]) is str else stored
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:

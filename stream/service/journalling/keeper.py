@@ -1,7 +1,6 @@
 """Housekeeping in the state folder: the lock, snapshots, totals and the size limit."""
 
 import logging
-import sqlite3
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -14,13 +13,15 @@ from beltwise.detectors.archive import remove
 from beltwise.detectors.errors import InputError, file_error
 from beltwise.stream.log import Configure
 from beltwise.stream.pipeline.pipeline import Pipeline
-from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, Journal, Point
+from beltwise.stream.service.journalling.journal import SNAPSHOT_FORMAT, WRITE_FAILURES, Journal, Point
 from beltwise.stream.service.journalling.tally import Tally, place_of
 from beltwise.stream.service.journalling.totals import LogSpan, merge_old_totals, store_totals
 from beltwise.stream.service.journalling.versions import keep_version
 
 _STRETCHES = 4
 """The journal is dropped a stretch at a time, so that what is left always begins with a snapshot."""
+_BULK_FILES = 32
+"""So the folder outgrows the limit by little, and a reader can hold them all open."""
 _LEAST_DROPPED = 128 << 10
 """Bytes after each turn, or as many as it wrote. To delete a stretch at once would stall the line for most of a second.
 Even to run ahead is slow, since SQLite searches its free pages for each one that it takes."""
@@ -54,6 +55,7 @@ class Keeper:
         self, journal: Journal, pipeline: Pipeline, tally: Tally, limit_bytes: float, stack: ExitStack
     ) -> None:
         self._journal, self._limit = journal, limit_bytes
+        journal.bulk_file_bytes = limit_bytes / _BULK_FILES
         self._pipeline = pipeline
         self._count_into(tally)
         self._unstored: list[tuple[LogSpan, Tally]] = []
@@ -110,7 +112,7 @@ class Keeper:
     def _drop(self, most_bytes: int) -> None:
         try:
             self._is_dropping = not self._journal.drop_before(self._points[0], most_bytes)
-        except sqlite3.OperationalError as error:  # a full disk; the next stretch takes these rows too
+        except WRITE_FAILURES as error:  # a full disk; the next stretch takes these rows too
             self._is_dropping = False
             logging.getLogger("beltwise").error("Old records could not be dropped: %s", error)
 

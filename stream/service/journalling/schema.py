@@ -3,9 +3,12 @@
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing
+from typing import Any, TypeAlias
 
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
+Row: TypeAlias = tuple[int, int, Any, int]
+"""A key, a number, the content or a reference to it, and a checksum."""
 PRAGMAS = (
     *("page_size = 16384", "journal_mode = WAL", "synchronous = FULL", "secure_delete = OFF"),
     "fullfsync = ON",  # on macOS, a plain fsync leaves the data in the drive's cache
@@ -36,7 +39,7 @@ def migrate(db: sqlite3.Connection, stored_format: int) -> None:
     db.execute(f"PRAGMA user_version = {JOURNAL_FORMAT}")
 
 
-def row(key: int, number: int, content: bytes) -> tuple[int, int, bytes, int]:
+def row(key: int, number: int, content: bytes) -> Row:
     """Of the log or of the outputs, with its checksum. SQLite's integers have room for 63 bits of that."""
     return key, number, content, xxh3_64_intdigest(content, xxh3_64_intdigest(b"%d %d" % (key, number))) >> 1
 
