@@ -11,7 +11,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.detectors.rows import as_rows
 from beltwise.detectors.training.data.dataset import Dataset
-from beltwise.detectors.training.good_only.fitting import certify_screened
+from beltwise.detectors.training.good_only.long_tails import certify_screened
 from beltwise.stream.datasets.columns import SEQ, Roles
 from beltwise.stream.datasets.parts import naming
 from beltwise.stream.tables import Table

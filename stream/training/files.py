@@ -16,7 +16,7 @@ from beltwise.detectors.segmenters.kinds import EACH_FRAME, KINDS
 from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.dataset import check_features
 from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, Progress
-from beltwise.detectors.training.good_only.fitting import certify_screened
+from beltwise.detectors.training.good_only.long_tails import certify_screened
 from beltwise.stream.datasets.columns import LABEL_WEIGHT, SEQ, Roles, choose_features, typed
 from beltwise.stream.datasets.executors import Executor, thread_map
 from beltwise.stream.datasets.extractor import Extractor

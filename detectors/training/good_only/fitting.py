@@ -16,8 +16,8 @@ from beltwise.detectors.parts.items import column_names, spans
 from beltwise.detectors.rows import OTHER_LEVEL
 from beltwise.detectors.training.data.dataset import Dataset, check_features
 from beltwise.detectors.training.data.examples import Examples
-from beltwise.detectors.training.data.reading import read_examples, read_items
-from beltwise.detectors.training.data.screening import ReadingRanges, describe_strays, plausible_ranges
+from beltwise.detectors.training.data.reading import read_examples
+from beltwise.detectors.training.data.screening import describe_strays, plausible_ranges
 from beltwise.detectors.training.estimation.out_of_core import AllItems, OutOfCoreEM
 from beltwise.detectors.training.estimation.projecting import with_copies_grouped
 from beltwise.detectors.training.estimation.scaling import continuous_columns
@@ -25,8 +25,6 @@ from beltwise.detectors.training.fitting import (
     FOLLOWS_THE_ORDER,
     Progress,
     blank_model,
-    certified,
-    certify_items,
     is_serial,
     one_blas_thread,
     set_aside,
@@ -39,6 +37,11 @@ from beltwise.detectors.training.good_only.limits import (
     describe_rate,
     most_bad_items,
     with_limit,
+)
+from beltwise.detectors.training.good_only.long_tails import (
+    certified_with_the_long_tail,
+    first_frames_of,
+    with_the_long_tail,
 )
 from beltwise.detectors.training.good_only.mixtures import MixtureDensity
 from beltwise.detectors.training.good_only.projected import ProjectedDensity
@@ -76,9 +79,10 @@ def fit_good_only(
         raise InputError("training.calibration: isotonic is for two classes, and there are 1; use affine")
     discrete = np.array(sorted(map(dataset.names.index, set(training.discrete))), np.int64)
     as_read = dataset.frames
-    dataset, ranges, on_cells = without_strays(dataset, discrete, row_numbers)
+    ranges = plausible_ranges(as_read, discrete)
+    dataset = replace(dataset, frames=ranges.blanked(as_read))
     examples, labels, notes = read_examples(dataset)
-    first_frames = _first_frames(dataset)
+    first_frames = first_frames_of(dataset)
     if dataset.time is None and dataset.groups is None and is_serial(examples.first_rows):
         examples = replace(examples, times=np.arange(len(examples)))
         notes.append(FOLLOWS_THE_ORDER)
@@ -87,7 +91,8 @@ def fit_good_only(
     certifying = None
     if policy and policy.is_capped:
         kept, aside = set_aside(examples, training.seed)
-        examples, certifying, first_frames = examples.take(kept), examples.take(aside), first_frames[kept]
+        certifying = examples.take(aside), as_read[spans(first_frames[aside], examples.lengths[aside])[0]]
+        examples, first_frames = examples.take(kept), first_frames[kept]
     else:
         blank.rule(policy)  # a fault in the policy should not wait for the training
 
@@ -101,7 +106,7 @@ def fit_good_only(
     with one_blas_thread():
         is_bad, density, model, scores = _without_bad_items(blank, described, discrete, training, advance)
         frames, _ = spans(first_frames, examples.lengths)
-        scores, is_stray = _with_the_long_tail(scores, is_bad, model, examples, as_read[frames])
+        scores, is_stray = with_the_long_tail(scores, is_bad, model, examples, as_read[frames])
         sound = described.take(np.flatnonzero(~is_bad))
         out_of_core = None
         if all_items and isinstance(density, MixtureDensity):
@@ -118,7 +123,7 @@ def fit_good_only(
     report = (
         *notes,
         f"Trained on {items:,} items: {labels[0]} {items:,}.",
-        *on_cells,
+        *describe_strays(as_read, ranges, dataset.names, row_numbers),
         *_on_bad_items(first_frames[is_bad], row_numbers),
         *_on_features(model, density),
         *on_members,
@@ -129,33 +134,7 @@ def fit_good_only(
     model = replace(model.identified(), report=report)
     if progress:
         progress(steps, steps)
-    return model if certifying is None else certified(model, certifying)
-
-
-def without_strays(
-    dataset: Dataset, discrete: Ints, row_numbers: Ints | None
-) -> tuple[Dataset, ReadingRanges, list[str]]:
-    """With its spikes and codes missing; the ranges that tell them; and lines for the report."""
-    ranges = plausible_ranges(dataset.frames, discrete)
-    notes = describe_strays(dataset.frames, ranges, dataset.names, row_numbers)
-    return replace(dataset, frames=ranges.blanked(dataset.frames)), ranges, notes
-
-
-def certify_screened(model: Model, dataset: Dataset, row_numbers: Ints | None = None) -> Model:
-    """Like `certify_items`. Good items are screened as in training, or a few spikes would be a detector's limit."""
-    if not model.is_good_only or len(model.labels) > 1:
-        return certify_items(model, dataset)
-    discrete = model.discrete.columns if model.discrete else np.empty(0, np.int64)
-    dataset, _, notes = without_strays(dataset, discrete, row_numbers)
-    model = certify_items(model, dataset)
-    return replace(model, report=(*model.report, *notes))
-
-
-def _first_frames(dataset: Dataset) -> Ints:
-    """Of the items that `read_examples` keeps."""
-    items, _, faults = read_items(dataset)
-    first_frames: Ints = (np.cumsum(items.lengths) - items.lengths)[~np.any(list(faults.values()), axis=0)]
-    return first_frames
+    return model if certifying is None else certified_with_the_long_tail(model, *certifying)[0]
 
 
 def _blank_detector(blank: Model, examples: Examples, training: Training) -> Model:
@@ -201,32 +180,6 @@ def _density(blank: Model, examples: Examples, discrete: Ints, training: Trainin
     if is_projected and len(continuous_columns(examples.rows, discrete)):
         return ProjectedDensity(blank, examples, discrete, training)
     return MixtureDensity(blank, examples, discrete, training, is_plain)
-
-
-def _with_the_long_tail(
-    held_out: Floats, is_bad: Bools, model: Model, screened: Examples, as_read: Floats
-) -> tuple[Floats, Bools]:
-    """The scores for the limit, and the items that screening rightly kept from it.
-
-    What screening found may be just a long tail, when all of it is seen together. Such an item gets the score that it
-    would get on the line, or the limit would know nothing of that tail.
-    """
-    scores = np.full(len(is_bad), np.nan)
-    scores[~is_bad] = held_out
-    is_lost = np.isnan(screened.rows) & ~np.isnan(as_read)
-    is_code = np.zeros_like(is_lost)
-    for column in np.flatnonzero(is_lost.any(axis=0)):
-        values, counts = np.unique(as_read[is_lost[:, column], column], return_counts=True)
-        is_code[:, column] = np.isin(as_read[:, column], values[counts > 1])
-    starts = np.cumsum(screened.lengths) - screened.lengths
-    has_code, has_spike = (np.logical_or.reduceat(cells.any(axis=1), starts) for cells in (is_code, is_lost & ~is_code))
-    if not (is_suspect := is_bad | has_spike).any():
-        return scores, has_code
-    suspects = replace(screened, rows=np.where(is_code, np.nan, as_read)).take(np.flatnonzero(is_suspect))
-    raised = scores.copy()
-    raised[is_suspect] = np.fmax(scores[is_suspect], model.assess(suspects.rows, suspects.bounds).anomaly_score)
-    is_stray = is_suspect & beyond_the_tail(raised, int(is_bad.sum()), int(has_spike.sum()))
-    return np.where(is_stray, scores, raised), is_stray | has_code
 
 
 def _fold_count(examples: Examples, training: Training) -> int:

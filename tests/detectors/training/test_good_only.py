@@ -60,6 +60,20 @@ def test_a_long_tail_is_not_taken_for_bad_rows(draw):
     assert np.mean([ejected(beltwise.fit(draw(rng, (150, 20))), fresh).mean() for _ in range(16)]) < 0.025
 
 
+@pytest.mark.parametrize("later", [False, True])
+def test_a_cap_holds_on_a_long_tail(later):
+    rng, draw, policy = np.random.default_rng(0), LONG_TAILS["cauchy"], Policy(target="fault", max_false_alarm=0.02)
+
+    def capped(X):
+        if later:
+            return beltwise.certify(beltwise.fit(X[:320]), X[320:], policy=policy)
+        return beltwise.fit(X, policy=policy)
+
+    fresh = draw(rng, (2000, 20))
+    rates = [(capped(draw(rng, (480, 20))).decide(fresh, policy).actions == "eject").mean() for _ in range(10)]
+    assert np.count_nonzero(np.array(rates) > 0.02) <= 1
+
+
 def test_few_items_get_a_higher_rate_and_a_bound_that_holds():
     models, fresh = [beltwise.fit(readings(30, seed)) for seed in range(40)], readings(1000, 99)
     rates = np.array([ejected(model, fresh).mean() for model in models])
