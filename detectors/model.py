@@ -257,6 +257,8 @@ class Model:
         terms = self._terms(rows, bounds, anomaly_score, flags)
         if self.calibration and self.calibration.curve:
             terms[0] = self.calibration.curve.apply(terms[0])
+        if self.projection is not msgspec.UNSET and len(self.projection.contrasts) and self.calibration:
+            terms *= self.projection.reliability(rows, bounds)[:, None]
         if self._mode is not None:
             if self.is_projected or not np.isfinite(rows).all():
                 terms[0] += self._beside_the_members(self._mode, rows, bounds)[:, None]

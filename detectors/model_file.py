@@ -54,10 +54,13 @@ def _transform_checks(transform: Transform, columns: int) -> Iterator[tuple[str,
 def _projection_checks(projection: Projection, columns: int) -> Iterator[tuple[str, bool]]:
     yield from _transform_checks(projection.transform, columns)
     features, components = len(projection.transform.columns), projection.variances.size
-    yield "axes", _finite(projection.axes, components, features) and 0 <= projection.kept <= columns
+    yield "axes", _finite(projection.axes, components, features) and 0 <= projection.kept <= columns + 1
     yield "variances", _finite(projection.variances, components) and bool((projection.variances > 0).all())
     yield "noise levels", _finite(projection.noise, features) and bool((projection.noise > 0).all())
     yield "discriminants", _finite(projection.discriminants, *projection.discriminants.shape[:1], features)
+    if contrasts := len(projection.contrasts):
+        width = components + len(projection.discriminants)
+        yield "contrasts", _finite(projection.contrasts, contrasts, width) and projection.kept > 0
     limits = projection.limits
     yield "coordinates' limits", limits.shape == (2, projection.coordinates) and bool((limits[0] <= limits[1]).all())
 

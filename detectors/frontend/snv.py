@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.frontend.spectra import Spectrum, SpectrumStep
+from beltwise.detectors.frontend.spectra import MOST_MISSING, Spectrum, SpectrumStep
 from beltwise.detectors.kernels.compiling import kernel
 
 
@@ -39,4 +39,5 @@ class NormalVariateStep(SpectrumStep):
     def apply(self, x: Floats, state: Floats) -> tuple[Floats, Floats]:
         raw, spectra = self.read(x)
         _standardise(spectra)
+        spectra[np.isnan(raw).mean(axis=1) > MOST_MISSING] = np.nan  # a wrong mean and gain would spoil the rest
         return self.write(x, raw, spectra), state

@@ -1,13 +1,13 @@
 """Wide rows as a few coordinates, which the members model in place of the features."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
 from beltwise.detectors.kernels.vectors.products import dot
 from beltwise.detectors.parts.transform import Transform
@@ -18,6 +18,8 @@ RESIDUALS = 2
 """The last coordinates: the logs of the mean squared residual and of the largest, in units of each one's noise."""
 _LEAST_SHARE_SEEN = 0.25
 """A coordinate is missing if the features that are present hold less than this share of what it measures."""
+_LEAST_RELIABILITY = 1 / 3
+"""With less, all the coordinates are missing. What still seems to tell is then mostly noise that the axes fitted."""
 _LEAST_SQUARE = 1e-12
 _NUMBERS_AT_ONCE = 1 << 17
 
@@ -34,6 +36,10 @@ class _Factors(NamedTuple):
     precision: Floats
     """(components, components): of the components, given a complete row."""
     least_share: float
+    contrasts: Floats
+    """(contrasts, components): their weights on the components."""
+    contrasts_of_residuals: Floats
+    """(contrasts, features): their weights on the residuals, by way of the discriminants."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +47,7 @@ class Projection:
     """Principal components, then discriminant scores, then the size of what the components leave over.
 
     The components and the noise are a covariance of low rank plus a diagonal. A missing feature takes its conditional
-    mean under that.
+    mean under that. The members cannot tell such a guess from a reading, so a row also gets a reliability.
     """
 
     transform: Transform
@@ -57,9 +63,13 @@ class Projection:
     """(2, coordinates): the least and the most. They keep the rows that it was fitted on, which lie nearer to the axes
     and further from other classes than any new row, from looking novel."""
     kept: int = 0
-    """So many columns of a row stay before its coordinates, so that discrete features keep their places."""
+    """So many columns of a row stay before its coordinates, so that discrete features keep their places.
+    If there are contrasts, the last of these columns is the row's reliability instead."""
     least_share: float = _LEAST_SHARE_SEEN
     """The residuals' sizes are missing unless more than this share of the features are present."""
+    contrasts: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    """(contrasts, components + scores): the directions in which the classes differ. Within a class, each has a
+    variance equal to the share of its whole variance that lies between the classes."""
 
     @property
     def coordinates(self) -> int:
@@ -68,18 +78,25 @@ class Projection:
     def apply(self, rows: Floats) -> Floats:
         """(rows, kept + coordinates). An infinite value stays visible."""
         projected = np.empty((len(rows), self.kept + self.coordinates))
+        levels = self.kept - bool(len(self.contrasts))
         step = _NUMBERS_AT_ONCE // rows.shape[1] + 1
         for start in range(0, len(rows), step):
             own, into = rows[start : start + step], projected[start : start + step]
-            into[:, : self.kept] = own[:, : self.kept]
-            into[:, self.kept :] = self.project(self.transform.apply(own))
+            into[:, :levels] = own[:, :levels]
+            into[:, self.kept :], reliability = self.project(self.transform.apply(own))
+            into[:, levels : self.kept] = reliability[:, None]
             into[np.isinf(own).any(axis=1), -1] = np.inf
         return projected
 
-    def project(self, z: Floats) -> Floats:
-        """The coordinates of rows that are transformed already."""
-        coordinates: Floats = np.clip(_project(np.ascontiguousarray(z), self._factors)[0], *self.limits)
-        return coordinates
+    def project(self, z: Floats) -> tuple[Floats, Floats]:
+        """The coordinates and the reliabilities of rows that are transformed already."""
+        coordinates, _, reliability = _project(np.ascontiguousarray(z), self._factors)
+        return np.clip(coordinates, *self.limits), reliability
+
+    def reliability(self, projected: Floats, bounds: Ints | None) -> Floats:
+        """(items,): the factor by which marginalising the gaps shrinks log-likelihood ratios, at worst."""
+        by_row = np.nan_to_num(projected[:, self.kept - 1], nan=1.0)
+        return by_row if bounds is None else np.add.reduceat(by_row[: bounds[-1]], bounds[:-1]) / np.diff(bounds)
 
     def filled(self, z: Floats) -> Floats:
         """Transformed rows, clipped, with conditional means in their gaps."""
@@ -105,10 +122,10 @@ class Projection:
     def _factors(self) -> Fields:
         loadings = np.ascontiguousarray((self.axes / self.noise).T)
         precision = _precision(self.axes / self.noise, self.variances)
-        factors = _Factors(
-            self.axes, self.variances, self.noise, self.discriminants, loadings, precision, self.least_share
-        )
-        return factors[:]
+        of_components, of_scores = np.hsplit(self.contrasts, [len(self.axes)])
+        of_residuals = np.einsum("cs,sj->cj", of_scores, self.discriminants[: of_scores.shape[1]], order="C")
+        own = self.axes, self.variances, self.noise, self.discriminants
+        return _Factors(*own, loadings, precision, self.least_share, of_components.copy(), of_residuals)[:]
 
 
 @kernel
@@ -180,6 +197,33 @@ def _made_up_for_gaps(z: Floats, residual: Floats, weights: Floats, noise: Float
 
 
 @inlined
+def _reliability(z: Floats, factors: _Factors, uncertainty: Floats) -> float:
+    """Gaps add noise to each contrast, and its log-likelihood ratios fall as its variance within a class rises.
+
+    `uncertainty` is the covariance that the gaps add to the components.
+    """
+    worst = 0.0
+    for c in range(len(factors.contrasts)):
+        weights = factors.contrasts[c]
+        unknown = spread = 0.0
+        for a in range(len(weights)):
+            unknown += weights[a] * dot(uncertainty[a], weights)
+            spread += weights[a] ** 2 * factors.variances[a]
+        # Many small weights are just noise that was fitted, so the share that is seen goes by the large ones.
+        variance = 0.0
+        whole = seen = _LEAST_SQUARE**2
+        for j in range(len(z)):
+            part = (factors.contrasts_of_residuals[c, j] * factors.noise[j]) ** 2
+            variance += part
+            whole += part**2
+            seen += 0.0 if math.isnan(z[j]) else part**2
+        # A conditional mean shrinks toward the centre, so its error counts for more than its size.
+        of_components = unknown * spread / max(spread - unknown, _LEAST_SQUARE)
+        worst = max(worst, of_components + min(variance, 1.0) * (whole / seen - 1))
+    return 1 / (1 + worst)
+
+
+@inlined
 def _residual_sizes(z: Floats, filled: Floats, residual: Floats, factors: _Factors) -> tuple[float, float]:
     noise = factors.noise
     summed = largest = _LEAST_SQUARE
@@ -193,12 +237,16 @@ def _residual_sizes(z: Floats, filled: Floats, residual: Floats, factors: _Facto
 
 
 @kernel
-def _project(rows: Floats, fields: Fields) -> tuple[Floats, Floats]:
-    """The coordinates and the filled rows. One row at a time, so that its bits do not depend on the others."""
+def _project(rows: Floats, fields: Fields) -> tuple[Floats, Floats, Floats]:
+    """The coordinates, the filled rows and the reliabilities. Row by row, so that no bit depends on other rows."""
     factors = _Factors(*fields)
     components, scores = len(factors.axes), len(factors.discriminants)
     coordinates, all_filled = np.empty((len(rows), components + scores + RESIDUALS)), np.empty(rows.shape)
     residual, covariance, room = np.empty(rows.shape[1]), np.empty((components, components)), np.empty((2, components))
+    reliability = np.ones(len(rows))
+    when_complete = factors.precision.copy()
+    if len(factors.contrasts) and math.isnan(rows.sum()):
+        _invert(when_complete)
     for row in range(len(rows)):
         z, filled, own, gaps = rows[row], all_filled[row], coordinates[row], 0
         for j in range(len(z)):
@@ -218,4 +266,10 @@ def _project(rows: Floats, fields: Fields) -> tuple[Floats, Floats]:
             if gaps:
                 own[components + s] += _made_up_for_gaps(z, residual, factors.discriminants[s], factors.noise)
         own[-2], own[-1] = _residual_sizes(z, filled, residual, factors)
-    return coordinates, all_filled
+        if gaps and len(factors.contrasts):
+            _add_multiple(covariance.reshape(-1), when_complete.reshape(-1), -1.0)
+            reliability[row] = _reliability(z, factors, covariance)
+            if reliability[row] < _LEAST_RELIABILITY:
+                own[:] = np.nan
+                reliability[row] = np.nan
+    return coordinates, all_filled, reliability

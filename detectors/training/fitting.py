@@ -26,6 +26,7 @@ from beltwise.detectors.training.data.suspects import describe_suspects
 from beltwise.detectors.training.estimation.candidates import Candidates
 from beltwise.detectors.training.estimation.out_of_core import AllItems
 from beltwise.detectors.training.estimation.projecting import whether_to_project
+from beltwise.detectors.training.estimation.replicates import describe_replicates, replicate_groups
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.report import describe
 from beltwise.detectors.training.settings import Training
@@ -88,6 +89,11 @@ def fit_items(
     discrete = np.array(sorted(map(names.index, set(training.discrete))), np.int64)
     descriptions = _descriptions(examples, training, whole_items)
     projections = whether_to_project(examples, discrete, training)[: None if len(labels) > 1 else 1]
+    if all(projections) and examples.groups is None and examples.bounds is None and examples.times is None:
+        with one_blas_thread():
+            groups = replicate_groups(examples, discrete)
+        examples = replace(examples, groups=groups)
+        notes += describe_replicates(groups)
     steps = len(projections) * (len(descriptions) + 1) * training.folds + 1
     done = count(1)
 

@@ -30,6 +30,14 @@ _MOST_COMPONENTS = 32
 """What further ones say of the classes is in the discriminants."""
 _MOST_DENSE, _MOST_SPARSE = 64, 16
 """Discriminants of each kind. Fewer classes need one less than their number."""
+_MOST_SINGLE = 8
+"""Features that are kept for their spread. More would leave too few rows for each coordinate."""
+_ITEMS_FOR_A_SPREAD = 20
+"""In a smaller class, a feature that is mostly zero is often constant by chance."""
+_SPREAD_BY_CHANCE = 0.01
+"""The chance that any feature is kept for its spread, where the classes spread alike."""
+_MOST_CONTRASTS = 16
+"""Each costs a pass over a row with gaps. Features that tell classes apart seldom have no part in the strongest."""
 _LEAST_HELD_OUT_SHARE = 0.5
 """A component is noise if new rows vary along it by less than this share of what the fitted ones do."""
 _RIDGES = 10.0 ** np.arange(2.5, -7, -0.5)
@@ -66,7 +74,7 @@ class CrossFitted:
     """(rows, coordinates)"""
 
     def projected(self, examples: Examples) -> Examples:
-        rows, keys = self.projection.apply(examples.rows), _keys(examples.rows)
+        rows, keys = self.projection.apply(examples.rows), row_keys(examples.rows)
         place = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         is_known = self.keys[place] == keys
         rows[is_known, self.projection.kept :] = self.held_out[place[is_known]]
@@ -77,16 +85,16 @@ def with_copies_grouped(examples: Examples) -> Examples:
     """So that they are held out together. Among so many features, a copy of a row would give it away."""
     if examples.groups is not None or examples.bounds is not None or examples.times is not None:
         return examples
-    _, firsts, copies = np.unique(_keys(examples.rows), return_index=True, return_inverse=True)
+    _, firsts, copies = np.unique(row_keys(examples.rows), return_index=True, return_inverse=True)
     return replace(examples, groups=np.unique(firsts[copies], return_inverse=True)[1])
 
 
-def _keys(rows: Floats) -> Ints:
+def row_keys(rows: Floats) -> Ints:
     contents = (np.where(np.isnan(row), np.inf, row).tobytes() for row in rows)  # NaN has many forms
     return np.array([int.from_bytes(blake2b(own, digest_size=7).digest()) for own in contents], np.int64)
 
 
-class _Axes(NamedTuple):
+class Axes(NamedTuple):
     """The principal axes of some rows, as sums of the `basis` rows, since only a few are ever needed whole."""
 
     variances: Floats
@@ -96,7 +104,7 @@ class _Axes(NamedTuple):
     """None for the features themselves."""
 
     @classmethod
-    def of(cls, scaled: Floats) -> "_Axes":
+    def of(cls, scaled: Floats) -> "Axes":
         """By the smaller of the two squares, which is never larger than the rows are."""
         by_rows = len(scaled) < scaled.shape[1]
         variances, vectors = np.linalg.eigh(scaled @ scaled.T if by_rows else scaled.T @ scaled)
@@ -128,7 +136,7 @@ class _Fit:
         self._seen = ~np.isnan(z.rows[rows])
         truth, weights = z.by_row[0][rows], z.by_row[1][rows]
         self._shares = balanced(truth, weights) / len(rows)
-        self.axes = _Axes.of(self._rows * np.sqrt(self._shares)[:, None])
+        self.axes = Axes.of(self._rows * np.sqrt(self._shares)[:, None])
         membership = (np.arange(z.classes)[:, None] == truth) * self._shares
         class_shares, sums = membership.sum(axis=1), membership @ self._rows
         self.codes = codes - class_shares @ codes
@@ -178,15 +186,78 @@ def fit_projection(examples: Examples, discrete: Ints, curved: bool, seed: int) 
     fits = [_Fit(z, filled, known, codes) for known, _ in folds]
     components, ridge = _chosen(z, filled, fits, [held for _, held in folds])
     projection = _Fit(z, filled, np.arange(len(filled)), codes).projection(transform, components, ridge)
-    coordinates = projection.project(z.rows)
+    coordinates = projection.project(z.rows)[0]
     for fit, (_, held) in zip(fits, folds, strict=True):
         own = fit.projection(transform, components, ridge, projection.axes)
-        coordinates[held, len(projection.axes) :] = own.project(z.rows[held])[:, len(own.axes) :]
+        coordinates[held, len(projection.axes) :] = own.project(z.rows[held])[0][:, len(own.axes) :]
+    if len(single := _features_of_unlike_spread(z, filled, projection)):
+        projection = _with_scores(projection, single)
+        scores = projection.project(z.rows)[0][:, -RESIDUALS - len(single) : -RESIDUALS]
+        coordinates = np.hstack([coordinates[:, :-RESIDUALS], scores, coordinates[:, -RESIDUALS:]])
     limits = _limits(coordinates, len(projection.axes))
-    projection = replace(projection, limits=limits, kept=int(discrete.max(initial=-1)) + 1)
-    keys = _keys(sample.rows)
+    contrasts = _contrasts(coordinates[:, :-RESIDUALS], z)
+    kept = int(discrete.max(initial=-1)) + 1 + bool(len(contrasts))
+    projection = replace(projection, limits=limits, kept=kept, contrasts=contrasts)
+    keys = row_keys(sample.rows)
     order = np.argsort(keys, kind="stable")
     return CrossFitted(projection, keys[order], np.clip(coordinates, *limits)[order])
+
+
+def _features_of_unlike_spread(z: Examples, filled: Floats, projection: Projection) -> Floats:
+    """(scores, features): discriminants that each give the residual of one feature.
+
+    They are those whose spread differs between the classes, by Brown and Forsythe's test. No sum would show that.
+    """
+    from scipy.special import fdtrc
+
+    axes = projection.axes
+    groups = np.arange(len(z)) if z.groups is None else z.groups
+    items = np.bincount(np.unique(groups * z.classes + z.truth) % z.classes)  # a group counts once in a class
+    is_tested = items[z.by_row[0]] >= _ITEMS_FOR_A_SPREAD
+    classes, truth = np.unique(z.by_row[0][is_tested], return_inverse=True)
+    if len(classes) < 2:
+        return axes[:0]
+    freedom = len(classes) - 1, items[classes].sum() - len(classes)
+
+    def f_ratios(values: Floats) -> Floats:
+        fitted = class_means(values, truth)[truth]
+        ratios: Floats = fitted.var(axis=0) / ((values - fitted).var(axis=0) + _ROUND_OFF) * freedom[1] / freedom[0]
+        return ratios
+
+    residuals = (filled - filled @ axes.T @ axes)[is_tested]
+    medians = np.array([np.median(residuals[truth == k], axis=0) for k in range(len(classes))])
+    # The root evens out the skew, which would make chance look like evidence.
+    of_spreads = f_ratios(np.sqrt(abs(residuals - medians[truth])))
+    # In counts the spread follows the mean, which the other discriminants hold already.
+    excess = np.maximum(of_spreads - f_ratios(residuals), 0)
+    best = np.argsort(-excess)[:_MOST_SINGLE]
+    best = best[fdtrc(*freedom, excess[best]) < _SPREAD_BY_CHANCE / len(excess)]
+    single: Floats = (np.arange(len(excess)) == best[:, None]) - axes[:, best].T @ axes
+    return single
+
+
+def _with_scores(projection: Projection, discriminants: Floats) -> Projection:
+    limits = np.outer([-np.inf, np.inf], np.ones(projection.coordinates + len(discriminants)))
+    return replace(projection, discriminants=np.vstack([projection.discriminants, discriminants]), limits=limits)
+
+
+def _contrasts(held_out: Floats, z: Examples) -> Floats:
+    """Fisher's canonical variates, scaled as `Projection.contrasts` says."""
+    truth = z.by_row[0]
+    held_out = np.nan_to_num(held_out)
+    means = class_means(held_out, truth)
+    deviations = held_out - means[truth]
+    within = deviations.T @ deviations / len(truth) + np.diag(_LEAST_WITHIN * held_out.var(axis=0) + _ROUND_OFF)
+    whitener = np.linalg.inv(np.linalg.cholesky(within))
+    _, sizes, axes = np.linalg.svd((means - means.mean(axis=0)) @ whitener.T, full_matrices=False)
+    contrasts: Floats = axes @ whitener * (sizes / np.sqrt(z.classes + sizes**2))[:, None]
+    return contrasts[: min(z.classes - 1, _MOST_CONTRASTS)]
+
+
+def class_means(rows: Floats, truth: Ints) -> Floats:
+    sizes = np.bincount(truth)
+    means: Floats = (np.arange(len(sizes))[:, None] == truth) @ rows / sizes[:, None]
+    return means
 
 
 def _limits(held_out: Floats, components: int) -> Floats:
@@ -223,8 +294,7 @@ def _filled(z: Examples, transform: Transform, folds: list[tuple[Ints, Ints]]) -
 
 def _codes(z: Examples, filled: Floats) -> Floats:
     """(classes, codes): numbers that stand for the classes, the widest difference between their means first."""
-    truth = z.by_row[0]
-    means = (np.arange(z.classes)[:, None] == truth) @ filled / np.bincount(truth)[:, None]
+    means = class_means(filled, z.by_row[0])
     means -= means.mean(axis=0)
     return np.linalg.eigh(means @ means.T)[1][:, :0:-1][:, :_MOST_DENSE]
 
@@ -233,10 +303,15 @@ def _chosen(z: Examples, filled: Floats, fits: list[_Fit], held_out: list[Ints])
     """The number of components that new rows bear out, and the ridge that predicts their classes best."""
     truth, weights = z.by_row[0], balanced(*z.by_row)
     most = min([_MOST_COMPONENTS, *(len(fit.axes.variances) // 4 for fit in fits)]) if fits else 0
-    shares, errors = np.zeros(most), np.zeros(len(_RIDGES))
+    shares = np.zeros(most)
+    agreements, sizes = np.zeros((2, len(_RIDGES)))
     for fit, held in zip(fits, held_out, strict=True):
         along = fit.axes.along(filled[held])
         shares += weights[held] @ along[:, :most] ** 2 / weights[held].sum() / fit.axes.variances[:most] / len(fits)
         for at, ridge in enumerate(_RIDGES):
-            errors[at] += (weights[held] @ (along @ fit.regression(ridge).T - fit.codes[truth[held]]) ** 2).sum()
-    return int(np.count_nonzero(shares > _LEAST_HELD_OUT_SHARE)), float(_RIDGES[errors.argmin()])
+            predicted = along @ fit.regression(ridge).T
+            agreements[at] += (weights[held] @ (predicted * fit.codes[truth[held]])).sum()
+            sizes[at] += (weights[held] @ predicted**2).sum()
+    # By correlation, since the squared error would blame a large ridge for shrinking the scores, which does no harm.
+    correlations = agreements / np.sqrt(sizes + _ROUND_OFF)
+    return int(np.count_nonzero(shares > _LEAST_HELD_OUT_SHARE)), float(_RIDGES[correlations.argmax()])

@@ -54,6 +54,7 @@ def test_a_dead_pixel_spoils_no_other_and_a_lost_band_stays_missing():
     gapped[:, 24:32] = np.nan
     assert np.flatnonzero(np.isnan(through(gapped, savitzky_golay={})[0])).tolist() == [9, *range(21, 35)]
     assert np.flatnonzero(np.isnan(through(gapped, binning={"size": 4})[0])).tolist() == [6, 7]
+    assert np.isnan(through(np.where(np.arange(43) < 12, np.nan, X), snv={})).all()
     gapped[0, 2] = np.inf
     assert np.isinf(through(gapped, **ALL)).any(axis=1).tolist() == [True] + [False] * 19
 

@@ -74,6 +74,31 @@ def test_copies_of_rows_do_not_make_new_ones_novel():
     assert flagged(beltwise.fit(X[:60].repeat(4, axis=0), Y[:60].repeat(4)), NEW) < 0.01
 
 
+def test_replicate_scans_in_any_order_make_new_items_neither_novel_nor_sure():
+    rng = np.random.default_rng(0)
+    y = np.arange(560) % 2
+    items = (rng.normal(size=(560, 40)) + 0.3 * y[:, None]) @ rng.normal(size=(40, 500)) + rng.normal(size=(560, 500))
+    scanned = rng.permutation(np.arange(60).repeat(4))
+    model = beltwise.fit(items[scanned] + 0.3 * rng.normal(size=(240, 500)), y[scanned])
+    new = items[60:] + 0.3 * rng.normal(size=(500, 500))
+    assert flagged(model, new) < 0.01
+    assert 1 - model.posterior(new).max(axis=1).mean() > errors(model, new, y[60:]) / 3  # 60 items show little
+    assert any("240 rows seem to be scans of 60 items" in line for line in model.report)
+
+
+def test_varieties_are_not_taken_for_replicates():
+    rng = np.random.default_rng(0)
+    variety = np.arange(600) % 20
+    rows, y = rng.normal(size=(20, 500))[variety] + rng.normal(size=(600, 500)), variety % 2
+    assert beltwise.fit(rows[:400], y[:400]).posterior(rows[400:])[np.arange(200), y[400:]].min() > 0.9
+
+
+def test_classes_that_differ_in_a_few_spreads_are_told_apart():
+    rows, y = np.random.default_rng(0).normal(size=(800, 500)), np.arange(800) % 2
+    rows[:, :5] *= 1 + 2 * y[:, None]
+    assert errors(beltwise.fit(rows[:300], y[:300]), rows[300:], y[300:]) < 0.08  # the least is 0.05
+
+
 def test_memory_and_the_file_grow_with_the_features(tmp_path):
     rows, y = spectra(0, 90, channels=2000)
     trained()
@@ -91,7 +116,7 @@ def test_coordinates_and_gaps_are_those_of_a_covariance_of_low_rank_plus_a_diago
     z, axes = projection.transform.apply(NEW[:3]), projection.axes
     squares = ((z - z @ axes.T @ axes) / projection.noise) ** 2
     expected = [z @ axes.T, z @ projection.discriminants.T, np.log(squares.mean(axis=1)), np.log(squares.max(axis=1))]
-    np.testing.assert_allclose(projection.apply(NEW[:3]), np.column_stack(expected), atol=1e-9)
+    np.testing.assert_allclose(projection.apply(NEW[:3])[:, projection.kept :], np.column_stack(expected), atol=1e-9)
     covariance = axes.T * projection.variances @ axes + np.diag(projection.noise**2)
     row = with_gaps(z[:1], 0.4)
     gap = np.isnan(row[0])
@@ -116,6 +141,21 @@ def test_missing_values_cost_little(in_training):
     gapped[:, 200:240] = np.nan
     assert errors(model, gapped) <= errors(trained()) + 0.02
     assert flagged(model, gapped) < 0.01
+
+
+@pytest.mark.parametrize("on_spectra", [False, True])
+def test_losing_the_telling_features_gives_doubt_and_then_the_fallback(on_spectra):
+    rng = np.random.default_rng(0)
+    y = np.arange(900) % 2
+    rows = spectra(0, 900, classes=1)[0] if on_spectra else NOISE * rng.normal(size=(900, 600))
+    rows[:, :10] += (4 if on_spectra else 1.2) * NOISE * y[:, None]
+    model, new = beltwise.fit(rows[:300], y[:300]), rows[300:]
+    new[:, :4] = np.nan
+    assert flagged(model, new) < 0.01
+    assert 1 - model.posterior(new).max(axis=1).mean() >= 0.8 * errors(model, new, y[300:])
+    new[:, :10] = np.nan
+    assert set(model.decide(new).flags) == {("blank",)}
+    np.testing.assert_allclose(model.posterior(new), 0.5)
 
 
 def test_blank_and_infinite_rows_are_flagged():
@@ -207,7 +247,7 @@ def test_the_file_keeps_it_and_a_projection_that_does_not_fit_is_refused(tmp_pat
     model.save(path)
     assert path.read_bytes().startswith(b"beltwise model format 2")
     np.testing.assert_array_equal(beltwise.load(path).log_likelihood(NEW), model.log_likelihood(NEW))
-    for name in ("axes", "variances", "noise", "discriminants", "limits"):
+    for name in ("axes", "variances", "noise", "discriminants", "limits", "contrasts"):
         cut = replace(model.projection, **{name: getattr(model.projection, name)[..., 1:]})
         replace(model, projection=cut).save(path)
         with pytest.raises(InputError, match="do not fit together"):
