@@ -54,7 +54,9 @@ def _has_levels(values: Floats, least: int) -> Bools:
 def _share_at_rest(values: Floats) -> Floats:
     """For (features, items), the share of the stretches in which all readings are one value."""
     stretches = values[:, : values.shape[1] // _ITEMS_AT_REST * _ITEMS_AT_REST].reshape(len(values), -1, _ITEMS_AT_REST)
-    at_rest = np.fmax.reduce(stretches, axis=2) == np.fmin.reduce(stretches, axis=2)
+    at_rest = ~(abs(stretches[:, :, 0] - stretches[:, :, 1]) > 0)  # one look clears most of them
+    doubtful = stretches[at_rest]
+    at_rest[at_rest] = np.fmax.reduce(doubtful, axis=1) == np.fmin.reduce(doubtful, axis=1)
     return at_rest.sum(axis=1) / max(at_rest.shape[1], 1)  # type: ignore[no-any-return]
 
 

@@ -10,7 +10,7 @@ from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.parts.discrete import Discrete
 from beltwise.detectors.parts.items import ItemFeature, describe_items, spans
 
-_ROWS_TO_CHOOSE_ON = 60_000
+_ROWS_TO_CHOOSE_ON = 30_000
 """Cross-validation fits every candidate several times, so it takes a sample of this size."""
 _LEAST_ROWS_PER_CLASS = 2000
 
@@ -89,7 +89,7 @@ class Examples:
 
     def thinned(self, rng: np.random.Generator) -> "Examples":
         """Enough to make choices on."""
-        rows = _ROWS_TO_CHOOSE_ON * (1 if self.bounds is None else 3)
+        rows = _ROWS_TO_CHOOSE_ON * (1 if self.bounds is None else 6)
         return self.sample(max(rows // self.classes, _LEAST_ROWS_PER_CLASS), rng)
 
     def folds(self, count: int, rng: np.random.Generator) -> list[tuple[Ints, Ints]]:

@@ -39,6 +39,18 @@ def log_softmax(scores: Floats) -> Floats:
     return normalised
 
 
+def log_loss(scores: Floats, true_weights: Floats, weights: Floats) -> tuple[float, Floats]:
+    """The weighted loss of (classes, items) scores, and the posteriors, which overwrite them.
+
+    `true_weights` has each item's weight in the row of its class.
+    """
+    scores -= scores.max(axis=0)
+    of_the_truth = np.vdot(true_weights, scores)
+    totals = np.exp(scores, out=scores).sum(axis=0)
+    scores /= totals
+    return float(weights @ np.log(totals) - of_the_truth), scores
+
+
 def fuse(scores: Floats, truth: Ints, weights: Floats, start: Floats | None = None) -> Fusion:
     """Newton's method on (members, classes, items) scores, with weights that are not negative."""
     from scipy.optimize import nnls
@@ -48,21 +60,24 @@ def fuse(scores: Floats, truth: Ints, weights: Floats, start: Floats | None = No
     log_priors = np.log(np.maximum(is_true @ weights, 1e-3))[:, None]
     penalty = np.repeat([_WEIGHT_PENALTY * min(1, _ITEMS_AT_FULL_PENALTY / items), _BIAS_PENALTY], [members, classes])
     flat = scores.reshape(members, -1)
+    true_weights = is_true * weights
 
     def evaluate(point: Floats) -> tuple[float, Floats]:
-        logs = log_softmax((point[:members] @ flat).reshape(classes, items) + point[members:, None] + log_priors)
-        return float(penalty @ point**2 / 2 - weights @ logs[truth, np.arange(items)]), np.exp(logs)
+        pooled = (point[:members] @ flat).reshape(classes, items) + (point[members:, None] + log_priors)
+        loss, posterior = log_loss(pooled, true_weights, weights)
+        return float(penalty @ point**2 / 2 + loss), posterior
 
     point = np.concatenate([np.full(members, 0.5 / members), np.zeros(classes)]) if start is None else start
     loss, posterior = evaluate(point)
     for _ in range(_NEWTON_STEPS):
         mass = posterior * weights
-        error = (posterior - is_true) * weights
+        error = mass - true_weights
         centred = scores - np.einsum("mkn,kn->mn", scores, posterior)[:, None]
-        weighted = (centred * mass).reshape(members, -1)
         cross = np.einsum("mkn,kn->mk", centred, mass)
+        centred *= np.sqrt(mass)
+        weighted = centred.reshape(members, -1)
         among_biases = np.diag(mass.sum(axis=1)) - mass @ posterior.T
-        curvature = np.block([[weighted @ centred.reshape(members, -1).T, cross], [cross.T, among_biases]])
+        curvature = np.block([[weighted @ weighted.T, cross], [cross.T, among_biases]])
         curvature += np.diag(penalty)
         pull = curvature @ point - np.concatenate([flat @ error.reshape(-1), error.sum(axis=1)]) - penalty * point
         # With the biases eliminated, the step is a non-negative least-squares problem in the weights.
@@ -90,8 +105,10 @@ def fuse_the_worthwhile(scores: Floats, truth: Ints, weights: Floats, prices: Fl
         worth = added_loss / (_NATS_TO_STAY + _FRACTION_TO_STAY * fusion.loss * prices[kept])
         if len(kept) == 1 or worth.min() >= 1:
             return kept, fusion
-        kept = np.delete(kept, worth.argmin())
-        start = np.delete(np.concatenate([fusion.weights, fusion.bias]), worth.argmin())
+        # Those without any weight go at once, since that changes no other weight.
+        dropped = np.flatnonzero(worth == worth.min())[: len(kept) - 1]
+        kept = np.delete(kept, dropped)
+        start = np.delete(np.concatenate([fusion.weights, fusion.bias]), dropped)
 
 
 def isotonic_curve(ratios: Floats, truth: Ints, weights: Floats) -> Curve:

@@ -1,19 +1,20 @@
 """The members that training may choose from, and how each is made from fitted statistics."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.fitting.factors import Shrinkage
 from beltwise.detectors.parts.member import Member
-from beltwise.detectors.training.estimation.fusion import balanced, log_softmax
+from beltwise.detectors.training.estimation.fusion import balanced, log_loss
 
 _FLOOR = 1e-6
 _DEGREES_OF_FREEDOM = 5.0
 """Of a Student's t with heavy tails. It is the least whole number that gives a finite kurtosis."""
-_LOGISTIC_STEPS = 40
+_LOGISTIC_EFFORT: Any = {"maxiter": 40, "ftol": 1e-4}
+"""A step that saves less than this share of the loss changes it far less than sampling does."""
 
 
 class Recipe(NamedTuple):
@@ -101,19 +102,18 @@ def _logistic_refinements(member: Member, z: Floats, truth: Ints, weights: Float
     whitener = member.mixtures.whitener[0, :features]
     weights = balanced(truth, weights)
     inputs = np.vstack([whitener @ z.T, np.ones(len(z))])
-    is_true = np.arange(classes)[:, None] == truth
-    log_priors = np.log(is_true @ weights)[:, None]
-    items = np.arange(len(z))
+    true_weights = (np.arange(classes)[:, None] == truth) * weights
+    log_priors = np.log(true_weights.sum(axis=1))[:, None]
 
     def loss_and_slope(point: Floats) -> tuple[float, Floats]:
         coefficients = point.reshape(classes, features + 1)
-        logs = log_softmax(coefficients @ inputs + log_priors)
-        slope = ((np.exp(logs) - is_true) * weights) @ inputs.T
+        loss, posterior = log_loss(coefficients @ inputs + log_priors, true_weights, weights)
+        slope = (posterior * weights - true_weights) @ inputs.T
         slope[:, :-1] += coefficients[:, :-1]
-        return float((coefficients[:, :-1] ** 2).sum() / 2 - weights @ logs[truth, items]), slope.reshape(-1)
+        return float((coefficients[:, :-1] ** 2).sum() / 2 + loss), slope.reshape(-1)
 
     start = np.zeros(classes * (features + 1))
-    best = minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", options={"maxiter": _LOGISTIC_STEPS})
+    best = minimize(loss_and_slope, start, jac=True, method="L-BFGS-B", options=_LOGISTIC_EFFORT)
     white_means, intercepts = np.split(best.x.reshape(classes, features + 1), [features], axis=1)
     # Moving all the means alike changes no posterior of a complete row. About the classes' own centre, little is left
     # in the log weights, which would otherwise stay behind as a bias when a feature is missing.

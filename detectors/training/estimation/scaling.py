@@ -16,7 +16,7 @@ _NATS_FOR_A_CURVE = 3.0
 """What a power other than 1 must gain in log-likelihood, so that noise bends no feature."""
 _FRAMES_OF_PRIOR = 10
 """Pulls a small class's variance toward the pooled one."""
-_ROWS_FOR_QUARTILES = 50_000
+_ROWS_FOR_QUARTILES = 10_000
 _FIRST_ROWS = 64
 _MOST_DEVIATION = 4
 """The scale is raised until the mean deviation, with glitches pulled in, is at most this many of it."""
@@ -98,11 +98,12 @@ def curved_transform(linear: Transform, examples: Examples) -> Transform:
     membership = np.eye(examples.classes)[examples.by_row[0]].T
     counts = membership @ seen
     stretch = np.nansum(np.sign(z) * np.log1p(abs(z)), axis=0)
+    gaps = np.nonzero(~seen)
     fits = []
     for power in _POWERS:
-        curved = np.where(seen, replace(linear, power=np.full(len(linear.columns), power)).apply(examples.rows), 0)
-        means = membership @ curved / np.maximum(counts, 1)
-        scatters = membership @ ((curved - membership.T @ means) ** 2 * seen)
+        curved = replace(linear, power=np.full(len(linear.columns), power)).apply(examples.rows)
+        curved[gaps] = 0
+        scatters = np.maximum(membership @ curved**2 - (membership @ curved) ** 2 / np.maximum(counts, 1), 0)
         pooled = scatters.sum(axis=0) / np.maximum(counts.sum(axis=0), 1) + 1e-9
         variances = (scatters + _FRAMES_OF_PRIOR * pooled) / (counts + _FRAMES_OF_PRIOR)
         fits.append(
