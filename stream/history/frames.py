@@ -12,7 +12,6 @@ import numpy as np
 
 from beltwise.configs.line import LineSettings
 from beltwise.configs.schema import Columns, Config
-from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.join import Join
 from beltwise.detectors.model import Model
@@ -37,6 +36,8 @@ from beltwise.stream.tables.writing import write_scratch
 
 log = logging.getLogger("beltwise")
 _OFTEN_STALE = 0.05
+_READINGS_AT_ONCE = 1 << 18
+"""The framer copies what it takes."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def _framed(table: Tables, config: Config, models: Mapping[str, Model] | None, e
     if clash := {columns.time, columns.group} & set(channels):
         raise InputError(f"{table.name}: a tag and a column are both named {clash.pop()!r}; rename the column")
     with TemporaryDirectory(prefix="beltwise-") as scratch:
-        path = Path(scratch) / "frames.parquet"
+        path = Path(scratch) / "frames.arrow"
         write_scratch(path, _rows(history, sources, timing, categories, given.label))
         del history, sources
         with open_files([File(table.name, str(path), columns)]) as frames:
@@ -187,7 +188,8 @@ def require_same_frames(tags: Tags, model: Model, config: Config) -> None:
 def frames_of(readings: Series, timing: Timing) -> Iterator[Frames]:
     """Of one source's readings, which are in order."""
     framer, now = Framer.of(timing.channels), Now(timing, lambda *_: None, is_ordered=True)
-    yield from framer.take(readings, now)
+    for start in range(0, len(readings), _READINGS_AT_ONCE):
+        yield from framer.take(readings[start : start + _READINGS_AT_ONCE], now)
     yield from framer.finish(now)
 
 
@@ -212,7 +214,7 @@ def _rows(
     timing: Timing,
     categories: Mapping[str, Sequence[str]],
     label: str,
-) -> Iterator[dict[str, Values]]:
+) -> Iterator[dict[str, Any]]:
     """A frame has the latest label at or before its time."""
     stale, made, lost = np.zeros(len(timing.channels), np.int64), 0, 0
     for group, readings in sources.items():
@@ -221,7 +223,7 @@ def _rows(
         for frames in frames_of(readings, timing):
             length = len(frames.x)
             times = (frames.first + np.arange(length)) * timing.period
-            rows: dict[str, Values] = {history.columns.time: written(times, history.style)}
+            rows: dict[str, Any] = {history.columns.time: written(times, history.style)}
             rows[SEQ] = (source.block_of(frames).seq or 0) + np.arange(length)
             if history.columns.group:
                 rows[history.columns.group] = np.full(length, group, object)

@@ -91,7 +91,7 @@ def _habits(sources: Sequence[Series], tags: int) -> list[_Habit]:
 def _habit(sources: list[tuple[Series, Ints]]) -> _Habit:
     """Of one tag, given by its rows among each source's readings."""
     parts = [_intervals(readings, rows) for readings, rows in sources]
-    length, before, after, others = map(np.concatenate, zip(*parts, strict=True))
+    length, before, after, others = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
     if not len(length):
         return _Habit(np.inf, 0, 0)
     usual = float(np.median(length[:: len(length) // _JUDGED + 1]))

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from beltwise.detectors.arrays import Floats, Ints, Values
+from beltwise.detectors.arrays import Floats, Ints
 from beltwise.stream.readings.holding import NEVER, SECOND
 from beltwise.stream.readings.values import microseconds
 from beltwise.stream.tables.table import LazyChunk
@@ -110,15 +110,15 @@ def unfolded(times: Ints, series: Ints) -> Ints:
     return times
 
 
-def written(times: Ints, style: Style) -> Values:
+def written(times: Ints, style: Style) -> pl.Series:
     if style == "number":
-        return times / SECOND
+        return pl.Series(times / SECOND)
     moments = pl.Series(_shifted(times, _to_local) if style == "local" else times).cast(pl.Datetime("us"))
     if (times % SECOND).any():
         texts = moments.dt.to_string("%Y-%m-%d %H:%M:%S%.f")
     else:  # which is much quicker
         texts = moments.cast(pl.String).str.head(len("1970-01-01 00:00:00"))
-    return (texts + "Z" if style == "utc" else texts).to_numpy()
+    return texts + "Z" if style == "utc" else texts
 
 
 def _shifted(times: Ints, convert: Callable[[int], float]) -> Ints:

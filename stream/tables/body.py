@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
@@ -21,12 +21,14 @@ _KINDS = re.compile(
     rf"(?P<{TIME}>{DATE_OR_CLOCK})"
     rf"|(?P<{NUMBER}>(?i:([<>+\-\u2212] *)?([.,]?\d[\d.,' \xa0\u202f]*([ed][+-]?\d+)?|inf(inity)?))$)"
 )
+_SAMPLED_ROWS = 100
 _SAMPLED_CELLS = 5000
 _MOST = 0.75
 """A column with more words among its values may hold ids or classes."""
 FEW_ROWS = 10
 """So few rows show no pattern, and may each have a class of their own."""
 Row: TypeAlias = list[str]
+T = TypeVar("T")
 
 
 @lru_cache(1 << 15)
@@ -37,6 +39,11 @@ def kind_of(cell: str) -> str:
 
 def is_value(cell: str) -> bool:
     return kind_of(cell) in (NUMBER, TIME)
+
+
+def sample_of(rows: list[T]) -> list[T]:
+    """The first, and as many spread over the rest."""
+    return rows[:_SAMPLED_ROWS] + rows[_SAMPLED_ROWS :: len(rows) // _SAMPLED_ROWS + 1]
 
 
 def roughly(cells: Row) -> Floats:
@@ -65,7 +72,7 @@ class Body:
     def __init__(self, rows: list[Row], missing: Sequence[str]) -> None:
         self._missing = set(missing)
         self._rows = rows
-        typical = _typical(rows)
+        typical = _typical(sample_of(rows))
         self.width = len(typical[0])
         self.used_fields = {at for row in typical if any(map(is_value, row)) for at, cell in enumerate(row) if cell}
         self.value_fields: dict[int, str] = {}
@@ -84,7 +91,7 @@ class Body:
         }
 
     def kind_of(self, cell: str) -> str:
-        return BLANK if cell.lower() in self._missing else kind_of(cell)
+        return BLANK if self._missing and cell.lower() in self._missing else kind_of(cell)
 
     def is_word(self, cell: str) -> bool:
         return self.kind_of(cell) == WORD

@@ -21,6 +21,8 @@ from beltwise.stream.tables.layout import find_layout, split
 from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source, warn
 
 BLOCK_SIZE = 1 << 23
+_FIRST_BYTES_PER_FIELD = 100_000
+"""The first block is smaller, since it is read several times to judge the columns."""
 _HEAD_SIZE = 1 << 16
 _HEAD_LINES = 30
 _TAIL_SIZE = 1 << 16
@@ -72,7 +74,6 @@ class Delimited(Source):
         # Told of decimal commas, polars would take `1.234` too, which in such a file is a thousand and more.
         parsed = {str(field): pl.Float64 for field in numbers if field not in texts and self.decimal_mark == "."}
         schemas = [self._as_text | parsed, self._as_text] if parsed else [self._as_text]
-        has_value = pl.any_horizontal(pl.col(pl.Float64).is_not_null(), pl.col(pl.String).str.contains(r"\S"))
         start = start or Bookmark(self._body_start, self._layout.lines_above)
         with self._path.open("rb") as file:
             file.seek(start.offset)
@@ -81,11 +82,12 @@ class Delimited(Source):
                 if frame is None or self._may_have_notes(frame):
                     frame = self._read_irregular(block, file, start.place)
                 end = Bookmark(file.tell(), frame[PLACE][-1])
-                yield start, frame.filter(has_value)
+                yield start, _without_blank_rows(frame)
                 start = end
 
     def _next_block(self, file: BinaryIO) -> bytes:
-        start = file.read(min(BLOCK_SIZE, max(self._body_end - file.tell(), 0)))
+        size = _FIRST_BYTES_PER_FIELD * len(self.header) if file.tell() == self._body_start else BLOCK_SIZE
+        start = file.read(min(size, BLOCK_SIZE, max(self._body_end - file.tell(), 0)))
         return _with_line_feeds(start + file.readline(max(self._body_end - file.tell(), 0)))
 
     def _may_have_notes(self, frame: pl.DataFrame) -> bool:
@@ -157,6 +159,13 @@ class Delimited(Source):
         if notes:
             warn(f"{self._name}: taken for notes, and not read: {self.unit} {listing(notes)}")
         return pl.DataFrame(rows, schema=self._as_text, orient="row").with_columns(pl.Series(PLACE, places))
+
+
+def _without_blank_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    columns = chain(*(frame.select(pl.col(kind)) for kind in (pl.Float64, pl.String)))
+    if any(not column.has_nulls() and str(column.min()) >= "!" for column in columns):  # which is much quicker to see
+        return frame
+    return frame.filter(pl.any_horizontal(pl.col(pl.Float64).is_not_null(), pl.col(pl.String).str.contains(r"\S")))
 
 
 def _with_line_feeds(text: bytes) -> bytes:

@@ -26,6 +26,8 @@ _CALENDAR_NAME = "doy|julian day|day of (year|month|week)|weekday|minute"
 _CLOCK_WORDS = {"time", "elapsed", "uptime", "runtime", "millis", "micros", "ticks", "clock", "seconds", "minutes"}
 """A column with one of these in its name is a clock if it keeps rising, and otherwise a duration."""
 
+_STEADY = 0.8
+"""The share of a counter's or a clock's steps that are alike. Counters restart, and clocks skip and jitter."""
 _ROWS_FOR_A_PATTERN = 10
 _ROWS_FOR_A_TIE = 200  # A file sorted by a whole-numbered measurement repeats a value by then.
 
@@ -66,14 +68,17 @@ def _by_name(words: str, values: Floats) -> str | None:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _by_content(words: str, values: Floats) -> str | None:
-    distinct = np.unique(values)
-    if len(distinct) < 3 or len(values) < _ROWS_FOR_A_PATTERN:
-        return None
     steps = np.diff(values)
+    if len(values) < _ROWS_FOR_A_PATTERN:
+        return None
+    goes_both_ways = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)) > (1 - _STEADY) * len(steps)
+    if goes_both_ways and values.max() - values.min() != len(steps):  # as a measurement does, and no shuffled id
+        return None
+    if len(distinct := np.unique(values)) < 3:
+        return None
     pace = np.median(steps)
     never_falls = (steps >= 0).all()
-    # Most steps rather than all: counters restart, and clocks skip and jitter.
-    if np.mean(abs(steps - pace) < 0.1 * abs(pace)) > 0.8:
+    if np.mean(abs(steps - pace) < 0.1 * abs(pace)) > _STEADY:
         return _ROW_NUMBER if abs(pace) == 1 else TIME
     is_unix_time = any(distinct[0] / unit > 1e9 and distinct[-1] / unit < 4e9 for unit in (1, 1e3, 1e6, 1e9))
     keeps_rising = never_falls or np.mean(steps > 0) > 0.95  # a restart sets a clock back

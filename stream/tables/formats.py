@@ -1,4 +1,4 @@
-"""Parquet, JSON Lines and workbooks."""
+"""Parquet, Arrow, JSON Lines and workbooks."""
 
 import json
 import os
@@ -22,11 +22,13 @@ _BATCH_CELLS = 1 << 19
 _SLICE_CELLS = 1 << 22
 
 
-class ParquetReader(Source):
+class ColumnarReader(Source):
+    """Parquet or Arrow."""
+
     unit = "row"
 
-    def __init__(self, path: Path) -> None:
-        self._scan = pl.scan_parquet(path.resolve(), glob=False)
+    def __init__(self, scan: pl.LazyFrame) -> None:
+        self._scan = scan
         schema = self._scan.collect_schema()
         self.header, self._kinds = schema.names(), schema.dtypes()
         self.periods = [field for field, kind in enumerate(self._kinds) if "pandas.period" in str(kind)]

@@ -26,6 +26,7 @@ _OTHER_THAN_SPACE = re.compile(r"[;|]|\D,|,\D")
 _MAY_BE_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,]\d{3})+")
 _DECLARED_NAME = re.compile(r"""(?im)^@attribute\s+['"]?((?<=['"])[^'"]+|[^\s{]+)""")
 _UNIT_CELL = re.compile(rf"[\[(].*[\])]|[-=_]{{3,}}|[^\s/]+/[^\s/]+|{UNIT}|(?i:units?|avg|smp|tot|max|ts|rn)")
+_LINES_FOR_A_SEPARATOR = 600
 _ROWS_TO_COMPARE = 30
 _MARKS_TO_COUNT = 1000
 _LEAST_RUN = 4
@@ -54,7 +55,7 @@ def find_layout(name: str, lines: Sequence[str], stated: FileFormat) -> FileLayo
         header_line = next((at for at, line in enumerate(lines, 1) if line.lower().startswith("@data")), 0)
     quote = "'" if declared else '"'
     lines = [line if at >= (header_line or 0) else "\n" for at, line in enumerate(lines, 1)]
-    separator = "," if declared else _separator(lines, stated.decimal)
+    separator = "," if declared else _separator(lines[: (header_line or 0) + _LINES_FOR_A_SEPARATOR], stated.decimal)
     if not (rows := split(lines, separator, quote)):
         raise InputError(f"{name} is empty; give a table with a header and rows")
     body = Body([row for line, row in rows.items() if line != header_line] or [*rows.values()], stated.missing_words)
@@ -93,12 +94,13 @@ def split(lines: Sequence[str], separator: str, quote: str) -> dict[int, Row]:
 
 def _separator(lines: Sequence[str], decimal: str | None) -> str:
     """The one that makes most rows alike or, under a long title, that sets most numbers apart."""
-    splits = {separator: list(split(lines, separator, '"').values()) for separator in _SEPARATORS}
-    later = splits[" "][len(splits[" "]) // 2 :]
-    if 2 * sum(map(_is_parted_by_spaces, later)) < len(later):
+    text = "".join(lines)
+    splits = {each: list(split(lines, each, '"').values()) for each in _SEPARATORS if each in text or each == "\t"}
+    spaced = splits.get(" ", [])
+    if 2 * sum(map(_is_parted_by_spaces, later := spaced[len(spaced) // 2 :])) < len(later):
         del splits[" "]
-    if decimal == "," and '"' not in "".join(lines) and "," not in "".join(lines[:1]):
-        del splits[","]
+    if decimal == "," and '"' not in text and "," not in "".join(lines[:1]):
+        splits.pop(",", None)
 
     def rank(separator: str) -> tuple[int, int]:
         rows = [row for row in splits[separator] if len(row) > 1 and "\t" not in "".join(row)]

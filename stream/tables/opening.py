@@ -10,16 +10,16 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import IO
 
-import chardet
+import polars as pl
 
 from beltwise.configs.schema import Columns
 from beltwise.detectors.errors import InputError
 from beltwise.stream.tables.delimited import Delimited
-from beltwise.stream.tables.formats import JsonLinesReader, ParquetReader, sheet_to_csv
+from beltwise.stream.tables.formats import ColumnarReader, JsonLinesReader, sheet_to_csv
 from beltwise.stream.tables.source import Source, one_line_errors, warn
 from beltwise.stream.tables.table import FileTable
 
-_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 """The few letters in a table of numbers cannot tell more code pages apart."""
 _SAMPLE_SIZE = 1 << 20
 
@@ -55,6 +55,14 @@ def _copy(stream: IO[bytes] | gzip.GzipFile, scratch: Path) -> Path:
     return Path(file.name)
 
 
+def _encoding_of(start: bytes) -> str | None:
+    if start.isascii() and b"\0" not in start:  # chardet takes a tenth of a short command's time to load
+        return None
+    import chardet
+
+    return chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=_SAMPLE_SIZE)["encoding"]
+
+
 def _source(name: str, path: Path, scratch: Path, stated: Columns) -> Source:
     with path.open("rb") as file:
         start = file.read(_SAMPLE_SIZE)
@@ -62,14 +70,15 @@ def _source(name: str, path: Path, scratch: Path, stated: Columns) -> Source:
         with gzip.open(path) as packed:
             return _source(name, _copy(packed, scratch), scratch, stated)
     if start.startswith(b"PAR1\x15"):
-        return ParquetReader(path)
+        return ColumnarReader(pl.scan_parquet(path.resolve(), glob=False))
+    if start.startswith(b"ARROW1\0"):
+        return ColumnarReader(pl.scan_ipc(path.resolve(), glob=False))
     if start.startswith(b"PK\x03\x04"):
         sheet_to_csv(name, path, scratch / "sheet", stated.sheet)
         return Delimited(name, scratch / "sheet", stated, unit="row")
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{name} is an old or a locked workbook; save it as xlsx without a password, or as CSV")
-    found = stated.encoding or chardet.detect(start, include_encodings=_ENCODINGS, max_bytes=_SAMPLE_SIZE)["encoding"]
-    encoding = codecs.lookup(found if found and found != "ascii" else "utf-8").name
+    encoding = codecs.lookup(stated.encoding or _encoding_of(start) or "utf-8").name
     if encoding == "cp1252" and not stated.encoding:
         warn(f"{name} is read as Windows-1252; if its names look wrong, set data.encoding")
     if not encoding.startswith("utf-8"):

@@ -215,12 +215,12 @@ class FileTable(Table):
             yield from ((bookmark, batch) for bookmark, batch in self._source.batches(*fields, start) if batch.height)
 
     def _cells(self, batch: pl.DataFrame, column: str) -> pl.Series:
-        return batch[str(self._fields[column])]
+        return batch.get_column(str(self._fields[column]))
 
     def _numbers(self, batch: pl.DataFrame, columns: Sequence[str]) -> Floats:
         if not columns:
             return np.empty((batch.height, 0))
-        frame = pl.DataFrame({str(at): self._parse(batch, column) for at, column in enumerate(columns)})
+        frame = pl.DataFrame([self._parse(batch, column).alias(str(at)) for at, column in enumerate(columns)])
         numbers = frame.to_numpy(order="c", writable=True)
         for code in self._stated.missing_numbers:
             numbers[numbers == code] = np.nan

@@ -97,8 +97,8 @@ class TimeReader:
             return pl.repeat(None, len(text), dtype=kind, eager=True), zone
         if getattr(shown.dtype, "time_zone", None):
             return shown.dt.replace_time_zone(None), "+00:00"
-        if has_date and "%Y" in pattern and not pattern.startswith("%Y-"):
-            shown = shown.set(shown.dt.epoch("us") < _YEAR_1000, None)
+        if "%Y" in pattern and not pattern.startswith("%Y-") and (is_early := shown.dt.epoch("us") < _YEAR_1000).any():
+            shown = shown.set(is_early, None)
         return shown, zone
 
     def _pattern_of(self, cell: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import IO, Protocol
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from beltwise.detectors.archive import replacing
@@ -77,18 +78,20 @@ class _ParquetWriter(Writer):
         pl.concat(parts, how="vertical_relaxed").sink_parquet(self._file)
 
 
-def write_scratch(path: Path, chunks: Iterable[Mapping[str, Values]]) -> None:
-    """Parquet for this process alone, so it is neither packed nor synced. The chunks wait beside it."""
+def write_scratch(path: Path, chunks: Iterable[Mapping[str, Values | pl.Series]]) -> None:
+    """Arrow for this process alone, so it is neither packed nor synced. The chunks wait beside it."""
     parts = []
     for at, columns in enumerate(chunks):
         _frame(columns).write_ipc(part := path.with_suffix(f".{at}"))
         parts.append(pl.scan_ipc(part, glob=False))
-    pl.concat(parts).sink_parquet(path, compression="uncompressed", statistics=False)
+    pl.concat(parts).sink_ipc(path, compression="uncompressed")
 
 
-def _frame(columns: Mapping[str, Values]) -> pl.DataFrame:
+def _frame(columns: Mapping[str, Values | pl.Series]) -> pl.DataFrame:
     series = {
-        name: pl.Series(values.tolist(), dtype=pl.String, strict=False) if values.dtype == object else pl.Series(values)
+        name: pl.Series(values.tolist(), dtype=pl.String, strict=False)
+        if isinstance(values, np.ndarray) and values.dtype == object
+        else pl.Series(values)
         for name, values in columns.items()
     }
     return pl.DataFrame(series).with_columns(pl.selectors.float().cast(pl.Float64).fill_nan(None))

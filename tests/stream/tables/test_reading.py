@@ -85,6 +85,7 @@ SAME = {
     "aligned": "  mass    hue  label\n 151.5   0.62  apple\n    NA   0.25  grenade \n    98 -0.001  apple\n",
     "gzip": gzip.compress(CLEAN.encode()),
     "Parquet": saved(FRAME.write_parquet),
+    "Arrow": saved(FRAME.write_ipc),
     "JSON Lines": FRAME.write_ndjson().replace("null", "NaN"),
     "xlsx": workbook([["Line 3"], [], FRAME.columns, *FRAME.rows()]),
 }
