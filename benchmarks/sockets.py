@@ -16,7 +16,7 @@ SIZES, ROUNDS, GLUE = (1, 64, 1024), 3, "glue, raw arrays"
 STORED_BYTES_A_FRAME = 8 * _line.FEATURES + 8 * _line.CLASSES + 5
 """The frame; its likelihoods; and its class, action and flags."""
 JOURNAL_BYTES, SECONDS_TO_FILL = 1e9, 6.0
-"""A line spends its life with a full journal, which reuses its pages. How fast a file grows varies twofold."""
+"""A line spends its life with a full journal, which drops as much as it writes."""
 
 
 def _plain(serving, size, form, count, warming=0.5):

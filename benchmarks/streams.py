@@ -15,7 +15,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import beltwise
 from beltwise.river import BayesClassifier
+from beltwise.stream.log import Block, Labelling
 from benchmarks._common import gaussian_classes, geometric_mean, has_data, one_core, print_table, read_data
 
 DELAY, WINDOW, REFIT_EVERY = 50, 1000, 25
@@ -78,10 +80,42 @@ def speed_rows():
     yield "(23, 5), 5% of the keys absent", *speeds(np.where(rng.random(X.shape) < 0.05, np.nan, X), y)
 
 
+def pipeline_microseconds(model, X, y, size):
+    """For an item. Each call has a block of `size` items, and then the labels that have come meanwhile."""
+    pipeline, labels = beltwise.Pipeline(model), [Labelling(str(label), item=item) for item, label in enumerate(y)]
+    calls = [
+        [Block(X[at : at + size]), *labels[max(at - DELAY, 0) : max(at + size - DELAY, 0)]]
+        for at in range(0, len(y), size)
+    ]
+    began = time.perf_counter()
+    for entries in calls:
+        pipeline.process(entries)
+    seconds = time.perf_counter() - began
+    assert pipeline.counts["labels_learnt"] == len(y) - DELAY
+    return seconds / len(y) * 1e6
+
+
+def pipeline_rows(trained=2000, items=5120):
+    rng = np.random.default_rng(0)
+    X, y = gaussian_classes(rng, 13, 5, 2, trained + items)
+    order = rng.permutation(len(y))
+    known, later = order[:trained], order[trained:]
+    model = beltwise.fit(X[known], y[known])
+    for size in (1, 64, 1024):
+        turns = [
+            (pipeline_microseconds(model, X[later], y[later], size), online_error(GaussianNB(), X[later], y[later])[1])
+            for _ in range(2)
+        ]
+        own, bayes = np.min(turns, axis=0)
+        yield size, own, bayes, bayes / own
+
+
 def run():
     with one_core(), warnings.catch_warnings(action="ignore"):
         header = ["Features, classes", "One full Gaussian", "GaussianNB", "Ratio", "Adaptive", "ARFClassifier", "Ratio"]
         print_table("Predict, then learn, microseconds", header, speed_rows())
+        header = ["Items a call", "`Pipeline.process`", "GaussianNB", "Ratio"]
+        print_table("The automatic model with every item labelled, microseconds an item", header, pipeline_rows())
         if has_data():
             header = ["File", "Beltwise", "GaussianNB", "ARF", "LDA, refit", "5 neighbours, refit", "Best as stated"]
             print_table("Errors on drifting streams", [*header, "Over the best", "Our µs", "ARF's µs"], error_rows())

@@ -51,9 +51,14 @@ def expanded(content: bytes) -> Decisions | Event:
 
 
 def _runs(decisions: Decisions) -> Ints:
-    steps = np.diff([getattr(decisions, name) for name in _NUMBERING], prepend=0)
-    starts = np.flatnonzero(np.append(True, (steps[:, 1:] != steps[:, :-1]).any(axis=0)))
-    return np.column_stack([np.diff(starts, append=len(decisions)), steps[:, starts].T])
+    columns = [getattr(decisions, name) for name in _NUMBERING]
+    is_start = np.arange(len(decisions)) < 2  # the first item's steps are from 0
+    for column in columns:
+        steps = column[1:] - column[:-1]
+        is_start[2:] |= steps[1:] != steps[:-1]
+    starts = np.flatnonzero(is_start)
+    first_steps = [column[starts].astype(np.int64) - column[starts - 1] * (starts > 0) for column in columns]
+    return np.column_stack([np.diff(starts, append=len(decisions)), *first_steps])
 
 
 def _weighed(scores: Floats, basis: Floats) -> tuple[Floats, Floats]:
