@@ -107,7 +107,7 @@ class Join(Settings):
         """Whether parts that wait under the other can go on waiting under this."""
 
         def shape(join: Join) -> tuple[object, ...]:
-            sensors = {name: (each.channels, each.segmenter) for name, each in join.sensors.items()}
+            sensors = [(name, join.sensors[name].channels, join.sensors[name].segmenter) for name in join.features]
             return join.by, join.wrap, join.source, sensors
 
         return shape(self) == shape(other)

@@ -21,7 +21,6 @@ from beltwise.stream.datasets.blocks import table_blocks
 from beltwise.stream.datasets.columns import numbers_in
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.assembly import Assembler
-from beltwise.stream.pipeline.gathering import SensorNews
 from beltwise.stream.pipeline.parts import JoinedItem, JoinState
 from beltwise.stream.stamps import seconds_of
 from beltwise.stream.tables import Table, Tables
@@ -33,7 +32,7 @@ _ROWS_A_TURN = 256
 """That one sensor gets ahead of the others."""
 _ITEMS_AT_ONCE = 16_384
 _LEFT_OUT = ("parts_late", "parts_repeated", "parts_without_key", "parts_without_position", "parts_damaged")
-_WARNINGS = ("slip", "unmatched", "parts_far_apart")
+_WARNINGS = ("slip", "unmatched", "items_doubtful")
 
 
 def holds_parts(table: Tables, join: Join, channels: Collection[str]) -> bool:
@@ -96,21 +95,24 @@ class SensorRecordings:
         with ExitStack() as stack:
             tables = {name: stack.enter_context(open_files(files)) for name, files in self._files().items()}
             for block in self._merged([self._read(table, name) for name, table in tables.items()]):
-                self._keep(self._assembler.take(block, 0.0))
+                self._assembler.take(block, 0.0)
+                self._keep()
                 yield block
-        self._keep(self._assembler.finish())
-        if self.counts["parts_ambiguous"] and self._assembler.gatherer.ended_half_a_lap_apart():
+        self._assembler.finish()
+        self._keep()
+        if self.counts["parts_ambiguous"] or self._assembler.aligner.have_lost_the_lap():
             raise InputError(
                 f"{self._table.name}: a sensor has missed half a lap or more, and nothing shows when, so parts may "
                 "join another lap's; give each file a column 'time', or keep just a stretch in which all sensors ran"
             )
 
-    def _keep(self, ready: list[JoinedItem | SensorNews]) -> None:
-        for each in ready:
+    def _keep(self) -> None:
+        for each in self._assembler.ready:
             if isinstance(each, JoinedItem):
                 self._ready.append(each)
             elif each.reason in _WARNINGS:
                 self._warnings.setdefault((each.sensor, each.reason), each.message)
+        self._assembler.ready.clear()
 
     def _files(self) -> dict[str | None, list[File]]:
         """By sensor; under None, those that hold several."""
@@ -198,18 +200,17 @@ class SensorRecordings:
                 del heads[at]
 
     def _lead(self, name: str) -> float:
-        sensors = self._assembler.state.sensors
-        if not (latest := sensors[name].latest):
-            return -math.inf
-        if self._join.by == "position":
-            return sensors[name].passed
-        return latest.number - max(each.partners.get(name, -1) for each in sensors.values())
+        """How many parts it has sent since its latest pair."""
+        state, place = self._assembler.state, list(self._join.features).index(name)
+        paired = max(part.number for link in state.links for part in link.anchor if part.sensor == place)
+        return state.sensors[name].sent - paired
 
     def _rows(self) -> dict[str, Values]:
         assembler, items, self._ready = self._assembler, self._ready, []
         read = dict(zip(assembler.join.channels, assembler.frames(items).T, strict=True))
         self.counts["items"] += len(items)
-        self.counts.update(f"without {name}" for item in items for name in self._join.sensors if name not in item.parts)
+        for at, name in enumerate(self._join.features):
+            self.counts[f"without {name}"] += sum(not item.parts[at] for item in items)
         rows: dict[str, Values] = {name: read[name] for name in self._join.channels}
         for column in self._carried:
             rows[column] = np.full(len(items), np.nan)
@@ -221,8 +222,8 @@ class SensorRecordings:
         stamps = {KEY: "key", self._columns.time: "time", self._columns.context: "context"}
         for title, name in stamps.items():
             if title:
-                rows[title] = _texts([assembler.stamp(item, name) for item in items])
-        return rows | {POSITION: _texts([assembler.positions(item)[0] for item in items])}
+                rows[title] = _texts(assembler.stamps(items, name))
+        return rows | {POSITION: _texts(assembler.places(items)[0])}
 
     def _report(self) -> None:
         counts, join = self.counts, self._join

@@ -1,17 +1,17 @@
 """The stage before the others, for several sensors on one item: it makes the blocks of frames that they take."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 from beltwise.stream.log import Block
 from beltwise.stream.outputs import Event
 from beltwise.stream.pipeline.assembly import Assembler
 from beltwise.stream.pipeline.frame_maker import FrameMaker
-from beltwise.stream.pipeline.gathering import ABSENT_AFTER, SensorNews
 from beltwise.stream.pipeline.layout import Layout
 from beltwise.stream.pipeline.parts import JoinedItem, JoinState
 from beltwise.stream.pipeline.segmentation import require_sound
+from beltwise.stream.pipeline.sensor_news import ABSENT_AFTER, SensorNews
 from beltwise.stream.pipeline.source import SourceState
 
 
@@ -41,7 +41,7 @@ class JoinStage(FrameMaker):
         assert self._assembler
         if sensor := self._assembler.join.sensors.get(block.source):
             require_sound(block, sensor.inputs)
-            self.ready += self._assembler.take(block, self._state.uptime)
+            self._assembler.take(block, self._state.uptime)
             source = self._state.join.sensors[block.source].source
             source.seen = self._state.clock
             source.has_ended = block.end
@@ -53,12 +53,12 @@ class JoinStage(FrameMaker):
 
     def tick(self) -> None:
         if self._assembler:
-            self.ready += self._assembler.tick(self._state.uptime)
+            self._assembler.tick(self._state.uptime)
             self.flush()
 
     def finish(self) -> None:
         if self._assembler:
-            self.ready += self._assembler.finish()
+            self._assembler.finish()
             self.flush()
 
     def before_change(self, after: Layout) -> None:
@@ -69,17 +69,19 @@ class JoinStage(FrameMaker):
             self._state.join = JoinState()
 
     def take_up_layout(self) -> None:
-        self.ready: list[JoinedItem | SensorNews] = []
         layout = self._layout()
         join = layout.join
         self._assembler = Assembler(self._state.join, join, layout.categories, self._counts) if join else None
+        self.ready = self._assembler.ready if self._assembler else []
         self.sources = {*join.sensors, join.source} if join else set()
         self._columns = list(map(join.channels.index, layout.channels)) if join else []
 
     def travel(self) -> dict[str, float]:
         assembler = self._assembler
         return (
-            {assembler.join.source: assembler.gatherer.travel()} if assembler and self._state.join.next_serial else {}
+            {assembler.join.source: assembler.aligner.items.travel()}
+            if assembler and self._state.join.next_serial
+            else {}
         )
 
     def status(self) -> dict[str, Any]:
@@ -91,9 +93,9 @@ class JoinStage(FrameMaker):
                 "channels": list(join.sensors[name].inputs),
                 "absent": state.sensors[name].missed >= ABSENT_AFTER,
                 "slip": state.sensors[name].slip if ("slip", name) in state.said else None,
-                "awaited": sum(name not in item.parts for item in state.waiting.values()),
+                "awaited": sum(not item.parts[at] for each in state.sensors.values() for item in each.waiting.values()),
             }
-            for name in join.features
+            for at, name in enumerate(join.features)
         }
         return {
             "join": join.model_dump(mode="json", exclude_unset=True),
@@ -102,22 +104,27 @@ class JoinStage(FrameMaker):
         }
 
     def flush(self) -> None:
-        assembler, ready = self._assembler, self.ready
-        self.ready = []
+        assembler, ready = self._assembler, self.ready[:]
+        self.ready.clear()
         assert assembler
-        for context, run in groupby(ready, lambda each: type(each) is JoinedItem and assembler.stamp(each, "context")):
-            both: list[Any] = list(run)
-            if context is False:
-                self._say(both)
+        for kind, run in groupby(ready, type):
+            if kind is SensorNews:
+                self._say(cast(Any, run))
                 continue
-            first, last = zip(*map(assembler.positions, both), strict=True)
-            keys, times = ([assembler.stamp(item, name) for item in both] for name in ("key", "time"))
-            block = Block(assembler.frames(both)[:, self._columns], assembler.join.source, context=context)
-            block.key, block.time, block.position = (_if_any(list(stamps)) for stamps in (keys, times, first))
-            stamps = {"last_position": list(last), "travel": [item.travel for item in both]} if block.position else {}
-            self._segmentation.take(block, stamps)
+            items, start = cast(list[JoinedItem], list(run)), 0
+            for context, same in groupby(assembler.stamps(items, "context")):
+                stop = start + len(list(same))
+                self._pass_on(assembler, items[start:stop], context)
+                start = stop
 
-    def _say(self, news: list[SensorNews]) -> None:
+    def _pass_on(self, assembler: Assembler, items: list[JoinedItem], context: str | None) -> None:
+        fronts, backs, travels = assembler.places(items)
+        block = Block(assembler.frames(items)[:, self._columns], assembler.join.source, context=context or None)
+        block.key, block.time = (_if_any(assembler.stamps(items, name)) for name in ("key", "time"))
+        block.position = _if_any(fronts)
+        self._segmentation.take(block, {"last_position": backs, "travel": travels} if block.position else {})
+
+    def _say(self, news: Iterable[SensorNews]) -> None:
         self._segmentation.flush()
         for sensor, reason, message in news:
             detail = {"sensor": sensor, "reason": reason}

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_right
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
@@ -33,6 +34,15 @@ def positions_of(block: Block, count: int) -> Floats:
     return np.array(list(map(position_of, stamps)) if isinstance(stamps, list) else [position_of(stamps)] * count)
 
 
+def _end_of_rise(start: float, stamps: list[Any]) -> float:
+    """The last, if they are numbers that never fall from the `start`, as nearly all are. Otherwise NaN."""
+    try:
+        rises = math.isfinite(sum(stamps)) and start <= stamps[0] and stamps == sorted(stamps)
+    except (TypeError, OverflowError, IndexError):
+        return math.nan
+    return float(stamps[-1]) if rises else math.nan
+
+
 class Odometer(Struct):
     """A frame's travel is its position plus a base, which jumps whenever the encoder starts over."""
 
@@ -45,16 +55,14 @@ class Odometer(Struct):
     def travel(self) -> float:
         return self.reading + self.bases[-1][1]
 
-    @property
-    def has_started_over(self) -> bool:
-        return self.bases[-1][1] != 0
-
     def travel_of(self, item: Item, stride: int) -> list[float]:
         """Where each of its items begins. A frame that stands for `stride` raw ones has the position of the last."""
         first, positions = (item.block.seq or 0) + stride - 1, positions_of(item.block, item.count).tolist()
         return [position + self.base_at(first + at * stride) for at, position in enumerate(positions)]
 
     def base_at(self, frame: int) -> float:
+        if frame >= (latest := self.bases[-1])[0]:
+            return latest[1]
         return self.bases[max(bisect_right(self.bases, frame, key=itemgetter(0)) - 1, 0)][1]
 
     def read(self, block: Block, wrap: float | None, reach: float) -> None:
@@ -66,6 +74,9 @@ class Odometer(Struct):
         lap = wrap or ENDLESS_LAP
         backlash = wrap * _BACKLASH if wrap else min(reach, lap / 2)
         stamps = block.position if isinstance(block.position, list) else [block.position]
+        if (latest := _end_of_rise(self.reading, stamps)) - self.reading < lap - backlash:
+            self.reading = latest
+            return
         for frame, position in enumerate(map(position_of, stamps), block.seq or 0):
             if abs(laps := (position - self.reading + backlash) // lap) > 0:
                 self.bases.append((frame, self.bases[-1][1] - lap * laps))

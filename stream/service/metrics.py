@@ -30,7 +30,7 @@ COUNTS = (
     *("outputs_lost", "outputs_damaged", "decisions_fired", "decisions_too_late", "decisions_failed"),
     *("reports_repeated", "reports_corrected", "reports_too_late", "reports_for_unknown_items"),
     *("items_without_position", "items_crowded_out", "sensors_absent", "parts", "parts_late", "parts_repeated"),
-    *("parts_damaged", "parts_without_key", "parts_without_position", "parts_ambiguous", "parts_far_apart"),
+    *("parts_damaged", "parts_without_key", "parts_without_position", "parts_ambiguous", "items_doubtful"),
     "items_unidentified",
     *("readings", "readings_missing", "readings_unordered", "readings_repeated", "readings_late", "readings_too_late"),
     *("readings_early", "readings_without_time", "readings_of_unknown_tags", "readings_of_text", "readings_refused"),

@@ -81,7 +81,7 @@ def test_a_failed_channel_and_a_line_that_is_gone(line):
     assert health.health_of(None).level == "down"
 
 
-def test_a_joined_sensor_that_is_absent_slips_or_finds_no_other(serve):
+def test_a_joined_sensor_that_is_absent_slips_or_finds_no_other(serve, until):
     model = trained("full")
     first, *rest = model.features
     sensors = {"scale": {"channels": [first]}, "camera": {"channels": rest, "offset": 500}}
@@ -99,7 +99,7 @@ def test_a_joined_sensor_that_is_absent_slips_or_finds_no_other(serve):
             else:
                 sender.end()
             sender.flush()
-            assert trouble in said(line)
+            until(lambda: trouble in said(line))  # noqa: B023
 
 
 def test_joined_sensors_fall_silent_by_their_own_names_until_they_end(serve, monkeypatch, until):

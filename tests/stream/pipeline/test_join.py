@@ -1,7 +1,7 @@
 """Several sensors on one item. Each reading is its item's number, so a frame shows whose parts were joined."""
 
 from collections import Counter
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import pytest
@@ -72,13 +72,23 @@ def run(model, join, log, restore_at=()):
     return [tuple(None if value != value else value for value in row) for row in frames], flat, pipeline.counts
 
 
+def possible_halves(truth):
+    """Rows that lack a part, in a run in which each sensor has missed some. They might be a misread object's."""
+    runs = [
+        list(run) for _, run in groupby(sorted(truth, key=lambda row: row[0] or row[1] or 0), lambda row: None in row)
+    ]
+    return {row for run in runs if len({row.index(None) for row in run if None in row}) == 2 for row in run}
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("arrival", ["live", "scale", "camera"])
 @pytest.mark.parametrize("way", JOINS)
 def test_each_item_gets_one_decision_on_its_own_parts(model, way, arrival, seed):
     parts, truth = belt(way, lost=0.1, seed=seed, outage=("scale", slice(TRANSIT * (seed == 0))))
     frames, _, counts = run(model, JOINS[way], live(parts) if arrival == "live" else backlog(parts, arrival))
-    assert (set(frames), len(frames)) == (truth, len(truth))
+    assert (set(frames) - {(None, None)} <= truth, len(frames)) == (True, len(truth))
+    assert truth - set(frames) <= possible_halves(truth)
+    assert counts["items_doubtful"] == frames.count((None, None))
     assert (counts["items_incomplete"], counts["parts_late"]) == (sum(None in row for row in truth), 0)
 
 
@@ -184,13 +194,14 @@ def test_the_same_log_gives_the_same_however_it_is_cut_or_restored(model, by):
 def test_a_missing_part_is_marginalised_unless_the_item_cannot_be_judged_without_it(model):
     pipeline = Pipeline(model, POLICY, join=BY_KEY)
     pipeline.tick(0)
-    assert pipeline.push({"weight": 0}, "scale", key="a") + pipeline.push({"red": 0}, "camera", key="b") == []
+    assert pipeline.push([[0], [0]], "scale", key=["a", "between"]) == []
+    assert pipeline.push([[0], [0]], "camera", key=["between", "b"]) == []
     assert pipeline.tick(1.9) == []
-    weighed, seen = pipeline.tick(2)
+    weighed, _, seen = sorted(pipeline.tick(2), key=lambda each: ["a", "between", "b"].index(each["key"]))
     assert (weighed["action"], weighed["flags"], weighed["missing"]) == ("pass", ["incomplete"], ["camera"])
     assert list(weighed["log_likelihood"].values()) == model.log_likelihood([[0, np.nan]])[0].tolist()
     assert (seen["action"], seen["flags"], seen["missing"]) == ("eject", ["blank", "incomplete"], ["scale"])
-    assert (pipeline.push([0], "camera", key="a"), pipeline.counts["parts_late"], pipeline.end()) == ([], 1, [])
+    assert (pipeline.push([0], "camera", key="a"), pipeline.end(), pipeline.counts["parts_late"]) == ([], [], 1)
     assert pipeline.label(label="apple", key="a")
     assert pipeline.label(label="grenade", key="b", source="camera")
     assert pipeline.status()["contexts"][""]["labels"] == {"pass": {"apple": 1}, "eject": {"grenade": 1}}
@@ -223,7 +234,7 @@ def test_a_key_twice_in_a_row_is_an_item_only_if_both_sensors_say_so(model):
 def test_the_wait_is_bounded_and_parts_that_cannot_be_joined_are_counted(model):
     pipeline = Pipeline(model, POLICY, join=BY_KEY | {"max_items": 10})
     assert len(pipeline.push(np.zeros((25, 1)), "scale", key=[None, *range(24)])) == 1 + 14
-    assert (pipeline.counts["parts_without_key"], pipeline.counts["items_crowded_out"]) == (1, 14)
+    assert (pipeline.counts["parts_without_key"], pipeline.counts["items_crowded_out"]) == (1, 15)
     assert pipeline.status()["sensors"]["camera"] == {"channels": ["red"], "absent": True, "slip": None, "awaited": 10}
 
 
@@ -261,9 +272,10 @@ def test_an_unidentified_object_of_several_frames_waits_no_longer_than_any_other
     camera = {"channels": ["red"], "segmenter": {"kind": "key"}}
     pipeline = Pipeline(model, POLICY, join=BY_KEY | {"sensors": SENSORS | {"camera": camera}})
     pipeline.tick(0)
-    assert pipeline.push([0], "scale") + pipeline.push([[0], [0]], "camera") != []
+    assert pipeline.push([0], "scale") + pipeline.push([[0], [0]], "camera") == []
     assert pipeline.push([0], "camera", end=True) + pipeline.push([0], "camera", end=True) + pipeline.tick(1.9) == []
-    assert [each["action"] for each in pipeline.tick(2) + pipeline.end()] == ["eject"]
+    assert [each["action"] for each in pipeline.tick(2)] == ["eject"] * 2
+    assert pipeline.end() == []
 
 
 @pytest.mark.parametrize("wrap", [None, 65536])
@@ -293,13 +305,15 @@ def test_a_backlog_joins_the_right_lap_by_its_times_or_says_that_it_cannot(model
     frames, outputs, _ = run(model, JOINS[way], [block for _, block in parts])
     assert (set(frames), "parts_ambiguous" in reasons(outputs)) == (truth, False)
     parts, _ = belt(way, outage=(sensor, slice(100, 180)))
-    assert "parts_ambiguous" in reasons(run(model, JOINS[way], [block for _, block in parts])[1])
+    frames, outputs, _ = run(model, JOINS[way], [block for _, block in parts])
+    assert (set(frames) - truth, "items_doubtful" in reasons(outputs)) == ({(None, None)}, True)
 
 
 def test_neighbours_that_each_lack_a_part_are_not_joined_unsaid(model):
     log = [Block(np.zeros((1, 1)), "scale", position=at) for at in (0, 30, 60)]
     log += [Block(np.zeros((1, 1)), "camera", position=OFFSET + at) for at in (0, 30, 90)]
-    assert reasons(run(model, BY_POSITION, log)[1]) == ["parts_far_apart"]
+    frames, outputs, _ = run(model, BY_POSITION, log)
+    assert (frames, reasons(outputs)) == ([(0, 0), (0, 0), (None, None)], ["items_doubtful"])
 
 
 def test_a_reader_that_reads_nothing_for_long_doubles_no_decision(model):
