@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats
+from beltwise.detectors.arrays import Bools, Floats
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.metrics.confusion import Confusion, ratio
 
@@ -22,12 +22,12 @@ class Side:
     """The items of one class, by rising score."""
 
     def __init__(self, scores: Floats, weights: Floats | None) -> None:
-        if weights is None:
-            self.scores, self.weights = np.sort(scores), None
-        else:
-            order = np.argsort(scores)
-            self.scores, self.weights = scores[order], weights[order]
+        self.scores = scores
+        self.weights = weights
         self.total = float(self.weight_of_first(len(scores)))
+
+    def part(self, chosen: Bools) -> "Side":
+        return Side(self.scores.compress(chosen), None if self.weights is None else self.weights.compress(chosen))
 
     def weight_of_first(self, count: Any) -> Any:
         return count if self.weights is None else self._running[count]
@@ -67,11 +67,19 @@ class Trials:
 
         def side(own: Any) -> Side:
             if weights is None:
-                return Side(np.compress(own, scores), None)
-            own = own & (weights > 0)
-            return Side(np.compress(own, scores), np.compress(own, weights))
+                return Side(np.sort(np.compress(own, scores)), None)
+            rows = np.flatnonzero(own & (weights > 0))
+            rows = rows[np.argsort(scores[rows])]
+            return Side(scores[rows], weights[rows])
 
         self.targets, self.others = side(is_target), side(~is_target)
+
+    def part(self, targets: Bools, others: Bools) -> "Trials":
+        """Those that are chosen of each side. They need no sorting."""
+        part = Trials([], [])
+        part.targets = self.targets.part(targets)
+        part.others = self.others.part(others)
+        return part
 
     @property
     def has_both(self) -> bool:

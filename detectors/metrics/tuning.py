@@ -29,15 +29,15 @@ class Tuner:
     """It sorts once, so that each new set of stakes costs a few look-ups."""
 
     def __init__(self, scores: Floats, is_target: Bools, weights: Floats | None = None) -> None:
-        self.trials = Trials(scores, is_target, weights)
-        fold, rng = np.empty(len(scores), np.int8), np.random.default_rng(0)
-        for own in (is_target, ~is_target):
-            fold[own] = rng.permutation(own.sum()) % _FOLDS
-
-        def part(own: Bools) -> Trials:
-            return Trials(scores[own], is_target[own], None if weights is None else weights[own])
-
-        self._folds = [(part(fold != number).hull, part(fold == number)) for number in range(_FOLDS)]
+        self.trials = trials = Trials(scores, is_target, weights)
+        rng = np.random.default_rng(0)
+        targets, others = (
+            (rng.permutation(len(side.scores)) % _FOLDS).astype(np.int8) for side in (trials.targets, trials.others)
+        )
+        self._folds = [
+            (trials.part(targets != fold, others != fold).hull, trials.part(targets == fold, others == fold))
+            for fold in range(_FOLDS)
+        ]
 
     def tune(self, stakes: Stakes) -> Tuned:
         trials, missed, passed = self.trials, 0.0, 0.0
