@@ -6,7 +6,6 @@ version that its user was shown.
 
 import getpass
 import json
-import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 from beltwise.console import saving
 from beltwise.console.changes import LIMIT, SENSITIVITY, Tunables
 from beltwise.console.data_sources import FixedItems, with_costs
-from beltwise.console.drafts import Draft, drafted
+from beltwise.console.drafts import drafted
 from beltwise.console.edits import Edits, number_in
 from beltwise.console.items import Review
 from beltwise.console.labelling import LabelQueue, give_label
@@ -26,16 +25,13 @@ from beltwise.detectors.decisions.policy import UNKNOWN
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.settings import Settings
 from beltwise.stream.clients.alarms import Alarms
-from beltwise.stream.clients.control import ask_service
+from beltwise.stream.clients.control import status_of
 from beltwise.stream.log import Labelling
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.reports.page import as_html
 from beltwise.stream.reports.period import period_of
 from beltwise.stream.reports.report import report_of
 from beltwise.stream.tables import open_writer
-from beltwise.stream.wire.protocol import Ask
-
-_TUNING_TABS = ("threshold", "items", "features")
 
 
 class Request(Settings):
@@ -175,7 +171,7 @@ class ConsoleApi:
         self._line.history.overrule(request.source or "", request.accepts, request.shifts, request.who)
 
     def handle(self, request: Request) -> None:
-        status = ask_service(self._line.state, Ask())
+        status = status_of(self._line.state)
         known = [*status["alarms"], *status["closed_alarms"]]
         if any(each["id"] == request.item and version_of(each) != request.version for each in known):
             raise InputError("the alarm has changed meanwhile, so nothing was done; look at it again")
@@ -228,7 +224,7 @@ class ConsoleApi:
             period = period_of(request.since.strip(), request.until.strip())
         except InputError as error:
             raise InputError(str(error).replace("--since", "From").replace("--until", "Until")) from None
-        report = report_of(self._line.state, *(end if math.isfinite(end) else None for end in period))
+        report = report_of(self._line.state, *period)
         return {"html": as_html(report), "json": json.dumps(report, indent=2)}
 
     @property
@@ -238,19 +234,18 @@ class ConsoleApi:
         return self._source
 
     def _tabs(self) -> list[str]:
-        if isinstance(source := self._source, FixedItems):
-            has_features = source.scored and len(drawable(source.scored.model)) > 1
-            return ["alarms"] * source.has_alarms + list(
-                _TUNING_TABS[: 3 if has_features else 2] if source.scored else ()
-            )
-        status = source.status
-        main = status["contexts"][MAIN]
+        source = self._source
+        if isinstance(source, FixedItems):
+            tabs = ["alarms"] if source.has_alarms else []
+            return tabs + _tuning_tabs(len(drawable(source.scored.model)) > 1) if source.scored else tabs
         if not source.has_journal:
             return ["overview"]
+        status = source.status
+        has_classes = len(status["contexts"][MAIN]["priors"]) > 1
         if is_alarm(status):
-            return ["overview", "alarms", *(_TUNING_TABS if len(main["priors"]) > 1 else ())]
-        has_features = len(main["priors"]) > 1 and (len(status["channels"]) > 1 or status["is_sequential"])
-        return ["overview", "labels", *_TUNING_TABS[: 3 if has_features else 2]]
+            return ["overview", "alarms", *(_tuning_tabs(has_features=True) if has_classes else ())]
+        has_features = has_classes and (len(status["channels"]) > 1 or status["is_sequential"])
+        return ["overview", "labels", *_tuning_tabs(has_features)]
 
     def _tuning(self, fresh: bool = False) -> TuningSession:
         """A line's items stay as they are while a draft is weighed on them, unless what is in force changes."""
@@ -283,7 +278,7 @@ class ConsoleApi:
         dials, warnings = dials | ({SENSITIVITY: rate} if rate else {}), []
         if "threshold" in self._tabs():
             tuning = self._tuning(fresh)
-            draft: Draft = drafted(tuning, request.edits)
+            draft = drafted(tuning, request.edits)
             problems += draft.problems.items()
             warnings = tuning.warnings(draft.reduction)
             if tuning.limit is None or (draft.policy != tuning.policy and not policy.is_capped):
@@ -300,3 +295,7 @@ class ConsoleApi:
         dials = {name: value for name, value in wanted.dials.items() if name != LIMIT}
         saved = saving.stated_in(self._config, self._source.in_force()[0].dials)
         return Tunables(saved.policy, {name: saved.dials[name] for name in dials}), wanted._replace(dials=dials)
+
+
+def _tuning_tabs(has_features: bool) -> list[str]:
+    return ["threshold", "items", "features"] if has_features else ["threshold", "items"]

@@ -13,18 +13,34 @@ from typing import Any, NamedTuple
 import msgspec
 
 from beltwise.configs.line import LineSettings
-from beltwise.console.edits import differences, written
+from beltwise.console.edits import written
 from beltwise.detectors.decisions.policy import Policy
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.model import Model
 from beltwise.plant.health import Status, moved_apart
-from beltwise.stream.clients.control import ask_service, configure_service
+from beltwise.stream.clients.control import configure_service, status_of
 from beltwise.stream.log import Configure
 from beltwise.stream.pipeline.layout import MAIN
-from beltwise.stream.wire.protocol import OUTDATED, Ask
+from beltwise.stream.wire.protocol import OUTDATED
 
 HISTORY_NAME = "policy-changes.jsonl"
 LIMIT, SENSITIVITY = "limit", "false_alarm_rate"
+_WORDS = {
+    "loss": "Cost of {1} for {0}",
+    "priors": "Share of {0}",
+    "target": "Class to catch",
+    "prior": "Share of the class to catch",
+    "miss": "Cost of a miss",
+    "false_alarm": "Cost of a false alarm",
+    "max_miss": "Cap on misses",
+    "max_false_alarm": "Cap on false alarms",
+    "confidence": "Confidence of the cap",
+    "inspect": "Cost of an inspection",
+    "fallback": "Action for flagged items",
+    "limit": "Limit of the score",
+    "false_alarm_rate": "Sensitivity",
+}
+_PERCENTAGES = ("priors", "prior", "max_miss", "max_false_alarm", "confidence", "false_alarm_rate")
 
 
 class Tunables(NamedTuple):
@@ -44,7 +60,26 @@ class Tunables(NamedTuple):
         ).hexdigest()
 
     def differences(self, after: "Tunables") -> list[dict[str, Any]]:
-        return differences(written(self.policy) | self.dials, written(after.policy) | after.dials)
+        """In the words of the controls."""
+        old, new = (_flat(written(each.policy) | each.dials) for each in (self, after))
+        return [
+            {"setting": _WORDS.get(path[0], path[0]).format(*path[1:])}
+            | {"before": _said(path[0], old.get(path)), "after": _said(path[0], new.get(path))}
+            for path in old | new
+            if old.get(path) != new.get(path)
+        ]
+
+
+def _said(setting: str, value: Any) -> Any:
+    if not isinstance(value, float | int):
+        return value
+    return f"{100 * value:.6g}%" if setting in _PERCENTAGES else f"{value:.12g}"
+
+
+def _flat(value: Any, path: tuple[str, ...] = ()) -> dict[tuple[str, ...], Any]:
+    if not isinstance(value, dict):
+        return {path: value}
+    return {place: leaf for key, inner in value.items() for place, leaf in _flat(inner, (*path, key)).items()}
 
 
 class PolicyChange(msgspec.Struct, omit_defaults=True):
@@ -69,7 +104,7 @@ class PolicyChange(msgspec.Struct, omit_defaults=True):
 class PolicyHistory:
     """`trained` gives the line's main model as it was trained, which holds a detector's limit."""
 
-    def __init__(self, state: Path, trained: Callable[[], Model] | None = None) -> None:
+    def __init__(self, state: Path, trained: Callable[[], Model]) -> None:
         self._state, self._path, self._trained = state, state / HISTORY_NAME, trained
         self._read: tuple[int, list[PolicyChange]] = 0, []
 
@@ -116,7 +151,7 @@ class PolicyHistory:
 
     def overrule(self, source: str, accepts: bool, shifts: dict[str, float], who: str) -> None:
         """Accept or reject a source's correction. `shifts` are those that the user was shown."""
-        status = ask_service(self._state, Ask())
+        status = status_of(self._state)
         trouble = status["troubled_sources"].get(source)
         if not trouble or moved_apart(shifts, (trouble["proposal"] or trouble)["shifts"]):
             raise InputError("the readings have changed again, so nothing was done; close this, and look at them anew")
@@ -124,7 +159,7 @@ class PolicyHistory:
         self._record(Configure(accepted={source: accepts}), status, Tunables.in_force(status), who, note=note)
 
     def _status_at(self, version: str) -> Status:
-        if self.version(status := ask_service(self._state, Ask())) != version:
+        if self.version(status := status_of(self._state)) != version:
             raise InputError(OUTDATED)
         return status
 
@@ -136,7 +171,8 @@ class PolicyHistory:
             monitor = (front_end.get("monitor") or {}) | {SENSITIVITY: moved[SENSITIVITY]}
             settings["front_end"] = front_end | {"monitor": monitor}
         if LIMIT in moved:
-            if not self._trained or not status["model"].startswith((model := self._trained()).training_id):
+            model = self._trained()
+            if not status["model"].startswith(model.training_id):
                 raise InputError(OUTDATED)
             models[MAIN] = replace(model, novelty=replace(model.novelty, limit=moved[LIMIT])).identified()
         self._record(Configure(LineSettings(**settings), models), status, Tunables(after.policy, moved), who, is_undo)

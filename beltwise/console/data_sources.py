@@ -118,7 +118,7 @@ def scored_recording(models: Mapping[str, Model], config: Config, table: Table) 
 
 def _of_detector(rows: Decided, model: Model, rule: Rule, notes: list[str]) -> Scored:
     rows, on_labels = as_two_classes(rows, model, rule)
-    truth = places(rows.label, rows.classes)
+    truth = rows.truth
     on_limit = (
         f"The model's own limit is {limit_of(model, rule):.4g}, and costs do not move it. To run at another, train "
         "with the share of false alarms shown here as training.novelty_rate, or apply it to the running line."

@@ -119,8 +119,8 @@ class LabelQueue:
 
     def _shown(self, row: int, reason: str) -> dict[str, Any]:
         (source, item), plan, frames = (name := self._name(row)), self._plan(row), self._pipeline.frames_of(*name)
-        is_blank, policy = self._models[plan.model_name].is_blank, self._pipeline.settings.policy
-        named = [*(policy.loss or ()), *(policy.priors or ()), *filter(None, [policy.target])]
+        is_blank = self._models[plan.model_name].is_blank
+        named = self._pipeline.settings.policy.named_classes
         readings = () if frames is None else frames[:: len(frames) // _FRAMES_SHOWN + 1].T
         allows_new = self._pipeline.settings.learning.new_classes
         return {

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from beltwise.console.showing.charts import COLOURS, Figure, figure, line, text
-from beltwise.plant.health import Status, health_of
+from beltwise.plant.health import Status, health_of, is_frozen
+from beltwise.stream.log import OUTCOMES
 from beltwise.stream.pipeline.layout import MAIN
 
 _SECONDS_DRAWN, _SAMPLES_AVERAGED, _ACTIONS_DRAWN = 120, 10, 4
 _SLOW_RATE = 1.0
-_OUTCOMES = ("fired", "too_late", "failed", "expired")
 
 
 def health_view(status: Status | None) -> dict[str, Any]:
@@ -28,10 +28,6 @@ def actions_of(status: Status, latest: bool = False) -> Counter[str]:
     for context in status["contexts"].values():
         total.update((context["latest"] or {}).get("actions") if latest else context.get("decided", context["actions"]))
     return total
-
-
-def is_frozen(status: Status) -> bool:
-    return not status["settings"].get("learning", {}).get("enabled", True)
 
 
 def is_alarm(status: Status) -> bool:
@@ -88,7 +84,7 @@ class Overview:
         return {
             "is_alarm": is_alarm(status),
             "actions": [{"action": name, "latest": latest[name], "total": totals[name]} for name in listed],
-            "outcomes": {name: counts.get(f"decisions_{name}", 0) for name in _OUTCOMES},
+            "outcomes": {name: counts.get(f"decisions_{name}", 0) for name in OUTCOMES},
             "audited": counts.get("items_audited", 0),
             "rate": self._rate(status),
             "count": flow.total(),

@@ -6,10 +6,10 @@ from typing import Any
 
 from beltwise.console.api import ConsoleApi, Request
 from beltwise.console.live import Live
-from beltwise.console.overview import actions_of, health_view, is_alarm, is_frozen, items_per_second, recent_cost
+from beltwise.console.overview import actions_of, health_view, is_alarm, items_per_second, recent_cost
 from beltwise.detectors.errors import InputError, suggestion
 from beltwise.plant.folders import lines_in, statuses
-from beltwise.plant.health import Status
+from beltwise.plant.health import Status, is_frozen
 
 _CONSOLES_KEPT = 4
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from beltwise.configs.schema import CONFIG_NAME, Config, read_config
 from beltwise.detectors.errors import InputError
-from beltwise.stream.clients.control import ask_service
-from beltwise.stream.wire.protocol import Ask
+from beltwise.stream.clients.control import status_of
 
 _ASKED_AT_ONCE, _SECONDS_TO_ANSWER = 32, 3.0
 
@@ -70,7 +69,7 @@ def lines_in(state: Path) -> dict[str, Path]:
 
 def status_or_none(state: Path) -> dict[str, Any] | None:
     try:
-        return ask_service(state, Ask(), _SECONDS_TO_ANSWER)
+        return status_of(state, _SECONDS_TO_ANSWER)
     except (InputError, OSError):
         return None
 

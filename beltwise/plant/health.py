@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from beltwise.detectors.errors import listing
 
 Status = dict[str, Any]
-TITLES = {"healthy": "Healthy", "attention": "Needs attention", "down": "Down"}
+_TITLES = {"healthy": "Healthy", "attention": "Needs attention", "down": "Down"}
 _LONGEST_WAIT = 5.0
 """Seconds for which a decision may go unread."""
 _NOTABLE_SHIFT = 0.5
@@ -50,7 +50,7 @@ class LineHealth(NamedTuple):
 
     @property
     def title(self) -> str:
-        return TITLES[self.level]
+        return _TITLES[self.level]
 
 
 def health_of(status: Status | None) -> LineHealth:
@@ -70,6 +70,10 @@ def health_of(status: Status | None) -> LineHealth:
     troubles = [trouble for check in checks for trouble in check(status)]
     is_down = any(trouble.stops_the_line for trouble in troubles)
     return LineHealth("down" if is_down else "attention" if troubles else "healthy", troubles)
+
+
+def is_frozen(status: Status) -> bool:
+    return not status["settings"].get("learning", {}).get("enabled", True)
 
 
 def _duration(seconds: float) -> str:

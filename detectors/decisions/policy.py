@@ -53,6 +53,10 @@ class Policy(Settings):
     def states_priors(self) -> bool:
         return self.priors is not None or self.prior is not None
 
+    @property
+    def named_classes(self) -> list[str]:
+        return list(dict.fromkeys([*(self.loss or ()), *(self.priors or ()), *filter(None, [self.target])]))
+
     @model_validator(mode="after")
     def _check_choices(self) -> Self:
         if (self.miss is None) != (self.false_alarm is None):

@@ -32,6 +32,14 @@ class Verdicts(NamedTuple):
     action: Indices
 
 
+class Threshold(NamedTuple):
+    """Take the `action` when the log-likelihood ratio of the `target` exceeds the `value`."""
+
+    target: str
+    action: str
+    value: float
+
+
 class Rule:
     """
     Args:
@@ -55,8 +63,8 @@ class Rule:
         good_only: bool = False,
     ) -> None:
         self.policy, self.classes = policy, tuple(classes)
-        named = {*(policy.loss or ()), *(policy.priors or ()), *([policy.target] if policy.target else ())}
-        self.untrained = tuple(sorted((named or ({FAULTY} if good_only else named)) - set(classes)))
+        named = set(policy.named_classes)
+        self.untrained = tuple(sorted(({FAULTY} if good_only and not named else named) - set(classes)))
         self._only_the_fault_is_untrained = (len(classes) == 1 and self.untrained == (policy.target,)) or not named
         if policy.target and policy.target in self.untrained and len(classes) > 1:
             raise InputError(f"policy.target: {policy.target!r} is not a class; {suggestion(policy.target, classes)}")
@@ -165,10 +173,10 @@ class Rule:
         return math.nextafter(-limit, -math.inf) if on_misses else limit
 
     @property
-    def threshold(self) -> tuple[str, str, float] | None:
-        """(class, action, t): take the action when the class's log-likelihood ratio exceeds t, if it is that simple."""
+    def threshold(self) -> Threshold | None:
+        """None unless the rule is that simple."""
         if self._cap is not None:
-            return str(self.policy.target), EJECT, self._cap
+            return Threshold(str(self.policy.target), EJECT, self._cap)
         if self.loss.shape != (2, 2):
             return None
         target = self.classes.index(self.policy.target) if self.policy.target else int(np.argmin(self.priors))
@@ -176,7 +184,7 @@ class Rule:
         saving = self.priors * (self.loss[:, 1 - action] - self.loss[:, action])
         if saving[target] <= 0 or saving[1 - target] >= 0:
             return None
-        return self.classes[target], self.actions[action], math.log(-saving[1 - target] / saving[target])
+        return Threshold(self.classes[target], self.actions[action], math.log(-saving[1 - target] / saving[target]))
 
     @property
     def caution(self) -> str | None:

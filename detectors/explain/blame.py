@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Floats, Ints, Values
 from beltwise.detectors.frontend.monitor import BLAME_COLUMNS
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.frontend.views import MOST_BLAMED
@@ -23,6 +23,11 @@ class Culprits(NamedTuple):
     """Indices into `names`, and -1 for an empty place."""
     actual: Floats
     expected: Floats
+
+    @property
+    def channel_names(self) -> Values:
+        """None for an empty place."""
+        return np.array([*self.names, None], object)[self.channel]
 
     def records(self) -> list[list[dict[str, Any]]]:
         rows = zip(self.channel.tolist(), self.actual.tolist(), self.expected.tolist(), strict=True)

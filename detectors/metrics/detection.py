@@ -11,6 +11,7 @@ from beltwise.detectors.metrics.confusion import ratio
 from beltwise.detectors.metrics.trials import ErrorRates, Side, Trials
 
 _SCORES_IN_CACHE = 1 << 15
+_RELIABILITY_BINS = 10
 
 
 class Stakes(NamedTuple):
@@ -64,6 +65,16 @@ def equal_error_rate(trials: Trials) -> float:
     return float(np.interp(0, miss - false_alarm, miss)) if trials.has_both else math.nan
 
 
+def area_under_roc(trials: Trials) -> float:
+    """The chance that a target scores above another item. A tie counts as half."""
+    if not trials.has_both:
+        return math.nan
+    targets, others = trials.targets, trials.others
+    beaten_or_tied = others.weight_of_first(others.scores.searchsorted(targets.scores, "right"))
+    beaten = (others.below(targets.scores) + beaten_or_tied) / 2
+    return float(np.average(beaten, weights=targets.weights) / others.total)
+
+
 def cllr(trials: Trials) -> float:
     """In bits: 0 is perfect, and 1 is what saying nothing gets."""
     return (_mean_softplus(trials.targets, -1) + _mean_softplus(trials.others, 1)) / math.log(4)
@@ -86,13 +97,13 @@ def minimum_cllr(trials: Trials) -> float:
     return float((xlogy(both, both) - xlogy(targets, targets) - xlogy(others, others)).sum() / math.log(4))
 
 
-def reliability(trials: Trials, bins: int = 10) -> Reliability:
+def reliability(trials: Trials) -> Reliability:
     """How often items of each posterior were targets, with the items' own mix as the prior."""
     if not trials.has_both:
         return Reliability(*np.empty((3, 0)))
     log_odds = math.log(trials.targets.total / trials.others.total)
-    edges = logit(np.arange(1, bins) / bins) - log_odds
-    predicted, weights = np.zeros(bins), []
+    edges = logit(np.arange(1, _RELIABILITY_BINS) / _RELIABILITY_BINS) - log_odds
+    predicted, weights = np.zeros(_RELIABILITY_BINS), []
     for side in (trials.targets, trials.others):
         bounds = np.concatenate([[0], np.searchsorted(side.scores, edges), [len(side.scores)]])
         weights.append(np.diff(side.weight_of_first(bounds)))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from beltwise.detectors.metrics.detection import area_under_roc
 from beltwise.detectors.metrics.trials import Side, Trials
 
 _STANDARD_ERRORS = 2.0
@@ -12,11 +13,8 @@ def is_inverted(trials: Trials) -> bool:
     """Whether targets score lower than the others by more than chance, by Mann and Whitney's test."""
     if not trials.has_both:
         return False
-    targets, others = trials.targets, trials.others
-    beaten = others.below(targets.scores) + others.weight_of_first(others.scores.searchsorted(targets.scores, "right"))
-    area_under_roc = np.average(beaten / 2, weights=targets.weights) / others.total
-    m, n = _effective_size(targets), _effective_size(others)
-    return bool(area_under_roc < 0.5 - _STANDARD_ERRORS * np.sqrt((m + n + 1) / (12 * m * n)))
+    m, n = _effective_size(trials.targets), _effective_size(trials.others)
+    return bool(area_under_roc(trials) < 0.5 - _STANDARD_ERRORS * np.sqrt((m + n + 1) / (12 * m * n)))
 
 
 def why_no_ratios(trials: Trials) -> str | None:

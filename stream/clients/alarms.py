@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from beltwise.detectors.errors import InputError
-from beltwise.stream.clients.control import ask_service
+from beltwise.stream.clients.control import ask_service, status_of
 from beltwise.stream.log import Handling
-from beltwise.stream.wire.protocol import Ask, Control
+from beltwise.stream.wire.protocol import Control
 
 AlarmRecord: TypeAlias = dict[str, Any]
 AlarmRecords: TypeAlias = list[AlarmRecord]
@@ -30,7 +30,7 @@ class Alarms:
 
     def list(self, closed: bool = False) -> AlarmRecords:
         """The oldest first. With `closed`, also those that are over and acknowledged, as far as they are kept."""
-        status = ask_service(self._state, Ask())
+        status = status_of(self._state)
         return _all_in(status) if closed else list(status["alarms"])
 
     def acknowledge(self, *alarms: int, note: str | None = None) -> AlarmRecords:

@@ -24,6 +24,10 @@ def ask_service(state: Path, request: Ask | Control, seconds: float = SECONDS_TO
         return connection.ask(request, seconds)
 
 
+def status_of(state: Path, seconds: float = SECONDS_TO_ANSWER) -> dict[str, Any]:
+    return ask_service(state, Ask(), seconds)
+
+
 @contextmanager
 def control_sender(state: Path, source: str) -> Iterator[Sender]:
     """For labels from the service's own user, who needs neither its endpoint nor its keys."""
@@ -35,7 +39,7 @@ def control_sender(state: Path, source: str) -> Iterator[Sender]:
 
 
 def settings_in_force(state: Path) -> LineSettings:
-    return LineSettings(**ask_service(state, Ask())["settings"])
+    return LineSettings(**status_of(state)["settings"])
 
 
 def configure_service(state: Path, change: Configure, revision: str | None = None) -> dict[str, Any]:

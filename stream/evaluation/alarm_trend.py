@@ -27,7 +27,7 @@ def scores_and_limit(plan: ContextPlan, model: Model, frames: Floats) -> tuple[F
     evidence = model.assess(frames[:, : len(model.features)])
     score, limit = evidence.anomaly_score, model.novelty.limit
     if plan.rule.policy.target and (threshold := plan.rule.threshold):
-        score, limit = plan.rule.alarm_scores(evidence), threshold[-1]
+        score, limit = plan.rule.alarm_scores(evidence), threshold.value
     return np.where(score > -np.inf, score, np.nan), limit
 
 
@@ -71,7 +71,7 @@ class AlarmTrend:
         self._judged = {
             "score": score,
             "limit": np.full(count, limit),
-            "channel": np.array([*blame.names, None], object)[blame.channel[:, 0]],
+            "channel": blame.channel_names[:, 0],
             "actual": np.where(is_named, blame.actual[:, 0], np.nan),
             "expected": np.where(is_named, blame.expected[:, 0], np.nan),
         }

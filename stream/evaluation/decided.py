@@ -103,6 +103,15 @@ class Decided:
         return replace(self, classes=tuple(classes), scores=scores_for(classes, self.scores, self.classes))
 
     @property
+    def is_labelled(self) -> Bools:
+        return np.asarray(np.not_equal(self.label, np.array(None)))
+
+    @property
+    def truth(self) -> Ints:
+        """Class indices, or -1 where the label is none of them."""
+        return places(self.label, self.classes)
+
+    @property
     def evidence(self) -> Evidence:
         """Decisions carry no anomaly score, which only a model of one class would need."""
         return Evidence(self.scores, np.zeros(len(self)), self.flags)

@@ -34,9 +34,8 @@ class EventScore:
         decisions, is_missed, is_phantom = match.decisions, match.cover < 0, match.owner < 0
         if is_alarm or len(rule.classes) == 1:
             is_false_alarm = is_phantom
-            self.cost += (rule.policy.miss or 1.0) * is_missed.sum() + (
-                rule.policy.false_alarm or 1.0
-            ) * is_phantom.sum()
+            self.cost += (rule.policy.miss or 1.0) * is_missed.sum()
+            self.cost += (rule.policy.false_alarm or 1.0) * is_phantom.sum()
         else:
             is_false_alarm = is_phantom & (decisions.action != rule.actions[rule.routine])
             rows = match.by_true_item(rule)

@@ -11,7 +11,7 @@ from beltwise.detectors.decisions.policy import EJECT, FAULTY, GOOD, PASS, Polic
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.flags import Flag
-from beltwise.detectors.metrics.trials import Trials
+from beltwise.detectors.metrics.detection import area_under_roc
 from beltwise.detectors.model import Model
 from beltwise.stream.evaluation.decided import Decided, Fate, places
 from beltwise.stream.evaluation.figures import Summary
@@ -49,7 +49,7 @@ def fault_name(rule: Rule) -> str:
 
 def limit_of(model: Model, rule: Rule) -> float:
     """The anomaly score above which an item is rejected: as novel, or under a cap."""
-    return float(min(model.novelty.limit, rule.threshold[2] if rule.threshold else np.inf))
+    return float(min(model.novelty.limit, rule.threshold.value if rule.threshold else np.inf))
 
 
 def as_two_classes(rows: Decided, model: Model, rule: Rule, target: str | None = None) -> tuple[Decided, str]:
@@ -57,7 +57,7 @@ def as_two_classes(rows: Decided, model: Model, rule: Rule, target: str | None =
     faulty = sorted(faulty_labels(set(rows.label.tolist()), target or rule.policy.target))
     classes = GOOD, fault_name(rule)
     label = np.array(classes, object)[(places(rows.label, faulty) >= 0).astype(int)]
-    label[np.equal(rows.label, np.array(None))] = None
+    label[~rows.is_labelled] = None
     scores = np.column_stack([np.zeros(len(rows)), _anomaly_scores(model, rows.scores[:, 0])])
     note = f"Items labelled {listing(faulty)} count as faulty." if faulty else "No label says that an item is faulty."
     return replace(rows, classes=classes, scores=scores, label=label, flags=rows.flags & ~np.uint8(Flag.NOVEL)), note
@@ -77,7 +77,7 @@ def _anomaly_scores(model: Model, log_likelihood: Floats) -> Floats:
 
 def of_detector(scored: Scored, model: Model, rule: Rule, target: str | None) -> Summary:
     """The errors and costs are those of the actions that were taken. The other measures are of the anomaly score."""
-    flagged = scored.count((scored.rows.flags != 0) & np.not_equal(scored.rows.label, np.array(None)))
+    flagged = scored.count((scored.rows.flags != 0) & scored.rows.is_labelled)
     rows, on_labels = as_two_classes(scored.rows, model, rule, target)
     policy, was_passed = rule.policy, rows.action == rule.actions[rule.routine]
     if policy.loss is None:
@@ -88,18 +88,11 @@ def of_detector(scored: Scored, model: Model, rule: Rule, target: str | None) ->
     scored = replace(scored, rows=rows, shares=np.full(2, 0.5), notes=notes)
     summary = of_decisions(scored, scored.rule(policy), rows.classes[1])
     verdicts = scored.confusion((~was_passed & ~scored.having(Fate.MISSED)).astype(np.int64), 2)
-    limit = rule.threshold[2] if rule.threshold else model.novelty.limit
+    limit = limit_of(model, rule)
     figures = {name: value for name, value in summary.figures.items() if name not in ("act_dcf", "cllr")} | {
         "flagged": flagged,
         "error_rate": verdicts.mean(1 - np.eye(2)),
         "threshold": limit,
-        "auc": _area_under_roc(summary.trials),
+        "auc": area_under_roc(summary.trials),
     }
     return summary._replace(figures=figures, threshold=limit, are_ratios=False)
-
-
-def _area_under_roc(trials: Trials) -> float:
-    if not trials.has_both:
-        return np.nan
-    _, miss, false_alarm = trials.curve()
-    return float(-np.diff(false_alarm) @ (1 - (miss[1:] + miss[:-1]) / 2))

@@ -23,7 +23,7 @@ from beltwise.stream.datasets.executors import Executor
 from beltwise.stream.datasets.parts import chains, head_of, naming
 from beltwise.stream.datasets.sample import rows_to_hold
 from beltwise.stream.datasets.survey import Survey
-from beltwise.stream.evaluation.decided import Decided, places
+from beltwise.stream.evaluation.decided import Decided
 from beltwise.stream.evaluation.events import EventScore
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.runner import Runner, frozen_pipeline
@@ -141,7 +141,7 @@ def _by_stretches(table: Table, folds: int, config: Config, progress: Progress) 
             raise InputError(f"{table.name}: some class occurs in just one fold; record more of it, or use fewer folds")
         pieces += runner.true_items(held)
     whole = Decided.joined(pieces)
-    if not (places(whole.label, whole.classes) >= 0).any():
+    if not (whole.truth >= 0).any():
         raise InputError(f"{table.name}: no labelled item was found in any fold; check the segmenter")
     shares = np.mean([model.shares for model in models], axis=0)
     return {

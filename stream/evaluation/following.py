@@ -12,7 +12,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Values
 from beltwise.detectors.errors import InputError
-from beltwise.stream.evaluation.decided import Decided, places
+from beltwise.stream.evaluation.decided import Decided
 from beltwise.stream.evaluation.faults import as_two_classes, judges_items
 from beltwise.stream.evaluation.journal_runner import JournalRunner
 from beltwise.stream.evaluation.scored import Scored, require_classes
@@ -153,11 +153,11 @@ class LineFollower(JournalRunner):
         if is_detector:
             if not len(rows):
                 raise InputError("the line has decided no items yet; start its feed")
-            is_unknown = np.equal(rows.label, np.array(None))
+            is_unknown = ~rows.is_labelled
             rows.label[is_unknown] = rule.classes[0]  # without any label, it could not tell which mean faulty
             rows = as_two_classes(rows, model, rule)[0]
             rows.label[is_unknown] = None
-        is_labelled = places(rows.label, rows.classes) >= 0
+        is_labelled = rows.truth >= 0
         notes = self.cautions
         if not (misses_known := bool(is_labelled[passed].any() or not passed.any())):
             rows.label[passed] = rule.classes[rule.priors.argmax()]
@@ -166,7 +166,7 @@ class LineFollower(JournalRunner):
             likeliest = 1 if is_detector else rows.scores[~passed].argmax(axis=1)
             rows.label[~passed] = np.array(rows.classes, object)[likeliest]
             notes.append("No rejected item has a label yet. The charts show each as the class that it looks like.")
-        weights = sampling_weights(circumstances.chance, places(rows.label, rows.classes) >= 0)
+        weights = sampling_weights(circumstances.chance, rows.truth >= 0)
         scored = Scored(
             rows,
             model.shares if rule.policy.states_priors else rule.priors,

@@ -8,7 +8,6 @@ from itertools import count, repeat
 import numpy as np
 
 from beltwise.configs.schema import Config
-from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.arrays import Ints
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
@@ -21,7 +20,7 @@ from beltwise.stream.evaluation.faults import judges_items, of_detector
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.scored import Scored, require_classes, unlabelled_notes
 from beltwise.stream.evaluation.summary import of_contexts
-from beltwise.stream.evaluation.table_runner import TableRunner, require_few_labels
+from beltwise.stream.evaluation.table_runner import RunSetup, TableRunner, require_few_labels
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.tables import Chunk, Table, Tables
 from beltwise.stream.tables.many import File, open_files
@@ -50,7 +49,7 @@ def held_out(
     if delay is None:
         linked = chains(table.files, runner.ids, executor)
         samples = {name: StratifiedSample(rows) for name in runner.rules}
-        for others in executor(_of_files, linked, count(), repeat(pack(dict(models))), repeat(config), repeat(rows)):
+        for others in executor(_of_files, linked, count(), repeat(RunSetup.of(models, config)), repeat(rows)):
             for name, other in others.items():
                 samples[name].merge(other)
     else:
@@ -66,11 +65,9 @@ def held_out(
         return detectors | (of_contexts(parts, runner.rules, target) if parts else {})
 
 
-def _of_files(
-    files: Sequence[File], chain: int, models: bytes, config: Config, rows: int
-) -> dict[str, StratifiedSample]:
+def _of_files(files: Sequence[File], chain: int, setup: RunSetup, rows: int) -> dict[str, StratifiedSample]:
     with open_files(files) as table:
-        return _sampled(TableRunner(unpack(models, dict[str, Model]), config.line, config.data), table, chain, rows)
+        return _sampled(setup.runner(), table, chain, rows)
 
 
 def _sampled(runner: TableRunner, table: Table, chain: int, rows: int) -> dict[str, StratifiedSample]:

@@ -1,44 +1,28 @@
 """Replaying many tables or journals. Each is a task, and its changes wait on disk until all are done."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from beltwise.configs.schema import Config
 from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.model import Model
 from beltwise.stream.datasets.executors import Executor, while_wanted
 from beltwise.stream.datasets.parts import chains
 from beltwise.stream.datasets.spool import spooled, spooling
 from beltwise.stream.evaluation.comparison import CHANGE_COLUMNS, NEW, OLD, RUNS, Changes, Comparison, Difference
 from beltwise.stream.evaluation.decided import Decided
 from beltwise.stream.evaluation.journal_runner import JournalRunner
-from beltwise.stream.evaluation.table_runner import TableRunner, require_few_labels
+from beltwise.stream.evaluation.table_runner import RunSetup, require_few_labels
 from beltwise.stream.log import Configure
 from beltwise.stream.tables import Tables, open_writer
 from beltwise.stream.tables.many import File, open_files, title_of
-
-
-class RunSetup(NamedTuple):
-    """How one of the two runs of a table decides. It travels to the tasks."""
-
-    packed_models: bytes
-    config: Config
-
-    @classmethod
-    def of(cls, models: Mapping[str, Model], config: Config) -> "RunSetup":
-        return cls(pack(dict(models)), config)
-
-    def runner(self) -> TableRunner:
-        return TableRunner(unpack(self.packed_models, dict[str, Model]), self.config.line, self.config.data)
 
 
 class TableReplay(NamedTuple):
@@ -79,10 +63,8 @@ class JournalReplay(NamedTuple):
         difference.rules = old.rules, new.rules
 
 
-class Replayed(NamedTuple):
-    figures: dict[str, Any]
-    changes: dict[str, Values]
-    """The first of them."""
+Replayed: TypeAlias = tuple[dict[str, Any], dict[str, Values]]
+"""The figures, and the first of the changes."""
 
 
 def replay_tables(
@@ -96,7 +78,7 @@ def replay_tables(
     comparison, changes = _compared(replays, len(table.files) > 1, executor, listed, output)
     costs = [comparison.cost(run) for run in RUNS]
     if np.isnan(costs).all():
-        return Replayed(comparison.figures(*costs), changes)
+        return comparison.figures(*costs), changes
     # Items that were missed, split or made up must be charged too.
     contexts = [set(runner.pipeline.layout.plans) for runner in runners]
     segmented = runners[OLD].segmented_contexts | runners[NEW].segmented_contexts
@@ -106,7 +88,7 @@ def replay_tables(
         charging = runners[NEW if comparison.shares_losses else run]
         if rules := {name: charging.rules.get(name, charging.rule) for name in by_event & contexts[run]}:
             costs[run] += sum(executor(_cost_by_event, linked, repeat(setup), repeat(rules)))
-    return Replayed(comparison.figures(*costs), changes)
+    return comparison.figures(*costs), changes
 
 
 def replay_journals(
@@ -118,7 +100,7 @@ def replay_journals(
         raise InputError("a state folder is given twice, so its items would count twice; name it once")
     comparison, changes = _compared(replays, len(folders) > 1, executor, listed, output)
     costs = [comparison.cost(run) if comparison.same_cuts else np.nan for run in RUNS]
-    return Replayed(comparison.figures(*costs), changes)
+    return comparison.figures(*costs), changes
 
 
 def _compared(

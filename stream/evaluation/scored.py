@@ -15,7 +15,7 @@ from beltwise.detectors.decisions.rule import Evidence, Rule, Verdicts
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.metrics.confusion import CONFIDENCE, Confusion, Estimate
 from beltwise.detectors.model import Model
-from beltwise.stream.evaluation.decided import Decided, Fate, places
+from beltwise.stream.evaluation.decided import Decided, Fate
 
 _UNKNOWN_LABELS_LISTED = 8
 
@@ -54,8 +54,7 @@ class Scored:
 
     @cached_property
     def truth(self) -> Ints:
-        """(rows,): class indices, or -1 where the label is none of them."""
-        return places(self.rows.label, self.classes)
+        return self.rows.truth
 
     def rule(self, policy: Policy) -> Rule:
         return Rule(policy, self.classes, self.shares, self.certificate)
@@ -115,7 +114,7 @@ class Scored:
 
 def unlabelled_notes(rows: Decided, weights: Floats | None = None) -> list[str]:
     """For a report, on the items whose label is no class."""
-    left_out = np.flatnonzero((places(rows.label, rows.classes) < 0) & (rows.fate != Fate.SPARE))
+    left_out = np.flatnonzero((rows.truth < 0) & (rows.fate != Fate.SPARE))
     weights = np.ones(len(rows)) if weights is None else weights
     alike = Counter(zip(*(column[left_out].tolist() for column in (rows.label, rows.action, weights)), strict=True))
     counts = Counter[tuple[str | None, str]]()

@@ -3,11 +3,13 @@
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from beltwise.configs.line import LineSettings
-from beltwise.configs.schema import Columns
+from beltwise.configs.schema import Columns, Config
+from beltwise.detectors.archive import pack, unpack
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.errors import InputError
@@ -208,6 +210,20 @@ class TableRunner(Runner):
     def _on_refusal(self, entry: Entry, refusal: Refusal) -> None:
         if not isinstance(entry, Labelling):  # the report says which labels the model lacks
             super()._on_refusal(entry, refusal)
+
+
+class RunSetup(NamedTuple):
+    """All that a task needs to make a frozen runner of its own."""
+
+    packed_models: bytes
+    config: Config
+
+    @classmethod
+    def of(cls, models: Mapping[str, Model], config: Config) -> "RunSetup":
+        return cls(pack(dict(models)), config)
+
+    def runner(self) -> TableRunner:
+        return TableRunner(unpack(self.packed_models, dict[str, Model]), self.config.line, self.config.data)
 
 
 def _labellings(batch: Decisions, decided: Decided) -> list[Labelling | None]:

@@ -53,7 +53,7 @@ class TwoClassReduction:
     def threshold(self) -> float | None:
         """On the target's log-likelihood ratio, if the rule is that simple."""
         simple = self.rule.threshold
-        return None if simple is None else simple[2] if simple[0] == self.name else -simple[2]
+        return None if simple is None else simple.value if simple.target == self.name else -simple.value
 
     @property
     def two_way(self) -> TwoWay:

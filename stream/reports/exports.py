@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from beltwise.detectors.arrays import Values
-from beltwise.stream.log import STAMPS, Block, Configure, Entry, Labelling, Readings, Tick
-from beltwise.stream.outputs import Decisions
+from beltwise.stream.log import STAMPS, Block, Labelling, Readings
+from beltwise.stream.reports.journal_reading import decisions_in, entries_with_layouts, timed_entries
+from beltwise.stream.reports.outcomes import JournalOutcomes
 from beltwise.stream.reports.period import Period, shown
 from beltwise.stream.service.journalling.journal import Journal
-from beltwise.stream.service.journalling.outcomes import JournalOutcomes
 from beltwise.stream.tables import Writer
 from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, by_channel, texts_of
 
@@ -27,14 +27,10 @@ def warn_if_dropped(journal: Journal, period: Period, what: str) -> None:
 
 
 def write_decisions(journal: Journal, writer: Writer, period: Period) -> None:
-    def batches() -> Iterator[Decisions]:
-        outputs = (record.output for record in journal.records())
-        return (each for each in outputs if isinstance(each, Decisions) and period.holds(each.clock))
-
     classes: dict[str, None] = {}
     actions: dict[str, None] = {}
     extras = dict.fromkeys([*STAMPS, "context", "clock", "chance", "audit", "expires", "outcome", "action_taken"])
-    for batch in batches():  # a first pass, since classes and actions may have changed on the way
+    for batch in decisions_in(journal, period):  # a first pass, since classes and actions may have changed on the way
         classes |= dict.fromkeys(batch.classes)
         actions |= dict.fromkeys(batch.actions[: batch.risk.shape[1]])
         extras |= {
@@ -44,26 +40,15 @@ def write_decisions(journal: Journal, writer: Writer, period: Period) -> None:
         }
     outcomes = JournalOutcomes(journal)
     with DecisionTable(writer, classes, actions, list(extras)) as table:
-        for batch in batches():
+        for batch in decisions_in(journal, period):
             outcome, taken = outcomes.of(batch)
             table.add(batch, outcome=outcome, action_taken=taken)
 
 
-def _entries(journal: Journal) -> Iterator[tuple[float, Entry]]:
-    clock = np.nan
-    for entries in journal.turns(journal.snapshots()[0]):
-        for entry in entries:
-            clock = entry.clock if isinstance(entry, Tick) else clock
-            yield clock, entry
-
-
 def _with_channels(journal: Journal, period: Period) -> Iterator[tuple[float, Block, dict[str, Values]]]:
-    pipeline = journal.restore(journal.snapshots()[0])
-    for clock, entry in _entries(journal):
-        if isinstance(entry, Configure):
-            pipeline.process([entry])
-        elif isinstance(entry, Block) and period.holds(clock):
-            yield clock, entry, by_channel(entry.x, *pipeline.layout.frame_of(entry.source))
+    for entry, clock, layout in entries_with_layouts(journal):
+        if isinstance(entry, Block) and period.holds(clock):
+            yield clock, entry, by_channel(entry.x, *layout.frame_of(entry.source))
 
 
 def write_frames(journal: Journal, writer: Writer, period: Period) -> None:
@@ -85,7 +70,7 @@ def write_frames(journal: Journal, writer: Writer, period: Period) -> None:
     with BufferedWriter(writer, table(Block(np.empty((0, 0))), 0.0, {})) as rows:
         for clock, block, channels in _with_channels(journal, period):
             rows.write(table(block, clock, channels))
-    if any(isinstance(entry, Readings) for _, entry in _entries(journal)):
+    if any(isinstance(entry, Readings) for entry, _ in timed_entries(journal)):
         logging.getLogger("beltwise").warning("The journal has readings of tags, which `export readings` writes.")
 
 
@@ -104,7 +89,7 @@ def write_readings(journal: Journal, writer: Writer, period: Period) -> None:
         }
 
     with BufferedWriter(writer, table(Readings([], np.empty(0, np.int64), np.empty(0), np.empty(0)), 0.0)) as rows:
-        for clock, entry in _entries(journal):
+        for entry, clock in timed_entries(journal):
             if isinstance(entry, Readings) and period.holds(clock):
                 rows.write(table(entry, clock))
 
@@ -117,7 +102,7 @@ def write_labels(journal: Journal, writer: Writer, period: Period) -> None:
         return texts | {"clock": np.full(rows, clock)}
 
     with BufferedWriter(writer, table(Labelling(""), 0.0, 0)) as rows:
-        for clock, entry in _entries(journal):
+        for entry, clock in timed_entries(journal):
             if isinstance(entry, Labelling) and period.holds(clock):
                 rows.write(table(entry, clock, 1))
 

@@ -9,10 +9,10 @@ import numpy as np
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.errors import InputError
 from beltwise.stream.datasets.columns import LABEL_WEIGHT
-from beltwise.stream.outputs import Decisions
 from beltwise.stream.pipeline import pending as p
 from beltwise.stream.pipeline.scorecard import Recount
 from beltwise.stream.pipeline.selection import Selection
+from beltwise.stream.reports.journal_reading import decisions_in
 from beltwise.stream.reports.period import Period
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.tables import Writer
@@ -69,10 +69,9 @@ def write_items(journal: Journal, writer: Writer, period: Period, context: str) 
 def _items_by_fate(journal: Journal, period: Period, routines: dict[str, str]) -> list[int]:
     """How many were rejected, and how many passed."""
     items: Counter[bool] = Counter()
-    for record in journal.records():
-        batch = record.output
-        if isinstance(batch, Decisions) and period.holds(batch.clock) and (batch.context or "") in routines:
-            has_passed = (np.array(batch.actions) == routines[batch.context or ""])[batch.action]
+    for batch in decisions_in(journal, period):
+        if (routine := routines.get(batch.context or "")) is not None:
+            has_passed = (np.array(batch.actions) == routine)[batch.action]
             items.update((has_passed if batch.audit is None else has_passed | batch.audit).tolist())
     return [items[False], items[True]]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from beltwise.detectors.errors import InputError
 from beltwise.stream.stamps import seconds_of
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SECONDS_IN = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _EARLIEST, _LATEST = 1e8, 4e9
 """Seconds since 1970, in 1973 and 2096. Any other number but 0 is an hour, a date, or in another unit."""
 
@@ -34,10 +34,16 @@ def period_of(since: str | None, until: str | None) -> Period:
     return Period(*(bound // 1 if math.isfinite(bound) else bound for bound in (start, stop)))
 
 
+def duration_in(text: str) -> float | None:
+    """The seconds that 90s, 30m, 8h or 2d mean. None for any other kind of text."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|d)", text)
+    return float(found[1]) * _SECONDS_IN[found[2]] if found else None
+
+
 def _seconds(text: str, now: float, before: float, option: str) -> float:
     text = text.strip()
-    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhd])", text):
-        return max(now - float(ago[1]) * _UNITS[ago[2]], 0)
+    if (ago := duration_in(text)) is not None:
+        return max(now - ago, 0)
     if re.fullmatch(r"\d?\d:\d\d(:\d\d)?", text):
         with suppress(ValueError):
             that_day = datetime.combine(datetime.fromtimestamp(before), TimeOfDay(*map(int, text.split(":"))))  # type: ignore[arg-type]

@@ -29,20 +29,18 @@ _NEGLIGIBLE_SHARE = 0.01
 """Of the items. So few may lack labels without making the whole unknown."""
 
 
-def report_of(state: Path, since: float | None = None, until: float | None = None) -> dict[str, Any]:
+def report_of(state: Path, since: float = -math.inf, until: float = math.inf) -> dict[str, Any]:
     """From `since` up to `until`, in seconds by the line's clock. The line may be running."""
-    history, now = LineHistory.of(state), time.time()
-    asked = -math.inf if since is None else since, math.inf if until is None else until
-    start, stop = map(history.on_a_step, asked)
-    notes = ["Totals this old are kept by the minute or the quarter of an hour, so the period was rounded."]
-    notes *= (start, stop) != asked
+    history = LineHistory.of(state)
+    now = time.time()
+    start, stop = map(history.on_a_step, (since, until))
+    notes = []
+    if (start, stop) != (since, until):
+        notes.append("Totals this old are kept by the minute or the quarter of an hour, so the period was rounded.")
     notes += [_gap_note(*gap) for gap in history.gaps if gap[0] < stop and gap[1] > start]
 
-    by_context: defaultdict[str, Counter[Cell]] = defaultdict(Counter)
-    for cell, count in history.counts(start, stop).items():
-        by_context[cell.context][cell] = count
     contexts = {}
-    for context, counts in sorted(by_context.items()):
+    for context, counts in sorted(_split(history.counts(start, stop), "context").items()):
         costs = history.costs(context, start, stop)
         if any(each.loss != costs[-1].loss for each in costs):
             whose = f" of {context!r}" * bool(context)
@@ -97,10 +95,15 @@ def _changes(event: Event) -> list[dict[str, Any]]:
     return [{"time": event.time, "by": by, "what": what} for what in event.detail.get("changes") or [event.message]]
 
 
-def _context(counts: Counter[Cell], rule: Rule | None) -> dict[str, Any]:
-    by_source: defaultdict[str, Counter[Cell]] = defaultdict(Counter)
+def _split(counts: Counter[Cell], field: str) -> dict[str, Counter[Cell]]:
+    parts: defaultdict[str, Counter[Cell]] = defaultdict(Counter)
     for cell, count in counts.items():
-        by_source[cell.source][cell] = count
+        parts[getattr(cell, field)][cell] = count
+    return parts
+
+
+def _context(counts: Counter[Cell], rule: Rule | None) -> dict[str, Any]:
+    by_source = _split(counts, "source")
     sources = {source: _figures(own, rule) for source, own in sorted(by_source.items())}
     groups = [list(by_source.values())]
     if all(each["items"] for each in sources.values()):  # or else a lab has counted for the whole line

@@ -69,9 +69,7 @@ def _limited(model: Model, certificate: Certificate, policy: Policy) -> Model:
     certificate = structs.replace(certificate, flags=certificate.flags & ~_NOVEL)
     threshold = replace(model, certificate=certificate).rule(policy).threshold
     assert threshold is not None
-    _, _, limit = threshold
-    if policy.fallback == PASS:  # a flag would then silence the alarm
-        limit = np.inf
+    limit = np.inf if policy.fallback == PASS else threshold.value  # a flag that passes would silence the alarm
     return replace(
         model,
         novelty=replace(model.novelty, limit=limit),

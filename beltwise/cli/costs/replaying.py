@@ -43,7 +43,8 @@ def replay(
     from beltwise.detectors.model_file import load
     from beltwise.plant.folders import lines_in
     from beltwise.stream.evaluation.figures import plain
-    from beltwise.stream.evaluation.replay import RunSetup, replay_journals, replay_tables
+    from beltwise.stream.evaluation.replay import replay_journals, replay_tables
+    from beltwise.stream.evaluation.table_runner import RunSetup
     from beltwise.stream.history.frames import open_frames, require_same_frames
     from beltwise.stream.log import Configure
     from beltwise.stream.pipeline.layout import MAIN

@@ -147,8 +147,7 @@ def merge_old_totals(state: Path) -> None:
         own = [each for each in spans_in(state) if each.resolution == resolution]
         if len(own) > _MOST_FILES or sum(each.path_in(state).stat().st_size for each in own) > _MOST_BYTES:
             for run in _unbroken(state, own[: len(own) // 2]):
-                first, *_ = run
-                *_, last = run
+                first, last = min(run), max(run)
                 store_totals(state, LogSpan(first.start, last.stop, coarser), _merged(list(run.values()), coarser))
     for replaced in set(_all_spans(state)) - set(spans_in(state)):
         remove(replaced.path_in(state))

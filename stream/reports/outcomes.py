@@ -6,9 +6,10 @@ from collections import defaultdict
 import numpy as np
 
 from beltwise.detectors.arrays import Floats, Values
-from beltwise.stream.log import EXPIRED, FIRED, OUTCOMES, Actuation, Configure, Tick
+from beltwise.stream.log import EXPIRED, FIRED, OUTCOMES, Actuation
 from beltwise.stream.outputs import Decisions
-from beltwise.stream.pipeline.layout import MAIN
+from beltwise.stream.pipeline.layout import MAIN, Layout
+from beltwise.stream.reports.journal_reading import entries_with_layouts
 from beltwise.stream.service.journalling.journal import Journal
 
 
@@ -16,21 +17,14 @@ class JournalOutcomes:
     """As on the line, an actuator's report replaces any earlier one, and an expiry replaces none."""
 
     def __init__(self, journal: Journal) -> None:
-        start = journal.snapshots()[0]
-        pipeline = journal.restore(start)
-        self._layouts = [pipeline.layout]
-        clock = pipeline.state.clock
+        self._layouts: list[Layout] = []
         rows: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
-        for entries in journal.turns(start):
-            for entry in entries:
-                if isinstance(entry, Tick):
-                    clock = entry.clock
-                elif isinstance(entry, Configure):
-                    pipeline.process([entry])
-                    self._layouts.append(pipeline.layout)
-                elif isinstance(entry, Actuation):
-                    for item in range(entry.item, entry.item + entry.count):
-                        rows[entry.source].extend((item, OUTCOMES.index(entry.outcome), clock, len(self._layouts) - 1))
+        for entry, clock, layout in entries_with_layouts(journal):
+            if not self._layouts or layout is not self._layouts[-1]:
+                self._layouts.append(layout)
+            if isinstance(entry, Actuation):
+                for item in range(entry.item, entry.item + entry.count):
+                    rows[entry.source].extend((item, OUTCOMES.index(entry.outcome), clock, len(self._layouts) - 1))
         self._reports = {source: _standing(np.frombuffer(own).reshape(-1, 4)) for source, own in rows.items()}
 
     def of(self, decisions: Decisions) -> tuple[Values, Values]:
