@@ -1,5 +1,6 @@
 """The settings that decide what a pipeline does with a log."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
@@ -70,3 +71,8 @@ class LineSettings(Settings):
     """A further source takes the place of an idle one. If none is idle, its frames are refused."""
     max_open_megabytes: PositiveFloat = 256
     """Of the frames of all undecided items together. Beyond it, the largest are flagged and decided at once."""
+
+    @property
+    def model_files(self) -> dict[str, Path]:
+        """Of the contexts that have their own model."""
+        return {name: context.model for name, context in self.contexts.items() if context.model}

@@ -30,11 +30,10 @@ _ALARM_POLICY = """\
 
 def starter_config(
     preset: str,
-    label: str | None,
+    columns: Mapping[str, object],
     shares: Mapping[str, float],
     good: str | None,
     priors: dict[str, float] | None,
-    file_format: Mapping[str, object] | None = None,
 ) -> str:
     """`shares` are those of a table's classes, if there is one, and `priors` the line's own, if they are known.
 
@@ -45,7 +44,7 @@ def starter_config(
         raise InputError(f"--preset: {preset!r} is not a kind of feed; {suggestion(preset, feeds)}")
     Policy(priors=priors)
     parts = {
-        "label": tomlkit.string(label or "label").as_string() + f"\n{tomlkit.dumps(file_format or {})}".rstrip(),
+        "data": tomlkit.dumps({"label": "label", **columns}).rstrip(),
         "policy": _policy(shares, good, priors) if shares else _ALARM_POLICY if preset == "alarm" else _EXAMPLE_POLICY,
         "feed": feeds[preset].read_text(encoding="utf-8"),
     }

@@ -9,6 +9,7 @@ import typer
 
 from beltwise.cli import demo, starting
 from beltwise.cli.costs import evaluating, replaying, tuning
+from beltwise.cli.groups import with_groups_as_options
 from beltwise.cli.line import alarms, bridging, connecting, operating, reporting, serving, status
 from beltwise.cli.models import inspecting, scoring, training
 from beltwise.cli.terminal import set_up_log
@@ -42,7 +43,7 @@ app = typer.Typer(
 )
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(rich_help_panel=_panel)(with_groups_as_options(_command))
 app.add_typer(alarms.app, name="alarms", rich_help_panel="Operation")
 
 

@@ -1,14 +1,14 @@
 """Arguments that several commands share, and how they override a config file."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from functools import wraps
-from inspect import Parameter, signature
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 from typer import Argument, Option
 
+from beltwise.cli.groups import Group, Member
 from beltwise.detectors.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -30,17 +30,9 @@ ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
 ModelOutput = Annotated[Path, Option("--output", "-o", metavar="MODEL", help="Where to write the model.")]
 FrameRate = Annotated[float | None, Option("--rate", min=1e-9, metavar="N", help="With --events: frames per second.")]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A config, as `init` writes it.")]
-LabelColumn = Annotated[str | None, Option("--label", metavar="COLUMN", help="The classes. By default `label`.")]
-ItemColumn = Annotated[str | None, Option("--item", metavar="COLUMN", help="Each run of equal values is one item.")]
-GroupColumn = Annotated[str | None, Option("--group", metavar="COLUMN", help="The batch or recording of each row.")]
-TimeColumn = Annotated[str | None, Option("--time", metavar="COLUMN", help="The time of each row.")]
-FeatureColumns = Annotated[str | None, Option("--features", metavar="A,B", help="Take just these columns.")]
-IgnoredColumns = Annotated[str | None, Option("--ignore", metavar="A,B", help="Leave these columns out.")]
 To = Annotated[str, Option("--to", metavar="ENDPOINT", help="The service's --listen endpoint.")]
 SourceName = Annotated[str, Option("--source", metavar="NAME", help="The sensor or line.")]
 State = Annotated[Path, Option("--state", metavar="DIR", help="The service's state folder.")]
-Key = Annotated[Path | None, Option("--key", metavar="FILE", help="This client's .key_secret file.")]
-ServerKey = Annotated[Path | None, Option("--server-key", metavar="FILE", help="The service's .key file.")]
 Timeout = Annotated[float | None, Option(min=0, metavar="SECONDS", help="Give up after so long without progress.")]
 Rate = Annotated[float | None, Option(min=1e-3, metavar="N", help="Frames per second. By default as fast as they go.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads. By default one for each core, up to 8.")]
@@ -49,46 +41,45 @@ SampleRows = Annotated[int | None, Option("--sample", min=1, metavar="ROWS", hel
 AsJson = Annotated[bool, Option("--json", help="Print every figure, as JSON.")]
 DEFAULT_STATE = Path("beltwise-state")
 
-FileOptions: TypeAlias = dict[str, Any]
-"""The settings of `FileFormat` that were given as options."""
-_FILE_OPTIONS = {
-    "header": (str, "LINE|A,B", "The line that names the columns, 0 for none, or the names."),
-    "footer": (int, "N", "Lines at the end that are no data."),
-    "missing": (str, "A,B", "Codes for a missing value."),
-    "encoding": (str, "NAME", "Such as cp1250 or cp932."),
-    "decimal": (str, "MARK", "A point or a comma."),
-    "time_format": (str, "FORMAT", "day-first, month-first, year-first, or such as %d.%m.%Y."),
-    "sheet": (str, "NAME", "Of a workbook."),
-}
-
-
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options that say how a file is written. It gets them as its parameter `file`."""
-
-    @wraps(command)
-    def with_options(**arguments: Any) -> None:
-        file = {name: value for name in _FILE_OPTIONS if (value := arguments.pop(name)) is not None}
-        if "header" in file:
-            file["header"] = int(file["header"]) if file["header"].isdecimal() else listed(file["header"])
-        if "missing" in file:
-            file["missing"] = listed(file["missing"])
-        command(**arguments, file=file)
-
-    parameters = [parameter for name, parameter in signature(command).parameters.items() if name != "file"]
-    for name, (kind, metavar, meaning) in _FILE_OPTIONS.items():
-        option = Option(
-            metavar=metavar, help=meaning, rich_help_panel="If a file is ambiguous, as under data in a config"
-        )
-        parameters.append(
-            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
-        )
-    with_options.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_options
+Given: TypeAlias = dict[str, Any]
+"""Those options of a `Group` that were given, by name."""
 
 
 def listed(names: str | None) -> list[str] | None:
     return None if names is None else [name.strip() for name in names.split(",") if name.strip()]
+
+
+def _line_or_names(header: str | None) -> int | list[str] | None:
+    return int(header) if header and header.isdecimal() else listed(header)
+
+
+_of_files = partial(Member, panel="If a file is ambiguous, as under data in a config")
+_FILE_FORMAT = Group(
+    header=_of_files("LINE|A,B", "The line that names the columns, 0 for none, or the names.", read=_line_or_names),
+    footer=_of_files("N", "Lines at the end that are no data.", int),
+    missing=_of_files("A,B", "Codes for a missing value.", read=listed),
+    encoding=_of_files("NAME", "Such as cp1250 or cp932."),
+    decimal=_of_files("MARK", "A point or a comma."),
+    time_format=_of_files("FORMAT", "day-first, month-first, year-first, or such as %d.%m.%Y."),
+    sheet=_of_files("NAME", "Of a workbook."),
+)
+_COLUMNS = Group(
+    label=Member("COLUMN", "The classes. By default `label`."),
+    item=Member("COLUMN", "Each run of equal values is one item."),
+    group=Member("COLUMN", "The batch or recording of each row."),
+    time=Member("COLUMN", "The time of each row."),
+    features=Member("A,B", "Take just these columns.", read=listed),
+    ignore=Member("A,B", "Leave these columns out.", read=listed),
+)
+KEYS = Group(
+    key=Member("FILE", "This client's .key_secret file.", Path),
+    server_key=Member("FILE", "The service's .key file.", Path),
+)
+
+
+def table(*columns: str) -> Group:
+    """Settings of a config's `data`: those that name these columns, and those that say how a file is written."""
+    return Group({name: _COLUMNS[name] for name in columns} | _FILE_FORMAT)
 
 
 def overridden(settings: SettingsT, **options: Any) -> SettingsT:
@@ -96,7 +87,7 @@ def overridden(settings: SettingsT, **options: Any) -> SettingsT:
     return type(settings)(**settings.given | {name: value for name, value in options.items() if value is not None})
 
 
-def configured(config_file: Path | None, **columns: str | list[str] | None) -> "Config":
+def configured(config_file: Path | None, columns: Given) -> "Config":
     """With these settings of `data`. Either of `features` and `ignore` replaces the config's choice of features."""
     from beltwise.configs.schema import read_config
 
@@ -108,7 +99,7 @@ def configured(config_file: Path | None, **columns: str | list[str] | None) -> "
 def context_models(config: "Config") -> dict[str, "Model"]:
     from beltwise.detectors.model_file import load
 
-    return {name: load(context.model) for name, context in config.contexts.items() if context.model}
+    return {name: load(file) for name, file in config.model_files.items()}
 
 
 def models_of(main: Path, config: "Config") -> dict[str, "Model"]:
@@ -140,6 +131,9 @@ def one_line(state: Path) -> Path:
     if lines := lines_in(state):
         raise InputError(f"{state} is the folder of a plant; give --state one of {listing(map(str, lines.values()))}")
     return state
+
+
+OneLine = Annotated[Path, Option("--state", metavar="DIR", help="The service's state folder.", callback=one_line)]
 
 
 def require_apart(output: Path | None, *inputs: str | Path | None) -> None:

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from beltwise.configs.schema import Columns
 
 
-@o.reads_tables
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="Gets the file beltwise.toml.")],
     data: Annotated[str | None, Option("--from", metavar="DATA", help="A labelled table, for its classes.")] = None,
@@ -25,9 +24,8 @@ def init(
     preset: Annotated[
         str, Option(metavar="KIND", help="The feed: items, gate, trigger, hmm, state, samples or alarm.")
     ] = "items",
-    label: o.LabelColumn = None,
     *,
-    file: o.FileOptions,
+    columns: Annotated[o.Given, o.table("label")],
 ) -> None:
     """Write a commented config. With data, it has losses to fill in, and asks for the line's mix."""
     from beltwise.configs.schema import CONFIG_NAME
@@ -38,7 +36,7 @@ def init(
         raise InputError(f"{path} exists already; edit it, or choose another folder")
     if data is None and (good is not None or mix):
         raise InputError("--good and --mix name a table's classes; give that as --from")
-    shares, item = _survey(data, o.configured(None, label=label, **file).data) if data else ({}, None)
+    shares, item = _survey(data, o.configured(None, columns).data) if data else ({}, None)
     if data and not shares:
         raise InputError(f"{data}: no row has a label; fill in their classes, or name another column as --label")
     if good is not None and good not in shares:
@@ -46,7 +44,7 @@ def init(
     if data and good is None and len(shares) < 2:
         raise InputError(f"{data}: sorting into bins takes two classes or more; add some, or name the one as --good")
     priors = _parsed(mix, shares) if mix else _asked(shares) if len(shares) > 1 and sys.stdin.isatty() else None
-    text = starter_config(preset, label, shares, good, priors, file)
+    text = starter_config(preset, columns, shares, good, priors)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
@@ -102,27 +100,23 @@ def _asked(shares: dict[str, float]) -> dict[str, float]:
     return {name: count / (sum(counts.values()) or 1) for name, count in counts.items()}
 
 
-@o.reads_tables
 def scenario(
     data: o.Data,
-    label: o.LabelColumn = None,
-    features: o.FeatureColumns = None,
-    ignore: o.IgnoredColumns = None,
     *,
-    file: o.FileOptions,
+    columns: Annotated[o.Given, o.table("label", "features", "ignore")],
 ) -> None:
     """Print a scenario that resembles a table of your own items."""
     from beltwise.simulators import scenario_from_items
     from beltwise.stream.datasets.columns import choose_features
     from beltwise.stream.history.frames import open_frames
 
-    config = o.configured(None, label=label, features=o.listed(features), ignore=o.listed(ignore), **file)
+    config = o.configured(None, columns)
     with open_frames([data], config) as found:
-        table, columns = found.table, found.config.data
-        names = choose_features(table, columns, [])
-        chunk = table.read(names, [columns.label])
-    labelled = [name is not None for name in chunk.texts[columns.label]]
-    print(scenario_from_items(names, chunk.numbers[labelled], chunk.texts[columns.label][labelled]), end="")
+        label = found.config.data.label
+        names = choose_features(found.table, found.config.data, [])
+        chunk = found.table.read(names, [label])
+    labelled = [name is not None for name in chunk.texts[label]]
+    print(scenario_from_items(names, chunk.numbers[labelled], chunk.texts[label][labelled]), end="")
 
 
 def keygen(

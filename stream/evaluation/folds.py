@@ -153,7 +153,7 @@ def _by_stretches(table: Table, folds: int, config: Config, progress: Progress) 
 
 def _feed_folds(table: Table, folds: int, config: Config, progress: Progress) -> Iterator[tuple[TableRunner, Table]]:
     """For each fold, a runner with the whole feed trained on the other rows, and the rows that it left out."""
-    if own_models := [name for name, context in config.contexts.items() if context.model]:
+    if own_models := list(config.model_files):
         raise InputError(f"folds train one model, and contexts.{own_models[0]} has its own; give MODEL before the data")
     roles, request = request_for(table, config)
     rows = roles.read(table)

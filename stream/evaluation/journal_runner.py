@@ -117,7 +117,7 @@ class JournalRunner(Runner):
         if self._change and isinstance(entry, Configure):
             settings = entry.settings and self._in_place_of(entry.settings)
             wanted = {MAIN} - self._change.models.keys()
-            wanted |= {name for name, context in (settings or self.pipeline.settings).contexts.items() if context.model}
+            wanted |= (settings or self.pipeline.settings).model_files.keys()
             models = {name: model for name, model in entry.models.items() if name in wanted}
             return Configure(settings, models, entry.accepted)
         return None if self._cuts_anew and getattr(entry, "item", None) is not None else entry

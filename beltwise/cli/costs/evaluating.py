@@ -22,7 +22,6 @@ Negate = Annotated[bool, Option("--negate", help="Low scores mean the target, so
 Report = Annotated[Path | None, Option("--html", metavar="FILE", help="Also write a report with charts.")]
 
 
-@o.reads_tables
 def metrics(
     scores: Annotated[str, Argument(metavar="SCORES", help="A table of score and label, or a score file with --key.")],
     target: Target = None,
@@ -31,14 +30,13 @@ def metrics(
     false_alarm: Annotated[float, Option(metavar="C", help="The cost of a false alarm.")] = 1.0,
     key: TrialKey = None,
     score: ScoreColumn = "score",
-    label: o.LabelColumn = None,
+    *,
+    columns: Annotated[o.Given, o.table("label")],
     weight: WeightColumn = None,
     negate: Negate = False,
     llr: AreRatios = False,
     as_json: o.AsJson = False,
     report: Report = None,
-    *,
-    file: o.FileOptions,
 ) -> None:
     """Measure any detector's scores, read as log-likelihood ratios: DCF, EER and Cllr."""
     from beltwise.console.showing import tables
@@ -50,24 +48,19 @@ def metrics(
     if not (0 < miss <= 1e100 and 0 < false_alarm <= 1e100):
         raise InputError("a cost is not above 0, or is huge; give --miss and --false-alarm what each error costs")
     o.require_apart(report, scores, key)
-    found = read_scores(scores, target, key, score, o.configured(None, label=label, **file).data, weight, negate)
+    found = read_scores(scores, target, key, score, o.configured(None, columns).data, weight, negate)
     summary = of_scores(found, stakes := Stakes(prior, miss, false_alarm), llr)
     _show(Path(scores).name, summary.figures, [tables.of_scores(summary, stakes)], as_json, report)
 
 
-@o.reads_tables
 def evaluate(
     files: Annotated[list[str], Argument(metavar="[MODEL] DATA...", help="Tables alone are cross-validated.")],
     config_file: o.ConfigFile = None,
     folds: Annotated[int | None, Option(min=2, max=100, metavar="N", help="Without a model. By default 5.")] = None,
     delay: Annotated[int | None, Option(min=0, metavar="N", help="In order, learning labels N items late.")] = None,
     target: Target = None,
-    label: o.LabelColumn = None,
-    item: o.ItemColumn = None,
-    group: o.GroupColumn = None,
-    time: o.TimeColumn = None,
-    features: o.FeatureColumns = None,
-    ignore: o.IgnoredColumns = None,
+    *,
+    columns: Annotated[o.Given, o.table("label", "item", "group", "time", "features", "ignore")],
     events: Annotated[bool, Option("--events", help="Cross-validate a feed by event, as `score` prints it.")] = False,
     rate: o.FrameRate = None,
     as_json: o.AsJson = False,
@@ -75,8 +68,6 @@ def evaluate(
     sample: o.SampleRows = None,
     workers: o.Workers = None,
     cluster: o.Cluster = None,
-    *,
-    file: o.FileOptions,
 ) -> None:
     """Say what a policy costs on labelled items: held out, cross-validated, or in stream order."""
     from beltwise.console.showing import tables
@@ -87,13 +78,13 @@ def evaluate(
     from beltwise.stream.tables.many import expanded, title_of
 
     model, data = model_and_data(files)
-    if (model and (folds or features or ignore)) or (not model and delay is not None):
+    chooses_features = columns.get("features") or columns.get("ignore")
+    if (model and (folds or chooses_features)) or (not model and delay is not None):
         raise InputError("give MODEL DATA, which takes --delay; or DATA alone, which takes --folds and --features")
     if events and (model or report):
         raise InputError("--events takes DATA alone, and writes no report; for a model, use `beltwise score --events`")
     o.require_apart(report, *expanded(files), config_file)
-    columns = {"label": label, "item": item, "group": group, "time": time}
-    config = o.configured(config_file, **columns, **file, features=o.listed(features), ignore=o.listed(ignore))
+    config = o.configured(config_file, columns)
     models = o.models_of(model, config) if model else None
     with o.spreading(workers, cluster, data) as spread, open_frames(data, config, models, spread) as found:
         table, config, executor = found.table, found.config, found.executor

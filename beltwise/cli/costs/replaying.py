@@ -13,7 +13,6 @@ from beltwise.detectors.errors import InputError
 _CHANGES_LISTED, _CHANGES_IN_JSON = 20, 100_000
 
 
-@o.reads_tables
 def replay(
     files: Annotated[
         list[str] | None, Argument(metavar="[MODEL DATA...]", help="Recordings. With none, the journal in --state.")
@@ -28,14 +27,11 @@ def replay(
     new_model: Annotated[Path | None, Option(metavar="MODEL", help="The model to try.")] = None,
     new_config: Annotated[Path | None, Option(metavar="FILE", help="The policy or segmenter to try.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write every change.")] = None,
-    label: o.LabelColumn = None,
-    item: o.ItemColumn = None,
-    group: o.GroupColumn = None,
+    *,
+    columns: Annotated[o.Given, o.table("label", "item", "group")],
     as_json: o.AsJson = False,
     workers: o.Workers = None,
     cluster: o.Cluster = None,
-    *,
-    file: o.FileOptions,
 ) -> None:
     """Run recordings or a journal under another model, policy or segmenter, and list the items whose action changes."""
     from beltwise.configs.schema import read_config
@@ -50,19 +46,20 @@ def replay(
     from beltwise.stream.pipeline.layout import MAIN
     from beltwise.stream.tables.many import expanded
 
-    files, listed = files or [], _CHANGES_IN_JSON if as_json else _CHANGES_LISTED
+    files = files or []
+    listed = _CHANGES_IN_JSON if as_json else _CHANGES_LISTED
     if new_model is None and new_config is None:
         raise InputError("there is nothing to compare with; give --new-model, --new-config or both")
     if files and (states or len(files) < 2 or Path(files[0]).is_dir()):
         raise InputError("give a model and its data, or else a line's folder as --state")
-    if not files and (config_file or label or item or group):
+    if not files and (config_file or columns.keys() & {"label", "item", "group"}):
         raise InputError("a journal holds its own settings and labels; leave out --config, --label, --item and --group")
     o.require_apart(output, *expanded(files), config_file, new_model, new_config)
     stated = read_config(new_config) if new_config else None
     with o.spreading(workers, cluster, files) as executor:
         if files:
-            columns, model = {"label": label, "item": item, "group": group, **file}, Path(files[0])
-            old = new = o.configured(config_file, **columns)
+            model = Path(files[0])
+            old = new = o.configured(config_file, columns)
             if stated:
                 data = o.overridden(stated.data, **columns) if "data" in stated.model_fields_set else old.data
                 new = stated.model_copy(update={"data": data})
@@ -79,9 +76,8 @@ def replay(
             models = ({MAIN: load(new_model)} if new_model else {}) | (o.context_models(stated) if stated else {})
             change = Configure(stated.line if stated else None, models)
             figures, changes = replay_journals(folders, change, executor, listed, output)
-    notes = [f"Only the first {listed:,} changes are listed; -o writes all."] * (
-        figures["changed"] > listed and not output
-    )
+    is_cut_short = figures["changed"] > listed and not output
+    notes = [f"Only the first {listed:,} changes are listed; -o writes all."] if is_cut_short else []
     if as_json:
         rows = [dict(zip(changes, row, strict=True)) for row in zip(*changes.values(), strict=True)]
         print(json.dumps(plain(figures | {"changes": rows}), indent=2))

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 _SIMULATED_ITEMS = 50_000
 
 
-@o.reads_tables
 def tune(
     files: Annotated[
         list[str] | None, Argument(metavar="[MODEL DATA | SCORES]", help="With none, a simulated line.")
@@ -32,12 +31,9 @@ def tune(
     key: e.TrialKey = None,
     score: e.ScoreColumn = "score",
     weight: e.WeightColumn = None,
-    label: o.LabelColumn = None,
-    item: o.ItemColumn = None,
-    group: o.GroupColumn = None,
-    browser: Annotated[bool, Option(help="Open a browser, when run from a terminal on a desktop.")] = True,
     *,
-    file: o.FileOptions,
+    columns: Annotated[o.Given, o.table("label", "item", "group")],
+    browser: Annotated[bool, Option(help="Open a browser, when run from a terminal on a desktop.")] = True,
 ) -> None:
     """Open the console: a line's health, alarms and labels, and what a threshold would cost."""
     from beltwise.configs.schema import config_at
@@ -57,7 +53,7 @@ def tune(
     if len(files) != 1 and (llr or negate or key or weight or target):
         raise InputError("--target, --llr, --negate, --key and --weight are for a file of scores; leave them out")
     config_file = config_file and config_at(config_file)
-    config = o.configured(config_file, label=label, item=item, group=group, **file)
+    config = o.configured(config_file, columns)
     with listen(port) as listener:
         data_source: FixedItems | Live
         if state and lines_in(state):

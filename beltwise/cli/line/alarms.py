@@ -1,7 +1,6 @@
 """Commands that list and handle a running line's alarms."""
 
 import json
-import re
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +18,6 @@ _By = Annotated[str | None, Option("--by", metavar="NAME", help="Who does it. By
 _Note = Annotated[str | None, Option("--note", metavar="TEXT", help="Why. It is kept with the event.")]
 _Closed = Annotated[bool, Option("--closed", help="Also the latest that are over, and all that were named or taught.")]
 _SHOWN_IN_STATUS = 10
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _PLAIN_ACTIONS = {
     "unshelve": "Take an alarm off the shelf before its time.",
     "clear": "Clear an alarm whose data are lost, and will not come back.",
@@ -75,9 +73,11 @@ def shelve(
     as_json: o.AsJson = False,
 ) -> None:
     """Keep an alarm quiet for a time. Then it rings again, if it is still there."""
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h|d)", duration)):
+    from beltwise.stream.reports.period import duration_in
+
+    if (seconds := duration_in(duration)) is None:
         raise InputError(f"--for: {duration!r} is no time; give a number and a unit, such as 90s, 30m, 8h or 2d")
-    _print(_alarms(state, by).shelve(alarm, float(found[1]) * _SECONDS_IN[found[2][0]], note), as_json)
+    _print(_alarms(state, by).shelve(alarm, seconds, note), as_json)
 
 
 @app.command()

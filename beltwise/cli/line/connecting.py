@@ -14,21 +14,16 @@ from beltwise.detectors.errors import InputError
 _LABEL_COLUMNS = ("source", "item", "key", "since", "until", "action", "found", "size")
 
 
-@o.reads_tables
 def send(
     data: o.ManyTables,
     to: o.To,
     rate: o.Rate = None,
     source: o.SourceName = "default",
-    item: o.ItemColumn = None,
-    group: o.GroupColumn = None,
-    time: o.TimeColumn = None,
+    *,
+    columns: Annotated[o.Given, o.table("item", "group", "time")],
     config_file: o.ConfigFile = None,
     timeout: o.Timeout = None,
-    key: o.Key = None,
-    server_key: o.ServerKey = None,
-    *,
-    file: o.FileOptions,
+    keys: Annotated[o.Given, o.KEYS],
 ) -> None:
     """Send a table's rows as frames or readings, and wait until all are acknowledged. Channels are matched by name."""
     from beltwise.detectors.join import Join
@@ -40,12 +35,12 @@ def send(
     from beltwise.stream.history.sending import send_history
     from beltwise.stream.tables import open_tables
 
-    config = o.configured(config_file, time=time, group=group, **file)
+    config = o.configured(config_file, columns)
     given = config.data
-    with open_tables(data, map, given) as table, Sender(to, timeout=timeout, key=key, server_key=server_key) as sender:
+    with open_tables(data, map, given) as table, Sender(to, timeout=timeout, **keys) as sender:
         line = sender.line()
         if line["join"] and holds_parts(table, join := Join(**line["join"]), line["channels"]):
-            recordings = SensorRecordings(table, join, o.overridden(given, item=item), line["categories"])
+            recordings = SensorRecordings(table, join, given, line["categories"])
             pacers = {
                 name: Pacer(sender, rate, marked_contexts=[*line["contexts"]] * sensor.segmenter.needs_markers)
                 for name, sensor in join.sensors.items()
@@ -62,9 +57,9 @@ def send(
             log.info("Sent %s readings.", f"{sent:,}")
             return
         pacer = Pacer(sender, rate, marked_contexts=line["marked_contexts"])
-        columns = o.overridden(given, item=item or given.item or line["item_column"])
+        given = o.overridden(given, item=given.item or line["item_column"])
         for block, _ in table_blocks(
-            table, line["channels"], line["categories"], columns, numbered=line["is_sequential"], source=source
+            table, line["channels"], line["categories"], given, numbered=line["is_sequential"], source=source
         ):
             pacer.send(block)
     log.info("Sent %s frames.", f"{pacer.frames:,}")
@@ -77,8 +72,8 @@ def watch(
     take: Annotated[bool, Option("--take", help="Acknowledge the decisions, as an actuator does.")] = False,
     events: Annotated[bool, Option("--events", help="Print events as JSON lines too, and not in the log.")] = False,
     timeout: o.Timeout = None,
-    key: o.Key = None,
-    server_key: o.ServerKey = None,
+    *,
+    keys: Annotated[o.Given, o.KEYS],
 ) -> None:
     """Print decisions as JSON lines, from the oldest that no receiver has acknowledged. It only looks."""
     import time
@@ -88,9 +83,7 @@ def watch(
     from beltwise.stream.wire.columns import encode_json
 
     out, deadline = sys.stdout.buffer, deadline_after(timeout)
-    with Receiver(
-        endpoint, name=name, watching=not take, skip_expired=False, key=key, server_key=server_key
-    ) as receiver:
+    with Receiver(endpoint, name=name, watching=not take, skip_expired=False, **keys) as receiver:
         while count is None or count > 0:
             batch = receiver.receive(PATIENCE, count)
             while receiver.events:
@@ -106,33 +99,31 @@ def watch(
         raise TimeoutError(f"{count:,} more decisions were expected, and none came for {timeout:g} seconds")
 
 
-@o.reads_tables
 def label(
     data: o.Data,
     to: o.To,
     source: o.SourceName = "default",
-    label: o.LabelColumn = None,
-    timeout: o.Timeout = None,
-    key: o.Key = None,
-    server_key: o.ServerKey = None,
     *,
-    file: o.FileOptions,
+    columns: Annotated[o.Given, o.table("label")],
+    timeout: o.Timeout = None,
+    keys: Annotated[o.Given, o.KEYS],
 ) -> None:
     """Send labels. Rows name an item, a key, or since and until. A lab's count has action, found and size."""
     from beltwise.stream.clients.sender import Sender
     from beltwise.stream.tables import open_table
 
-    columns, sent = o.configured(None, label=label, **file).data, 0
+    given = o.configured(None, columns).data
+    sent = 0
     with (
-        open_table(data, columns) as table,
-        Sender(to, source, timeout=timeout, key=key, server_key=server_key) as sender,
+        open_table(data, given) as table,
+        Sender(to, source, timeout=timeout, **keys) as sender,
     ):
         present = [name for name in _LABEL_COLUMNS if table.find(name)]
         if not {"item", "key", "since", "size"} & set(present):
             raise InputError(
                 f"{table.name}: nothing says which items are meant; add a column item, key, or since and until"
             )
-        texts = table.with_times("since", "until").read((), [columns.label, *present]).texts
+        texts = table.with_times("since", "until").read((), [given.label, *present]).texts
         rows = [dict(zip(["label", *present], row, strict=True)) for row in zip(*texts.values(), strict=True)]
         for number, row in enumerate(rows, 1):
             for name in {"item", "found", "size"} & {name for name, text in row.items() if text is not None}:
@@ -163,8 +154,8 @@ def simulate(
     real_time: Annotated[bool, Option("--real-time", help="Send at the scenario's own frame rate.")] = False,
     source: o.SourceName = "default",
     timeout: o.Timeout = None,
-    key: o.Key = None,
-    server_key: o.ServerKey = None,
+    *,
+    keys: Annotated[o.Given, o.KEYS],
 ) -> None:
     """Run a simulated line, into a service or a file."""
     from beltwise import simulators
@@ -188,5 +179,5 @@ def simulate(
         return
     from beltwise.stream.clients.sender import Sender
 
-    with Sender(to, source, timeout=timeout, key=key, server_key=server_key) as sender:
+    with Sender(to, source, timeout=timeout, **keys) as sender:
         send(sender, rate or (frame_rate if real_time else None))

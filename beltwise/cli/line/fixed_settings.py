@@ -13,8 +13,7 @@ from beltwise.detectors.archive import replacing
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.training.recovering import trained_with
-from beltwise.stream.clients.control import ask_service
-from beltwise.stream.wire.protocol import Ask
+from beltwise.stream.clients.control import status_of
 
 _STARTED_WITH = "started-with.json"
 _RETRAIN = "train anew with this config and give that model, or remove the setting"
@@ -38,7 +37,7 @@ def note_start(config: Config, service: Serving, model: Model) -> None:
 
 def require_applicable(config: Config, model: Model | None, state: Path) -> None:
     """`model` is the new main one, if any. What the config does not state is taken as unchanged."""
-    trained = trained_with(model) if model else ask_service(state, Ask())["trained_with"]
+    trained = trained_with(model) if model else status_of(state)["trained_with"]
     if differences := _differences(config, trained):
         raise InputError(f"{', and '.join(differences.values())}. Nothing was applied; {_RETRAIN}")
     record = state / _STARTED_WITH

@@ -12,7 +12,6 @@ from beltwise.cli.terminal import log
 from beltwise.detectors.errors import InputError, listing, suggestion
 
 if TYPE_CHECKING:
-    from beltwise.configs.line import LineSettings
     from beltwise.stream.log import Configure
 
 ContextName = Annotated[str, Option(metavar="NAME", help="Means this context's own model, and not the main one.")]
@@ -25,7 +24,7 @@ def apply(
     ] = None,
     model: Annotated[Path | None, Option("--model", metavar="MODEL", help="A model to go on with.")] = None,
     context: ContextName = "",
-    state: o.State = o.DEFAULT_STATE,
+    state: o.OneLine = o.DEFAULT_STATE,
 ) -> None:
     """Give a running line new settings, a new model or both, without a restart or a lost frame."""
     from beltwise.cli.line.fixed_settings import require_applicable
@@ -37,8 +36,10 @@ def apply(
 
     if model is None and (context or config_file is None):
         raise InputError("there is nothing to apply; give " + ("--model" if context else "a config, --model or both"))
-    config, models = read_config(config_file), {context: load(model)} if model else {}
-    files, served = context_files(config), context_files(settings_in_force(o.one_line(state)))
+    config = read_config(config_file)
+    models = {context: load(model)} if model else {}
+    files = config.model_files
+    served = settings_in_force(state).model_files
     require_own_model(context, files if config_file else served)
     # A context that already has its own model goes on with that, and so keeps what it has learnt.
     models |= {name: load(file) for name, file in files.items() if name not in served and name not in models}
@@ -51,42 +52,40 @@ def apply(
 
 
 def freeze(
-    off: Annotated[bool, Option("--off", help="Let it learn again.")] = False, state: o.State = o.DEFAULT_STATE
+    off: Annotated[bool, Option("--off", help="Let it learn again.")] = False, state: o.OneLine = o.DEFAULT_STATE
 ) -> None:
     """Stop a running line's learning where it stands."""
     from beltwise.configs.line import LineSettings
-    from beltwise.stream.clients.control import ask_service
+    from beltwise.stream.clients.control import status_of
     from beltwise.stream.log import Configure
-    from beltwise.stream.wire.protocol import Ask
 
-    status = ask_service(o.one_line(state), Ask())
+    status = status_of(state)
     settings = LineSettings(**status["settings"])
     change = Configure(o.overridden(settings, learning=o.overridden(settings.learning, enabled=off)))
     _configure(state, change, status["revision"])
 
 
-def accept(source: _Source = None, state: o.State = o.DEFAULT_STATE) -> None:
+def accept(source: _Source = None, state: o.OneLine = o.DEFAULT_STATE) -> None:
     """Put a proposed drift correction in force. Do so only if the sensor has moved, and not the product."""
     _overrule(state, source, accepts=True)
 
 
-def reject(source: _Source = None, state: o.State = o.DEFAULT_STATE) -> None:
+def reject(source: _Source = None, state: o.OneLine = o.DEFAULT_STATE) -> None:
     """Refuse a proposed drift correction, and withdraw any that is in force."""
     _overrule(state, source, accepts=False)
 
 
 def _overrule(state: Path, source: str | None, accepts: bool) -> None:
-    from beltwise.stream.clients.control import ask_service, configure_service
+    from beltwise.stream.clients.control import configure_service, status_of
     from beltwise.stream.log import Configure
-    from beltwise.stream.wire.protocol import Ask
 
     if source is None:
-        troubles = ask_service(o.one_line(state), Ask())["troubled_sources"]
+        troubles = status_of(state)["troubled_sources"]
         meant = [name for name, each in troubles.items() if each["proposal"] or (each["grounds"] and not accepts)]
         if len(meant) != 1:
             raise InputError(f"name one of the sources {listing(meant)}" if meant else "no correction is proposed")
         (source,) = meant
-    troubles = configure_service(o.one_line(state), Configure(accepted={source: accepts}))["troubled_sources"]
+    troubles = configure_service(state, Configure(accepted={source: accepts}))["troubled_sources"]
     print(*source_lines(source, troubles[source]) if source in troubles else ["Done."], sep="\n")
 
 
@@ -94,19 +93,17 @@ def rollback(
     version: Annotated[str | None, Argument(metavar="[VERSION]", help="By default the model as trained.")] = None,
     show: Annotated[bool, Option("--list", help="Only list the versions that are kept.")] = False,
     context: ContextName = "",
-    state: o.State = o.DEFAULT_STATE,
+    state: o.OneLine = o.DEFAULT_STATE,
 ) -> None:
     """Take a running line back to an earlier version of its model."""
     from datetime import datetime
 
-    from beltwise.configs.line import LineSettings
     from beltwise.detectors.model_file import load
-    from beltwise.stream.clients.control import ask_service
+    from beltwise.stream.clients.control import settings_in_force, status_of
     from beltwise.stream.log import Configure
     from beltwise.stream.service.journalling.versions import model_versions
-    from beltwise.stream.wire.protocol import Ask
 
-    kept = {path.stem: path for path in model_versions(o.one_line(state), context)}
+    kept = {path.stem: path for path in model_versions(state, context)}
     if not kept:
         if context:
             raise InputError(f"--context: no model of {context!r} is kept in {state}; name one that has its own model")
@@ -115,16 +112,11 @@ def rollback(
         for name, path in kept.items():
             print(f"{name}  {datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M:%S}")
         return
-    status = ask_service(state, Ask())
-    require_own_model(context, context_files(LineSettings(**status["settings"])))
-    version = version or _trained(status["contexts"][context]["model"])
+    require_own_model(context, settings_in_force(state).model_files)
+    version = version or _trained(status_of(state)["contexts"][context]["model"])
     if version not in kept:
         raise InputError(f"{state}: version {version!r} is not kept; {suggestion(version, reversed(kept))}")
     _configure(state, Configure(None, {context: load(kept[version])}))
-
-
-def context_files(settings: "LineSettings") -> dict[str, Path]:
-    return {name: context.model for name, context in settings.contexts.items() if context.model}
 
 
 def require_own_model(context: str, owners: Collection[str]) -> None:
@@ -145,11 +137,11 @@ def corrected_sources(status: dict[str, Any]) -> set[str]:
 
 def _configure(state: Path, change: "Configure", revision: str | None = None) -> dict[str, str]:
     """Returns the version that each context then runs."""
-    from beltwise.stream.clients.control import ask_service, configure_service
-    from beltwise.stream.wire.protocol import Ask
+    from beltwise.plant.health import is_frozen
+    from beltwise.stream.clients.control import configure_service, status_of
 
-    before, after = ask_service(state, Ask()), configure_service(state, change, revision)
-    is_learning = after["settings"].get("learning", {}).get("enabled", True)
+    before, after = status_of(state), configure_service(state, change, revision)
+    is_learning = not is_frozen(after)
     print(f"The line now runs model {after['model']}, {'learning' if is_learning else 'frozen'}.")
     running = {name: context["model"] for name, context in after["contexts"].items()}
     for name in filter(None, change.models):
@@ -161,10 +153,10 @@ def _configure(state: Path, change: "Configure", revision: str | None = None) ->
 
 
 def forget(
-    name: Annotated[str, Argument(metavar="NAME", help="The receiver's name.")], state: o.State = o.DEFAULT_STATE
+    name: Annotated[str, Argument(metavar="NAME", help="The receiver's name.")], state: o.OneLine = o.DEFAULT_STATE
 ) -> None:
     """Stop keeping decisions for a named receiver that will not return."""
     from beltwise.stream.clients.control import ask_service
     from beltwise.stream.wire.protocol import Control
 
-    ask_service(o.one_line(state), Control(forget=name))
+    ask_service(state, Control(forget=name))

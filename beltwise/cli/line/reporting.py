@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from beltwise.cli import options as o
-from beltwise.cli.line.operating import ContextName, context_files, corrected_sources, require_own_model
+from beltwise.cli.line.operating import ContextName, corrected_sources, require_own_model
 from beltwise.cli.terminal import log
 from beltwise.detectors.errors import InputError, listing, suggestion
 
@@ -22,7 +22,7 @@ def report(
     until: _Until = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Write it as a page that needs no network.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False,
-    state: o.State = o.DEFAULT_STATE,
+    state: o.OneLine = o.DEFAULT_STATE,
 ) -> None:
     """Say what a line did in a shift or any other period. It may be running."""
     import json
@@ -32,7 +32,7 @@ def report(
     from beltwise.stream.reports.period import period_of
     from beltwise.stream.reports.report import report_of
 
-    figures = report_of(o.one_line(state), *period_of(since, until))
+    figures = report_of(state, *period_of(since, until))
     if html:
         with replacing(html) as draft:
             draft.write_text(as_html(figures), encoding="utf-8")
@@ -48,7 +48,7 @@ def export(
     since: _Since = None,
     until: _Until = None,
     context: ContextName = "",
-    state: o.State = o.DEFAULT_STATE,
+    state: o.OneLine = o.DEFAULT_STATE,
 ) -> None:
     """Write the learnt model, or a table from the journal as CSV or Parquet. The line may be running."""
     from contextlib import closing
@@ -67,17 +67,17 @@ def export(
     if what == "model":
         if since or until:
             raise InputError("a model has no period; leave it out, or see `beltwise rollback --list`")
-        _export_model(o.one_line(state), context, output)
+        _export_model(state, context, output)
         return
     period = period_of(since, until)
-    with closing(Journal(o.one_line(state))) as journal, open_writer(output) as writer:
+    with closing(Journal(state)) as journal, open_writer(output) as writer:
         if what == "alarms":
             write_alarms(state, writer, period)
             return
         warn_if_dropped(journal, period, what)
         if what == "items":
             if context:
-                require_own_model(context, context_files(journal.recover().settings))
+                require_own_model(context, journal.recover().settings.model_files)
             write_items(journal, writer, period, context)
         else:
             TABLES[what](journal, writer, period)
@@ -92,7 +92,7 @@ def _export_model(state: Path, context: str, output: Path | None) -> None:
         if output is None:
             raise InputError("a model needs a file; give -o")
         pipeline = journal.recover()
-    require_own_model(context, context_files(pipeline.settings))
+    require_own_model(context, pipeline.settings.model_files)
     (model := pipeline.models[context]).save(output)
     print(f"Wrote model {model.version} to {output}.")
     if sources := sorted(corrected_sources(pipeline.status())):

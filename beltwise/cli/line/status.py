@@ -18,13 +18,13 @@ def status(
     state: o.State = o.DEFAULT_STATE,
     cluster: Annotated[str | None, o.ray_option("List the lines of this cluster.")] = None,
     as_json: o.AsJson = False,
-    key: o.Key = None,
-    server_key: o.ServerKey = None,
+    *,
+    keys: Annotated[o.Given, o.KEYS],
 ) -> None:
     """Show the model, counts, rates and troubles of a running line, or of all in a plant."""
     from beltwise.plant.folders import lines_in, statuses
     from beltwise.stream.clients.connection import Connection
-    from beltwise.stream.clients.control import SECONDS_TO_ANSWER, ask_service
+    from beltwise.stream.clients.control import SECONDS_TO_ANSWER, status_of
     from beltwise.stream.wire.protocol import Ask
 
     if cluster is not None:
@@ -36,12 +36,12 @@ def status(
             places = reports()
         return _show_plant({name: place.pop("status") for name, place in places.items()}, places, as_json)
     if endpoint:
-        with Connection(endpoint, key, server_key) as connection:
+        with Connection(endpoint, **keys) as connection:
             answer = connection.ask(Ask(), SECONDS_TO_ANSWER)
     elif folders := lines_in(state):
         return _show_plant(statuses(folders), {}, as_json)
     else:
-        answer = ask_service(state, Ask())
+        answer = status_of(state)
     return print(json.dumps(_with_health(answer), indent=2) if as_json else "\n".join(_status_lines(answer)))
 
 

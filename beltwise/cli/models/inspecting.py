@@ -18,16 +18,13 @@ _FEATURES_SHOWN = 10
 _MOST_FEATURES_IN_A_FORMULA = 8
 
 
-@o.reads_tables
 def explain(
     model_file: o.ModelFile,
     data: Annotated[str | None, Argument(metavar="[DATA]", help="A table that the model has not seen.")] = None,
     decision: Annotated[int | None, Option(min=0, metavar="N", help="Explain this item of DATA.")] = None,
-    label: o.LabelColumn = None,
-    item: o.ItemColumn = None,
-    config_file: o.ConfigFile = None,
     *,
-    file: o.FileOptions,
+    columns: Annotated[o.Given, o.table("label", "item")],
+    config_file: o.ConfigFile = None,
 ) -> None:
     """Describe a model. With labelled data, rank its features; with --decision, say what drove that one."""
     from beltwise.detectors.decisions.policy import GOOD
@@ -35,7 +32,7 @@ def explain(
     from beltwise.detectors.model_file import load
     from beltwise.detectors.parts.items import runs
 
-    config = o.configured(config_file, label=label, item=item, **file)
+    config = o.configured(config_file, columns)
     model = load(model_file)
     if data is None:
         if decision is not None:

@@ -11,21 +11,16 @@ from beltwise.cli.terminal import log
 from beltwise.detectors.errors import InputError
 
 
-@o.reads_tables
 def score(
     model_file: o.ModelFile,
     data: o.ManyTables,
     config_file: o.ConfigFile = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="By default CSV on stdout.")] = None,
-    item: o.ItemColumn = None,
-    group: o.GroupColumn = None,
-    time: o.TimeColumn = None,
+    *,
+    columns: Annotated[o.Given, o.table("item", "group", "time", "label")],
     events: Annotated[bool, Option("--events", help="Print how the items found match the labelled ones.")] = False,
     frames: Annotated[bool, Option("--frames", help="For an alarm: each row's score, limit and channel.")] = False,
-    label: o.LabelColumn = None,
     rate: o.FrameRate = None,
-    *,
-    file: o.FileOptions,
 ) -> None:
     """Decide on every item of a table. The model stays frozen."""
     from beltwise.detectors.model_file import load
@@ -35,7 +30,8 @@ def score(
     from beltwise.stream.tables import open_writer
     from beltwise.stream.tables.many import expanded
 
-    config, model = o.configured(config_file, item=item, group=group, time=time, label=label, **file), load(model_file)
+    config = o.configured(config_file, columns)
+    model = load(model_file)
     o.require_apart(output, model_file, *expanded(data), config_file)
     if output and events:
         raise InputError("--events prints a summary and no decisions; leave out -o")

@@ -14,17 +14,12 @@ if TYPE_CHECKING:
     from beltwise.detectors.model import Model
 
 
-@o.reads_tables
 def train(
     data: o.ManyTables,
     output: o.ModelOutput,
-    label: o.LabelColumn = None,
-    item: o.ItemColumn = None,
-    features: o.FeatureColumns = None,
-    ignore: o.IgnoredColumns = None,
+    *,
+    columns: Annotated[o.Given, o.table("label", "item", "features", "ignore", "group", "time")],
     config_file: o.ConfigFile = None,
-    group: o.GroupColumn = None,
-    time: o.TimeColumn = None,
     discrete: Annotated[str | None, Option(metavar="A,B", help="Features whose values are levels.")] = None,
     covariance: Annotated[str | None, Option(metavar="KIND", help="spherical, shared, diagonal or full.")] = None,
     components: Annotated[int | None, Option(metavar="N", help="Gaussians for each class.")] = None,
@@ -35,16 +30,13 @@ def train(
     sample: o.SampleRows = None,
     workers: o.Workers = None,
     cluster: o.Cluster = None,
-    *,
-    file: o.FileOptions,
 ) -> None:
     """Train a model on tables. It chooses by itself, unless --covariance or --components asks for a textbook one."""
     from beltwise.detectors.training.report import TO_EXPECT
     from beltwise.stream.tables.many import expanded
     from beltwise.stream.training.files import fit_files
 
-    columns = {"label": label, "item": item, "group": group, "time": time}
-    config = o.configured(config_file, **columns, **file, features=o.listed(features), ignore=o.listed(ignore))
+    config = o.configured(config_file, columns)
     training = o.overridden(
         config.training, covariance=covariance, components=components, discrete=o.listed(discrete), seed=seed
     )
@@ -99,17 +91,13 @@ def define(
     _write(read_settings(file, Definition).model(), output, Config())
 
 
-@o.reads_tables
 def certify(
     model_file: o.ModelFile,
     data: o.Data,
     output: o.ModelOutput,
-    label: o.LabelColumn = None,
-    item: o.ItemColumn = None,
-    group: o.GroupColumn = None,
-    config_file: o.ConfigFile = None,
     *,
-    file: o.FileOptions,
+    columns: Annotated[o.Given, o.table("label", "item", "group")],
+    config_file: o.ConfigFile = None,
 ) -> None:
     """Calibrate a model for a guaranteed miss or false-alarm rate, on labelled data that it has never seen."""
     from beltwise.detectors.model_file import load
@@ -117,7 +105,7 @@ def certify(
     from beltwise.stream.pipeline.layout import MAIN
     from beltwise.stream.training.certifying import certify_on
 
-    config = o.configured(config_file, label=label, item=item, group=group, **file)
+    config = o.configured(config_file, columns)
     model = load(model_file)
     o.require_apart(output, data, config_file)
     with open_frames([data], config.model_copy(update={"contexts": {}}), {MAIN: model}) as found:
