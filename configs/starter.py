@@ -42,7 +42,7 @@ def starter_config(
     feeds = {path.stem: path for path in sorted(PRESETS.glob("feeds/*.toml"))}
     if preset not in feeds:
         raise InputError(f"--preset: {preset!r} is not a kind of feed; {suggestion(preset, feeds)}")
-    Policy(priors=priors)
+    Policy(priors=priors)  # it refuses shares that do not add up
     parts = {
         "data": tomlkit.dumps({"label": "label", **columns}).rstrip(),
         "policy": _policy(shares, good, priors) if shares else _ALARM_POLICY if preset == "alarm" else _EXAMPLE_POLICY,

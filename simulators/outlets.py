@@ -23,7 +23,8 @@ def write_frames(scenario: Scenario, stretches: Iterable[Stretch], path: Path | 
 
     with open_writer(path) as writer:
         for stretch in stretches:
-            items, own = stretch.items, np.where(stretch.item >= 0, stretch.item - stretch.items.number[0], -1)
+            items = stretch.items
+            own = np.where(stretch.item >= 0, stretch.item - stretch.items.number[0], -1)
             truth = {
                 "seq": stretch.seq,
                 "item": np.array([*map(str, items.number), None], object)[own],

@@ -107,5 +107,6 @@ class LineActor:
     def _fail(self, error: BaseException) -> None:
         """Until the process ends, and Ray starts another, the actor can say what went wrong."""
         _log.error("The line failed: %s", error, exc_info=None if isinstance(error, InputError | OSError) else error)
-        self._trouble, self._restart = str(error), threading.Timer(_SECONDS_BEFORE_A_RESTART, os._exit, [1])
+        self._trouble = str(error)
+        self._restart = threading.Timer(_SECONDS_BEFORE_A_RESTART, os._exit, [1])
         self._restart.start()

@@ -77,7 +77,9 @@ class ScoreHistory:
         trace, (plan, model) = self._trace(source), self._setups[source]
         monitor = plan.front.monitor if plan.front else None
         _, limit = scores_and_limit(plan, model, np.empty((0, len(model.features))))
-        scores, limits, quiet = [trace.score], [limit], [monitor.quiet_score if monitor else -np.inf]
+        scores = [trace.score]
+        limits = [limit]
+        quiet = [monitor.quiet_score if monitor else -np.inf]
         if monitor and rates:
             if self._keeps_all and rates[0] != monitor.settings.false_alarm_rate:  # saved since it was played
                 scores = []
@@ -105,7 +107,8 @@ class ScoreHistory:
             plan, model = self._setups[source]
             blocks, clocks, offsets = zip(*heard, strict=True)
             x, lengths = np.concatenate([block.x for block in blocks]), [len(block.x) for block in blocks]
-            monitor, blame = plan.front.monitor if plan.front else None, blamed(model, plan.front, x)
+            monitor = plan.front.monitor if plan.front else None
+            blame = blamed(model, plan.front, x)
             frame = np.concatenate([(block.seq or 0) + plan.stride * np.arange(len(block.x)) for block in blocks])
             clock, time = np.repeat(clocks, lengths), np.concatenate(list(map(_times, blocks)))
             trace = Trace(

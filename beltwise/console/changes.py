@@ -164,7 +164,9 @@ class PolicyHistory:
         return status
 
     def _apply(self, status: Status, after: Tunables, who: str, is_undo: bool) -> None:
-        before, settings, models = Tunables.in_force(status), status["settings"] | {"policy": after.policy}, {}
+        before = Tunables.in_force(status)
+        settings = status["settings"] | {"policy": after.policy}
+        models = {}
         moved = {name: value for name, value in after.dials.items() if value != before.dials[name]}
         if SENSITIVITY in moved:
             front_end = settings.get("front_end") or {}

@@ -75,7 +75,9 @@ def recording(models: Mapping[str, Model], config: Config, table: Table) -> Fixe
     runner, model = TableRunner(models, scoring.line, config.data), models[MAIN]
     plan, items = runner.pipeline.layout.plans[MAIN], FixedItems(None, config.policy)
     if plan.segmenting.items_are_faults:
-        items.has_alarms, items.scores, items.dials = True, ScoreHistory(keeps_all=True), dials_of(plan, model)
+        items.has_alarms = True
+        items.scores = ScoreHistory(keeps_all=True)
+        items.dials = dials_of(plan, model)
         items.scores.listen_to(runner.pipeline)
         deque(runner.decisions(table), maxlen=0)
     if len(model.labels) > 1 or not items.has_alarms:

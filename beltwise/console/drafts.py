@@ -49,7 +49,9 @@ def drafted(session: "TuningSession", edits: Edits) -> Draft:
     start = session.reduction(e.without_cap(base))
     if edits.target not in (None, start.name) and edits.target in start.rule.classes:
         start = session.reduction(e.aimed_at(start.rule, str(edits.target)))
-    form, cap, problems = PolicyForm(start), edits.cap or e.cap_of(base), {}
+    form = PolicyForm(start)
+    cap = edits.cap or e.cap_of(base)
+    problems = {}
     values: dict[Field, float] = {
         ("cap",): 100 * (base.max_miss or base.max_false_alarm or _FIRST_CAP / 100),
         ("ppm",): _FIRST_PPM,
@@ -86,7 +88,9 @@ def _capped(
     if cap != "outgoing":
         return session.reduction(e.with_cap(costed, f"max_{cap}", values["cap",] / 100, confidence))
     # It is a cap on misses. Ejecting more leaves fewer good items to dilute them, so tighten it until it holds.
-    outgoing, prior, kept = values["ppm",] / 1e6, costed.priors[costed.target], 1.0
+    outgoing = values["ppm",] / 1e6
+    prior = costed.priors[costed.target]
+    kept = 1.0
     for _ in range(_ROUNDS_FOR_AN_OUTGOING_CAP):
         rate = min(outgoing / (1 - outgoing) * kept * (1 - prior) / max(prior, 1e-12), 0.99)
         capped = session.reduction(e.with_cap(costed, "max_miss", float(f"{max(rate, 1e-12):.4g}"), confidence))

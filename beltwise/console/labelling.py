@@ -66,9 +66,6 @@ class LabelQueue:
     def _name(self, row: int) -> tuple[str, int]:
         return self._decided.source[row], int(self._decided.item[row])
 
-    def _plan(self, row: int) -> ContextPlan:
-        return self._pipeline.layout.plan_of(self._decided.context[row])
-
     def _waits(self, row: int) -> bool:
         return bool(self._pipeline.items_named_by(Labelling("", *self._name(row))))
 
@@ -98,14 +95,17 @@ class LabelQueue:
         found = {row: self._pipeline.frames_of(*self._name(row)) for row in self._unlabelled(own, most, True)}
         if not (items := {row: frames for row, frames in found.items() if frames is not None}):
             return []
-        rows, model, started_blank = np.array(list(items)), self._models[plan.model_name], self._started_blank(plan)
+        rows = np.array(list(items))
+        model = self._models[plan.model_name]
+        started_blank = self._started_blank(plan)
         ranked = {"random": np.random.default_rng(self._follower.position).permutation(rows)}
         if len(model.labels) < 2 and started_blank:
             ranked = {"strange": rows[_far_apart(np.array([frames[0] for frames in items.values()]))]} | ranked
         else:
             evidence = model.assess(np.concatenate(list(items.values())), np.cumsum([0, *map(len, items.values())]))
             if len(model.labels) == 1:
-                doubt, novel = -abs(evidence.anomaly_score - model.novelty.limit), np.flatnonzero(evidence.flags)
+                doubt = -abs(evidence.anomaly_score - model.novelty.limit)
+                novel = np.flatnonzero(evidence.flags)
             else:
                 risk = np.sort(plan.rule.decide(evidence).risk, axis=1)
                 doubt = (risk[:, 0] - risk[:, min(1, risk.shape[1] - 1)]) / (abs(risk[:, :2]).sum(axis=1) + 1e-300)
@@ -118,7 +118,9 @@ class LabelQueue:
         return self._pipeline.state.model_states[plan.model_name].learner.baseline is None
 
     def _shown(self, row: int, reason: str) -> dict[str, Any]:
-        (source, item), plan, frames = (name := self._name(row)), self._plan(row), self._pipeline.frames_of(*name)
+        source, item = name = self._name(row)
+        plan = self._pipeline.layout.plan_of(self._decided.context[row])
+        frames = self._pipeline.frames_of(source, item)
         is_blank = self._models[plan.model_name].is_blank
         named = self._pipeline.settings.policy.named_classes
         readings = () if frames is None else frames[:: len(frames) // _FRAMES_SHOWN + 1].T

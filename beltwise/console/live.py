@@ -76,7 +76,8 @@ class Live:
     def view(self) -> dict[str, Any]:
         """It asks the service, and does not touch the journal."""
         status = self.ask()
-        changes, can_undo = self.history.changes()[::-1][:_CHANGES_SHOWN], self.history.undoable(self.status)
+        changes = self.history.changes()[::-1][:_CHANGES_SHOWN]
+        can_undo = self.history.undoable(self.status)
         return {
             "health": health_view(status),
             "overview": status and self._overview.of(status),
@@ -113,8 +114,11 @@ class Live:
     def _shadowed(self) -> dict[str, Any] | None:
         if self._shadow is None:
             return None
-        (policy, start), follower, (now, _) = self._shadow, self.follower, self.in_force()
-        decided, changes = follower.decided, now.differences(now._replace(policy=policy))
+        policy, start = self._shadow
+        follower = self.follower
+        now, _ = self.in_force()
+        decided = follower.decided
+        changes = now.differences(now._replace(policy=policy))
         since = slice(max(len(decided) - (follower.seen - start), 0), None)
         try:
             rule = follower.pipeline.model_for(policy.is_capped).rule(policy)

@@ -55,7 +55,8 @@ class Regions:
                 if (frames := scored.frames(str(scored.rows.source[row]), int(scored.rows.item[row]))) is not None:
                     items[row] = frames
         means = [describe_items(frames, np.array([0, len(frames)]), ["mean"], None) for frames in items.values()]
-        self._rows, self._means = np.array(list(items), int), np.reshape(means, (-1, len(self._model.features)))
+        self._rows = np.array(list(items), int)
+        self._means = np.reshape(means, (-1, len(self._model.features)))
         self._length = int(np.median([1, *map(len, items.values())]))
 
     @cached_property
@@ -132,7 +133,9 @@ def _bounds(points: Floats) -> tuple[Floats, Floats]:
 
 def _areas(rule: Rule, area: Ints, grid: Floats) -> list[Figure]:
     """An action has a class's colour only if it suits that class alone."""
-    names, suited, areas = [*rule.actions, f"novel: {rule.actions[rule.fallback]}"], rule.loss.argmin(axis=1), []
+    names = [*rule.actions, f"novel: {rule.actions[rule.fallback]}"]
+    suited = rule.loss.argmin(axis=1)
+    areas = []
     for at in np.unique(area[area >= 0]).tolist():
         own = np.flatnonzero(suited == at)
         colour = COLOURS[own[0] % len(COLOURS)] if len(own) == 1 else _NEUTRALS[at % len(_NEUTRALS)]

@@ -37,7 +37,9 @@ class Rescoring:
         assert settings.monitor is not None
         monitor = settings.monitor.model_copy(update={"false_alarm_rate": rate})
         self._front = Preprocessor(settings.model_copy(update={"monitor": monitor}), plan.front.inputs)
-        self._plan, self._model, self._state = replace(plan, front=self._front), model, self._front.start()
+        self._plan = replace(plan, front=self._front)
+        self._model = model
+        self._state = self._front.start()
         self._began = self.place = place
         self._places, self._scores = [np.empty(0, np.int64)], [np.empty(0)]
 

@@ -82,7 +82,9 @@ class TuningSession:
         return -np.inf if at == 0 else np.inf if at == len(raw) else float(raw[at - 1]) / 2 + float(raw[at]) / 2
 
     def view(self, reduction: TwoClassReduction, limit: float | None = None) -> dict[str, Any]:
-        rule, known, sweep = reduction.rule, self.scored.misses_known, self.sweep(reduction)
+        rule = reduction.rule
+        known = self.scored.misses_known
+        sweep = self.sweep(reduction)
         limit = self.limit if limit is None else limit
         actions, threshold = self.actions(reduction, limit), self.threshold(reduction, limit)
         confusion = self.scored.confusion(actions, len(rule.actions))

@@ -39,7 +39,8 @@ class _Child:
                 _log.info("%s: started as process %d.", self.name, self.process.pid)
         elif (code := self.process.poll()) is not None:
             self.ask_to_stop()
-            self.process, was_sound = None, now - self.started > _SECONDS_TO_COUNT_AS_SOUND
+            self.process = None
+            was_sound = now - self.started > _SECONDS_TO_COUNT_AS_SOUND
             if code == _BAD_INPUT and self.starts == 1 and not was_sound:
                 raise InputError(f"the line {self.name!r} cannot start, so none runs; mend what it says above")
             self.pause = _FIRST_PAUSE if was_sound or self.starts == 1 else min(2 * self.pause, _LONGEST_PAUSE)

@@ -152,7 +152,8 @@ class Rule:
                 "train it with this policy, or run `beltwise certify` on fresh labelled items"
             )
         on_misses = policy.max_miss is not None
-        rate, error = (policy.max_miss or policy.max_false_alarm or 0.0), (PASS if on_misses else EJECT)
+        rate = policy.max_miss or policy.max_false_alarm or 0.0
+        error = PASS if on_misses else EJECT
         chosen = (np.array(self.classes)[certificate.truth] == policy.target) == on_misses
         scores = self.alarm_scores(certificate) * (-1 if on_misses else 1)
         # A flagged item gets the fallback whatever its score. `unknown` is counted as an error, to be safe.

@@ -58,7 +58,8 @@ def discriminant(model: Model, label: object, policy: Policy | None = None) -> Q
 def surface(model: Model, one: object, other: object, policy: Policy | None = None) -> Quadric:
     """One discriminant less the other: zero where the two classes are equally likely."""
     forms = [_in_transformed_units(model, label, policy) for label in (one, other)]
-    form, size = forms[0] - forms[1], max(abs(each[:-1, :-1]).max(initial=0) for each in forms)
+    form = forms[0] - forms[1]
+    size = max(abs(each[:-1, :-1]).max(initial=0) for each in forms)
     quadric = _in_raw_units(model, form)
     return quadric._replace(kind=_kind(form, quadric.quadratic, _NEGLIGIBLE * size))
 

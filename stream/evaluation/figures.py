@@ -33,7 +33,8 @@ class TwoWay(NamedTuple):
         """The best threshold for these items, with costs in the policy's own unit that include `spare_cost`."""
         if (stakes := self.stakes) is None or not tuner.trials.has_both:
             return None
-        best, floor = tuner.tune(stakes), self.priors @ self.loss.diagonal() + spare_cost
+        best = tuner.tune(stakes)
+        floor = self.priors @ self.loss.diagonal() + spare_cost
         return {
             "threshold": best.threshold,
             "optimistic_cost": floor + best.optimistic * stakes.constant_cost,

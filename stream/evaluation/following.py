@@ -95,7 +95,8 @@ class LineFollower(JournalRunner):
         plans, own_rules = self.pipeline.layout.plans, self.rules.keys() - {MAIN}
         batches = super().process(entries)
         for batch in batches:
-            rule, is_main = plans.get(batch.context or MAIN, plans[MAIN]).rule, batch.context not in own_rules
+            rule = plans.get(batch.context or MAIN, plans[MAIN]).rule
+            is_main = batch.context not in own_rules
             self._fresh.append((batch, _circumstances(batch, rule.actions[rule.routine], is_main)))
             self.seen += len(batch) * is_main
         is_much = len(self._fresh) > _BATCHES_UNGATHERED or self.seen - self._seen_when_gathered > _WINDOW
@@ -214,7 +215,8 @@ def sampling_weights(chances: Floats, is_labelled: Bools) -> Floats:
 
 
 def _circumstances(batch: Decisions, routine: str, is_main: bool) -> Circumstances:
-    judged, clock = np.array(batch.actions, object)[batch.action], np.full(len(batch), batch.clock)
+    judged = np.array(batch.actions, object)[batch.action]
+    clock = np.full(len(batch), batch.clock)
     delay = clock - (np.nan if batch.time is None else np.array(list(map(seconds_of, batch.time))))
     delay[abs(delay) > _LONGEST_DELAY] = np.nan
     if batch.chance is None or batch.audit is None:

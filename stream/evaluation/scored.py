@@ -93,7 +93,8 @@ class Scored:
 
     def segmenting_errors(self) -> dict[str, int]:
         """How many labelled items were `missed` and `merged`, and how many decisions were `spare`."""
-        weights, is_known = np.ones(len(self)) if self.weights is None else self.weights, self.truth >= 0
+        weights = np.ones(len(self)) if self.weights is None else self.weights
+        is_known = self.truth >= 0
         rows = {
             "missed": self.having(Fate.MISSED) & is_known,
             "merged": self.having(Fate.MERGED) & is_known,

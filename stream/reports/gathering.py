@@ -23,7 +23,9 @@ class LineHistory:
 
     @classmethod
     def of(cls, state: Path) -> Self:
-        stored, history, reached = _stored(state), cls([], []), Place(0, 0)
+        stored = _stored(state)
+        history = cls([], [])
+        reached = Place(0, 0)
         with closing(Journal(state)) as journal:  # after the totals, so that it reaches at least as far
             end, kept = place_of(journal.end), [place_of(point) for point in journal.snapshots()]
             for span, totals in (*stored.items(), (LogSpan(end, end), None)):

@@ -36,7 +36,8 @@ def write_items(journal: Journal, writer: Writer, period: Period, context: str) 
 
     def note(change: Recount) -> None:
         if change.item and change.label is not None and change.by >= 0 and period.holds(change.clock):
-            name, fate = f"{change.source}/{change.item.facts[p.NUMBER]}", change.outcome
+            name = f"{change.source}/{change.item.facts[p.NUMBER]}"
+            fate = change.outcome
             examples[name] = _Example(change.item.frames.copy(), change.label, fate.passed, change.by > 0, fate.context)
 
     oldest = min(journal.snapshots(), default=journal.end)

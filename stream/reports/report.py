@@ -133,7 +133,9 @@ def _labelled_alike(sources: list[Counter[Cell]], routine: str | None) -> list[l
 
 def _figures(counts: Counter[Cell], rule: Rule | None) -> dict[str, Any]:
     routine = rule.actions[rule.routine] if rule else None
-    card, labelling, audited = Scorecard(np.zeros((0, 1), np.int64)), Selection(), 0
+    card = Scorecard(np.zeros((0, 1), np.int64))
+    labelling = Selection()
+    audited = 0
     for cell, count in counts.items():
         is_passed = cell.audited or cell.action == routine
         at = card.id_of(Disposition("", cell.action, is_passed, cell.audited, cell.report, cell.instead))

@@ -64,10 +64,12 @@ def tune(
         if state:
             title, data_source = f"Line in {state}", Live(state)
         elif len(files) == 2:
-            title, data_source = " on ".join(Path(name).name for name in files), _on_a_table(files[0], files[1], config)
+            title = " on ".join(Path(name).name for name in files)
+            data_source = _on_a_table(files[0], files[1], config)
         elif files:
             found = read_scores(files[0], target or config.policy.target, key, score, config.data, weight, negate)
-            title, data_source = Path(files[0]).name, FixedItems(scored_file(found, files[0], llr), config.policy)
+            title = Path(files[0]).name
+            data_source = FixedItems(scored_file(found, files[0], llr), config.policy)
         else:
             title, data_source = "Simulated apples and grenades", _simulated(config)
         if isinstance(data_source, FixedItems):

@@ -91,7 +91,8 @@ def watch(
                 out.write(encode_json(event) + b"\n") if events else log.info("%r", event.message)
             if batch is not None:
                 out.write(b"".join(encode_json(record) + b"\n" for record in batch.records()))
-                count, deadline = None if count is None else count - len(batch), deadline_after(timeout)
+                count = None if count is None else count - len(batch)
+                deadline = deadline_after(timeout)
             out.flush()
             if time.monotonic() > deadline:
                 break
@@ -167,8 +168,10 @@ def simulate(
         raise InputError("--rate and --real-time pace what is sent, and a file is written at once; leave them out")
     if simulators.is_pump(scenario):
         machine = simulators.load_pump(scenario)
-        readings, frame_rate = simulators.simulate_pump(machine, items, seed), 1 / pump.FRAME_SECONDS
-        write, send = partial(outlets.write_pump_frames, machine, readings), partial(outlets.send_pump_frames, readings)
+        readings = simulators.simulate_pump(machine, items, seed)
+        frame_rate = 1 / pump.FRAME_SECONDS
+        write = partial(outlets.write_pump_frames, machine, readings)
+        send = partial(outlets.send_pump_frames, readings)
     else:
         line = simulators.load_scenario(scenario)
         stretches, frame_rate = simulators.simulate(line, items, seed), line.frame_rate

@@ -129,9 +129,11 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
         f"Counts: {_pairs(status['counts'], ',')}",
         f"Undelivered: {status['undelivered']:,}" + ("" if status["admitting"] else "; input is held back"),
     ]
-    lines += [f"Named receivers, behind by: {_pairs(status['receivers'], ',')}"] * bool(status["receivers"])
+    if status["receivers"]:
+        lines.append(f"Named receivers, behind by: {_pairs(status['receivers'], ',')}")
     for name, context in status["contexts"].items():
-        lines += [f"Context {printable(name)}, with model {context['model']}:"] * bool(name)
+        if name:
+            lines.append(f"Context {printable(name)}, with model {context['model']}:")
         lines += [f"Priors: {_pairs(context['priors'], '.3g')}", f"Actions: {_pairs(context['actions'], ',')}"]
         for action, outcomes in context["outcomes"].items():
             lines.append(f"Of {context['decided'][action]:,} decisions to {printable(action)}: {_pairs(outcomes, ',')}")
@@ -142,5 +144,6 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
     for source, trouble in status["troubled_sources"].items():
         lines += source_lines(source, trouble)
     for endpoint, each in status["inputs"].items():
-        lines += [f"Input {endpoint}: silent for {each['silence']:,.0f} s"] * each["silent"]
+        if each["silent"]:
+            lines.append(f"Input {endpoint}: silent for {each['silence']:,.0f} s")
     return lines

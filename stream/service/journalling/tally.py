@@ -77,7 +77,9 @@ class Tally:
                 self._events.append(output)
 
     def _add_decisions(self, batch: Decisions) -> None:
-        second, context, width = int(batch.clock), batch.context or "", len(batch.actions)
+        second = int(batch.clock)
+        context = batch.context or ""
+        width = len(batch.actions)
         self._began = min(self._began, batch.clock)
         if second != self._second and len(self._counts) > _LOOSE_COUNTS:
             self._pack()
