@@ -24,7 +24,7 @@ log = logging.getLogger("beltwise")
 
 
 class Scorer(TableRunner):
-    """Takes one table, a piece at a time. `models` are the other contexts' own. If `quiet`, it logs nothing."""
+    """Takes one table, a piece at a time. `models` are the other contexts' own."""
 
     def __init__(
         self,
@@ -32,12 +32,10 @@ class Scorer(TableRunner):
         settings: LineSettings | None = None,
         columns: Columns | None = None,
         models: Mapping[str, Model] | None = None,
-        quiet: bool = False,
     ) -> None:
         super().__init__({MAIN: model, **(models or {})}, settings or LineSettings(), columns or Columns())
-        if not quiet:
-            self.log_cautions()
-            self.listeners.append(_log_event)
+        self.log_cautions()
+        self.listeners.append(_log_event)
 
     def write(self, table: Table, writer: Writer) -> None:
         rules = [plan.rule for plan in self.pipeline.layout.plans.values()]

@@ -1,6 +1,7 @@
 """Commands that write a first config, scenario or pair of keys."""
 
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -70,8 +71,6 @@ def init(
 
 def _survey(data: str, columns: "Columns") -> tuple[dict[str, float], str | None]:
     """The classes' shares, and any column that is named `item`."""
-    from collections import Counter
-
     from beltwise.stream.tables import open_table
 
     counts: Counter[str] = Counter()

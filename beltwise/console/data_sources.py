@@ -64,14 +64,10 @@ def with_costs(policy: Policy, target: str, limit: float | None) -> Policy:
     return without_cap(policy).model_copy(update={"target": target, "miss": 1.0, "false_alarm": 1.0})
 
 
-def for_scoring(config: Config) -> Config:
-    """Scores owe nothing to the policy, and a cap that the model cannot serve yet can still be tried on them."""
-    uncapped = Policy(target=config.policy.target)
-    return config.model_copy(update={"policy": uncapped}) if config.policy.is_capped else config
-
-
 def recording(models: Mapping[str, Model], config: Config, table: Table) -> FixedItems:
-    scoring = for_scoring(config)
+    scoring = config
+    if config.policy.is_capped:  # scores owe nothing to it, so a cap that the model cannot serve yet can still be tried
+        scoring = config.model_copy(update={"policy": Policy(target=config.policy.target)})
     runner, model = TableRunner(models, scoring.line, config.data), models[MAIN]
     plan, items = runner.pipeline.layout.plans[MAIN], FixedItems(None, config.policy)
     if plan.segmenting.items_are_faults:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import expit, logit, xlogy
 
 from beltwise.detectors.arrays import Floats
-from beltwise.detectors.metrics.confusion import ratio
 from beltwise.detectors.metrics.trials import ErrorRates, Side, Trials
 
 _SCORES_IN_CACHE = 1 << 15
@@ -41,7 +40,6 @@ class Reliability(NamedTuple):
 
     predicted: Floats
     observed: Floats
-    weight: Floats
 
 
 def actual_dcf(trials: Trials, stakes: Stakes) -> Any:
@@ -100,7 +98,7 @@ def minimum_cllr(trials: Trials) -> float:
 def reliability(trials: Trials) -> Reliability:
     """How often items of each posterior were targets, with the items' own mix as the prior."""
     if not trials.has_both:
-        return Reliability(*np.empty((3, 0)))
+        return Reliability(*np.empty((2, 0)))
     log_odds = math.log(trials.targets.total / trials.others.total)
     edges = logit(np.arange(1, _RELIABILITY_BINS) / _RELIABILITY_BINS) - log_odds
     predicted, weights = np.zeros(_RELIABILITY_BINS), []
@@ -111,9 +109,8 @@ def reliability(trials: Trials) -> Reliability:
         posterior *= 1 if side.weights is None else side.weights
         predicted += [part.sum() for part in np.split(posterior, bounds[1:-1])]
     weight = np.add(*weights, dtype=float)
-    return Reliability(
-        *(column[weight > 0] for column in (ratio(predicted, weight), ratio(weights[0], weight), weight))
-    )
+    is_filled = weight > 0
+    return Reliability(predicted[is_filled] / weight[is_filled], weights[0][is_filled] / weight[is_filled])
 
 
 def measures(trials: Trials, stakes: Stakes) -> dict[str, float]:

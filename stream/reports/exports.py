@@ -8,17 +8,22 @@ import numpy as np
 
 from beltwise.detectors.arrays import Values
 from beltwise.stream.log import STAMPS, Block, Labelling, Readings
+from beltwise.stream.reports.gathering import LineHistory
 from beltwise.stream.reports.journal_reading import decisions_in, entries_with_layouts, timed_entries
 from beltwise.stream.reports.outcomes import JournalOutcomes
 from beltwise.stream.reports.period import Period, shown
+from beltwise.stream.reports.report import alarms_in
 from beltwise.stream.service.journalling.journal import Journal
 from beltwise.stream.tables import Writer
-from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, by_channel, texts_of
+from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, blame_text, by_channel, texts_of
+
+_ALARM_TEXTS = ("source", "state", "reason", "name", "named_by", "acknowledged_by", "verdict", "taught_by")
+_ALARM_TIMES = ("raised", "acknowledged", "cleared")
 
 
 def warn_if_dropped(journal: Journal, period: Period, what: str) -> None:
-    if what == "decisions" and any(record.start == 0 for record in journal.records(0, 1)):
-        return  # a salvage keeps these, and not the log
+    if what == "alarms" or (what == "decisions" and any(record.start == 0 for record in journal.records(0, 1))):
+        return  # the totals keep the alarms, and a salvage keeps the decisions without their log
     oldest = min(journal.snapshots(), default=journal.end)
     if oldest.position:
         clock = journal.restore(oldest).state.clock
@@ -107,9 +112,22 @@ def write_labels(journal: Journal, writer: Writer, period: Period) -> None:
                 rows.write(table(entry, clock, 1))
 
 
+def write_alarms(journal: Journal, writer: Writer, period: Period) -> None:
+    alarms = alarms_in(LineHistory.of(journal.folder).events(period.until), period.since)
+    texts = {
+        **{name: [None if alarm[name] is None else shown(alarm[name]) for alarm in alarms] for name in _ALARM_TIMES},
+        "channels": [", ".join(alarm["channels"]) for alarm in alarms],
+        "blame": [blame_text(alarm["blame"]) for alarm in alarms],
+        **{name: [alarm[name] for alarm in alarms] for name in _ALARM_TEXTS},
+    }
+    ids = np.array([alarm["id"] for alarm in alarms], np.int64)
+    writer.write({"alarm": ids} | {name: texts_of(column, len(alarms)) for name, column in texts.items()})
+
+
 TABLES: dict[str, Callable[[Journal, Writer, Period], None]] = {
     "decisions": write_decisions,
     "frames": write_frames,
     "readings": write_readings,
     "labels": write_labels,
+    "alarms": write_alarms,
 }

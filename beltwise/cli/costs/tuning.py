@@ -78,11 +78,11 @@ def tune(
 
 
 def _on_a_table(model: str, data: str, config: "Config") -> "FixedItems":
-    from beltwise.console.data_sources import for_scoring, recording
+    from beltwise.console.data_sources import recording
     from beltwise.stream.history.frames import open_frames
 
-    with open_frames([data], for_scoring(config), models := o.models_of(Path(model), config)) as found:
-        return recording(models, found.config.model_copy(update={"policy": config.policy}), found.table)
+    with open_frames([data], config, models := o.models_of(Path(model), config)) as found:
+        return recording(models, found.config, found.table)
 
 
 def _simulated(config: "Config") -> "FixedItems":

@@ -1,6 +1,7 @@
 """Commands that talk to a running line as its sensors, actuators and inspectors do."""
 
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -48,21 +49,18 @@ def send(
             for block in recordings.blocks():
                 pacers[block.source].send(block)
             sender.end(join.source)
-            sender.flush()
-            log.info("Sent %s frames.", f"{recordings.counts['frames']:,}")
-            return
-        if history := history_in(table, config, line["channels"]):
-            sent = send_history(history, sender, line, source, rate)
-            sender.flush()
-            log.info("Sent %s readings.", f"{sent:,}")
-            return
-        pacer = Pacer(sender, rate, marked_contexts=line["marked_contexts"])
-        given = o.overridden(given, item=given.item or line["item_column"])
-        for block, _ in table_blocks(
-            table, line["channels"], line["categories"], given, numbered=line["is_sequential"], source=source
-        ):
-            pacer.send(block)
-    log.info("Sent %s frames.", f"{pacer.frames:,}")
+            sent = f"{recordings.counts['frames']:,} frames"
+        elif history := history_in(table, config, line["channels"]):
+            sent = f"{send_history(history, sender, line, source, rate):,} readings"
+        else:
+            pacer = Pacer(sender, rate, marked_contexts=line["marked_contexts"])
+            given = o.overridden(given, item=given.item or line["item_column"])
+            for block, _ in table_blocks(
+                table, line["channels"], line["categories"], given, numbered=line["is_sequential"], source=source
+            ):
+                pacer.send(block)
+            sent = f"{pacer.frames:,} frames"
+    log.info("Sent %s.", sent)
 
 
 def watch(
@@ -76,8 +74,6 @@ def watch(
     keys: Annotated[o.Given, o.KEYS],
 ) -> None:
     """Print decisions as JSON lines, from the oldest that no receiver has acknowledged. It only looks."""
-    import time
-
     from beltwise.stream.clients.connection import PATIENCE, deadline_after
     from beltwise.stream.clients.receiver import Receiver
     from beltwise.stream.wire.columns import encode_json

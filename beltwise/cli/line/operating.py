@@ -1,6 +1,7 @@
 """Commands for whoever runs the line. They go through its state folder, and so need its owner's rights."""
 
 from collections.abc import Collection
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -96,8 +97,6 @@ def rollback(
     state: o.OneLine = o.DEFAULT_STATE,
 ) -> None:
     """Take a running line back to an earlier version of its model."""
-    from datetime import datetime
-
     from beltwise.detectors.model_file import load
     from beltwise.stream.clients.control import settings_in_force, status_of
     from beltwise.stream.log import Configure

@@ -1,5 +1,7 @@
 """Commands that read a line's state folder, whether the line runs or not."""
 
+import json
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -25,8 +27,6 @@ def report(
     state: o.OneLine = o.DEFAULT_STATE,
 ) -> None:
     """Say what a line did in a shift or any other period. It may be running."""
-    import json
-
     from beltwise.detectors.archive import replacing
     from beltwise.stream.reports.page import as_html, as_text
     from beltwise.stream.reports.period import period_of
@@ -51,9 +51,6 @@ def export(
     state: o.OneLine = o.DEFAULT_STATE,
 ) -> None:
     """Write the learnt model, or a table from the journal as CSV or Parquet. The line may be running."""
-    from contextlib import closing
-
-    from beltwise.stream.reports.alarm_table import write_alarms
     from beltwise.stream.reports.exports import TABLES, warn_if_dropped
     from beltwise.stream.reports.labelled import write_items
     from beltwise.stream.reports.period import period_of
@@ -71,9 +68,6 @@ def export(
         return
     period = period_of(since, until)
     with closing(Journal(state)) as journal, open_writer(output) as writer:
-        if what == "alarms":
-            write_alarms(state, writer, period)
-            return
         warn_if_dropped(journal, period, what)
         if what == "items":
             if context:
@@ -84,8 +78,6 @@ def export(
 
 
 def _export_model(state: Path, context: str, output: Path | None) -> None:
-    from contextlib import closing
-
     from beltwise.stream.service.journalling.journal import Journal
 
     with closing(Journal(state)) as journal:

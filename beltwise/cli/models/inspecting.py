@@ -1,6 +1,7 @@
 """Looking into a model."""
 
 from dataclasses import replace
+from itertools import combinations, combinations_with_replacement
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -89,8 +90,6 @@ def _items_in(data: str, model: "Model", config: "Config", needs_labels: bool) -
 
 
 def _closed_forms(model: "Model", policy: "Policy") -> list[str]:
-    from itertools import combinations, combinations_with_replacement
-
     from beltwise.detectors.explain.surfaces import Quadric, discriminant, surface
 
     def formula(quadric: Quadric) -> str:

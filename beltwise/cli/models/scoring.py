@@ -23,7 +23,6 @@ def score(
     rate: o.FrameRate = None,
 ) -> None:
     """Decide on every item of a table. The model stays frozen."""
-    from beltwise.detectors.model_file import load
     from beltwise.stream.history.frames import open_frames
     from beltwise.stream.pipeline.layout import MAIN
     from beltwise.stream.scoring import Scorer
@@ -31,15 +30,14 @@ def score(
     from beltwise.stream.tables.many import expanded
 
     config = o.configured(config_file, columns)
-    model = load(model_file)
+    models = o.models_of(model_file, config)
     o.require_apart(output, model_file, *expanded(data), config_file)
     if output and events:
         raise InputError("--events prints a summary and no decisions; leave out -o")
     if frames and events:
         raise InputError("--frames and --events exclude each other; keep one")
-    models = o.context_models(config)
-    with open_frames(data, config, {MAIN: model, **models}) as found:
-        table, scorer = found.table, Scorer(model, config.line, found.config.data, models)
+    with open_frames(data, config, models) as found:
+        table, scorer = found.table, Scorer(models[MAIN], config.line, found.config.data, models)
         if events:
             print(json.dumps(scorer.events(table).summary(rate), indent=2))
         else:

@@ -3,7 +3,7 @@
 import { ask, coalesced } from "./api.js";
 import { h, patch } from "./dom.js";
 import { count, counted, number, percent, sum } from "./format.js";
-import { SIGNS, brand, lostHealth } from "./views/health.js";
+import { SIGNS, brand, healthPanel, withoutContact } from "./views/health.js";
 import { small, tile } from "./widgets.js";
 
 const TROUBLES_SHOWN = 3;
@@ -51,7 +51,7 @@ function show(lines, lost) {
   patch(
     document.getElementById("page"),
     h("header", {}, brand(), h("p", { id: "data-source" }, !lost && counted(lines.length, "line"))),
-    h("main", {}, lost ? lostHealth(lost) : [tiles, h("div", { id: "lines" }, lines.map(lineCard))]),
+    h("main", {}, lost ? healthPanel(withoutContact(lost)) : [tiles, h("div", { id: "lines" }, lines.map(lineCard))]),
   );
 }
 

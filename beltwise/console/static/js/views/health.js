@@ -7,8 +7,6 @@ const TROUBLES_SHOWN = 5;
 
 export const brand = () => h("h1", {}, h("img", { src: "icon.svg", width: 24, height: 24, alt: "" }), h("span", {}, "Beltwise"));
 export const withoutContact = (said) => ({ level: "down", title: "No contact", troubles: [{ said, remedy: "The line itself may still be running." }] });
-export const lostHealth = (said) => healthPanel(withoutContact(said));
-
 export function healthPanel({ level, title, troubles }) {
   const more = troubles.length - TROUBLES_SHOWN;
   return h(
