@@ -183,6 +183,11 @@ def test_a_night_shift_across_a_change_of_the_clocks(monkeypatch):
     assert today == (1774756800, math.inf)
 
 
+def test_how_long_ago_takes_the_units_that_shelving_does():
+    since, until = period_of("90min", "1h")
+    assert until - since == 1800
+
+
 @pytest.mark.parametrize(
     ("since", "until"),
     [("04/01/2027", None), ("25:00", None), ("6", None), ("20270104", None), ("1799042400000", None), ("1h", "2h")],
