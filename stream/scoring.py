@@ -42,7 +42,7 @@ class Scorer(TableRunner):
         roles = {"key": self.columns.item, "time": self.columns.time, "context": self.columns.context}
         classes = [name for rule in rules for name in rule.classes]
         classes += filter(None, map(fault_class, self.pipeline.layout.plans.values()))
-        actions = [name for rule in rules for name in rule.actions[: rule.loss.shape[1]]]
+        actions = [name for rule in rules for name in rule.priced_actions]
         extras = [stamp for stamp, column in roles.items() if column]
         extras += ["blame"] * any(plan.segmenting.items_are_faults for plan in self.pipeline.layout.plans.values())
         extras += ["position"] * bool(self.columns.position) + ["missing"] * bool(self.pipeline.layout.join)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -114,6 +115,21 @@ class Rule:
         """(classes, actions): `cost_of` each pair. By default they are the rule's own, the fallback included."""
         actions, classes = actions or self.actions, classes or self.classes
         return np.array([[self.cost_of(name, action) for action in actions] for name in classes])
+
+    @property
+    def priced_actions(self) -> list[str]:
+        """Those that have a cost for some class. They come first among the `actions`."""
+        return [action for action in self.actions if any(action in row for row in self.costs.values())]
+
+    @property
+    def fault(self) -> str:
+        """For a model of one class: the class under which the policy prices all other items."""
+        return self.policy.target or next(iter(self.untrained), FAULTY)
+
+    @cached_property
+    def good_and_fault_losses(self) -> Floats:
+        """(2, priced actions), for a model of one class."""
+        return self.priced().loss_matrix(self.priced_actions, [self.classes[0], self.fault])
 
     def posterior(self, scores: Floats) -> Floats:
         return weighed(scores, self.log_priors)[0]

@@ -10,7 +10,7 @@ from beltwise.detectors.decisions.policy import GOOD
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.metrics.costs import total_cost
 from beltwise.stream.evaluation.decided import Decided, Fate
-from beltwise.stream.evaluation.faults import fault_name, faulty_labels
+from beltwise.stream.evaluation.faults import faulty_labels
 from beltwise.stream.evaluation.matching import Extents, Match
 
 
@@ -103,6 +103,6 @@ class ItemOutcomes:
             frames *= count
             counts.update(true_frames=frames * is_faulty, raised_frames=frames * is_raised)
             counts["hits"] += frames * (is_faulty and is_raised)
-        miss = rule.cost_of(fault_name(rule), rule.actions[rule.routine]) or 1.0
+        miss = rule.cost_of(rule.fault, rule.actions[rule.routine]) or 1.0
         false_alarm = rule.cost_of(GOOD, rule.actions[rule.fallback]) or 1.0
         return EventScore(counts, miss * counts["missed"] + false_alarm * counts["false_alarms"])

@@ -43,10 +43,6 @@ def faulty_labels(labels: Iterable[str | None], target: str | None) -> set[str]:
     )
 
 
-def fault_name(rule: Rule) -> str:
-    return rule.policy.target or next(iter(rule.untrained), FAULTY)
-
-
 def limit_of(model: Model, rule: Rule) -> float:
     """The anomaly score above which an item is rejected: as novel, or under a cap."""
     return float(min(model.novelty.limit, rule.threshold.value if rule.threshold else np.inf))
@@ -55,7 +51,7 @@ def limit_of(model: Model, rule: Rule) -> float:
 def as_two_classes(rows: Decided, model: Model, rule: Rule, target: str | None = None) -> tuple[Decided, str]:
     """The rows, with the anomaly score as that of a second class and no flag for novelty; and a note on the labels."""
     faulty = sorted(faulty_labels(set(rows.label.tolist()), target or rule.policy.target))
-    classes = GOOD, fault_name(rule)
+    classes = GOOD, rule.fault
     label = np.array(classes, object)[(places(rows.label, faulty) >= 0).astype(int)]
     label[~rows.is_labelled] = None
     scores = np.column_stack([np.zeros(len(rows)), _anomaly_scores(model, rows.scores[:, 0])])

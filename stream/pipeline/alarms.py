@@ -25,6 +25,7 @@ def as_faults(decisions: Decisions, plan: ContextPlan, name: str) -> Decisions:
         classes=[*decisions.classes, name],
         likeliest=is_fault.astype(np.uint16),
         posterior=np.column_stack([~is_fault, is_fault]).astype(float),
+        risk=plan.rule.good_and_fault_losses.take(is_fault, axis=0),
         log_likelihood=np.column_stack([decisions.log_likelihood, np.zeros(len(decisions))]),
         basis=None,
     )

@@ -48,8 +48,7 @@ class Costs(Struct):
 
     @classmethod
     def of(cls, rule: Rule, context: str, until: float) -> Self:
-        actions = rule.actions[: rule.loss.shape[1]]
-        loss = {name: {action: rule.cost_of(name, action) for action in actions} for name in rule.costs}
+        loss = {name: {action: rule.cost_of(name, action) for action in rule.priced_actions} for name in rule.costs}
         return cls(until, context, list(rule.classes), rule.priors, loss)
 
     @property

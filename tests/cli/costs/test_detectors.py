@@ -106,3 +106,21 @@ def test_a_new_level_in_a_table_is_ejected_and_a_blank_one_is_not(command, tmp_p
     command("score good.model later.csv -o scored.csv")
     assert pl.read_csv(tmp_path / "scored.csv")["action"].to_list() == ["pass", "pass", "eject"]
     assert command("explain good.model later.csv").splitlines()[1].startswith("colour ")
+
+
+@pytest.mark.parametrize(
+    ("policy", "miss", "false_alarm"),
+    [
+        ("", 1, 1),
+        ('target = "crack"\nmiss = 50\nfalse_alarm = 2', 50, 2),
+        ("loss.good = { pass = 0, eject = 3 }\nloss.dent = { pass = 9, eject = 0 }", 9, 3),
+    ],
+    ids=["no costs", "two costs", "a matrix"],
+)
+def test_each_actions_risk_is_its_cost_for_the_items_class(command, tmp_path, policy, miss, false_alarm):
+    beltwise.fit(np.random.default_rng(0).normal(size=(200, 2)), features=["a", "b"]).save(tmp_path / "good.model")
+    (tmp_path / "two.csv").write_text("a,b\n0.1,0.2\n9.5,9.1\n")
+    (tmp_path / "line.toml").write_text(f"[policy]\n{policy}")
+    command("score", "good.model", "two.csv", "--config", "line.toml", "-o", "verdicts.csv")
+    rows = pl.read_csv(tmp_path / "verdicts.csv")["action", "risk_pass", "risk_eject"].rows()
+    assert rows == [("pass", 0, false_alarm), ("eject", miss, 0)]
