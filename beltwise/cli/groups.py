@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from typer import Option
 
 
-class Member(NamedTuple):
+class SharedOption(NamedTuple):
     """An option that has no default."""
 
     metavar: str
@@ -22,7 +22,7 @@ class Member(NamedTuple):
         return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[self.kind | None, option])
 
 
-class Group(dict[str, Member]):
+class Group(dict[str, SharedOption]):
     """A parameter that is annotated with it gets a dict of those options that were given."""
 
 
@@ -34,7 +34,7 @@ def with_groups_as_options(command: Callable[..., None]) -> Callable[..., None]:
         match getattr(parameter.annotation, "__metadata__", ()):
             case [Group() as group]:
                 groups[name] = group
-                parameters += [member.as_parameter(option) for option, member in group.items()]
+                parameters += [shared.as_parameter(option) for option, shared in group.items()]
             case _:
                 parameters.append(parameter)
 

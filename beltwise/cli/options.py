@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 from typer import Argument, Option
 
-from beltwise.cli.groups import Group, Member
+from beltwise.cli.groups import Group, SharedOption
 from beltwise.detectors.errors import InputError, listing
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def _line_or_names(header: str | None) -> int | list[str] | None:
     return int(header) if header and header.isdecimal() else listed(header)
 
 
-_of_files = partial(Member, panel="If a file is ambiguous, as under data in a config")
+_of_files = partial(SharedOption, panel="If a file is ambiguous, as under data in a config")
 _FILE_FORMAT = Group(
     header=_of_files("LINE|A,B", "The line that names the columns, 0 for none, or the names.", read=_line_or_names),
     footer=_of_files("N", "Lines at the end that are no data.", int),
@@ -64,16 +64,16 @@ _FILE_FORMAT = Group(
     sheet=_of_files("NAME", "Of a workbook."),
 )
 _COLUMNS = Group(
-    label=Member("COLUMN", "The classes. By default `label`."),
-    item=Member("COLUMN", "Each run of equal values is one item."),
-    group=Member("COLUMN", "The batch or recording of each row."),
-    time=Member("COLUMN", "The time of each row."),
-    features=Member("A,B", "Take just these columns.", read=listed),
-    ignore=Member("A,B", "Leave these columns out.", read=listed),
+    label=SharedOption("COLUMN", "The classes. By default `label`."),
+    item=SharedOption("COLUMN", "Each run of equal values is one item."),
+    group=SharedOption("COLUMN", "The batch or recording of each row."),
+    time=SharedOption("COLUMN", "The time of each row."),
+    features=SharedOption("A,B", "Take just these columns.", read=listed),
+    ignore=SharedOption("A,B", "Leave these columns out.", read=listed),
 )
 KEYS = Group(
-    key=Member("FILE", "This client's .key_secret file.", Path),
-    server_key=Member("FILE", "The service's .key file.", Path),
+    key=SharedOption("FILE", "This client's .key_secret file.", Path),
+    server_key=SharedOption("FILE", "The service's .key file.", Path),
 )
 
 

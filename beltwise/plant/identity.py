@@ -14,7 +14,7 @@ _FORMAT = Format("identity", 1, "a new one is written")
 _FILE = "identity"
 
 
-class Identity(Struct):
+class LineIdentity(Struct):
     """None is unknown."""
 
     channels: tuple[str, ...]
@@ -52,14 +52,14 @@ class Identity(Struct):
         _FORMAT.write(state / _FILE, pack(self))
 
 
-def _owner_of(state: Path) -> Identity | None:
+def _owner_of(state: Path) -> LineIdentity | None:
     if (state / _FILE).exists():
         try:
-            return _FORMAT.read(state / _FILE, Identity)
+            return _FORMAT.read(state / _FILE, LineIdentity)
         except DamageError as error:
             logging.getLogger("beltwise").warning("%s", error)
     if (state / JOURNAL_FILE).exists():  # by itself it tells only what its frames hold
         with suppress(DamageError), closing(Journal(state)) as journal:
             if journal.end.position:
-                return Identity(journal.recover().channels)
+                return LineIdentity(journal.recover().channels)
     return None

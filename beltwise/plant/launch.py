@@ -12,7 +12,7 @@ from beltwise.detectors.archive import Format
 from beltwise.detectors.errors import PassingError
 from beltwise.detectors.model import Model
 from beltwise.plant.folders import status_or_none
-from beltwise.plant.identity import Identity
+from beltwise.plant.identity import LineIdentity
 from beltwise.stream.pipeline.layout import MAIN
 from beltwise.stream.pipeline.pipeline import Pipeline
 from beltwise.stream.service.metrics import serving_metrics
@@ -37,12 +37,12 @@ class Launch(Struct):
     config_folder: str | None = None
 
     @property
-    def identity(self) -> Identity:
+    def identity(self) -> LineIdentity:
         service = self.service
         inputs = [each.bind or each.connect for each in service.plain_inputs]
         endpoints = sorted(filter(None, [service.listen_endpoint, service.push, service.tap, *inputs]))
         channels = Pipeline.of(self.models, self.line).channels
-        return Identity(channels, self.name, self.models[MAIN].training_id, endpoints, self.config_folder)
+        return LineIdentity(channels, self.name, self.models[MAIN].training_id, endpoints, self.config_folder)
 
     def serve_once_possible(self, stopping: Callable[[], bool], on_ready: Callable[[], object]) -> None:
         """Wait out a fault that may pass, such as a full disk, and then serve."""
