@@ -52,3 +52,25 @@ def test_joined_messages_give_the_decisions_and_counts_of_single_ones(model, seg
     assert len(joined) < 0.7 * len(singly)
     assert faults[0] == faults[1] > 0
     assert outcome(joined) == outcome(singly)
+
+
+@pytest.mark.parametrize(
+    ("x", "expected"),
+    [
+        ([1, 2.5], [[1, 2.5]]),
+        ([[True, 2**60], [3, -0.5]], [[1, 2**60], [3, -0.5]]),
+        ([[1, None], [3, 4]], [[1, np.nan], [3, 4]]),
+        ([[1, 2], [3]], None),
+        ([[1, 2], b"ab"], None),
+        ([[1, 2], {3: 0, 4: 0}], None),
+        ([1, [2, 3]], None),
+        ([[1, 2, 3], [4, 5, 6]], None),
+    ],
+)
+def test_lists_of_plain_numbers_are_read_as_any_others(x, expected):
+    decoder, body = Decoder(["a", "b"], {}), msgspec.msgpack.encode({"x": x})
+    if expected is None:
+        with pytest.raises(Refused):
+            decoder.message(body)
+    else:
+        np.testing.assert_array_equal(decoder.message(body).x, np.array(expected, float), strict=True)
