@@ -5,13 +5,15 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from beltwise.bridges.intake import Intake
 from beltwise.bridges.link import Heartbeat, PlantLink
 from beltwise.bridges.memory import BridgeMemory
 from beltwise.bridges.outflow import Outflow, status_of
+from beltwise.bridges.receipts import Receipts
 from beltwise.configs.bridge import BridgeConfig
 from beltwise.detectors.errors import InputError
 from beltwise.plant.health import Status, health_of
@@ -35,19 +37,27 @@ class Bridge:
     def __init__(self, config: BridgeConfig, config_file: Path, stack: ExitStack) -> None:
         self._line = line = config.line
         name = line.name or f"{config_file.parent.name:.100}/{config_file.stem:.100}"
-        self._memory = BridgeMemory((config.state or config_file.parent) / f"{config_file.stem}.state", stack)
+        folder = config.state or config_file.parent
+        self._memory = BridgeMemory(folder / f"{config_file.stem}.state", stack)
         login = config.mqtt or config.opcua
-        self._should_check_deadline = bool(login and login.frames and login.decisions and not line.watching)
+        self._should_check_deadline = bool(login and login.frames and (line.watching or not login.decisions))
         self._complaints = Complaints()
         self._complaints.counts["input_refused"] = 0  # so that the sender's thread never resizes the counts
-        sender = Sender(line.endpoint, key=line.key, server_key=line.server_key, on_refusal=self._note_refusal)
-        stack.callback(sender.close, flush=False)  # its sources go on, since it is the bridge that stops
-        self._intake = Intake(sender, self._complaints)
+
+        @cache
+        def sender_for(epoch: str | None) -> Sender:
+            keys: dict[str, Any] = {"key": line.key, "server_key": line.server_key}
+            sender = Sender(line.endpoint, epoch=epoch, on_refusal=self._note_refusal, **keys)
+            stack.callback(sender.close, flush=False)  # its sources go on, since it is the bridge that stops
+            return sender
+
+        self._intake = Intake(sender_for, Receipts(folder / f"{config_file.stem}.receipts", stack), self._complaints)
         self._link = link = self._link_for(config, name)
         self._outflow = None
         self._is_writing = False
         if link.takes_decisions or link.takes_events:
             self._outflow = outflow = Outflow(line, name, link.takes_decisions, self._memory, self._complaints)
+            outflow.delays = self._intake.delays
             stack.callback(lambda: outflow.close(acknowledge=not self._is_writing))
         self._is_ready = asyncio.Event()
 
@@ -93,7 +103,7 @@ class Bridge:
         _log.info("Stopped. %s", ", ".join(f"{name} {count:,}" for name, count in (+self._complaints.counts).items()))
 
     async def _finish(self, delivering: asyncio.Task[None], beating: asyncio.Task[None]) -> None:
-        self._link.takes_input = False
+        self._link.stop_input()
         beating.cancel()
         storing = asyncio.create_task(self._intake.stored())
         await asyncio.wait([delivering, storing], timeout=_SECONDS_TO_FINISH)
@@ -176,9 +186,12 @@ class Bridge:
 
     def _check_deadline(self, status: Status) -> None:
         deadline = status["settings"].get("deadline") or {}
-        if self._should_check_deadline and deadline.get("seconds") and deadline.get("counted_from") != "time":
+        counts_from_time = deadline.get("counted_from") == "time"
+        if self._outflow:
+            self._outflow.delays = None if counts_from_time else self._intake.delays
+        if self._should_check_deadline and deadline.get("seconds") and not counts_from_time:
             self._should_check_deadline = False
             _log.warning(
-                "The line's deadline leaves out the time for which a frame waits, so after an outage an old item "
-                'is acted on. Set deadline.counted_from = "time".'
+                "The line's deadline leaves out the time for which a frame waits, so after an outage another "
+                'actuator may act on an old item. Set deadline.counted_from = "time".'
             )

@@ -1,14 +1,19 @@
 """From the plant to the line: input waits here, and goes on in batches."""
 
 import asyncio
+import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import groupby
 from time import time as clock
 from typing import Any, NamedTuple, TypeAlias
+from zlib import crc32
 
 import numpy as np
 
+from beltwise.bridges.delays import Delays
+from beltwise.bridges.receipts import Origin, Receipts
 from beltwise.detectors.errors import listing
 from beltwise.detectors.names import name_of
 from beltwise.stream.clients.sender import Sender
@@ -48,6 +53,9 @@ class _Frame(NamedTuple):
     source: str
     features: tuple[str, ...] | None
     context: str | None
+    earlier: tuple[str, int] | None
+    """Its epoch and number, if an earlier run of the bridge may have sent it."""
+    origin: Origin | None
     x: list[Value]
     key: Any
     time: float
@@ -59,12 +67,21 @@ def _block_of(now: float, entry: _Frame | Callable[[], None]) -> object:
     if not isinstance(entry, _Frame):
         return object()
     shape = [each if type(each) is str else None for each in entry.x] if str in map(type, entry.x) else len(entry.x)
-    return entry[:3], shape, max((entry.time - now) // _SECONDS_AHEAD, 0)
+    return entry[:4], shape, max((entry.time - now) // _SECONDS_AHEAD, 0)
 
 
 class Intake:
-    def __init__(self, sender: Sender, complaints: Complaints) -> None:
-        self._sender, self._complaints = sender, complaints
+    def __init__(self, sender_for: Callable[[str | None], Sender], receipts: Receipts, complaints: Complaints) -> None:
+        """`sender_for` makes the sender of an epoch, or of a new one."""
+        self._sender_for, self._sender = sender_for, sender_for(None)
+        self._receipts, self._complaints = receipts, complaints
+        self._next_numbers: Counter[str] = Counter()
+        self.delays = Delays()
+        self.delivery: tuple[int, bytes, bytes, bool] | None = None
+        """Of the frames that are added next, if the plant repeats them until they are acknowledged: its number, its
+        address, its content, and whether it may have come before."""
+        self._numbered: tuple[object, int] = None, 0
+        self._came = math.inf
         self._readings: dict[str, list[tuple[str, Value, float]]] = {}
         self._others: list[_Frame | Callable[[], None]] = []
         self._when_stored: list[Callable[[], object]] = []
@@ -94,8 +111,26 @@ class Intake:
             raise ValueError("it holds no value")
         features, values = (None, x) if isinstance(x, list) else (tuple(x), list(x.values()))
         context = None if context is None else name_of(context)
-        self._others.append(_Frame(source, features, context, values, key, time, position))
+        earlier = origin = None
+        if delivery := self.delivery:
+            number, address, content, may_be_repeat = delivery
+            part = self._numbered[1] + 1 if self._numbered[0] is delivery else 0
+            self._numbered = delivery, part
+            origin = Origin(number, part, crc32(content, crc32(address)))
+            earlier = self._receipts.find(origin) if may_be_repeat else None
+        if self._came == math.inf:
+            self._came = clock()
+        self._others.append(_Frame(source, features, context, earlier, origin, values, key, time, position))
         self.waiting += len(values)
+
+    def note_waiting_since(self, time: float) -> None:
+        """What is being added may have waited in the plant for so long."""
+        self._came = min(self._came, time)
+
+    def forget(self, delivery: int) -> None:
+        """The plant has the acknowledgement."""
+        self._others.append(partial(self._receipts.cancel, delivery))
+        self.submit()
 
     def label(self, source: str, given: Mapping[str, Any]) -> None:
         """Or a lab's count, or an actuator's report."""
@@ -136,9 +171,12 @@ class Intake:
             self._has_news.clear()
             readings, others, when_stored, forwarded = self._readings, self._others, self._when_stored, self.waiting
             self._readings, self._others, self._when_stored = {}, [], []
-            if forwarded:
+            came, self._came = self._came, math.inf
+            if forwarded or others:
                 self._sent_at = clock()
+                self.delays.note_sent(min(came, self._sent_at), self._sent_at)
                 await asyncio.to_thread(self._store, readings, others)
+                self.delays.note_stored(clock())
             self._complaints.counts["values"] += forwarded
             self.waiting -= forwarded
             for call in when_stored:
@@ -157,13 +195,22 @@ class Intake:
 
     def _send_frames(self, frames: list[_Frame]) -> None:
         first = frames[0]
-        *_, x, key, time, position = map(list, zip(*frames, strict=True))
-        self._sender.send(
+        *_, origins, x, key, time, position = map(list, zip(*frames, strict=True))
+        if first.earlier:
+            sender, seq = self._sender_for(first.earlier[0]), first.earlier[1]
+        else:
+            sender, seq = self._sender, self._next_numbers[first.source]
+            self._next_numbers[first.source] += len(frames)
+            self._receipts.note([(each, at) for at, each in enumerate(origins, seq) if each], str(sender.epoch))
+        sender.send(
             np.array(x, object if str in map(type, first.x) else float),
             source=first.source,
+            seq=seq,
             features=first.features,
             context=first.context,
             key=key if any(each is not None for each in key) else None,
             time=time,
             position=position if any(each is not None for each in position) else None,
         )
+        if first.earlier:
+            sender.flush()

@@ -31,6 +31,9 @@ class PlantLink(ABC):
     takes_input = True
     """Cleared as the bridge stops."""
 
+    def stop_input(self) -> None:
+        self.takes_input = False
+
     @abstractmethod
     async def serve(self, on_ready: Callable[[], None]) -> None:
         """Connect, and pass input on until the connection is lost or the call is cancelled."""

@@ -308,13 +308,15 @@ class MqttLink(PlantLink):
 
     def _take(self, topic: bytes, payload: bytes, flags: int, id: int) -> None:
         kept_since = None
+        self._intake.delivery = (id, topic, payload, bool(flags & REPEATED)) if id else None
         if id:
             self._messages_of_qos_1 += 1
             self._unacknowledged.append(id)
             seen, self._seen[id] = self._seen.get(id), hash((topic, payload))
             if flags & REPEATED and seen == self._seen[id]:
                 return
-            kept_since = self._kept_since
+            if kept_since := self._kept_since:
+                self._intake.note_waiting_since(kept_since)
         elif not self._intake.has_room():
             return
         self._router.take(topic.decode(errors="replace"), payload, bool(flags & RETAINED), self._heard, kept_since)

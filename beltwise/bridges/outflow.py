@@ -5,11 +5,13 @@ import math
 import time
 from typing import Any, TypeAlias
 
+from beltwise.bridges.delays import Delays
 from beltwise.bridges.memory import BridgeMemory, OutputPlace
 from beltwise.configs.bridge import BridgedLine
 from beltwise.stream.clients.connection import PATIENCE, Connection
 from beltwise.stream.clients.receiver import Receiver
 from beltwise.stream.service.turn import Complaints
+from beltwise.stream.stamps import seconds_of
 from beltwise.stream.wire.protocol import Ack, Ask
 
 Decision: TypeAlias = dict[str, Any]
@@ -48,6 +50,8 @@ class Outflow(Receiver):
         )
         self._line, self._takes_decisions, self._complaints = line, takes_decisions, complaints
         self._memory, self._resumed = memory, memory.state.place
+        self.delays: Delays | None = None
+        """Of this bridge's input, unless the line's deadline covers them."""
         self._end_of_batch: OutputPlace | None = None
         self._travel_allowed: dict[tuple[str, int], float] = {}
         self._belts: dict[str, float] | None = {}
@@ -71,6 +75,9 @@ class Outflow(Receiver):
         self._move_to(OutputPlace(stream, self._taken - len(batch), batch.clock))
         self._end_of_batch = OutputPlace(stream, self._taken, batch.clock)
         decisions, self._travel_allowed = list(batch), {}
+        if self.delays and batch.expires is not None:
+            for decision in decisions:
+                decision["expires"] -= self.delays.before(batch.clock, seconds_of(decision.get("time")))
         if batch.expires_travel is not None:
             items = [(each["source"], each["item"]) for each in decisions]
             self._travel_allowed = dict(zip(items, batch.expires_travel.tolist(), strict=True))

@@ -152,10 +152,40 @@ def test_a_message_counts_once_however_subscriptions_overlap(serve, broker, brid
     assert keys(plant) == [0, 1, 2, 3]
 
 
-@pytest.mark.parametrize("version", ["5", "3.1.1"])
-def test_frames_that_the_broker_has_kept_miss_their_deadline(version, serve, broker, bridge_thread, until, tmp_path):
+def test_frames_that_were_stored_and_not_acknowledged_are_decided_once(
+    serve, broker, bridge_thread, until, monkeypatch
+):
+    served, plant = serve(), broker.start().client("out/#")
+    with monkeypatch.context() as dying:
+        dying.setattr("beltwise.bridges.mqtt.MqttLink._acknowledge", lambda *_: None)
+        stop = bridge_thread(mqtt={"url": broker.url} | WAYS)
+        for key in range(3):
+            plant.say("in/belt", item(key))
+        until(lambda: len(keys(plant)) == 3)
+        stop()
+    bridge_thread(mqtt={"url": broker.url} | WAYS)
+    plant.say("in/belt", item(3))
+    until(lambda: 3 in keys(plant))
+    assert (keys(plant), served.count("frames_repeated")) == ([0, 1, 2, 3], 3)
+
+
+def test_a_frame_that_waited_for_the_line_misses_its_deadline(serve, broker, bridge_thread, until):
+    plant = broker.start().client("out/#")
+    bridge_thread(mqtt={"url": broker.url} | WAYS)
+    plant.say("in/belt", item(0))
+    time.sleep(1.1)
+    served = serve(line={"deadline": {"seconds": 1}})
+    until(lambda: served.count("decisions_expired") == 1)
+    until(lambda: plant.say("in/belt", item(1)) or keys(plant))
+    assert set(keys(plant)) == {1}
+
+
+@pytest.mark.parametrize(("version", "counted_from"), [("5", "arrival"), ("3.1.1", "time")])
+def test_frames_that_the_broker_has_kept_miss_their_deadline(
+    version, counted_from, serve, broker, bridge_thread, until, tmp_path
+):
     """With 3.1.1, the broker sends them twenty at a time."""
-    served = serve(line={"deadline": {"seconds": 30, "counted_from": "time"}})
+    served = serve(line={"deadline": {"seconds": 30, "counted_from": counted_from}})
     plant, config = broker.start().client("out/#"), {"url": broker.url, "version": version} | WAYS
     bridge_thread(mqtt=config)()
     state = json.loads((tmp_path / "bridge.state").read_text())

@@ -175,8 +175,25 @@ def test_the_heartbeat_stands_still_while_decisions_cannot_be_written(serve, con
         assert (set(controller.written), said in caplog.text) == ({("Alive", False)}, True)
 
 
-def test_an_item_that_has_waited_misses_its_deadline(serve, controller, bridge_thread, until, tmp_path):
-    served = serve(line={"deadline": {"seconds": 30, "counted_from": "time"}})
+def test_an_item_that_was_stored_and_not_acknowledged_is_decided_once(
+    serve, controller, bridge_thread, until, monkeypatch
+):
+    served = serve()
+    measure(controller.start(NODES), 1)
+    with monkeypatch.context() as dying:
+        dying.setattr(Intake, "stored", lambda _: asyncio.sleep(60))
+        dying.setattr("beltwise.bridges.bridge._SECONDS_TO_FINISH", 0.2)
+        stop = bridge_thread(opcua=config(controller))
+        until(lambda: controller["Sequence"] == 1)
+        stop()
+    bridge_thread(opcua=config(controller))
+    until(lambda: controller["Taken"] == 1)
+    assert (served.count("items"), served.count("frames_repeated")) == (1, 1)
+
+
+@pytest.mark.parametrize("counted_from", ["arrival", "time"])
+def test_an_item_that_has_waited_misses_its_deadline(counted_from, serve, controller, bridge_thread, until, tmp_path):
+    served = serve(line={"deadline": {"seconds": 30, "counted_from": counted_from}})
     (tmp_path / "bridge.state").write_text(json.dumps({"heard": time.time() - 60}))
     measure(controller.start(NODES), 1)
     bridge_thread(opcua=config(controller))
@@ -234,7 +251,6 @@ def test_a_decision_is_written_whole_and_in_time_or_not_at_all(serve, controller
         until(lambda: controller["Sequence"] == 2)
     assert (controller.history("Key"), controller.history("Eject")) == ([2, 4], [True, False])
     assert "ns=2;s=Key holds Int32, which cannot be 'ns=2;s=Alive'" in caplog.text
-    assert 'Set deadline.counted_from = "time"' in caplog.text
 
 
 def test_items_that_come_too_fast_are_counted_and_never_mixed_up(serve, controller, bridge, until):
@@ -259,7 +275,7 @@ def test_alarms_show_as_they_stand(controller, tmp_path):
     table = {"nodes": nodes(active="Eject", unacknowledged="Red", id="Key", channel="Class"), "source": "pump"}
     settings = OpcUa(url=controller.start(NODES).url, security="none", alarms=[table])
     memory = BridgeMemory(tmp_path / "bridge.state", stack := ExitStack())
-    link = OpcUaLink(settings, "default", Intake(None, None), memory, Complaints())
+    link = OpcUaLink(settings, "default", None, memory, Complaints())
     alarm = {"id": 7, "source": "pump", "active": True, "state": "unacknowledged", "channels": ["flow"], "name": None}
 
     async def shown(*alarms):

@@ -23,7 +23,7 @@ NOW, THEN = 1_800_000_000.0, datetime(2024, 5, 1, 10, tzinfo=UTC).timestamp()
 
 class Recorded(Intake):
     def __init__(self):
-        super().__init__(self, None)
+        super().__init__(Mock(), None, None)
         self.got = []
 
     def reading(self, source, tag, value, time):
@@ -146,7 +146,7 @@ def test_a_bad_frame_does_not_take_the_others_with_it():
 
 
 def test_labels_and_reports_keep_the_keys_of_the_protocol():
-    intake = Intake(sender := Mock(), None)
+    intake = Intake(Mock(return_value=(sender := Mock())), Mock(), None)
     intake.label("belt", {"item": 3, "label": "apple", "chosen": True})
     intake.label("belt", {"item": 3, "outcome": "failed", "count": 5})
     intake._store({}, intake._others)
@@ -154,7 +154,7 @@ def test_labels_and_reports_keep_the_keys_of_the_protocol():
 
 
 def test_input_is_dropped_and_counted_once_too_much_waits():
-    intake = Intake(None, complaints := Complaints())
+    intake = Intake(Mock(), None, complaints := Complaints())
     intake.frame("line", [0.0] * 499_999, NOW, {})
     assert intake.has_room()
     intake.reading("line", "TT1", 0.0, NOW)
