@@ -1,6 +1,7 @@
 """A scale and a camera downstream: the joined line beside its ideal, and beside each sensor alone."""
 
 import time
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,12 +10,13 @@ import numpy as np
 import beltwise
 from beltwise.simulators import load_scenario, simulate
 from beltwise.simulators.stations import station_blocks, write_stations
-from beltwise.stream.log import Stop
+from beltwise.stream.log import Block, Stop
 from beltwise.stream.outputs import Decisions
 from benchmarks._common import print_table
 
 SEEDS, TRAINING_ITEMS, ITEMS = range(3), 20_000, 20_000
 SCORED_AT_ONCE = 1, 1000
+PARTS_A_TURN = 200
 SCENARIO = load_scenario("scale-and-camera")
 POLICY = beltwise.Policy(priors=SCENARIO.priors, loss=SCENARIO.loss)
 SENSORS = {
@@ -58,6 +60,19 @@ def speed_of_a_dict(model, stretches, scored):
     return len(blocks) / (time.process_time() - began)
 
 
+def speed_in_blocks(model, stretches):
+    """Parts a second of the line, if each sensor sends its parts' means by key, about a hundred in a block."""
+    parts, blocks = [block for each in stretches for block in station_blocks(SCENARIO, each)], []
+    for start, name in product(range(0, len(parts), PARTS_A_TURN), SENSORS):
+        if own := [part for part in parts[start : start + PARTS_A_TURN] if part.source == name]:
+            blocks.append(Block(np.array([part.x.mean(axis=0) for part in own]), name, key=[part.key for part in own]))
+    join = {"sensors": {name: {"channels": sensor["channels"]} for name, sensor in SENSORS.items()}}
+    pipeline = beltwise.Pipeline(model, POLICY, join=join, learning={"enabled": False})
+    began = time.process_time()
+    pipeline.process([*blocks, Stop()])
+    return len(parts) / (time.process_time() - began)
+
+
 def measured(seed):
     stretches, figures = list(simulate(SCENARIO, ITEMS, seed)), {}
     with TemporaryDirectory() as scratch:
@@ -65,6 +80,7 @@ def measured(seed):
         for name, join in JOINS.items():
             figures[name] = cost(model := beltwise.fit_files(folder, {"join": join}), stretches, SENSORS)
         speeds = [speed_of_a_dict(model, stretches, scored) for scored in SCORED_AT_ONCE]
+        speeds.append(speed_in_blocks(model, stretches))
         for name, sensor in SENSORS.items():
             model = beltwise.fit_files(
                 folder / f"{name}.csv", {"data": {"item": "key", "features": sensor["channels"]}}
@@ -81,5 +97,10 @@ def run():
         rows.append([name, own.mean(), ideal.mean(), own.mean() / ideal.mean(), (own / ideal).max(), np.median(speed)])
     header = ["Line", "Cost per item", "Ideal of both", "Ratio", "Worst seed", "Parts a second"]
     print_table("A scale and a camera", header, rows)
-    plain = list(map(list, zip(SCORED_AT_ONCE, np.median(speeds, axis=0), strict=True)))
-    print_table("A dict by key, and then the model", ["Items scored at once", "Parts a second"], plain)
+    ways = [
+        *(f"A dict by key, {scored:,} scored at once" for scored in SCORED_AT_ONCE),
+        "The line, with parts in blocks",
+    ]
+    print_table(
+        "Other ways", ["Way", "Parts a second"], list(map(list, zip(ways, np.median(speeds, axis=0), strict=True)))
+    )

@@ -94,6 +94,8 @@ class Aligner:
 
     def _place(self, part: Part) -> None:
         candidates = self._identity.candidates(part)
+        if candidates and self._completes_in_step(candidates, part):
+            return
         item, is_proven = self._choose(part, candidates) if candidates else (None, True)
         for link in self._links[part.sensor].values():
             if link.state.held and (held := self._displace(link, part, item)):
@@ -103,6 +105,31 @@ class Aligner:
             self._pair(item, part, is_proven)
         else:
             self._begin(part)
+
+    def _completes_in_step(self, candidates: list[JoinedItem], part: Part) -> bool:
+        """The short way for nearly all parts of two sensors: the pair comes next in both, and nothing is unsettled."""
+        item = candidates[0]
+        other = item.first
+        link = self._links[part.sensor][other.sensor]
+        state = link.state
+        up, down = (other, part) if other.sensor < part.sensor else (part, other)
+        if len(candidates) > 1 or len(item.parts) > 2 or state.held or state.backlog or state.probation:
+            return False
+        if item.decided < math.inf or not link.is_next(part, other) or self._identity.lead(link, part, other) >= _HALF:
+            return False
+        if self._by_position and not self._is_tight(link, up, down):
+            return False
+        self.items.add(item, part)
+        link.count_pair()
+        self._move_anchor(link, up, down)
+        if self._state.passed:
+            self.items.decide_passed()
+        self.items.decide(item)
+        return True
+
+    def _is_tight(self, link: Link, up: Part, down: Part) -> bool:
+        """Whether no other part can fit better, by position, however close the items lie."""
+        return link.fits(down, up) and 4 * self._identity.distance(up, down) < link.state.spacing
 
     def _begin(self, part: Part) -> None:
         for other in self._sensors:  # a sensor that was quiet for a lap has lost count, unless it is just behind
@@ -214,17 +241,23 @@ class Aligner:
             to_beat = min(self._distance(present, item), self._distance(part, chosen) if chosen else math.inf)
             if self._by_position and distance >= to_beat:
                 continue
-            for each in self._links[part.sensor].values():
-                kept = [other for other in each.state.held if other.serial != item.serial]
-                item.holds -= len(each.state.held) - len(kept)
-                each.state.held = kept
-            self.items.take_out(item, present)
+            self._take_out(item, present)
             alone = self.items.begin(present)
             if not self._by_position:
                 item.is_doubtful = alone.is_doubtful = True
                 present.key, present.is_echo = None, part.is_echo
             return item
         return None
+
+    def _take_out(self, item: JoinedItem, part: Part) -> None:
+        """With it goes all that its pairs were held for."""
+        for state in (link.state for link in self._links[part.sensor].values()):
+            kept = [hold for hold in state.held if hold.serial != item.serial]
+            item.holds -= len(state.held) - len(kept)
+            state.held = kept
+            if state.backlog:
+                item.holds -= state.backlog.serials.pop(item.serial, False)
+        self.items.take_out(item, part)
 
     def _pair(self, item: JoinedItem, part: Part, is_proven: bool) -> None:
         items, others = self.items, item.parts[:]
@@ -252,10 +285,7 @@ class Aligner:
         if state.held:
             self._confirm(link, up, down)
         steps = up.number - state.anchor[0].number, down.number - state.anchor[1].number
-        # Where items lie close, the next part may fit better.
-        is_tight = not self._by_position or (
-            link.fits(down, up) and 4 * self._identity.distance(up, down) < state.spacing
-        )
+        is_tight = not self._by_position or self._is_tight(link, up, down)
         if steps == (1, 1) and is_tight and not state.probation:
             self._anchor(link, up, down)
             return
@@ -356,10 +386,13 @@ class Aligner:
             lag = link.lag() if link.fits(down, up) or self._by_position else math.nan
             self.items.close_gap(link, (up.number, down.number), lag, is_doubtful)
             state.last_gap = state.pairs
+        self._move_anchor(link, up, down)
+
+    def _move_anchor(self, link: Link, up: Part, down: Part) -> None:
         link.move_to(
             up, down, self._sensors[up.sensor].sent - up.number - self._sensors[down.sensor].sent + down.number
         )
-        if abs(up.travel - down.travel) > self._lap / 2 and not state.backlog:
+        if abs(up.travel - down.travel) > self._lap / 2 and not link.state.backlog:
             self._move_on(*((up, down.travel) if up.travel < down.travel else (down, up.travel)))
 
     def _move_on(self, part: Part, travel: float) -> None:
@@ -423,11 +456,9 @@ class Aligner:
         start = backlog.anchor[part.sensor > item.first.sensor].number + 1
         for number in range(start, part.number + 1):
             if (old := items.sequences[part.sensor].get(number)) and (own := old.parts[part.sensor]):
-                if old.serial in backlog.serials:
-                    del backlog.serials[old.serial]
-                    link.state.held = [hold for hold in link.state.held if hold.serial != old.serial]
-                    old.holds = sum(hold.serial == old.serial for each in self._all_links for hold in each.state.held)
-                    items.take_out(old, own)
+                was_judged = own.marks[ARRIVAL] <= old.decided < math.inf and not old.is_doubtful
+                if old.serial in backlog.serials and not was_judged:
+                    self._take_out(old, own)
                     parts.append(own)
                 elif old.decided == math.inf and old.lacking == len(old.parts) - 1 and own.name is not None:
                     items.forget(old)

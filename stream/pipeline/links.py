@@ -13,6 +13,8 @@ _SCATTERS = 4
 """Noise takes the lag so far from the last pair's once in a thousand pairs."""
 _OVERTAKING = 1.5 * SMOOTHING
 """It takes two pairs out of order, not far apart, to show that a line's items overtake each other."""
+_LEARNT_EVERY = 4
+"""Pairs, once there have been enough. What is usual changes slowly, and learning it takes time."""
 _DEPTH_KEPT = 0.99
 """From one pair to the next."""
 
@@ -83,6 +85,8 @@ class Link:
         state.anchor = [up, down]
         if not state.backlog:
             state.proven = state.anchor
+        if state.pairs % _LEARNT_EVERY and state.pairs * SMOOTHING > 1:
+            return
         while mark < ARRIVAL and not math.isfinite(down.marks[mark] - up.marks[mark]):
             mark += 1
         if mark != state.mark or before.number < 0:

@@ -53,8 +53,10 @@ class WaitingItems:
         return sorted((item for each in self.sensors for item in each.waiting.values()), key=attrgetter("serial"))
 
     def get(self, serial: int) -> JoinedItem | None:
-        found = (each.waiting.get(serial) for each in self.sensors)
-        return next(filter(None, found), None) or self._state.remembered.get(serial)
+        for sensor in self.sensors:
+            if item := sensor.waiting.get(serial):
+                return item
+        return self._state.remembered.get(serial)
 
     def travel(self) -> float:
         """How far the belt is known to have run."""

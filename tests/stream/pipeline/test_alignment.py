@@ -1,6 +1,7 @@
 """A join against a simulated truth. Each reading is its object's number, so the items show whose parts they have."""
 
 from collections import Counter, defaultdict
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -153,3 +154,34 @@ def test_after_an_outage_of_laps_no_part_joins_the_wrong_lap_unsaid(way, sensor,
     found = Line(way, outage=(sensor, 80), **arrival).outcome(0)
     assert not faults_in(found)
     assert bool(found["fallback"]) == (arrival.keys() == {"backlog_of"})
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_parts_in_no_order_at_all_leave_nothing_behind_and_survive_a_restart(seed):
+    rng = np.random.default_rng(seed)
+    sensors = {f"s{at}": {"channels": [f"c{at}"], "offset": 100 * at} for at in range(2 + seed % 2)}
+    by = {"by": "position", "tolerance": 30} if seed % 4 > 1 else {}
+    join = Join(sensors=sensors, wait=2, wrap=1000, max_items=int(rng.choice([8, 1000])), **by)
+    steady, restarted = (Assembler(JoinState(), join, (), Counter()) for _ in range(2))
+    counters, uptime, wild = np.zeros(3, int), 0.0, rng.choice([0.02, 0.3])
+    for step in range(400):
+        sensor = int(rng.integers(len(sensors)))
+        counters[sensor] += rng.integers(-4, 12) if rng.random() < wild else 1
+        count, uptime = int(counters[sensor]), uptime + rng.choice([0, 0.05, 3], p=[0.5, 0.49, 0.01])
+        block = Block(np.full((1, 1), float(step)), f"s{sensor}", time=uptime if seed % 3 == 0 else None)
+        if rng.random() > wild / 2:
+            block.key = count % (10 if seed % 5 else 10_000)
+            block.position = (count * 50 + 100 * sensor + int(rng.integers(25))) % 1000
+        if step % 40 == 0:
+            ready, restarted = restarted.ready, Assembler(deepcopy(restarted.state), join, (), Counter())
+            restarted.ready += ready
+        for each in (steady, restarted):
+            each.tick(uptime)
+            each.take(block, uptime)
+    results = []
+    for each in (steady, restarted):
+        each.finish()
+        assert not each.is_waiting
+        results.append(each.frames([item for item in each.ready if type(item) is JoinedItem]))
+    np.testing.assert_array_equal(*results)
+    assert max(Counter(results[0][~np.isnan(results[0])]).values(), default=1) == 1  # no reading is judged twice
