@@ -111,7 +111,10 @@ class Series(Struct):
 
     def in_order(self) -> "Series":
         """Of two with the same time, the later stays the later."""
-        return self[np.argsort(self.time, kind="stable")] if (self.time[1:] < self.time[:-1]).any() else self
+        if not (self.time[1:] < self.time[:-1]).any():
+            return self
+        order = np.argsort(self.time, kind="stable")
+        return Series(self.tag.take(order), self.time.take(order), self.value.take(order))
 
 
 class Frames(NamedTuple):

@@ -58,7 +58,7 @@ def _typical(rows: list[Row]) -> list[Row]:
         votes[len(row)] += place * min(len(row), 3)
     width = max(votes, key=votes.__getitem__)
     first = next(at for at, row in enumerate(rows) if len(row) == width and row in valued)
-    alike = [row for row in rows[first:] if len(row) == width and row not in rows[:first]] or [rows[first]]
+    alike = [row for row in rows[first + 1 :] if len(row) == width and row not in rows[:first]] or [rows[first]]
     later = alike[-max(len(alike) // 2, FEW_ROWS // 2) :]
     return later[:: len(later) // max(_SAMPLED_CELLS // width, FEW_ROWS) + 1]
 
@@ -96,10 +96,10 @@ class Body:
     def is_word(self, cell: str) -> bool:
         return self.kind_of(cell) == WORD
 
-    def own_words(self, row: Row) -> set[str]:
+    def own_cells(self, row: Row) -> set[str]:
         """In the data's columns, those that are no class or tag of the data."""
         cells = (each for each in enumerate(row) if each[0] in self.used_fields and each not in self._texts)
-        return {cell for _, cell in cells if self.is_word(cell)}
+        return {cell for _, cell in cells if cell}
 
     def _fits(self, row: Row) -> set[bool]:
         """Of each filled cell in a column of values: whether it is of that column's kind."""

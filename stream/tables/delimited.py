@@ -22,7 +22,7 @@ from beltwise.stream.tables.source import PLACE, Batch, Bookmark, Source, warn
 
 BLOCK_SIZE = 1 << 23
 _FIRST_BYTES_PER_FIELD = 100_000
-"""The first block is smaller, since it is read several times to judge the columns."""
+"""Columns are judged as text, and mostly by the first block alone. So that is smaller."""
 _HEAD_SIZE = 1 << 16
 _HEAD_LINES = 30
 _TAIL_SIZE = 1 << 16
@@ -74,20 +74,21 @@ class Delimited(Source):
         # Told of decimal commas, polars would take `1.234` too, which in such a file is a thousand and more.
         parsed = {str(field): pl.Float64 for field in numbers if field not in texts and self.decimal_mark == "."}
         schemas = [self._as_text | parsed, self._as_text] if parsed else [self._as_text]
+        size = BLOCK_SIZE if numbers or start else min(_FIRST_BYTES_PER_FIELD * len(self.header), BLOCK_SIZE)
         start = start or Bookmark(self._body_start, self._layout.lines_above)
         with self._path.open("rb") as file:
             file.seek(start.offset)
-            while block := self._next_block(file):
+            while block := self._next_block(file, size):
                 frame = self._read_regular(block, schemas, start.place)
                 if frame is None or self._may_have_notes(frame):
                     frame = self._read_irregular(block, file, start.place)
                 end = Bookmark(file.tell(), frame[PLACE][-1])
                 yield start, _without_blank_rows(frame)
                 start = end
+                size = BLOCK_SIZE
 
-    def _next_block(self, file: BinaryIO) -> bytes:
-        size = _FIRST_BYTES_PER_FIELD * len(self.header) if file.tell() == self._body_start else BLOCK_SIZE
-        start = file.read(min(size, BLOCK_SIZE, max(self._body_end - file.tell(), 0)))
+    def _next_block(self, file: BinaryIO, size: int) -> bytes:
+        start = file.read(min(size, max(self._body_end - file.tell(), 0)))
         return _with_line_feeds(start + file.readline(max(self._body_end - file.tell(), 0)))
 
     def _may_have_notes(self, frame: pl.DataFrame) -> bool:

@@ -129,10 +129,12 @@ def _find_header(name: str, rows: dict[int, Row], body: Body) -> int:
     if not naming:
         data = list(rows.items())[len(above) :][:_ROWS_TO_COMPARE]
         return data[0][0] if data and _has_numbers_for_names(name, [row for _, row in data]) else 0
-    lowest = max([line for line in naming if not body.has_values(rows[line])] or naming)
-    block = list(takewhile(naming.__contains__, range(lowest, 0, -1)))
-    names = {line: _count_names(rows[line], body) for line in block}
-    line = max(block[::-1] if body.is_vague else block, key=names.__getitem__)
+    names = {line: _count_names(rows[line], body) for line in naming}
+    line = naming[-1]
+    for upper in reversed(naming[:-1]):
+        is_better = names[upper] > names[line] or (names[upper] == names[line] and body.is_vague)
+        if is_better and (upper == line - 1 or body.has_values(rows[line])):  # One with values may be data.
+            line = upper
     if names.get(line - 1) == names[line] and sum(map(bool, rows[line - 1])) == sum(map(bool, rows[line])):
         warn(f"{name}: line {line} is taken for the header; if line {line - 1} is, set data.header = {line - 1}")
     return line
@@ -143,9 +145,11 @@ def _could_name(row: Row, body: Body) -> bool:
     return len(row) + 1 >= body.width and 2 * sum(map(bool, row)) >= len(body.used_fields) and body.has_words(row)
 
 
-def _count_names(row: Row, body: Body) -> int:
-    is_title = 2 * sum(map(bool, row)) <= len(body.used_fields)
-    return 0 if is_title or _are_units(row, body) else len(body.own_words(row))
+def _count_names(row: Row, body: Body) -> float:
+    """A number is half a name, and so is a unit in a row of units."""
+    cells = body.own_cells(row)
+    units = set(filter(_UNIT_CELL.fullmatch, cells)) if _are_units(row, body) else set()
+    return len(cells) - len(units.union(filter(is_value, cells))) / 2
 
 
 def _are_units(row: Row, body: Body) -> bool:
