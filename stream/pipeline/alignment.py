@@ -6,17 +6,15 @@ lie between the pairs.
 """
 
 import math
-from collections.abc import Iterator
 
 from beltwise.detectors.join import Join
+from beltwise.stream.pipeline.choosing import HALF_A_LAP, Chooser
 from beltwise.stream.pipeline.links import Link
 from beltwise.stream.pipeline.odometer import ENDLESS_LAP
 from beltwise.stream.pipeline.parts import ARRIVAL, TIME, TRAVEL, Backlog, Hold, JoinedItem, JoinState, Part
 from beltwise.stream.pipeline.sensor_news import ABSENT_AFTER, Reporter
 from beltwise.stream.pipeline.waiting_items import WaitingItems
 
-_HALF = 0.5
-"""Of a lap. Beyond it, ahead and behind look alike."""
 _QUIET = 0.1
 """Of the wait. A sensor that sends nothing for so long has no more in its queue."""
 _PROBATION = 8
@@ -27,6 +25,7 @@ class Aligner:
     def __init__(self, state: JoinState, join: Join, reporter: Reporter) -> None:
         self.items = items = WaitingItems(state, join, reporter)
         self._state, self._reporter = state, reporter
+        self._chooser = Chooser(items, join)
         self._identity, self._sensors, self._links = items.identity, items.sensors, items.links
         self._all_links = [link for up, own in enumerate(items.links) for down, link in own.items() if up < down]
         self._by_position, self._lap, self._max_items = join.by == "position", join.wrap or ENDLESS_LAP, join.max_items
@@ -86,7 +85,7 @@ class Aligner:
     def have_lost_the_lap(self) -> bool:
         """Whether a sensor has gone half a lap beyond its last pair, and no times show that the pairs are right."""
         return any(
-            latest.number - part.number >= ABSENT_AFTER and self._identity.laps(part, latest) >= _HALF
+            latest.number - part.number >= ABSENT_AFTER and self._identity.laps(part, latest) >= HALF_A_LAP
             for link in self._all_links
             for part in link.state.anchor
             if math.isnan(link.lag(TIME)) and part.number >= 0 and (latest := self._sensors[part.sensor].latest)
@@ -96,7 +95,7 @@ class Aligner:
         candidates = self._identity.candidates(part)
         if candidates and self._completes_in_step(candidates, part):
             return
-        item, is_proven = self._choose(part, candidates) if candidates else (None, True)
+        item, is_proven = self._chooser.choose(part, candidates) if candidates else (None, True)
         for link in self._links[part.sensor].values():
             if link.state.held and (held := self._displace(link, part, item)):
                 item, is_proven = held, True
@@ -113,18 +112,29 @@ class Aligner:
         link = self._links[part.sensor][other.sensor]
         state = link.state
         up, down = (other, part) if other.sensor < part.sensor else (part, other)
-        if len(candidates) > 1 or len(item.parts) > 2 or state.held or state.backlog or state.probation:
+        if (
+            len(candidates) > 1
+            or len(item.parts) > 2
+            or item.is_doubtful
+            or item.gaps
+            or state.held
+            or state.backlog
+            or state.probation
+        ):
             return False
-        if item.decided < math.inf or not link.is_next(part, other) or self._identity.lead(link, part, other) >= _HALF:
+        if (
+            item.decided < math.inf
+            or not link.is_next(part, other)
+            or self._identity.lead(link, part, other) >= HALF_A_LAP
+        ):
             return False
         if self._by_position and not self._is_tight(link, up, down):
             return False
-        self.items.add(item, part)
         link.count_pair()
         self._move_anchor(link, up, down)
         if self._state.passed:
             self.items.decide_passed()
-        self.items.decide(item)
+        self.items.complete(item, part)
         return True
 
     def _is_tight(self, link: Link, up: Part, down: Part) -> bool:
@@ -139,106 +149,18 @@ class Aligner:
                     self._move_on(part, other.odometer.travel - self.items.offsets[part.sensor])
         self.items.begin(part)
 
-    def _choose(self, part: Part, candidates: list[JoinedItem]) -> tuple[JoinedItem | None, bool]:
-        """The part's item, and whether its lap is known. Order decides, and times where order cannot."""
-        other = candidates[0].first
-        link = self._links[part.sensor][other.sensor]
-        if len(candidates) == 1 and link.is_next(part, other):
-            best: JoinedItem | None = candidates[0]
-        else:
-            best = self._nearest(part, list(self._in_this_lap(part, candidates)))
-        if best and self._identity.lead(self._links[part.sensor][best.first.sensor], part, best.first) < _HALF:
-            return best, True
-        if math.isfinite(part.marks[TIME] - other.marks[TIME]):
-            return (best if math.isnan(link.lag(TIME)) else self._by_clock(part, TIME)), True
-        if best or link.state.backlog or self._sensors[part.sensor].missed < ABSENT_AFTER:
-            return best, False
-        return self._by_clock(part, ARRIVAL), True
-
-    def _in_this_lap(self, part: Part, candidates: list[JoinedItem]) -> Iterator[JoinedItem]:
-        """Those that lie within half a lap of where the sensor's last pair leaves it."""
-        laps = self._identity.laps
-        for item in candidates[:]:
-            other = item.first
-            link, side = self._links[part.sensor][other.sensor], other.sensor > part.sensor
-            anchor, own = link.state.anchor[side], link.state.anchor[not side]
-            drift = laps(anchor, other) - laps(own, part)
-            if other.number > anchor.number:
-                following = next(self.items.leftovers(other.sensor, part.sensor, anchor.number + 1, other.number), None)
-                if drift >= _HALF and following and not laps(following[1], other) < _HALF:
-                    if drift > 2 and len(item.parts) == 2:
-                        return
-                    continue
-                # A sensor upstream may have been away, and a running line shows that.
-                is_back = not side and other.marks[ARRIVAL] > anchor.marks[ARRIVAL]
-                if not drift <= -_HALF or (is_back and not self._identity.lead(link, part, other) >= _HALF):
-                    yield item
-            elif drift <= -_HALF:
-                if item.decided < math.inf:
-                    self.items.forget(item)
-            elif not drift and (
-                item.decided < math.inf or (side and link.state.pairs > ABSENT_AFTER and not link.state.depth)
-            ):
-                # It is late, or else keys come round and have not shown it yet. Then another sensor will see it too.
-                part.is_echo = True
-                link.count_overtaking(anchor.number - other.number)
-            else:
-                yield item
-
-    def _nearest(self, part: Part, items: list[JoinedItem]) -> JoinedItem | None:
-        """A key that waits twice has been misread once. Unless the marks show which, the item is in doubt."""
-        if len(items) < 2:
-            return items[0] if items else None
-
-        def misfit(item: JoinedItem) -> tuple[float, bool, bool]:
-            other = item.first
-            link = self._links[part.sensor][other.sensor]
-            is_passed = other.number <= link.state.anchor[other.sensor > part.sensor].number
-            return (
-                self._identity.distance(part, other),
-                is_passed or item.decided < math.inf,
-                not link.fits(part, other),
-            )
-
-        oldest, laps = items[0].first, self._identity.laps
-        items = [item for item in items if item.first.sensor != oldest.sensor or laps(oldest, item.first) < _HALF]
-        best, *rest = sorted(items, key=misfit)
-        if rest and not self._by_position and misfit(rest[0]) == misfit(best):
-            is_next = self._links[part.sensor][best.first.sensor].is_next(part, best.first)
-            best.is_doubtful |= not (is_next and rest[0].first.is_echo)
-        return best
-
-    def _by_clock(self, part: Part, mark: int) -> JoinedItem | None:
-        """The item of whichever lap that has the usual lag, within a quarter of a lap."""
-        best, least = None, 0.25
-        for item in self._identity.candidates(part) or ():
-            other = item.first
-            link, latest = self._links[part.sensor][other.sensor], self._sensors[other.sensor].latest or other
-            start = link.state.proven[other.sensor > part.sensor]
-            seconds = latest.marks[mark] - start.marks[mark]
-            pace = self._identity.laps(start, latest) / seconds if seconds > 0 else math.nan
-            surprise = link.surprise(part, other, link.lag(mark), mark) * pace
-            if abs(surprise) < least and not (
-                best and self._identity.distance(part, other) >= self._distance(part, best)
-            ):
-                best = item
-            elif surprise < -1 and len(item.parts) == 2:
-                break
-        return best
-
-    def _distance(self, part: Part, item: JoinedItem) -> float:
-        return self._identity.distance(part, next(each for each in item.parts if each and each.sensor != part.sensor))
-
     def _displace(self, link: Link, part: Part, chosen: JoinedItem | None) -> JoinedItem | None:
         """A held item takes a nearer part, or a second with its key. The one that it had is then alone."""
         for hold in link.state.held:
             item = self.items.get(hold.serial)
             assert item
-            present, distance = item.parts[part.sensor], self._distance(part, item)
+            present, distance = item.parts[part.sensor], self._chooser.distance(part, item)
             assert present
-            if distance == math.inf or self._identity.laps(present, part) >= _HALF:
+            if distance == math.inf or self._identity.laps(present, part) >= HALF_A_LAP:
                 continue
-            to_beat = min(self._distance(present, item), self._distance(part, chosen) if chosen else math.inf)
+            to_beat = min(
+                self._chooser.distance(present, item), self._chooser.distance(part, chosen) if chosen else math.inf
+            )
             if self._by_position and distance >= to_beat:
                 continue
             self._take_out(item, present)
@@ -299,11 +221,11 @@ class Aligner:
         is_near_a_gap = bool(skipped) or state.probation > 0 or 0 < state.last_gap >= state.pairs - _PROBATION
         is_unusual = is_near_a_gap or surprise > state.spacing / 2
         is_misplaced = is_loose and is_unusual and (state.mark == TRAVEL or state.probation > 0)
-        is_misplaced |= is_loose and abs(has_leapt) >= _HALF and not state.backlog
+        is_misplaced |= is_loose and abs(has_leapt) >= HALF_A_LAP and not state.backlog
         is_confirmed = surprise <= link.margin and not any(
             link.fits(part, down if part.sensor == up.sensor else up) for part in skipped
         )
-        is_clear = not skipped or is_confirmed or not link.is_orderly
+        is_clear = not skipped or is_confirmed or link.is_shuffled
         if self._by_position:
             is_clear = is_tight or (surprise <= link.margin and math.isnan(state.spacing))
         if item.decided == math.inf and (is_misplaced or not is_clear):
@@ -344,7 +266,7 @@ class Aligner:
                 self._release(link, hold, item)
                 continue
             hold.is_suspect = True
-            hold.is_misplaced |= max(self._identity.laps(up, first), self._identity.laps(down, second)) >= _HALF
+            hold.is_misplaced |= max(self._identity.laps(up, first), self._identity.laps(down, second)) >= HALF_A_LAP
             if not (self._by_position or self._is_left_over(link, hold) or hold.is_misplaced):
                 link.count_overtaking(max(first.number - up.number, second.number - down.number))
                 link.state.held.remove(hold)
@@ -431,7 +353,7 @@ class Aligner:
         if not (backlog and backlog.level_at is not None and (latest := self._sensors[backlog.sensor].latest)):
             return False
         (paired,) = (part for part in link.state.anchor if part.sensor == backlog.sensor)
-        return latest.marks[ARRIVAL] <= quiet_since and not self._identity.laps(paired, latest) >= _HALF
+        return latest.marks[ARRIVAL] <= quiet_since and not self._identity.laps(paired, latest) >= HALF_A_LAP
 
     def _end_backlog(self, link: Link) -> None:
         backlog, link.state.backlog = link.state.backlog, None
@@ -469,7 +391,7 @@ class Aligner:
         for alone in list(map(items.begin, parts)):
             items.forget(alone)
             own = alone.first
-            if found := self._by_clock(own, ARRIVAL):
+            if found := self._chooser.by_clock(own, ARRIVAL):
                 self._pair(found, own, is_proven=True)
             else:
                 items.begin(own)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import repeat
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from beltwise.stream.pipeline.sensor_news import Reporter, SensorNews
 from beltwise.stream.pipeline.source import SourceState
 from beltwise.stream.stamps import seconds_of
 
+_NO_STAMP = {None, ""}
 _TOLERANCES_TO_A_RESET = 10
 """A belt rolls back by less, or by less than lies between its sensors."""
 
@@ -130,10 +132,11 @@ class Assembler:
 
     def stamps(self, items: Sequence[JoinedItem], name: str) -> list[Any]:
         """Their keys, times or contexts: each from the first sensor on the belt that gave one."""
-        found: list[Any] = [None] * len(items)
-        for place in range(len(self._sensors)):
+        stamp_of = attrgetter(name)
+        found = [(part := item.parts[0]) and stamp_of(part) for item in items]
+        for place in range(1, len(self._sensors)):
             found = [
-                known if known is not None and known != "" else getattr(item.parts[place], name, None)
+                known if known not in _NO_STAMP else (part := item.parts[place]) and stamp_of(part)
                 for known, item in zip(found, items, strict=True)
             ]
         return found
@@ -143,7 +146,8 @@ class Assembler:
         offsets = [sensor.offset for sensor in self._sensors.values()]
         fronts: list[Any] = [None] * len(items)
         backs, travels = fronts[:], [math.nan] * len(items)
-        for at, item in enumerate(items):
+        has_positions = any(not math.isnan(each.odometer.reading) for each in self.state.sensors.values())
+        for at, item in enumerate(items if has_positions else ()):
             front, length = None, 0.0
             for part in item.parts:
                 if part and part.travel == part.travel:

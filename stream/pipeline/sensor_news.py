@@ -44,6 +44,7 @@ class Reporter:
         self._names = list(join.features)
         self._sensors = [state.sensors[name] for name in self._names]
         self._tolerance = join.tolerance if join.by == "position" else None
+        self._unmatched = "unmatched", join.source
         self.ready: list[JoinedItem | SensorNews] = []
 
     def trouble(self, count: str, sensor: int | None = None) -> None:
@@ -74,7 +75,7 @@ class Reporter:
                     self._counts["sensors_absent"] += 1
                     said = f"{ABSENT_AFTER} items in a row have had no part from it; check the sensor, and the join"
                     self.ready.append(SensorNews(self._names[at], "absent", said))
-        if is_alone or self._said:
+        if is_alone or self._unmatched in self._said:
             self._note_unmatched()
 
     def _note_unmatched(self) -> None:

@@ -89,6 +89,19 @@ class WaitingItems:
             if sensor.missed:
                 self._reporter.note_return(at)
 
+    def complete(self, item: JoinedItem, part: Part) -> None:
+        """Add the last of two parts, to an item in no doubt, and decide it. Nothing of it need be remembered."""
+        at, first, sensor = part.sensor, item.first, self.sensors[part.sensor]
+        self._stop_owing(item, at)
+        item.parts[at], item.lacking = part, 0
+        del self.sequences[first.sensor][first.number], self.sensors[first.sensor].waiting[item.serial]
+        self.count -= 1
+        if item.serial > sensor.joined:
+            sensor.joined = item.serial
+            if sensor.missed:
+                self._reporter.note_return(at)
+        self._reporter.hand_over(item)
+
     def take_out(self, item: JoinedItem, part: Part) -> None:
         """The part is another object's after all. The item must have a second one."""
         self._unfile(item)

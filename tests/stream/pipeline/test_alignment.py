@@ -132,6 +132,10 @@ def test_items_may_overtake_each_other(way, share, arrival):
     assert not Line(way, overtaking=share, **arrival).outcome(0)
 
 
+def test_a_misread_key_is_found_among_items_that_overtake():
+    assert not faults_in(Line("key", overtaking=0.1, misread=0.03).outcome(0))
+
+
 @each_arrival
 def test_slip_beyond_the_tolerance_brings_the_fallback_while_it_lasts(arrival):
     found = Line("position", slip=45, **arrival).outcome(0)
