@@ -18,6 +18,8 @@ from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError, listing
 from beltwise.stream.tables.cells import guarded
 
+_BYTES_IN_MEMORY = 1 << 26
+
 
 class Writer(Protocol):
     def write(self, columns: Mapping[str, Values]) -> None:
@@ -79,11 +81,16 @@ class _ParquetWriter(Writer):
 
 
 def write_scratch(path: Path, chunks: Iterable[Mapping[str, Values | pl.Series]]) -> None:
-    """Arrow for this process alone, so it is neither packed nor synced. The chunks wait beside it."""
+    """Arrow for this process alone, so it is neither packed nor synced. Later chunks wait beside it."""
     parts = []
-    for at, columns in enumerate(chunks):
-        _frame(columns).write_ipc(part := path.with_suffix(f".{at}"))
-        parts.append(pl.scan_ipc(part, glob=False))
+    size = 0.0
+    for at, frame in enumerate(map(_frame, chunks)):
+        size += frame.estimated_size()
+        if size <= _BYTES_IN_MEMORY:
+            parts.append(frame.lazy())
+        else:
+            frame.write_ipc(part := path.with_suffix(f".{at}"))
+            parts.append(pl.scan_ipc(part, glob=False))
     pl.concat(parts).sink_ipc(path, compression="uncompressed")
 
 

@@ -137,6 +137,13 @@ def test_bad_quality_and_text_are_missing_and_said(frames, caplog):
     assert table["mode"].to_list() == ["auto"] * 20 + ["manual"] * 40
 
 
+def test_frames_that_outgrow_memory_are_the_same(frames, monkeypatch):
+    whole, _ = frames(PLAIN)
+    monkeypatch.setattr("beltwise.stream.history.frames._READINGS_AT_ONCE", 7)
+    monkeypatch.setattr("beltwise.stream.tables.writing._BYTES_IN_MEMORY", 1000)
+    assert frames(PLAIN)[0].equals(whole)
+
+
 def test_a_switch_has_two_words(frames):
     words = [("pump", "Running", 0), ("pump", "Stopped", 300), ("mode", "Off", 0), ("mode", "Auto", 200)]
     rows = PLAIN.with_columns(pl.col("value").cast(pl.String))
