@@ -198,6 +198,12 @@ def test_frames_that_the_broker_has_kept_miss_their_deadline(
     assert set(keys(plant)) == {70}
 
 
+def test_a_bridge_that_feeds_another_actuator_warns_of_the_deadline(serve, broker, bridge_thread, until, caplog):
+    serve(line={"deadline": {"seconds": 1}})
+    bridge_thread(mqtt={"url": broker.start().url, "frames": WAYS["frames"]})
+    until(lambda: 'Set deadline.counted_from = "time"' in caplog.text)
+
+
 def test_a_bridge_that_may_not_subscribe_is_not_alive(serve, broker, bridge_thread, until, tmp_path):
     serve()
     rights, port = {"publishClientSend": True, "subscribe": False}, spare_port()
