@@ -13,6 +13,9 @@ from beltwise.detectors.flags import Flag
 from beltwise.detectors.segmenters.interface import Background, SegmentingT, Segments, Setup
 from beltwise.detectors.segmenters.open_item import OpenItem, whole_items
 
+_EMPTY_FRAMES_OF_AN_OBJECT = 2
+"""A sensor that sends only while it sees an object may still send an empty frame at either edge of it."""
+
 
 class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
     """Cuts one source's frames into items. Its fields are all of its state, and snapshots store them under its tag.
@@ -26,10 +29,10 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
     item: OpenItem | None = None
     lacks_beginning: bool = field(default=False, name="headless")
     """Frames were lost or an item was cut short just now, so an item that begins next may lack its beginning."""
-    has_seen_a_border: bool = False
-    """The source has sent an empty belt, or `end`. Where items are named, that was since the latest item."""
+    borders: int = 0
+    """Empty frames and `end`s that no item accounts for. If there are any, the source shows where its items end."""
     ends_in_silence: bool = False
-    """The latest item got no frame after a silence, so this source may end its items in that way."""
+    """The latest item that met a silence had ended there, so this source may end its items in that way."""
 
     @property
     def is_busy(self) -> bool:
@@ -37,7 +40,7 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
 
     @property
     def frames_held(self) -> int:
-        return self.item.length if self.item and not self.item.decided else 0
+        return self.item.length if self.item and self.item.pieces else 0
 
     def feed(self, block: Block, setup: Setup[SegmentingT]) -> Segments:
         """The block may be empty. The items must be the same however the frames are divided into blocks."""
@@ -56,17 +59,19 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         yield from self.catch_up(setup)
         if not (item := self.item):
             return
-        item.paused_at = item.length
+        item.paused_at = item.paused_at or item.length
         if item.presumed_rest:  # this source may send only while it sees an object
-            self.has_seen_a_border = False
+            self.borders = min(self.borders, 0)
             setup.counts["items_maybe_split"] += 1
-        expects_an_end = (self.has_seen_a_border or not self.items_are_named) and not self.ends_in_silence
-        if expects_an_end or item.presumed_rest:
+        expects_an_end = (self.borders > 0 or not self.items_are_named) and not self.ends_in_silence
+        if item.presumed_rest or (expects_an_end and not item.decided):
             yield from item.cut_short(Flag.GAP)
+        elif item.decided:
+            yield from item.review(setup)
         elif item.length < setup.settings.min_frames:
             yield from self.finish(setup)
-        elif not item.decided:
-            yield from item.decide(item.length)
+        else:
+            yield from item.decide_for_now(setup)
 
     def finish(self, setup: Setup[SegmentingT]) -> Segments:
         """No more frames are to be waited for. If more of the open item comes after all, that rest is flagged."""
@@ -109,7 +114,7 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
 
     def after_end(self, fresh: "AnySegmenter") -> "AnySegmenter":
         """The one that goes on after the source's `end`, which has closed the open item."""
-        fresh.has_seen_a_border = True
+        fresh.borders = 1
         fresh.ends_in_silence = self.ends_in_silence
         return fresh
 
@@ -132,6 +137,7 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         for start, stop, is_item in zip(edges[1:], edges[2:-1], inside[1:], strict=False):
             if is_item and stop - start in usual_lengths and not self.lacks_beginning:
                 whole.append((start, stop - start))
+                self._account_for_an_item()
             elif is_item or self.lacks_beginning:
                 yield from whole_items(block, whole, setup)
                 whole = []
@@ -139,14 +145,9 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
                 yield from self.close_item(setup)
             else:
                 between += stop - start
+                self.borders += stop - start
         if whole:
             yield from whole_items(block, whole, setup)
-        if len(inside) > 2:  # as if each of those runs had been taken by itself
-            self.ends_in_silence = self.ends_in_silence and not any(inside[1:-1])
-            if self.items_are_named:
-                self.has_seen_a_border = not inside[-2]
-            elif not self.has_seen_a_border:
-                self.has_seen_a_border = not all(inside[1:-1])
         setup.counts["frames_between_items"] += between
         yield from self.take_run(block, edges[-2], edges[-1], inside[-1], setup)
 
@@ -158,7 +159,7 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         if not inside:
             setup.counts["frames_between_items"] += stop - start
             closed = self.close_item(setup)
-            self.has_seen_a_border = True
+            self.borders += stop - start
             return closed
         if self.item is None:
             self.item = OpenItem(block.head(start, setup.stride), setup.uptime, lacks_beginning * Flag.GAP.value)
@@ -168,10 +169,14 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         item, self.item = self.item, None
         if not item:
             return ()
-        self.ends_in_silence = item.paused_at == item.length
-        if self.items_are_named:
-            self.has_seen_a_border = False
+        if item.paused_at:
+            self.ends_in_silence = item.paused_at == item.length
+        self._account_for_an_item()
         return item.close(setup)
+
+    def _account_for_an_item(self) -> None:
+        """Named items need no border, so only one since the latest of them counts."""
+        self.borders = 0 if self.items_are_named else self.borders - _EMPTY_FRAMES_OF_AN_OBJECT
 
 
 AnySegmenter: TypeAlias = Segmenter[Any]

@@ -40,6 +40,10 @@ def _confident_lengths(
     return list(found.tolist())
 
 
+def _passes(frames: Floats, setup: Setup[Any]) -> bool:
+    return setup.preview is None or bool(setup.preview.judge(frames, np.array([0, len(frames)]))[1][0])
+
+
 def whole_items(block: Block, items: list[tuple[int, int]], setup: Setup[Any]) -> Segments:
     """Items, as (start, length), that lie within the block and need no flag. Most are such, and need no `OpenItem`."""
     settings: Segmenting = setup.settings
@@ -73,12 +77,13 @@ class OpenItem(Struct):
     last: int = 0
     length: int = 0
     pieces: list[Floats] = field(default_factory=list)
+    """Its frames, until it is decided for good."""
     decided: bool = False
     last_position: Stamp = None
     paused_at: int = 0
-    """Its length at the latest silence."""
+    """Its length at the first silence."""
     presumed_rest: Block | None = None
-    """The first frame after that silence, if nothing proved it to be of this item. The item's end will."""
+    """The first frame after a silence, if nothing proved it to be of this item. The item's end will."""
 
     def extend(self, block: Block, start: int, stop: int, setup: Setup[Any]) -> Segments:
         """Add these rows. Gives the item, if it is to be decided now."""
@@ -88,6 +93,8 @@ class OpenItem(Struct):
         segments: Segments = ()
         if self.decided:
             setup.counts["frames_after_decision"] += stop - start
+            if self.pieces and (room := (setup.settings.decision_frames or setup.settings.max_frames) - before) > 0:
+                self.pieces.append(block.x[start:stop][:room].copy())
         elif kept := self._gather(block.x[start:stop], before, setup):
             if kept > before:
                 self.last = block.seq + (start + kept - before) * setup.stride - 1
@@ -126,9 +133,30 @@ class OpenItem(Struct):
         self.decided = True
         return [Item(self.head.reframed(frames[:length], self.head.seq), self.last, self.flags, 1, self.last_position)]
 
+    def decide_for_now(self, setup: Setup[Any]) -> Segments:
+        """Decide it on what has come, which may be all of it. If it passes, its frames are kept for a `review`."""
+        frames = np.concatenate(self.pieces)
+        decided = self.decide(self.length)
+        if not self.flags and _passes(frames, setup):
+            self.pieces = [frames]
+        return decided
+
+    def review(self, setup: Setup[Any]) -> Segments:
+        """If more has come of an item that passed, and it would no longer pass, it gets the fallback after all."""
+        if len(self.pieces) < 2:
+            return ()
+        self.pieces = [np.concatenate(self.pieces)]
+        if _passes(self.pieces[0], setup):
+            return ()
+        setup.counts["items_recalled"] += 1
+        self.flags |= Flag.GAP.value
+        return self.decide(self.length)
+
     def cut_short(self, flag: Flag) -> Segments:
         """Decide it now. It stays open, so that its rest is not taken for another item."""
-        if self.decided:  # a rest whose end does not show may be another object, which must not go undecided
+        if self.decided and (self.presumed_rest or len(self.pieces) < 2):  # or else a review is due, and cannot wait
+            self.pieces = []
+            # A rest whose end does not show may be another object, which must not go undecided.
             rest, self.presumed_rest = self.presumed_rest, None
             return [Item(rest, self.last, flag.value, 1, self.last_position)] if rest else ()
         self.flags |= flag.value
@@ -144,7 +172,8 @@ class OpenItem(Struct):
     def close(self, setup: Setup[Any]) -> Segments:
         assert self.head.seq is not None
         if self.decided:
-            return [Ended(self.head.seq, self.last)] if setup.settings.reports_ends else ()
+            ended = [Ended(self.head.seq, self.last)] if setup.settings.reports_ends else []
+            return [*self.review(setup), *ended]
         if self.length >= setup.settings.min_frames or self.flags:  # lost frames may be why it is short
             return self.decide(self.length)
         setup.counts["items_too_short"] += 1

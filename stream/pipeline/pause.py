@@ -23,11 +23,13 @@ class Pause(Struct):
 
     def hides_a_border(self, block: Block, item: OpenItem, settings: Segmenting) -> bool | None:
         """Whether another object may have begun in the silence, by the block that ends it. None if nothing tells."""
+        waited = seconds_of(first_of(block.time)) - self.time
+        if 0 < waited < settings.silence_seconds:
+            return False  # only the link has stalled
         if (has_moved := _has_moved_on(item, first_of(block.position))) is not None:
             return has_moved
-        waited = seconds_of(first_of(block.time)) - self.time
-        if 0 < waited < settings.silence_seconds or settings.needs_markers:
-            return False  # only the link has stalled, or a new object would have had its mark
+        if settings.needs_markers:
+            return False  # a new object would have had its mark
         # A sensor that was out for a while may now see another object, which only a key would tell.
         return True if waited >= settings.silence_seconds and settings.finds_objects else None
 

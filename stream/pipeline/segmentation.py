@@ -283,7 +283,7 @@ class SegmentationStage:
         frame = first_frame(source, block, plan, plan)
         goes_on = source.segmenter.goes_on_in(frame, self._setup)
         hides_a_border = pause.hides_a_border(block, item, plan.segmenting)
-        if hides_a_border is None and (source.segmenter.has_seen_a_border or pause.is_a_stop):
+        if hides_a_border is None and (source.segmenter.borders > 0 or pause.is_a_stop):
             item.presumed_rest = frame.copied()
             hides_a_border = False
         if hides_a_border is not False:

@@ -18,7 +18,7 @@ _Reading: TypeAlias = tuple[str, str, dict[str, str], float]
 COUNTS = (
     *("frames", "items", "labels", "labels_chosen", "labels_learnt", "labels_corrected", "samples", "references"),
     *("items_audited", "items_never_labelled", "frames_between_items", "frames_after_decision", "items_too_short"),
-    *("items_resumed", "items_maybe_split", "journal_shortfalls"),
+    *("items_resumed", "items_recalled", "items_maybe_split", "journal_shortfalls"),
     *("frames_without_key", "frames_lost", "frames_before_joining", "frames_repeated", "restarts", "times_backwards"),
     *("disconnections", "silences", "handshakes_failed", "sources_forgotten", "contexts_unknown"),
     *("channels_stuck", "channels_silent", "channels_saturated", "channels_unrelated"),

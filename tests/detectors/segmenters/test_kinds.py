@@ -30,7 +30,7 @@ def test_settings_and_state_are_stored_under_their_released_names(table, tag, fi
     segmenter = feed.segmenter.start()
     stored = msgspec.msgpack.decode(pack(segmenter))
     assert stored["type"] == tag
-    assert stored.keys() == {"type", "item", "headless", "has_seen_a_border", "ends_in_silence", *fields}
+    assert stored.keys() == {"type", "item", "headless", "borders", "ends_in_silence", *fields}
     assert unpack(pack(segmenter), StoredSegmenter) == segmenter
 
 

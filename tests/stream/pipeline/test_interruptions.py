@@ -42,6 +42,11 @@ ONE_OBJECT = {
         [(0, 0), (1, 2, "gap")],
     ),
     "keys with blanks": ("key", [([0, 5], {"key": ["", "a"]}), SILENCE, ([9, 9], A)], [(1, 1, "gap")]),
+    "a link that stalled, and a coarse encoder": (
+        "gate",
+        [([5, 5], {"position": [0, 1], "time": 1}), SILENCE, ([9, 9], {"position": 8, "time": 1.1})],
+        [(0, 1, "gap")],
+    ),
     "starts": ("trigger", [([5, 5], {"start": True}), SILENCE, [9, 9]], [(0, 1)]),
 }
 
@@ -85,7 +90,7 @@ def test_what_may_be_another_object_gets_the_fallback(line, case):
         ("key", [([5], A | {"end": True}), ([5, 5], {"key": ["b", "c"]}), SILENCE], [(0, 0), (1, 1), (2, 2)]),
         ("trigger", [([5, 5], {"start": True}), SILENCE, ([5], {"start": True}), SILENCE], [(0, 1), (2, 2)]),
         ("gate", [[0, 5], SILENCE] * 3, [(1, 1, "gap"), (3, 3), (5, 5)]),
-        ("gate", [[0, 5], SILENCE, [0, 5, 0, 5], SILENCE], [(1, 1, "gap"), (3, 3), (5, 5, "gap")]),
+        ("gate", [[0, 5], SILENCE, [0, 5, 0, 5], SILENCE], [(1, 1, "gap"), (3, 3), (5, 5)]),
         ("gate", [[0, 5], SILENCE, ([5, 0], {"seq": 90})], [(1, 1, "gap"), (90, 90, "gap")]),
     ],
 )
@@ -105,6 +110,20 @@ def test_an_object_that_follows_a_stop_is_not_taken_for_the_rest_of_the_last(lin
     pipeline.push([[5], [5]], time=times[0])
     pipeline.process([Stop(resumes=True)])
     assert play(pipeline, ([5, 5], {"time": times[1]}), SILENCE)[0] == [(2, 3, "gap")]
+
+
+def test_an_empty_frame_at_an_objects_edge_does_not_show_that_the_sensor_watches_the_belt(line):
+    decided, _ = play(line(), [5, 0], SILENCE, [5, 5], SILENCE, [9, 0])
+    assert [first for first, *_ in decided] == [0, 2, 4]
+
+
+@pytest.mark.parametrize("then", [[([], {"end": True})], [SILENCE], [([5], B)]])
+@pytest.mark.parametrize(("rest", "recalled"), [([5, 5], []), ([12, 12], [(0, 2, "gap")])])
+def test_an_object_that_passed_on_its_beginning_is_recalled_if_all_of_it_would_not(line, then, rest, recalled):
+    pipeline = line("key", {"policy": {"target": "high", "prior": 0.3, "miss": 1, "false_alarm": 1}})
+    decided, counts = play(pipeline, ([5], A | {"time": 1}), SILENCE, (rest, A | {"time": 1.1}), *then)
+    assert [each for each in decided if each[0] == 0] == [(0, 0), *recalled]
+    assert counts["items_recalled"] == len(recalled)
 
 
 def test_a_paused_source_needs_no_ticks(line):
