@@ -149,7 +149,8 @@ class Pipeline:
     def is_waiting(self) -> bool:
         """Whether a tick could decide an open item, or take a queued label further."""
         router = self._router
-        return router.segmentation.next_due < math.inf or bool(self.state.queued_labels) or router.join.is_waiting
+        has_open_item = router.segmentation.timeouts.next_due < math.inf
+        return has_open_item or bool(self.state.queued_labels) or router.join.is_waiting
 
     @property
     def seconds_to_next_frame(self) -> float:

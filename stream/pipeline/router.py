@@ -89,7 +89,7 @@ class LogRouter:
         elif isinstance(entry, Actuation):
             self._outputs += take_report(entry, self._state, self._layout(), self._counts, self.labels.listener)
         elif isinstance(entry, Stop) and entry.resumes:
-            self.segmentation.suspend()
+            self.segmentation.timeouts.suspend()
         elif isinstance(entry, Stop):
             self._finish()
         elif isinstance(entry, Shortfall):
@@ -110,7 +110,7 @@ class LogRouter:
         self.labels.work()
         for stage in self._frame_makers:
             stage.tick()
-        self.segmentation.decide_due()
+        self.segmentation.timeouts.decide_due()
         self.segmentation.annunciator.end_shelves()
 
     def _finish(self) -> None:

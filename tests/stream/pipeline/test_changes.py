@@ -10,7 +10,13 @@ from beltwise.stream.log import Block, Configure, Labelling, Sample, Stop
 from beltwise.stream.outputs import Refusal
 
 GATE = {"kind": "gate", "channel": "x", "on": 3, "off": 2}
-CUTTERS = [{"kind": "key"}, GATE, GATE | {"on": 4, "silence": 9}, {"kind": "trigger"}, {"kind": "key", "max_frames": 9}]
+SEGMENTERS = [
+    {"kind": "key"},
+    GATE,
+    GATE | {"on": 4, "silence": 9},
+    {"kind": "trigger"},
+    {"kind": "key", "max_frames": 9},
+]
 
 
 def model_of(*features):
@@ -23,8 +29,8 @@ def outcomes(decisions):
     return [(each["first"], each["last"], each["class"], *each["flags"]) for each in decisions]
 
 
-@pytest.mark.parametrize("after", CUTTERS)
-@pytest.mark.parametrize("before", CUTTERS)
+@pytest.mark.parametrize("after", SEGMENTERS)
+@pytest.mark.parametrize("before", SEGMENTERS)
 def test_an_open_item_goes_on_under_another_segmenter(line, before, after):
     pipeline = beltwise.Pipeline(line.model, segmenter=before)
     decisions = pipeline.push([6, 6], key="a", start=True) + pipeline.configure(segmenter=after)
@@ -32,7 +38,7 @@ def test_an_open_item_goes_on_under_another_segmenter(line, before, after):
     assert outcomes(decisions) == [(0, 4, "high")]
 
 
-@pytest.mark.parametrize("segmenter", CUTTERS)
+@pytest.mark.parametrize("segmenter", SEGMENTERS)
 def test_an_item_that_a_restart_cuts_gets_the_fallback_once(line, segmenter):
     pipeline = beltwise.Pipeline(line.model, segmenter=segmenter)
     pipeline.push([6, 6], key="a", start=True)
