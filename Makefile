@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/core.installed
 	$(BIN)/beltwise demo
 
+# The tests start hundreds of processes, which all need the same bytecode.
 test: lint
-	$(BIN)/pytest -n auto
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -n auto --dist worksteal
 
 # Ray probes cloud addresses when it starts, so it gets a network of its own, with only loopback.
 test-cluster: .venv/test.installed
