@@ -78,6 +78,7 @@ class Audit:
         missing, unlearnt = (sent - decided).total(), labels - counts["labels_learnt"]
         was_harmed = bool(tally["files damaged"])
         sizes = {"frames": sent.total(), "labels": labels, "outputs no longer in the journal": dropped}
+        sizes["bytes in bulk files at the end"] = sum(path.stat().st_size for path in self._line.state.glob("*.bulk"))
         sizes |= {"decisions lost to damage, and told": min(missing, lost)} if was_harmed else {}
         faults = {
             "frames without a decision, beyond what damage took": max(missing - lost * was_harmed, 0),

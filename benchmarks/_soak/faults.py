@@ -1,6 +1,7 @@
 """A seeded mix of faults. Each round ends with a kill of the service."""
 
 import json
+import os
 import random
 import sys
 import time
@@ -73,6 +74,24 @@ class Faults:
         line.await_progress()
 
     def damage_a_file(self):
+        def choose(state):
+            stored = [state / name for name in ("journal.db", "journal.db-wal", "journal.db-wal", "journal.watermark")]
+            return self._rng.choice([*stored, self._one_of(sorted(state.glob("*.snapshot")))])
+
+        self._damage(choose, [self._flip_a_bit, self._flip_a_bit, Path.unlink, lambda path: path.write_bytes(b"")])
+
+    def damage_a_bulk_file(self):
+        """One of the last two, which a restart or the actuator is likely to need."""
+
+        def choose(state):
+            filled = [path for path in state.glob("*.bulk") if path.stat().st_size]
+            return self._one_of(sorted(filled, key=lambda path: path.stat().st_mtime_ns)[-2:])
+
+        self._line.wait_until(lambda: any(self._line.state.glob("*.bulk")))
+        self._damage(choose, [self._flip_a_bit, self._cut_short, Path.unlink])
+        self._tally["bulk files among the damaged"] += 1
+
+    def _damage(self, choose, harms):
         """The actuator is away for a moment first, so that there are decisions to lose."""
         line, rng = self._line, self._rng
         line.await_progress()  # a sensor that resends frames of a lost log gets them decided again
@@ -80,9 +99,8 @@ class Faults:
         self.pause(0.1)
         line.kill("service")
         self._audit.read_journal()
-        stored = [line.state / name for name in ("journal.db", "journal.db-wal", "journal.db-wal", "journal.watermark")]
-        path = rng.choice([*stored, self._one_of(sorted(line.state.glob("*.snapshot")))])
-        rng.choice([self._flip_a_bit, self._flip_a_bit, Path.unlink, lambda path: path.write_bytes(b"")])(path)
+        path = choose(line.state)
+        rng.choice(harms)(path)
         line.may_be_damaged = True
         self._tally["files damaged"] += 1
         line.start("service")
@@ -94,6 +112,9 @@ class Faults:
         content = np.fromfile(path, np.uint8)
         content[self._one_of(np.flatnonzero(content))] ^= 1 << self._rng.randrange(8)
         content.tofile(path)
+
+    def _cut_short(self, path):
+        os.truncate(path, self._one_of(range(path.stat().st_size)))
 
     def _one_of(self, many):
         """`choice` would let their number, which differs from run to run, change all later draws."""
@@ -112,7 +133,8 @@ class Faults:
 
 def _batter(line, faults, kills, rng, damage):
     kinds = [faults.kill_a_sensor, faults.kill_the_actuator, faults.kill_while_starting, faults.restart]
-    kinds += [faults.cut_the_cable, faults.fill_the_disk, *[faults.damage_a_file] * (3 * damage)]
+    kinds += [faults.cut_the_cable, faults.fill_the_disk]
+    kinds += [faults.damage_a_file, faults.damage_a_file, faults.damage_a_bulk_file] * damage
     for first in range(0, kills, _ROUNDS_A_DECK):
         rounds = min(_ROUNDS_A_DECK, kills - first)
         deck = kinds + [None] * (rounds - len(kinds))

@@ -13,12 +13,15 @@ import beltwise
 from beltwise import cli
 from beltwise.plant import launch  # noqa: F401, so that no fork has to import it
 from beltwise.stream.service import service
+from beltwise.stream.service.journalling import journal
 from beltwise.stream.service.warming import warm_up
 from benchmarks._soak import clients
 from benchmarks._soak.site import ENDPOINT, cross_the_cable
 
 _forking = multiprocessing.get_context("fork")
 _NEEDS_A_PERSON = 2
+_LARGE_COMMIT_BYTES = 1500
+"""A few blocks. So the faults meet commits to bulk files as often as others, without megabytes to audit."""
 _CLIENTS = {
     "actuator": clients.act,
     "visitor": clients.visit,
@@ -59,6 +62,7 @@ class Line:
         )
         warm_up(beltwise.Pipeline(model))
         service._SECONDS_TO_DRAIN = 0.1  # the sensors never pause, so a clean stop would take all of its 3 s
+        journal._LEAST_BULK = _LARGE_COMMIT_BYTES
 
     @property
     def log(self):
