@@ -1,10 +1,12 @@
 """The round trip of one frame, and the time to start."""
 
+import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
@@ -115,15 +117,23 @@ def _first_decision(model):
         return time.perf_counter() - began
 
 
-def _starts(model):
-    def command(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+def _command(*arguments, **options):
+    return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True, **options)
 
-    bare, ours = best_seconds(command("-c", "import numpy, typer"), command("-m", "beltwise", "--help"))
+
+def _starts(model):
+    bare, ours = best_seconds(_command("-c", "import numpy, typer"), _command("-m", "beltwise", "--help"))
     yield '`python -c "import numpy, typer"`', bare
     yield "`beltwise --help`", ours
     for name, served in (("textbook", model), ("automatic", beltwise.fit(*_line.rows()))):
         yield f"`beltwise run` to the first decision, {name} model", min(_first_decision(served) for _ in range(3))
+
+
+def _first_and_second_demo():
+    with TemporaryDirectory() as no_kernels:
+        demo = _command("-m", "beltwise", "demo", env=os.environ | {"NUMBA_CACHE_DIR": no_kernels})
+        first, second = best_seconds(demo, demo, repeats=1)
+    return first, second, first / second
 
 
 def run():
@@ -131,3 +141,4 @@ def run():
     header = ["Path", "Median, us", "p99, us", "p99.9, us", "Median less the echo's, us"]
     print_table("Round trip of one frame", header, _round_trips(model) + _paced_trips(model))
     print_table("Start, with the kernels compiled", ["Work", "Seconds"], _starts(model))
+    print_table("`beltwise demo`", ["First, s", "Second, s", "Ratio"], [_first_and_second_demo()])
