@@ -31,8 +31,8 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
     """Frames were lost or an item was cut short just now, so an item that begins next may lack its beginning."""
     borders: int = 0
     """Empty frames and `end`s that no item accounts for. If there are any, the source shows where its items end."""
-    ends_in_silence: bool = False
-    """The latest item that met a silence had ended there, so this source may end its items in that way."""
+    silent_ends: int = 0
+    """How many items in a row, of those that met a silence, had ended there. A source may end its items in that way."""
 
     @property
     def is_busy(self) -> bool:
@@ -59,11 +59,11 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         yield from self.catch_up(setup)
         if not (item := self.item):
             return
-        item.paused_at = item.paused_at or item.length
+        item.note_silence()
         if item.presumed_rest:  # this source may send only while it sees an object
             self.borders = min(self.borders, 0)
             setup.counts["items_maybe_split"] += 1
-        expects_an_end = (self.borders > 0 or not self.items_are_named) and not self.ends_in_silence
+        expects_an_end = (self.borders > 0 or not self.items_are_named) and not self.silent_ends
         if item.presumed_rest or (expects_an_end and not item.decided):
             yield from item.cut_short(Flag.GAP)
         elif item.decided:
@@ -115,7 +115,7 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
     def after_end(self, fresh: "AnySegmenter") -> "AnySegmenter":
         """The one that goes on after the source's `end`, which has closed the open item."""
         fresh.borders = 1
-        fresh.ends_in_silence = self.ends_in_silence
+        fresh.silent_ends = self.silent_ends
         return fresh
 
     def take_runs(self, block: Block, edges: list[int], inside: list[bool], setup: Setup[SegmentingT]) -> Segments:
@@ -170,13 +170,13 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
         if not item:
             return ()
         if item.paused_at:
-            self.ends_in_silence = item.paused_at == item.length
+            self.silent_ends = self.silent_ends + 1 if item.paused_at == item.length else 0
         self._account_for_an_item()
         return item.close(setup)
 
     def _account_for_an_item(self) -> None:
         """Named items need no border, so only one since the latest of them counts."""
-        self.borders = 0 if self.items_are_named else self.borders - _EMPTY_FRAMES_OF_AN_OBJECT
+        self.borders = 0 if self.items_are_named else max(self.borders, 0) - _EMPTY_FRAMES_OF_AN_OBJECT
 
 
 AnySegmenter: TypeAlias = Segmenter[Any]

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from beltwise.detectors.block import Block, Stamp
-from beltwise.detectors.segmenters.base import Segmenter
+from beltwise.detectors.segmenters.base import AnySegmenter, Segmenter
 from beltwise.detectors.segmenters.interface import Notice, Segments, Setup
 from beltwise.detectors.segmenters.settings import Segmenting, TrainingItems
 
@@ -31,6 +31,8 @@ class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
 
     unfinished: Stamp = None
     """The key of an item that had to be decided before it ended."""
+    key_at_end: Stamp = None
+    """If the source has sent nothing since its `end`: the key that this closed, or a blank."""
 
     def feed(self, block: Block, setup: Setup[ByKey]) -> Segments:
         keys = block.key if isinstance(block.key, list) else [block.key] * len(block.x)
@@ -44,7 +46,7 @@ class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
         if self.item and self.item.head.key != keys[0]:
             yield from self.close_item(setup)
         self.lacks_beginning = keys[0] is not None and (self.lacks_beginning or keys[0] == self.unfinished)
-        self.unfinished = None
+        self.unfinished = self.key_at_end = None
         starts = [0, *(at for at, (before, key) in enumerate(pairwise(keys), 1) if key is None or key != before)]
         yield from self.take_runs(block, [*starts, len(keys)], [keys[at] != "" for at in starts], setup)
         if keys[-1] is None:
@@ -54,6 +56,18 @@ class KeySegmenter(Segmenter[ByKey], tag="ByKey"):
         if self.item:
             self.unfinished = self.item.head.key  # type: ignore[assignment]
         return self.close_item(setup)
+
+    def interrupt(self, lost: int | None, setup: Setup[ByKey]) -> Segments:
+        """A run that follows an `end` cuts no item, unless it has the same key: closing a sender also sends `end`."""
+        if lost is None and self.key_at_end is not None:
+            self.unfinished = self.key_at_end
+            return ()
+        return super().interrupt(lost, setup)
+
+    def after_end(self, fresh: AnySegmenter) -> AnySegmenter:
+        assert isinstance(fresh, KeySegmenter)
+        fresh.key_at_end = next(key for key in (self.unfinished, self.key_at_end, "") if key is not None)
+        return super().after_end(fresh)
 
     def bridges(self, lost: int, settings: ByKey) -> bool:
         return True

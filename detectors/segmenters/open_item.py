@@ -133,6 +133,9 @@ class OpenItem(Struct):
         self.decided = True
         return [Item(self.head.reframed(frames[:length], self.head.seq), self.last, self.flags, 1, self.last_position)]
 
+    def note_silence(self) -> None:
+        self.paused_at = self.paused_at or self.length
+
     def decide_for_now(self, setup: Setup[Any]) -> Segments:
         """Decide it on what has come, which may be all of it. If it passes, its frames are kept for a `review`."""
         frames = np.concatenate(self.pieces)

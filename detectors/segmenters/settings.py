@@ -40,7 +40,8 @@ class Segmenting(Settings):
     bridge: NonNegativeInt = 2
     """An item stays open across at most this many lost frames, or any number if it has a key. It is flagged."""
     silence: PositiveFloat | None = None
-    """Seconds without a frame after which a source's open item is decided. By default 2; an alarm waits for ever."""
+    """Seconds without a frame after which a source's open item is decided. By default 2, or more for a source
+    with a slower beat. An alarm waits for ever."""
     early_frames: Frames | None = None
     """Decide an item after this many frames at the latest."""
     early_seconds: PositiveFloat | None = None

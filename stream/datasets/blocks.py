@@ -1,5 +1,6 @@
 """A table as a stream of blocks, as a sensor would send them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -10,6 +11,7 @@ from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Values
 from beltwise.detectors.errors import InputError
 from beltwise.detectors.rows import Categories
+from beltwise.stream.counters import wrapped_by
 from beltwise.stream.datasets.columns import SEQ, Roles
 from beltwise.stream.log import DEFAULT_SOURCE, Block
 from beltwise.stream.tables import Table
@@ -30,6 +32,7 @@ def table_blocks(
     roles = Roles(channels, list(categories), seq=SEQ if numbered else None)
     texts = [*categories, *also, *filter(None, (columns.item, columns.group, columns.time, columns.context))]
     numbers = list(dict.fromkeys([*roles.numbers, *filter(None, [columns.position])]))
+    expected, wrapped = Counter[str](), Counter[str]()
     for chunk in table.chunks(numbers, texts):
         frames = roles.frames(replace(chunk, numbers=chunk.numbers[:, : len(roles.numbers)]), categories)
         text = chunk.texts
@@ -44,6 +47,10 @@ def table_blocks(
         for start, stop in pairwise([0, *(np.flatnonzero(breaks) + 1).tolist(), len(frames)]):
             block = Block(frames[start:stop], source, int(seq[start]) if numbered else None)
             block.source = (text[columns.group][start] if columns.group else None) or source
+            if block.seq is not None:
+                wrapped[block.source] = wrapped_by(wrapped[block.source], expected[block.source], block.seq)
+                block.seq += wrapped[block.source]
+                expected[block.source] = block.seq + len(block.x)
             block.context = text[columns.context][start] if columns.context else None
             block.time = text[columns.time][start:stop].tolist() if columns.time else None
             if columns.position:

@@ -74,7 +74,7 @@ class Assembler:
         context = block.context
         if context is None and block.standing_context is not None and source.has_missed_some_of(block):
             context = block.standing_context
-        fresh, lost = source.admit(block, self._counts)
+        fresh, lost = source.admit(block, self._counts, not setup.settings.frames_are_items)
         if fresh is None:
             return
         if lost != 0:

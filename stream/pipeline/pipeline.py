@@ -147,15 +147,13 @@ class Pipeline:
     @property
     @_locked
     def is_waiting(self) -> bool:
-        """Whether a tick could decide an open item, or take a queued label further."""
-        router = self._router
-        has_open_item = router.segmentation.timeouts.next_due < math.inf
-        return has_open_item or bool(self.state.queued_labels) or router.join.is_waiting
+        """Whether any tick could decide a joined item, or take a queued label further."""
+        return bool(self.state.queued_labels) or self._router.join.is_waiting
 
     @property
-    def seconds_to_next_frame(self) -> float:
-        """Of listening, after which a tick may make a frame of held readings."""
-        return self._router.framing.next_due - self.state.uptime
+    def seconds_until_due(self) -> float:
+        """Of listening, after which a tick may decide an open item, or make a frame of held readings."""
+        return min(self._router.framing.next_due, self._router.segmentation.timeouts.next_due) - self.state.uptime
 
     @property
     def senders(self) -> Mapping[str, SourceState]:

@@ -57,14 +57,16 @@ class SegmentationStage:
         context = block.context
         if block.standing_context is not None and context is None and source.has_missed_some_of(block):
             context = block.standing_context
-        fresh, lost = source.admit(block, counts)
+        fresh, lost = source.admit(block, counts, layout.is_sequential)
         if fresh is None:  # a repeat changes nothing, not even the context
             return
         if fresh.time is not None and joined is None and len(fresh.x) and (steps := source.steps_back(fresh.time)):
             counts["times_backwards"] += steps
         source.seen = self._state.clock
-        source.has_ended = fresh.end
         plan = self._collector.turn_to(source)
+        if not plan.segmenting.frames_are_items or context is not None:  # which may bring another segmenter
+            self.timeouts.hear(source, plan, len(fresh.x))
+        source.has_ended = fresh.end
         if lost != 0:
             self._interrupt(lost)
         if source.pause and len(fresh.x):
@@ -93,7 +95,7 @@ class SegmentationStage:
             self._restart(source, plan)
             self._registry.crowded_at = None
         elif not plan.segmenting.frames_are_items:
-            self.timeouts.hear(source, plan, len(fresh.x))
+            self.timeouts.schedule(source, plan, len(fresh.x))
 
     def before_change(self, after: Layout, new_models: Collection[str]) -> None:
         """Before a change of settings or models. An open item goes on under the new ones wherever it can."""

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from beltwise.detectors.block import Stamps, first_of
 from beltwise.detectors.frontend.preprocessor import FrontState
 from beltwise.detectors.segmenters.kinds import StoredSegmenter
+from beltwise.stream.counters import wrapped_by
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.empty_belt import EmptyBelt
 from beltwise.stream.pipeline.history import FrameHistory
+from beltwise.stream.pipeline.pace import Pace
 from beltwise.stream.pipeline.pause import Pause
 from beltwise.stream.pipeline.presence import PresenceHealth
 from beltwise.stream.stamps import seconds_of
@@ -54,21 +56,27 @@ class SourceState(Struct):
     next_context: str | None = None
     """One that was named without frames, within an item. Only the next frame can show whose item that is."""
     pause: Pause | None = None
+    pace: Pace = field(default_factory=Pace)
+    wrapped: int = 0
+    """What is added to numbers without an epoch, since their counter has wrapped."""
 
-    def admit(self, block: Block, counts: Counter[str]) -> tuple[Block | None, int | None]:
-        """Number a block and drop what it repeats.
+    def admit(self, block: Block, counts: Counter[str], is_sequential: bool) -> tuple[Block | None, int | None]:
+        """Number a block and drop what it repeats. `is_sequential` says that a break would cut an item or a window.
 
         Returns what is left, and how many frames were lost before it: None after a restart, when nobody can know.
         """
         same_epoch = block.epoch == self.epoch
         expected = self.expected if same_epoch else self._expected_in(block.epoch)
         history = None if block.epoch is None else self._history(block.epoch, expected)
-        if block.seq is None:
+        if (sent := block.seq) is None:
             block = replace(block, seq=expected or 0)
-        elif history and expected is not None and (block.seq != expected or expected < history.stop):
+        elif history and expected is not None and (sent != expected or expected < history.stop):
             if (fresh := _without_repeats(block, expected, self.time, history, counts)) is None:
                 return None, 0
             block = fresh
+        elif not history and (self.wrapped or sent != expected):
+            self.wrapped = wrapped_by(self.wrapped, expected, sent) if is_sequential and expected else 0
+            block = replace(block, seq=sent + self.wrapped)
         seq = block.seq or 0
         lost = 0 if same_epoch and seq == expected else self._count_break(block, expected, history, counts)
         self.expected = seq + len(block.x)

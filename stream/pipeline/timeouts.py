@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from beltwise.detectors.flags import Flag
+from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.collector import SegmentCollector
 from beltwise.stream.pipeline.handover import first_frame
@@ -34,7 +35,17 @@ class Timeouts:
         """Undecided items hold at most so many bytes."""
 
     def hear(self, source: SourceState, plan: ContextPlan, frames: int) -> None:
+        """Before a block is taken. Pauses count from half the silence, since a beat may lie on both sides of it."""
+        pause = self._state.uptime - source.heard
+        if 2 * pause >= plan.segmenting.silence_seconds and not source.has_ended:
+            source.pace.note_pause(pause)
+            if (item := source.segmenter.item) and pause >= plan.segmenting.silence_seconds:
+                item.note_silence()
+        source.pace.frames += frames
         source.heard = self._state.uptime
+
+    def schedule(self, source: SourceState, plan: ContextPlan, frames: int) -> None:
+        """After a block has been taken."""
         self.next_due = min(self.next_due, self._due(source, plan))
         self._held += frames * plan.frame_bytes
 
@@ -71,6 +82,7 @@ class Timeouts:
         if hides_a_border is not False:
             self._collector.close(source, "silence")
             if goes_on:
+                source.segmenter.silent_ends = 0  # nothing shows that the item had ended
                 self._counts["items_maybe_split"] += 1
                 said = f"what follows the silence may be more of item {detail['item']}, and gets the fallback"
                 self._collector.say(
@@ -89,7 +101,7 @@ class Timeouts:
                 continue
             plan = self._layout().plan_of(source.context)
             item = source.segmenter.item
-            if source.heard + plan.segmenting.silence_seconds <= uptime:
+            if _silent_at(source, plan.segmenting) <= uptime:
                 self._pause(source)
             elif item and item.due(plan.segmenting) <= uptime:
                 self._collector.turn_to(source)
@@ -122,5 +134,12 @@ class Timeouts:
             return math.inf
         item = source.segmenter.item
         settings = plan.segmenting
-        silent = source.heard + settings.silence_seconds if source.segmenter.is_busy else math.inf
+        silent = _silent_at(source, settings) if source.segmenter.is_busy else math.inf
         return min(silent, item.due(settings)) if item else silent
+
+
+def _silent_at(source: SourceState, settings: Segmenting) -> float:
+    """The uptime from which it counts as silent."""
+    pace = source.pace
+    is_awaited = pace.usual_pause and not settings.silence and pace.cuts_through_items(source.segmenter)
+    return source.heard + max(settings.silence_seconds, pace.seconds_until_overdue if is_awaited else 0)

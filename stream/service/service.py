@@ -213,7 +213,7 @@ class Service:
 
     def _needs_a_tick(self, admitting: bool) -> bool:
         """Whether time alone could change anything. Other ticks stay out of the log."""
-        if admitting and (self.pipeline.is_waiting or self._listened >= self.pipeline.seconds_to_next_frame):
+        if admitting and (self.pipeline.is_waiting or self._listened >= self.pipeline.seconds_until_due):
             return True
         return time.time() >= self.pipeline.state.alarms.next_unshelving
 

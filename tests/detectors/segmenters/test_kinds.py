@@ -14,7 +14,7 @@ from beltwise.detectors.segmenters.kinds import KINDS, StoredSegmenter
 GATE = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}
 AS_RELEASED = [
     ({"kind": "frame"}, "EachFrame", []),
-    ({"kind": "key", "min_frames": 2}, "ByKey", ["unfinished"]),
+    ({"kind": "key", "min_frames": 2}, "ByKey", ["unfinished", "key_at_end"]),
     (GATE, "Gate", ["present"]),
     ({"kind": "trigger", "channel": "beam"}, "Gate", ["present"]),
     ({"kind": "trigger"}, "ByMessage", ["started"]),
@@ -30,7 +30,7 @@ def test_settings_and_state_are_stored_under_their_released_names(table, tag, fi
     segmenter = feed.segmenter.start()
     stored = msgspec.msgpack.decode(pack(segmenter))
     assert stored["type"] == tag
-    assert stored.keys() == {"type", "item", "headless", "borders", "ends_in_silence", *fields}
+    assert stored.keys() == {"type", "item", "headless", "borders", "silent_ends", *fields}
     assert unpack(pack(segmenter), StoredSegmenter) == segmenter
 
 

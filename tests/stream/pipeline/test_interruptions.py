@@ -129,7 +129,7 @@ def test_an_object_that_passed_on_its_beginning_is_recalled_if_all_of_it_would_n
 def test_a_paused_source_needs_no_ticks(line):
     pipeline = line()
     pipeline.tick(0), pipeline.push([[0], [5]]), pipeline.tick(9)
-    assert not pipeline.is_waiting
+    assert (pipeline.is_waiting, pipeline.seconds_until_due) == (False, np.inf)
     pipeline.push([[5]])
     assert [(each.event, each.detail) for each in pipeline.events] == [("resumed", {"item": 0})]
 

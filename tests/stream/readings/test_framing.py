@@ -190,7 +190,7 @@ def test_frames_stop_some_time_after_all_tags_are_stale():
     line = Line()
     line.live(steady(0, 3), 0, 200)
     assert max(line.last()) == 2 + 5 + 100
-    assert line.pipeline.seconds_to_next_frame == np.inf
+    assert line.pipeline.seconds_until_due == np.inf
 
 
 @pytest.mark.parametrize("order", ["by time", "by tag", "live first"])
