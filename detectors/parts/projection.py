@@ -9,7 +9,8 @@ import numpy as np
 
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.kernels.compiling import Fields, inlined, kernel
-from beltwise.detectors.kernels.vectors.products import dot
+from beltwise.detectors.kernels.vectors.lanes import WIDTH, Lanes, load_part, multiply_add, splat, store_part, total
+from beltwise.detectors.kernels.vectors.products import BLOCK, Block, dot
 from beltwise.detectors.parts.transform import Transform
 
 MOST_DEVIATIONS = 10.0
@@ -224,6 +225,28 @@ def _reliability(z: Floats, factors: _Factors, uncertainty: Floats) -> float:
 
 
 @inlined
+def _allow_for_gaps(
+    z: Floats, residual: Floats, covariance: Floats, when_complete: Floats, factors: _Factors, coordinates: Floats
+) -> float:
+    """Correct the coordinates of a row with gaps, or make them missing, and return its reliability."""
+    components = len(factors.axes)
+    for a in range(components):
+        if not covariance[a, a] < (1 - _LEAST_SHARE_SEEN) * factors.variances[a]:
+            coordinates[a] = np.nan
+    for s in range(len(factors.discriminants)):
+        coordinates[components + s] += _made_up_for_gaps(z, residual, factors.discriminants[s], factors.noise)
+    if not len(factors.contrasts):
+        return 1.0
+    for a in range(components):
+        _add_multiple(covariance[a], when_complete[a], -1.0)
+    reliability = _reliability(z, factors, covariance)
+    if reliability < _LEAST_RELIABILITY:
+        coordinates[:] = np.nan
+        return np.nan
+    return reliability
+
+
+@inlined
 def _residual_sizes(z: Floats, filled: Floats, residual: Floats, factors: _Factors) -> tuple[float, float]:
     noise = factors.noise
     summed = largest = _LEAST_SQUARE
@@ -236,40 +259,76 @@ def _residual_sizes(z: Floats, filled: Floats, residual: Floats, factors: _Facto
     return (math.log(summed / seen), math.log(largest)) if seen > factors.least_share * len(z) else (np.nan, np.nan)
 
 
+@inlined
+def _less_multiples(sums: Block, lanes: Lanes, multiples: Floats, column: int) -> Block:
+    return (
+        multiply_add(lanes, -multiples[0, column], sums[0]),
+        multiply_add(lanes, -multiples[1, column], sums[1]),
+        multiply_add(lanes, -multiples[2, column], sums[2]),
+        multiply_add(lanes, -multiples[3, column], sums[3]),
+    )
+
+
+@inlined
+def _load_block(rows: Floats, at: int) -> Block:
+    stop = rows.shape[1]
+    return (
+        load_part(rows[0], at, stop),
+        load_part(rows[1], at, stop),
+        load_part(rows[2], at, stop),
+        load_part(rows[3], at, stop),
+    )
+
+
+@inlined
+def _split(rows: Floats, axes: Floats, components: Floats, residuals: Floats) -> None:
+    """Of `BLOCK` rows at once, since fetching an axis takes longer than applying it to one row."""
+    features = rows.shape[1]
+    for a in range(len(axes)):
+        y0 = y1 = y2 = y3 = splat(0.0)
+        for at in range(0, features, WIDTH):
+            axis, block = load_part(axes[a], at, features), _load_block(rows, at)
+            y0, y1 = multiply_add(axis, block[0], y0), multiply_add(axis, block[1], y1)
+            y2, y3 = multiply_add(axis, block[2], y2), multiply_add(axis, block[3], y3)
+        components[0, a], components[1, a] = total(y0), total(y1)
+        components[2, a], components[3, a] = total(y2), total(y3)
+    for at in range(0, features, WIDTH):
+        block = _load_block(rows, at)
+        for a in range(len(axes)):
+            block = _less_multiples(block, load_part(axes[a], at, features), components, a)
+        for row in range(BLOCK):
+            store_part(residuals[row], at, features, block[row])
+
+
 @kernel
 def _project(rows: Floats, fields: Fields) -> tuple[Floats, Floats, Floats]:
-    """The coordinates, the filled rows and the reliabilities. Row by row, so that no bit depends on other rows."""
+    """The coordinates, the filled rows and the reliabilities. No bit of them depends on other rows."""
     factors = _Factors(*fields)
-    components, scores = len(factors.axes), len(factors.discriminants)
-    coordinates, all_filled = np.empty((len(rows), components + scores + RESIDUALS)), np.empty(rows.shape)
-    residual, covariance, room = np.empty(rows.shape[1]), np.empty((components, components)), np.empty((2, components))
-    reliability = np.ones(len(rows))
+    components, scores, features = len(factors.axes), len(factors.discriminants), rows.shape[1]
+    padded = len(rows) + -len(rows) % BLOCK
+    coordinates, all_filled = np.empty((padded, components + scores + RESIDUALS)), np.empty((padded, features))
+    all_filled[len(rows) :] = 0.0
+    residuals, room, gaps = np.empty((BLOCK, features)), np.empty((2, components)), np.empty(BLOCK, np.int64)
+    covariances, reliability = np.empty((BLOCK, components, components)), np.ones(len(rows))
     when_complete = factors.precision.copy()
     if len(factors.contrasts) and math.isnan(rows.sum()):
         _invert(when_complete)
-    for row in range(len(rows)):
-        z, filled, own, gaps = rows[row], all_filled[row], coordinates[row], 0
-        for j in range(len(z)):
-            filled[j] = min(max(z[j], -MOST_DEVIATIONS), MOST_DEVIATIONS)
-            gaps += math.isnan(z[j])
-        if gaps:
-            _fill(z, factors, filled, covariance, room)
-        for j in range(len(z)):
-            residual[j] = filled[j]
-        for a in range(components):
-            own[a] = dot(factors.axes[a], filled)
-            _add_multiple(residual, factors.axes[a], -own[a])
-            if gaps and not covariance[a, a] < (1 - _LEAST_SHARE_SEEN) * factors.variances[a]:
-                own[a] = np.nan
-        for s in range(scores):
-            own[components + s] = dot(factors.discriminants[s], filled)
-            if gaps:
-                own[components + s] += _made_up_for_gaps(z, residual, factors.discriminants[s], factors.noise)
-        own[-2], own[-1] = _residual_sizes(z, filled, residual, factors)
-        if gaps and len(factors.contrasts):
-            _add_multiple(covariance.reshape(-1), when_complete.reshape(-1), -1.0)
-            reliability[row] = _reliability(z, factors, covariance)
-            if reliability[row] < _LEAST_RELIABILITY:
-                own[:] = np.nan
-                reliability[row] = np.nan
-    return coordinates, all_filled, reliability
+    for start in range(0, len(rows), BLOCK):
+        for at in range(min(BLOCK, len(rows) - start)):
+            z, filled, missing = rows[start + at], all_filled[start + at], 0
+            for j in range(len(z)):
+                filled[j] = min(max(z[j], -MOST_DEVIATIONS), MOST_DEVIATIONS)
+                missing += math.isnan(z[j])
+            gaps[at] = missing
+            if missing:
+                _fill(z, factors, filled, covariances[at], room)
+        _split(all_filled[start : start + BLOCK], factors.axes, coordinates[start : start + BLOCK], residuals)
+        for at in range(min(BLOCK, len(rows) - start)):
+            row = start + at
+            z, filled, own = rows[row], all_filled[row], coordinates[row]
+            for s in range(scores):
+                own[components + s] = dot(factors.discriminants[s], filled)
+            own[-2], own[-1] = _residual_sizes(z, filled, residuals[at], factors)
+            if gaps[at]:
+                reliability[row] = _allow_for_gaps(z, residuals[at], covariances[at], when_complete, factors, own)
+    return coordinates[: len(rows)], all_filled[: len(rows)], reliability
