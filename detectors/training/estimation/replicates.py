@@ -19,7 +19,7 @@ _ALIKE_BY_CHANCE = 0.02
 """About this share of independent Gaussian rows are taken for replicates, which does no harm."""
 _LEAST_COSINE = 0.8
 """Real classes are not Gaussian, and their rows come closer by chance."""
-_MOST_REPLICATES = 10
+MOST_REPLICATES = 10
 """More rows that are alike are a variety, which the line will see again, and which must not be held out whole."""
 _NOTABLE_SHARE = 0.25
 """The report tells of replicates if they make up more of the rows than this. Fewer are mostly chance."""
@@ -35,7 +35,7 @@ def replicate_groups(examples: Examples, discrete: Ints) -> Ints:
         truth = np.unique(own.truth, return_inverse=True)[1]
         are_alike = _alike_beyond_chance(np.clip(z, -MOST_DEVIATIONS, MOST_DEVIATIONS), truth)
         sizes = are_alike.sum(axis=1)
-        is_replicate = (sizes > 1) & (sizes <= _MOST_REPLICATES)
+        is_replicate = (sizes > 1) & (sizes <= MOST_REPLICATES)
         groups[rows[is_replicate]] = rows[are_alike[is_replicate].argmax(axis=1)]
     return np.unique(groups[firsts[copies]], return_inverse=True)[1]
 

@@ -12,13 +12,12 @@ from beltwise.detectors.model import Model
 from beltwise.detectors.parts.calibration import Calibration, Novelty
 from beltwise.detectors.parts.discrete import NEVER, Discrete
 from beltwise.detectors.training.data.examples import Examples
-from beltwise.detectors.training.good_only.features import Features
+from beltwise.detectors.training.good_only.features import RATE_FOR_FIRST_TIMES, Features
 from beltwise.detectors.training.settings import Training
 
 ROWS_OF_RIDGE = 10
 """For many features, the ridge is this over the number of rows, much as by Ledoit and Wolf's estimate."""
 _ROWS_FOR_THE_MODE = 500
-_RATE_FOR_NEW_LEVELS = 0.5
 _LEAST_SMOOTHING = 1e-100
 
 
@@ -33,7 +32,7 @@ class Density(ABC):
         assert blank.novelty.good_only is not UNSET
         self.blank = blank
         self.good_only = blank.novelty.good_only
-        self.features = Features(examples.rows, discrete, settings)
+        self.features = Features(examples.rows, discrete, settings, self.good_only.rate)
         self._settings = settings
         self._levels = Discrete.of(examples.rows, discrete, 1, settings.smoothing) if len(discrete) else None
 
@@ -87,7 +86,7 @@ def _unseen(discrete: Discrete, examples: Examples, rate: float) -> Floats:
         counts = discrete.counts[discrete.bounds[at] : discrete.bounds[at + 1]]
         if not len(counts):
             unseen[at] = 0.0
-        elif lone > max(1, _RATE_FOR_NEW_LEVELS * rate * len(values)):
+        elif lone > max(1, RATE_FOR_FIRST_TIMES * rate * len(values)):
             unseen[at] = np.log(prior / (counts + prior).sum())
     return unseen
 

@@ -7,10 +7,14 @@ from beltwise.detectors.parts.transform import Transform
 from beltwise.detectors.training.estimation.scaling import varying_columns
 from beltwise.detectors.training.settings import Training
 
+RATE_FOR_FIRST_TIMES = 0.5
+"""What training never saw is flagged, unless such things are so usual that they would take this share of the rate."""
 _LEAST_CHANGE = 1e-6
 """Of a feature that never varied, as a share of its value. Single precision rounds by less."""
 _LEAST_CHANGE_FROM_ZERO = 1e-9
 _MOSTLY_AT_REST = 0.9
+_FEW_CHANGES = 3
+"""A feature that changed in so few rows could well have changed in none."""
 _MANY_FEATURES = 64
 _SHARE_REACHING_ZERO = 0.25
 _SHARE_FADING_TO_ZERO = 0.03
@@ -26,19 +30,20 @@ class Features:
 
     Attributes:
         transform: Of every continuous feature that has a value.
-        constant: The columns among those that never vary.
-        first_changes: The share of new rows that may be expected to change one of those.
+        constant: The columns among those that never vary, and of which any change is strange.
+        idle: Those that are always zero, where it is usual for such a feature to stir for the first time, as with rare
+            counts. They take the scale of the ones that seldom stirred, so a change is as rare as one in the folds.
+        first_changes: The share of new rows that may be expected to change a `constant` one.
         are_many: Whether the automatic model's covariances need a ridge.
         have_one_unit: Whether they look like the outputs of a network's rectifiers. Only those are not standardised,
             since one that is nearly always zero would outweigh the rest.
         noise: (features,): the variance that rounding adds to each, in transformed units.
     """
 
-    def __init__(self, rows: Floats, discrete: Ints, settings: Training) -> None:
+    def __init__(self, rows: Floats, discrete: Ints, settings: Training, rate: float) -> None:
         columns = np.setdiff1d(np.flatnonzero(~np.isnan(rows).all(axis=0)), discrete)
         values = rows[:, columns]
         varies = np.isin(columns, varying_columns(rows))
-        self.constant = columns[~varies]
         centre: Floats = np.fmax.reduce(values)
         centre[varies] = np.nanmean(values[:, varies], axis=0)
         size = np.maximum(np.fmax.reduce(abs(values - centre)), np.finfo(float).tiny)  # squares may overflow
@@ -48,9 +53,20 @@ class Features:
 
         self.are_many = not settings.is_textbook and len(columns) >= _MANY_FEATURES
         self.have_one_unit = self.are_many and _are_rectified(ordered) and _are_alike(spread[varies & (at_rest < 0.5)])
-        self.first_changes = 0.0 if varies.all() or self.have_one_unit else _share_changing_alone(values)
         scale: Floats = np.where(varies, spread, np.maximum(_LEAST_CHANGE * abs(centre), _LEAST_CHANGE_FROM_ZERO))
         self.noise = np.where(varies, (step / scale) ** 2 / 12, 1.0)
+        self.first_changes, is_idle = 0.0, np.zeros(len(columns), bool)
+        if not varies.all() and not self.have_one_unit:
+            rest = np.nanmedian(values, axis=0)
+            changes = abs(values - rest) > 0
+            is_rare = varies & (rest == 0) & (changes.sum(axis=0) <= _FEW_CHANGES)
+            if is_rare.sum() > max(1, RATE_FOR_FIRST_TIMES * rate * len(values)):
+                is_idle = ~varies & (rest == 0)
+                scale[is_idle], self.noise[is_idle] = np.median(scale[is_rare]), np.median(self.noise[is_rare])
+            # By Good and Turing, new rows are the first to change a feature as often as these were the only one to.
+            is_lone = (changes.sum(axis=0) == 1) & ~(is_rare & is_idle.any())
+            self.first_changes = float(changes[:, is_lone].any(axis=1).mean())
+        self.constant, self.idle = columns[~varies & ~is_idle], columns[is_idle]
         if self.have_one_unit:  # under a ridge, the strong features of an embedding tell most, so they are magnified
             relative = spread / spread.max()
             scale, self.noise = spread.max() / (relative + np.sqrt(np.mean(relative**2))), np.zeros_like(scale)
@@ -69,12 +85,6 @@ def _levels(ordered: Floats) -> tuple[Floats, Floats]:
     steps = np.count_nonzero(gaps > 0, axis=1)
     usual = np.sort(np.where(gaps > 0, gaps, np.inf))[np.arange(len(gaps)), (steps - 1) // 4]
     return np.where((steps > 0) & (repeats > 0), usual, 0.0), (repeats + 1) / np.maximum(present, 1)
-
-
-def _share_changing_alone(values: Floats) -> float:
-    """Of the rows without which some feature would never vary. By Good and Turing, new rows are such as often."""
-    changes = abs(values - np.nanmedian(values, axis=0)) > 0
-    return float(changes[:, changes.sum(axis=0) == 1].any(axis=1).mean())
 
 
 def _are_rectified(ordered: Floats) -> bool:

@@ -19,7 +19,7 @@ from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.data.reading import read_examples
 from beltwise.detectors.training.data.screening import describe_strays, plausible_ranges
 from beltwise.detectors.training.estimation.out_of_core import AllItems, OutOfCoreEM
-from beltwise.detectors.training.estimation.projecting import with_copies_grouped
+from beltwise.detectors.training.estimation.replicates import describe_replicates
 from beltwise.detectors.training.estimation.scaling import continuous_columns
 from beltwise.detectors.training.fitting import (
     FOLLOWS_THE_ORDER,
@@ -30,11 +30,13 @@ from beltwise.detectors.training.fitting import (
     set_aside,
 )
 from beltwise.detectors.training.good_only.densities import Density, anomaly_scores
+from beltwise.detectors.training.good_only.features import Features
 from beltwise.detectors.training.good_only.limits import (
     LEAST_ITEMS_TO_SCREEN,
     beyond_the_tail,
     default_rate,
     describe_rate,
+    holding_up_the_limit,
     most_bad_items,
     with_limit,
 )
@@ -45,6 +47,7 @@ from beltwise.detectors.training.good_only.long_tails import (
 )
 from beltwise.detectors.training.good_only.mixtures import MixtureDensity
 from beltwise.detectors.training.good_only.projected import ProjectedDensity
+from beltwise.detectors.training.good_only.repeats import first_repeats
 from beltwise.detectors.training.novelty import describe_drift
 from beltwise.detectors.training.profiling import profile_of
 from beltwise.detectors.training.settings import Training
@@ -104,7 +107,11 @@ def fit_good_only(
             progress(min(next(done), steps - 1), steps)
 
     with one_blas_thread():
-        is_bad, density, model, scores = _without_bad_items(blank, described, discrete, training, advance)
+        repeats = np.arange(len(described))
+        if described.bounds is None and described.groups is None:
+            repeats = first_repeats(described.rows, Features(described.rows, discrete, training, 0.0))
+            notes += describe_replicates(np.unique(repeats, return_inverse=True)[1])
+        is_bad, density, model, scores = _without_bad_items(blank, described, repeats, discrete, training, advance)
         frames, _ = spans(first_frames, examples.lengths)
         scores, is_stray = with_the_long_tail(scores, is_bad, model, examples, as_read[frames])
         sound = described.take(np.flatnonzero(~is_bad))
@@ -124,7 +131,7 @@ def fit_good_only(
         *notes,
         f"Trained on {items:,} items: {labels[0]} {items:,}.",
         *describe_strays(as_read, ranges, dataset.names, row_numbers),
-        *_on_bad_items(first_frames[is_bad], row_numbers),
+        *_on_far_items(first_frames[is_bad], first_frames[holding_up_the_limit(scores, limit)], row_numbers),
         *_on_features(model, density),
         *on_members,
         *on_limit,
@@ -148,24 +155,24 @@ def _blank_detector(blank: Model, examples: Examples, training: Training) -> Mod
 
 
 def _without_bad_items(
-    blank: Model, examples: Examples, discrete: Ints, training: Training, advance: Callable[[], None]
+    blank: Model, examples: Examples, repeats: Ints, discrete: Ints, training: Training, advance: Callable[[], None]
 ) -> tuple[Bools, Density, Model, Floats]:
     """Which items are bad; and for the others their density, its model and their held-out scores."""
     is_bad = np.zeros(len(examples), bool)
     if len(examples) >= LEAST_ITEMS_TO_SCREEN:
         # Bad items that are alike would get a component of a mixture, and hide each other even from one Gaussian.
         automatic = Training(seed=training.seed, projection=training.projection)
-        plain = _density(blank, examples, discrete, automatic, is_plain=True)
+        plain = _density(blank, examples, repeats, discrete, automatic, is_plain=True)
         shuffled = replace(examples, groups=None, times=None)
-        _, scores = _held_out(plain, shuffled, _FOLDS_TO_SCREEN, training.seed, advance)
+        _, scores = _held_out(plain, shuffled, repeats, _FOLDS_TO_SCREEN, training.seed, advance)
         is_trusted = np.ones(len(examples), bool)
         is_trusted[np.argsort(-np.nan_to_num(scores, nan=-np.inf))[: most_bad_items(len(examples))]] = False
-        _, scores = _held_out(plain, shuffled, _FOLDS_TO_SCREEN, training.seed, lambda: None, is_trusted)
+        _, scores = _held_out(plain, shuffled, repeats, _FOLDS_TO_SCREEN, training.seed, lambda: None, is_trusted)
         is_bad = beyond_the_tail(scores)
     while True:
         others = np.flatnonzero(~is_bad)
-        density = _density(blank, sound := examples.take(others), discrete, training)
-        model, scores = _held_out(density, sound, _fold_count(sound, training), training.seed, advance)
+        density = _density(blank, sound := examples.take(others), repeats[others], discrete, training)
+        model, scores = _held_out(density, sound, repeats[others], _fold_count(sound, training), training.seed, advance)
         found = others[beyond_the_tail(scores)]
         # What is left of a state, once a part of it has gone, must go too: its scores would be the limit.
         if not len(found) or is_bad.sum() > _PARTS_LEFT_OUT * most_bad_items(len(examples)):
@@ -173,12 +180,14 @@ def _without_bad_items(
         is_bad[found] = True
 
 
-def _density(blank: Model, examples: Examples, discrete: Ints, training: Training, is_plain: bool = False) -> Density:
+def _density(
+    blank: Model, examples: Examples, repeats: Ints, discrete: Ints, training: Training, is_plain: bool = False
+) -> Density:
     features = examples.rows.shape[1] - len(discrete)
     is_wide = features >= _MANY_FEATURES and not training.is_textbook
     is_projected = is_wide if training.projection is None else training.projection
     if is_projected and len(continuous_columns(examples.rows, discrete)):
-        return ProjectedDensity(blank, examples, discrete, training)
+        return ProjectedDensity(blank, examples, discrete, training, len(repeats) / len(np.unique(repeats)))
     return MixtureDensity(blank, examples, discrete, training, is_plain)
 
 
@@ -189,6 +198,7 @@ def _fold_count(examples: Examples, training: Training) -> int:
 def _held_out(
     density: Density,
     examples: Examples,
+    repeats: Ints,
     folds: int,
     seed: int,
     advance: Callable[[], None],
@@ -198,13 +208,14 @@ def _held_out(
 
     Folds that train only on the past would take every state that began later for good and very strange.
     """
-    dealt = replace(with_copies_grouped(examples) if isinstance(density, ProjectedDensity) else examples, times=None)
-    if dealt.groups is not None and len(np.unique(dealt.groups)) < 2:
-        dealt = replace(dealt, groups=None)
-    if dealt.groups is None and examples.times is not None and len(examples) > 1:
-        fold = examples.times.argsort(kind="stable").argsort() * min(_STRETCHES, len(examples)) // len(examples) % folds
+    _, firsts, repeats = np.unique(repeats, return_index=True, return_inverse=True)
+    is_grouped = examples.groups is not None and len(np.unique(examples.groups)) > 1
+    if not is_grouped and examples.times is not None and len(firsts) > 1:
+        place = examples.times[firsts].argsort(kind="stable").argsort()
+        fold = (place * min(_STRETCHES, len(firsts)) // len(firsts) % folds)[repeats]
         tests = [np.flatnonzero(fold == number) for number in np.unique(fold)]
     else:
+        dealt = replace(examples, groups=examples.groups if is_grouped else repeats, times=None)
         tests = [test for _, test in dealt.folds(folds, np.random.default_rng(seed))]
     model, others = density.cross_fitted(examples, tests, np.ones(len(examples), bool) if usable is None else usable)
     scores = np.full(len(examples), np.nan)
@@ -223,24 +234,42 @@ def _on_drift(density: Density, examples: Examples, limit: float) -> list[str]:
     return describe_drift(anomaly_scores(model, later) > limit, density.good_only.rate)
 
 
-def _on_bad_items(first_frames: Ints, row_numbers: Ints | None) -> list[str]:
-    if not len(first_frames):
-        return []
-    said = f"Left out {len(first_frames):,} of those items, for lying far from all the others"
-    if row_numbers is not None:
-        rows = ", ".join(str(row + 1) for row in row_numbers[first_frames[:_ROWS_NAMED]])
-        said += f": row{'s' * (len(first_frames) > 1)} {rows}" + " and more" * (len(first_frames) > _ROWS_NAMED)
-    return [f"{said}. If they are good, add more of them."]
+def _on_far_items(left_out: Ints, kept: Ints, row_numbers: Ints | None) -> list[str]:
+    """The items are given by their first frames."""
+
+    def named(frames: Ints) -> str:
+        if row_numbers is None:
+            return ""
+        rows = ", ".join(str(row + 1) for row in row_numbers[frames[:_ROWS_NAMED]])
+        return f": row{'s' * (len(frames) > 1)} {rows}" + " and more" * (len(frames) > _ROWS_NAMED)
+
+    notes = []
+    if len(left_out):
+        notes.append(
+            f"Left out {len(left_out):,} of those items, for lying far from all the others{named(left_out)}. "
+            "If they are good, add more of them."
+        )
+    if len(kept):
+        notes.append(
+            f"The limit is high because of {len(kept):,} of the items, so it will catch only gross faults{named(kept)}. "
+            "If they are bad, remove them. If they are good, a training.novelty_rate of 0.03 catches far more."
+        )
+    return notes
 
 
 def _on_features(model: Model, density: Density) -> list[str]:
     names = np.array(column_names(model.features, model.item_features), object)
     constant, empty = names[density.features.constant].tolist(), np.delete(names, model.used_columns).tolist()
-    discrete = model.discrete
+    discrete, idle = model.discrete, names[density.features.idle].tolist()
     renewing = names[discrete.columns[discrete.unseen != NEVER]].tolist() if discrete else []
     findings = [
         (renewing, f"New levels are usual in {listing(renewing)}, so they are not flagged for being new."),
         (constant, f"{len(constant)} of the features never vary, so a change counts as strange: {listing(constant)}."),
+        (
+            idle,
+            f"{len(idle)} of the features are always zero: {listing(idle)}. Others like them seldom change, "
+            "so a change of that size counts only as rare.",
+        ),
         (empty, f"Regularised: {len(empty)} of the features have no values, and are ignored: {listing(empty)}."),
         (
             density.features.have_one_unit,

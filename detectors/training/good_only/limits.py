@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from beltwise.detectors.arrays import Bools, Floats
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.decisions.caps import items_needed
 from beltwise.detectors.model import Model
 from beltwise.detectors.parts.calibration import GoodOnly, Novelty
@@ -75,6 +75,19 @@ def beyond_the_tail(scores: Floats, bad: int = 0, spiked: int = 0) -> Bools:
     is_wide = excess[:most] > np.maximum(least_ratio * excess[1 : most + 1], _LEAST_EXCESS)
     found = np.flatnonzero(is_wide & (chance < _CHANCE_OF_A_GAP / ranks[:most] ** 2))
     return scores >= (measured[found[-1]] if len(found) else np.inf)
+
+
+def holding_up_the_limit(scores: Floats, limit: float) -> Ints:
+    """The few highest items, highest first, if the limit would be far lower without them.
+
+    Bad items of every degree leave no gap, and look just like a long tail. Only the user can tell which they are.
+    """
+    order = np.argsort(-scores)[: np.isfinite(scores).sum()]
+    if len(order) < LEAST_ITEMS_TO_SCREEN:
+        return order[:0]
+    few, median = most_bad_items(len(order)), scores[order[len(order) // 2]]
+    far = median + max(_GAP_TO_A_BAD_ITEM * (scores[order[few]] - median), _LEAST_EXCESS)
+    return order[: np.count_nonzero(scores > far) if limit > far else 0]
 
 
 def _gaps_compared(items: int) -> int:

@@ -32,15 +32,21 @@ _NOISE_OF_PRIOR = 0.1
 """Of the median variance of the residuals. It is added to each, since the axes may fit a feature exactly by chance."""
 _LEAST_NOISE = 1e-10
 _FILLINGS = 4
+_NOISE_THRESHOLD = (0.56, -0.95, 1.82, 1.43)
+"""Gavish and Donoho's, in median singular values, as a polynomial in the ratio of the table's sides."""
 _ONE_DIAGONAL = Shrinkage(pooled=1.0, diagonal=1.0)
 
 
 class ProjectedDensity(Density):
-    """The mean log density of one Gaussian, and of one such Gaussian about each row. The residuals add to both."""
+    """The mean log density of one Gaussian, and of one such Gaussian about each row. The residuals add to both.
 
-    def __init__(self, blank: Model, examples: Examples, discrete: Ints, settings: Training) -> None:
+    Args:
+        repeats: How many rows there are of each item, on average.
+    """
+
+    def __init__(self, blank: Model, examples: Examples, discrete: Ints, settings: Training, repeats: float) -> None:
         super().__init__(blank, examples, discrete, settings)
-        rows = min(len(examples.rows), _MOST_ROWS)
+        rows = min(len(examples.rows) / repeats, _MOST_ROWS)
         features = len(self.features.transform.columns)
         # The same in every fold, so that their scores are on one scale.
         self._components = min(max(int(_COMPONENTS_PER_ROW * rows), 1), _MOST_COMPONENTS, features)
@@ -62,19 +68,23 @@ class ProjectedDensity(Density):
         ]
 
     def _filled(self, examples: Examples) -> Examples:
-        """Transformed. The axes and the values in the gaps improve each other in turn."""
+        """Transformed. The axes and the values in the gaps improve each other in turn.
+
+        Only axes that stand above the noise are used. Others would carry each row into the gaps of the rest, and so
+        give it away when it is held out.
+        """
         z = self.features.transform.apply(examples.rows)
         filled = replace(examples, rows=np.clip(np.nan_to_num(z), -MOST_DEVIATIONS, MOST_DEVIATIONS))
         for _ in range(_FILLINGS if np.isnan(z).any() else 0):
-            filled = replace(filled, rows=self._projection(filled)[0].filled(z))
+            filled = replace(filled, rows=self._projection(filled, above_noise=True)[0].filled(z))
         return filled
 
-    def _projection(self, filled: Examples) -> tuple[Projection, Floats, Floats]:
+    def _projection(self, filled: Examples, above_noise: bool = False) -> tuple[Projection, Floats, Floats]:
         """With the coordinates and the weights of the rows that it was fitted on."""
         step = -(-len(filled.rows) // _MOST_ROWS)
         rows, weights = filled.rows[::step], filled.by_row[1][::step]
         shares = weights / weights.sum()
-        axes = _principal_axes(rows * np.sqrt(shares)[:, None], self._components)
+        axes = _principal_axes(rows * np.sqrt(shares)[:, None], self._components, above_noise)
         coordinates = rows @ axes.T
         variances = shares @ coordinates**2
         noise = shares @ (rows - coordinates @ axes) ** 2
@@ -108,10 +118,14 @@ def _as_noisy_as(whole: Model, fold: Model) -> Model:
     return replace(fold, projection=replace(fold.projection, noise=ratio * fold.projection.noise))
 
 
-def _principal_axes(rows: Floats, count: int) -> Floats:
-    """(count, features), orthonormal even where the rows span fewer."""
-    directions = np.zeros((rows.shape[1], count))
-    mixing = np.linalg.eigh(rows @ rows.T)[1][:, ::-1][:, :count]
+def _principal_axes(rows: Floats, count: int, above_noise: bool) -> Floats:
+    """(count, features), orthonormal even where the rows span fewer. With `above_noise` there may be fewer."""
+    variances, mixing = np.linalg.eigh(rows @ rows.T)
+    if above_noise:
+        variances = variances[-min(rows.shape) :]
+        least = np.polyval(_NOISE_THRESHOLD, min(rows.shape) / max(rows.shape)) ** 2 * np.median(variances)
+        count = min(max(int(np.count_nonzero(variances > least)), 1), count)
+    directions, mixing = np.zeros((rows.shape[1], count)), mixing[:, ::-1][:, :count]
     directions[:, : mixing.shape[1]] = rows.T @ mixing
     return np.ascontiguousarray(np.linalg.qr(directions)[0].T)
 

@@ -85,10 +85,60 @@ def test_few_items_get_a_higher_rate_and_a_bound_that_holds():
 
 def test_the_report_foresees_first_changes_of_features_that_seldom_vary():
     rng = np.random.default_rng(0)
-    X = np.column_stack([readings(2000), rng.random((2000, 30)) < 0.006])
+    X = np.column_stack([readings(2000), 1 + (rng.random((2000, 30)) < 0.006)])
     models = [beltwise.fit(part) for part in np.split(X[:1000], 10)]
     expected = [float(re.findall(r"expect ([\d.]+)% in all", said(model))[0]) / 100 for model in models]
     assert np.mean([ejected(model, X[1000:]).mean() for model in models]) == pytest.approx(np.mean(expected), rel=0.25)
+
+
+@pytest.mark.parametrize("features", [20, 400])
+def test_rare_counts_meet_the_rate_and_a_first_large_one_is_flagged(features):
+    rng, means = np.random.default_rng(0), np.geomspace(0.005, 5, features)
+    models, fresh = (
+        [beltwise.fit(rng.poisson(means, (40, features))) for _ in range(8)],
+        rng.poisson(means, (500, features)),
+    )
+    assert np.mean([ejected(model, fresh).mean() for model in models]) < 0.03
+    assert any("are always zero" in said(model) for model in models)
+    fresh[:, 0] = 30
+    assert all(ejected(model, fresh).all() for model in models)
+
+
+def sensors(rng, rows, features):
+    mixing = np.random.default_rng(0).normal(size=(3, features))
+    return rng.normal(size=(rows, 3)) @ mixing + rng.normal(size=(rows, features))
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize(("features", "noise"), [(10, 0), (10, 0.4), (400, 0.4)])
+def test_items_that_were_measured_three_times_meet_the_rate(features, noise, timed):
+    rng = np.random.default_rng(1)
+    X = np.vstack([rng.permutation(np.tile(sensors(rng, 70, features), (3, 1))), sensors(rng, 500, features)])
+    X += noise * rng.normal(size=X.shape)
+    model = beltwise.fit(X[:210], time=np.arange(210) if timed else None)
+    assert ejected(model, X[210:]).mean() < 0.08  # one training on 70 items can be so far off
+    assert ejected(model, X[210:] + 12 * np.eye(features)[0]).mean() > 0.9
+    assert "seem to be scans" in said(model)
+
+
+def test_varieties_switches_and_gaps_are_not_taken_for_repeats():
+    rng = np.random.default_rng(0)
+    varieties = rng.normal(0, 5, (12, 30))[np.repeat(np.arange(12), [5, 8, *[30] * 10])]
+    for X in (
+        rng.permutation(varieties + rng.normal(size=varieties.shape)),
+        1.0 * (rng.random((300, 8)) < 0.2),
+        np.where(rng.random((300, 2)) < 0.15, np.nan, readings(300)),
+    ):
+        assert "seem to be scans" not in said(beltwise.fit(X))
+
+
+def test_bad_rows_that_leave_no_gap_are_named_if_they_hold_up_the_limit():
+    rng = np.random.default_rng(0)
+    X, bad = rng.normal(size=(1000, 4)), np.arange(20) * 50
+    assert "The limit is high" not in said(beltwise.fit(X))
+    X[bad, bad // 50 % 4] = np.geomspace(16, 4, 20) * (-1) ** (bad // 200)
+    (rows,) = re.findall(r"only gross faults: rows ([\d, ]+)", said(beltwise.fit(X)))
+    assert set(map(int, rows.split(","))) <= set(bad + 1)
 
 
 def test_only_a_detector_needs_the_newer_file_format(tmp_path):

@@ -89,6 +89,16 @@ def test_gaps_constants_levels_and_bad_rows_in_training():
         assert ejected(model, np.where(np.arange(400) == column, value, later)).all()
 
 
+def test_many_gaps_in_training_do_not_lower_the_limit():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 3)) @ rng.normal(size=(3, 400)) + rng.normal(size=(500, 400))
+    X[rng.random(X.shape) < 0.2] = np.nan
+    model, fresh = beltwise.fit(X[:150]), X[150:]
+    assert ejected(model, fresh).mean() < 0.04
+    fresh[:, 7] = 15
+    assert ejected(model, fresh).mean() > 0.9
+
+
 def test_copies_of_rows_do_not_lower_the_limit():
     assert ejected(beltwise.fit(np.tile(spectra(50, 0), (3, 1))), spectra(200, 1)).mean() < 0.08
 
