@@ -6,6 +6,7 @@ lie between the pairs.
 """
 
 import math
+from collections.abc import Callable
 
 from beltwise.detectors.join import Join
 from beltwise.stream.pipeline.choosing import HALF_A_LAP, Chooser
@@ -13,12 +14,17 @@ from beltwise.stream.pipeline.links import Link
 from beltwise.stream.pipeline.odometer import ENDLESS_LAP
 from beltwise.stream.pipeline.parts import ARRIVAL, TIME, TRAVEL, Backlog, Hold, JoinedItem, JoinState, Part
 from beltwise.stream.pipeline.sensor_news import ABSENT_AFTER, Reporter
+from beltwise.stream.pipeline.slip import KEPT, evidence_of_slip
 from beltwise.stream.pipeline.waiting_items import WaitingItems
 
 _QUIET = 0.1
 """Of the wait. A sensor that sends nothing for so long has no more in its queue."""
 _PROBATION = 8
-"""After a slip, a part fits its neighbour's by chance a third of the time, and so many in a row do once in 6,000."""
+"""Pairs in a row that must show no slip. Even if a third of the slipped ones show none, so many do once in 6,000."""
+_SOME_EVIDENCE, _MUCH_EVIDENCE = 2.5, 5.0
+"""Of slip: for a pair that lies unusually, and for one that does not. An object that strays gives at most 2."""
+_BOUNCE = 1 / 8
+"""Of the tolerance and of the usual gap. A sensor that fires again so soon has seen the same object."""
 
 
 class Aligner:
@@ -29,11 +35,12 @@ class Aligner:
         self._identity, self._sensors, self._links = items.identity, items.sensors, items.links
         self._all_links = [link for up, own in enumerate(items.links) for down, link in own.items() if up < down]
         self._by_position, self._lap, self._max_items = join.by == "position", join.wrap or ENDLESS_LAP, join.max_items
+        self._tolerance = (join.tolerance or 0.0) if self._by_position else 0.0
 
     def take(self, part: Part) -> None:
         sensor = self._sensors[part.sensor]
         part.number = sensor.sent
-        if not self._identity.identify(part, sensor):
+        if not self._identity.identify(part, sensor) or (self._by_position and self._bounces(part, sensor.latest)):
             self._reporter.trouble("parts_repeated", part.sensor)
             return
         if part.is_echo and sensor.latest:
@@ -54,17 +61,17 @@ class Aligner:
             self._give_up(min(oldest, key=lambda item: item.serial))
 
     def tick(self) -> None:
-        """A held pair waits as long for its confirmation as a part does for its partner."""
         items = self.items
         for link in self._all_links:
             state, wait = link.state, min(items.waits[part.sensor] for part in link.state.anchor)
             if self._is_level(link, quiet_since=items.uptime - wait * _QUIET):
                 self._end_backlog(link)
-            for serials in ([hold.serial for hold in state.held], list(state.backlog.serials) if state.backlog else []):
-                for item in filter(None, map(items.get, serials)):
-                    if max(part.marks[ARRIVAL] for part in item.parts if part) + wait > items.uptime:
-                        break
-                    self._stop_holding(link, item)
+            while state.held and (hold := state.held[0]).until <= items.uptime and (item := items.get(hold.serial)):
+                self._release(link, hold, item)
+            for item in filter(None, map(items.get, list(state.backlog.serials) if state.backlog else ())):
+                if max(part.marks[ARRIVAL] for part in item.parts if part) + wait > items.uptime:
+                    break
+                self._stop_holding(link, item)
         items.decide_due()
 
     def finish(self) -> None:
@@ -91,7 +98,13 @@ class Aligner:
             if math.isnan(link.lag(TIME)) and part.number >= 0 and (latest := self._sensors[part.sensor].latest)
         )
 
+    def _bounces(self, part: Part, before: Part | None) -> bool:
+        step = abs(part.travel - before.travel) / _BOUNCE if before else math.nan
+        return step < self._tolerance and any(step < link.state.spacing for link in self._links[part.sensor].values())
+
     def _place(self, part: Part) -> None:
+        if self._by_position and self._sensors[part.sensor].missed >= ABSENT_AFTER:
+            self._catch_up(part, self._resumes_here)
         candidates = self._identity.candidates(part)
         if candidates and self._completes_in_step(candidates, part):
             return
@@ -142,12 +155,26 @@ class Aligner:
         return link.fits(down, up) and 4 * self._identity.distance(up, down) < link.state.spacing
 
     def _begin(self, part: Part) -> None:
-        for other in self._sensors:  # a sensor that was quiet for a lap has lost count, unless it is just behind
-            if other.odometer.travel - part.travel > self._lap / 2 and (other is not self._sensors[part.sensor]):
-                owes = (not item.parts[part.sensor] for each in self._sensors for item in each.waiting.values())
-                if not any(owes):
-                    self._move_on(part, other.odometer.travel - self.items.offsets[part.sensor])
+        if part.travel == part.travel:
+            self._catch_up(part, self._owes_nothing)
         self.items.begin(part)
+
+    def _catch_up(self, part: Part, is_current: Callable[[Part, int], bool]) -> None:
+        """A sensor that was quiet for a lap has lost count, unless it is just behind."""
+        for other in self._links[part.sensor]:
+            travel = self._sensors[other].odometer.travel
+            if travel - part.travel > self._lap / 2 and is_current(part, other):
+                self._move_on(part, travel - self.items.offsets[part.sensor])
+
+    def _owes_nothing(self, part: Part, _: int) -> bool:
+        return all(item.parts[part.sensor] for each in self._sensors for item in each.waiting.values())
+
+    def _resumes_here(self, part: Part, other: int) -> bool:
+        """A backlog would go on where the sensor left off. This part lies where the belt is now instead."""
+        state = self._links[part.sensor][other].state
+        near, offset = ABSENT_AFTER * state.spacing, self.items.offsets[part.sensor]
+        away = math.remainder(self._sensors[other].odometer.travel - offset - part.travel, self._lap)
+        return abs(away) < near < part.travel - state.anchor[part.sensor > other].travel
 
     def _displace(self, link: Link, part: Part, chosen: JoinedItem | None) -> JoinedItem | None:
         """A held item takes a nearer part, or a second with its key. The one that it had is then alone."""
@@ -218,27 +245,53 @@ class Aligner:
             return
         skipped = self._skipped(link, up, down)
         has_leapt = self._identity.laps(state.anchor[0], up) - self._identity.laps(state.anchor[1], down)
-        is_near_a_gap = bool(skipped) or state.probation > 0 or 0 < state.last_gap >= state.pairs - _PROBATION
-        is_unusual = is_near_a_gap or surprise > state.spacing / 2
-        is_misplaced = is_loose and is_unusual and (state.mark == TRAVEL or state.probation > 0)
+        follows_a_gap = 0 < state.last_gap >= state.pairs - _PROBATION
+        if self._by_position:
+            is_unusual = is_loose or state.probation > 0
+            is_due = is_unusual or (follows_a_gap and bool(skipped))
+            is_misplaced = is_due and self._slip(link, up, down) >= (_SOME_EVIDENCE if is_unusual else _MUCH_EVIDENCE)
+        else:
+            is_unusual = bool(skipped) or state.probation > 0 or follows_a_gap or surprise > state.spacing / 2
+            is_misplaced = is_loose and is_unusual and (state.mark == TRAVEL or state.probation > 0)
         is_misplaced |= is_loose and abs(has_leapt) >= HALF_A_LAP and not state.backlog
         is_confirmed = surprise <= link.margin and not any(
-            link.fits(part, down if part.sensor == up.sensor else up) for part in skipped
+            abs(link.surprise(part, down if part.sensor == up.sensor else up, link.lag())) <= link.reach
+            for part in skipped
         )
         is_clear = not skipped or is_confirmed or link.is_shuffled
         if self._by_position:
             is_clear = is_tight or (surprise <= link.margin and math.isnan(state.spacing))
         if item.decided == math.inf and (is_misplaced or not is_clear):
             places = [(part.sensor, part.number) for part in skipped]
-            state.held.append(
-                Hold(item.serial, places, is_loose and not (state.backlog or self._by_position), is_misplaced)
-            )
+            is_suspect = is_loose and state.mark != ARRIVAL and not (state.backlog or self._by_position)
+            until = self.items.uptime + self._time_to_confirm(up, down, skipped)
+            state.held.append(Hold(item.serial, places, is_suspect, is_misplaced, until))
             item.holds += 1
             return
         if state.probation:
             state.probation -= 1
             item.is_doubtful = True
         self._anchor(link, up, down, item.is_doubtful)
+
+    def _time_to_confirm(self, up: Part, down: Part, skipped: list[Part]) -> float:
+        """If a skipped part is the true partner, the pair's own follows as closely. The ejector does not wait."""
+        wait = min(self.items.waits[up.sensor], self.items.waits[down.sensor])
+        apart = ((up if part.sensor == up.sensor else down).marks[ARRIVAL] - part.marks[ARRIVAL] for part in skipped)
+        return min(wait * _QUIET + 1.5 * max(apart, default=0), wait)
+
+    def _slip(self, link: Link, up: Part, down: Part) -> float:
+        ups, downs = (
+            [*known, *self._travels_between(start, part), part.travel][-KEPT:]
+            for known, start, part in zip(link.state.travels, link.state.anchor, (up, down), strict=True)
+        )
+        usual = self._sensors[down.sensor].slip - self._sensors[up.sensor].slip
+        return evidence_of_slip(ups, downs, usual, self._tolerance)
+
+    def _travels_between(self, start: Part, stop: Part) -> list[float]:
+        items = map(
+            self.items.sequences[stop.sensor].get, range(max(start.number + 1, stop.number - KEPT), stop.number)
+        )
+        return [part.travel for item in items if item and (part := item.parts[stop.sensor]) and part.name is not None]
 
     def _skipped(self, link: Link, up: Part, down: Part) -> list[Part]:
         """On each side, the first part that the pair would leave over."""
@@ -286,6 +339,8 @@ class Aligner:
             is_suspect = any(
                 link.fits(part, down if part.sensor == up.sensor else up) for part in self._skipped(link, up, down)
             )
+        if self._by_position:  # so far off, it may as well be the neighbour's part
+            is_suspect |= state.spacing / 2 < self._identity.distance(up, down) > link.margin
         item.is_doubtful |= hold.is_misplaced or is_suspect or state.probation > 0
         if hold.is_misplaced and (self._by_position or state.mark != TRAVEL):
             state.probation = _PROBATION
@@ -308,6 +363,8 @@ class Aligner:
             lag = link.lag() if link.fits(down, up) or self._by_position else math.nan
             self.items.close_gap(link, (up.number, down.number), lag, is_doubtful)
             state.last_gap = state.pairs
+            for known, start, part in zip(state.travels, before, (up, down), strict=True) if self._by_position else ():
+                known += self._travels_between(start, part)
         self._move_anchor(link, up, down)
 
     def _move_anchor(self, link: Link, up: Part, down: Part) -> None:

@@ -145,11 +145,14 @@ class Positions(Identity):
         found = owed.get(low)
         if high != low and (more := owed.get(high)):
             found = sorted(found + more, key=lambda item: item.serial) if found else more
-        return found and [item for item in found if self.distance(part, item.first) <= tolerance]
+        return found and [item for item in found if self.distance(part, item.first) < math.inf]
 
     def distance(self, part: Part, other: Part) -> float:
-        distance = abs(math.remainder(part.travel - other.travel, self._lap))
-        return distance if distance <= self._tolerance else math.inf
+        """The tolerance is around the offsets as set. What is nearest goes by the offsets as seen."""
+        away, sensors = math.remainder(part.travel - other.travel, self._lap), self._sensors
+        if not abs(away) <= self._tolerance:
+            return math.inf
+        return abs(away - sensors[part.sensor].slip + sensors[other.sensor].slip)
 
     def laps(self, earlier: Part, later: Part) -> float:
         return (later.travel - earlier.travel) / self._lap

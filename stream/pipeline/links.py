@@ -6,6 +6,7 @@ from beltwise.detectors.join import Join
 from beltwise.stream.pipeline.odometer import ENDLESS_LAP
 from beltwise.stream.pipeline.parts import ARRIVAL, TRAVEL, JoinedItem, LinkState, Part
 from beltwise.stream.pipeline.sensor_news import SMOOTHING
+from beltwise.stream.pipeline.slip import KEPT
 
 LOOK_AROUND = 16
 """Places. An item that has been overtaken by more on an orderly line will not get its part."""
@@ -22,8 +23,8 @@ _DEPTH_KEPT = 0.99
 class Link:
     """The lag is from the upstream part's mark to the downstream one's. NaN is unknown, and shows nothing."""
 
-    def __init__(self, state: LinkState, join: Join) -> None:
-        self.state = state
+    def __init__(self, state: LinkState, join: Join, distance: float) -> None:
+        self.state, self._distance = state, distance
         self._lap = join.wrap or ENDLESS_LAP
         self._tolerance = (join.tolerance or 0.0) if join.by == "position" else 0.0
 
@@ -45,14 +46,17 @@ class Link:
         """Within it, two parts lie as those of one item do."""
         state = self.state
         if self._tolerance:
-            scatters = _SCATTERS / 2 if state.probation else _SCATTERS
-            return scatters * state.scatter + self._tolerance / (8 if state.pairs > LOOK_AROUND else 4)
+            return _SCATTERS * state.scatter + self._tolerance / (8 if state.pairs > LOOK_AROUND else 4)
         return _SCATTERS * state.scatter + state.spacing / 2
 
     @property
     def reach(self) -> float:
-        """Beyond it, two parts are of different objects."""
-        return max(0.75 * self.state.spacing + _SCATTERS * self.state.scatter, 2 * self._tolerance)
+        """Beyond it, two parts are of different objects. An object that slips strays further than a misread one, but
+        none strays by more than its whole way between the sensors."""
+        state = self.state
+        way = abs(self.lag() + (self._distance if state.mark == TRAVEL else 0))
+        stray = min(state.spacing * (0.75 if self._tolerance else 0.35), way)
+        return max(stray + _SCATTERS * state.scatter, 2 * self._tolerance)
 
     def pair_in(self, item: JoinedItem) -> list[Part]:
         return [part for end in self.state.anchor if (part := item.parts[end.sensor])]
@@ -83,6 +87,12 @@ class Link:
         state, mark = self.state, TRAVEL
         before, before_down = state.anchor
         state.anchor = [up, down]
+        if self._tolerance:
+            ups, downs = state.travels
+            ups.append(up.travel)
+            downs.append(down.travel)
+            if len(ups) > 4 * KEPT:
+                del ups[:-KEPT], downs[:-KEPT]
         if not state.backlog:
             state.proven = state.anchor
         if state.pairs % _LEARNT_EVERY and state.pairs * SMOOTHING > 1:
@@ -99,7 +109,7 @@ class Link:
             # A stop or an empty belt says little about how close the items lie.
             spacing = state.spacing if state.spacing > 0 else step
             state.spacing = spacing + weight * (min(step, 4 * spacing) - spacing)
-        if not state.probation and state.spacing >= 0:
+        if state.spacing >= 0:
             state.scatter += weight * (min(abs(change), self.margin or math.inf) - state.scatter)
         is_live = up.marks[ARRIVAL] > before.marks[ARRIVAL] and down.marks[ARRIVAL] > before_down.marks[ARRIVAL]
         if is_live and not state.backlog:

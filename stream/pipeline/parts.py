@@ -85,6 +85,8 @@ class Hold(Struct, gc=False):
     is_suspect: bool
     """Something suggests that one of those is the true partner."""
     is_misplaced: bool
+    until: float
+    """The uptime by which a better part would have come."""
 
 
 class Backlog(Struct):
@@ -129,6 +131,8 @@ class LinkState(Struct):
     """By how many places, at most."""
     probation: int = 0
     """How many pairs in a row must fit, before any is believed again."""
+    travels: list[list[float]] = field(default_factory=lambda: [[], []])
+    """Of each sensor's latest parts up to the anchor, in a join by position."""
     swept: list[int] = field(default_factory=lambda: [0, 0])
     """No part with a lower number can be the other half of one that is still to be decided."""
     held: list[Hold] = field(default_factory=list)

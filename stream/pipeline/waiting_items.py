@@ -42,7 +42,9 @@ class WaitingItems:
         for at, (up, down) in enumerate(combinations(range(len(self.sensors)), 2)):
             if at == len(state.links):
                 state.links.append(LinkState([no_part(up), no_part(down)], [no_part(up), no_part(down)]))
-            self.links[up][down] = self.links[down][up] = Link(state.links[at], join)
+            self.links[up][down] = self.links[down][up] = Link(
+                state.links[at], join, self.offsets[down] - self.offsets[up]
+            )
         self.uptime = 0.0
         self.count = len(waiting := self.oldest_first())
         for item in sorted([*state.remembered.values(), *waiting], key=attrgetter("serial")):

@@ -10,7 +10,7 @@ import pytest
 from beltwise.detectors.join import Join
 from beltwise.stream.log import Block
 from beltwise.stream.pipeline.assembly import Assembler
-from beltwise.stream.pipeline.parts import JoinedItem, JoinState
+from beltwise.stream.pipeline.parts import ARRIVAL, JoinedItem, JoinState
 
 OBJECTS, OFFSET, WRAP, CARRIERS, SPEED = 600, 700, 4096, 40, 1000
 WAYS = ("key", "carrier", "position")
@@ -32,12 +32,18 @@ class Line:
     outage: tuple[int, int] = (0, 0)
     """A sensor, and how many objects it misses from the 200th."""
     timed: bool = False
+    noise: int = 3
+    offset_error: int = 0
+    bounces: float = 0.0
+    gaps: tuple[int, ...] = (90, 160)
+    """The least and the most between two objects, and the pitch if they lie in pockets."""
+    wrap: int = WRAP
     backlog_of: int | None = None
     """The sensor whose parts all come first."""
 
     def parts(self, seed):
         rng = np.random.default_rng(seed)
-        places = np.cumsum(rng.integers(90, 160, OBJECTS))
+        places = np.cumsum(np.array(range(*self.gaps))[rng.integers(len(range(*self.gaps)), size=OBJECTS)])
         shares = [self.missed, self.unread, self.misread, self.overtaking]
         faults = rng.choice(5, OBJECTS, p=[*shares, 1 - sum(shares)])
         for at in range(OBJECTS):
@@ -52,7 +58,8 @@ class Line:
                 fault = faults[at] if at_fault[at] == sensor else 4
                 if fault == 0 or (sensor == self.outage[0] and 200 <= at < 200 + self.outage[1]):
                     continue
-                key, position = at, int(travels[at] + rng.integers(-3, 4)) + self.slip * sensor * (200 <= at < 300)
+                key, position = at, int(travels[at] + rng.integers(-self.noise, self.noise + 1))
+                position += sensor * (self.offset_error + self.slip * (200 <= at < 300))
                 if fault == 2:  # as a neighbour's, or as no other's
                     key += int(rng.choice([-3, -2, -1, 1, 2, 3, 4, 10_020]))
                     position += int(rng.choice([-50, 50]))
@@ -60,10 +67,13 @@ class Line:
                     np.full((1, 1), float(at)), f"s{sensor}", time=travels[at] / SPEED if self.timed else None
                 )
                 if fault != 1 and self.way == "position":
-                    block.position = position % WRAP
+                    block.position = position % self.wrap
                 elif fault != 1:
                     block.key = key % CARRIERS if self.way == "carrier" else key
                 parts.append((travels[at] / SPEED, block))
+                if self.bounces and sensor and at > 30 and rng.random() < self.bounces:
+                    again = Block(block.x, block.source, position=(position + 2) % self.wrap)
+                    parts.append((travels[at] / SPEED, again))
         parts.sort(key=lambda each: each[0])
         if self.backlog_of is None:
             return parts
@@ -72,7 +82,7 @@ class Line:
     def outcome(self, seed):
         """How many objects have each kind of result."""
         sensors = {f"s{at}": {"channels": [f"c{at}"], "offset": OFFSET * at} for at in range(self.sensors)}
-        by = {"by": "position", "tolerance": 30, "wrap": WRAP} if self.way == "position" else {}
+        by = {"by": "position", "tolerance": 30, "wrap": self.wrap} if self.way == "position" else {}
         assembler = Assembler(JoinState(), Join(sensors=sensors, wait=2, **by), (), Counter())
         parts = self.parts(seed)
         for second, block in parts:
@@ -149,6 +159,49 @@ def test_slip_by_a_whole_item_is_found_out_by_the_uneven_gaps(arrival):
     found = Line("position", slip=120, **arrival).outcome(0)
     assert faults_in(found).keys() <= {"mixed"}
     assert found["mixed"] < 10 < found["fallback"] < 150
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("gaps", [(90, 160), (100, 300, 100), (40, 80)])
+def test_noise_within_the_tolerance_is_never_taken_for_slip_for_long(gaps, seed):
+    found = Line("position", 3, missed=0.08, crowded=True, noise=10, gaps=gaps).outcome(seed)
+    assert (faults_in(found), found["fallback"] < 0.02 * OBJECTS) == ({}, True)
+
+
+def test_slip_by_a_whole_pocket_is_found_out_by_the_empty_ones():
+    assert Line("position", slip=100, gaps=(100, 300, 100)).outcome(0)["mixed"] < 15
+
+
+def test_an_offset_that_is_wrong_by_a_whole_item_is_found_out():
+    assert Line("position", offset_error=120).outcome(0)["mixed"] < 15
+
+
+def test_close_objects_join_by_the_offset_as_it_is_seen():
+    found = Line("position", offset_error=12, gaps=(20, 50)).outcome(0)
+    assert found["mixed"] + found["fallback"] < 20
+
+
+def test_a_trigger_that_bounces_makes_no_second_decision():
+    assert not Line("position", bounces=0.05).outcome(0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_first_sensor_comes_back_after_a_lap_of_a_long_encoder(seed):
+    assert not Line("position", outage=(0, 300), wrap=32768).outcome(seed)
+
+
+@pytest.mark.parametrize("way", ["key", "position"])
+def test_on_a_quiet_line_a_missed_part_neither_holds_nor_doubts_another_item(way):
+    sensors = {f"s{at}": {"channels": [f"c{at}"], "offset": OFFSET * at * (way == "position")} for at in range(2)}
+    assembler = Assembler(JoinState(), Join(by=way, tolerance=30, sensors=sensors), (), Counter())
+    decided, parts = {}, Line(way, missed=0.1, gaps=(200, 20_000), wrap=10**9).parts(0)
+    ticks = [(second + after, None) for second, _ in parts for after in (0.5, 1, 2, 5)]
+    for second, block in sorted(ticks + parts, key=lambda each: each[0]):
+        assembler.take(block, second) if block else assembler.tick(second)
+        decided |= {item: second for item in assembler.ready if type(item) is JoinedItem}
+        assembler.ready.clear()
+    assert not any(item.is_doubtful for item in decided)
+    assert max(at - item.parts[1].marks[ARRIVAL] for item, at in decided.items() if not item.lacking) < 2.5
 
 
 @each_arrival

@@ -196,8 +196,8 @@ def test_a_missing_part_is_marginalised_unless_the_item_cannot_be_judged_without
     pipeline.tick(0)
     assert pipeline.push([[0], [0]], "scale", key=["a", "between"]) == []
     assert pipeline.push([[0], [0]], "camera", key=["between", "b"]) == []
-    assert pipeline.tick(1.9) == []
-    weighed, _, seen = sorted(pipeline.tick(2), key=lambda each: ["a", "between", "b"].index(each["key"]))
+    assert [each["key"] for each in pipeline.tick(0.2) + pipeline.tick(1.9)] == ["between"]
+    weighed, seen = pipeline.tick(2)
     assert (weighed["action"], weighed["flags"], weighed["missing"]) == ("pass", ["incomplete"], ["camera"])
     assert list(weighed["log_likelihood"].values()) == model.log_likelihood([[0, np.nan]])[0].tolist()
     assert (seen["action"], seen["flags"], seen["missing"]) == ("eject", ["blank", "incomplete"], ["scale"])
