@@ -251,7 +251,7 @@ def _on_far_items(left_out: Ints, kept: Ints, row_numbers: Ints | None) -> list[
         )
     if len(kept):
         notes.append(
-            f"The limit is high because of {len(kept):,} of the items, so it will catch only gross faults{named(kept)}. "
+            f"The limit is high because of {len(kept):,} of the items, so it catches only gross faults{named(kept)}. "
             "If they are bad, remove them. If they are good, a training.novelty_rate of 0.03 catches far more."
         )
     return notes
