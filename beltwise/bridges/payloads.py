@@ -9,6 +9,7 @@ import msgspec
 
 from beltwise.bridges.intake import Value, checked
 from beltwise.configs.bridge import ValuesTopic
+from beltwise.stream.readings import values
 from beltwise.stream.service.turn import Complaints
 from beltwise.stream.stamps import seconds_of
 
@@ -21,7 +22,6 @@ _WRAPPERS = {"values", "data", "d", "metrics", "payload", "fields", "readings", 
 _WORDS: dict[str, Value] = {"true": True, "false": False, "null": None, "": None}
 _EARLIEST, _LATEST = 1e8, 1e11
 """Seconds since 1970, in 1973 and in 5138. Larger numbers are in a unit that is some thousand times smaller."""
-_GOOD_IN_OPC_CLASSIC = range(192, 256)
 _UNCERTAIN_IN_OPC_UA = 1 << 30
 _decode = msgspec.json.Decoder().decode
 
@@ -167,12 +167,10 @@ class Unpacker:
         text = str(given).lower().removesuffix(".0")
         if self._good is not None:
             is_good = text in self._good
-        elif not text.isdecimal():
-            is_good = text.startswith("good") or text in ("true", "ok", "valid")
-        elif key.lower() == "statuscode":
-            is_good = int(text) < _UNCERTAIN_IN_OPC_UA
+        elif key.lower() == "statuscode" and (code := values.quality_code(given)) is not None:
+            is_good = code < _UNCERTAIN_IN_OPC_UA
         else:
-            is_good = int(text) == 1 or int(text) in _GOOD_IN_OPC_CLASSIC
+            is_good = values.is_good(given)
         if not is_good:
             said = f"{self._topic}: the quality is {given!r:.40}, so the value is missing"
             self._complaints.count("qualities_bad", f"{said}. If that quality is good, list it in `good`.")

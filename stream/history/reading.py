@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,17 +14,18 @@ import polars as pl
 from beltwise.detectors.arrays import Floats, Ints
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.names import name_of
-from beltwise.stream.history.shape import LongColumns
+from beltwise.stream.history.shape import MAY_BE_A_QUALITY, LongColumns
 from beltwise.stream.history.times import Style, time_reader, unfolded
 from beltwise.stream.readings.holding import NEVER, Series
-from beltwise.stream.readings.values import is_good, number_in
+from beltwise.stream.readings.values import is_good, number_in, quality_code
 from beltwise.stream.tables import Tables
+from beltwise.stream.tables.cells import trimmed
 from beltwise.stream.tables.table import LazyChunk
 
 log = logging.getLogger("beltwise")
 _NO_WORD = -1
-_GOOD_ELSEWHERE = ("0", "100")
-"""A status code, as in OPC UA, and a percentage."""
+_GOOD_ELSEWHERE = (0, 100, 128)
+"""A status code, as in OPC UA; a percentage; and a PROFIBUS status, as in WinCC."""
 _MOST_BAD = 0.9
 _TAKING_TURNS = 0.25
 """The share of readings at which a column changes. A shift or a batch changes far less often."""
@@ -181,16 +183,11 @@ def _coded(chunk: LazyChunk, column: str, numbering: dict[str | None, int]) -> I
 
 def _values(chunk: LazyChunk, columns: Sequence[str], words: dict[str | None, int]) -> tuple[Floats, Ints]:
     """The numbers, and each row's word if it has one. A row's value is in the first column that has any."""
-    try:
-        numbers = chunk.numbers(columns[:1])[:, 0]
-        codes: Ints = np.broadcast_to(_NO_WORD, len(numbers))
-    except InputError:
-        texts, places = chunk.distinct(columns[0])
-        spelt = texts.cast(pl.Float64, strict=False)
-        codes = np.full(len(texts), _NO_WORD)
-        odd = (spelt.is_null() & texts.is_not_null()).arg_true()
-        codes[odd.to_numpy()] = [words[text] for text in texts.gather(odd)]
-        numbers, codes = spelt.to_numpy()[places], codes[places]
+    numbers, odd = chunk.numbers(columns[0])
+    codes: Ints = np.broadcast_to(_NO_WORD, len(numbers))
+    if len(odd):
+        codes = codes.copy()
+        codes[odd] = [words[text] for text in trimmed(chunk.cells(columns[0]).gather(odd).cast(pl.String))]
     if columns[1:] and (is_empty := np.isnan(numbers) & (codes == _NO_WORD)).any():
         more_numbers, more_codes = _values(chunk, columns[1:], words)
         return np.where(is_empty, more_numbers, numbers), np.where(is_empty, more_codes, codes)
@@ -201,7 +198,7 @@ def _blank_bad_readings(history: History) -> None:
     """Qualities mean what they do on the line, unless the commonest shows that the historian counts otherwise."""
     names, places = history.names["quality"], history.coded.pop("quality")
     usual = names[np.bincount(places).argmax()]
-    is_own_code = usual in _GOOD_ELSEWHERE and "192" not in names
+    is_own_code = quality_code(usual) in _GOOD_ELSEWHERE and 192 not in map(quality_code, names)
     is_bad = ~np.array([name in (usual, None) if is_own_code else is_good(name) for name in names])[places]
     history.readings.value[is_bad] = np.nan
     if "word" in history.coded:
@@ -214,6 +211,9 @@ def _require_one_machine(history: History) -> None:
     readings = history.readings
     for column in history.columns.others:
         own = history.coded.pop(f"other {column}")
+        if re.search(MAY_BE_A_QUALITY, column) and not history.columns.quality and own.any():
+            said = "%s: %r is not used. If it tells good readings from bad ones, give it as data.quality."
+            log.warning(said, history.name, column)
         rows = np.flatnonzero(readings.tag == np.bincount(readings.tag).argmax())
         groups = history.coded["group"][rows] if "group" in history.coded else np.zeros(len(rows))
         changes = np.count_nonzero(np.diff(own[rows[np.lexsort((readings.time[rows], groups))]]))
@@ -245,4 +245,8 @@ def report_on(history: History) -> None:
         log.warning("%s: %s readings have no time that can be read, and are left out.", history.name, f"{untimed:,}")
     if None in history.names["tag"]:
         nameless = np.count_nonzero(history.readings.tag == history.names["tag"].index(None))
+        if 2 * nameless > rows:
+            raise InputError(
+                f"{history.name}, column {columns.tag!r}: most of its cells are empty; give each row its tag"
+            )
         log.warning("%s: %s readings have no tag, and are left out.", history.name, f"{nameless:,}")

@@ -14,9 +14,12 @@ from beltwise.stream.tables.features import TEXT, TIME
 log = logging.getLogger("beltwise")
 
 _TAG = r"(tag|var|variable|signal|channel|metric|parameter|point|node|field|topic)(name|id|path|index|key)?"
-_VALUE = r"(tag|var|raw|float|double|numeric|measured)?(value|val)|v|reading"
+_MAYBE_A_TAG = r"name|(value|entity|measure|sensor)(name|id)"
+"""With values and times, if its cells repeat."""
+_VALUE = r"(tag|var|raw|real|float|double|numeric|measured)?(value|val)|v|reading"
 _TYPED_VALUE = r"(v|int|integer|float|double|bool|boolean|str|string|text)value"
-_QUALITY = r"(data|opc)?(quality|integrity)(code)?|q|statuscode|valid(ity)?"
+_QUALITY = r"(data|opc)?(quality|integrity)(code)?|q|statuscode|(is)?(good|valid)|validity"
+MAY_BE_A_QUALITY = "(?i)status|^sts|qual|flag|confidence|question"
 _NOTE = r"(eng|engineering)?units?|eu|uom|description|comment"
 """Such a column of text names no tags."""
 _DATED = r"\d[-/.]\w+[-/.]\d|^\d{10}|^[345]\d{4}[.,]\d{4}"
@@ -73,23 +76,26 @@ def long_columns(table: Tables, stated: Columns, discrete: Sequence[str] = ()) -
     tag = table.require(stated.tag) if stated.tag else _named(_TAG, free)
     value = table.require(stated.value) if stated.value else _named(_VALUE, free)
     is_stated = bool(stated.tag or stated.value)
-    if not (is_stated or (tag and value) or len(table.columns) <= _NARROW):
+    if not (is_stated or value or len(table.columns) <= _NARROW):
         return None
     quality = table.require(stated.quality) if stated.quality else _quality(table, free)
     survey = table.survey(free)
     more_values = tuple(name for name in free if value and name != value and _named(_TYPED_VALUE, [name]))
     others = {name: kind for name, kind in survey.items() if name not in (tag, value, quality, *more_values)}
     time = table.require(stated.time) if stated.time else _time(table, [n for n in others if others[n] == TIME])
-    numbers = [name for name, kind in others.items() if kind is None]
+    if time and not tag and (maybe := _named(_MAYBE_A_TAG, list(others))) and _repeats(table, maybe):
+        tag = maybe if value or maybe.casefold() != "name" else None
+    numbers = [name for name, kind in others.items() if kind is None and name != tag]
     texts = [name for name, kind in others.items() if kind == TEXT and _repeats(table, name)]
     texts = [name for name in texts if not _named(_NOTE, [name])]
     is_named = is_stated or bool(tag and value and (not numbers or (time and _repeats(table, tag))))
     if not is_named:
-        if not time or len(numbers) != (0 if value else 1) or not (tag or texts):
+        if not time or not (value or len(numbers) == 1) or not (tag or texts):
             return None
-        if not tag and not _share_times(table, time, texts[0]) and not (value and len(texts) == 1):
+        is_plain = not (value and numbers) and len(table.columns) <= _NARROW
+        if not (is_plain and (tag or _share_times(table, time, texts[0]) or (value and len(texts) == 1))):
             said = "If %r names the tag of each row of %s, set data.tag; otherwise leave it out with data.ignore."
-            log.warning(said, texts[0], table.name)
+            log.warning(said, tag or texts[0], table.name)
             return None
     tag, value = tag or _only(table, "tag", texts), value or _only(table, "value", numbers)
     if not time:
@@ -104,7 +110,7 @@ def long_columns(table: Tables, stated: Columns, discrete: Sequence[str] = ()) -
             )
     group = table.require(stated.group) if stated.group else None
     spare = [name for name, kind in others.items() if name not in (time, tag, value) and kind != TIME]
-    few = tuple(name for name in spare if _repeats(table, name))
+    few = tuple(name for name in spare if _repeats(table, name) or re.search(MAY_BE_A_QUALITY, name))
     return LongColumns(time, tag, value, quality, table.find(stated.label), group, few, more_values)
 
 
@@ -115,7 +121,8 @@ def _named(pattern: str, columns: Sequence[str]) -> str | None:
 def _quality(table: Table, columns: Sequence[str]) -> str | None:
     """A `status` may be anything, so its words must show it."""
     if (status := _named("status", columns)) and not _named(_QUALITY, columns):
-        return status if table.first_cells([status])[status].cells.str.contains("(?i)^good").any() else None
+        cells = table.first_cells([status])[status].cells
+        return status if cells.str.contains(r"(?i)^(good|bad|error|-\d)").any() else None
     return _named(_QUALITY, columns)
 
 

@@ -25,6 +25,12 @@ _SERIAL_EPOCH = 25_569
 """1970, among a spreadsheet's days."""
 _SERIAL_YEARS = 32_874, 54_789
 """1990 to 2050."""
+_PACKED = r"^20\d\d[01]\d[0-3]\d[T_ ]?[0-2]\d[0-5]\d([0-5]\d)?(\.0)?$"
+"""As 20240313113000. In milliseconds since 1970, that would be centuries away."""
+_TICKS, _TICK_EPOCHS = 1e7, (11_644_473_600, 62_135_596_800)
+"""In a second; and the seconds from 1601 and from the year 1 to 1970."""
+_RECENT = 1e9, 3e9
+"""2001 to 2065. As nanoseconds since 1970, such ticks would lie before 1991."""
 _ELAPSED = r"(?i)sec|elapsed|uptime|\bm?s\b|_m?s$"
 
 
@@ -34,7 +40,22 @@ def time_reader(title: str, first: pl.Series, place: str) -> Callable[[LazyChunk
         said = "%s: the times in %r are a spreadsheet's days. If they are seconds, name the column `seconds`."
         log.info(said, place, title)
         return lambda chunk: (_from_serial(_as_numbers(chunk.cells(title)).to_numpy(), step), "local")
+    if len(first) and first.str.contains(_PACKED).all():
+        return lambda chunk: (_from_packed(chunk.cells(title)), "local")
+    size = np.nan_to_num(np.median(_as_numbers(first).to_numpy())) / _TICKS if len(first) else 0
+    for epoch in (each for each in _TICK_EPOCHS if _RECENT[0] < size - each < _RECENT[1]):
+        log.info("%s: the times in %r are Windows' ticks of 100 ns, and are taken for UTC.", place, title)
+        return lambda chunk: (
+            microseconds((_as_numbers(chunk.cells(title)).to_numpy() / _TICKS - epoch).round(3)),
+            "utc",
+        )
     return lambda chunk: _times_in(chunk, title)
+
+
+def _from_packed(cells: pl.Series) -> Ints:
+    digits = cells.cast(pl.String).str.replace_all(r"\D", "").str.pad_end(14, "0").str.head(14)
+    times = digits.str.to_datetime("%Y%m%d%H%M%S", strict=False).dt.epoch("us")
+    return np.where(times.is_null().to_numpy(), NEVER, _shifted(times.fill_null(0).to_numpy(), _from_local))
 
 
 def _times_in(chunk: LazyChunk, title: str) -> tuple[Ints, Style]:

@@ -1,6 +1,7 @@
 """What a reading's value, quality and time mean, in a message and in a table alike."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from beltwise.stream.stamps import seconds_of
 _STATES = dict.fromkeys(("false", "off", "stopped", "closed", "inactive"), 0.0)
 _STATES |= dict.fromkeys(("true", "on", "running", "open", "active"), 1.0)
 _GOOD_WORDS = ("good", "true", "ok", "valid")
+_CODE = re.compile(r"(?i)\s*(?:(?:0x|16#)([\da-f]{1,8})|(\d{1,10})(?:\.0)?)\s*")
 _GOOD_IN_OPC_CLASSIC = range(192, 256)
 _LATEST_SECOND = 1e11
 """In the year 5138. A larger time is in a smaller unit."""
@@ -35,10 +37,16 @@ def is_good(quality: Any) -> bool:
     """Words are OPC's. A number is good if it is 1, or 192 to 255 as in OPC Classic, where 0 is bad."""
     if quality is None or isinstance(quality, bool):
         return quality is not False
-    text = str(quality).strip().casefold().removesuffix(".0")
-    if text.isdecimal():
-        return len(text) < 4 and (int(text) == 1 or int(text) in _GOOD_IN_OPC_CLASSIC)
+    if (code := quality_code(quality)) is not None:
+        return code == 1 or code in _GOOD_IN_OPC_CLASSIC
+    text = str(quality).strip().casefold()
     return not text or text.startswith(_GOOD_WORDS)
+
+
+def quality_code(quality: Any) -> int | None:
+    """Its number, which may be hexadecimal."""
+    found = _CODE.fullmatch(str(quality))
+    return int(found[1], 16) if found and found[1] else int(found[2]) if found else None
 
 
 def seconds_in(time: Any) -> float:

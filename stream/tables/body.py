@@ -16,7 +16,8 @@ from beltwise.stream.tables.cells import DATE_OR_CLOCK, NO_NUMBER
 NUMBER, TIME, WORD, BLANK = "number", "time", "word", "blank"
 _SUM_OR_MEAN = "(grand |sub)?totals?|sum(me|ma)?|gesamt|somme|合計|mean|average|avg|mittelwert|moyenne|平均"
 _SPREAD = r"median|(min|max)(imum)?|sd|std?\.? ?(dev\w*)?|standard deviation|variance|count|range|最大|最小"
-SUMMARY = rf"(?i:{_SUM_OR_MEAN}|{_SPREAD})[ .:]*"
+_LIMIT = r"nominal|target|[ul][sc]l|(upper|lower) (spec )?(limit|tol(erance)?)|[cp]pk"
+SUMMARY = rf"(?i:{_SUM_OR_MEAN}|{_SPREAD}|{_LIMIT})[ .:]*"
 _KINDS = re.compile(
     rf"(?P<{TIME}>{DATE_OR_CLOCK})"
     rf"|(?P<{NUMBER}>(?i:([<>+\-\u2212] *)?([.,]?\d[\d.,' \xa0\u202f]*([ed][+-]?\d+)?|inf(inity)?))$)"
@@ -144,7 +145,7 @@ class Body:
         while end and self.value_fields and not self._is_data(rows[end - 1], rows[: end - 1]):
             end -= 1
         below = range(end, len(rows))
-        words = {at: word for at in below for word in self._summary_words(rows[at], rows[:at])}
+        words = {at: word for at in below for word in self.summary_words(rows[at], rows[:at])}
         # A lone `Max` or `SD` may be a name.
         summaries = words if len(words) > 2 or any(self._is_total(rows[at], words[at]) for at in words) else {}
         return next((len(rows) - at for at in below if not rows[at] or at in summaries or self.is_margin(rows[at])), 0)
@@ -161,9 +162,9 @@ class Body:
 
     def _is_data(self, row: Row, earlier: list[Row]) -> bool:
         has_values = self.has_values(row) and bool(row[0] or not self._has_keys)
-        return has_values and not self.is_margin(row) and not self._summary_words(row, earlier)
+        return has_values and not self.is_margin(row) and not self.summary_words(row, earlier)
 
-    def _summary_words(self, row: Row, earlier: list[Row]) -> list[str]:
+    def summary_words(self, row: Row, earlier: list[Row]) -> list[str]:
         """One that another row has too is a class or a name."""
         found = [(at, cell) for at, cell in enumerate(row) if self.is_word(cell) and re.fullmatch(SUMMARY, cell)]
         others = [*earlier, *(other for other in self._rows if other != row)] if found else []

@@ -17,6 +17,7 @@ UNIT = (
     r"|(?i:deg ?[CF]?|(?:volt|amp|ampere|watt|second|sec|ohm|degree)s?|celsius|percent"
     r"|rpm|psi[ag]?|bar[ag]|ppm|gpm|mm|dB|min)"
 )
+UNIT_AFTER_A_NUMBER = rf" (?:{UNIT})|%|°[CF]?"
 NO_TEXT = ["", "?", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 DOUBTFUL_TEXT = ["na", "n/a", "#n/a", "<na>", "nan", "null"]
 NO_NUMBER = [*map(str.lower, NO_TEXT), *DOUBTFUL_TEXT, "none"]
@@ -79,7 +80,7 @@ def plain_numbers(text: pl.Series, decimal_mark: str, is_stated: bool) -> pl.Ser
 
 def unit_of(text: pl.Series) -> str:
     """What most of the cells have after a number, as dashboards write `50.2 °C`."""
-    units = text.str.extract(rf"^[+\-\u2212]?\d[\d.,]*( (?:{UNIT})|%|°[CF]?)$").drop_nulls()
+    units = text.str.extract(rf"^[+\-\u2212]?\d[\d.,]*({UNIT_AFTER_A_NUMBER})$").drop_nulls()
     return str(units.mode().min()) if 2 * len(units) > len(text) else ""
 
 

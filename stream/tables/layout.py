@@ -6,10 +6,9 @@ words there, the header is the one with the most names.
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, filterfalse, islice, takewhile
+from itertools import chain, filterfalse, groupby, islice, takewhile
 from statistics import mode
 
 import numpy as np
@@ -93,7 +92,7 @@ def split(lines: Sequence[str], separator: str, quote: str) -> dict[int, Row]:
 
 
 def _separator(lines: Sequence[str], decimal: str | None) -> str:
-    """The one that makes most rows alike or, under a long title, that sets most numbers apart."""
+    """The one that makes most rows in a row alike or, under a long title, that sets most numbers apart."""
     text = "".join(lines)
     splits = {each: list(split(lines, each, '"').values()) for each in _SEPARATORS if each in text or each == "\t"}
     spaced = splits.get(" ", [])
@@ -105,7 +104,8 @@ def _separator(lines: Sequence[str], decimal: str | None) -> str:
     def rank(separator: str) -> tuple[int, int]:
         rows = [row for row in splits[separator] if len(row) > 1 and "\t" not in "".join(row)]
         if rows and 2 * len(rows) >= len(splits[separator]):
-            return max(Counter(map(len, rows)).values()), 0
+            widths = (len(row) * ("\t" not in "".join(row)) for row in splits[separator])
+            return max(len(list(run)) for width, run in groupby(widths) if width > 1), 0
         return 0, sum(len(_numbers(row)) for row in rows)
 
     return max(splits, key=rank)
@@ -182,9 +182,11 @@ def _first_of_data(name: str, rows: dict[int, Row], header_line: int, body: Body
     def is_no_data(line: int) -> bool:
         if not header_line:
             return len(rows[line]) < body.width or body.is_wordy(rows[line])
-        return body.is_margin(rows[line]) or body.is_wordy(rows[line])
+        return line in limits or body.is_margin(rows[line]) or body.is_wordy(rows[line])
 
     below = [line for line in rows if line > header_line]
+    limits = [line for line in below[:FEW_ROWS] if len(below) > 2 * FEW_ROWS and body.summary_words(rows[line], [])]
+    limits *= len(limits) > 1  # A lone `Max` may be a name.
     start = next(filterfalse(is_no_data, below), min(below, default=header_line + 1))
     if header_line and (notes := [line for line in below if line < start and not _are_units(rows[line], body)]):
         warn(f"{name}: taken for notes, and not read: line {listing(notes)}; data.missing names codes that are gaps")

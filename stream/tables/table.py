@@ -61,7 +61,8 @@ class LazyChunk(NamedTuple):
 
     cells: Callable[[str], pl.Series]
     """As the file has them."""
-    numbers: Callable[[Sequence[str]], Floats]
+    numbers: Callable[[str], tuple[Floats, Ints]]
+    """And the rows that hold other text, which are NaN."""
     distinct: Callable[[str], tuple[pl.Series, Ints]]
     times: Callable[[str], Iterator[times.Times]]
 
@@ -174,7 +175,7 @@ class FileTable(Table):
         def lazy(batch: pl.DataFrame) -> LazyChunk:
             return LazyChunk(
                 lambda name: self._cells(batch, self.require(name)),
-                lambda names: self._numbers(batch, list(map(self.require, names))),
+                lambda name: self._numbers_among_words(batch, self.require(name)),
                 lambda name: self._distinct(batch, self.require(name)),
                 lambda name: self._times_in(batch, self.require(name)),
             )
@@ -207,7 +208,10 @@ class FileTable(Table):
 
     def _codes(self, column: str) -> list[str]:
         """The user's own, for missing values. A class or an id may be spelt like one."""
-        return [] if _folded(column) in self._roles else self._stated.missing_words
+        return [] if self._has_role(column) else self._stated.missing_words
+
+    def _has_role(self, column: str) -> bool:
+        return _folded(column) in self._roles
 
     def _batches(self, numbers: Sequence[str], texts: Sequence[str], start: Bookmark | None) -> Iterator[Batch]:
         with one_line_errors(self.name):
@@ -221,28 +225,45 @@ class FileTable(Table):
         if not columns:
             return np.empty((batch.height, 0))
         frame = pl.DataFrame([self._parse(batch, column).alias(str(at)) for at, column in enumerate(columns)])
-        numbers = frame.to_numpy(order="c", writable=True)
+        return self._without_codes(frame.to_numpy(order="c", writable=True))
+
+    def _numbers_among_words(self, batch: pl.DataFrame, column: str) -> tuple[Floats, Ints]:
+        """Each tag of a long-format file may have a unit of its own."""
+        numbers, words = self._parse_leniently(batch, column, lambda: cells.UNIT_AFTER_A_NUMBER)
+        return self._without_codes(numbers.to_numpy(writable=True)), np.array(words, np.int64)
+
+    def _without_codes(self, numbers: Floats) -> Floats:
         for code in self._stated.missing_numbers:
             numbers[numbers == code] = np.nan
         return numbers
 
-    def _parse(self, batch: pl.DataFrame, column: str) -> pl.Series:
+    def _parse_leniently(
+        self, batch: pl.DataFrame, column: str, unit: Callable[[], str]
+    ) -> tuple[pl.Series, list[int]]:
+        """The numbers, and the rows that are neither numbers nor missing. `unit` gives a pattern that is dropped."""
         values = self._cells(batch, column)
         if values.dtype.is_numeric():
-            return values if values.dtype == pl.Float64 else values.cast(pl.Float64)
+            return values if values.dtype == pl.Float64 else values.cast(pl.Float64), []
         text = _as_text(values)
         mark = self._source.decimal_mark
         numbers = cells.as_numbers(text, mark)
         unparsed = numbers.is_null().arg_true()
         odd = unparsed.filter(~cells.is_among(text.gather(unparsed), [*cells.NO_NUMBER, *self._codes(column)]))
         if not len(odd):
-            return numbers
-        if column not in self._units:
-            self.first_cells([column])
-        bare = text.gather(odd).str.strip_chars().str.strip_suffix(self._units[column])
+            return numbers, []
+        bare = text.gather(odd).str.strip_chars().str.replace(f"(?:{unit()})$", "")
         mended = cells.as_numbers(cells.plain_numbers(bare, mark, bool(self._stated.decimal)), mark)
-        if len(bad := odd.filter(mended.is_null())):
-            cell = text[bad[0]].strip()[:40]
+        return numbers.scatter(odd, mended), odd.filter(mended.is_null()).to_list()
+
+    def _parse(self, batch: pl.DataFrame, column: str) -> pl.Series:
+        def unit() -> str:
+            if column not in self._units:
+                self.first_cells([column])
+            return pl.escape_regex(self._units[column])
+
+        numbers, bad = self._parse_leniently(batch, column, unit)
+        if bad:
+            cell, mark = _as_text(self._cells(batch, column))[bad[0]].strip()[:40], self._source.decimal_mark
             remedy = "name it in data.missing if it is a gap, or set data.header or data.footer if the row is no data"
             if re.match(cells.NUMBER_LIKE, cell):
                 remedy = "set data.decimal, since the file does not show if a point or a comma is its decimal mark"
@@ -250,7 +271,7 @@ class FileTable(Table):
                 f"{self._place(batch, bad[0], column)}: {cell!r} is not a plain number; "
                 f"write it like 1234{mark}5, or {remedy}"
             )
-        return numbers.scatter(odd, mended)
+        return numbers
 
     def _place(self, batch: pl.DataFrame, row: int, column: str) -> str:
         return f"{self.name}, {self._source.unit} {batch[PLACE][row]}, column {column!r}"
@@ -356,7 +377,8 @@ class FileTable(Table):
     def _means_missing(self, column: str, marker: str) -> bool:
         """Among numbers `NA` is a gap. Among words it may be a class, which must not vanish."""
         if column not in self._is_numeric:
-            self._is_numeric[column] = holds_numbers(*self.first_cells([column])[column][1:])
+            _, first, mark = self.first_cells([column])[column]
+            self._is_numeric[column] = holds_numbers(first, mark) or (first.is_empty() and not self._has_role(column))
             if not self._is_numeric[column]:
                 warn(f"{self.name}, column {column!r}: {marker!r} is read as a name; empty the cell if it is a gap")
         return self._is_numeric[column]

@@ -13,7 +13,7 @@ from beltwise.detectors.errors import InputError
 from beltwise.stream.tables.cells import DATE_OR_CLOCK, MONTH
 
 DAY_FIRST, MONTH_FIRST, YEAR_FIRST = DATE_ORDERS
-CLOCK = r"^\d\d?:\d\d[\d:.,]*( ?[AaPp][Mm])?$"
+CLOCK = r"^\d\d?:\d\d[\d:.,;]*( ?[AaPp][Mm])?$"
 ISO = r"^\d{4}-\d\d-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 ELAPSED = r"^(\d+ days? )?\d{2,}:\d\d(:\d\d)?(\.\d+)?$"
 _FIELDS = {DAY_FIRST: "dmy", MONTH_FIRST: "mdy", YEAR_FIRST: "ymd"}
@@ -78,7 +78,8 @@ class TimeReader:
 
     def _tidied(self, rows: Ints, text: pl.Series) -> tuple[Ints, pl.Series]:
         """Those that look like times, with a point before the fraction of a second."""
-        text = text.str.strip_chars().str.replace_all(r"\s+", " ").str.replace(r"(:\d\d:\d\d)[:,](\d)", "$1.$2")
+        text = text.str.strip_chars().str.replace_all(r"\s+", " ").str.replace(r"(:\d\d:\d\d)[:;,](\d)", "$1.$2")
+        text = text.str.replace(r"(?i)([ap])\. ?m\.", "${1}m")
         looks = r"[1-9]" if self._pattern else rf"{DATE_OR_CLOCK}|\d:\d\d"
         is_time = (text.str.contains(looks) & ~text.str.contains(f"^0000-|{ELAPSED}")).fill_null(False)
         return rows[is_time.to_numpy()], text.filter(is_time)
@@ -123,7 +124,7 @@ class TimeReader:
             return ""
         has_name = re.search(MONTH, date)
         order = YEAR_FIRST if len(numbers[0]) == 4 else DAY_FIRST
-        if re.search(_NUMERIC_DATE, date):
+        if not has_name and re.search(_NUMERIC_DATE, date):
             self._order = self._order or self._find_order()
             if not self._order:
                 raise InputError(

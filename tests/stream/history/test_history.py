@@ -65,6 +65,13 @@ def numbers(table, *names):
         lambda rows: rows.with_columns(time=pl.col("time").dt.epoch("s") % 86_400 + 40_000),
         lambda rows: rows.with_columns(pl.col("time").dt.strftime("%FT%T.000Z")),
         lambda rows: rows.with_columns(pl.col("time").dt.strftime("%FT%T+02:00")),
+        lambda rows: rows.with_columns(time=(pl.col("time").dt.epoch("s") + 11_644_473_600) * 10**7),
+        lambda rows: rows.with_columns(time=(pl.col("time").dt.epoch("s") + 62_135_596_800) * 10**7),
+        lambda rows: rows.with_columns(pl.col("time").dt.strftime("%Y%m%d%H%M%S")),
+        lambda rows: rows.select(
+            "time", "value", Name="tag", Good=True, Questionable=False, Substituted=False, Note=None
+        ),
+        lambda rows: rows.select("time", ValueID=pl.col("tag"), RealValue="value", Quality=128, Flags=8_392_704),
         lambda rows: rows.with_columns(vValue=pl.col("value").round(0)),
         lambda rows: rows.with_columns(
             value=pl.when(tag="TT1").then("value"), intvalue=pl.when(tag="FT1").then("value")
@@ -203,11 +210,32 @@ def test_the_hour_that_comes_twice_is_kept(frames, central_europe, order):
     np.testing.assert_array_equal(numbers(table, "a")[:, 0], values)
 
 
-@pytest.mark.parametrize(("good", "bad"), [(192, 0), (1, 0), (0, 1), (0, 0x80000000), (100, 0), (True, False)])
-def test_each_historian_has_its_own_codes_of_quality(frames, good, bad):
-    table, _ = frames(PLAIN.with_columns(quality=pl.Series([bad if row == 3 else good for row in range(120)])))
+CODES = [(192, 0), (1, 0), (0, 1), (0, 0x80000000), (100, 0), (True, False), ("0xC0", "0x18"), ("0x0", "0x80310000")]
+
+
+@pytest.mark.parametrize(
+    ("title", "good", "bad"),
+    [*(("quality", *each) for each in CODES), ("status", 0, -246), ("Status", "OK", "Error"), ("IsGood", True, False)],
+)
+def test_each_historian_has_its_own_codes_of_quality(frames, title, good, bad):
+    table, _ = frames(PLAIN.with_columns(pl.Series(title, [bad if row == 3 else good for row in range(120)])))
     assert table["TT1"].is_null().arg_true().to_list() == [3]
     assert not table["FT1"].has_nulls()
+
+
+def test_a_column_that_may_be_a_quality_is_named(frames, caplog):
+    rows = PLAIN.with_columns(Status=pl.Series(["E" if row == 3 else "U" if row == 4 else None for row in range(120)]))
+    assert not frames(rows)[0]["TT1"].has_nulls()
+    assert "data.quality" in caplog.text
+    assert frames(rows, data={"quality": "Status"})[0]["TT1"].is_null().arg_true().to_list() == [3, 4]
+
+
+def test_values_among_words_keep_their_units_and_thousands(frames):
+    values = [f"1.{row:03},5 m3/h" for row in range(60)] + ["I/O Timeout"] + ["7,5 °C"] * 59
+    table, _ = frames(
+        PLAIN.with_columns(value=pl.Series(values)), ";", data={"features": ["TT1", "FT1"], "decimal": ","}
+    )
+    np.testing.assert_array_equal(numbers(table, "TT1", "FT1").T, [np.arange(60) + 1000.5, [np.nan] + [7.5] * 59])
 
 
 def test_a_weekend_is_no_habit_and_a_few_changes_are_no_rate(frames):
@@ -229,6 +257,7 @@ def test_a_tag_that_frames_mostly_miss_is_named(frames, caplog):
     [
         (pl.concat([PLAIN.with_columns(asset=pl.lit(name)) for name in "AB"]), {}, "--group"),
         (PLAIN.drop("time"), {}, "data.time"),
+        (PLAIN.with_columns(tag=pl.when(time=START).then("tag")), {}, "each row its tag"),
         (PLAIN.with_columns(quality=7), {}, "data.ignore"),
         (
             PLAIN.select("time", name="tag", low="value", high=pl.col("value") + 1),

@@ -59,6 +59,14 @@ TWO_TABLES = "Start Time,Max,Min\n3/12/2024 9:00:00,52.1,47.9\n,,\nTime,Temp,Flo
 
 EXPORTS = {
     "Campbell": Export(TOA5 + rows('"{t}",{n},{a},{b}'), time="TIMESTAMP"),
+    "a PLC's trend, with a semicolon in each time": Export(
+        "Start Time:,3/12/2024 9:00:00;000\nStop Time:,3/14/2024 0:10:00;000\n\nHeader:,Date,Time,Temp,Flow\n"
+        + rows("Data,{t:%m/%d/%Y},{t:%H:%M:%S};000,{a},{b}"),
+        time="Time",
+    ),
+    "an inspection sheet, with its limits on top": Export(
+        "Part,Temp,Flow\nNominal,50,5\nUSL,55,9\nLSL,45,1\n" + rows("P{n},{a},{b}"), said="line 2, 3, 4"
+    ),
     "Campbell, joined": Export(
         TOA5 + rows('"{t}",{n},{a},{b}', 0, 20) + TOA5 + rows('"{t}",{n},{a},{b}', 20), time="TIMESTAMP"
     ),

@@ -30,6 +30,10 @@ def test_a_column_is_read_by_its_look(pattern):
     assert read([time.strftime(pattern) for time in TIMES]) == TIMES
 
 
+def test_the_afternoon_may_be_written_with_points():
+    assert read(["13/03/2024 1:05 p. m.", "13/03/2024 1:05 a.m."]) == [datetime(2024, 3, 13, at, 5) for at in (13, 1)]
+
+
 def test_the_look_may_change_from_cell_to_cell():
     texts = ["13/2/2024 9:05", "14/02/2024", "", "15/2/24 9:05", "Bad", "16/2/2024 9:05:01.25", "2024-02-17T09:05"]
     times = [(13, 9, 5), (14,), None, (15, 9, 5), None, (16, 9, 5, 1, 250_000), (17, 9, 5)]
@@ -45,7 +49,9 @@ def test_the_zone_may_change_too(pattern, is_stated):
     assert read([time.strftime(pattern) for time in times], pattern if is_stated else None) == times
 
 
-@pytest.mark.parametrize("text", ["2024/03/13 午後 1:05", "13/03/2024 1:05 p. m.", "13 März 2024 1:05", "Shift A 1:05"])
+@pytest.mark.parametrize(
+    "text", ["2024/03/13 午後 1:05", "13/03/2024 1:05 nachm.", "13 März 2024 1:05", "Shift A 1:05"]
+)
 def test_a_word_that_might_change_the_time_is_refused(text):
     with pytest.raises(InputError, match=r"data\.time_format"):
         read([text])
