@@ -42,6 +42,11 @@ class Segmenter(Struct, Generic[SegmentingT], tag=True, kw_only=True):
     def frames_held(self) -> int:
         return self.item.length if self.item and self.item.pieces else 0
 
+    @property
+    def shows_borders(self) -> bool:
+        """Whether the frames will show the open item's end, so that no silence has to."""
+        return self.borders > 0
+
     def feed(self, block: Block, setup: Setup[SegmentingT]) -> Segments:
         """The block may be empty. The items must be the same however the frames are divided into blocks."""
         raise NotImplementedError

@@ -43,7 +43,7 @@ class Pace(Struct):
     def cuts_through_items(self, segmenter: AnySegmenter) -> bool:
         """Whether this batch may have ended anywhere. A sensor that sends each object by itself can have a beat too.
         Waiting would make its decisions late, or join its objects."""
-        if segmenter.borders <= 0 or segmenter.silent_ends >= _SILENT_ENDS_OF_A_HABIT:
+        if not segmenter.shows_borders or segmenter.silent_ends >= _SILENT_ENDS_OF_A_HABIT:
             return False
         return segmenter.items_are_named or (self.usual_batch is not None and _are_alike(self.frames, self.usual_batch))
 

@@ -14,7 +14,7 @@ from beltwise.detectors.segmenters.kinds import KINDS, StoredSegmenter
 GATE = {"kind": "gate", "channel": "presence", "on": 0.6, "off": 0.4}
 AS_RELEASED = [
     ({"kind": "frame"}, "EachFrame", []),
-    ({"kind": "key", "min_frames": 2}, "ByKey", ["unfinished", "key_at_end"]),
+    ({"kind": "key", "min_frames": 2}, "ByKey", ["unfinished", "key_at_end", "lasting_keys"]),
     (GATE, "Gate", ["present"]),
     ({"kind": "trigger", "channel": "beam"}, "Gate", ["present"]),
     ({"kind": "trigger"}, "ByMessage", ["started"]),

@@ -14,6 +14,7 @@ WAYS = {
     "gate": ("gate", ()),
     "keys and blanks": ("key", ("key", "empty")),
     "keys and ends": ("key", ("key", "end")),
+    "keys": ("key", ("key",)),
     "marks": ("trigger", ("start", "end")),
 }
 
@@ -43,8 +44,10 @@ def played(line, way, batch=1, beat=0.0, wrap=None):
     return [(each["first"], each["last"], each["action"], *each["flags"]) for each in decisions + pipeline.end()]
 
 
-@pytest.mark.parametrize(("batch", "beat"), [(50, 5), (1, 2), (1, 60)])
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("way", "batch", "beat"),
+    [(way, 1, beat) for way in WAYS for beat in (2, 60)] + [(way, 50, 5) for way in WAYS if way != "keys"],
+)
 def test_a_source_with_a_beat_is_waited_for(line, way, batch, beat):
     expected, decided = played(line, way), played(line, way, batch, beat)
     changed = [item for item in expected if [each for each in decided if item[0] <= each[0] <= item[1]] != [item]]
