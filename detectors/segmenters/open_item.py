@@ -145,11 +145,11 @@ class OpenItem(Struct):
         return decided
 
     def review(self, setup: Setup[Any]) -> Segments:
-        """If more has come of an item that passed, and it would no longer pass, it gets the fallback after all."""
+        """If more has come of an item that passed, and it would no longer pass or has lost frames, it gets the fallback."""
         if len(self.pieces) < 2:
             return ()
         self.pieces = [np.concatenate(self.pieces)]
-        if _passes(self.pieces[0], setup):
+        if not self.flags and _passes(self.pieces[0], setup):
             return ()
         setup.counts["items_recalled"] += 1
         self.flags |= Flag.GAP.value

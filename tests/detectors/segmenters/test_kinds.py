@@ -17,7 +17,7 @@ AS_RELEASED = [
     ({"kind": "key", "min_frames": 2}, "ByKey", ["unfinished", "key_at_end", "lasting_keys"]),
     (GATE, "Gate", ["present"]),
     ({"kind": "trigger", "channel": "beam"}, "Gate", ["present"]),
-    ({"kind": "trigger"}, "ByMessage", ["started"]),
+    ({"kind": "trigger"}, "ByMessage", ["started", "after_break"]),
     ({"kind": "hmm", "hmm": {"lag": 8}}, "Viterbi", ["waiting", "scores", "choices", "decoded", "fresh"]),
     ({"kind": "alarm", "off_frames": 3}, "Alarm", ["calm", "quiet", "grown"]),
 ]

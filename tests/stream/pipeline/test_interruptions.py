@@ -126,6 +126,25 @@ def test_an_object_that_passed_on_its_beginning_is_recalled_if_all_of_it_would_n
     assert counts["items_recalled"] == len(recalled)
 
 
+def test_an_object_that_passed_on_its_beginning_is_recalled_if_its_rest_loses_frames(line):
+    pipeline = line("key", {"policy": {"target": "high", "prior": 0.3, "miss": 1, "false_alarm": 1}})
+    decided, _ = play(pipeline, ([5], A | {"time": 1}), SILENCE, ([5], A | {"time": 1.1, "seq": 9}))
+    assert decided == [(0, 0), (0, 9, "gap")]
+
+
+@pytest.mark.parametrize(
+    ("then", "expected"),
+    [
+        (([9], {"end": True}), (4, 4, "blank", "gap")),
+        (([], {"end": True}), (4, 4, "blank", "gap")),
+        (([5], {"start": True, "end": True}), (6, 6)),
+    ],
+)
+def test_an_end_after_a_gap_shows_an_object_whose_start_was_lost(line, then, expected):
+    decided, _ = play(line("trigger"), ([5, 5], {"start": True, "end": True}), ([9, 9], {"seq": 4}), then)
+    assert decided == [(0, 1), expected]
+
+
 def test_a_paused_source_needs_no_ticks(line):
     pipeline = line()
     pipeline.tick(0), pipeline.push([[0], [5]]), pipeline.tick(9)
