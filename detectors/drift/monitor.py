@@ -32,13 +32,18 @@ _ALLOWANCE, _LIMIT = 0.2, 32.0
 """Of the CUSUMs, in standard deviations. A single one would ring by chance about once in a million items."""
 _ILL_FITTING_WEIGHT = 4.0
 """So that CUSUM rises when more than one item in twenty fits no class."""
+_MOST_LEEWAY = _ALLOWANCE
+"""Nearly that many sound items may fit ill, and would ring without end. So once a source has been found sound, it is
+allowed twice the share that it showed then, up to one in ten."""
+_LEAST_FIT = 0.8
+"""The share of a sample's items that must fit some class for it to be explained. In training it is 95 to 99%."""
 _STILL = 0.25
 """A reading that stays this near its class's centre moves no CUSUM, so such items in a row are counted as well."""
 _NATS_TO_RECOVER = 4 * MOST_NATS
 """So four items that fit only without a correction withdraw it, and chance never does."""
 _RATE_WINDOW = 512
 """Items. A rate of 1% gives about five in each."""
-_SEEN, _QUIET_FOR, _STILL_TO_SAMPLE, _MISFIT, _NORMAL, _AS_CORRECTED, _ILL_FITTING, _REJECTS = range(8)
+_SEEN, _QUIET_FOR, _STILL_TO_SAMPLE, _MISFIT, _LEEWAY, _NORMAL, _AS_CORRECTED, _ILL_FITTING, _REJECTS = range(9)
 """The columns of the tallies."""
 _RINGS, _SAMPLED, _IS_NORMAL, _IS_AS_CORRECTED, _WINDOW_ENDS = 1, 2, 4, 8, 16
 """Bits that say what is due after an item."""
@@ -90,9 +95,8 @@ def _watch(
             score = seen.scores[item, other]
             k, best = other if score > best else k, max(score, best)
         rings = _accumulate(own, seen.means[item], centres[k], scales[k], limit)
-        tally[_MISFIT] = max(
-            tally[_MISFIT] + _ILL_FITTING_WEIGHT * (seen.anomaly_score[item] > ill_fit) - _ALLOWANCE, 0
-        )
+        misfit = _ILL_FITTING_WEIGHT * (seen.anomaly_score[item] > ill_fit)
+        tally[_MISFIT] = max(tally[_MISFIT] + misfit - (_ALLOWANCE + tally[_LEEWAY]), 0)
         due = _RINGS * (rings or tally[_MISFIT] > _LIMIT) | _SAMPLED * (tally[_STILL_TO_SAMPLE] == 1)
         for at in range(len(seen.log_odds)):
             tally[_NORMAL + at] = max(tally[_NORMAL + at] + seen.log_odds[at, item], 0.0)
@@ -192,10 +196,12 @@ class Monitor(Struct):
         elif due & _SAMPLED:
             # A larger sample refines the estimate, and spares the work where nothing explains the items.
             tally[_STILL_TO_SAMPLE] = size = min(4 * sum(map(len, sensor.sample)), most)
-            findings, is_explained = sensor.diagnose(reference, serial)
+            findings, fitting_share = sensor.diagnose(reference, serial)
+            is_explained = fitting_share > _LEAST_FIT
             sensor.least_sample = 0 if is_explained else size
             if is_explained and not (sensor.proposes or sensor.grounds or sensor.is_suspect):
                 tally[_STILL_TO_SAMPLE] = 0
+                tally[_LEEWAY] = np.clip(2 * _ILL_FITTING_WEIGHT * (1 - fitting_share) - _ALLOWANCE, 0, _MOST_LEEWAY)
                 del self.sensors[slot]
         else:  # the sooner it rang again, the larger the move, and the fewer items it takes to measure it
             size = min(max(tally[_QUIET_FOR], sensor.least_sample, LEAST_SAMPLE), most)

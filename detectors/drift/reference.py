@@ -27,8 +27,6 @@ _LEAST_SPREAD = 0.1
 """Of a sound feature, as a share of that in training."""
 _CLEARLY_BETTER = 0.5
 """In nats an item, between two explanations of a sample."""
-_LEAST_FIT = 0.8
-"""The share of a sample's items that must fit some class for it to be explained. In training it is about 99%."""
 MOST_NATS = 6.0
 """No single item weighs more."""
 
@@ -47,8 +45,8 @@ class Diagnosis(NamedTuple):
     correction: Floats
     measured_on: int
     """The class whose items speak most for it."""
-    is_explained: bool
-    """Whether the items fit under it."""
+    fitting_share: float
+    """Of the items, under it."""
     suspect: int | None
     """The feature that seems to have failed."""
 
@@ -107,13 +105,13 @@ class Reference:
         mix_is_likelier = self.log_odds(evidence[2], evidence[1]).sum() > further
         takes_mix = by_mix > _CLEARLY_BETTER and mix_is_likelier and not mix_is_worse
         best = 2 if takes_mix else int(by_class > -_CLEARLY_BETTER)
-        classes, is_explained = evidence[best].scores.argmax(axis=1), self.fits(evidence[best]).mean() > _LEAST_FIT
+        classes = evidence[best].scores.argmax(axis=1)
         gains = densities[best] - self.assess(sample, no_correction(sample.shape[1])).scores.max(axis=1)
         measured_on = np.bincount(classes, np.clip(gains, -MOST_NATS, MOST_NATS)).argmax()
         # Several features seldom fail at once. It is then the product, or the state of the process, that has changed.
         unrelated = np.flatnonzero(self._unrelated(sample, found[best], classes))
         suspect = unrelated.item() if len(unrelated) == 1 else None
-        return Diagnosis(found[best], int(measured_on), bool(is_explained), suspect)
+        return Diagnosis(found[best], int(measured_on), float(self.fits(evidence[best]).mean()), suspect)
 
     def _unrelated(self, sample: Floats, correction: Floats, classes: Ints) -> Bools:
         """The features that no shift and gain would mend: those that have all but stopped varying, those that have

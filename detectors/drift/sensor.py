@@ -83,10 +83,10 @@ class Sensor(Struct):
         """From labels; 1 puts the proposal in force."""
         return min(max(self.support, 0.0) / _NATS_TO_CONFIRM, 1.0) if self.is_supported and self.has_erred else 0.0
 
-    def diagnose(self, reference: Reference, serial: int) -> tuple[list[Finding], bool]:
-        """Measure the sample. Also returns whether its items are explained."""
+    def diagnose(self, reference: Reference, serial: int) -> tuple[list[Finding], float]:
+        """Measure the sample. Also returns the share of its items that then fit some class."""
         sample, self.sample = np.concatenate(self.sample), []
-        proposal, self.measured_on, is_explained, suspect = reference.diagnose(sample, self.proposal)
+        proposal, self.measured_on, fitting_share, suspect = reference.diagnose(sample, self.proposal)
         change = abs(reference.shift(proposal) - reference.shift(self.proposal)).max()
         self.is_supported &= bool(change < _NOTABLE_SHIFT)
         if change > _JUMP:
@@ -94,9 +94,9 @@ class Sensor(Struct):
         self.proposal, shift = proposal, abs(reference.shift(proposal))
         self.is_lasting = bool(self.grounds) or bool(shift.max() * np.sqrt(len(sample)) >= _LASTING)
         if np.array_equal(proposal, no_correction(sample.shape[1])) and self.grounds:
-            return self.recover(reference, serial, is_normal=True), is_explained
+            return self.recover(reference, serial, is_normal=True), fitting_share
         self.suspects = self.suspects[-1], suspect
-        return self._check_channels(reference), is_explained
+        return self._check_channels(reference), fitting_share
 
     def recover(self, reference: Reference, serial: int, is_normal: bool) -> list[Finding]:
         """The sensor reads as in training again, or else as the correction expects."""

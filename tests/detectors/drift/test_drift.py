@@ -5,6 +5,7 @@ import pytest
 
 import beltwise
 from beltwise import Pipeline, Policy
+from beltwise.detectors.drift.reference import Reference
 from beltwise.stream.log import Block, Labelling
 from beltwise.stream.outputs import Decisions
 from tests.small_line import FEATURES, MEANS, POLICY, SPREAD, excess_cost, items, run, trained
@@ -194,6 +195,20 @@ def test_a_slow_fault_still_alarms_unless_that_feature_may_drift():
     ]
     assert min(flagged[:2]) > 0.98
     assert flagged[2] < 0.01
+
+
+def test_a_sound_line_on_which_many_items_fit_ill_is_seldom_diagnosed_and_still_watched(monkeypatch):
+    rng, samples, diagnose = np.random.default_rng(0), [], Reference.diagnose
+    monkeypatch.setattr(Reference, "diagnose", lambda *given: samples.append(given) or diagnose(*given))
+    y = np.arange(8000) % 2
+    model = beltwise.fit(rng.normal(size=(len(y), 30)) + 8 * y[:, None], y, covariance="full")
+    pipeline, X = Pipeline(model), rng.normal(size=(100_000, 30))
+    assert (model.anomaly_score(X) > model.novelty.ill_fit).mean() > 0.04
+    assert run(pipeline, X, block=5000)[1] == []
+    assert len(samples) <= 3
+    X[:, 0] *= 1.8  # no mean moves, so only the fit shows it
+    run(pipeline, X[:3000])
+    assert trouble(pipeline)["proposal"]["gains"] == pytest.approx({"x0": 1.8}, abs=0.2)
 
 
 def test_drift_alarms_name_the_feature_and_keep_quiet_on_a_steady_line():
