@@ -4,7 +4,7 @@ import hashlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,7 +118,7 @@ class Model:
     def class_names(self) -> tuple[str, ...]:
         return tuple(map(name_of, self.labels))
 
-    @property
+    @cached_property
     def primary(self) -> Member:
         """The member that is always a density. It gives the anomaly score, and its counts are those of the classes."""
         return self.members[0]
@@ -137,7 +137,7 @@ class Model:
     def hmm(self) -> "HMM | None":
         return self.finder
 
-    @property
+    @cached_property
     def is_blank(self) -> bool:
         """Whether it has yet to see a label, so that every item is novel."""
         return self.novelty.limit == -np.inf
@@ -161,7 +161,7 @@ class Model:
         """Those among the features, or an item's summaries of them, that it does not ignore."""
         return [*self.feature_transform.columns.tolist(), *(self.discrete.columns.tolist() if self.discrete else ())]
 
-    @property
+    @cached_property
     def version(self) -> str:
         return f"{self.training_id}+{self.updates}"
 
@@ -299,21 +299,25 @@ class Model:
         return np.bincount(item, by_row[own], items) / np.maximum(np.bincount(item, is_usable[own], items), 1)
 
     def _terms(self, rows: Floats, bounds: Ints | None, anomaly_score: Floats, flags: Bits) -> Floats:
-        parameters, members, trackers, rows_for_a_thread = self._scoring
-        items, edges = (len(rows), _NO_BOUNDS) if bounds is None else (len(bounds) - 1, bounds)
+        items = len(rows) if bounds is None else len(bounds) - 1
         terms = np.empty((len(self.blend), items, len(self.labels)))
-
-        def work(start: int, stop: int) -> None:
-            own = sealed(rows[start:stop] if bounds is None else rows[bounds[start] : bounds[stop]])
-            discrete = self.discrete.scores(own) if self.discrete else _NO_SCORES
-            score_items(own, edges, start, stop, parameters, members, trackers, discrete, terms, anomaly_score, flags)
-
+        rows_for_a_thread = self._scoring[-1]
         if len(rows) < 2 * _LEAST_PART and len(rows) < 2 * rows_for_a_thread:
-            work(0, items)
+            self._score_part(rows, bounds, terms, anomaly_score, flags, 0, items)
         else:  # in parts, so that rows of another type or order are never converted all at once
             parts = min(rows.size // _NUMBERS_IN_A_PART, len(rows) // _LEAST_PART)
+            work = partial(self._score_part, rows, bounds, terms, anomaly_score, flags)
             in_parallel(work, items, len(rows) // rows_for_a_thread, parts)
         return terms
+
+    def _score_part(
+        self, rows: Floats, bounds: Ints | None, terms: Floats, anomaly: Floats, flags: Bits, start: int, stop: int
+    ) -> None:
+        parameters, members, trackers, _ = self._scoring
+        own = sealed(rows[start:stop] if bounds is None else rows[bounds[start] : bounds[stop]])
+        edges = _NO_BOUNDS if bounds is None else bounds
+        discrete = self.discrete.scores(own) if self.discrete else _NO_SCORES
+        score_items(own, edges, start, stop, parameters, members, trackers, discrete, terms, anomaly, flags)
 
     @cached_property
     def _scoring(self) -> tuple[Fields, tuple[Fields, ...], Fields | None, int]:

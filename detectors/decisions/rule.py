@@ -13,6 +13,8 @@ from beltwise.detectors.decisions.policy import EJECT, FAULTY, GOOD, INSPECT, PA
 from beltwise.detectors.errors import InputError, listing, suggestion
 from beltwise.detectors.kernels.risks import weigh, weighed
 
+_quiet_log = np.errstate(divide="ignore")(np.log)
+
 
 class Evidence(NamedTuple):
     """What a model makes of some items, before any policy."""
@@ -91,9 +93,9 @@ class Rule:
         return self.policy.priors is not None or (self.policy.prior is not None and len(self.classes) <= 2)
 
     def set_priors(self, shares: Floats) -> None:
-        self.priors = shares / shares.sum()
-        self.log_priors = np.log(self.priors, out=np.full(len(shares), -np.inf), where=self.priors > 0)
-        self.basis = np.concatenate([self.log_priors, self.loss.reshape(-1)])
+        self.priors = shares / np.add.reduce(shares)
+        self.log_priors = _quiet_log(self.priors)
+        self.basis = np.concatenate([self.log_priors, self.loss.ravel()])
 
     def take_priors(self, other: "Rule") -> None:
         self.priors, self.log_priors, self.basis = other.priors, other.log_priors, other.basis

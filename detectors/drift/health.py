@@ -32,27 +32,48 @@ def _next_runs(x: float, last: float, repeats: int, blanks: int) -> tuple[int, i
 
 
 @inlined
-def _all_move(x: Floats, last: Floats, repeats: Ints, blanks: Ints, rest: NDArray[np.int16]) -> bool:
-    """The usual item, which leaves every run and every rest as it is."""
+def _is_lively(repeats: Ints, blanks: Ints, rest: NDArray[np.int16]) -> bool:
+    """Whether an item that moves every reading would leave a source's runs and rests as they are."""
     unusual = 0
-    for j in range(len(last)):
-        unusual |= (not abs(x[j] - last[j]) > 0) | (repeats[j] ^ 1) | blanks[j] | (rest[j] + _MOST_REST)
+    for j in range(len(rest)):
+        unusual |= (repeats[j] ^ 1) | blanks[j] | (rest[j] + _MOST_REST)
     return unusual == 0
+
+
+@inlined
+def _all_move(x: Floats, last: Floats, features: int) -> bool:
+    resting = 0
+    for j in range(features):
+        resting |= not abs(x[j] - last[j]) > 0
+    return resting == 0
 
 
 @bare_kernel
 def _count_runs(
-    readings: Floats, runs: Ints, rests: NDArray[np.int16], frames: Floats, bounds: Ints, slot: Ints, is_forced: bool
+    readings: Floats,
+    runs: Ints,
+    rests: NDArray[np.int16],
+    frames: Floats,
+    bounds: Ints,
+    slot: Ints,
+    item: int,
+    is_forced: bool,
 ) -> int:
-    """Take items until one begins or ends a long run, and return its index. That one is taken only if `is_forced`."""
-    for item in range(len(slot)):
-        x, last, changes = frames[bounds[item]], readings[slot[item]], False
-        repeats, blanks = runs[slot[item], _VALUE], runs[slot[item], _BLANK]
-        rest = rests[slot[item]]
-        if _all_move(x, last, repeats, blanks, rest):
+    """Take items from this one on until one begins or ends a long run, and return its index. That one is taken only if
+    `is_forced`."""
+    while item < len(slot):
+        own, first = slot[item], item
+        last, repeats, blanks, rest = readings[own], runs[own, _VALUE], runs[own, _BLANK], rests[own]
+        if _is_lively(repeats, blanks, rest):  # the usual items, of which only the latest leaves a trace
+            latest = last
+            while item < len(slot) and slot[item] == own and _all_move(frames[bounds[item]], latest, len(last)):
+                latest = frames[bounds[item]]
+                item += 1
+        if item > first:
             for j in range(len(last)):
-                last[j] = x[j]
+                last[j] = frames[bounds[item - 1], j]
             continue
+        x, changes = frames[bounds[item]], False
         for j in range(len(last)):
             repeated, blank = _next_runs(x[j], last[j], repeats[j], blanks[j])
             changes |= (repeated >= _REPEATS) != (repeats[j] >= _REPEATS)
@@ -64,6 +85,7 @@ def _count_runs(
             rest[j] = min(max(rest[j] + gain, -_MOST_REST), _MOST_REST)
             repeats[j], blanks[j] = _next_runs(x[j], last[j], repeats[j], blanks[j])
             last[j] = x[j] if x[j] == x[j] else last[j]
+        item += 1
     return len(slot)
 
 
@@ -107,13 +129,13 @@ class Health(Struct):
         """How many more of a source's items can change no feature's health, or 1 if the next can."""
         return max(_REPEATS - 1 - int(self.runs[slot].max()), 1) if slot < len(self.runs) else _REPEATS - 1
 
-    def take_steady(self, frames: Floats, bounds: Ints, slot: Ints) -> int:
-        """Take the items before the first that may change a feature's health, and return their number."""
-        return _count_runs(self.readings, self.runs, self.rests, frames, bounds, slot, False)
+    def take_steady(self, frames: Floats, bounds: Ints, slot: Ints, start: int) -> int:
+        """Take the items from `start` up to the first that may change a feature's health, and return its index."""
+        return _count_runs(self.readings, self.runs, self.rests, frames, bounds, slot, start, False)
 
     def change(self, slot: int, frame: Floats, model: Model, rule: Rule) -> dict[int, str]:
         """Take that item's first frame. Returns the new health of each feature that it changes."""
-        _count_runs(self.readings, self.runs, self.rests, sealed(frame[None]), np.arange(2), np.array([slot]), True)
+        _count_runs(self.readings, self.runs, self.rests, sealed(frame[None]), np.arange(2), np.array([slot]), 0, True)
         frame, (repeated, silent) = self.readings[slot], self.runs[slot] >= _REPEATS
         before = self.faults.pop(slot, Faults({}, [], False)).health
         centre, spread = model.profile or np.zeros((2, len(model.labels), len(frame)))

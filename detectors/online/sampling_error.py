@@ -31,6 +31,14 @@ def _moments(bounds: Ints, counts: Floats, means: Floats, scatters: Floats) -> F
     return moments
 
 
+@kernel
+def _have_moved(bounds: Ints, counts: Floats, means: Floats, scatters: Floats, before: Floats, limits: Floats) -> bool:
+    moments, has_moved = _moments(bounds, counts, means, scatters), False
+    for at in np.ndindex(moments.shape):
+        has_moved |= bool(abs(moments[at] - before[at]) > limits[at])
+    return has_moved
+
+
 class SamplingError:
     def __init__(self, trained: Model) -> None:
         first = trained.primary
@@ -51,4 +59,4 @@ class SamplingError:
             if (abs(after - before) > chance_limit(before.size) * np.sqrt(before + 1)).any():
                 return False
         first = learnt.primary
-        return not np.count_nonzero(abs(_moments(first.bounds, *first.statistics) - self._moments) > self._limits)
+        return not _have_moved(first.bounds, *first.statistics, self._moments, self._limits)

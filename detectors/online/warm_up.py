@@ -19,7 +19,7 @@ _GLITCH, _PULLED_TO = 30, 4
 def joined(examples: WeightedRows) -> tuple[Floats, Floats]:
     """All the rows, and a weight for each."""
     items, weights = zip(*examples, strict=True)
-    return np.concatenate(items), np.repeat(weights, list(map(len, items)))
+    return np.concatenate(items), np.array(weights).repeat(list(map(len, items)))
 
 
 def remove(examples: WeightedRows, rows: Floats) -> bool:

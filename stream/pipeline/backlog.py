@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from beltwise.detectors.arrays import Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.block import Stamp, Stamps
+from beltwise.detectors.flags import Flag
 from beltwise.detectors.kernels.compiling import bare_kernel
 from beltwise.detectors.rows import sealed
 from beltwise.detectors.segmenters.interface import Item
@@ -30,7 +32,8 @@ class ItemBatch(Struct, gc=False):
     number: Ints
     first: Ints
     last: Ints
-    flags: Ints
+    flags: Ints | None
+    """None if no item has any."""
     sources: list[SourceState]
     stamps: dict[str, list[Any]]
     """Columns that go into the decisions as they are."""
@@ -42,19 +45,23 @@ class ItemBatch(Struct, gc=False):
         """Items to preview, which have no numbers yet."""
         bounds = np.arange(len(frames) + 1) if bounds is None else bounds
         zeros = np.zeros(len(bounds) - 1, np.int64)
-        return cls(frames, bounds, zeros, zeros + source.slot, zeros, zeros, zeros, zeros, [source], {})
+        return cls(frames, bounds, zeros, zeros + source.slot, zeros, zeros, zeros, None, [source], {})
 
     @property
     def ragged_bounds(self) -> Ints | None:
         """The bounds, unless every item is a single frame."""
         return None if len(self.frames) == len(self.number) else self.bounds
 
+    def flagged(self, which: Bools, flag: Flag) -> "ItemBatch":
+        return replace(self, flags=which * flag.value | (0 if self.flags is None else self.flags))
+
     def part(self, start: int, stop: int) -> "ItemBatch":
         if (start, stop) == (0, len(self.number)):
             return self
         bounds = self.bounds[start : stop + 1]
-        columns = self.source, self.slot, self.number, self.first, self.last, self.flags
-        source, slot, number, first, last, flags = (column[start:stop] for column in columns)
+        columns = self.source, self.slot, self.number, self.first, self.last
+        source, slot, number, first, last = (column[start:stop] for column in columns)
+        flags = None if self.flags is None else self.flags[start:stop]
         stamps = {name: values[start:stop] for name, values in self.stamps.items()}
         frames = self.frames[bounds[0] : bounds[-1]]
         belts = self.belts[start:stop]
@@ -64,11 +71,12 @@ class ItemBatch(Struct, gc=False):
 
 
 @bare_kernel
-def _expand(runs: Ints, bounds: Ints, columns: Ints) -> None:
-    """Runs of like items into the integer columns of `ItemBatch`, as rows."""
-    at = bounds[0] = 0
+def _expand(runs: Ints, bounds: Ints, columns: Ints) -> int:
+    """Runs of like items into the integer columns of `ItemBatch`, as rows. Returns all their flags."""
+    at = bounds[0] = every_flag = 0
     for run in range(0, len(runs), _RUN_FIELDS):
         count, length, source, slot, number, first, last, flags, stride = runs[run : run + _RUN_FIELDS]
+        every_flag |= flags
         for step in range(count):
             bounds[at + 1] = bounds[at] + length
             columns[_SOURCE, at] = source
@@ -78,6 +86,7 @@ def _expand(runs: Ints, bounds: Ints, columns: Ints) -> None:
             columns[_LAST, at] = last + step * stride
             columns[_FLAGS, at] = flags
             at += 1
+    return every_flag
 
 
 class Backlog:
@@ -120,13 +129,13 @@ class Backlog:
         frames = blocks[0].x if len(blocks) == 1 else np.concatenate([block.x for block in blocks])
         bounds = np.empty(self.items + 1, np.int64)
         rows = np.empty((_FLAGS + 1, self.items), np.int64)
-        _expand(np.array(self._runs), bounds, rows)
+        flags = rows[_FLAGS] if _expand(np.array(self._runs, np.int64), bounds, rows) else None
         stamps = {name: column for name in STAMPS if (column := self._column(name))} if self._stamped else {}
         for name, given in self._extras.items():
             stamps[name] = self._spread(list(map(given.get, range(len(blocks)))))
         belts = list(map(self._belts.get, range(self.items))) if self._belts else []
-        columns = rows[_SOURCE], rows[_SLOT], rows[_NUMBER], rows[_FIRST], rows[_LAST], rows[_FLAGS]
-        return ItemBatch(sealed(frames), bounds, *columns, self._sources, stamps, belts)
+        source, slot, number, first, last = rows[_SOURCE], rows[_SLOT], rows[_NUMBER], rows[_FIRST], rows[_LAST]
+        return ItemBatch(sealed(frames), bounds, source, slot, number, first, last, flags, self._sources, stamps, belts)
 
     def _column(self, name: str) -> list[Stamp] | None:
         given = [getattr(block, name) for block in self._blocks]

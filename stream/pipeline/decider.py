@@ -8,13 +8,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from beltwise.configs.line import LineSettings
-from beltwise.detectors.arrays import Bools, Floats, Ints
+from beltwise.detectors.arrays import Bools, Floats, Indices, Ints
+from beltwise.detectors.block import Stamp
 from beltwise.detectors.decisions.rule import Rule
 from beltwise.detectors.drift.health import cannot_tell_apart
 from beltwise.detectors.drift.monitor import LEAST_SAMPLE, Seen
 from beltwise.detectors.drift.reference import Reference, corrected, no_correction
 from beltwise.detectors.drift.sensor import channel_finding
 from beltwise.detectors.flags import Flag, flag_names
+from beltwise.detectors.kernels.compiling import kernel
 from beltwise.detectors.parts.items import describe_items
 from beltwise.detectors.rows import sealed
 from beltwise.stream.outputs import Decisions, EarlySend, Event
@@ -38,7 +40,9 @@ _UNKNOWN_CONTEXT = Flag.UNKNOWN_CONTEXT.value
 _NO_POSITION = (
     "The deadline is a distance, and cannot hold for an item without a position; send a number with each frame."
 )
-_CERTAIN, _NO_NOTES, _NO_ODDS = np.ones(1), np.empty((0, 0, 0)), np.empty((0, 0))
+_NO_NOTES, _NO_ODDS = np.empty((0, 0, 0)), np.empty((0, 0))
+_NO_NUMBERS = np.empty(0)
+_UNANIMOUS = np.empty((0, 0), np.int64), False
 
 
 class Decider:
@@ -79,10 +83,10 @@ class Decider:
         outputs: list[Decisions | Event] = []
         self._model_state.make_room(items.sources)
         if self._plan.join and any(items.stamps["missing"]):
-            items = replace(items, flags=items.flags | self._cannot_be_judged(items) * Flag.BLANK.value)
+            items = items.flagged(self._cannot_be_judged(items), Flag.BLANK)
         while done < count:
             if done == checked:
-                checked += health.take_steady(items.frames, items.bounds[done:], items.slot[done:])
+                checked = health.take_steady(items.frames, items.bounds, items.slot, done)
             if done == checked:
                 outputs += self._check_health(items.part(done, done + 1), clock, counts)
                 checked += 1
@@ -115,13 +119,13 @@ class Decider:
         faults, width = self._model_state.health.faults, self._width
         if not faults and items.frames.shape[1] == width:
             return items
-        frames, flags = items.frames[:, :width], items.flags
+        frames = items.frames[:, :width]
         for slot in faults.keys() & items.slot.tolist() if faults else ():
             own = items.slot == slot
             frames = frames.copy()
             frames[np.ix_(own.repeat(np.diff(items.bounds)), faults[slot].ignored)] = np.nan
-            flags = flags | own * faults[slot].is_blind * Flag.BLANK.value
-        return replace(items, frames=sealed(frames), flags=flags)
+            items = items.flagged(own & faults[slot].is_blind, Flag.BLANK)
+        return replace(items, frames=sealed(frames))
 
     def _decide_some(
         self,
@@ -136,9 +140,9 @@ class Decider:
         panel.refresh()
         corrections = panel.corrections(items)
         opinions = panel.opinions(items, corrections)
-        chosen, choices = opinions[panel.decider], self._choices(opinions)
-        trained = opinions[CORRECTED]
-        disputes = self.referee.disputes(choices, serial, trained.rule, trained.verdicts.risk) if len(choices) else None
+        chosen, trained = opinions[panel.decider], opinions[CORRECTED]
+        choices, is_disputed = _UNANIMOUS if opinions[LEARNT] is opinions[FROZEN] else self._choices(*opinions, chosen)
+        disputes = self.referee.disputes(choices, serial, trained.rule, trained.verdicts.risk) if is_disputed else None
         limit = self.referee.unaffordable(disputes) if disputes else None
         if not (taken := len(items.number) if limit is None else limit - serial):
             findings = self.referee.recall("too many of its decisions await a label")
@@ -149,7 +153,7 @@ class Decider:
             send_early(self._as_sent(decisions))
         findings = []
         # Items of an unknown context come in batches of their own, and say nothing about the sensor.
-        if (reference := panel.reference) and not items.flags.item(0) & _UNKNOWN_CONTEXT:
+        if (reference := panel.reference) and (items.flags is None or not items.flags.item(0) & _UNKNOWN_CONTEXT):
             seen, means = _seen(items, corrections, trained, chosen, reference, taken)
             taken, findings = model_state.monitor.watch(
                 seen, means, items.belts[:taken], serial, chosen.rule.routine, reference, self.learning
@@ -182,45 +186,31 @@ class Decider:
             decisions = replace(decisions, flags=decisions.flags | is_incomplete * np.uint8(Flag.INCOMPLETE))
         return as_faults(decisions, self._plan, self._fault_class) if self._fault_class else decisions
 
-    def _choices(self, opinions: list[Opinion]) -> Ints:
-        """Empty if there is one opinion. Otherwise the outcomes that each would give, then those of the decider."""
-        if opinions[LEARNT] is opinions[FROZEN]:
-            return p.NO_CHOICES
-        chosen = opinions[self.panel.decider]
-        return np.array([self._outcomes[each.rule][0].take(each.verdicts.action) for each in (*opinions, chosen)])
+    def _choices(self, *opinions: Opinion) -> tuple[Ints, bool]:
+        outcomes = [self._outcomes[each.rule] for each in opinions]
+        return _outcomes_chosen(tuple(outcomes), tuple([each.verdicts.action for each in opinions]))
 
     def _decisions(self, items: ItemBatch, opinion: Opinion, clock: float) -> Decisions:
-        rule, evidence, verdicts = opinion.rule, opinion.evidence, opinion.verdicts
-        decisions = Decisions(
-            sources=[source.name for source in items.sources],
-            classes=list(rule.classes),
-            actions=list(rule.actions),
-            model=self.panel.version,
-            clock=clock,
-            source=items.source.astype(np.uint32),
-            item=items.number,
-            first=items.first,
-            last=items.last,
-            likeliest=verdicts.likeliest,
-            action=verdicts.action,
-            flags=evidence.flags,
-            log_likelihood=evidence.scores,
-            posterior=verdicts.posterior,
-            risk=verdicts.risk,
-            context=self._plan.context or None,
-            basis=rule.basis,
-        )
+        rule = opinion.rule
+        scores, _, flags = opinion.evidence
+        posterior, risk, likeliest, action = opinion.verdicts
+        names, source = [source.name for source in items.sources], items.source.astype(np.uint32)
+        heading = names, list(rule.classes), list(rule.actions), self.panel.version, clock
+        numbers = source, items.number, items.first, items.last
+        decisions = Decisions(*heading, *numbers, likeliest, action, flags, scores, posterior, risk)
+        decisions.context = self._plan.context or None
+        decisions.basis = rule.basis
         for name, stamps in items.stamps.items():
             if name != "travel":
                 setattr(decisions, name, stamps)
         if audit := self.learning.audit:
-            passed, wanted = verdicts.action == rule.routine, self.learning.audit_action
-            action = rule.actions.index(wanted) if wanted in rule.actions else rule.fallback
+            passed, wanted = action == rule.routine, self.learning.audit_action
+            audit_action = rule.actions.index(wanted) if wanted in rule.actions else rule.fallback
             drawn = draws(self.learning.seed, decisions.sources, items.source, items.number) < audit
             decisions.chance, decisions.audit = np.where(passed, audit, 1.0), passed & drawn
-            decisions.action = np.where(decisions.audit, np.uint16(action), verdicts.action)
+            decisions.action = np.where(decisions.audit, np.uint16(audit_action), action)
         if (deadline := self._deadline) and deadline.seconds:
-            began = _times(decisions) if deadline.counted_from == "time" else np.array([clock])
+            began = _times(decisions.time, clock) if deadline.counted_from == "time" and decisions.time else clock
             decisions.expires = np.full(len(decisions), deadline.seconds) + began
         if deadline and deadline.distance:
             unknown = [None] * len(decisions)
@@ -233,27 +223,39 @@ class Decider:
     def _remember(
         self, items: ItemBatch, rule: Rule, choices: Ints, terms: Floats, decisions: Decisions, counts: Counter[str]
     ) -> None:
-        model_state, outcomes, chances = self._model_state, self._outcomes[rule][0].take(decisions.action), _CERTAIN
+        model_state, audit_chances = self._model_state, _NO_NUMBERS
         if decisions.audit is not None and decisions.chance is not None:
-            outcomes = self._outcomes[rule][decisions.audit.astype(int), decisions.action]
-            chances = np.where(decisions.audit, decisions.chance, 1.0)
+            audit_chances = np.where(decisions.audit, decisions.chance, np.nan)
             counts["items_audited"] += int(decisions.audit.sum())
         posterior, classes = decisions.posterior, model_state.learner.model.class_names
         if len(classes) > len(rule.classes):  # the model that decides lacks those that the line has learnt
             posterior = posterior @ np.equal.outer(rule.classes, classes).astype(float)
         notes = _NO_NOTES if terms.shape[2] < len(classes) else model_state.learner.notes(terms, self.learning)
-        facts = p.Facts(
-            outcomes, posterior, decisions.flags, _times(decisions), chances, notes, choices, float(decisions.clock)
-        )
-        counts["items"] += len(outcomes)
+        clock, flags = float(decisions.clock), decisions.flags
+        times = _times(decisions.time, clock) if decisions.time else _NO_NUMBERS
+        outcomes = self._outcomes[rule]
+        facts = p.Facts(outcomes, decisions.action, audit_chances, posterior, flags, times, notes, choices, clock)
+        counts["items"] += len(flags)
         if decisions.missing:
             counts["items_incomplete"] += sum(map(bool, decisions.missing))
-        if expired := model_state.pending.add(items, facts, model_state.card.decided):
+        expired, is_any_flagged = model_state.pending.add(items, facts, model_state.card.decided)
+        if expired:
             counts["items_never_labelled"] += expired
-        if np.count_nonzero(decisions.flags):
+        if is_any_flagged:
             for bits, count in enumerate(np.bincount(decisions.flags).tolist()):
                 for name in flag_names(bits) if count else ():
                     counts[f"items_{name}"] += count
+
+
+@kernel
+def _outcomes_chosen(outcomes: tuple[Ints, ...], actions: tuple[Indices, ...]) -> tuple[Ints, bool]:
+    """(contestants, items), from each contestant's actions and its table of outcomes; and whether any two differ."""
+    choices, is_disputed = np.empty((len(actions), len(actions[0])), np.int64), False
+    for contestant in range(len(choices)):
+        for item in range(choices.shape[1]):
+            choices[contestant, item] = outcomes[contestant][0, actions[contestant][item]]
+            is_disputed |= choices[contestant, item] != choices[0, item]
+    return choices, is_disputed
 
 
 def _seen(
@@ -273,11 +275,8 @@ def _seen(
     return Seen(items.slot[:count], *own, log_odds), means
 
 
-def _times(decisions: Decisions) -> Floats:
-    """The items' own times in seconds, or the one time of their decision."""
-    clock, times = decisions.clock, decisions.time
-    if times is None:
-        return np.array([clock], float)
+def _times(times: list[Stamp], clock: float) -> Floats:
+    """The items' own times in seconds, or else that of their decision."""
     if len(times) > 1 and set(map(type, times)) == {float}:
         return np.where(np.isnan(seconds := np.array(times)), clock, seconds)
     return np.array([seconds_of(time, clock) for time in times], float)

@@ -71,7 +71,9 @@ class Panel:
 
     @property
     def rule(self) -> Rule:
-        return {UPDATED: self.updated, LEARNT: self.learnt}.get(self.decider) or self.trained or self.learnt
+        if self.decider == UPDATED:
+            return self.updated
+        return self.learnt if self.decider == LEARNT else self.trained or self.learnt
 
     def refresh(self) -> None:
         """Follow any labels, and any change of the tracked priors. A run of labels thus costs one such call."""
@@ -87,7 +89,7 @@ class Panel:
             for each in (rule, self.updated) if rule.classes == self.updated.classes else (rule,):
                 each.set_priors(self.tracker.priors)
         elif not (self._is_capped or rule.has_fixed_priors) and (learnt := learner.priors):
-            rule.set_priors(stated_priors(rule.policy, rule.classes, np.array(learnt)))
+            rule.set_priors(stated_priors(rule.policy, rule.classes, np.array(learnt, float)))
         if self.rule.classes == rule.classes:  # for those who look at the line from outside
             self._plan.rule.take_priors(self.rule)
 
@@ -116,8 +118,10 @@ class Panel:
         if (self._has_learnt or self.tracker) and not self._is_capped:
             learnt = _opinion(learner.model, self.learnt, in_force)
         if self._is_small or self.tracker:
-            step = baseline.blend[0] * (learnt.terms[0] - trained.terms[0]) if self._is_small else 0.0
-            evidence = Evidence(trained.evidence.scores + step, trained.evidence.anomaly_score, trained.evidence.flags)
+            scores, anomaly_score, flags = trained.evidence
+            if self._is_small:
+                scores = scores + baseline.blend.item(0) * (learnt.terms[0] - trained.terms[0])
+            evidence = Evidence(scores, anomaly_score, flags)
             updated = Opinion(self.updated, evidence, self.updated.decide(evidence), trained.terms)
         return [frozen, trained, updated, updated if self._champion == UPDATED else trained, learnt]
 
@@ -138,6 +142,6 @@ def _corrected(items: ItemBatch, corrections: Floats) -> ItemBatch:
 
 def _opinion(model: Model, rule: Rule, items: ItemBatch) -> Opinion:
     evidence, terms = model.assess_terms(*model.rows_of(items.frames, items.ragged_bounds))
-    if np.count_nonzero(items.flags):
+    if items.flags is not None:
         np.bitwise_or(evidence.flags, items.flags, out=evidence.flags, casting="unsafe")
     return Opinion(rule, evidence, rule.decide(evidence), terms)

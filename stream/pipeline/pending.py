@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from beltwise.detectors.arrays import Bits, Floats, Ints
+from beltwise.detectors.arrays import Bits, Floats, Indices, Ints
 from beltwise.detectors.block import Stamp
 from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
 from beltwise.detectors.names import name_of
@@ -28,11 +28,10 @@ TIME, CHANCE, WEIGHT, LEARNT_BEFORE, TERMS = range(5)
 _OLDEST, _NEXT, _FRAMES = range(3)
 """The entries of the span."""
 UNLABELLED = UNDISPUTED = _NO_SLOT = -1
-NO_CHOICES = np.empty((0, 0), np.int64)
 _DEFAULT_BYTES = 32 << 20
 _GOLDEN = (5**0.5 - 1) / 2
 """Its multiples spread evenly between 0 and 1."""
-_NO_KEYS = np.zeros(1, np.int64)
+_NO_KEYS = np.empty(0, np.int64)
 
 
 def key_code(key: Stamp) -> int:
@@ -47,13 +46,17 @@ def default_capacity(features: int, notes: int) -> int:
 
 
 class Facts(NamedTuple):
-    """What is remembered of some decisions. `times` and `chances` may hold one value for all."""
+    """What is remembered of some decisions."""
 
-    outcome: Ints
+    outcomes: Ints
+    """(2, actions): the outcome of each action without an audit, and with one."""
+    action: Indices
+    audit_chances: Floats
+    """Empty without an audit. NaN for an item that it did not take."""
     posterior: Floats
     flags: Bits
     times: Floats
-    chances: Floats
+    """Empty if the `clock` stands for them all."""
     terms: Floats
     """(items, terms, classes), or empty."""
     choices: Ints
@@ -73,27 +76,29 @@ def _record(
     items: tuple[Floats, Ints, Ints, Ints, Ints],
     fields: Fields,
     decided: Ints,
-) -> int:
-    """Note new items, and let go of those whose frames they overwrite. Returns how many of those had no label."""
+) -> tuple[int, bool]:
+    """Note new items, and let go of those whose frames they overwrite. Returns what `Pending.add` does."""
     (ring, ledger, notes, span), (rows, bounds, slot, number, keys), facts = rings, items, Facts(*fields)
     size, width, oldest, newest, frames = len(ring), notes.shape[1] - TERMS, span[_OLDEST], span[_NEXT], span[_FRAMES]
     expired, tail, head, place = 0, oldest % size, newest % size, frames % size
+    is_any_flagged = False
     for item in range(len(number)):
         length = bounds[item + 1] - bounds[item]
         while oldest < newest and ledger[START, tail] < frames + length - size:
             expired += ledger[LABEL, tail] == UNLABELLED
             oldest, tail = oldest + 1, tail + 1 if tail + 1 < size else 0
-        for row in range(bounds[item], bounds[item + 1]):
-            _copy(rows[row], ring[place])
-            place = place + 1 if place + 1 < size else 0
-        ledger[SLOT, head], ledger[NUMBER, head] = slot[item], number[item]
-        ledger[KEY, head] = keys[min(item, len(keys) - 1)]
-        ledger[START, head], ledger[LENGTH, head], ledger[LABEL, head] = frames, length, UNLABELLED
-        ledger[OUTCOME, head], ledger[FLAGS, head] = facts.outcome[item], facts.flags[item]
-        ledger[CLOCK, head] = facts.clock
-        own = notes[head]
-        own[TIME] = facts.times[min(item, len(facts.times) - 1)]
-        own[CHANCE] = facts.chances[min(item, len(facts.chances) - 1)]
+        is_audited = len(facts.audit_chances) > 0 and facts.audit_chances[item] >= 0
+        outcome = facts.outcomes[int(is_audited), facts.action[item]]
+        is_any_flagged |= facts.flags[item] != 0
+        at = np.uint64(head)  # an unsigned index spares the test for a negative one
+        ledger[SLOT, at], ledger[NUMBER, at] = slot[item], number[item]
+        ledger[KEY, at] = keys[item] if len(keys) else 0
+        ledger[START, at], ledger[LENGTH, at], ledger[LABEL, at] = frames, length, UNLABELLED
+        ledger[OUTCOME, at], ledger[FLAGS, at] = outcome, facts.flags[item]
+        ledger[CLOCK, at] = facts.clock
+        own = notes[at]
+        own[TIME] = facts.times[item] if len(facts.times) else facts.clock
+        own[CHANCE] = facts.audit_chances[item] if is_audited else 1.0
         own[WEIGHT] = own[LEARNT_BEFORE] = 0.0
         for term in range(facts.terms.shape[1]):
             _copy(facts.terms[item, term], own[TERMS + term * facts.terms.shape[2] :])
@@ -105,16 +110,19 @@ def _record(
         for earlier in range(facts.posterior.shape[1] - 1):
             left -= facts.posterior[item, earlier]
             k += left >= 0
-        decided[facts.outcome[item], k] += 1
-        ledger[DRAWN, head], is_disputed = k, False
+        decided[outcome, k] += 1
+        ledger[DRAWN, at], is_disputed = k, False
         for contestant in range(len(facts.choices)):
-            ledger[CHOICES + contestant, head] = facts.choices[contestant, item]
+            ledger[CHOICES + contestant, at] = facts.choices[contestant, item]
             is_disputed |= facts.choices[contestant, item] != facts.choices[0, item]
         if not is_disputed:
-            ledger[CHOICES, head] = UNDISPUTED
+            ledger[CHOICES, at] = UNDISPUTED
         newest, head, frames = newest + 1, head + 1 if head + 1 < size else 0, frames + length
+    for row in range(bounds[0], bounds[-1]):
+        _copy(rows[row], ring[place])
+        place = place + 1 if place + 1 < size else 0
     span[_OLDEST], span[_NEXT], span[_FRAMES] = oldest, newest, frames
-    return expired
+    return expired, is_any_flagged
 
 
 @bare_kernel
@@ -177,8 +185,11 @@ class Pending(Struct):
         row, start = self.ledger[field], (self.span.item(_NEXT) - count) % size
         return np.concatenate([row[start : start + count], row[: max(start + count - size, 0)]])
 
-    def add(self, items: ItemBatch, facts: Facts, decided: Ints) -> int:
-        """Also counts them in `decided`, by outcome and class. Returns how many items this pushed out unlabelled."""
+    def add(self, items: ItemBatch, facts: Facts, decided: Ints) -> tuple[int, bool]:
+        """Also counts them in `decided`, by outcome and class.
+
+        Returns how many items this pushed out unlabelled, and whether any new one has a flag.
+        """
         size, frames = len(self.frames), items.frames
         if size < self.capacity and size < (needed := self.span.item(_FRAMES) + len(frames)):
             self._grow(min(2 * needed, self.capacity))

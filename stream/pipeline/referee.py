@@ -34,10 +34,8 @@ class Referee:
         self._routine = rule.actions[rule.routine]
         self._best_actions = {name: min(row, key=row.__getitem__) for name, row in rule.costs.items()}
 
-    def disputes(self, choices: Ints, serial: int, trained: Rule, risk: Floats) -> Disputes | None:
+    def disputes(self, choices: Ints, serial: int, trained: Rule, risk: Floats) -> Disputes:
         """The items that contestants disagree on. `serial` is that of the first item; `risk` is by the trained rule."""
-        if not np.count_nonzero(choices != choices[FROZEN]):
-            return None
         # `unknown` is charged as the worst action. Another that the trained model lacks is for a class that it lacks.
         columns = {UNKNOWN: -2} | {action: at for at, action in enumerate(trained.actions[: risk.shape[1]])}
         column_of = np.array([columns.get(each.action, -1) for each in self._card.outcomes])
@@ -67,10 +65,10 @@ class Referee:
 
     def judge(self, serial: int, facts: list[int], label: str, earlier: str | None, weight: float) -> list[Finding]:
         """Take the label of an item that stands for `weight` items. It may replace an `earlier` one."""
-        contest, outcome, is_disputed = self._contest, self._card.outcomes[facts[p.OUTCOME]], facts[p.CHOICES] >= 0
-        choices, costs = [outcome] * (TAKEN + 1), [0.0] * (TAKEN + 1)
+        contest, outcomes = self._contest, self._card.outcomes
+        outcome, is_disputed = outcomes[facts[p.OUTCOME]], facts[p.CHOICES] >= 0
         if is_disputed:
-            choices = [self._card.outcomes[at] for at in facts[p.CHOICES : p.CLOCK]]
+            choices = [outcomes[at] for at in facts[p.CHOICES : p.CLOCK]]
             costs = [self._cost(label, each) - self._cost(earlier, each) for each in choices]
             if choices[TAKEN] != choices[FROZEN]:
                 before = self._cost(earlier, choices[FROZEN]) - self._cost(earlier, choices[TAKEN])

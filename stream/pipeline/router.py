@@ -80,25 +80,25 @@ class LogRouter:
         return outputs
 
     def _take(self, entry: Entry) -> None:
-        if isinstance(entry, Tick):
+        if type(entry) is Tick:
             self._tick(entry)
-        elif isinstance(entry, Labelling):
+        elif type(entry) is Labelling:
             self.labels.take(self._layout().addressed(entry))
-        elif isinstance(entry, Sample):
+        elif type(entry) is Sample:
             self.labels.sample(self._layout().addressed(entry))
-        elif isinstance(entry, Actuation):
+        elif type(entry) is Actuation:
             self._outputs += take_report(entry, self._state, self._layout(), self._counts, self.labels.listener)
-        elif isinstance(entry, Stop) and entry.resumes:
+        elif type(entry) is Stop and entry.resumes:
             self.segmentation.timeouts.suspend()
-        elif isinstance(entry, Stop):
+        elif type(entry) is Stop:
             self._finish()
-        elif isinstance(entry, Shortfall):
+        elif type(entry) is Shortfall:
             self._skip_numbers(entry)
-        elif isinstance(entry, Configure):
+        elif type(entry) is Configure:
             self._configure(entry)
-        elif isinstance(entry, Handling):
+        elif type(entry) is Handling:
             self._alarm_desk.take(entry)
-        elif isinstance(entry, Pooling):
+        elif type(entry) is Pooling:
             fleet.take(entry, self.labels, self._counts)
 
     def _tick(self, tick: Tick) -> None:
