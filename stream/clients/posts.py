@@ -41,7 +41,7 @@ class Posts:
     def add(self, message: Message, timeout: float | None) -> None:
         self._require_open()
         body = encode(message)
-        if self._error or len(self._held) >= _WINDOW_POSTS or self._held_bytes >= _WINDOW_BYTES:
+        if len(self._held) >= _WINDOW_POSTS or self._held_bytes >= _WINDOW_BYTES:
             self._wait_until(lambda: len(self._held) < _WINDOW_POSTS and self._held_bytes < _WINDOW_BYTES, timeout)
         if not self._held:  # the service had nothing to answer, so its silence begins now
             self._progressed = self._connection.heard = time.monotonic()
@@ -53,6 +53,13 @@ class Posts:
 
     def flush(self, timeout: float | None) -> None:
         self._wait_until(lambda: not self._held, timeout)
+        self.raise_refusal()
+
+    def raise_refusal(self) -> None:
+        """Call it last, so that a refusal of earlier frames costs no others."""
+        if self._error:
+            error, self._error = self._error, None
+            raise InputError(f"the service refused frames: {error}")
 
     def tend(self) -> None:
         if self._held and not self._closing.is_set():
@@ -64,7 +71,7 @@ class Posts:
 
     def _wait_until(self, condition: Callable[[], bool], timeout: float | None) -> None:
         deadline, oldest = deadline_after(timeout), self._oldest
-        while not self._error and not condition():
+        while not condition():
             self._require_open()
             if self._oldest > oldest:
                 deadline, oldest = deadline_after(timeout), self._oldest
@@ -75,9 +82,6 @@ class Posts:
                 )
             self._connection.notice_silence()
             self._exchange(deadline)
-        if self._error:
-            error, self._error = self._error, None
-            raise InputError(f"the service refused frames: {error}")
 
     def _exchange(self, until: float = 0.0) -> None:
         while (reply := self._connection.receive(until)) is not None:

@@ -135,11 +135,14 @@ class Receiver:
         self._closing = True
         with self._lock, self._connection as connection:
             if self._stream is not None and not connection.closed:
-                acked = self._taken if acknowledge else self._acked
-                connection.send(self._ack(self._stream, acked, leave=True))
-                deadline = deadline_after(_SECONDS_TO_LEAVE)
-                while time.monotonic() < deadline and not isinstance(connection.receive(deadline), StatusReply):
-                    pass
+                is_stored = self._leave(self._stream, self._taken if acknowledge else self._acked)
+                if not is_stored and self._batch is not None and (self.name or not self._watching):
+                    logging.getLogger("beltwise").warning(
+                        "The service did not confirm the last acknowledgement, so the next receiver may get some "
+                        "decisions again. To avoid that, give it start=%s.",
+                        self.position,
+                        extra={"reason": "unconfirmed"},
+                    )
         with self._reporter_lock:
             if reporter := self._reporter:
                 reporter.timeout = _SECONDS_TO_LEAVE
@@ -147,6 +150,17 @@ class Receiver:
                     reporter.close()
                 except TimeoutError as error:
                     logging.getLogger("beltwise").error("Reports may be lost: %s", error)
+
+    def _leave(self, stream: int, acked: int) -> bool:
+        """Whether the service has stored it. It is repeated, since a service that restarts loses what was on its way."""
+        deadline, again = deadline_after(_SECONDS_TO_LEAVE), 0.0
+        while (now := time.monotonic()) < deadline:
+            if now >= again:
+                again = now + PATIENCE
+                self._connection.send(self._ack(stream, acked, leave=True))
+            if isinstance(self._connection.receive(deadline), StatusReply):
+                return True
+        return False
 
     def _report_withheld(self, runs: list[Actuation]) -> None:
         with self._reporter_lock:

@@ -27,6 +27,8 @@ from beltwise.stream.wire.readings import RECORD
 _BYTES_A_POST = 256 << 10
 _READINGS_A_POST = _BYTES_A_POST // RECORD.itemsize
 _SECONDS_AT_EXIT = 5.0
+_SECONDS_AFTER_AN_ERROR = 1.0
+"""Short, since somebody may have pressed Ctrl-C."""
 _FIRST_PAUSE = 0.001
 """The first receipt comes about this soon, and large blocks wait for it."""
 _FLOAT64 = np.dtype(np.float64)
@@ -54,6 +56,7 @@ class Sender:
 
     It may start before the service. Calls block while 8 MB or 4,096 messages are unacknowledged, and raise
     `TimeoutError` after `timeout` seconds of that. If the service refuses frames, a later call raises `InputError`.
+    That call's own frames are still sent, so do not send them again.
     Threads may share it: the frames of each call stay together.
 
     Args:
@@ -88,7 +91,10 @@ class Sender:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        self.close(flush=kind is None)
+        if kind is None or issubclass(kind, TimeoutError):
+            self.close(flush=kind is None)
+        else:  # what was sent must still arrive, but an open item is not complete
+            self._close_within(_SECONDS_AFTER_AN_ERROR, self.flush)
 
     @property
     def refused(self) -> int:
@@ -141,8 +147,12 @@ class Sender:
                 part = frames[at : at + step]
                 message = whole if rows <= step else part_of(whole, at, at + len(part), rows)
                 message.x = part.tolist() if part.dtype.hasobject else part.tobytes()
-                self._posts.add(message, self.timeout)
+                try:
+                    self._posts.add(message, self.timeout)
+                except TimeoutError as error:
+                    raise TimeoutError(f"{error}. This call has queued {at:,} of its {rows:,} frames") from None
                 numbering.next = numbering.latest_call + at + len(part)
+            self._posts.raise_refusal()
 
     def send_readings(
         self, tag: Any, value: Any, time: Any = None, *, quality: Any = None, source: str | int | None = None
@@ -164,14 +174,12 @@ class Sender:
         with self._lock:
             for start in range(0, len(readings.tag), _READINGS_A_POST):
                 self._posts.add(message_of(readings, start, start + _READINGS_A_POST), self.timeout)
+            self._posts.raise_refusal()
 
     def end(self, source: str | int | None = None) -> None:
         """Say that the source's open item is complete."""
-        source = self._name(source)
         with self._lock:
-            numbering = self._numberings.get(source) or _Numbering()
-            epoch = numbering.epoch or self.epoch
-            self._post(Message(source, numbering.next, epoch, end=True, standing_context=numbering.context))
+            self._post(self._ending(self._name(source)))
 
     def restart(self, source: str | int | None = None) -> None:
         """Say that the source's numbers start over: its next frames have a new epoch, and an open item is flagged."""
@@ -249,23 +257,35 @@ class Sender:
         with self._lock:
             if not self._closing.is_set():
                 for source in self._numberings:
-                    self.end(source)
+                    self._posts.add(self._ending(source), self.timeout)
                 self.flush()
                 self._closing.set()  # before another thread can add what would never be sent
 
     def _close_at_exit(self) -> None:
         """A script that forgets to close must neither lose its last frames in silence, nor hang."""
-        self.timeout = _SECONDS_AT_EXIT
+        self._close_within(_SECONDS_AT_EXIT, self._finish)
+
+    def _close_within(self, seconds: float, finish: Callable[[], None]) -> None:
+        """Where nobody could catch an error. It gives up after so many seconds without progress."""
+        self.timeout = seconds
         try:
-            if not self._lock.acquire(timeout=_SECONDS_AT_EXIT):
-                self.close(flush=False)
+            if not self._lock.acquire(timeout=seconds):
                 raise TimeoutError("another thread is still waiting for the service")
             try:
-                self.close()
+                if not self._closing.is_set():
+                    finish()
             finally:
                 self._lock.release()
         except (TimeoutError, InputError) as error:
             logging.getLogger("beltwise").error("Frames may be lost at exit: %s", error)
+        finally:
+            self.close(flush=False)
+
+    def _ending(self, source: str) -> Message:
+        numbering = self._numberings.get(source) or _Numbering()
+        return Message(
+            source, numbering.next, numbering.epoch or self.epoch, end=True, standing_context=numbering.context
+        )
 
     def _name(self, source: str | int | None) -> str:
         return self.source if source is None else str(source) or self.source
@@ -288,6 +308,7 @@ class Sender:
     def _post(self, message: Message) -> None:
         with self._lock:
             self._posts.add(message, self.timeout)
+            self._posts.raise_refusal()
 
     def _tend(self) -> None:
         """Resend while the caller is busy with other things."""
