@@ -145,7 +145,7 @@ class OpenItem(Struct):
         return decided
 
     def review(self, setup: Setup[Any]) -> Segments:
-        """If more has come of an item that passed, and it would no longer pass or has lost frames, it gets the fallback."""
+        """An item that passed gets the fallback if, with what has come since, it would not pass or has lost frames."""
         if len(self.pieces) < 2:
             return ()
         self.pieces = [np.concatenate(self.pieces)]

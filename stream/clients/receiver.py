@@ -152,7 +152,7 @@ class Receiver:
                     logging.getLogger("beltwise").error("Reports may be lost: %s", error)
 
     def _leave(self, stream: int, acked: int) -> bool:
-        """Whether the service has stored it. It is repeated, since a service that restarts loses what was on its way."""
+        """Whether the service has stored it. It is repeated, since a restart loses what was on its way."""
         deadline, again = deadline_after(_SECONDS_TO_LEAVE), 0.0
         while (now := time.monotonic()) < deadline:
             if now >= again:
