@@ -10,6 +10,8 @@ _TOLERANCE = 0.2
 """Pauses, or batches, that differ by less than this share are alike. It leaves room for a busy sender's jitter."""
 _PATIENCE = 1.5
 """A batch is overdue after so many usual pauses: later than its jitter, and before the one after it."""
+_UNEVENNESS = 3.0
+"""The pauses of one source may differ by this factor, so two short ones in a row need not be a quicker beat."""
 _LONGEST_BEAT = 3600.0
 """Seconds. Longer pauses that are alike are the breaks between shifts."""
 _SILENT_ENDS_OF_A_HABIT = 2
@@ -28,7 +30,8 @@ class Pace(Struct):
 
     def note_pause(self, seconds: float) -> None:
         if seconds <= _LONGEST_BEAT and math.isclose(seconds, self.latest_pause, rel_tol=_TOLERANCE):
-            self.usual_pause = max(seconds, self.latest_pause)
+            beat = max(seconds, self.latest_pause)
+            self.usual_pause = beat if beat * _UNEVENNESS < self.usual_pause else max(beat, self.usual_pause)
             if _are_alike(self.frames, self.latest_batch):
                 self.usual_batch = self.frames
         self.latest_pause = seconds

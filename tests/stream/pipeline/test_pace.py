@@ -54,6 +54,20 @@ def test_a_source_with_a_beat_is_waited_for(line, way, batch, beat):
     assert len(changed) <= 2  # those that the first two pauses cut
 
 
+@pytest.mark.parametrize(
+    ("way", "pauses"), [(way, (3, 6)) for way in WAYS] + [(way, (1, 3)) for way in WAYS if way != "keys"]
+)
+def test_a_source_with_an_uneven_beat_is_waited_for(line, way, pauses):
+    """Keys alone show a slow sensor only if each of them outlasts a whole silence."""
+    pipeline, rng, now = line(WAYS[way][0], POLICY), np.random.default_rng(1), 0.0
+    decisions = pipeline.tick(now)
+    for message in filter(None, messages(way)):
+        now += rng.uniform(*pauses)
+        decisions += pipeline.tick(now) + pipeline.push(**message)
+    decided = [(each["first"], each["last"], each["action"], *each["flags"]) for each in decisions + pipeline.end()]
+    assert decided[-50:] == played(line, way)[-50:]
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_counter_without_an_epoch_may_wrap(line, way):
     assert played(line, way, wrap=256) == played(line, way)
@@ -97,6 +111,14 @@ def test_an_overdue_batch_is_a_silence(line, segmenter, seconds):
     assert on_a_beat(pipeline, [([0], {})] * 4 + [([5], {})]) == [0] * 5
     assert pipeline.seconds_until_due == seconds - 2
     assert [each["flags"] for each in pipeline.tick(40 + seconds)] == [["gap"]]
+
+
+def test_a_much_quicker_beat_takes_over(line):
+    pipeline = line()
+    for now in (0, 60, 120, 180, 190, 200):
+        pipeline.tick(now)
+        pipeline.push([5.0 if now == 200 else 0.0])
+    assert pipeline.seconds_until_due == 15
 
 
 def test_a_table_may_have_a_counter_that_wraps(line, tmp_path):
