@@ -28,3 +28,10 @@ def test_the_files_that_the_architecture_names_exist():
     named = re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"))
     paths = [path.as_posix() for path in [*SOURCES, *(ROOT / "tests").rglob("*.py")]]
     assert [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
+def test_the_requirements_cover_old_processors_and_the_tokens_of_ray():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert any(each.startswith("polars[rtcompat]") and "x86_64" in each for each in project["dependencies"])
+    (least,) = re.findall(r"ray>=(\d+)\.(\d+)", " ".join(project["optional-dependencies"]["ray"]))
+    assert tuple(map(int, least)) >= (2, 52)
