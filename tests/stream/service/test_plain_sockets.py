@@ -160,6 +160,20 @@ def test_every_request_gets_one_reply(serve, plug, ipc, form):
     assert [each["class"] for each in decisions] == CLASSES
 
 
+def test_a_request_that_is_sent_again_gets_the_reply_that_it_missed(serve, plug, ipc):
+    """The sensor times out twice before the line is up, and REQ takes only the reply to its last attempt."""
+    sensor = plug(zmq.REQ, ipc("in"), req_relaxed=True, req_correlate=True)
+    request = {"epoch": 1, "seq": 0, "x": GRENADE}
+    for _ in range(3):
+        sensor.send_json(request)
+    served = serve(inputs=[{"socket": "rep", "bind": ipc("in")}])
+    assert [(each["item"], each["class"]) for each in sensor.recv_json()["decisions"]] == [(0, "grenade")]
+    assert served.count("items") == 1
+    for other in ({"epoch": 1, "seq": 1, "end": True}, request):
+        sensor.send_json(other)
+        assert sensor.recv_json() == {"decisions": []}
+
+
 def test_the_tap_copies_by_source(line, plug, until):
     served, into, out = line(tap="tcp://127.0.0.1:*")
     monitor, decided = plug(zmq.SUB, served["tap"]), []
