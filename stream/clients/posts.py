@@ -29,6 +29,8 @@ class Posts:
     ) -> None:
         self._connection, self._closing, self._on_refusal = connection, closing, on_refusal
         self.refused = 0
+        self.has_timed_out = False
+        """A wait has raised `TimeoutError`, and nothing has been acknowledged since."""
         self._held: deque[tuple[bytes, bool]] = deque()
         """Each body, and whether it is of frames."""
         self._held_bytes = self._oldest = self._unsent = self._round = 0
@@ -76,6 +78,7 @@ class Posts:
             if self._oldest > oldest:
                 deadline, oldest = deadline_after(timeout), self._oldest
             if time.monotonic() >= deadline:
+                self.has_timed_out = True
                 raise TimeoutError(
                     f"{self._connection.endpoint} has not acknowledged {len(self._held)} messages; "
                     "check that the service runs and that its decisions are being read"
@@ -110,6 +113,7 @@ class Posts:
         while self._oldest < receipt.done and self._held:
             self._held_bytes -= len(self._held.popleft()[0])
             self._oldest, self._progressed = self._oldest + 1, time.monotonic()
+            self.has_timed_out = False
         self._unsent = max(self._unsent, self._oldest)
         if receipt.resend == self._round:
             self._round, self._unsent = self._round + 1, self._oldest

@@ -23,6 +23,8 @@ from beltwise.stream.wire.protocol import Ack, Delivery, StatusReply, Subscribe,
 
 _EVENTS_KEPT = 1000
 _SECONDS_TO_LEAVE = 2.0
+_SECONDS_BETWEEN_ACKS = 0.01
+"""Within a delivery. A reader that is killed repeats about this much work, and a quick one sends few messages."""
 
 
 class Receiver:
@@ -71,6 +73,8 @@ class Receiver:
         self._stream: int | None
         self._stream, self._taken = start or (None, 0)
         self._acked = self._received = self._taken
+        self._ack_sent = self._acked
+        self._next_ack = 0.0
         self._batch: Decisions | None = None
         self._dicts: Iterator[dict[str, Any]] = iter(())
         self._dicts_at = -1
@@ -189,6 +193,7 @@ class Receiver:
             while True:
                 decision = next(self._dicts, None) if self._dicts_at == self._taken and not self._closing else None
                 if decision and not (self.skip_expired and self._has_just_expired(decision)):
+                    self._acknowledge()
                     self._dicts_at = self._taken = self._taken + 1
                     return decision
                 if (batch := self._waiting(deadline)) is None:
@@ -211,6 +216,7 @@ class Receiver:
                 if not self._fetch(deadline):
                     return None
                 continue
+            self._acknowledge()
             batch = self._batch[len(self._batch) - (self._received - self._taken) :]
             if not self.skip_expired or not batch.can_expire:
                 return batch
@@ -227,10 +233,17 @@ class Receiver:
                 self._report_withheld(expired)
         return None
 
-    def _fetch(self, deadline: float) -> bool:
-        if self._stream is not None and self._taken > self._acked:
-            self._acked = self._taken
+    def _acknowledge(self, at_once: bool = False) -> None:
+        """The caller asks for more, so it has dealt with all that it has taken."""
+        self._acked = self._taken
+        now = time.monotonic()
+        if (at_once or now >= self._next_ack) and self._stream is not None and self._acked > self._ack_sent:
+            self._ack_sent = self._acked
+            self._next_ack = now + _SECONDS_BETWEEN_ACKS
             self._connection.send(self._ack(self._stream, self._acked))
+
+    def _fetch(self, deadline: float) -> bool:
+        self._acknowledge(at_once=True)
         while not self._closing:
             reply = self._connection.receive(deadline)
             if isinstance(reply, Delivery) and (reply.stream, reply.number) == (self._stream, self._received):
@@ -246,7 +259,7 @@ class Receiver:
             if isinstance(reply, Subscribed) and (reply.stream != self._stream or reply.next > self._received):
                 self._note_loss(reply.next - self._received if reply.stream == self._stream else reply.lost)
                 self._stream, self._dicts_at = reply.stream, -1
-                self._acked = self._taken = self._received = reply.next
+                self._ack_sent = self._acked = self._taken = self._received = reply.next
             stalled = reply is None or (isinstance(reply, Delivery) and reply.number > self._received)
             if stalled and time.monotonic() - self._asked >= PATIENCE:  # a gap, or the service may have restarted
                 self._subscribe()

@@ -3,8 +3,11 @@
 import atexit
 import logging
 import secrets
+import sys
 import threading
 from collections.abc import Callable, Sequence
+from multiprocessing import parent_process
+from multiprocessing.util import Finalize
 from time import time as _clock
 from typing import Any, Self
 
@@ -27,8 +30,8 @@ from beltwise.stream.wire.readings import RECORD
 _BYTES_A_POST = 256 << 10
 _READINGS_A_POST = _BYTES_A_POST // RECORD.itemsize
 _SECONDS_AT_EXIT = 5.0
-_SECONDS_AFTER_AN_ERROR = 1.0
-"""Short, since somebody may have pressed Ctrl-C."""
+_SECONDS_AFTER_CTRL_C = 1.0
+"""Short, since somebody is waiting."""
 _FIRST_PAUSE = 0.001
 """The first receipt comes about this soon, and large blocks wait for it."""
 _FLOAT64 = np.dtype(np.float64)
@@ -86,15 +89,17 @@ class Sender:
         self._posts = Posts(self._connection, self._closing, on_refusal)
         threading.Thread(target=self._tend, name="beltwise sender", daemon=True).start()
         atexit.register(self._close_at_exit)
+        # A child of `multiprocessing` may exit without `atexit`.
+        self._finalizer = Finalize(None, self._flush_at_exit, exitpriority=0) if parent_process() else None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        if kind is None or issubclass(kind, TimeoutError):
+        if kind is None or (issubclass(kind, TimeoutError) and self._posts.has_timed_out):
             self.close(flush=kind is None)
         else:  # what was sent must still arrive, but an open item is not complete
-            self._close_within(_SECONDS_AFTER_AN_ERROR, self.flush)
+            self._close_within(_SECONDS_AFTER_CTRL_C if kind is KeyboardInterrupt else _SECONDS_AT_EXIT, self.flush)
 
     @property
     def refused(self) -> int:
@@ -249,6 +254,8 @@ class Sender:
                 self._finish()
         finally:
             atexit.unregister(self._close_at_exit)
+            if self._finalizer:
+                self._finalizer.cancel()
             self._closing.set()  # a thread that waits for room then lets go of the lock
             with self._lock:
                 self._connection.close()
@@ -263,23 +270,33 @@ class Sender:
 
     def _close_at_exit(self) -> None:
         """A script that forgets to close must neither lose its last frames in silence, nor hang."""
-        self._close_within(_SECONDS_AT_EXIT, self._finish)
+        has_failed = hasattr(sys, "last_value")  # Python sets it for an error that nothing caught
+        self._close_within(_SECONDS_AT_EXIT, self.flush if has_failed else self._finish)
+
+    def _flush_at_exit(self) -> None:
+        """It stays open, since the child's other threads may still be sending."""
+        self._finish_within(_SECONDS_AT_EXIT, self.flush)
 
     def _close_within(self, seconds: float, finish: Callable[[], None]) -> None:
+        try:
+            self._finish_within(seconds, finish)
+        finally:
+            self.close(flush=False)
+
+    def _finish_within(self, seconds: float, finish: Callable[[], None]) -> None:
         """Where nobody could catch an error. It gives up after so many seconds without progress."""
-        self.timeout = seconds
         try:
             if not self._lock.acquire(timeout=seconds):
                 raise TimeoutError("another thread is still waiting for the service")
+            usual, self.timeout = self.timeout, seconds
             try:
                 if not self._closing.is_set():
                     finish()
             finally:
+                self.timeout = usual
                 self._lock.release()
         except (TimeoutError, InputError) as error:
             logging.getLogger("beltwise").error("Frames may be lost at exit: %s", error)
-        finally:
-            self.close(flush=False)
 
     def _ending(self, source: str) -> Message:
         numbering = self._numberings.get(source) or _Numbering()

@@ -84,14 +84,27 @@ def test_where_a_receiver_starts(serve, ipc):
         assert items(resumed, 1) == [15]
 
 
-def test_an_error_in_the_reader_acknowledges_nothing(serve, ipc):
+def test_an_error_in_the_reader_repeats_only_the_decision_in_hand(serve, ipc):
     serve()
     with Sender(ipc()) as sender:
         sender.send(FRAMES)
     with pytest.raises(ZeroDivisionError), Receiver(ipc()) as receiver:
         items(receiver, 10)[1] / 0
     with Receiver(ipc()) as receiver:
-        assert items(receiver, 1) == [0]
+        assert items(receiver, 1) == [9]
+
+
+@pytest.mark.parametrize("take", [lambda receiver: next(iter(receiver)), lambda receiver: receiver.receive(30, 1)])
+def test_a_slow_reader_acknowledges_within_a_block(serve, ipc, until, take):
+    """So one that is killed does not act on the whole block again."""
+    served = serve()
+    with Sender(ipc()) as sender:
+        sender.send(FRAMES)
+    with Receiver(ipc(), name="gate", timeout=30) as receiver:
+        for _ in range(3):
+            take(receiver)
+            time.sleep(0.02)
+        until(lambda: served.status()["receivers"] == {"gate": 98})
 
 
 def test_a_named_receiver_may_leave_just_after_a_restart(serve, ipc):
@@ -127,6 +140,26 @@ def test_refused_frames_raise_and_refused_labels_do_not(serve, ipc):
 def test_a_sender_gives_up_only_when_told_to(ipc):
     with pytest.raises(TimeoutError, match="has not acknowledged"), Sender(ipc(), timeout=0.05) as sender:
         sender.send(FRAMES)
+
+
+def test_a_child_process_that_never_closes_its_sender_loses_nothing(serve, ipc):
+    served = serve()
+    script = (
+        "import beltwise, multiprocessing\n"
+        f"def sense(): beltwise.Sender({ipc()!r}).send([[0, 0]] * 300)\n"
+        "multiprocessing.get_context('fork').Process(target=sense).start()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    assert served.count("items") == 300
+
+
+@pytest.mark.parametrize(("last_line", "flags"), [("pass", []), ("raise OSError", ["gap"])])
+def test_a_script_that_dies_does_not_call_its_open_item_complete(serve, ipc, last_line, flags):
+    serve(line={"segmenter": {"kind": "gate", "channel": "red", "on": 3, "off": 2}})
+    script = f"import beltwise\nbeltwise.Sender({ipc()!r}).send([[0, 0], [6, 6]])\n{last_line}"
+    subprocess.run([sys.executable, "-c", script], check=False, timeout=60)
+    with Receiver(ipc(), timeout=30) as receiver:
+        assert next(iter(receiver))["flags"] == flags
 
 
 def test_a_script_that_never_closes_its_sender_loses_nothing(serve, ipc):

@@ -27,7 +27,7 @@ def test_the_call_that_tells_of_a_refusal_loses_no_frames_of_its_own(serve, ipc,
     assert served.count("items") == 20_000
 
 
-@pytest.mark.parametrize("error", [beltwise.InputError, OSError])
+@pytest.mark.parametrize("error", [beltwise.InputError, OSError, TimeoutError])
 def test_an_error_that_ends_a_sender_loses_none_of_the_frames_before_it(serve, ipc, error):
     served = serve()
 
@@ -36,8 +36,8 @@ def test_an_error_that_ends_a_sender_loses_none_of_the_frames_before_it(serve, i
             if error is beltwise.InputError:
                 sender.send([1, 2, 3])
             sender.send(np.zeros((200_000, 2)))
-            if error is OSError:
-                raise OSError("the camera is gone")
+            if error is not beltwise.InputError:
+                raise error("the camera is gone")
 
     with pytest.raises(error):
         sense()
