@@ -21,6 +21,8 @@ from beltwise.stream.tables import Table, Writer
 from beltwise.stream.tables.decisions import BufferedWriter, DecisionTable, texts_of
 
 log = logging.getLogger("beltwise")
+_MANY_NOVEL = 0.25
+"""Such a share points to a changed feature, and seldom to defects."""
 
 
 class Scorer(TableRunner):
@@ -49,6 +51,14 @@ class Scorer(TableRunner):
         with DecisionTable(writer, classes, actions, extras) as written:
             for batch in self.decisions(table):
                 written.add(batch)
+        novel, items = self.pipeline.counts["items_novel"], self.pipeline.counts["items"]
+        if novel > _MANY_NOVEL * items and not self._are_alarms:
+            log.warning(
+                "%s of %s items are unlike those of training, and are flagged as novel. "
+                "`beltwise explain MODEL DATA --decision ITEM` names the features to blame.",
+                f"{novel:,}",
+                f"{items:,}",
+            )
 
     def frames(self, table: Table) -> Iterator[dict[str, Values]]:
         """For an alarm: columns with a row for each row of the table, a piece at a time."""

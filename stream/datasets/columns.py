@@ -10,7 +10,7 @@ import numpy as np
 
 from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Floats, Values
-from beltwise.detectors.errors import InputError
+from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.rows import Categories, encode_levels
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.stream.tables import Chunk, Table
@@ -21,6 +21,7 @@ SEQ = "seq"
 """The column of a raw feed's frame numbers."""
 LABEL_WEIGHT = "label_weight"
 """The column of weights that `beltwise export items` writes. Training takes it unless another is named."""
+_ROWS_FOR_A_COUNTER = 30
 
 
 def choose_features(table: Table, columns: Columns, discrete: Sequence[str]) -> list[str]:
@@ -138,3 +139,23 @@ def _levels_of(texts: Values) -> tuple[str, ...]:
     """None if they are all numbers, which stand for themselves."""
     distinct = np.array(sorted(set(texts.tolist()) - {None}), object)
     return tuple(distinct) if converted(distinct, float) is distinct else ()
+
+
+def warn_of_counters(rows: Chunk, roles: Roles) -> None:
+    """Held-out items lie within a counter's range, so validation cannot show that all later ones will lie beyond it.
+
+    It stays a feature, because a table may be sorted by a measurement.
+    """
+    columns = zip(roles.numbers, rows.numbers.T, strict=True)
+    if counters := [name for name, values in columns if name in roles.channels and _goes_one_way(values)]:
+        log.warning(
+            "From row to row, %s moves only one way. If it is a counter or an order's number, later items will lie "
+            "beyond it and be flagged; --ignore leaves it out.",
+            listing(counters),
+        )
+
+
+def _goes_one_way(values: Floats) -> bool:
+    values = values[np.isfinite(values)]
+    rises, falls = np.count_nonzero(values[1:] > values[:-1]), np.count_nonzero(values[1:] < values[:-1])
+    return len(values) >= _ROWS_FOR_A_COUNTER and min(rises, falls) == 0 and max(rises, falls) > 1

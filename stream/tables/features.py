@@ -18,7 +18,10 @@ TIME = "it is a time"
 _COUNTER = "(#|no|nr|num|number|index|idx)"
 _ROW_NAME = rf"|{_COUNTER}|seq|sequence|unnamed \d+|index level \d+|(row|frame|record) ?{_COUNTER}?"
 _NUMBERED = "(sample|part|run|line|image|object|scan|sweep|shot|test|trial|order|job|piece|unit|serial|batch|lot)"
-_ID_NAME = rf"(.* )?(id|uid|uuid|barcode)|id .*|item ?{_COUNTER}?|batch|lot|serial|{_NUMBERED}( code)? ?{_COUNTER}"
+_ORDER = "(work|works|shop|job|production|prod|process|manufacturing|sales|purchase|customer) ?order"
+_ID_NAME = (
+    rf"(.* )?(id|uid|uuid|barcode)|id .*|(item|{_ORDER}) ?{_COUNTER}?|batch|lot|serial|{_NUMBERED}( code)? ?{_COUNTER}"
+)
 _TIME_NAME = (
     r"(time|ts|epoch|year|month|day|hour)( (s|sec|seconds|ms|us|ns|utc))?|(.* )?(date|datetime|t(ime)? ?stamp)( .*)?"
 )

@@ -17,7 +17,7 @@ from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.dataset import check_features
 from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, Progress
 from beltwise.detectors.training.good_only.long_tails import certify_screened
-from beltwise.stream.datasets.columns import LABEL_WEIGHT, SEQ, Roles, choose_features, typed
+from beltwise.stream.datasets.columns import LABEL_WEIGHT, SEQ, Roles, choose_features, typed, warn_of_counters
 from beltwise.stream.datasets.executors import Executor, thread_map
 from beltwise.stream.datasets.extractor import Extractor
 from beltwise.stream.datasets.holdout import hold_out
@@ -77,6 +77,8 @@ def fit_files(
         head, is_everything = _head(table, roles, request, sample_rows)
         if on_features:
             on_features(list(request.features))
+        if config.data.features is None and not request.extractor.is_raw:
+            warn_of_counters(head, roles)
         if is_everything:
             with naming(table.name):
                 model = train(typed(roles.dataset(head)), request)

@@ -17,6 +17,8 @@ CASES = [
     *[(name, WHOLE, ROW_NUMBER) for name in ("", "#", "Unnamed: 0", "index", "row_number")],
     *[(name, FRACTIONS, TIME) for name in ("Time (s)", "timestamp", "start_date")],
     *[(name, WHOLE, ID) for name in ("Sample_code_number", "ImageNumber")],
+    *[(name, WHOLE, ID) for name in ("Work Order", "WORKORDER", "ProductionOrderNo")],
+    ("harmonic order", WHOLE, None),
     *[(name, WHOLE % 60, TIME) for name in ("DOY", "Minute")],
     *[(name, WHOLE % 60, None) for name in ("ms", "US", "sec", "week")],
     ("ms", np.sort(WHOLE % 60), TIME),
