@@ -96,8 +96,14 @@ class Table(ABC):
     def require(self, name: str) -> str:
         column = self.find(name)
         if column is None:
-            raise InputError(f"{self.name} has no column {name!r}; {suggestion(name, self.columns)}")
+            raise InputError(f"{self.name} has no column {name!r}; {self._remedy_for(name)}")
         return column
+
+    def _remedy_for(self, name: str) -> str:
+        if name != Columns().label:
+            return suggestion(name, self.columns)
+        # Nobody typed this name, and a verdict is usually among the last columns, which a long list would cut off.
+        return f"name the column of labels as --label or data.label (from the last: {listing(reversed(self.columns))})"
 
     def survey(self, columns: Sequence[str] | None = None) -> dict[str, str | None]:
         """For each column, why it is not usable as a feature, or None if it is."""

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
+from beltwise import InputError
 from beltwise.cli import app
 from beltwise.cli.terminal import log
 
@@ -39,3 +40,10 @@ def test_a_counter_among_the_features_is_named_and_so_is_its_effect(said, direct
     assert "unlike" not in said("score m.model first.csv -o scores.csv")
     for choice in "--ignore WO", "--features WO,weight":
         assert "one way" not in said(f"train first.csv --covariance full -o m.model {choice}")
+
+
+@pytest.mark.parametrize("line", ["init line --from wide.csv", "train wide.csv -o m.model", "evaluate wide.csv"])
+def test_labels_under_another_name_are_asked_for(said, line):
+    write("wide.csv", **{f"sensor_{at}": 0.5 for at in range(10)}, Result=IS_FAULTY)
+    with pytest.raises(InputError, match=r"no column 'label'.* --label .*'Result'"):
+        said(line)
