@@ -10,6 +10,7 @@ import numpy as np
 
 from beltwise.configs.schema import Columns
 from beltwise.detectors.arrays import Floats, Values
+from beltwise.detectors.decisions.policy import GOOD, PASS
 from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.rows import Categories, encode_levels
 from beltwise.detectors.training.data.dataset import Dataset
@@ -21,6 +22,8 @@ SEQ = "seq"
 """The column of a raw feed's frame numbers."""
 LABEL_WEIGHT = "label_weight"
 """The column of weights that `beltwise export items` writes. Training takes it unless another is named."""
+GOOD_WORDS = {GOOD, PASS, "passed", "ok", "accept", "accepted", "normal", "healthy"}
+"""The labels that say good, in lower case."""
 _ROWS_FOR_A_COUNTER = 30
 
 

@@ -13,14 +13,16 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.flags import Flag
 from beltwise.detectors.metrics.detection import area_under_roc
 from beltwise.detectors.model import Model
+from beltwise.stream.datasets.columns import GOOD_WORDS
 from beltwise.stream.evaluation.decided import Decided, Fate, places
 from beltwise.stream.evaluation.figures import Summary
 from beltwise.stream.evaluation.scored import Scored, unlabelled_notes
 from beltwise.stream.evaluation.summary import of_decisions
 from beltwise.stream.pipeline.layout import ContextPlan
 
-_GOOD_LABELS = {GOOD, PASS, "0", "0.0", "false", "ok", "normal", "healthy"}
+_GOOD_LABELS = {*GOOD_WORDS, "0", "0.0", "false"}
 _FAULTY_LABELS = {FAULTY, EJECT, "1", "1.0", "true", "nok", "ng", "bad", "fault", "anomaly"}
+_TARGET = "policy.target, or as --target for `evaluate`"
 
 
 def judges_items(plan: ContextPlan) -> bool:
@@ -39,7 +41,7 @@ def faulty_labels(labels: Iterable[str | None], target: str | None) -> set[str]:
         return names
     raise InputError(
         f"the model knows only good items, and the labels ({listing(sorted(names)) or 'none'}) do not say which are "
-        f"faulty; label the good ones {GOOD!r} or 0, or name the faulty ones as policy.target"
+        f"faulty; label the good ones {GOOD!r} or 0, or name the faulty ones as {_TARGET}"
     )
 
 
@@ -56,6 +58,9 @@ def as_two_classes(rows: Decided, model: Model, rule: Rule, target: str | None =
     label[~rows.is_labelled] = None
     scores = np.column_stack([np.zeros(len(rows)), _anomaly_scores(model, rows.scores[:, 0])])
     note = f"Items labelled {listing(faulty)} count as faulty." if faulty else "No label says that an item is faulty."
+    good, bad = (scores[label == name, 1] for name in classes)
+    if len(good) and len(bad) > len(good) and np.median(bad) < np.median(good):  # as when 1 means that it passed
+        note += f" They are the commoner and the more usual; if they are good, name the faulty label as {_TARGET}."
     return replace(rows, classes=classes, scores=scores, label=label, flags=rows.flags & ~np.uint8(Flag.NOVEL)), note
 
 

@@ -8,8 +8,8 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from beltwise.configs.schema import Config, read_config
-from beltwise.detectors.errors import InputError
+from beltwise.configs.schema import Columns, Config, read_config
+from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.feed import Feed
 from beltwise.detectors.model import Model
 from beltwise.detectors.segmenters.kinds import EACH_FRAME, KINDS
@@ -17,7 +17,15 @@ from beltwise.detectors.segmenters.settings import Segmenting
 from beltwise.detectors.training.data.dataset import check_features
 from beltwise.detectors.training.fitting import FOLLOWS_THE_ORDER, Progress
 from beltwise.detectors.training.good_only.long_tails import certify_screened
-from beltwise.stream.datasets.columns import LABEL_WEIGHT, SEQ, Roles, choose_features, typed, warn_of_counters
+from beltwise.stream.datasets.columns import (
+    GOOD_WORDS,
+    LABEL_WEIGHT,
+    SEQ,
+    Roles,
+    choose_features,
+    typed,
+    warn_of_counters,
+)
 from beltwise.stream.datasets.executors import Executor, thread_map
 from beltwise.stream.datasets.extractor import Extractor
 from beltwise.stream.datasets.holdout import hold_out
@@ -113,6 +121,8 @@ def request_for(
             columns = columns.model_copy(update={"item": table.find("item")})
     columns = columns.model_copy(update={"weight": columns.weight or table.find(LABEL_WEIGHT)})
     features = choose_features(table, columns, config.training.discrete)
+    if all_good:
+        _warn_of_faulty_rows(table, columns, features)
     if label and columns.features is None:
         features = without_leaks(table, features, config)
     channels = list(dict.fromkeys([*features, *filter(table.find, extractor.feed.watched)]))
@@ -132,21 +142,31 @@ def reader_for(head: Chunk, roles: Roles, request: TrainingRequest) -> ItemReade
 
 
 def _label_column(table: Table, name: str, segmenter: Segmenting, all_good: bool) -> str | None:
-    """Catches `all_good` where it was forgotten, and where it would take faults for normal."""
-    label = table.find(name)
+    """Catches `all_good` where it was forgotten."""
     if all_good:
-        if label and table.first_cells([label])[label].cells.n_unique() > 1:
-            log.warning(
-                "--all-good takes every row for good, though %r has several values; remove any faulty rows.", label
-            )
         return None
-    if not label and segmenter.items_are_faults:
+    if not table.find(name) and segmenter.items_are_faults:
         raise InputError(
             f"{table.name} has no column {name!r}; if all its rows are healthy give --all-good, "
             "and otherwise name the column as --label"
         )
     table.require(name)
     return name
+
+
+def _warn_of_faulty_rows(table: Table, columns: Columns, features: Sequence[str]) -> None:
+    """A plant's verdicts are seldom named `label`, so any other column that says good of only some rows counts too."""
+    label, known = table.find(columns.label), {*features, *map(table.find, columns.ignore)}
+    others = [name for name in table.columns if name == label or name not in known]
+    for name, first in table.first_cells(others).items():
+        values = set(first.cells.unique())
+        words = {value.casefold() for value in values}
+        if len(values) > 1 if name == label else words & GOOD_WORDS and words - GOOD_WORDS:
+            log.warning(
+                "--all-good takes every row for good, though %r has several values (%s); remove any faulty rows.",
+                name,
+                listing(sorted(values)),
+            )
 
 
 def _head(table: Tables, roles: Roles, request: TrainingRequest, sample_rows: int) -> tuple[Chunk, bool]:

@@ -36,7 +36,9 @@ def errors(model, X):
 
 
 @pytest.mark.parametrize(
-    "labels", [(0, 1), ("good", "bad"), ("OK", ["crack", "dent"] * 500)], ids=lambda each: str(each[0])
+    "labels",
+    [(0, 1), ("good", "bad"), ("Passed", "Failed"), ("OK", ["crack", "dent"] * 500)],
+    ids=lambda each: str(each[0]),
 )
 def test_misses_and_false_alarms_are_counted_by_item(command, detector, tmp_path, labels):
     X = written(tmp_path, *labels)
@@ -70,6 +72,12 @@ def test_a_policy_names_the_fault_and_prices_the_errors(command, detector, tmp_p
     assert json.loads(command("score good.model mixed.csv --events --config line.toml"))["cost"] == cost
     figures = json.loads(command("evaluate good.model mixed.csv --json --config line.toml"))
     assert figures["cost"]["value"] == pytest.approx(cost / 1000)
+
+
+def test_labels_that_are_the_other_way_round_are_noticed(command, detector, tmp_path):
+    written(tmp_path, 1, 0)
+    assert "name the faulty label" in command("evaluate good.model mixed.csv")
+    assert "name the faulty label" not in command("evaluate good.model mixed.csv --target 0")
 
 
 def test_a_cap_is_evaluated_as_it_decides(command, tmp_path):

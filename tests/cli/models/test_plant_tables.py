@@ -47,3 +47,18 @@ def test_labels_under_another_name_are_asked_for(said, line):
     write("wide.csv", **{f"sensor_{at}": 0.5 for at in range(10)}, Result=IS_FAULTY)
     with pytest.raises(InputError, match=r"no column 'label'.* --label .*'Result'"):
         said(line)
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "is_suspect"),
+    [
+        ("label", ("a", "b"), True),
+        ("Result", ("PASS", "LEAK"), True),
+        ("Result", ("PASS", "Pass"), False),
+        ("Shift", ("day", "night"), False),
+    ],
+)
+def test_faulty_rows_among_the_good_are_noticed_under_any_title(said, column, values, is_suspect):
+    write("day.csv", **{column: np.array(values)[IS_FAULTY.astype(int)]})
+    warning = f"takes every row for good, though {column!r}"
+    assert (warning in said("train day.csv --all-good --covariance full -o m.model")) == is_suspect
