@@ -46,7 +46,10 @@ def parsed(payload: bytes) -> Any:
             raise ValueError("it is neither JSON nor text") from None
         if not text.startswith(("{", "[")):
             return text
-        document = json.loads(text)  # Python's own JSON has NaN
+        try:
+            document = json.loads(text)  # Python's own JSON has NaN
+        except json.JSONDecodeError as error:
+            raise ValueError(f"its JSON is broken at character {error.pos + 1}: {text!r:.80}") from None
         json.dumps(document, ensure_ascii=False).encode()  # and half a surrogate pair, which cannot be sent on
         return document
 

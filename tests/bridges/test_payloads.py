@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
 
 from beltwise.bridges.intake import Intake
+from beltwise.bridges.payloads import parsed
 from beltwise.bridges.topics import Router, filter_of, matched, topic_for, without_overlap
 from beltwise.configs.bridge import BridgeConfig, Mqtt
 from beltwise.detectors.errors import InputError
@@ -241,3 +242,8 @@ def test_a_bad_config_is_refused_without_its_secret(config, said):
     with pytest.raises(InputError, match=said) as refusal:
         BridgeConfig(**config)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_broken_json_is_shown():
+    with pytest.raises(ValueError, match=r"its JSON is broken at character 14: .*50,2"):
+        parsed(b'{"value": 50,2}')
