@@ -51,6 +51,11 @@ class Framed:
     tags: Tags | None = None
     """How the frames were made. None if the table had them already."""
 
+    @property
+    def rate(self) -> float | None:
+        """Frames a second, if the frames were made here."""
+        return 1 / self.tags.period if self.tags and self.tags.period else None
+
 
 @contextmanager
 def open_frames(

@@ -1,5 +1,7 @@
 """A command says the same of long-format history as of the frames that a pivot makes of it."""
 
+import json
+
 import numpy as np
 import polars as pl
 import pytest
@@ -36,6 +38,12 @@ def test_the_same_is_printed(words):
     long, wide = (command(words.format(f"later-{shape}.csv")) for shape in ("long", "wide"))
     assert "a" in long.split() or '"a"' in long
     assert long.replace("long", "wide") == wide
+
+
+def test_a_history_gives_its_own_rate():
+    long, wide = (command(f"score line.model later-{rest} --events") for rest in ("long.csv", "wide.csv --rate 1"))
+    assert json.loads(long)["false_alarms_an_hour"] is not None
+    assert long == wide
 
 
 def test_the_same_is_certified(tmp_path):

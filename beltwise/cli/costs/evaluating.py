@@ -92,7 +92,7 @@ def evaluate(
         if events:
             with progress_bar("Cross-validating") as progress:
                 score = cross_validated_events(table, folds or 5, config, progress)
-            print(json.dumps(score.summary(rate), indent=2))
+            print(json.dumps(score.summary(rate or found.rate), indent=2))
             return
         if models:
             summaries = held_out(table, models, config, executor, delay=delay, target=target, sample=sample)

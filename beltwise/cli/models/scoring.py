@@ -39,7 +39,7 @@ def score(
     with open_frames(data, config, models) as found:
         table, scorer = found.table, Scorer(models[MAIN], config.line, found.config.data, models)
         if events:
-            print(json.dumps(scorer.events(table).summary(rate), indent=2))
+            print(json.dumps(scorer.events(table).summary(rate or found.rate), indent=2))
         else:
             with open_writer(output) as writer:
                 (scorer.write_frames if frames else scorer.write)(table, writer)
