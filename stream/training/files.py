@@ -156,7 +156,8 @@ def _label_column(table: Table, name: str, segmenter: Segmenting, all_good: bool
 
 def _warn_of_faulty_rows(table: Table, columns: Columns, features: Sequence[str]) -> None:
     """A plant's verdicts are seldom named `label`, so any other column that says good of only some rows counts too."""
-    label, known = table.find(columns.label), {*features, *map(table.find, columns.ignore)}
+    named = *columns.ignore, columns.item, columns.group, columns.time, columns.context
+    label, known = table.find(columns.label), {*features, *map(table.find, filter(None, named))}
     others = [name for name in table.columns if name == label or name not in known]
     for name, first in table.first_cells(others).items():
         values = set(first.cells.unique())

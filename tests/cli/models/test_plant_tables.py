@@ -62,3 +62,9 @@ def test_faulty_rows_among_the_good_are_noticed_under_any_title(said, column, va
     write("day.csv", **{column: np.array(values)[IS_FAULTY.astype(int)]})
     warning = f"takes every row for good, though {column!r}"
     assert (warning in said("train day.csv --all-good --covariance full -o m.model")) == is_suspect
+
+
+def test_good_items_may_be_grouped_by_their_files(said):
+    write("monday.csv")
+    write("tuesday.csv")
+    assert "Wrote model" in said("train monday.csv tuesday.csv --all-good --group file --covariance full -o m.model")
