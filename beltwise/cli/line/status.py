@@ -137,7 +137,9 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
         lines += [f"Priors: {_pairs(context['priors'], '.3g')}", f"Actions: {_pairs(context['actions'], ',')}"]
         for action, outcomes in context["outcomes"].items():
             lines.append(f"Of {context['decided'][action]:,} decisions to {printable(action)}: {_pairs(outcomes, ',')}")
-        lines += _cost_lines(context) + _learning_lines(context["learning"])
+        watches_a_machine = context["latest"] is None and len(context["priors"]) == 1
+        if not watches_a_machine:  # it passes no items, and has no second class to learn
+            lines += _cost_lines(context) + _learning_lines(context["learning"])
     for name, peer in status["peers"].items():
         lines.append(f"Peer {printable(name)}: {peer['condition']}, {peer['frames']:,.0f} labelled frames")
     lines += alarm_lines(status.get("alarms", []))

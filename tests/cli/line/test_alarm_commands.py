@@ -73,7 +73,9 @@ def test_the_commands(serve, command):
     assert command("alarms", "--state", line.state) == "No alarms.\n"
     send(line["listen"], machine(100, 1), machine(50, 2, 12), machine(200, 3), machine(50, 4, -12))
     assert [each["state"] for each in alarms("list")] == ["cleared", "unacknowledged"]
-    assert "Alarm 2 of default: active, unacknowledged" in command("status", "--state", line.state)
+    assert "Alarm 2 of default: active, unacknowledged" in (status := command("status", "--state", line.state))
+    assert "miss rate" not in status
+    assert "takes over" not in status
     gauges = {labels["state"]: n for name, _, labels, n in _readings(line.status()) if name == "alarms"}
     assert gauges == {"unacknowledged": 1, "acknowledged": 0, "shelved": 0, "cleared": 1}
     shelved = alarms("shelve", "2", "--for", "1.5h", "--by", "ana")
