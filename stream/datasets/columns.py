@@ -160,5 +160,5 @@ def warn_of_counters(rows: Chunk, roles: Roles) -> None:
 
 def _goes_one_way(values: Floats) -> bool:
     values = values[np.isfinite(values)]
-    rises, falls = np.count_nonzero(values[1:] > values[:-1]), np.count_nonzero(values[1:] < values[:-1])
+    rises, falls = int((values[1:] > values[:-1]).sum()), int((values[1:] < values[:-1]).sum())
     return len(values) >= _ROWS_FOR_A_COUNTER and min(rises, falls) == 0 and max(rises, falls) > 1
