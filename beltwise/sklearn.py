@@ -17,7 +17,7 @@ from beltwise.detectors.errors import InputError, listing
 from beltwise.detectors.model import Model
 from beltwise.detectors.online.blocks import with_block
 from beltwise.detectors.online.growth import blank
-from beltwise.detectors.rows import numbered_features, ready_numbers
+from beltwise.detectors.rows import numbered_features, ready_numbers, unmasked
 from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import ranked
 from beltwise.detectors.training.estimation.scaling import varying_columns
@@ -139,7 +139,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if rows is not None and y.shape == rows.shape[:1]:
             X = np.asarray(validate_data(self, rows, skip_check_array=True) if reset else rows, float)
         else:
-            X, y = validate_data(self, X, y, reset=reset, **_INPUT)
+            X, y = validate_data(self, unmasked(X), y, reset=reset, **_INPUT)
             check_classification_targets(y)
         weights = np.ones(len(y)) if sample_weight is None else check_array(sample_weight, ensure_2d=False, dtype=float)
         if weights.shape != y.shape or (weights < 0).any() or not weights.any():
@@ -175,8 +175,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _scores(self, X: Any) -> Floats:
         if not hasattr(self, "_model"):
             check_is_fitted(self, "_model")
-        rows = self._plain_rows(X)
-        return self._model.log_likelihood(validate_data(self, X, reset=False, **_INPUT) if rows is None else rows)
+        if (rows := self._plain_rows(X)) is None:
+            rows = validate_data(self, unmasked(X), reset=False, **_INPUT)
+        return self._model.log_likelihood(rows)
 
     def _trained(self) -> Sequence[int]:
         """The places in `classes_` of the classes that have had rows."""

@@ -103,9 +103,16 @@ def _columns_of_rows(rows: Sequence[Any], features: Collection[str]) -> dict[str
     return {name: [row.get(name) for row in named] for name in dict.fromkeys(chain.from_iterable(named))}
 
 
+def unmasked(given: Any) -> Any:
+    """A masked array's hidden cells are missing values. `numpy.asarray` would bring back what lies under the mask."""
+    if isinstance(given, np.ndarray) and hasattr(given, "mask") and given.mask.any():
+        return np.where(given.mask, np.array(np.nan if given.dtype.kind in "biuf" else None), np.asarray(given))
+    return given
+
+
 def as_matrix(table: Any) -> Values:
     try:
-        matrix = np.asarray(table)
+        matrix = np.asarray(unmasked(table))
         # Text among numbers would turn them all into text.
         return np.asarray(table, dtype=object) if matrix.dtype.kind in "US" else matrix
     except ValueError:

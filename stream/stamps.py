@@ -8,7 +8,7 @@ import numpy as np
 
 from beltwise.detectors.block import Stamp, Stamps
 from beltwise.detectors.errors import InputError
-from beltwise.detectors.rows import is_missing
+from beltwise.detectors.rows import is_missing, unmasked
 
 _CLOCK_SKEW = 60.0
 """Seconds by which two clocks may differ. It is far below the quarter of an hour between the nearest time zones."""
@@ -19,7 +19,7 @@ def plain_stamps(given: Any, frames: int) -> Stamps:
     """A caller's keys, times or positions as values that can be sent and stored."""
     if given is None or type(given) in (str, int, float):
         return given  # type: ignore[no-any-return]
-    if np.ndim(given) == 0:
+    if np.ndim(given := unmasked(given)) == 0:
         return _plain(given[()] if isinstance(given, np.ndarray) else given)
     if np.shape(given) != (frames,):
         raise InputError(
@@ -35,7 +35,7 @@ def plain_keys(given: Any, frames: int) -> Stamps:
 
     A None that the caller wrote, alone or in a plain list, is no blank: that frame has no key.
     """
-    keys = plain_stamps(given, frames)
+    keys = plain_stamps(given := unmasked(given), frames)
     if not isinstance(keys, list):
         return "" if given is not None and is_missing(keys) else keys
     if isinstance(given, np.ndarray) and given.dtype.kind in "iuU":
@@ -57,6 +57,8 @@ def _plain(value: Any) -> Stamp:
         return value.item()
     if is_missing(value):
         return None
+    if isinstance(value, bytes):  # as a barcode reader's port gives them
+        return value.decode(errors="backslashreplace")
     return value.isoformat() if isinstance(value, date) else str(value)
 
 

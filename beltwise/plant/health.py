@@ -15,7 +15,7 @@ _NOTABLE_SHIFT = 0.5
 _LEAST_ITEMS, _MARGIN = 50, 0.1
 """Twice the expected share and this margin are beyond chance in so many items."""
 _LOSSES = {
-    "frames_lost": "frames were lost on the way",
+    "frames_lost": "frames were refused or lost on the way",
     "frames_refused": "frames were refused",
     "messages_malformed": "messages could not be read",
     "messages_of_wrong_width": "messages had the wrong channels",

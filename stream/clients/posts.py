@@ -42,7 +42,10 @@ class Posts:
 
     def add(self, message: Message, timeout: float | None) -> None:
         self._require_open()
-        body = encode(message)
+        try:
+            body = encode(message)
+        except OverflowError:
+            raise InputError("a key, time or position has over 64 bits; give it as text") from None
         if len(self._held) >= _WINDOW_POSTS or self._held_bytes >= _WINDOW_BYTES:
             self._wait_until(lambda: len(self._held) < _WINDOW_POSTS and self._held_bytes < _WINDOW_BYTES, timeout)
         if not self._held:  # the service had nothing to answer, so its silence begins now

@@ -143,7 +143,7 @@ class Receiver:
                 if not is_stored and self._batch is not None and (self.name or not self._watching):
                     logging.getLogger("beltwise").warning(
                         "The service did not confirm the last acknowledgement, so the next receiver may get some "
-                        "decisions again. To avoid that, give it start=%s.",
+                        "decisions again. A Python Receiver avoids that with start=%s.",
                         self.position,
                         extra={"reason": "unconfirmed"},
                     )

@@ -72,7 +72,7 @@ def _last_item(chunk: Chunk, ids: Sequence[str]) -> int:
     return int(np.flatnonzero(np.append(True, is_start))[-1])
 
 
-class Part(NamedTuple):
+class TablePart(NamedTuple):
     """Some rows of a chain of files."""
 
     files: Sequence[File]
@@ -117,10 +117,10 @@ def _whole_items(batches: Iterable[Batch], ids: Sequence[str]) -> Iterator[Batch
         yield held
 
 
-def divided(files: Sequence[File], borders: Iterable[tuple[Mark, int]], rows: int) -> list[Part]:
+def divided(files: Sequence[File], borders: Iterable[tuple[Mark, int]], rows: int) -> list[TablePart]:
     """Parts of at least so many rows, where the format allows. `borders` are the batches' marks and first rows."""
-    parts = [Part(files)]
+    parts = [TablePart(files)]
     for mark, first in borders:
         if first - parts[-1].first >= rows and mark.row > parts[-1].first:
-            parts[-1:] = parts[-1]._replace(stop=first), Part(files, mark, first)
+            parts[-1:] = parts[-1]._replace(stop=first), TablePart(files, mark, first)
     return parts

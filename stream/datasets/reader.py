@@ -18,7 +18,7 @@ from beltwise.detectors.training.fitting import is_serial
 from beltwise.stream.datasets.columns import Roles
 from beltwise.stream.datasets.extractor import Extractor, LabelledItems
 from beltwise.stream.datasets.holdout import GROUP, TIME, Holdout
-from beltwise.stream.datasets.parts import Batch, Part, head_of, naming
+from beltwise.stream.datasets.parts import Batch, TablePart, head_of, naming
 from beltwise.stream.datasets.sample import KeyedItems, random_keys
 from beltwise.stream.tables import Chunk
 from beltwise.stream.tables.many import Mark, open_files, title_of
@@ -100,14 +100,14 @@ class ItemReader:
             time=TIME if roles.time or self.is_serial else None,
         )
 
-    def read(self, part: Part, chain: int) -> Iterator[ExtractedBatch]:
+    def read(self, part: TablePart, chain: int) -> Iterator[ExtractedBatch]:
         """`chain` is the number of the part's chain of files."""
         for batch in self._recordings(part) if self.extractor.is_raw else part.batches(self.roles, self.ids):
             with naming(title_of([file.name for file in part.files])):
                 items = self._items(batch, chain)
             yield items
 
-    def _recordings(self, part: Part) -> list[Batch]:
+    def _recordings(self, part: TablePart) -> list[Batch]:
         most = SAMPLES_PER_RECORDING * self.sample_rows
         with open_files(part.files) as table:
             rows = head_of(table, self.roles, most)

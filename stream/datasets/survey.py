@@ -13,7 +13,7 @@ from beltwise.detectors.training.data.dataset import Dataset
 from beltwise.detectors.training.data.reading import MOST_CLASSES, check_classes, left_out
 from beltwise.stream.datasets.columns import typed
 from beltwise.stream.datasets.executors import Executor
-from beltwise.stream.datasets.parts import Part, divided, naming
+from beltwise.stream.datasets.parts import TablePart, divided, naming
 from beltwise.stream.datasets.reader import ItemReader
 from beltwise.stream.datasets.sample import KeyedItems, StratifiedSample
 from beltwise.stream.tables.many import File
@@ -24,7 +24,7 @@ class Survey:
     reader: ItemReader
     sample: StratifiedSample
     """By class."""
-    parts: list[tuple[Part, int]] = field(default_factory=list)
+    parts: list[tuple[TablePart, int]] = field(default_factory=list)
     """Each with the number of its chain."""
     left_out: Counter[str] = field(default_factory=Counter)
     warnings: set[str] = field(default_factory=set)
@@ -76,7 +76,7 @@ class Survey:
 def _survey(files: Sequence[File], chain: int, reader: ItemReader) -> Survey:
     found = Survey(reader, StratifiedSample(reader.sample_rows))
     borders = []
-    for batch, classes, items, left_out_items, warnings in reader.read(Part(files), chain):
+    for batch, classes, items, left_out_items, warnings in reader.read(TablePart(files), chain):
         found.left_out.update(left_out_items)
         found.warnings.update(warnings)
         borders.append((batch.mark, batch.first))

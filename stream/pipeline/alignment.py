@@ -12,7 +12,7 @@ from beltwise.detectors.join import Join
 from beltwise.stream.pipeline.choosing import HALF_A_LAP, Chooser
 from beltwise.stream.pipeline.links import Link
 from beltwise.stream.pipeline.odometer import ENDLESS_LAP
-from beltwise.stream.pipeline.parts import ARRIVAL, TIME, TRAVEL, Backlog, Hold, JoinedItem, JoinState, Part
+from beltwise.stream.pipeline.parts import ARRIVAL, TIME, TRAVEL, LatePairs, Hold, JoinedItem, JoinState, Part
 from beltwise.stream.pipeline.sensor_news import ABSENT_AFTER, Reporter
 from beltwise.stream.pipeline.slip import KEPT, evidence_of_slip
 from beltwise.stream.pipeline.waiting_items import WaitingItems
@@ -394,7 +394,7 @@ class Aligner:
         backlog = state.backlog
         if not backlog or (not is_level and backlog.sensor != part.sensor):
             lead, earlier = self._identity.lead(link, part, other), backlog.serials if backlog else {}
-            backlog = state.backlog = Backlog(part.sensor, state.anchor, uptime, lead, part.number, serials=earlier)
+            backlog = state.backlog = LatePairs(part.sensor, state.anchor, uptime, lead, part.number, serials=earlier)
         is_level &= backlog.sensor == part.sensor or backlog.level_at is not None
         sent = self._sensors[part.sensor + other.sensor - backlog.sensor].sent
         if is_level and backlog.level_at not in (None, sent):

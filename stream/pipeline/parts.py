@@ -89,7 +89,7 @@ class Hold(Struct, gc=False):
     """The uptime by which a better part would have come."""
 
 
-class Backlog(Struct):
+class LatePairs(Struct):
     """Pairs of a sensor that seems to be half a lap or more behind another. It may as well have been away."""
 
     sensor: int
@@ -136,7 +136,7 @@ class LinkState(Struct):
     swept: list[int] = field(default_factory=lambda: [0, 0])
     """No part with a lower number can be the other half of one that is still to be decided."""
     held: list[Hold] = field(default_factory=list)
-    backlog: Backlog | None = None
+    backlog: LatePairs | None = None
 
 
 class SensorState(Struct):

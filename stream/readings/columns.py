@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from beltwise.detectors.errors import InputError
+from beltwise.detectors.rows import unmasked
 from beltwise.stream.log import Readings
 from beltwise.stream.readings.values import is_good, seconds_in
 from beltwise.stream.stamps import plain_stamps
@@ -28,7 +29,7 @@ def plain_columns(*given: Any) -> list[Any]:
 
 def _plain_column(given: Any) -> Any:
     if not isinstance(given, list | tuple):
-        array = np.asarray(given)
+        array = np.asarray(unmasked(given))
         if not array.ndim:
             return _plain_cell(array[()] if isinstance(given, np.ndarray) else given)
         if array.ndim > 1:

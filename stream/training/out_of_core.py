@@ -16,7 +16,7 @@ from beltwise.detectors.training.data.examples import Examples
 from beltwise.detectors.training.estimation.out_of_core import AllItems, PassResult, Query
 from beltwise.stream.datasets.columns import Roles
 from beltwise.stream.datasets.executors import Executor, while_wanted
-from beltwise.stream.datasets.parts import Part
+from beltwise.stream.datasets.parts import TablePart
 from beltwise.stream.datasets.reader import ExtractedBatch, ItemReader
 from beltwise.stream.datasets.spool import spooled, spooling
 from beltwise.stream.datasets.survey import Survey
@@ -56,7 +56,7 @@ def _merged(answers: Iterable[PassResult]) -> PassResult | None:
     return total
 
 
-def _answer(part: Part, chain: int, copy: Path | None, reader: ItemReader, packed: bytes) -> bytes | None:
+def _answer(part: TablePart, chain: int, copy: Path | None, reader: ItemReader, packed: bytes) -> bytes | None:
     query = unpack(packed, Query)
     batches = _examples(reader.read(part, chain), reader.ready, query.blank)
     # The first pass to parse a part leaves a binary copy for the rest. On another machine the folder is absent.

@@ -31,6 +31,17 @@ def test_a_model_applies_its_front_end(front_end):
     assert np.array_equal(given, X)
 
 
+@pytest.mark.parametrize("kind", [float, int])
+def test_masked_cells_are_missing(kind):
+    is_hidden = np.random.default_rng(1).random(X.shape) < 0.1
+    masked = np.ma.masked_equal(np.where(is_hidden, -999, X.astype(kind)), -999)
+    blank = np.where(is_hidden, np.nan, X.astype(kind))
+    model = beltwise.fit(blank, Y, covariance="full")
+    assert np.array_equal(beltwise.fit(masked, Y, covariance="full").posterior(masked), model.posterior(blank))
+    assert beltwise.Pipeline(model).push(masked) == beltwise.Pipeline(model).push(blank)
+    assert np.array_equal(*(BayesClassifier("full").fit(each, Y).predict_proba(each) for each in (masked, blank)))
+
+
 def test_a_front_end_is_applied_once_in_certifying():
     model = beltwise.fit(X, Y, front_end=OFFSET, covariance="full")
     certified = beltwise.certify(model, X, Y)

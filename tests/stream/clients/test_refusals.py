@@ -60,7 +60,7 @@ def test_a_receiver_that_closes_while_the_service_is_away_says_what_may_come_aga
     with beltwise.Receiver(ipc(), name="ejector") as receiver:
         assert len(receiver.receive(30)) == 1
         served.stop()
-    assert f"give it start={receiver.position}" in caplog.text
+    assert f"with start={receiver.position}" in caplog.text
 
 
 def test_a_sender_that_was_idle_does_not_call_the_service_silent(serve, ipc):

@@ -19,6 +19,7 @@ BLANKS = pytest.mark.parametrize(
         pd.Series(NUMBERS),
         pl.Series(NUMBERS),
         [1, 1, np.nan, pd.NA, 2, 2],
+        np.ma.masked_equal([1, 1, -1, -1, 2, 2], -1),
     ],
 )
 
@@ -28,6 +29,22 @@ def test_a_blank_key_lies_between_items(model, keys):
     pipeline = Pipeline(model, **BY_KEY)
     decisions = pipeline.push(np.zeros((6, 2)), key=keys) + pipeline.end()
     assert [(each["key"], each["first"], each["last"]) for each in decisions] == [(1, 0, 1), (2, 4, 5)]
+
+
+@pytest.mark.parametrize("kind", [list, np.array])
+def test_keys_in_bytes_are_text(model, kind):
+    pipeline = Pipeline(model, **BY_KEY)
+    decisions = pipeline.push(np.zeros((4, 2)), key=kind([b"AB1", b"AB1", b"", b"AB2"])) + pipeline.end()
+    assert [each["key"] for each in decisions] == ["AB1", "AB2"]
+
+
+def test_a_key_that_no_message_can_hold_is_refused_and_the_sender_goes_on(serve, ipc):
+    served = serve()
+    with Sender(ipc(), timeout=30) as sender:
+        with pytest.raises(InputError, match="give it as text"):
+            sender.send([0, 0], key=2**96)
+        sender.send([0, 0], key=str(2**96))
+    assert (served.count("items"), served.count("frames_lost")) == (1, 0)
 
 
 def test_a_sender_reads_blank_keys_in_a_block_or_one_by_one(serve, ipc):
