@@ -68,6 +68,8 @@ _FURTHEST = 1e9
 """In deviations. An infinite reading counts as so far, which keeps all sums finite."""
 _LARGEST_READING = 1e300
 """In place of infinity in the blame, which JSON could not hold."""
+_TELLING = 15.0
+"""About the contribution that rings in a Gaussian channel."""
 _BEYOND_A_LIMIT = 5.0
 """Above the limit of every rate."""
 
@@ -266,14 +268,15 @@ def _score(view: Floats, precision: Floats, limits: Floats, joint: Pair, pull: F
 
 
 @inlined
-def _worst(shares: Floats, limits: Floats) -> int:
-    """The largest contribution is the likeliest cause, unless it is usual for its channel."""
+def _worst(shares: Floats, limits: Floats, suspicion: Floats) -> int:
+    """The largest contribution, plus `suspicion`, is the likeliest cause, unless it is usual for its channel."""
     worst, most, least_share = -1, 0.0, 0.0
     for j in range(len(shares)):
         least_share = max(least_share, min(shares[j], 1.0) / 2)
     for j in range(len(shares)):
-        if shares[j] >= least_share and shares[j] * limits[j] > most:
-            worst, most = j, shares[j] * limits[j]
+        evidence = shares[j] * limits[j] + suspicion[j]
+        if shares[j] > 0 and shares[j] >= least_share and evidence > most:
+            worst, most = j, evidence
     return worst
 
 
@@ -405,7 +408,7 @@ def _take_out(view: Floats, rest: Floats, limits: Floats, joint: Pair, until: fl
     for count in range(len(found)):
         if _score(view, rest, limits, joint, spare[0], spare[1]) <= until:
             return count
-        found[count] = _worst(spare[1], limits)
+        found[count] = _worst(spare[1], limits, spare[2])
         _marginalise(rest, found[count])
     return len(found)
 
@@ -415,7 +418,7 @@ def culprits(view: Floats, precision: Floats, limits: Floats, joint: Pair, until
     """All the channels that must be taken out for the view's score to be at most `until`."""
     rest, found = precision.copy(), np.empty(len(view), np.int64)
     _leave_out_missing(view, precision, np.zeros(len(view), np.bool_), rest)
-    return found[: _take_out(view, rest, limits, joint, until, np.empty((2, len(view))), found)]
+    return found[: _take_out(view, rest, limits, joint, until, np.zeros((3, len(view))), found)]
 
 
 @inlined
@@ -432,6 +435,15 @@ def _without_excused(values: Floats, state: Floats, view: int, precision: Floats
 
 
 @inlined
+def _suspect(shares: Floats, suspicion: Floats) -> None:
+    """When two channels' relation breaks, they contribute about alike. The culprit has moved in other views too."""
+    for j in range(len(suspicion)):
+        suspicion[j] = 0.0
+        for view in range(VIEWS):
+            suspicion[j] += _TELLING * min(shares[view, j], 1.0)
+
+
+@inlined
 def _blame(model: MonitorModel, state: Floats, views: Floats, top: int, work: Fields, output: Floats) -> None:
     """Name the culprits of the `top` view. What is expected of one is its level, and what the others say of it."""
     matrices, lacking, vectors, found, _ = work
@@ -439,7 +451,8 @@ def _blame(model: MonitorModel, state: Floats, views: Floats, top: int, work: Fi
     view = LEVEL if top == LEVEL or output[LEVEL] > model.limit else SHIFT
     is_partial = _leave_out_missing(views[view], model.precisions[view], lacking[view], matrices[view])
     precision = matrices[view] if is_partial else model.precisions[view]
-    found[0] = _worst(vectors[1, top], limits)
+    _suspect(vectors[1], spare[2])
+    found[0] = _worst(vectors[1, top], limits, spare[2])
     count = int(found[0] >= 0)
     if output[top] > model.limit:
         is_partial = _leave_out_missing(views[top], model.precisions[top], lacking[top], matrices[top])

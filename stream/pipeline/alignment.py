@@ -12,7 +12,7 @@ from beltwise.detectors.join import Join
 from beltwise.stream.pipeline.choosing import HALF_A_LAP, Chooser
 from beltwise.stream.pipeline.links import Link
 from beltwise.stream.pipeline.odometer import ENDLESS_LAP
-from beltwise.stream.pipeline.parts import ARRIVAL, TIME, TRAVEL, LatePairs, Hold, JoinedItem, JoinState, Part
+from beltwise.stream.pipeline.parts import ARRIVAL, TIME, TRAVEL, Hold, JoinedItem, JoinState, LatePairs, Part
 from beltwise.stream.pipeline.sensor_news import ABSENT_AFTER, Reporter
 from beltwise.stream.pipeline.slip import KEPT, evidence_of_slip
 from beltwise.stream.pipeline.waiting_items import WaitingItems

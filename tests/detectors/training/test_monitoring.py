@@ -7,9 +7,12 @@ import pytest
 from scipy.signal import lfilter
 
 import beltwise
+from beltwise.demo.pump import trained_on_healthy
 from beltwise.detectors.block import Block
 from beltwise.detectors.frontend.preprocessor import Preprocessor
 from beltwise.detectors.training.monitoring import healthy_behaviour, smallest_shifts
+from beltwise.simulators.pump import simulate_pump
+from beltwise.simulators.pump_scenario import load_pump
 from tests.fixtures.monitors import ends, ringing, trained
 
 KNOWN, LATER, FAULT_FRAMES = 6000, 4000, 150
@@ -217,6 +220,15 @@ def test_a_faint_lasting_step_chatters_less_and_soon_clears_when_it_is_mended():
     assert set(reasons(model, later)) == {"absorbed"}
     later[800:, 0] -= 1.8
     assert (ringing(model, later)[850:] < 0).all()
+
+
+def test_of_two_channels_whose_relation_breaks_the_one_that_moved_is_blamed():
+    scenario = load_pump("pump")
+    model = trained_on_healthy(scenario)
+    for seed in (0, 2):
+        frames = np.concatenate([each.frames for each in simulate_pump(scenario, 8200, seed)])
+        dry_bearing = next(each for each in beltwise.Pipeline(model).push(frames) if each["first"] >= 8000)
+        assert dry_bearing["blame"][0]["channel"] == "bearing_temperature"
 
 
 @pytest.mark.parametrize("end", range(700, 740, 5))
