@@ -162,7 +162,8 @@ def _warn_of_faulty_rows(table: Table, columns: Columns, features: Sequence[str]
     for name, first in table.first_cells(others).items():
         values = set(first.cells.unique())
         words = {value.casefold() for value in values}
-        if len(values) > 1 if name == label else words & GOOD_WORDS and words - GOOD_WORDS:
+        has_mixed_verdicts = bool(words & GOOD_WORDS and words - GOOD_WORDS)
+        if has_mixed_verdicts or (name == label and len(values) > 1):
             log.warning(
                 "--all-good takes every row for good, though %r has several values (%s); remove any faulty rows.",
                 name,
