@@ -6,6 +6,7 @@ import numpy as np
 
 from beltwise.detectors.arrays import Bools, Floats, Ints
 from beltwise.detectors.frontend import views as v
+from beltwise.detectors.kernels.contributions import culprits
 
 ROWS = 8
 _COUNT, _SUM, _LEAST, _MOST, _LAST, _WORST, _CALM_COUNT, _CALM_SUM = range(ROWS)
@@ -79,7 +80,7 @@ def signature(summary: Floats, models: Sequence[v.MonitorModel]) -> Floats:
 def _culprits(values: Floats, view: int, model: v.MonitorModel, share: float) -> Ints:
     """Those without which the view's score is at most that share of its limit."""
     limits = model.table[v.LIMITS + view]
-    return v.culprits(values, model.precisions[view], limits, tuple(model.joint_limits[view]), share * model.limit)
+    return culprits(values, model.precisions[view], limits, tuple(model.joint_limits[view]), share * model.limit)
 
 
 def _rang(summary: Floats, view: int, model: v.MonitorModel) -> Ints:

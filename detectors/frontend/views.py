@@ -1,14 +1,22 @@
-"""The monitor's kernels: four views of the channels, each view's distance under its Gaussian, and the blame."""
+"""The monitor's kernels: four views of the channels, the levels that they follow, and the blame."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from beltwise.detectors.arrays import Bools, Floats, Ints
-from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined, kernel
+from beltwise.detectors.arrays import Floats
+from beltwise.detectors.kernels.compiling import Fields, bare_kernel, inlined
+from beltwise.detectors.kernels.contributions import (
+    Pair,
+    copy_matrix,
+    leave_out_missing,
+    marginalise,
+    score_of,
+    take_out,
+    worst_channel,
+)
 
-Pair: TypeAlias = tuple[float, float]
 GAUSSIAN_VIEWS = ("level", "shift", "change", "noise")
 LEVEL, SHIFT, CHANGE, NOISE, FOLLOWED = range(5)
 """The views. Beside them stands, for the first two, how far the level that they take off has followed a fault."""
@@ -206,81 +214,6 @@ def _look(model: MonitorModel, frame: Floats, transients: Floats, t: int, state:
 
 
 @inlined
-def _marginalise(precision: Floats, channel: int) -> None:
-    """Sweep the channel out. Its row becomes zero, and its column the weights by which the others predict it."""
-    pivot = precision[channel, channel]
-    for i in range(len(precision) if pivot > 0 else 0):
-        if i != channel and precision[i, channel]:
-            share = precision[i, channel] / pivot
-            for k in range(len(precision)):
-                precision[i, k] -= share * precision[channel, k]
-            precision[i, channel] = -share
-    for k in range(len(precision)):
-        precision[channel, k] = 0.0
-
-
-@inlined
-def _copy(source: Floats, target: Floats) -> None:
-    for i in range(len(source)):
-        for k in range(len(source)):
-            target[i, k] = source[i, k]
-
-
-@inlined
-def _leave_out_missing(view: Floats, whole: Floats, is_missing: Bools, marginal: Floats) -> bool:
-    """Whether `marginal` stands in for `whole`. It is worked out only when other channels are missing than before."""
-    missing, differs = 0, False
-    for j in range(len(view)):
-        missing += math.isnan(view[j])
-        differs |= math.isnan(view[j]) != is_missing[j]
-    if missing and differs:
-        _copy(whole, marginal)
-        if missing == len(view):
-            marginal[:] = 0.0
-        for j in range(len(view)):
-            is_missing[j] = math.isnan(view[j])
-            if is_missing[j]:
-                _marginalise(marginal, j)
-    return missing > 0
-
-
-@inlined
-def _score(view: Floats, precision: Floats, limits: Floats, joint: Pair, pull: Floats, shares: Floats) -> float:
-    """The larger of the squared Mahalanobis distance's excess and any channel's contribution, each over its limit.
-
-    A contribution is how much the distance would fall without the channel, and `shares` gets it over its limit. `pull`
-    gets the precision times the view or, for a channel that is swept out, what the others predict.
-    """
-    for k in range(len(view)):
-        pull[k] = 0.0
-    for j in range(len(view)):
-        value = view[j] if precision[j, j] else 0.0
-        for k in range(len(view)):
-            pull[k] += precision[j, k] * value
-    distance = most = 0.0
-    for j in range(len(view)):
-        shares[j] = 0.0
-        if precision[j, j] > 0:
-            distance += pull[j] * view[j] - joint[0]
-            shares[j] = pull[j] ** 2 / (precision[j, j] * limits[j])
-            most = max(most, shares[j])
-    return max(most, distance / joint[1])
-
-
-@inlined
-def _worst(shares: Floats, limits: Floats, suspicion: Floats) -> int:
-    """The largest contribution, plus `suspicion`, is the likeliest cause, unless it is usual for its channel."""
-    worst, most, least_share = -1, 0.0, 0.0
-    for j in range(len(shares)):
-        least_share = max(least_share, min(shares[j], 1.0) / 2)
-    for j in range(len(shares)):
-        evidence = shares[j] * limits[j] + suspicion[j]
-        if shares[j] > 0 and shares[j] >= least_share and evidence > most:
-            worst, most = j, evidence
-    return worst
-
-
-@inlined
 def _limits_now(model: MonitorModel, state: Floats, view: int, limits: Floats) -> Pair:
     """Fill in the channels' limits, and return the joint one. A level that stirs more than in training gets room.
 
@@ -310,13 +243,17 @@ def _take_back(
     Otherwise a fault's end would ring as another. And a machine that runs just as in training never rings by its level.
     """
     shares, limits, spare = vectors[1, view], vectors[2, view], vectors[:, VIEWS]
-    if view == LEVEL and score > 1 and _score(state[_RECENT], precision, limits, joint, spare[0], spare[1]) < _SUSPECT:
+    if (
+        view == LEVEL
+        and score > 1
+        and score_of(state[_RECENT], precision, limits, joint, spare[0], spare[1]) < _SUSPECT
+    ):
         state[_BASE] = 0.0
         state[_ABSORBED] = 0.0
         return True
     for j in range(len(values)):
         spare[2, j] = values[j] + (state[_ABSORBED + view, j] if shares[j] >= _SUSPECT else 0.0)
-    if _score(spare[2], precision, limits, joint, spare[0], spare[1]) >= score / 2:
+    if score_of(spare[2], precision, limits, joint, spare[0], spare[1]) >= score / 2:
         return False
     for j in range(len(values)):
         if shares[j] >= _SUSPECT:
@@ -403,34 +340,15 @@ def _check_ranges(table: Floats, state: Floats, levels: Floats, output: Floats, 
 
 
 @inlined
-def _take_out(view: Floats, rest: Floats, limits: Floats, joint: Pair, until: float, spare: Floats, found: Ints) -> int:
-    """Sweep channels out of `rest`, the worst first, until the score is at most `until`. Returns how many."""
-    for count in range(len(found)):
-        if _score(view, rest, limits, joint, spare[0], spare[1]) <= until:
-            return count
-        found[count] = _worst(spare[1], limits, spare[2])
-        _marginalise(rest, found[count])
-    return len(found)
-
-
-@kernel
-def culprits(view: Floats, precision: Floats, limits: Floats, joint: Pair, until: float) -> Ints:
-    """All the channels that must be taken out for the view's score to be at most `until`."""
-    rest, found = precision.copy(), np.empty(len(view), np.int64)
-    _leave_out_missing(view, precision, np.zeros(len(view), np.bool_), rest)
-    return found[: _take_out(view, rest, limits, joint, until, np.zeros((3, len(view))), found)]
-
-
-@inlined
 def _without_excused(values: Floats, state: Floats, view: int, precision: Floats, rest: Floats) -> bool:
     """Whether any channel does what was taught to be normal. `rest` is then the precision of the others."""
     found = False
     for j in range(len(values)):
         if _is_excused(values[j], state, view, j):
             if not found:
-                _copy(precision, rest)
+                copy_matrix(precision, rest)
             found = True
-            _marginalise(rest, j)
+            marginalise(rest, j)
     return found
 
 
@@ -449,23 +367,23 @@ def _blame(model: MonitorModel, state: Floats, views: Floats, top: int, work: Fi
     matrices, lacking, vectors, found, _ = work
     rest, spare, limits = matrices[VIEWS], vectors[:, VIEWS], vectors[2, top]
     view = LEVEL if top == LEVEL or output[LEVEL] > model.limit else SHIFT
-    is_partial = _leave_out_missing(views[view], model.precisions[view], lacking[view], matrices[view])
+    is_partial = leave_out_missing(views[view], model.precisions[view], lacking[view], matrices[view])
     precision = matrices[view] if is_partial else model.precisions[view]
     _suspect(vectors[1], spare[2])
-    found[0] = _worst(vectors[1, top], limits, spare[2])
+    found[0] = worst_channel(vectors[1, top], limits, spare[2])
     count = int(found[0] >= 0)
     if output[top] > model.limit:
-        is_partial = _leave_out_missing(views[top], model.precisions[top], lacking[top], matrices[top])
+        is_partial = leave_out_missing(views[top], model.precisions[top], lacking[top], matrices[top])
         own = matrices[top] if is_partial else model.precisions[top]
         if not _without_excused(views[top], state, top, own, rest):
-            _copy(own, rest)
+            copy_matrix(own, rest)
         joint = _limits_now(model, state, top, limits)
-        count = _take_out(views[top], rest, limits, joint, model.limit, spare, found)
+        count = take_out(views[top], rest, limits, joint, model.limit, spare, found)
     part = 1 - model.kept if view == LEVEL else 1.0
     if count > 1:
-        _copy(precision, rest)
+        copy_matrix(precision, rest)
         for j in found[:count]:
-            _marginalise(rest, j)
+            marginalise(rest, j)
     for j in found[:count]:
         said = 0.0
         for k in range(views.shape[1]):
@@ -503,10 +421,10 @@ def watch(
             output[at] = 0.0 if at < _BLAME else -1.0
         for view in range(VIEWS):
             values, pull, shares, limits = views[view], vectors[0, view], vectors[1, view], vectors[2, view]
-            is_partial = _leave_out_missing(values, model.precisions[view], lacking[view], matrices[view])
+            is_partial = leave_out_missing(values, model.precisions[view], lacking[view], matrices[view])
             precision = matrices[view] if is_partial else model.precisions[view]
             joint = _limits_now(model, state, view, limits)
-            output[view] = _score(values, precision, limits, joint, pull, shares)
+            output[view] = score_of(values, precision, limits, joint, pull, shares)
             score = output[view]
             if view <= SHIFT and not (
                 score >= _SUSPECT and _take_back(state, view, values, precision, joint, score, vectors)
@@ -514,7 +432,7 @@ def watch(
                 _follow(model, state, view, values, precision, score, vectors)
             _remember(model, state, view, shares, limits)
             if is_taught and _without_excused(values, state, view, precision, matrices[VIEWS]):
-                output[view] = min(output[view], _score(values, matrices[VIEWS], limits, joint, pull, shares))
+                output[view] = min(output[view], score_of(values, matrices[VIEWS], limits, joint, pull, shares))
             top = view if output[view] > output[top] else top
         _check_ranges(model.table, state, views[LEVEL], output, output[top])
         if output[top] > model.limit or output[top] >= max(output[_RANGE], output[_LIMIT]):

@@ -7,6 +7,7 @@ from scipy.special import chdtri, ndtri, stdtrit
 
 from beltwise.detectors.arrays import Floats
 from beltwise.detectors.frontend import views as v
+from beltwise.detectors.kernels.contributions import Pair
 
 FOLDS = 5
 RATE = 0.001
@@ -56,7 +57,7 @@ class ViewGaussian(NamedTuple):
     held_out: Floats
     """For each fold, the precision without it."""
     limits: Floats
-    joint_limit: v.Pair
+    joint_limit: Pair
     independent: Floats
     """How many independent values each channel has, less what the others say of it."""
     scatter: Floats
